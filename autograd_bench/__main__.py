@@ -1,0 +1,3 @@
+from autograd_bench.cli.main import main
+
+raise SystemExit(main())

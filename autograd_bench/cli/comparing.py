@@ -1,0 +1,33 @@
+"""The flags and the output shared by the commands that print a comparison."""
+
+from __future__ import annotations
+
+import sys
+
+from autograd_bench.cli import console
+from autograd_bench.cli.parser import Parser, percentage
+from autograd_bench.render import comparison as render
+from autograd_bench.stats.verdicts import Comparison
+
+FORMATS = {"markdown": render.as_markdown, "classic": render.as_classic, "json": render.as_json}
+DEFAULT_MARGIN = 0.02
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "--threshold",
+        type=percentage,
+        metavar="PERCENT",
+        help="a change smaller than this counts as same (default: 2)",
+    )
+    parser.add_argument("--format", choices=FORMATS, default="markdown", help="(default: markdown)")
+
+
+def show(comparison: Comparison, format_name: str) -> None:
+    if format_name == "markdown" and sys.stdout.isatty():
+        # The warnings are part of this text, and the user is looking at it.
+        sys.stdout.write(render.as_markdown(comparison, aligned=True))
+        return
+    for warning in comparison.warnings:
+        console.warning(warning)
+    sys.stdout.write(FORMATS[format_name](comparison))

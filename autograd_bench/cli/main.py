@@ -1,0 +1,90 @@
+"""The entry point: finds the command, and turns every way of ending into an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from autograd_bench import __version__
+from autograd_bench.cli import console
+from autograd_bench.cli.parser import Parser
+from autograd_bench.errors import InputError, suggestion
+
+_BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+# Each is the module of that name, with `add_arguments` and `execute`. Only the chosen one loads.
+_COMMANDS = {
+    "list": "show the models, tasks and sizes",
+    "run": "time this build of torch",
+    "compare": "compare two saved runs",
+}
+_DEPENDENCIES = ("psutil", "scipy")
+
+
+def main(arguments: Sequence[str] | None = None, script_for: str | None = None) -> int:
+    """Run a command line. A script that stands for one command names it in `script_for`."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    # A scheduler's polite kill gets the same tidy ending as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if script_for:
+            return _execute(script_for, arguments, program=None)
+        command = _command(arguments)
+        return _execute(command, arguments[1:], program=f"autograd-bench {command}")
+    except InputError as error:
+        console.error(str(error))
+        return _BAD_INPUT
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _DEPENDENCIES:
+            raise
+        console.error(_install_hint())
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        console.note("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Or Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+
+
+def _install_hint() -> str:
+    missing = [name for name in _DEPENDENCIES if not importlib.util.find_spec(name)]
+    return (
+        f"missing {' and '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
+    )
+
+
+def _command(arguments: list[str]) -> str:
+    if arguments and arguments[0] in _COMMANDS:
+        return arguments[0]
+    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    parser = Parser(
+        prog="autograd-bench",
+        usage="%(prog)s COMMAND [options]",
+        description=f"Time PyTorch's functional autograd.\n\ncommands:\n{listing}",
+        epilog="Each command has its own --help.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.parse_known_args(arguments[:1])
+    typed = arguments[0] if arguments else ""
+    cause = f"no command {typed!r}" if typed else "a command is needed"
+    raise InputError(f"{cause}; {suggestion(typed, _COMMANDS)}")
+
+
+def _execute(command: str, arguments: list[str], program: str | None) -> int:
+    module = importlib.import_module(f"autograd_bench.cli.{command}")
+    parser = Parser(prog=program, description=module.__doc__)
+    module.add_arguments(parser)
+    status: int = module.execute(parser, arguments)
+    sys.stdout.flush()
+    return status

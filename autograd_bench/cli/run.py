@@ -1,0 +1,121 @@
+"""Time this build of torch, in rounds of fresh processes."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autograd_bench import privacy
+from autograd_bench.cli import console, selecting
+from autograd_bench.cli.parser import Parser, whole_number
+from autograd_bench.cli.progress import progress
+from autograd_bench.errors import InputError
+from autograd_bench.plan.selection import choose_workloads, plan_jobs
+from autograd_bench.render import run as render
+from autograd_bench.results import classic, samples_file
+from autograd_bench.results.records import Run, Settings
+from autograd_bench.results.text import read_text
+from autograd_bench.results.writing import Output
+from autograd_bench.runner import preflight, resuming, rounds
+from autograd_bench.runner.bench import Bench, Setup
+from autograd_bench.runner.builds import Launcher
+from autograd_bench.stats import conditions
+
+_DEFAULT_ROUNDS, _QUICK_ROUNDS = 8, 5
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--output", metavar="FILE", help="write the classic table here, and the samples beside it")
+    add("--resume", action="store_true", help="finish the interrupted run in --output")
+    add(
+        "--rounds",
+        type=whole_number(1, 10_000),
+        metavar="N",
+        help=f"fresh processes for each case (default: {_DEFAULT_ROUNDS})",
+    )
+    add(
+        "--num-iters",
+        type=whole_number(0),
+        metavar="N",
+        help="timed calls for each case, over all rounds (default: fitted to a time budget)",
+    )
+    add("--format", choices=("markdown", "json"), default="markdown", help="(default: markdown)")
+    selecting.add_arguments(parser)
+
+
+def execute(parser: Parser, arguments: Sequence[str]) -> int:
+    options = parser.parse(arguments)
+    output = Output(Path(options.output)) if options.output else None
+    stored = _stored_run(output) if options.resume else None
+    if stored:
+        options = parser.parse([*map(privacy.restore, stored.arguments), *arguments])
+    selection = selecting.selection_from(options)
+    workloads = choose_workloads(selection)
+    selecting.note_models_left_out(selection, workloads)
+    setup = selecting.claim_machine(options)
+
+    with Bench(Launcher(), setup) as bench:
+        build, device = preflight.identify(bench)
+        workloads = [preflight.with_parameters(bench, workload) for workload in workloads]
+        bench.retire()
+        jobs = plan_jobs(selection, workloads, device.kind)
+        run = preflight.new_run(jobs, _settings(options, setup), build, device, list(arguments))
+        if stored and (obstacle := resuming.obstacle(stored, run)):
+            raise InputError(f"cannot resume {options.output}: {obstacle}")
+        run = stored or run
+        for warning in conditions.setup_warnings(run):
+            console.warning(warning)
+        _follow(rounds.measure(bench, jobs, run), run, output, options.format == "markdown")
+
+    for warning in conditions.load_warnings(run):
+        console.warning(warning)
+    if options.format == "json":
+        sys.stdout.write(render.as_json(run))
+    else:
+        sys.stdout.write("\n" + render.as_markdown(run, aligned=sys.stdout.isatty()))
+    return selecting.exit_status(run.results)
+
+
+def _stored_run(output: Output | None) -> Run:
+    if output is None or output.samples is None:
+        raise InputError("--resume needs the --output of the run to finish")
+    if not output.samples.exists():
+        raise InputError(f"nothing to resume: there is no {output.samples}")
+    return samples_file.loads(read_text(output.samples), str(output.samples))
+
+
+def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
+    count = options.rounds or (_QUICK_ROUNDS if options.quick else _DEFAULT_ROUNDS)
+    if options.num_iters is not None:
+        count = min(count, options.num_iters)
+    return Settings(setup.threads, setup.seed, count, options.num_iters, options.cpus)
+
+
+def _follow(
+    steps: Iterator[rounds.Step], run: Run, output: Output | None, print_results: bool
+) -> None:
+    """Show progress, and save and announce each result as it comes."""
+    total = sum(rounds.steps_left(run, result) for result in run.results)
+    has_results = run.finished or any(result.status for result in run.results)
+    try:
+        with progress() as report:
+            for step in steps:
+                left = sum(rounds.steps_left(run, result) for result in run.results)
+                report(f"{step.stage}: {step.model}", 1 - left / total)
+                has_results = has_results or bool(step.results)
+                if output and step.results:
+                    output.save(run)
+                for result in step.results:
+                    if result.status != "ok":
+                        console.note(f"{result.case.row}: {result.status}: {result.message}")
+                    elif print_results and not rounds.steps_left(run, result):
+                        print(classic.console_line(result), flush=True)
+    finally:
+        # An earlier file gives way only to results.
+        if output and has_results:
+            output.save(run)
+            if output.samples and not run.finished:
+                console.note(f"results so far are in {output.samples}; --resume finishes the run")

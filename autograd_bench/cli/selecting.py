@@ -1,0 +1,120 @@
+"""The flags shared by the commands that time something, and what they turn into."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import fields
+
+from autograd_bench.cli import console
+from autograd_bench.cli.parser import Parser, byte_count, cpu_list, positive_number, whole_number
+from autograd_bench.plan.selection import Selection, choose_tasks
+from autograd_bench.plan.tasks import APIS
+from autograd_bench.plan.workloads import SIZES, Workload
+from autograd_bench.results.records import Result
+from autograd_bench.runner import machine
+from autograd_bench.runner.bench import Setup
+
+_CLASSIC_FLAGS = (
+    "--output",
+    "--num-iters",
+    "--gpu",
+    "--run-slow-tasks",
+    "--model-filter",
+    "--task-filter",
+    "--num-threads",
+    "--seed",
+)
+_MOST_THREADS = 1024
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.classic_flags = _CLASSIC_FLAGS
+    add = parser.add_argument_group("what to time").add_argument
+    add("--model-filter", default="", metavar="NAMES", help="models, by name or glob")
+    add("--task-filter", default="", metavar="NAMES", help="tasks, by name or glob")
+    add("--run-slow-tasks", action="store_true", help="every task, not only a model's default ones")
+    add("--api", choices=APIS, help="torch.autograd.functional or torch.func (default: both)")
+    add("--size", choices=SIZES, help="of the built-in models (default: small)")
+    add("--quick", action="store_true", help="a quick look: tiny models and little sampling")
+    add(
+        "--model",
+        action="append",
+        default=[],
+        metavar="FILE.py:GETTER",
+        help="your own model, in place of the built-in ones; repeatable",
+    )
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a keyword parameter of the getters that have it; repeatable",
+    )
+    add("--dtype", choices=("float32", "float64"), default="float32", help="(default: float32)")
+    add("--seed", type=whole_number(-(2**63), 2**64), default=0, metavar="N", help="(default: 0)")
+
+    add = parser.add_argument_group("where, and within what limits").add_argument
+    add(
+        "--gpu",
+        type=whole_number(-2, 1023),
+        default=-2,
+        metavar="N",
+        help="a GPU's number, -1 for the CPU, or -2 for GPU 0 if there is one (default)",
+    )
+    add(
+        "--num-threads",
+        type=whole_number(1, _MOST_THREADS),
+        metavar="N",
+        help="(default: OMP_NUM_THREADS, else the usable cores up to 10)",
+    )
+    add("--cpus", type=cpu_list, metavar="LIST", help="keep to these CPUs, such as 2,4-7")
+    add(
+        "--timeout",
+        type=positive_number,
+        default=600.0,
+        metavar="SECONDS",
+        help="for one case in one round (default: 600)",
+    )
+    add(
+        "--max-memory",
+        type=byte_count,
+        metavar="SIZE",
+        help="such as 4G (default: 85%% of the free memory)",
+    )
+
+
+def selection_from(options: argparse.Namespace) -> Selection:
+    chosen = {field.name: getattr(options, field.name) for field in fields(Selection)}
+    chosen["size"] = options.size or ("tiny" if options.quick else "small")
+    return Selection(**chosen)
+
+
+def claim_machine(options: argparse.Namespace) -> Setup:
+    """Pin to the chosen CPUs, and settle the defaults that depend on the machine."""
+    if options.cpus:
+        machine.pin_to(options.cpus)
+    return Setup(
+        threads=options.num_threads or machine.default_threads(),
+        gpu=options.gpu,
+        dtype=options.dtype,
+        seed=options.seed,
+        timeout=options.timeout,
+        memory_limit=machine.default_memory_limit()
+        if options.max_memory is None
+        else options.max_memory,
+    )
+
+
+def note_models_left_out(selection: Selection, workloads: Sequence[Workload]) -> None:
+    tasks = choose_tasks(selection, workloads)
+    if idle := [model for model in tasks if not tasks[model]]:
+        console.note(
+            f"left out, as no chosen task is one of their defaults: {', '.join(idle)}; "
+            "--run-slow-tasks adds them"
+        )
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    none_ran = not any(result.status == "ok" for result in results)
+    return int(none_ran or any(result.has_failed for result in results))

@@ -1,0 +1,30 @@
+"""The two ways in which things go wrong: a command is refused, or one case fails."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable, Literal
+
+Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "out-of-memory"]
+
+
+class InputError(Exception):
+    """Bad usage or input. The message is the one line that the user sees."""
+
+
+class CaseFailure(Exception):
+    """One case cannot be timed. It becomes a row, and the run goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status: Status = status
+        self.message = message
+
+
+def suggestion(typed: str, names: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest one, or else all of them."""
+    choices = list(names)
+    nearest = difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5)
+    if nearest:
+        return f"did you mean {nearest[0]}?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none"

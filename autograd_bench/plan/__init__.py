@@ -1,0 +1,1 @@
+"""What to run: models, tasks, and the cases that a command line selects."""

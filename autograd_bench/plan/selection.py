@@ -1,0 +1,130 @@
+"""From what the user asked for to the cases that will run."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from autograd_bench.errors import InputError, suggestion
+from autograd_bench.plan.case import Case
+from autograd_bench.plan.filters import select
+from autograd_bench.plan.tasks import APIS, TASKS, Api
+from autograd_bench.plan.workloads import Workload, built_in_workloads, user_workload
+from autograd_bench.privacy import scrub
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The flags that choose cases, under their own names."""
+
+    model: list[str] = field(default_factory=list)
+    model_filter: str = ""
+    task_filter: str = ""
+    run_slow_tasks: bool = False
+    api: Api | None = None
+    size: str = "small"
+    dtype: str = "float32"
+    set: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model with its cases: what a worker loads once."""
+
+    workload: Workload
+    cases: tuple[Case, ...]
+    arguments: dict[str, str] = field(hash=False)
+    """The getter's keyword arguments, as Python literals."""
+
+
+def choose_workloads(selection: Selection) -> list[Workload]:
+    # To the classic tool, `--model resnet18` is an abbreviation of --model-filter.
+    files = [text for text in dict.fromkeys(selection.model) if _names_a_file(text)]
+    filters = [text for text in (*selection.model, selection.model_filter) if text not in files]
+    workloads = [user_workload(reference) for reference in files] or built_in_workloads()
+    names = [workload.name for workload in workloads]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"two models are named {name}; a row takes its getter's name")
+    if any(filters):
+        names = select(" ".join(filters), names, "model")
+    return [workload for workload in workloads if workload.name in names]
+
+
+def _names_a_file(text: str) -> bool:
+    return any(mark in text for mark in (":", "/", "\\", ".py"))
+
+
+def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[str, list[str]]:
+    """Each model's tasks.
+
+    As in the classic tool, a filter narrows a built-in model's recommended tasks. But a task that
+    would then run on no model at all is taken as a wish to run it on each.
+    """
+    named = select(selection.task_filter, list(TASKS), "task") if selection.task_filter else []
+    recommended = {task for model in workloads if model.is_built_in for task in model.tasks}
+
+    def runs(workload: Workload, task: str) -> bool:
+        if named and task not in named:
+            return False
+        insisted_on = bool(named) and not (workload.is_built_in and task in recommended)
+        return selection.run_slow_tasks or task in workload.tasks or insisted_on
+
+    return {model.name: [task for task in TASKS if runs(model, task)] for model in workloads}
+
+
+def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) -> list[Job]:
+    settings = _parse_settings(selection.set, workloads)
+    tasks = choose_tasks(selection, workloads)
+    jobs = []
+    for workload in workloads:
+        size = selection.size if workload.is_built_in else None
+        parameters = {name: value for name, value in settings.items() if _takes(workload, name)}
+        shown = {name: scrub(value) for name, value in parameters.items()}
+        cases = tuple(
+            Case(workload.name, task, api, size, shown, selection.dtype, device, workload.version)
+            for task in tasks[workload.name]
+            for api in APIS
+            if selection.api in (None, api) and TASKS[task].recipe(api)
+        )
+        if cases:
+            sized = {
+                name: repr(value) for name, value in workload.sizes.get(size or "", {}).items()
+            }
+            jobs.append(Job(workload, cases, sized | parameters))
+    if not jobs:
+        raise InputError("nothing to run: torch.func has no looped jacobian; try jacrev or jacfwd")
+    return jobs
+
+
+def _takes(workload: Workload, parameter: str) -> bool:
+    return workload.parameters is None or parameter in workload.parameters
+
+
+def _parse_settings(assignments: Sequence[str], workloads: Sequence[Workload]) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not name.isidentifier():
+            raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
+        if not any(_takes(workload, name) for workload in workloads):
+            known = dict.fromkeys(name for model in workloads for name in model.parameters or ())
+            raise InputError(
+                f"no selected model has a parameter {name!r}; {suggestion(name, known)}"
+            )
+        settings[name] = _as_literal(value)
+    return settings
+
+
+def _as_literal(text: str) -> str:
+    """One spelling for each value, so that `1e3` pairs with `1000.0`. Anything else is a string."""
+    # Left as a string, `false` would be true.
+    text = {"true": "True", "false": "False"}.get(text, text)
+    try:
+        spelled = repr(ast.literal_eval(text))
+        ast.literal_eval(spelled)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return repr(text)
+    return spelled

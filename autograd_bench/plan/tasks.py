@@ -1,0 +1,127 @@
+"""The table of tasks.
+
+A recipe is handed its API's module, so the controller reads this table without importing torch.
+It takes the module, the function `f`, its inputs `x` and the direction `v`, and returns the
+derivative. None is strict: `strict=True` does the same work, but rejects valid functions, such as
+a linear one for the vhp.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Literal, Sequence
+
+Api = Literal["autograd", "func"]
+APIS: tuple[Api, ...] = ("autograd", "func")
+
+Recipe = Callable[[Any, Callable[..., Any], Sequence[Any], Any], Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    summary: str
+    autograd: Recipe
+    func: Recipe | None
+    direction: Literal["output", "inputs"] | None = None
+    """What `v` is shaped like."""
+    needs_scalar: bool = False
+    dense_elements: Callable[[int, int], int] | None = None
+    """From the numbers of inputs and outputs, a lower bound on the elements held at once."""
+    checked_against: str | None = None
+    """For a task that torch.func lacks, the task of torch.func that has the same result."""
+
+    def recipe(self, api: Api) -> Recipe | None:
+        return self.autograd if api == "autograd" else self.func
+
+
+def _each(inputs: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(range(len(inputs)))
+
+
+def _hessian_elements(inputs: int, _outputs: int) -> int:
+    return 2 * inputs * inputs  # the result, and its rows or its basis
+
+
+_TABLE = (
+    Task(
+        "vjp",
+        "vector-Jacobian product",
+        lambda api, f, x, v: api.vjp(f, x, v)[1],
+        lambda api, f, x, v: api.vjp(f, *x)[1](v),
+        direction="output",
+    ),
+    Task(
+        "vhp",
+        "vector-Hessian product",
+        lambda api, f, x, v: api.vhp(f, x, v)[1],
+        lambda api, f, x, v: api.vjp(api.grad_and_value(f, _each(x)), *x, has_aux=True)[1](v),
+        direction="inputs",
+        needs_scalar=True,
+    ),
+    Task(
+        "jvp",
+        "Jacobian-vector product",
+        lambda api, f, x, v: api.jvp(f, x, v)[1],
+        lambda api, f, x, v: api.jvp(f, x, v)[1],
+        direction="inputs",
+    ),
+    Task(
+        "hvp",
+        "Hessian-vector product",
+        lambda api, f, x, v: api.hvp(f, x, v)[1],
+        lambda api, f, x, v: api.jvp(api.grad_and_value(f, _each(x)), x, v)[1][0],
+        direction="inputs",
+        needs_scalar=True,
+    ),
+    Task(
+        "jacobian",
+        "Jacobian, in a Python loop",
+        lambda api, f, x, v: api.jacobian(f, x),
+        None,
+        dense_elements=lambda inputs, outputs: inputs * outputs,
+        checked_against="jacrev",
+    ),
+    Task(
+        "hessian",
+        "Hessian; a Python loop under autograd",
+        lambda api, f, x, v: api.hessian(f, x),
+        lambda api, f, x, v: api.hessian(f, _each(x))(*x),
+        needs_scalar=True,
+        dense_elements=_hessian_elements,
+    ),
+    Task(
+        "hessian_fwdrev",
+        "Hessian, vectorized, forward over reverse",
+        lambda api, f, x, v: api.hessian(
+            f, x, vectorize=True, outer_jacobian_strategy="forward-mode"
+        ),
+        lambda api, f, x, v: api.jacfwd(api.jacrev(f, _each(x)), _each(x))(*x),
+        needs_scalar=True,
+        dense_elements=_hessian_elements,
+    ),
+    Task(
+        "hessian_revrev",
+        "Hessian, vectorized, reverse over reverse",
+        lambda api, f, x, v: api.hessian(f, x, vectorize=True),
+        lambda api, f, x, v: api.jacrev(api.jacrev(f, _each(x)), _each(x))(*x),
+        needs_scalar=True,
+        dense_elements=_hessian_elements,
+    ),
+    Task(
+        "jacfwd",
+        "Jacobian, vectorized, forward mode",
+        lambda api, f, x, v: api.jacobian(f, x, vectorize=True, strategy="forward-mode"),
+        lambda api, f, x, v: api.jacfwd(f, _each(x))(*x),
+        dense_elements=lambda inputs, outputs: inputs * (inputs + outputs),
+    ),
+    Task(
+        "jacrev",
+        "Jacobian, vectorized, reverse mode",
+        lambda api, f, x, v: api.jacobian(f, x, vectorize=True),
+        lambda api, f, x, v: api.jacrev(f, _each(x))(*x),
+        dense_elements=lambda inputs, outputs: outputs * (inputs + outputs),
+    ),
+)
+
+TASKS = {task.name: task for task in _TABLE}

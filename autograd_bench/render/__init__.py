@@ -1,0 +1,1 @@
+"""Tables and exports. Nothing here computes a statistic."""

@@ -1,0 +1,138 @@
+"""A comparison as Markdown for a pull request, as the classic seven columns, or as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import typing
+
+from autograd_bench.render import markdown
+from autograd_bench.render.environment import build_line, setting_line
+from autograd_bench.results import classic
+from autograd_bench.results.records import Run, Table
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
+from autograd_bench.units import format_seconds, time_unit
+
+_HEADER = ("model", "task", "speedup", "interval", "verdict", "before", "after", "note")
+_BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
+_IN_HEADLINE: tuple[Verdict, ...] = (
+    "broken",
+    "differs",
+    "faster",
+    "slower",
+    "same",
+    "unsure",
+    "fixed",
+    "unpaired",
+)
+_COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
+_IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
+
+
+def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
+    rows = sorted(comparison.rows, key=lambda row: _BY_URGENCY.index(row.verdict))
+    cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
+    paragraphs = [
+        headline(comparison),
+        markdown.table(*cells, aligned=aligned),
+        "\n".join(_sides(comparison)),
+        "\n".join(f"- **Warning:** {markdown.literal(text)}" for text in comparison.warnings),
+        " ".join(filter(None, [_legend(comparison), comparison.advice])),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def headline(comparison: Comparison) -> str:
+    counts = comparison.counts
+    tally = ", ".join(
+        f"{counts[verdict]} {verdict}"
+        for verdict in _IN_HEADLINE
+        if counts[verdict] or verdict in _COUNTED_EVEN_AT_ZERO
+    )
+    mean = comparison.geometric_mean
+    return f"**{tally}**" + (f"; geometric mean speedup {_ratio(mean, 2)}x" if mean else "")
+
+
+def _cells(compared: ComparedRow) -> list[str]:
+    times = [compared.before_seconds, compared.after_seconds]
+    unit = time_unit(min(filter(None, times), default=1.0))
+    low, high = compared.bounds or (0.0, math.inf)
+    # A third decimal only where the interval is narrow enough to support it.
+    decimals = 3 if high - low < 0.05 else 2
+    return [
+        markdown.literal(compared.row.model),
+        markdown.literal(compared.row.task_label),
+        f"{_ratio(compared.speedup, decimals)}x" if compared.speedup else "",
+        f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if compared.bounds else "",
+        f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict,
+        *(format_seconds(seconds, unit) if seconds else "" for seconds in times),
+        markdown.literal(compared.note or ""),
+    ]
+
+
+def _ratio(value: float, decimals: int) -> str:
+    return f"{value:.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
+
+
+def _sides(comparison: Comparison) -> list[str]:
+    sides = {"Before": comparison.before, "After": comparison.after}
+    settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}
+    shared = len(settings) == 2 and settings["Before"] == settings["After"]
+    lines = []
+    for name, side in sides.items():
+        if isinstance(side, Table):
+            lines.append(f"- {name}: a classic table, which does not record its build")
+        else:
+            own = build_line(side) if shared else f"{build_line(side)}; {settings[name]}"
+            lines.append(f"- {name}: {markdown.literal(own)}")
+    if shared:
+        lines.append(f"- Both: {markdown.literal(settings['Before'])}")
+    return lines
+
+
+def _legend(comparison: Comparison) -> str:
+    if not any(row.bounds for row in comparison.rows):
+        return "Speedup is before / after."
+    return (
+        f"Speedup is before / after. The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} "
+        f"confidence, and a change within {100 * comparison.margin:g}% counts as same."
+    )
+
+
+def as_classic(comparison: Comparison) -> str:
+    before, after = (
+        (classic.as_table(side) if isinstance(side, Run) else side).rows
+        for side in (comparison.before, comparison.after)
+    )
+    lines = []
+    for compared in comparison.rows:
+        row = compared.row
+        old, new = before.get(row), after.get(row)
+        speedup = old.mean / new.mean if old and new and compared.speedup else None
+        names = (markdown.literal(name) for name in (row.model, classic.task_label(row)))
+        cells = (name.replace("|", r"\|") for name in names)
+        lines.append([*cells, speedup, *(old or (None, None)), *(new or (None, None))])
+    return classic.table_text(classic.COMPARISON_COLUMNS, lines)
+
+
+def as_json(comparison: Comparison) -> str:
+    rows = [
+        {
+            **compared.row._asdict(),
+            "speedup": compared.speedup,
+            "low": compared.bounds[0] if compared.bounds else None,
+            "high": compared.bounds[1] if compared.bounds else None,
+            "verdict": compared.verdict,
+            "before_seconds": compared.before_seconds,
+            "after_seconds": compared.after_seconds,
+            "note": compared.note,
+        }
+        for compared in comparison.rows
+    ]
+    document = {
+        "rows": rows,
+        "geometric_mean": comparison.geometric_mean,
+        "warnings": comparison.warnings,
+        "advice": comparison.advice,
+    }
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,1 @@
+"""The records of a run, their file, and the classic tables."""

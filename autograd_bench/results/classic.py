@@ -1,0 +1,55 @@
+"""The classic tool's result table and console lines, exactly as its readers expect them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from autograd_bench.plan.case import Row
+from autograd_bench.results.records import Moments, Result, Run, Table
+
+FUNC_PREFIX = "functorch "
+RESULT_COLUMNS = ("model", "task", "mean", "var")
+COMPARISON_COLUMNS = (
+    "model",
+    "task",
+    "speedup",
+    "mean (before)",
+    "var (before)",
+    "mean (after)",
+    "var (after)",
+)
+
+
+def task_label(row: Row) -> str:
+    return FUNC_PREFIX + row.task if row.api == "func" else row.task
+
+
+def moments(result: Result) -> Moments:
+    """The mean and sample variance of single calls; NaN where there are too few, or it failed."""
+    calls = [sample for round_ in result.rounds for sample in round_.seconds]
+    if not result.is_timed:
+        return Moments(math.nan, math.nan)
+    mean = math.fsum(calls) / len(calls)
+    squares = math.fsum((sample - mean) ** 2 for sample in calls)
+    return Moments(mean, squares / (len(calls) - 1) if len(calls) > 1 else math.nan)
+
+
+def as_table(run: Run) -> Table:
+    return Table({result.case.row: moments(result) for result in run.results if result.status})
+
+
+def table_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [columns, ["--"] * len(columns), *rows]
+    return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
+
+
+def result_text(run: Run) -> str:
+    rows = as_table(run).rows.items()
+    return table_text(RESULT_COLUMNS, ((row.model, task_label(row), *both) for row, both in rows))
+
+
+def console_line(result: Result) -> str:
+    case, (mean, variance) = result.case, moments(result)
+    api = " using Functorch" if case.api == "func" else ""
+    return f"Results for model {case.model} on task {case.task}{api}: {mean}s (var: {variance})"

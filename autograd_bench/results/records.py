@@ -1,0 +1,160 @@
+"""What a run stores: samples and their context. Everything else is derived when it is read.
+
+These classes are the file format, field for field. A new field needs a default, so that older
+files still open; any other change needs a new `FORMAT_VERSION` and a migration.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autograd_bench.errors import CaseFailure, Status
+from autograd_bench.plan.case import Case, Row
+
+# No call is quicker than the clock, or slower than a decade. Ratios within this range are finite.
+SHORTEST_SECONDS, LONGEST_SECONDS = 1e-12, 1e9
+
+
+def _require_times(seconds: list[float]) -> None:
+    if not seconds or not SHORTEST_SECONDS <= min(seconds) <= max(seconds) <= LONGEST_SECONDS:
+        raise ValueError("needs one or more positive times in seconds")
+
+
+@dataclass(frozen=True)
+class Round:
+    """One case's calls in one fresh worker."""
+
+    index: int
+    slices: list[list[float]]
+    """The seconds of each call, grouped into the stretches that ran without a break."""
+
+    def __post_init__(self) -> None:
+        for seconds in self.slices or [[]]:
+            _require_times(seconds)
+
+    @property
+    def seconds(self) -> list[float]:
+        return [sample for stretch in self.slices for sample in stretch]
+
+
+@dataclass
+class Result:
+    case: Case
+    status: Status | None = None
+    """None until the case has been tried."""
+    message: str | None = None
+    inputs: str | None = None
+    source_digest: str | None = None
+    cross_checked: bool = False
+    peak_bytes: int | None = None
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.status == "ok" and bool(self.rounds)
+
+    @property
+    def has_failed(self) -> bool:
+        """`unsupported` is a fact about torch, not a failure of the run."""
+        return self.status not in (None, "ok", "unsupported")
+
+    def fail(self, failure: CaseFailure) -> None:
+        self.status, self.message = failure.status, failure.message
+
+
+@dataclass(frozen=True)
+class Build:
+    version: str
+    commit: str | None
+    python: str
+    build_type: str | None
+    folder: str
+    digest: str
+    """Of the contents of torch's Python files and libraries."""
+
+    @property
+    def is_debug(self) -> bool:
+        return (self.build_type or "").lower() in ("debug", "relwithassert")
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    name: str | None
+    settings: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Machine:
+    processor: str
+    cores: int
+    """The cores that the run was allowed to use."""
+    memory_bytes: int
+    system: str
+    id: str
+    """A short hash, which tells two machines of one kind apart without naming them."""
+    governor: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    seed: int
+    rounds: int
+    calls: int | None
+    """Timed calls per case in all; None when they were fitted to a time budget."""
+    cpus: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The state of the machine while one model had one of its rounds."""
+
+    round: int
+    model: str
+    seconds: float
+    other_load: float
+    """Cores that other processes kept busy, on average."""
+    throttled_seconds: float
+    """Time for which a CPU quota, or the hypervisor, held the run back."""
+    control: dict[str, float]
+    """Seconds that each kind of torch-free work took."""
+
+    def __post_init__(self) -> None:
+        _require_times([self.seconds, *self.control.values()])
+
+
+@dataclass
+class Run:
+    started: str
+    arguments: list[str]
+    settings: Settings
+    build: Build
+    device: Device
+    machine: Machine
+    results: list[Result]
+    readings: list[Reading] = field(default_factory=list)
+    finished: bool = False
+
+    def __post_init__(self) -> None:
+        for row, count in Counter(result.case.row for result in self.results).items():
+            if count > 1:
+                raise ValueError(f"holds the case {row} twice")
+
+
+class Moments(NamedTuple):
+    """Of single calls, in seconds. NaN where the classic table has no number."""
+
+    mean: float
+    variance: float
+
+
+@dataclass(frozen=True)
+class Table:
+    """A classic table: all that is left of a run without its samples."""
+
+    rows: dict[Row, Moments]
+    note: str | None = None
+    """Why the samples beside the table were not used."""

@@ -1,0 +1,74 @@
+"""The versioned JSON file that holds every sample."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from autograd_bench import __version__
+from autograd_bench.errors import InputError
+from autograd_bench.results.decoding import DecodeError, decode
+from autograd_bench.results.records import Run
+from autograd_bench.results.text import SIZE_LIMIT
+
+FORMAT = "autograd-bench"
+# Every version has a file under tests/data/, which has to keep opening.
+FORMAT_VERSION = 1
+
+_KINDS = {"run": Run}
+
+
+def path_beside(table: Path) -> Path:
+    """`before.txt` has `before.json`. Other endings stay, so `run.1` and `run.2` do not collide."""
+    if table.suffix.lower() in (".txt", ".json"):
+        return table.with_suffix(".json")
+    return table.with_name(table.name + ".json")
+
+
+def dumps(record: Run) -> str:
+    kind = next(name for name, record_type in _KINDS.items() if isinstance(record, record_type))
+    header = {"format": FORMAT, "version": FORMAT_VERSION, "kind": kind, "tool": __version__}
+    return json.dumps(header | vars(record), default=vars, allow_nan=False) + "\n"
+
+
+def loads(text: str, name: str) -> Run:
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = "cut off" if not text.rstrip().endswith("}") else "not valid"
+        raise InputError(
+            f"{name}, line {error.lineno}: the JSON is {cause} ({error.msg})"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{name}, line 1: the JSON nests too deeply or has a huge number"
+        ) from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise InputError(f"{name}, line 1: this JSON is not a result file, as --output writes it")
+
+    version = data.get("version")
+    if type(version) is int and version > FORMAT_VERSION:
+        raise InputError(
+            f"{name}, line {_line_of_version(text)}: format version {version} is newer than this "
+            f"tool's {FORMAT_VERSION}; upgrade functional-autograd-benchmark"
+        )
+    if version != FORMAT_VERSION or str(data.get("kind")) not in _KINDS:
+        raise InputError(f"{name}, line {_line_of_version(text)}: unknown format version or kind")
+    try:
+        return decode(_KINDS[data["kind"]], data)
+    except DecodeError as error:
+        raise InputError(f"{name}: the result file is damaged: {error}") from None
+
+
+def _line_of_version(text: str) -> int:
+    return text.partition('"version"')[0].count("\n") + 1
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a file is a result file, sound or not, and not something else of the same name."""
+    try:
+        with path.open("rb") as file:
+            # Dropping the zero bytes makes ASCII of UTF-16.
+            return f'"{FORMAT}"'.encode() in file.read(SIZE_LIMIT).replace(b"\0", b"")
+    except OSError:
+        return False

@@ -1,0 +1,95 @@
+"""Saves results, so that an interruption at any moment leaves readable files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from autograd_bench.errors import InputError
+from autograd_bench.results import classic, samples_file
+from autograd_bench.results.records import Run
+
+
+class Output:
+    """The files behind `--output`. Making one checks that they can be written, and changes none."""
+
+    def __init__(self, path: Path) -> None:
+        require_writable(path)
+        self._table = None if path.suffix.lower() == ".json" else path
+        self.samples = None if _is_stream(path) else samples_file.path_beside(path)
+        if self.samples is None:
+            return
+        require_writable(self.samples)
+        _require_writable_folder(self.samples)
+        in_the_way = self._table and self.samples.exists() and self.samples.stat().st_size
+        if in_the_way and not samples_file.is_ours(self.samples):
+            raise InputError(
+                f"the samples would overwrite {self.samples}, which is not a result file; "
+                "choose another --output"
+            )
+
+    def save(self, run: Run) -> None:
+        if self.samples:
+            _replace(self.samples, samples_file.dumps(run))
+        # A stream cannot be rewritten, so it gets the table once.
+        if self._table and (self.samples or run.finished):
+            write_in_place(self._table, classic.result_text(run))
+
+
+def _is_stream(path: Path) -> bool:
+    return path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file())
+
+
+def require_writable(path: Path) -> None:
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+            os.close(os.open(path, os.O_WRONLY))
+    except FileNotFoundError:
+        _require_writable_folder(path)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _require_writable_folder(path: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def write_in_place(path: Path, text: str) -> None:
+    """Write into the file itself: PyTorch's smoke test reads through a handle that it holds open.
+
+    The old text is cut after the new one is written, so that the file is never empty.
+    """
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            is_stream = _is_stream(path)
+            if is_stream and file.seekable():
+                file.seek(0, os.SEEK_END)
+            file.write(text.encode(errors="replace"))
+            if not is_stream:
+                file.truncate()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _replace(path: Path, text: str) -> None:
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(target)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {path}: {error.strerror}")

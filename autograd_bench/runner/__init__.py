@@ -1,0 +1,1 @@
+"""Builds, worker processes, schedules and limits."""

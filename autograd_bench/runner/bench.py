@@ -1,0 +1,133 @@
+"""A build at work: keeps a worker running with the right model loaded, and replaces a spoilt one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.tasks import Api
+from autograd_bench.runner.builds import Launcher
+from autograd_bench.runner.process import WorkerProcess
+
+# Importing torch from a cold network disk can take minutes, and is no case's fault.
+_START_UP_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every worker of a run is given."""
+
+    threads: int
+    gpu: int
+    dtype: str
+    seed: int
+    timeout: float
+    memory_limit: int
+
+
+class Bench:
+    def __init__(self, launcher: Launcher, setup: Setup) -> None:
+        self.launcher = launcher
+        self.setup = setup
+        self._worker: WorkerProcess | None = None
+        self._is_started = False
+        self._job: Job | None = None
+        self._signature = ""
+        self._stamp: str | None = None
+        self._seconds_left = setup.timeout
+        self._retired_cpu_seconds = 0.0
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire()
+
+    def launch(self, apis: Sequence[Api] = ()) -> None:
+        """Have a worker, without waiting for it to import torch."""
+        if self._worker:
+            return
+        setup = self.setup
+        environment = os.environ | {"OMP_NUM_THREADS": str(setup.threads)}
+        self._worker = WorkerProcess(
+            self.launcher.python, environment | self.launcher.environment, setup.memory_limit
+        )
+        self._worker.send(
+            "start", threads=setup.threads, gpu=setup.gpu, dtype=setup.dtype, apis=list(apis)
+        )
+
+    def start(self, apis: Sequence[Api] = ()) -> None:
+        """Have a worker that is ready, and give it the whole time limit."""
+        self.launch(apis)
+        if not self._is_started:
+            stamp = self._receive(_START_UP_SECONDS)["stamp"]
+            if self._stamp not in (None, stamp):
+                raise InputError("torch's files changed in the middle of the run; was it rebuilt?")
+            self._stamp, self._is_started = stamp, True
+        self._seconds_left = self.setup.timeout
+
+    def load(self, job: Job) -> str:
+        """Have the job's model loaded, and return the signature of its inputs."""
+        self.start(sorted({case.api for case in job.cases}))
+        if self._job is not job:
+            self._job = None
+            self._signature = self.ask(
+                "load",
+                path=str(job.workload.path),
+                name=job.workload.name,
+                arguments=job.arguments,
+                seed=self.setup.seed,
+            )
+            self._job = job
+        return self._signature
+
+    def choose(self, job: Job, row: Row) -> None:
+        """Make this the case that `ask` speaks of. Its requests share one time limit."""
+        self.load(job)
+        self._seconds_left = self.setup.timeout
+        self.ask("choose", task=row.task, api=row.api, memory_limit=self.setup.memory_limit)
+
+    def ask(self, operation: str, **arguments: object) -> Any:
+        assert self._worker, "no worker: start, load or choose comes first"
+        asked_at = time.monotonic()
+        self._worker.send(operation, **arguments)
+        try:
+            return self._receive(self._seconds_left)
+        finally:
+            self._seconds_left -= time.monotonic() - asked_at
+
+    def describe(self) -> dict[str, Any]:
+        self.start()
+        self._seconds_left = _START_UP_SECONDS
+        description: dict[str, Any] = self.ask("describe")
+        return description
+
+    def retire(self) -> None:
+        """End the worker, so that the next request gets a fresh one."""
+        if self._worker:
+            self._retired_cpu_seconds = self.cpu_seconds()
+            self._worker.close()
+        self._worker, self._job, self._is_started = None, None, False
+
+    def cpu_seconds(self) -> float:
+        return self._retired_cpu_seconds + (self._worker.cpu_seconds() if self._worker else 0.0)
+
+    def _receive(self, timeout: float) -> Any:
+        assert self._worker
+        try:
+            return self._worker.receive(timeout)
+        except CaseFailure as failure:
+            # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
+            if failure.status != "unsupported":
+                self.retire()
+            raise
+        except TimeoutError:
+            limit = f"{self.setup.timeout:g} s (--timeout)" if self._is_started else "start-up"
+            self.retire()
+            raise CaseFailure("timeout", f"still running after the limit of {limit}") from None

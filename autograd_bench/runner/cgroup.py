@@ -1,0 +1,70 @@
+"""The limits that a Linux container or batch job sets. Elsewhere there are none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class Cgroup:
+    """Reads versions 1 and 2. A limit on any group above ours binds us too."""
+
+    def __init__(
+        self, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+    ) -> None:
+        self._root = root
+        self._membership = [line.split(":", 2) for line in text_or_nothing(membership).splitlines()]
+
+    def cores(self) -> float | None:
+        quotas = []
+        for folder in self._folders("cpu"):
+            words = _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            if len(words) == 2 and words[0].isdigit():
+                quotas.append(int(words[0]) / int(words[1]))
+        return min(quotas, default=None)
+
+    def free_bytes(self) -> int | None:
+        headrooms = []
+        for folder in self._folders("memory"):
+            limit = _words(folder, "memory.max", "memory.limit_in_bytes")
+            used = _words(folder, "memory.current", "memory.usage_in_bytes")
+            if limit and used and limit[0].isdigit():
+                # The page cache counts as used, but gives way.
+                counters = _counters(folder / "memory.stat")
+                cache = sum(
+                    counters.get(f"total_{name}", counters.get(name, 0))
+                    for name in ("active_file", "inactive_file")
+                )
+                headrooms.append(max(0, int(limit[0]) - int(used[0]) + cache))
+        return min(headrooms, default=None)
+
+    def throttled_seconds(self) -> float:
+        """How long a CPU quota has held the group back, since it was made."""
+        counters = [_counters(folder / "cpu.stat") for folder in self._folders("cpu")]
+        return sum(
+            found.get("throttled_usec", 0) / 1e6 + found.get("throttled_time", 0) / 1e9
+            for found in counters
+        )
+
+    def _folders(self, controller: str) -> Iterator[Path]:
+        for _, controllers, group in self._membership:
+            if not controllers or controller in controllers.split(","):
+                mount = self._root / controller if controllers else self._root
+                own = Path(group.lstrip("/"))
+                yield from (mount / level for level in (own, *own.parents))
+
+
+def text_or_nothing(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    return [word for name in names for word in text_or_nothing(folder / name).split()]
+
+
+def _counters(path: Path) -> dict[str, int]:
+    words = text_or_nothing(path).split()
+    return {name: int(value) for name, value in zip(words[::2], words[1::2], strict=True)}

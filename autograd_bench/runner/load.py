@@ -1,0 +1,47 @@
+"""Measures what else the machine did while a case was being timed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+
+from autograd_bench.results.records import Reading
+from autograd_bench.runner.cgroup import Cgroup
+from autograd_bench.runner.machine import allowed_cpus
+
+
+class _Counters(NamedTuple):
+    wall: float
+    busy: float
+    ours: float
+    throttled: float
+
+
+class LoadMeter:
+    """Starts when it is made. `workers_cpu_seconds` counts the CPU time that our workers have had."""
+
+    def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
+        self._workers_cpu_seconds = workers_cpu_seconds
+        self._cgroup = Cgroup()
+        self._start = self._counters()
+
+    def reading(self, round_index: int, model: str, control: dict[str, float]) -> Reading:
+        wall, busy, ours, throttled = (
+            end - start for start, end in zip(self._start, self._counters(), strict=True)
+        )
+        other_load = max(0.0, busy - ours) / wall
+        return Reading(round_index, model, wall, round(other_load, 3), round(throttled, 3), control)
+
+    def _counters(self) -> _Counters:
+        allowed = set(allowed_cpus())
+        cpus = [times for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if cpu in allowed]
+        stolen = sum(getattr(times, "steal", 0.0) for times in cpus)
+        return _Counters(
+            wall=time.perf_counter(),
+            busy=sum(times.user + times.system + getattr(times, "nice", 0.0) for times in cpus),
+            ours=time.process_time() + self._workers_cpu_seconds(),
+            throttled=(self._cgroup.throttled_seconds() + stolen) / max(1, len(cpus)),
+        )

@@ -1,0 +1,69 @@
+"""What this machine is, and how much of it a run may use."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+from pathlib import Path
+
+import psutil
+
+from autograd_bench.errors import InputError
+from autograd_bench.results.records import Machine
+from autograd_bench.runner.cgroup import Cgroup, text_or_nothing
+
+_MOST_DEFAULT_THREADS = 10
+# The rest is room for the controller, and for what a worker takes between two looks at it.
+_SHARE_OF_FREE_MEMORY = 0.85
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def pin_to(cpus: list[int]) -> None:
+    """Keep this process, and so the workers that it starts, on these CPUs."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise InputError("--cpus needs Linux")
+    allowed = allowed_cpus()
+    if missing := sorted(set(cpus) - set(allowed)):
+        choices = ",".join(map(str, allowed))
+        raise InputError(f"--cpus: CPU {missing[0]} is not one of ours, which are {choices}")
+    os.sched_setaffinity(0, cpus)
+
+
+def usable_cores() -> int:
+    cpus = len(allowed_cpus())
+    return max(1, int(min(cpus, psutil.cpu_count(logical=False) or cpus, Cgroup().cores() or cpus)))
+
+
+def default_threads() -> int:
+    # OpenMP takes a list, with a count for each level of nesting.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return min(usable_cores(), _MOST_DEFAULT_THREADS)
+
+
+def default_memory_limit() -> int:
+    free = [psutil.virtual_memory().available, Cgroup().free_bytes()]
+    return int(_SHARE_OF_FREE_MEMORY * min(count for count in free if count is not None))
+
+
+def describe() -> Machine:
+    named = re.search(r"^model name\s*: (.+)", text_or_nothing(Path("/proc/cpuinfo")), re.MULTILINE)
+    identity = text_or_nothing(Path("/etc/machine-id")) + platform.node()
+    governor = Path(f"/sys/devices/system/cpu/cpu{allowed_cpus()[0]}/cpufreq/scaling_governor")
+    return Machine(
+        processor=named.group(1) if named else platform.processor() or platform.machine(),
+        cores=usable_cores(),
+        memory_bytes=psutil.virtual_memory().total,
+        system=f"{platform.system()} {platform.machine()}",
+        # Short enough that countless names share each value.
+        id=hashlib.sha256(identity.encode()).hexdigest()[:4],
+        governor=text_or_nothing(governor).strip() or None,
+    )

@@ -1,0 +1,61 @@
+"""Asks a worker about the build and the user's models, so that a bad request is refused early."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.workloads import Workload
+from autograd_bench.privacy import scrub
+from autograd_bench.results.records import Build, Device, Result, Run, Settings
+from autograd_bench.runner import machine
+from autograd_bench.runner.bench import Bench
+
+
+def identify(bench: Bench) -> tuple[Build, Device]:
+    python = bench.launcher.python
+    try:
+        found = bench.describe()
+    except CaseFailure as failure:
+        if "No module named 'torch'" in failure.message:
+            raise InputError(
+                f"{python} has no torch; install your build there, or run: "
+                f"{python} -m pip install torch"
+            ) from None
+        raise InputError(f"cannot load torch under {python}: {failure.message}") from None
+    build = Build(**found["build"])
+    return replace(build, folder=scrub(build.folder)), Device(**found["device"])
+
+
+def with_parameters(bench: Bench, workload: Workload) -> Workload:
+    """The workload, knowing what its getter takes. A missing getter is refused."""
+    if workload.is_built_in:
+        return workload
+    try:
+        bench.start()
+        names = bench.ask("inspect", path=str(workload.path), name=workload.name)
+    except CaseFailure:
+        return workload  # it will fail again when it is loaded, and become a row
+    finally:
+        bench.retire()
+    return replace(workload, parameters=None if names is None else tuple(names))
+
+
+def new_run(
+    jobs: list[Job], settings: Settings, build: Build, device: Device, arguments: list[str]
+) -> Run:
+    return Run(
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        arguments=[scrub(argument) for argument in arguments],
+        settings=settings,
+        build=build,
+        device=device,
+        machine=machine.describe(),
+        results=[
+            Result(case, source_digest=job.workload.source_digest)
+            for job in jobs
+            for case in job.cases
+        ],
+    )

@@ -1,0 +1,104 @@
+"""The schedule of `run`: an untimed pass, then rounds over the suite in fresh workers."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Result, Round, Run
+from autograd_bench.runner import checking
+from autograd_bench.runner.bench import Bench
+from autograd_bench.runner.load import LoadMeter
+
+# More calls would only sharpen one process's number, while the doubt lies between processes.
+_MOST_CALLS_A_ROUND = 200
+_SECONDS_A_ROUND = 0.2
+_SECONDS_A_TINY_ROUND = 0.05
+
+
+@dataclass(frozen=True)
+class Step:
+    """Reported before a piece of work, without results, and after it, with those it changed."""
+
+    stage: str
+    model: str
+    results: Sequence[Result] = ()
+
+
+def calls_in_round(total: int, rounds: int, index: int) -> int:
+    return total // rounds + (index < total % rounds)
+
+
+def steps_left(run: Run, result: Result) -> int:
+    if result.status not in (None, "ok"):
+        return 0
+    return (result.status is None) + run.settings.rounds - len(result.rounds)
+
+
+def measure(bench: Bench, jobs: Sequence[Job], run: Run) -> Iterator[Step]:
+    """Fill in whatever `run` still lacks, which is all of it unless it is being resumed."""
+    by_case = {result.case: result for result in run.results}
+    results = {job: [by_case[case] for case in job.cases] for job in jobs}
+    for job in jobs:
+        if untried := [result for result in results[job] if result.status is None]:
+            yield from _check(bench, job, untried, run)
+            _leave(bench, job)
+    for index in range(run.settings.rounds):
+        bench.retire()
+        for job in jobs:
+            if due := [r for r in results[job] if r.status == "ok" and len(r.rounds) == index]:
+                yield from _time(bench, job, due, run, index)
+                _leave(bench, job)
+    bench.retire()
+    run.finished = True
+
+
+def _is_tiny(job: Job) -> bool:
+    return job.cases[0].size == "tiny"
+
+
+def _leave(bench: Bench, job: Job) -> None:
+    # What a model leaves in the allocator changes the next one's time, so a filter would change
+    # results. Tiny models leave little, and would spend most of their run on start-up.
+    if not _is_tiny(job):
+        bench.retire()
+
+
+def _check(bench: Bench, job: Job, results: list[Result], run: Run) -> Iterator[Step]:
+    yield Step("checking", job.workload.name)
+    for group in checking.check(bench, job, results):
+        for result in group:
+            if result.status == "ok" and run.settings.rounds:
+                checking.measure_peak(bench, job, result)
+        yield Step("checking", job.workload.name, group)
+
+
+def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -> Iterator[Step]:
+    settings, model = run.settings, job.workload.name
+    stage = f"round {index + 1} of {settings.rounds}"
+    yield Step(stage, model)
+    calls, seconds = (
+        _MOST_CALLS_A_ROUND,
+        _SECONDS_A_TINY_ROUND if _is_tiny(job) else _SECONDS_A_ROUND,
+    )
+    if settings.calls is not None:
+        calls = calls_in_round(settings.calls, settings.rounds, index)
+
+    meter = LoadMeter(bench.cpu_seconds)
+    controls: list[dict[str, float]] = []
+    for result in results:
+        try:
+            bench.choose(job, result.case.row)
+            controls.append(bench.ask("control"))
+            bench.ask("warm_up")
+            samples = bench.ask("time", calls=calls, seconds=None if settings.calls else seconds)
+            result.rounds.append(Round(index, [samples]))
+        except CaseFailure as failure:
+            result.fail(failure)
+        yield Step(stage, model, [result])
+    if controls:
+        typical = {kind: statistics.median(c[kind] for c in controls) for kind in controls[0]}
+        run.readings.append(meter.reading(index, model, typical))

@@ -1,0 +1,100 @@
+"""Warnings about what spoils a run, or makes two runs unlike. Each has a figure and a remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_bench.results.records import Machine, Run
+from autograd_bench.units import counted, format_bytes
+
+# An idle machine's daemons stay well below this many cores.
+_NOTABLE_LOAD = 0.25
+_NOTABLE_THROTTLED_SHARE = 0.02
+# Ticks of 10 ms cannot measure the load over less.
+_SHORTEST_READING_SECONDS = 1.0
+
+
+def setup_warnings(run: Run) -> Iterator[str]:
+    """What is known before the first case."""
+    if run.build.is_debug:
+        yield (
+            f"torch is a debug build ({run.build.build_type}), whose times say little about a "
+            "release; rebuild with DEBUG=0"
+        )
+    if run.settings.threads > run.machine.cores:
+        yield (
+            f"{run.settings.threads} threads share {counted(run.machine.cores, 'core')} and will "
+            f"wait for each other; use --num-threads {run.machine.cores}"
+        )
+    if run.machine.governor not in (None, "performance"):
+        yield (
+            f"the CPU frequency governor is {run.machine.governor}, so the clock speed follows the "
+            "load; `cpupower frequency-set -g performance` steadies it"
+        )
+
+
+def other_load(run: Run) -> float:
+    """The cores that other processes kept busy, on average."""
+    seconds = sum(reading.seconds for reading in run.readings)
+    if seconds < _SHORTEST_READING_SECONDS:
+        return 0.0
+    return sum(reading.other_load * reading.seconds for reading in run.readings) / seconds
+
+
+def load_warnings(run: Run) -> Iterator[str]:
+    """What was measured along the way."""
+    if (load := other_load(run)) > _NOTABLE_LOAD:
+        pinning = "pick idler CPUs" if run.settings.cpus else "keep to idle CPUs with --cpus"
+        yield f"other processes kept {load:.1f} cores busy; stop them, or {pinning}"
+    seconds = max(sum(reading.seconds for reading in run.readings), _SHORTEST_READING_SECONDS)
+    throttled = sum(reading.throttled_seconds for reading in run.readings) / seconds
+    if throttled > _NOTABLE_THROTTLED_SHARE:
+        yield (
+            f"a CPU quota or the hypervisor throttled the run for {throttled:.0%} of the time; "
+            "use fewer threads, or a machine with cores of its own"
+        )
+
+
+def describe_machine(machine: Machine) -> str:
+    return (
+        f"{machine.processor}, {counted(machine.cores, 'core')}, "
+        f"{format_bytes(machine.memory_bytes)}, {machine.system}, id {machine.id}"
+    )
+
+
+def pair_warnings(before: Run, after: Run) -> Iterator[str]:
+    of_before, of_after = (
+        [*setup_warnings(run), *load_warnings(run), *_unfinished(run)] for run in (before, after)
+    )
+    for warning in dict.fromkeys(of_before + of_after):
+        shared = warning in of_before and warning in of_after
+        side = "" if shared else "before: " if warning in of_before else "after: "
+        yield side + warning
+
+    old, new = _circumstances(before), _circumstances(after)
+    for name in old:
+        if old[name] != new.get(name, old[name]):
+            yield f"different {name}: {old[name]} before, {new[name]} after"
+
+
+def _unfinished(run: Run) -> Iterator[str]:
+    if not run.finished:
+        yield "the run was interrupted before it had all of its samples"
+
+
+def _circumstances(run: Run) -> dict[str, object]:
+    """What can move times without making the cases unlike."""
+    return {
+        "threads": run.settings.threads,
+        "machines": describe_machine(run.machine),
+        "pinned CPUs": run.settings.cpus or "none",
+        "seeds": run.settings.seed,
+        "Python versions": run.build.python,
+        "build types": run.build.build_type,
+        **({"GPUs": run.device.name} if run.device.name else {}),
+        **{f"{name} settings": value for name, value in run.device.settings.items()},
+        **{
+            f"contents of the file of {result.case.model}": result.source_digest
+            for result in run.results
+        },
+    }

@@ -1,0 +1,65 @@
+"""Intervals on a difference of log times. Each sample is one round, which is one process."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Of the rounds at either end, so that a burst of other work in one or two costs little.
+_TRIMMED_SHARE = 0.2
+# With fewer, too few rounds would be left to say how much they vary.
+_FEWEST_ROUNDS_TO_TRIM = 6
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float
+    radius: float
+    """Infinite when the samples are too few to bound the estimate."""
+
+    @property
+    def low(self) -> float:
+        return self.estimate - self.radius
+
+    @property
+    def high(self) -> float:
+        return self.estimate + self.radius
+
+
+@dataclass(frozen=True)
+class Location:
+    """A trimmed mean and its variance, as in Yuen (1974), Biometrika 61, 165-170."""
+
+    centre: float
+    variance: float
+    kept: int
+
+
+def locate(samples: Sequence[float]) -> Location:
+    count = len(samples)
+    cut = int(_TRIMMED_SHARE * count) if count >= _FEWEST_ROUNDS_TO_TRIM else 0
+    kept = sorted(samples)[cut : count - cut]
+    if count < 2:
+        return Location(kept[0], math.inf, 1)
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    middle = statistics.fmean(winsorized)
+    squares = math.fsum((sample - middle) ** 2 for sample in winsorized)
+    return Location(statistics.fmean(kept), squares / (len(kept) * (len(kept) - 1)), len(kept))
+
+
+def t_quantile(freedom: float, error_rate: float) -> float:
+    # Imported late, and from scipy.special: scipy.stats would take most of a comparison's time.
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, error_rate / 2))
+
+
+def difference(first: Location, second: Location, error_rate: float) -> Interval:
+    """Welch's interval on `first - second`, for independent samples of unequal spread."""
+    estimate, variance = first.centre - second.centre, first.variance + second.variance
+    if variance in (0, math.inf):
+        return Interval(estimate, variance)
+    freedom = 1 / sum((side.variance / variance) ** 2 / (side.kept - 1) for side in (first, second))
+    return Interval(estimate, t_quantile(freedom, error_rate) * math.sqrt(variance))

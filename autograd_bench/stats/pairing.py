@@ -1,0 +1,61 @@
+"""Which rows of two runs can be compared by their times, and the verdicts of the others."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from autograd_bench.plan.case import Row
+from autograd_bench.results.records import Result
+from autograd_bench.stats.summary import summarize
+from autograd_bench.stats.verdicts import ComparedRow, Verdict
+
+
+def without_timing(row: Row, before: Result | None, after: Result | None) -> ComparedRow | None:
+    """The row, when its verdict does not hang on times; None when it does."""
+    if outcome := _outcome(before, after):
+        verdict, note = outcome
+        return ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
+    return None
+
+
+def seconds_of(result: Result | None) -> float | None:
+    summary = summarize(result) if result else None
+    return summary.seconds if summary else None
+
+
+def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str] | None:
+    if before is None or after is None:
+        return "unpaired", f"only {'before' if before else 'after'}"
+    if unlike := _unlike(before, after):
+        return "unpaired", unlike
+    if before.status is None or after.status is None:
+        return "unpaired", f"not reached {'after' if before.status else 'before'}"
+    if before.status == after.status == "ok":
+        return None if before.rounds and after.rounds else ("unpaired", "no timed calls")
+    if before.status == "ok":
+        return "broken", cause(after)
+    if after.status == "ok":
+        return "fixed", f"was {cause(before)}"
+    return "unpaired", f"{before.status} before; {cause(after)}"
+
+
+def cause(result: Result) -> str:
+    return f"{result.status}: {result.message}"
+
+
+def _unlike(before: Result, after: Result) -> str | None:
+    old, new = asdict(before.case), asdict(after.case)
+    if old == new and before.inputs and after.inputs:
+        old, new = {"inputs": before.inputs}, {"inputs": after.inputs}
+    differences = [
+        f"{name} {_spelled(old[name])} before, {_spelled(new[name])} after"
+        for name in old
+        if old[name] != new[name]
+    ]
+    return "; ".join(differences) or None
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={setting}" for name, setting in value.items()) or "default"
+    return str(value or "none")

@@ -1,0 +1,68 @@
+"""Verdicts, and the comparison that holds them."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from autograd_bench.plan.case import Row
+from autograd_bench.results.records import Run, Table
+from autograd_bench.stats.intervals import Interval
+
+Verdict = Literal["broken", "differs", "slower", "faster", "fixed", "unsure", "same", "unpaired"]
+
+TABLE_ERROR_RATE = 0.05
+"""The chance that any row of an unchanged build is called changed. The rows share it equally."""
+
+# An interval that spans a thousandfold says nothing, and its ends could overflow.
+_WIDEST_RADIUS = math.log(1000)
+
+
+def judge(interval: Interval, margin: float) -> Verdict:
+    """The verdict on a log speedup. A margin of 0.02 reaches from 1/1.02 to 1.02."""
+    edge = math.log1p(margin)
+    if interval.low > 0 and interval.estimate > edge:
+        return "faster"
+    if interval.high < 0 and interval.estimate < -edge:
+        return "slower"
+    return "same" if -edge <= interval.low and interval.high <= edge else "unsure"
+
+
+def bounds(interval: Interval) -> tuple[float, float] | None:
+    if interval.radius > _WIDEST_RADIUS:
+        return None
+    return math.exp(interval.low), math.exp(interval.high)
+
+
+@dataclass(frozen=True)
+class ComparedRow:
+    row: Row
+    verdict: Verdict
+    before_seconds: float | None = None
+    after_seconds: float | None = None
+    speedup: float | None = None
+    bounds: tuple[float, float] | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Run | Table
+    after: Run | Table
+    rows: list[ComparedRow]
+    margin: float
+    warnings: list[str]
+    advice: str | None = None
+    """What it would take to decide the unsure rows."""
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(row.verdict for row in self.rows)
+
+    @property
+    def geometric_mean(self) -> float | None:
+        speedups = [row.speedup for row in self.rows if row.speedup]
+        return statistics.geometric_mean(speedups) if speedups else None

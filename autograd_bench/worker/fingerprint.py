@@ -1,0 +1,82 @@
+"""A few numbers that stand for a result, so that results can be compared across processes."""
+
+from __future__ import annotations
+
+import math
+import random
+from functools import lru_cache
+from typing import Any, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.worker.noise import uniform_like
+
+_PROJECTIONS = 8
+# A tensor is read in blocks of this shape, so that its float64 copy stays small.
+_ROWS, _COLUMNS = 509, 1021
+# A nudge has to move a result by clearly more than its rounding does.
+_NUDGE_IN_EPSILONS = 32
+# CUDA may round float32 operands to TF32's ten bits.
+_TF32_EPSILON = 2.0**-10
+
+
+def of_result(result: Any) -> list[dict[str, Any]]:
+    return [_of_tensor(tensor, index) for index, tensor in enumerate(_tensors_in(result))]
+
+
+def _tensors_in(result: Any) -> Iterator[Tensor]:
+    if isinstance(result, Tensor):
+        yield result
+    else:
+        for part in result:
+            yield from _tensors_in(part)
+
+
+@lru_cache(maxsize=None)
+def _weights(count: int) -> Tensor:
+    """Weights of variance 1, so that two projections differ by about the tensors' distance."""
+    generator = random.Random(count)
+    draws = [(generator.random() - 0.5) * math.sqrt(12) for _ in range(count * _PROJECTIONS)]
+    return torch.tensor(draws, dtype=torch.float64).view(count, _PROJECTIONS)
+
+
+def _of_tensor(tensor: Tensor, index: int) -> dict[str, Any]:
+    norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
+    signs = random.Random(0)
+    for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
+        values = part.to("cpu", torch.float64)
+        if not values.isfinite().all():
+            raise CaseFailure(
+                "wrong", f"tensor {index + 1} of the result has NaN or infinite values"
+            )
+        block = torch.cat([values, values.new_zeros(-len(values) % _COLUMNS)]).view(-1, _COLUMNS)
+        projected = (block @ _weights(_COLUMNS) * _weights(_ROWS)[: len(block)]).sum(0)
+        flips = [1 if signs.random() < 0.5 else -1 for _ in range(_PROJECTIONS)]
+        projections += projected * torch.tensor(flips)
+        norm = math.hypot(norm, float(values.norm()))
+    return {
+        "elements": tensor.numel(),
+        "epsilon": torch.finfo(tensor.dtype).eps,
+        "norm": norm,
+        "projections": projections.tolist(),
+    }
+
+
+def nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
+    """The inputs, each value moved by a few units of rounding.
+
+    A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
+    signs step over a nearby kink, such as a ReLU's, from whichever side it lies on.
+    """
+
+    def step(tensor: Tensor) -> float:
+        if tensor.is_cuda and tensor.dtype == torch.float32:
+            return _TF32_EPSILON
+        return _NUDGE_IN_EPSILONS * torch.finfo(tensor.dtype).eps
+
+    return tuple(
+        tensor * (1 + sign * step(tensor) * (draw - 0.5).sign())
+        for tensor, draw in zip(inputs, uniform_like(inputs, seed=0))
+    )

@@ -1,0 +1,102 @@
+"""The worker's side of the protocol: a JSON request a line, and a JSON reply to each."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+from pathlib import Path
+from typing import Any, Callable, TextIO
+
+import torch
+
+from autograd_bench.plan.tasks import TASKS, Api
+from autograd_bench.worker import (
+    control,
+    environment,
+    failures,
+    fingerprint,
+    loading,
+    memory,
+    timing,
+)
+from autograd_bench.worker.problem import Problem
+
+
+class Operations:
+    """What a request can name: `start`, then `load` for each model and `choose` for each case."""
+
+    _device: torch.device
+    _problem: Problem
+    _call: Callable[..., Any]
+
+    def start(self, threads: int, gpu: int, dtype: str, apis: list[Api]) -> dict[str, Any]:
+        torch.set_num_threads(threads)
+        torch.set_num_interop_threads(threads)
+        torch.set_default_dtype(getattr(torch, dtype))
+        self._device = environment.choose_device(gpu)
+        _trigger_lazy_imports(apis)
+        # Or a collection that walks all of torch's modules lands in some call and not in others.
+        gc.freeze()
+        gc.enable()
+        return {"stamp": environment.STAMP}
+
+    def describe(self) -> dict[str, Any]:
+        return {"build": environment.build(), "device": environment.device(self._device)}
+
+    def inspect(self, path: str, name: str) -> list[str] | None:
+        return loading.parameters_of(loading.find_getter(Path(path), name))
+
+    def load(self, path: str, name: str, arguments: dict[str, str], seed: int) -> str:
+        # Drop the last model first, so that two never share the memory.
+        vars(self).pop("_call", None)
+        vars(self).pop("_problem", None)
+        gc.collect()
+        self._problem = loading.load(Path(path), name, arguments, seed, self._device)
+        return self._problem.signature
+
+    def choose(self, task: str, api: Api, memory_limit: int) -> None:
+        self._problem.refuse_if_too_dense(TASKS[task], memory_limit)
+        self._call = self._problem.bind(TASKS[task], api)
+
+    def fingerprint(self) -> list[dict[str, Any]]:
+        self._problem.reseed()
+        return fingerprint.of_result(self._call())
+
+    def nudged_fingerprints(self) -> list[list[dict[str, Any]]]:
+        inputs = self._problem.inputs
+        return [fingerprint.of_result(self._call(fingerprint.nudged(inputs, s))) for s in (1, -1)]
+
+    def peak_bytes(self) -> int:
+        return memory.peak_bytes(self._call, self._device)
+
+    def warm_up(self) -> float:
+        return timing.warm_up(self._call, timing.clock_for(self._device))
+
+    def time(self, calls: int, seconds: float | None) -> list[float]:
+        return timing.time_calls(self._call, timing.clock_for(self._device), calls, seconds)
+
+    def control(self) -> dict[str, float]:
+        return control.measure()
+
+
+def _trigger_lazy_imports(apis: list[Api]) -> None:
+    """Pay for the imports that a first derivative sets off, outside any case's time limit."""
+    point = (torch.ones(()),)
+    for api in apis:
+        # A build that cannot do this must say so in a case's row.
+        with contextlib.suppress(Exception):
+            Problem(torch.sin, point, seed=0).bind(TASKS["vjp"], api)()
+
+
+def serve(requests: TextIO, replies: TextIO) -> None:
+    operations = Operations()
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = {"value": getattr(operations, request["operation"])(**request["arguments"])}
+        except BaseException as error:  # a model may even call sys.exit
+            reply = failures.describe(error)
+        # On a fresh line, in case a start-up script printed before the pipe was ours.
+        replies.write("\n" + json.dumps({"reply_to": request["operation"], **reply}) + "\n")
+        replies.flush()

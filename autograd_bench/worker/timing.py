@@ -1,0 +1,47 @@
+"""The timed loop."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import Callable
+
+import torch
+
+Clock = Callable[[], int]
+"""Reads nanoseconds, once the device has finished all that it was given."""
+
+# Enough for the interpreter to specialize the code, and for the allocator to settle.
+_WARM_UP_CALLS = 20
+_WARM_UP_SECONDS = 0.02
+
+
+def clock_for(device: torch.device) -> Clock:
+    if device.type != "cuda":
+        return time.perf_counter_ns
+
+    def synchronized() -> int:
+        torch.cuda.synchronize(device)
+        return time.perf_counter_ns()
+
+    return synchronized
+
+
+def time_calls(
+    call: Callable[[], object], clock: Clock, calls: int, seconds: float | None = None
+) -> list[float]:
+    """The seconds of each of `calls` calls, or of fewer once they add up to `seconds`."""
+    samples: list[float] = []
+    total = 0.0
+    while len(samples) < calls and (seconds is None or total < seconds):
+        start = clock()
+        call()  # the result is freed here, inside the timed region
+        elapsed = max(clock() - start, 1) / 1e9
+        samples.append(elapsed)
+        total += elapsed
+    return samples
+
+
+def warm_up(call: Callable[[], object], clock: Clock) -> float:
+    """Run the call until it is warm, and return roughly the seconds that it takes."""
+    return statistics.median_low(time_calls(call, clock, _WARM_UP_CALLS, _WARM_UP_SECONDS))
