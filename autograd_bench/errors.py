@@ -15,10 +15,12 @@ class InputError(Exception):
 class CaseFailure(Exception):
     """One case cannot be timed. It becomes a row, and the run goes on."""
 
-    def __init__(self, status: Status, message: str) -> None:
+    def __init__(self, status: Status, message: str, tried: bool = True) -> None:
         super().__init__(message)
         self.status: Status = status
         self.message = message
+        self.tried = tried
+        """False when it was refused before it ran, which leaves the worker as it was."""
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:

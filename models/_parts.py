@@ -32,7 +32,7 @@ def is_fused(parameter: str, value: str) -> bool:
 
 
 def attention_backend(fused: bool) -> ContextManager[object]:
-    """Leave the choice of attention kernel to torch, or allow only the one with every derivative."""
+    """Let torch choose the attention kernel, or allow only the one with every derivative."""
     if fused:
         return contextlib.nullcontext()
     try:

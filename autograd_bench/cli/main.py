@@ -22,6 +22,8 @@ _COMMANDS = {
     "list": "show the models, tasks and sizes",
     "run": "time this build of torch",
     "compare": "compare two saved runs",
+    "ab": "compare two builds, timed in turns",
+    "snapshot": "keep a build, to compare it after a rebuild",
 }
 _DEPENDENCIES = ("psutil", "scipy")
 

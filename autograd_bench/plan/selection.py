@@ -37,6 +37,8 @@ class Job:
     cases: tuple[Case, ...]
     arguments: dict[str, str] = field(hash=False)
     """The getter's keyword arguments, as Python literals."""
+    tape: str | None = None
+    """A file through which two builds get the same random data."""
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:

@@ -73,6 +73,9 @@ class Build:
     folder: str
     digest: str
     """Of the contents of torch's Python files and libraries."""
+    library_folders: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    """The variables that were set for this side of a paired run alone."""
 
     @property
     def is_debug(self) -> bool:
@@ -142,6 +145,42 @@ class Run:
         for row, count in Counter(result.case.row for result in self.results).items():
             if count > 1:
                 raise ValueError(f"holds the case {row} twice")
+
+
+@dataclass
+class PairedRun:
+    """Two builds timed in turns. Their results, rounds and slices correspond one to one."""
+
+    before: Run
+    after: Run
+    margin: float
+    """The threshold at which a row counted as decided, and was sampled no further."""
+    seconds: float = 0.0
+    by_process: list[str] = field(default_factory=list)
+    """Models too large for two workers at once, whose sides took turns by whole processes."""
+    unequal_data: list[str] = field(default_factory=list)
+    """Models whose random data could not be made the same on both builds."""
+
+    def __post_init__(self) -> None:
+        if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
+            raise ValueError("has a margin or a duration out of range")
+        if _outline(self.before) != _outline(self.after):
+            raise ValueError("has sides whose cases, rounds or slices do not correspond")
+
+    @property
+    def finished(self) -> bool:
+        return self.before.finished and self.after.finished
+
+    @property
+    def pairs(self) -> list[tuple[Result, Result]]:
+        return list(zip(self.before.results, self.after.results, strict=True))
+
+
+def _outline(run: Run) -> list[object]:
+    return [
+        (result.case.row, [(round_.index, len(round_.slices)) for round_ in result.rounds])
+        for result in run.results
+    ]
 
 
 class Moments(NamedTuple):

@@ -1,12 +1,11 @@
-"""A build at work: keeps a worker running with the right model loaded, and replaces a spoilt one."""
+"""A build at work: keeps a worker with the right model loaded, and replaces a spoilt one."""
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Row
@@ -23,22 +22,36 @@ _START_UP_SECONDS = 600
 class Setup:
     """What every worker of a run is given."""
 
-    threads: int
-    gpu: int
-    dtype: str
-    seed: int
-    timeout: float
     memory_limit: int
+    threads: int = 1
+    gpu: int = -1
+    dtype: str = "float32"
+    seed: int = 0
+    timeout: float = _START_UP_SECONDS
+
+
+class Loaded(NamedTuple):
+    signature: str
+    """The inputs' types and shapes."""
+    unplayed: int
+    """Tensors that the job's tape could not supply."""
+
+
+class Crowded(Exception):
+    """A worker ran out of memory while its companion held some. Alone, it might fit."""
 
 
 class Bench:
     def __init__(self, launcher: Launcher, setup: Setup) -> None:
         self.launcher = launcher
         self.setup = setup
+        self.companion: Bench | None = None
+        """The other side of a paired run, with which this one shares the memory limit."""
+        self.hash_seed: int | None = None
         self._worker: WorkerProcess | None = None
         self._is_started = False
         self._job: Job | None = None
-        self._signature = ""
+        self._loaded = Loaded("", 0)
         self._stamp: str | None = None
         self._seconds_left = setup.timeout
         self._retired_cpu_seconds = 0.0
@@ -54,10 +67,10 @@ class Bench:
         if self._worker:
             return
         setup = self.setup
-        environment = os.environ | {"OMP_NUM_THREADS": str(setup.threads)}
-        self._worker = WorkerProcess(
-            self.launcher.python, environment | self.launcher.environment, setup.memory_limit
-        )
+        defaults = {"OMP_NUM_THREADS": str(setup.threads)}
+        if self.hash_seed is not None:
+            defaults["PYTHONHASHSEED"] = str(self.hash_seed)
+        self._worker = WorkerProcess(self.launcher, defaults, setup.memory_limit)
         self._worker.send(
             "start", threads=setup.threads, gpu=setup.gpu, dtype=setup.dtype, apis=list(apis)
         )
@@ -72,20 +85,21 @@ class Bench:
             self._stamp, self._is_started = stamp, True
         self._seconds_left = self.setup.timeout
 
-    def load(self, job: Job) -> str:
-        """Have the job's model loaded, and return the signature of its inputs."""
+    def load(self, job: Job) -> Loaded:
+        """Have the job's model loaded."""
         self.start(sorted({case.api for case in job.cases}))
         if self._job is not job:
             self._job = None
-            self._signature = self.ask(
+            reply = self.ask(
                 "load",
                 path=str(job.workload.path),
                 name=job.workload.name,
                 arguments=job.arguments,
                 seed=self.setup.seed,
+                tape_path=job.tape,
             )
-            self._job = job
-        return self._signature
+            self._job, self._loaded = job, Loaded(**reply)
+        return self._loaded
 
     def choose(self, job: Job, row: Row) -> None:
         """Make this the case that `ask` speaks of. Its requests share one time limit."""
@@ -108,6 +122,10 @@ class Bench:
         description: dict[str, Any] = self.ask("describe")
         return description
 
+    def pause(self) -> None:
+        if self._worker:
+            self._worker.pause()
+
     def retire(self) -> None:
         """End the worker, so that the next request gets a fresh one."""
         if self._worker:
@@ -120,12 +138,15 @@ class Bench:
 
     def _receive(self, timeout: float) -> Any:
         assert self._worker
+        companion = self.companion._worker if self.companion else None
         try:
-            return self._worker.receive(timeout)
+            return self._worker.receive(timeout, companion)
         except CaseFailure as failure:
             # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
-            if failure.status != "unsupported":
+            if failure.tried and failure.status != "unsupported":
                 self.retire()
+            if failure.tried and failure.status == "out-of-memory" and companion:
+                raise Crowded from None
             raise
         except TimeoutError:
             limit = f"{self.setup.timeout:g} s (--timeout)" if self._is_started else "start-up"

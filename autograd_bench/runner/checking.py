@@ -19,7 +19,7 @@ from autograd_bench.stats.agreement import Fingerprint, TensorPrint, mismatch, r
 def check(bench: Bench, job: Job, results: Sequence[Result]) -> Iterator[list[Result]]:
     """Give each result a status, and yield them a task at a time."""
     try:
-        signature = bench.load(job)
+        signature = bench.load(job).signature
     except CaseFailure as failure:
         for result in results:
             result.fail(failure)

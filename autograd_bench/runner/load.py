@@ -21,7 +21,7 @@ class _Counters(NamedTuple):
 
 
 class LoadMeter:
-    """Starts when it is made. `workers_cpu_seconds` counts the CPU time that our workers have had."""
+    """Starts when it is made. `workers_cpu_seconds` counts the CPU time of our own workers."""
 
     def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
         self._workers_cpu_seconds = workers_cpu_seconds

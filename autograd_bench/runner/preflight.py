@@ -18,6 +18,9 @@ def identify(bench: Bench) -> tuple[Build, Device]:
     python = bench.launcher.python
     try:
         found = bench.describe()
+        snapshot = bench.launcher.snapshot
+        if snapshot and (strays := bench.ask("loaded_from_outside", folder=str(snapshot))):
+            raise InputError(f"torch loads {strays[0]} from outside the snapshot")
     except CaseFailure as failure:
         if "No module named 'torch'" in failure.message:
             raise InputError(
@@ -26,7 +29,13 @@ def identify(bench: Bench) -> tuple[Build, Device]:
             ) from None
         raise InputError(f"cannot load torch under {python}: {failure.message}") from None
     build = Build(**found["build"])
-    return replace(build, folder=scrub(build.folder)), Device(**found["device"])
+    build = replace(
+        build,
+        folder=scrub(build.folder),
+        library_folders=[scrub(folder) for folder in build.library_folders],
+        environment={name: scrub(value) for name, value in bench.launcher.settings.items()},
+    )
+    return build, Device(**found["device"])
 
 
 def with_parameters(bench: Bench, workload: Workload) -> Workload:

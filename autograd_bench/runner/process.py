@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +22,7 @@ import psutil
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.workloads import models_folder
 from autograd_bench.privacy import scrub
+from autograd_bench.runner.builds import Launcher
 from autograd_bench.units import format_bytes
 
 _BOOT_SCRIPT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
@@ -35,15 +36,18 @@ _LONGEST_MESSAGE = 300
 
 
 class WorkerProcess:
-    def __init__(self, python: str, environment: Mapping[str, str], memory_limit: int) -> None:
+    def __init__(self, launcher: Launcher, defaults: dict[str, str], memory_limit: int) -> None:
         self._memory_limit = memory_limit
+        self._is_paused = False
+        python = launcher.python
+        arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), launcher.snapshot]
         try:
             self._popen = subprocess.Popen(
-                [python, str(_BOOT_SCRIPT), str(os.getpid()), str(models_folder())],
+                [python, *map(str, filter(None, arguments))],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=environment,
+                env=launcher.environment(defaults),
                 # Out of Ctrl-C's reach, and in one group with whatever the model starts.
                 start_new_session=True,
             )
@@ -65,14 +69,26 @@ class WorkerProcess:
         with contextlib.suppress(OSError):  # it has died, and `receive` will say how
             self._popen.stdin.write(request.encode() + b"\n")
             self._popen.stdin.flush()
+        if self._is_paused:
+            self._is_paused = False
+            self._to_family("SIGCONT", psutil.Process.resume)
 
-    def receive(self, timeout: float) -> Any:
-        """The value of the next reply; or a CaseFailure, an InputError or a TimeoutError."""
-        reply = json.loads(self._next_reply(timeout))
+    def pause(self) -> None:
+        """Freeze it until the next request. Idle OpenMP threads would spin, and take a core."""
+        self._is_paused = True
+        self._to_family("SIGSTOP", psutil.Process.suspend)
+
+    def receive(self, timeout: float, companion: WorkerProcess | None = None) -> Any:
+        """The value of the next reply; or a CaseFailure, an InputError or a TimeoutError.
+
+        A companion's memory counts towards the limit too.
+        """
+        reply = json.loads(self._next_reply(timeout, companion))
         if "refusal" in reply:
             raise InputError(reply["refusal"])
         if "status" in reply:
-            raise CaseFailure(reply["status"], _for_pasting(reply["message"]))
+            message = _for_pasting(reply["message"])
+            raise CaseFailure(reply["status"], message, reply.get("tried", True))
         return reply["value"]
 
     def resident_bytes(self) -> int:
@@ -93,24 +109,27 @@ class WorkerProcess:
 
     def close(self) -> None:
         """Kill it: a worker holds nothing worth a tidy exit, and torch takes long over one."""
-        if sys.platform == "win32":
-            for process in self._family:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-        else:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
+        self._to_family("SIGKILL", psutil.Process.kill)
         self._popen.wait()
         assert self._popen.stdin
         with contextlib.suppress(OSError):
             self._popen.stdin.close()
+
+    def _to_family(self, signal_name: str, on_windows: Callable[[psutil.Process], None]) -> None:
+        if sys.platform == "win32":
+            for process in self._family:
+                with contextlib.suppress(psutil.Error):
+                    on_windows(process)
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._popen.pid, signal.Signals[signal_name])
 
     def _find_children(self) -> None:
         with contextlib.suppress(psutil.Error):
             self._family[1:] = self._family[0].children(recursive=True)
         self._searched_at = time.monotonic()
 
-    def _next_reply(self, timeout: float) -> bytes:
+    def _next_reply(self, timeout: float, companion: WorkerProcess | None) -> bytes:
         deadline = time.monotonic() + timeout
         while True:
             with contextlib.suppress(queue.Empty):
@@ -121,7 +140,8 @@ class WorkerProcess:
             # A child of the worker can hold the pipe open after the worker has died.
             if self._popen.poll() is not None and self._replies.empty():
                 raise self._cause_of_death()
-            if (resident := self.resident_bytes()) > self._memory_limit:
+            resident = self.resident_bytes() + (companion.resident_bytes() if companion else 0)
+            if resident > self._memory_limit:
                 raise CaseFailure(
                     "out-of-memory",
                     f"reached {format_bytes(resident)} of memory, past the limit of "

@@ -94,7 +94,7 @@ def _compare_means(before: Run | Table, after: Run | Table, margin: float) -> Co
             )
     advice = (
         "A classic table holds one process's numbers, which cannot tell a change from noise, so "
-        "each ratio is unsure. For verdicts, keep the .json file that a run writes beside its table."
+        "each ratio is unsure. For verdicts, keep the .json that a run writes beside its table."
     )
     return Comparison(before, after, rows, margin, warnings, advice)
 

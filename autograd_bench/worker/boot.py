@@ -1,6 +1,6 @@
 """The worker's entry point, run by path under an interpreter that need not have this package.
 
-Usage: python boot.py CONTROLLER_PID MODELS_FOLDER
+Usage: python boot.py CONTROLLER_PID MODELS_FOLDER [SNAPSHOT_PACKAGES]
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ import signal
 import sys
 import threading
 import time
-from typing import TextIO
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Sequence, TextIO
 
 _PR_SET_PDEATHSIG = 1
 
@@ -72,8 +73,26 @@ def _import_package(name: str, folder: str) -> None:
     spec.loader.exec_module(sys.modules[name])
 
 
+class _SnapshotFinder:
+    """Serves a snapshot's packages ahead of an editable install's hook, which beats sys.path."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._packages = folder, set(os.listdir(folder))
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in self._packages:
+            return None
+        spec = PathFinder.find_spec(name, path or [self._folder])
+        if spec is None and name.startswith("torch"):
+            # Passed on, the hook would supply a module that only the rebuilt torch has.
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return spec
+
+
 def main() -> None:
-    controller, models_folder = sys.argv[1:]
+    controller, models_folder, *snapshots = sys.argv[1:]
     del sys.argv[1:]
     requests, replies = _claim_pipes()
     _die_with(int(controller))
@@ -84,6 +103,9 @@ def main() -> None:
 
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    for folder in snapshots:
+        sys.path.insert(0, folder)
+        sys.meta_path.insert(0, _SnapshotFinder(folder))
     _import_package("autograd_bench", os.path.dirname(here))
     _import_package("autograd_bench.models", models_folder)
     importlib.import_module("autograd_bench.worker.server").serve(requests, replies)

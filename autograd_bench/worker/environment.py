@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import platform
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from autograd_bench.errors import InputError
+from autograd_bench.worker import layout
 
 _ANY_GPU, _CPU = -2, -1
-_PACKAGE = Path(torch.__file__).parent
-_LIBRARY_NAME = re.compile(r"(lib)?(torch|c10|shm|caffe2)\w*\.(so|dylib|dll)")
 
 
 def choose_device(gpu: int) -> torch.device:
@@ -52,29 +49,10 @@ def device(chosen: torch.device) -> dict[str, Any]:
     }
 
 
-def loaded_modules() -> list[Path]:
-    modules = [
-        module for name, module in list(sys.modules.items()) if name.split(".")[0] == "torch"
-    ]
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
-    return sorted(Path(file) for file in files if isinstance(file, str) and os.path.isabs(file))
-
-
-def loaded_libraries() -> list[Path]:
-    """Torch's own shared libraries: as mapped on Linux, and elsewhere as found in `torch/lib`."""
-    try:
-        with open("/proc/self/maps", errors="surrogateescape") as maps:
-            files = {Path(line.split(maxsplit=5)[-1].rstrip("\n")) for line in maps}
-    except OSError:
-        files = set((_PACKAGE / "lib").glob("*"))
-    return sorted(
-        (file for file in files if _LIBRARY_NAME.fullmatch(file.name)), key=os.path.basename
-    )
-
-
 def _stamp() -> str:
     """Cheap enough for every worker to take, so that a rebuild in the middle of a run shows."""
-    stats = [file.stat() for file in loaded_modules() + loaded_libraries() if file.exists()]
+    files = [*layout.loaded_modules().values(), *layout.loaded_libraries().values()]
+    stats = [file.stat() for file in files if file.exists()]
     return hashlib.sha256(repr([(s.st_size, s.st_mtime_ns) for s in stats]).encode()).hexdigest()
 
 
@@ -84,24 +62,31 @@ STAMP = _stamp()
 
 def _digest() -> str:
     """Equal for equal files, wherever they lie. `git_version` misses uncommitted edits."""
+    files = {**layout.python_files(), **layout.loaded_libraries()}
+    files["torch/_C"] = Path(torch._C.__file__)
     digest = hashlib.sha256()
-    extension = Path(torch._C.__file__)
-    for file in [*sorted(_PACKAGE.rglob("*.py")), extension, *loaded_libraries()]:
-        if file.is_file():
-            with file.open("rb") as content:
-                while block := content.read(2**20):
-                    digest.update(block)
+    for place in sorted(files):
+        with files[place].open("rb") as content:
+            while block := content.read(2**20):
+                digest.update(block)
     return digest.hexdigest()[:12]
 
 
 def build() -> dict[str, Any]:
     found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = found.group(1) if found else None
+    libraries = layout.loaded_libraries().values()
     return {
         "version": str(torch.__version__),
         "commit": getattr(torch.version, "git_version", None),
         "python": platform.python_version(),
         "build_type": "Debug" if torch.version.debug else build_type,
-        "folder": str(_PACKAGE.resolve()),
+        "folder": str(Path(torch.__file__).parent.resolve()),
+        "library_folders": sorted({str(file.parent) for file in libraries}),
         "digest": _digest(),
     }
+
+
+def loaded_from_outside(folder: str) -> list[str]:
+    files = [*layout.loaded_modules().values(), *layout.loaded_libraries().values()]
+    return [str(file) for file in files if Path(folder) not in file.resolve().parents]

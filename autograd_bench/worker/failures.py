@@ -33,11 +33,11 @@ _NOT_THE_MODEL = (
 )
 
 
-def describe(error: BaseException) -> dict[str, str]:
+def describe(error: BaseException) -> dict[str, object]:
     if isinstance(error, InputError):
         return {"refusal": str(error)}
     if isinstance(error, CaseFailure):
-        return {"status": error.status, "message": error.message}
+        return {"status": error.status, "message": error.message, "tried": error.tried}
     first_line = str(error).strip().partition("\n")[0]
     status = _status(error)
     if status == "unsupported":

@@ -14,6 +14,7 @@ from typing import Any, Callable
 import torch
 
 from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.worker import tape
 from autograd_bench.worker.problem import Problem, seed_everything
 
 _BUILT_IN = "autograd_bench.models"
@@ -61,21 +62,43 @@ def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
 
 
 def load(
-    path: Path, name: str, arguments: dict[str, str], seed: int, device: torch.device
-) -> Problem:
-    getter = find_getter(path, name)
+    path: Path,
+    name: str,
+    arguments: dict[str, str],
+    seed: int,
+    device: torch.device,
+    tape_path: str | None = None,
+) -> tuple[Problem, int]:
+    """The model, and how many of its tensors the tape, if any, could not supply."""
     # Its own seed, so that a model's data does not depend on which others run.
     own_seed = zlib.crc32(f"{name} {seed}".encode())
-    seed_everything(own_seed)
-    made = getter(device, **{key: ast.literal_eval(text) for key, text in arguments.items()})
+    made: list[Any] = []
+
+    def make() -> list[Any]:
+        getter = find_getter(path, name)
+        seed_everything(own_seed)
+        values = {key: ast.literal_eval(text) for key, text in arguments.items()}
+        function, inputs = _checked(name, getter(device, **values))
+        made.extend([function, *(_placed(value, device) for value in inputs)])
+        return made
+
+    unplayed = 0
+    if tape_path:
+        _user_modules.pop(path, None)  # a file may draw its data as it is imported
+        unplayed = tape.through(tape_path, make)
+    else:
+        make()
+    return Problem(made[0], made[1:], own_seed), unplayed
+
+
+def _checked(name: str, made: object) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
         found = type(made).__name__
         raise CaseFailure(
             "failed", f"{name} must return (function, inputs), but returned a {found}"
         )
     function, inputs = made
-    inputs = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
-    return Problem(function, tuple(_placed(value, device) for value in inputs), own_seed)
+    return function, (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
 
 
 def _placed(value: object, device: torch.device) -> object:

@@ -82,6 +82,7 @@ class Problem:
                 "out-of-memory",
                 f"not tried: {task.name} of {inputs:,} inputs and {outputs:,} output(s) needs at "
                 f"least {format_bytes(needed)}, and the limit is {format_bytes(memory_limit)}",
+                tried=False,
             )
 
     def bind(self, task: Task, api: Api) -> Callable[..., Any]:

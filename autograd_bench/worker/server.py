@@ -16,8 +16,11 @@ from autograd_bench.worker import (
     environment,
     failures,
     fingerprint,
+    layout,
     loading,
     memory,
+    placement,
+    tape,
     timing,
 )
 from autograd_bench.worker.problem import Problem
@@ -44,16 +47,29 @@ class Operations:
     def describe(self) -> dict[str, Any]:
         return {"build": environment.build(), "device": environment.device(self._device)}
 
+    def files(self) -> dict[str, str]:
+        return {place: str(file) for place, file in layout.all_files().items()}
+
+    def loaded_from_outside(self, folder: str) -> list[str]:
+        return environment.loaded_from_outside(folder)
+
     def inspect(self, path: str, name: str) -> list[str] | None:
         return loading.parameters_of(loading.find_getter(Path(path), name))
 
-    def load(self, path: str, name: str, arguments: dict[str, str], seed: int) -> str:
+    def load(
+        self, path: str, name: str, arguments: dict[str, str], seed: int, tape_path: str | None
+    ) -> dict[str, Any]:
         # Drop the last model first, so that two never share the memory.
         vars(self).pop("_call", None)
         vars(self).pop("_problem", None)
         gc.collect()
-        self._problem = loading.load(Path(path), name, arguments, seed, self._device)
-        return self._problem.signature
+        self._problem, unplayed = loading.load(
+            Path(path), name, arguments, seed, self._device, tape_path
+        )
+        return {"signature": self._problem.signature, "unplayed": unplayed}
+
+    def data_digest(self) -> int:
+        return tape.digest(self._problem.inputs)
 
     def choose(self, task: str, api: Api, memory_limit: int) -> None:
         self._problem.refuse_if_too_dense(TASKS[task], memory_limit)
@@ -75,6 +91,11 @@ class Operations:
 
     def time(self, calls: int, seconds: float | None) -> list[float]:
         return timing.time_calls(self._call, timing.clock_for(self._device), calls, seconds)
+
+    def take_turn(self, calls: int, cpu: int | None) -> tuple[list[float], int | None]:
+        """Time one slice on the CPU that the other side just left, and say where this one ended."""
+        placement.move_to(cpu)
+        return self.time(calls, None), placement.current_cpu()
 
     def control(self) -> dict[str, float]:
         return control.measure()

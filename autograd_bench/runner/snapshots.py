@@ -1,0 +1,103 @@
+"""Copies a build of torch, so that it outlives a rebuild, and proves the copy whole."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.results.records import Build
+from autograd_bench.runner import builds, preflight
+from autograd_bench.runner.bench import Bench
+from autograd_bench.units import format_bytes
+
+_FICLONE = 0x40049409
+# A small file takes a whole block.
+_BLOCK_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    build: Build
+    files: int
+    bytes: int
+    reflinked: bool
+
+
+def take(bench: Bench, folder: Path) -> Snapshot:
+    """Keep the bench's build in `folder`, which afterwards is a proven snapshot or as it was."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
+        raise InputError(f"{folder} exists already; choose a new or an empty folder")
+    original, _ = preflight.identify(bench)
+    try:
+        files = {place: Path(file) for place, file in bench.ask("files").items()}
+    except CaseFailure as failure:
+        raise InputError(f"cannot list torch's files: {failure.message}") from None
+    bench.retire()
+    target = folder.resolve()
+    if target.is_relative_to(files["torch/__init__.py"].parent.resolve()):
+        raise InputError(f"{folder} lies inside the torch that it would copy")
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as drafts:
+            draft = Path(drafts, target.name)
+            size, reflinked = _copy(files, builds.packages_of(draft))
+            manifest = builds.manifest_text(bench.launcher.python, original.version)
+            (draft / builds.MANIFEST).write_text(manifest)
+            (draft / ".gitignore").write_text("*\n")  # it often lies inside the checkout
+            _prove(bench, draft, original)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write the snapshot {folder}: {error}") from None
+    return Snapshot(original, len(files), size, reflinked)
+
+
+def _copy(files: dict[str, Path], packages: Path) -> tuple[int, bool]:
+    """Never by hard links: a rebuild would write through them."""
+    packages.mkdir(parents=True)
+    sizes = {file: file.stat().st_size for file in files.values()}
+    trial = packages / "trial"
+    reflinks = _reflink(max(sizes, key=sizes.__getitem__), trial)
+    trial.unlink(missing_ok=True)
+    needed = len(files) * _BLOCK_BYTES + (0 if reflinks else sum(sizes.values()))
+    if needed > (free := shutil.disk_usage(packages).free):
+        raise InputError(
+            f"the snapshot needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free"
+        )
+    for place, file in files.items():
+        copy = packages / place
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if not (reflinks and _reflink(file, copy)):
+            shutil.copyfile(file, copy)
+        shutil.copystat(file, copy)  # Python trusts its compiled files by these times
+    return sum(sizes.values()), reflinks
+
+
+def _reflink(source: Path, copy: Path) -> bool:
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        with source.open("rb") as original, copy.open("wb") as clone:
+            fcntl.ioctl(clone, _FICLONE, original.fileno())
+    except OSError:
+        return False
+    return True
+
+
+def _prove(bench: Bench, draft: Path, original: Build) -> None:
+    with Bench(replace(bench.launcher, snapshot=builds.packages_of(draft)), bench.setup) as on_copy:
+        try:
+            # Both APIs, so that the proof covers what a first derivative imports.
+            on_copy.launch(["autograd", "func"])
+            copied, _ = preflight.identify(on_copy)
+        except InputError as error:
+            raise InputError(f"refused the snapshot: {error}") from None
+    if copied.digest != original.digest:
+        raise InputError("refused the snapshot: it differs from the build; was that being rebuilt?")

@@ -1,0 +1,108 @@
+"""Gives two builds the same data when their random generators differ.
+
+One build records its getter's random draws and inputs on a tape, and both then play it back.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import zlib
+from collections import defaultdict, deque
+from typing import Any, Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+def digest(inputs: Sequence[Tensor]) -> int:
+    """Equal on two builds that drew the same data.
+
+    Data inside the function cannot be seen. But it was drawn by the same generator, so samples from
+    where the generator stands show whether it draws alike, and whether it has drawn as much.
+    """
+    total = 0
+    with torch.random.fork_rng(devices=[]):
+        # Torch draws short and long tensors by different code.
+        samples = [sample for count in (3, 64) for sample in _samples(count)]
+    for tensor in (*inputs, *samples):
+        values = tensor.to_dense().cpu().contiguous()
+        size = values.numel() * values.element_size()
+        total = zlib.crc32((ctypes.c_char * size).from_address(values.data_ptr()), total)
+    return total
+
+
+def _samples(count: int) -> list[Tensor]:
+    return [
+        torch.rand(count),
+        torch.randn(count),
+        torch.randint(1000, (count,)),
+        torch.randperm(count),
+        torch.empty(count).uniform_(-0.3, 0.3),
+        torch.empty(count).normal_(0, 0.3),
+        torch.empty(count).bernoulli_(0.5),
+        torch.empty(count).exponential_(),
+    ]
+
+
+class _AfterEachDraw(TorchDispatchMode):
+    def __init__(self, handle: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self._handle = handle
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if torch.Tag.nondeterministic_seeded in func.tags and isinstance(result, Tensor):
+            self._handle(result)
+        return result
+
+
+def through(path: str, make: Callable[[], Sequence[Any]]) -> int:
+    """Call `make`, which draws data and returns the inputs, against the tape at `path`.
+
+    The first call records the tape. Returns how many tensors could not be played back.
+    """
+    if not os.path.exists(path):
+        _record(path, make)
+        return 0
+    tape = torch.load(path, weights_only=True)
+    draws, inputs = _Playback(tape["draws"]), _Playback(tape["inputs"])
+    with _AfterEachDraw(draws.overwrite):
+        made = make()
+    for tensor in _tensors(made):
+        inputs.overwrite(tensor)
+    return draws.missed + inputs.missed
+
+
+def _record(path: str, make: Callable[[], Sequence[Any]]) -> None:
+    draws: list[Tensor] = []
+    with _AfterEachDraw(lambda drawn: draws.append(drawn.to("cpu", copy=True))):
+        made = make()
+    inputs = [tensor.detach().cpu() for tensor in _tensors(made)]
+    torch.save({"draws": draws, "inputs": inputs}, path + ".draft")
+    os.replace(path + ".draft", path)
+
+
+def _tensors(values: Sequence[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+class _Playback:
+    """Matches by shape, so that a build that draws one tensor more does not shift all others."""
+
+    def __init__(self, recorded: Sequence[Tensor]) -> None:
+        self.missed = 0
+        self._queues: dict[object, deque[Tensor]] = defaultdict(deque)
+        for tensor in recorded:
+            self._queues[tensor.shape, tensor.dtype].append(tensor)
+
+    def overwrite(self, tensor: Tensor) -> None:
+        queue = self._queues[tensor.shape, tensor.dtype]
+        if not queue:
+            self.missed += 1
+            return
+        recorded = queue.popleft().to(tensor.device)
+        # An expanded tensor cannot be written to, and is right already if its source was drawn.
+        if not torch.equal(tensor, recorded):
+            tensor.data.copy_(recorded)
