@@ -20,6 +20,13 @@ def format_seconds(seconds: float, unit: tuple[str, float] | None = None) -> str
     return f"{value:.{decimals}f} {name}"
 
 
+def format_duration(seconds: float) -> str:
+    """A wait, no more exactly than anyone plans one."""
+    if seconds < 100:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 100 * 60 else f"{seconds / 3600:.0f} h"
+
+
 def format_bytes(count: float) -> str:
     unit = "B"
     for prefix in _BYTE_PREFIXES:

@@ -10,8 +10,9 @@ from autograd_bench.cli import comparing
 from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError
 from autograd_bench.results import samples_file, writing
-from autograd_bench.results.reading import read_sides
-from autograd_bench.stats import saved_runs
+from autograd_bench.results.reading import read
+from autograd_bench.results.records import PairedRun, Run, Table
+from autograd_bench.stats import paired, saved_runs
 from autograd_bench.stats.verdicts import Comparison
 
 
@@ -52,13 +53,18 @@ def _paths(options: argparse.Namespace) -> list[Path]:
 
 
 def _compare(paths: list[Path], threshold: float | None) -> Comparison:
-    contents = [read_sides(path) for path in paths]
-    for path, sides in zip(paths, contents, strict=True):
-        if len(paths) == 1 and len(sides) == 1:
+    sides: list[Run | Table] = []
+    for path in paths:
+        content = read(path)
+        holds_both = isinstance(content, PairedRun) or len(content) == 2
+        if len(paths) == 1 and not holds_both:
             raise InputError(f"{path} holds one run; give the other file too")
-        if len(paths) == 2 and len(sides) == 2:
+        if len(paths) == 2 and holds_both:
             raise InputError(f"{path} holds both sides of a comparison; give it alone")
-    before, after = (side for sides in contents for side in sides)
+        if isinstance(content, PairedRun):
+            return paired.compare(content, content.margin if threshold is None else threshold)
+        sides.extend(content)
+    before, after = sides
     margin = comparing.DEFAULT_MARGIN if threshold is None else threshold
     return saved_runs.compare(before, after, margin)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser, percentage
@@ -23,11 +24,12 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--format", choices=FORMATS, default="markdown", help="(default: markdown)")
 
 
-def show(comparison: Comparison, format_name: str) -> None:
+def show(comparison: Comparison, format_name: str, warned_of: Sequence[str] = ()) -> None:
     if format_name == "markdown" and sys.stdout.isatty():
         # The warnings are part of this text, and the user is looking at it.
         sys.stdout.write(render.as_markdown(comparison, aligned=True))
         return
     for warning in comparison.warnings:
-        console.warning(warning)
+        if warning not in warned_of:
+            console.warning(warning)
     sys.stdout.write(FORMATS[format_name](comparison))

@@ -23,6 +23,7 @@ class Parser(argparse.ArgumentParser):
             self.error(f"no option {flag}; {suggestion(flag, self._option_string_actions)}")
         if unknown:
             self.error(f"unexpected argument {unknown[0]!r}")
+        options.typed = list(arguments)
         return options
 
     def error(self, message: str) -> NoReturn:
@@ -68,6 +69,13 @@ def byte_count(text: str) -> int:
         return parse_bytes(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
 
 
 def cpu_list(text: str) -> list[int]:

@@ -13,6 +13,7 @@ from autograd_bench.cli.parser import Parser, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
 from autograd_bench.plan.selection import choose_workloads, plan_jobs
+from autograd_bench.plan.tasks import APIS
 from autograd_bench.render import run as render
 from autograd_bench.results import classic, samples_file
 from autograd_bench.results.records import Run, Settings
@@ -58,11 +59,11 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     setup = selecting.claim_machine(options)
 
     with Bench(Launcher(), setup) as bench:
+        bench.launch([selection.api] if selection.api else APIS)
         build, device = preflight.identify(bench)
         workloads = [preflight.with_parameters(bench, workload) for workload in workloads]
-        bench.retire()
         jobs = plan_jobs(selection, workloads, device.kind)
-        run = preflight.new_run(jobs, _settings(options, setup), build, device, list(arguments))
+        run = preflight.new_run(jobs, _settings(options, setup), build, device, options.typed)
         if stored and (obstacle := resuming.obstacle(stored, run)):
             raise InputError(f"cannot resume {options.output}: {obstacle}")
         run = stored or run
@@ -84,7 +85,10 @@ def _stored_run(output: Output | None) -> Run:
         raise InputError("--resume needs the --output of the run to finish")
     if not output.samples.exists():
         raise InputError(f"nothing to resume: there is no {output.samples}")
-    return samples_file.loads(read_text(output.samples), str(output.samples))
+    stored = samples_file.loads(read_text(output.samples), str(output.samples))
+    if not isinstance(stored, Run):
+        raise InputError(f"cannot resume {output.samples}: it holds a paired run")
+    return stored
 
 
 def _settings(options: argparse.Namespace, setup: Setup) -> Settings:

@@ -7,11 +7,11 @@ import math
 import typing
 
 from autograd_bench.render import markdown
-from autograd_bench.render.environment import build_line, setting_line
+from autograd_bench.render.environment import build_line, origin, setting_line
 from autograd_bench.results import classic
 from autograd_bench.results.records import Run, Table
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
-from autograd_bench.units import format_seconds, time_unit
+from autograd_bench.units import format_duration, format_seconds, time_unit
 
 _HEADER = ("model", "task", "speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
@@ -83,7 +83,11 @@ def _sides(comparison: Comparison) -> list[str]:
         if isinstance(side, Table):
             lines.append(f"- {name}: a classic table, which does not record its build")
         else:
-            own = build_line(side) if shared else f"{build_line(side)}; {settings[name]}"
+            own = build_line(side)
+            if comparison.paired_seconds is not None:
+                own += f" {origin(side)}"
+            if not shared:
+                own += f"; {settings[name]}"
             lines.append(f"- {name}: {markdown.literal(own)}")
     if shared:
         lines.append(f"- Both: {markdown.literal(settings['Before'])}")
@@ -91,12 +95,15 @@ def _sides(comparison: Comparison) -> list[str]:
 
 
 def _legend(comparison: Comparison) -> str:
-    if not any(row.bounds for row in comparison.rows):
-        return "Speedup is before / after."
-    return (
-        f"Speedup is before / after. The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} "
-        f"confidence, and a change within {100 * comparison.margin:g}% counts as same."
-    )
+    sentences = ["Speedup is before / after."]
+    if comparison.paired_seconds is not None:
+        sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
+    if any(row.bounds for row in comparison.rows):
+        sentences.append(
+            f"The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence, and a change "
+            f"within {100 * comparison.margin:g}% counts as same."
+        )
+    return " ".join(sentences)
 
 
 def as_classic(comparison: Comparison) -> str:
@@ -108,10 +115,9 @@ def as_classic(comparison: Comparison) -> str:
     for compared in comparison.rows:
         row = compared.row
         old, new = before.get(row), after.get(row)
-        speedup = old.mean / new.mean if old and new and compared.speedup else None
         names = (markdown.literal(name) for name in (row.model, classic.task_label(row)))
         cells = (name.replace("|", r"\|") for name in names)
-        lines.append([*cells, speedup, *(old or (None, None)), *(new or (None, None))])
+        lines.append([*cells, *classic.comparison_cells(old, new, bool(compared.speedup))])
     return classic.table_text(classic.COMPARISON_COLUMNS, lines)
 
 

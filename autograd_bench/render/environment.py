@@ -15,13 +15,23 @@ def build_line(run: Run) -> str:
         f"Python {build.python}",
         f"files {build.digest}",
     ]
-    return f"torch {build.version} ({', '.join(filter(None, details))})"
+    line = f"torch {build.version} ({', '.join(filter(None, details))})"
+    settings = " ".join(f"{name}={value}" for name, value in build.environment.items())
+    return f"{line} with {settings}" if settings else line
+
+
+def origin(run: Run) -> str:
+    """Where the worker really found torch, which an import hook or a link can decide."""
+    build = run.build
+    elsewhere = [path for path in build.library_folders if not path.startswith(build.folder)]
+    return f"from {build.folder}" + (f", libraries from {', '.join(elsewhere)}" * bool(elsewhere))
 
 
 def setting_line(run: Run) -> str:
     cases = [result.case for result in run.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
-    rounds = max((len(result.rounds) for result in run.results), default=0)
+    counts = [len(result.rounds) for result in run.results if result.is_timed] or [0]
+    fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
@@ -29,6 +39,6 @@ def setting_line(run: Run) -> str:
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
         counted(run.settings.threads, "thread"),
-        counted(rounds, "round"),
+        fewest + counted(max(counts), "round"),
     ]
     return f"{', '.join(dict.fromkeys(parts))}; {describe_machine(run.machine)}"

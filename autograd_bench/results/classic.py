@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Moments, Result, Run, Table
+from autograd_bench.results.records import Moments, PairedRun, Result, Run, Table
 
 FUNC_PREFIX = "functorch "
 RESULT_COLUMNS = ("model", "task", "mean", "var")
@@ -44,9 +44,25 @@ def table_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
 
 
-def result_text(run: Run) -> str:
+def comparison_cells(old: Moments | None, new: Moments | None, comparable: bool) -> list[object]:
+    speedup = old.mean / new.mean if old and new and comparable else None
+    return [speedup, *(old or (None, None)), *(new or (None, None))]
+
+
+def result_text(run: Run | PairedRun) -> str:
+    if isinstance(run, PairedRun):
+        return _paired_text(run)
     rows = as_table(run).rows.items()
     return table_text(RESULT_COLUMNS, ((row.model, task_label(row), *both) for row, both in rows))
+
+
+def _paired_text(run: PairedRun) -> str:
+    old, new = as_table(run.before).rows, as_table(run.after).rows
+    lines = (
+        [row.model, task_label(row), *comparison_cells(old.get(row), new.get(row), comparable=True)]
+        for row in old | new
+    )
+    return table_text(COMPARISON_COLUMNS, lines)
 
 
 def console_line(result: Result) -> str:

@@ -69,8 +69,9 @@ def _record_decoder(record: Any) -> _Decoder:
     ]
 
     def decode_record(value: Any) -> Any:
+        _a(dict, value)
         for name in required:
-            if name not in _a(dict, value):
+            if name not in value:
                 raise DecodeError("is missing", f".{name}")
         known = (name for name in decoders if name in value)
         try:

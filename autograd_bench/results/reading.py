@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autograd_bench.errors import InputError
 from autograd_bench.results import classic, pasted, samples_file
-from autograd_bench.results.records import Run, Table
+from autograd_bench.results.records import PairedRun, Run, Table
 from autograd_bench.results.text import read_text
 
 # A log may open with a bracket too, as in "[12:00] Results for model".
@@ -18,34 +19,43 @@ _OPENS_AS_JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*[\[{])')
 _SAME_MEAN = 1e-9
 
 
-def read_sides(path: Path) -> list[Run | Table]:
-    """The one run that a file holds, or the before and after of a comparison."""
+def read(path: Path) -> PairedRun | Sequence[Run | Table]:
+    """A paired run, or else the one side or the two sides that a file holds."""
     text = read_text(path)
     if _OPENS_AS_JSON.match(text):
-        return [samples_file.loads(text, str(path))]
-    tables = pasted.parse(text, str(path))
-    return [*tables] if len(tables) > 1 else [_with_samples(tables[0], path)]
+        stored = samples_file.loads(text, str(path))
+        return stored if isinstance(stored, PairedRun) else [stored]
+    return _with_samples(pasted.parse(text, str(path)), path)
 
 
-def _with_samples(table: Table, path: Path) -> Run | Table:
+def _with_samples(tables: list[Table], path: Path) -> PairedRun | Sequence[Run | Table]:
+    def without(note: str) -> list[Table]:
+        return [replace(tables[0], note=note), *tables[1:]]
+
     beside = samples_file.path_beside(path)
     if beside == path or not beside.is_file():
-        return table
+        return tables
     if not samples_file.is_ours(beside):
-        return replace(table, note=f"{beside.name} is not a result file, so it was not used")
-    run = samples_file.loads(read_text(beside), str(beside))
-    expected = classic.as_table(run).rows
-    if not all(
-        row in expected and _same(moments.mean, expected[row].mean)
-        for row, moments in table.rows.items()
-    ):
-        return replace(table, note=f"{beside.name} is from another run than {path.name}")
-    if len(table.rows) < len(expected):
+        return without(f"{beside.name} is not a result file, so it was not used")
+    stored = samples_file.loads(read_text(beside), str(beside))
+    runs = [stored.before, stored.after] if isinstance(stored, PairedRun) else [stored]
+    expected = [classic.as_table(run) for run in runs]
+    if len(tables) != len(expected) or not all(map(_is_part_of, tables, expected)):
+        return without(f"{beside.name} is from another run than {path.name}")
+    found, whole = len(tables[0].rows), len(expected[0].rows)
+    if found < whole:
         raise InputError(
-            f"{path}, line {len(table.rows) + 3}: the table is cut off, with {len(table.rows)} of "
-            f"the {len(expected)} rows in {beside.name}; give that file instead"
+            f"{path}, line {found + 3}: the table is cut off, with {found} of the {whole} rows in "
+            f"{beside.name}; give that file instead"
         )
-    return run
+    return stored if isinstance(stored, PairedRun) else runs
+
+
+def _is_part_of(table: Table, whole: Table) -> bool:
+    return all(
+        row in whole.rows and _same(moments.mean, whole.rows[row].mean)
+        for row, moments in table.rows.items()
+    )
 
 
 def _same(first: float, second: float) -> bool:

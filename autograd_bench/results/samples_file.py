@@ -8,14 +8,14 @@ from pathlib import Path
 from autograd_bench import __version__
 from autograd_bench.errors import InputError
 from autograd_bench.results.decoding import DecodeError, decode
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import PairedRun, Run
 from autograd_bench.results.text import SIZE_LIMIT
 
 FORMAT = "autograd-bench"
 # Every version has a file under tests/data/, which has to keep opening.
 FORMAT_VERSION = 1
 
-_KINDS = {"run": Run}
+_KINDS: dict[str, type[Run | PairedRun]] = {"run": Run, "paired": PairedRun}
 
 
 def path_beside(table: Path) -> Path:
@@ -25,13 +25,13 @@ def path_beside(table: Path) -> Path:
     return table.with_name(table.name + ".json")
 
 
-def dumps(record: Run) -> str:
+def dumps(record: Run | PairedRun) -> str:
     kind = next(name for name, record_type in _KINDS.items() if isinstance(record, record_type))
     header = {"format": FORMAT, "version": FORMAT_VERSION, "kind": kind, "tool": __version__}
     return json.dumps(header | vars(record), default=vars, allow_nan=False) + "\n"
 
 
-def loads(text: str, name: str) -> Run:
+def loads(text: str, name: str) -> Run | PairedRun:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from autograd_bench.errors import InputError
 from autograd_bench.results import classic, samples_file
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import PairedRun, Run
 
 
 class Output:
@@ -31,7 +31,7 @@ class Output:
                 "choose another --output"
             )
 
-    def save(self, run: Run) -> None:
+    def save(self, run: Run | PairedRun) -> None:
         if self.samples:
             _replace(self.samples, samples_file.dumps(run))
         # A stream cannot be rewritten, so it gets the table once.

@@ -52,6 +52,7 @@ class Bench:
         self._is_started = False
         self._job: Job | None = None
         self._loaded = Loaded("", 0)
+        self._unloadable: tuple[Job, CaseFailure] | None = None
         self._stamp: str | None = None
         self._seconds_left = setup.timeout
         self._retired_cpu_seconds = 0.0
@@ -61,6 +62,10 @@ class Bench:
 
     def __exit__(self, *_: object) -> None:
         self.retire()
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None
 
     def launch(self, apis: Sequence[Api] = ()) -> None:
         """Have a worker, without waiting for it to import torch."""
@@ -87,9 +92,13 @@ class Bench:
 
     def load(self, job: Job) -> Loaded:
         """Have the job's model loaded."""
+        if self._unloadable and self._unloadable[0] is job:
+            raise self._unloadable[1]
         self.start(sorted({case.api for case in job.cases}))
-        if self._job is not job:
-            self._job = None
+        if self._job is job:
+            return self._loaded
+        self._job = None
+        try:
             reply = self.ask(
                 "load",
                 path=str(job.workload.path),
@@ -98,7 +107,11 @@ class Bench:
                 seed=self.setup.seed,
                 tape_path=job.tape,
             )
-            self._job, self._loaded = job, Loaded(**reply)
+        except CaseFailure as failure:
+            # Or a getter that hangs would use up the time limit again for each of its cases.
+            self._unloadable = job, failure
+            raise
+        self._job, self._loaded = job, Loaded(**reply)
         return self._loaded
 
     def choose(self, job: Job, row: Row) -> None:
@@ -123,7 +136,7 @@ class Bench:
         return description
 
     def pause(self) -> None:
-        if self._worker:
+        if self._worker and self._is_started:
             self._worker.pause()
 
     def retire(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_bench.results.records import Machine, Run
+from autograd_bench.results.records import Machine, PairedRun, Run
 from autograd_bench.units import counted, format_bytes
 
 # An idle machine's daemons stay well below this many cores.
@@ -62,7 +62,25 @@ def describe_machine(machine: Machine) -> str:
     )
 
 
-def pair_warnings(before: Run, after: Run) -> Iterator[str]:
+def paired_warnings(run: PairedRun) -> Iterator[str]:
+    old, new = run.before.build, run.after.build
+    if (old.digest, old.python, old.environment) == (new.digest, new.python, new.environment):
+        copies = "the same files" if old.folder == new.folder else "identical copies"
+        yield f"both sides loaded {copies} of torch: this is one build against itself"
+    if run.by_process:
+        yield (
+            f"two workers of {', '.join(run.by_process)} did not fit in memory, so the sides took "
+            "turns by whole processes, which is noisier; a larger --max-memory avoids that"
+        )
+    if run.unequal_data:
+        yield (
+            f"the builds draw random numbers differently, and the data of "
+            f"{', '.join(run.unequal_data)} could not be made the same"
+        )
+    yield from warnings_of_both(run.before, run.after)
+
+
+def warnings_of_both(before: Run, after: Run) -> Iterator[str]:
     of_before, of_after = (
         [*setup_warnings(run), *load_warnings(run), *_unfinished(run)] for run in (before, after)
     )
@@ -78,7 +96,7 @@ def pair_warnings(before: Run, after: Run) -> Iterator[str]:
 
 
 def _unfinished(run: Run) -> Iterator[str]:
-    if not run.finished:
+    if not run.finished and any(result.status for result in run.results):
         yield "the run was interrupted before it had all of its samples"
 
 

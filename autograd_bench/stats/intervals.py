@@ -11,6 +11,8 @@ from dataclasses import dataclass
 _TRIMMED_SHARE = 0.2
 # With fewer, too few rounds would be left to say how much they vary.
 _FEWEST_ROUNDS_TO_TRIM = 6
+# Any value is valid. This one is tightest for effects of about twice the spread between rounds.
+_PRIOR_PRECISION = 0.2
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,27 @@ def difference(first: Location, second: Location, error_rate: float) -> Interval
         return Interval(estimate, variance)
     freedom = 1 / sum((side.variance / variance) ** 2 / (side.kept - 1) for side in (first, second))
     return Interval(estimate, t_quantile(freedom, error_rate) * math.sqrt(variance))
+
+
+def at_one_look(location: Location, error_rate: float) -> Interval:
+    """Student's interval, for a number of samples that was not chosen by looking at them."""
+    if location.kept < 2:
+        return Interval(location.centre, math.inf)
+    quantile = t_quantile(location.kept - 1, error_rate)
+    return Interval(location.centre, quantile * math.sqrt(location.variance))
+
+
+def at_any_look(location: Location, error_rate: float) -> Interval:
+    """An interval that holds at every number of samples at once: a confidence sequence.
+
+    Take the likelihood ratio of the t statistic, averaged over a normal prior on the effect size.
+    At the true centre it is a martingale, so by Ville's inequality it ever reaches 1 / error_rate
+    with at most that chance. The interval holds the centres at which it stays below.
+    """
+    count = location.kept
+    shrinkage = _PRIOR_PRECISION / (count + _PRIOR_PRECISION)
+    level = (error_rate**2 * shrinkage) ** (1 / count)
+    if level <= shrinkage:
+        return Interval(location.centre, math.inf)
+    squared_t = (count - 1) * (1 - level) / (level - shrinkage)
+    return Interval(location.centre, math.sqrt(squared_t * location.variance))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Result
 from autograd_bench.stats.summary import summarize
@@ -16,6 +14,11 @@ def without_timing(row: Row, before: Result | None, after: Result | None) -> Com
         verdict, note = outcome
         return ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
     return None
+
+
+def may_be_timed(before: Result, after: Result) -> bool:
+    """Whether nothing known so far settles the row without its times."""
+    return {before.status, after.status} <= {None, "ok"} and not _unlike(before, after)
 
 
 def seconds_of(result: Result | None) -> float | None:
@@ -44,7 +47,7 @@ def cause(result: Result) -> str:
 
 
 def _unlike(before: Result, after: Result) -> str | None:
-    old, new = asdict(before.case), asdict(after.case)
+    old, new = vars(before.case), vars(after.case)
     if old == new and before.inputs and after.inputs:
         old, new = {"inputs": before.inputs}, {"inputs": after.inputs}
     differences = [

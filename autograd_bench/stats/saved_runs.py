@@ -34,7 +34,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
         compared or _by_rounds(old[row], new[row], error_rate, drift.get(row.model, 0.0), margin)
         for row, compared in settled.items()
     ]
-    warnings = list(conditions.pair_warnings(before, after))
+    warnings = list(conditions.warnings_of_both(before, after))
     moved = math.expm1(statistics.median(drift.values())) if drift else 0.0
     if moved > margin:
         warnings.append(

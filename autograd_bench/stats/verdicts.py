@@ -57,6 +57,8 @@ class Comparison:
     warnings: list[str]
     advice: str | None = None
     """What it would take to decide the unsure rows."""
+    paired_seconds: float | None = None
+    """How long the two sides took turns; None for runs that were made apart."""
 
     @property
     def counts(self) -> Counter[Verdict]:

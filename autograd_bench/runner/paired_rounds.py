@@ -1,0 +1,153 @@
+"""The schedule of `ab`: rounds in fresh pairs of workers, over the undecided rows."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.tasks import Api
+from autograd_bench.results.records import PairedRun, Result
+from autograd_bench.runner import checking, same_data, slices
+from autograd_bench.runner.bench import Crowded
+from autograd_bench.runner.load import LoadMeter
+from autograd_bench.runner.pair import SIDES, Pair
+from autograd_bench.runner.rounds import Step, calls_in_round
+from autograd_bench.runner.slices import ResultPair, Share
+from autograd_bench.stats import paired, pairing
+
+# A round's error is its processes' luck, which only more rounds reduce, plus the noise between
+# slices, which more time does. These seconds, about what a start-up costs, go to the open rows.
+_TIMED_SECONDS_A_ROUND = 4.0
+_LEAST_SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.5
+
+
+class Schedule:
+    def __init__(
+        self, pair: Pair, jobs: Sequence[Job], run: PairedRun, started: float, budget: float
+    ) -> None:
+        self._pair, self._run = pair, run
+        self._jobs = {job.workload.name: job for job in jobs}
+        self._started, self._budget = started, budget
+        self._settings = run.before.settings
+        self._decided: set[Row] = set()
+
+    def steps(self) -> Iterator[Step]:
+        """The first round also checks each case, and is always completed."""
+        with tempfile.TemporaryDirectory(prefix="autograd-bench-") as tapes:
+            for index in range(max(1, self._settings.rounds)):
+                if not self._open_cases() or (index and self._is_spent()):
+                    break
+                yield from self._round(index, Path(tapes))
+        self._pair.retire()
+        self._run.seconds = time.monotonic() - self._started
+        self._run.before.finished = self._run.after.finished = True
+
+    def _round(self, index: int, tapes: Path) -> Iterator[Step]:
+        open_rows = len(self._open_cases())
+        stage = f"round {index + 1}, {open_rows} undecided"
+        seconds = _TIMED_SECONDS_A_ROUND / open_rows
+        seconds = min(max(seconds, _LEAST_SECONDS_A_CASE), _MOST_SECONDS_A_CASE)
+        if index:  # the first round has the workers that described the builds
+            self._pair.renew()
+        for model, job in self._jobs.items():
+            if not self._open_cases(model) or (index and self._is_spent()):
+                continue
+            if not index:
+                yield Step("checking", model)
+                yield Step("checking", model, self._check(model, tapes))
+            if self._settings.rounds and self._open_cases(model):
+                yield Step(stage, model)
+                yield Step(stage, model, self._time(model, index, seconds))
+            # Start-up is most of a round, and both sides have the same past, so the built-in models
+            # share workers. A user's file may change torch's settings; a large model fills memory.
+            if job.cases[0].size in (None, "classic"):
+                self._pair.retire()
+
+    def _check(self, model: str, tapes: Path) -> list[Result]:
+        checked = [result for results in self._open_cases(model) for result in results]
+        self._pair.has_room_for_both = True
+        try:
+            self._check_both_sides(model, tapes)
+        except Crowded:
+            # Only for now: the case that did not fit may not fit alone either, and then drops out.
+            self._pair.has_room_for_both = False
+            self._check_both_sides(model, tapes)
+            self._pair.retire()
+        return checked
+
+    def _check_both_sides(self, model: str, tapes: Path) -> None:
+        job = self._jobs[model]
+        self._pair.launch(self._apis())
+        if not job.tape and not same_data.draws_alike(self._pair, job):
+            if taped := same_data.on_tape(self._pair, job, tapes):
+                job = self._jobs[model] = taped
+            elif model not in self._run.unequal_data:
+                self._run.unequal_data.append(model)
+        for side in SIDES:
+            results = [pair[side] for pair in self._run.pairs if pair[side].case.model == model]
+            if untried := [result for result in results if result.status is None]:
+                with self._pair.turn(side) as bench:
+                    for _ in checking.check(bench, job, untried):
+                        pass
+
+    def _time(self, model: str, index: int, seconds: float) -> list[Result]:
+        job, cases = self._jobs[model], self._open_cases(model)
+        meter = LoadMeter(self._pair.cpu_seconds)
+        if model not in self._run.by_process:
+            self._pair.has_room_for_both = True
+            try:
+                for results in cases:
+                    if index and self._is_spent():
+                        break
+                    share = self._share(index, seconds)
+                    self._pair.launch(self._apis(), share.first)
+                    slices.by_slices(self._pair, job, results, share)
+            except Crowded:
+                self._run.by_process.append(model)
+        if model in self._run.by_process:
+            self._pair.has_room_for_both = False
+            self._pair.retire()
+            due = [pair for pair in self._open_cases(model) if len(pair[0].rounds) == index]
+            slices.by_processes(self._pair, job, due, self._share(index, seconds))
+
+        reading = meter.reading(index, model, control={})
+        self._run.before.readings.append(reading)
+        self._run.after.readings.append(reading)
+        self._run.seconds = time.monotonic() - self._started
+        self._note_decisions(model)
+        return [result for results in cases for result in results]
+
+    def _share(self, index: int, seconds: float) -> Share:
+        total = self._settings.calls
+        calls = calls_in_round(total, self._settings.rounds, index) if total else None
+        # Not by --seed: with one order for every table, its luck would be a bias.
+        return Share(index, random.choice(SIDES), seconds, calls)
+
+    def _note_decisions(self, model: str) -> None:
+        error_rate = paired.row_error_rate(self._run)
+        for before, after in self._open_cases(model):
+            if before.rounds and self._settings.calls is None:
+                location = paired.locate_ratio(before, after)
+                if paired.is_decided(location, error_rate, self._run.margin):
+                    self._decided.add(before.case.row)
+
+    def _open_cases(self, model: str | None = None) -> list[ResultPair]:
+        return [
+            (before, after)
+            for before, after in self._run.pairs
+            if model in (None, before.case.model)
+            and before.case.row not in self._decided
+            and pairing.may_be_timed(before, after)
+        ]
+
+    def _apis(self) -> list[Api]:
+        """Once no open row needs torch.func, workers are spared its imports."""
+        return sorted({before.case.api for before, _ in self._open_cases()})
+
+    def _is_spent(self) -> bool:
+        return time.monotonic() - self._started >= self._budget

@@ -1,0 +1,97 @@
+"""One round of one model in a paired run: by short slices, or else by whole processes."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Result, Round
+from autograd_bench.runner.bench import Bench
+from autograd_bench.runner.pair import SIDES, Pair
+
+ResultPair = tuple[Result, Result]
+
+# Short enough that neighbouring slices meet the same machine, and long enough to refill the caches.
+_SLICE_SECONDS = 0.004
+_SLICES_A_GROUP = 2  # for each side
+_MOST_CALLS_A_SLICE = 50
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a case gets of a round."""
+
+    index: int
+    first: int
+    """The side that starts."""
+    seconds: float
+    """For both sides together."""
+    calls: int | None
+    """For each side, in place of `seconds`."""
+
+
+class _SideFailed(Exception):
+    """Its result says how."""
+
+
+@contextlib.contextmanager
+def _turn(pair: Pair, side: int, results: ResultPair) -> Iterator[Bench]:
+    try:
+        with pair.turn(side) as bench:
+            yield bench
+    except CaseFailure as failure:
+        results[side].fail(failure)
+        raise _SideFailed from None
+
+
+def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
+    order = [share.first, 1 - share.first]
+    with contextlib.suppress(_SideFailed):
+        estimates = []
+        for side in order:
+            with _turn(pair, side, results) as bench:
+                bench.choose(job, results[side].case.row)
+                estimates.append(bench.ask("warm_up"))
+        # The same count on both sides, so that each has as large a share of cold calls.
+        calls = min(max(1, round(_SLICE_SECONDS / min(estimates))), _MOST_CALLS_A_SLICE)
+
+        slices: tuple[list[list[float]], ...] = ([], [])
+        cpu, started = None, time.monotonic()
+        while not _has_enough(len(slices[0]), time.monotonic() - started, share):
+            for side in order:
+                with _turn(pair, side, results) as bench:
+                    samples, cpu = bench.ask(
+                        "take_turn", calls=1 if share.calls else calls, cpu=cpu
+                    )
+                    slices[side].append(samples)
+            order.reverse()
+        for side in SIDES:
+            results[side].rounds.append(Round(share.index, slices[side]))
+
+
+def _has_enough(slices: int, seconds: float, share: Share) -> bool:
+    if share.calls:
+        return slices == share.calls
+    return slices > 0 and slices % _SLICES_A_GROUP == 0 and seconds >= share.seconds
+
+
+def by_processes(pair: Pair, job: Job, cases: Sequence[ResultPair], share: Share) -> None:
+    """All cases on one side, then all on the other: each side's round is a single slice."""
+    slices: list[dict[int, list[float]]] = [{} for _ in cases]
+    for side in (share.first, 1 - share.first):
+        for results, of_case in zip(cases, slices, strict=True):
+            with contextlib.suppress(_SideFailed), _turn(pair, side, results) as bench:
+                bench.choose(job, results[side].case.row)
+                bench.ask("warm_up")
+                seconds = None if share.calls else share.seconds / 2
+                calls = share.calls or _MOST_CALLS_A_SLICE
+                of_case[side] = bench.ask("time", calls=calls, seconds=seconds)
+    pair.retire()
+    for results, of_case in zip(cases, slices, strict=True):
+        if len(of_case) == len(SIDES):
+            for side in SIDES:
+                results[side].rounds.append(Round(share.index, [of_case[side]]))

@@ -1,0 +1,63 @@
+"""Runs the tool as a user does: in a process of its own."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+RUN_SCRIPT, COMPARE_SCRIPT = ROOT / "functional_autograd_benchmark.py", ROOT / "compare.py"
+DATA = ROOT / "tests" / "data"
+USER_MODELS = ROOT / "tests" / "user_models"
+# One thread, on the CPU, and without torch.func, whose first use imports for seconds.
+LIGHT = ("--gpu", "-1", "--num-threads", "1", "--api", "autograd")
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "autograd_bench", *map(str, arguments)]
+
+
+def tool(*arguments, **options):
+    return execute(command_line(*arguments), **options)
+
+
+def execute(command, cwd=ROOT, **options):
+    command = list(map(str, command))
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def models(file, *getters):
+    return [word for getter in getters for word in ("--model", f"{USER_MODELS / file}:{getter}")]
+
+
+def rows_of(done, key="model"):
+    assert done.stdout, done.stderr
+    return {row[key]: row for row in json.loads(done.stdout)["rows"]}
+
+
+def refusal(done):
+    """The one line with which a command was refused."""
+    assert done.returncode == 2, done.stderr
+    assert not done.stdout
+    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("warning: ")]
+    return line
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,74 @@
+"""Records built from given numbers, for testing what comes after the measuring."""
+
+import math
+
+from autograd_bench.plan.case import Case
+from autograd_bench.results.records import (
+    Build,
+    Device,
+    Machine,
+    PairedRun,
+    Reading,
+    Result,
+    Round,
+    Run,
+    Settings,
+)
+from autograd_bench.results.writing import Output
+
+# The rounds of a steady case, as multiples of its typical time.
+STEADY = (1.000, 1.002, 0.998, 1.001, 0.999, 1.003, 0.997, 1.000)
+
+
+def result(model, seconds=(), task="vjp", api="autograd", status="ok", message=None, **case):
+    """`seconds` holds a time for each round."""
+    identity = {
+        "size": "small",
+        "parameters": {},
+        "dtype": "float32",
+        "device": "cpu",
+        "version": 1,
+    }
+    rounds = [Round(index, [[time]]) for index, time in enumerate(seconds)]
+    return Result(Case(model, task, api, **identity | case), status, message, rounds=rounds)
+
+
+def steady(model, seconds, **details):
+    return result(model, [seconds * factor for factor in STEADY], **details)
+
+
+def run(*results, threads=2, digest="0123456789ab", control=None, load=0.0, **replaced):
+    """`control` holds the time of the control work in each round."""
+    readings = [
+        Reading(index, model, 1.0, load, 0.0, {"interpreter": seconds})
+        for model in dict.fromkeys(result.case.model for result in results)
+        for index, seconds in enumerate(control or [1e-3] * len(STEADY))
+    ]
+    parts = {
+        "started": "2026-01-01T00:00:00+00:00",
+        "arguments": [],
+        "settings": Settings(threads, seed=0, rounds=len(STEADY), calls=None),
+        "build": Build("2.13.0", "f" * 40, "3.11.7", "Release", "~/pytorch/torch", digest),
+        "device": Device("cpu", None, {}),
+        "machine": Machine("Some CPU", 4, 2**34, "Linux x86_64", "ab12"),
+        "results": list(results),
+        "readings": readings,
+        "finished": True,
+    }
+    return Run(**parts | replaced)
+
+
+def paired_run(log_speedups, margin=0.02, seconds=60.0, finished=True):
+    """`log_speedups` holds, for each model, one for each round."""
+    before = [result(model, [1e-3] * len(logs)) for model, logs in log_speedups.items()]
+    after = [
+        result(model, [1e-3 / math.exp(log) for log in logs])
+        for model, logs in log_speedups.items()
+    ]
+    sides = run(*before, finished=finished), run(*after, finished=finished, digest="ba9876543210")
+    return PairedRun(*sides, margin, seconds)
+
+
+def save(record, path):
+    Output(path).save(record)
+    return path

@@ -1,0 +1,49 @@
+"""Three models against torchvision's and torchaudio's own. `make reference` runs these."""
+
+import pytest
+import torch
+
+from models import fcn_resnet, resnet18, wav2letter
+
+torchvision = pytest.importorskip("torchvision")
+torchaudio = pytest.importorskip("torchaudio")
+
+
+def assert_same_network(ours, theirs, data, output_of=lambda output: output):
+    ours, theirs, data = ours.double(), theirs.double().train(), data.double()
+    for module in theirs.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.eval()
+    with torch.no_grad():
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            assert own.shape == other.shape
+            # Or every batch norm's scale would be 1, and a swap of two would not show.
+            own.copy_(other.add_(0.01 * torch.rand_like(other)))
+    found, expected = ours(data), output_of(theirs(data))
+    torch.testing.assert_close(found, expected)
+    weights = torch.rand_like(expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(found, list(ours.parameters()), weights),
+        torch.autograd.grad(expected, list(theirs.parameters()), weights),
+    )
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_resnet18():
+    theirs = torchvision.models.resnet18(weights=None)
+    assert_same_network(resnet18.network(), theirs, torch.rand(2, 3, 64, 64))
+
+
+def test_fcn_resnet():
+    theirs = torchvision.models.segmentation.fcn_resnet50(weights=None, weights_backbone=None)
+    images = torch.rand(2, 3, 48, 48)
+    assert_same_network(fcn_resnet.network(48), theirs, images, lambda output: output["out"])
+
+
+def test_wav2letter():
+    theirs = torchaudio.models.Wav2Letter(num_classes=wav2letter.LETTERS)
+    assert_same_network(wav2letter.network(), theirs, torch.rand(2, 1, wav2letter.SAMPLES))
