@@ -39,9 +39,9 @@ class Location:
     kept: int
 
 
-def locate(samples: Sequence[float]) -> Location:
+def locate(samples: Sequence[float], trimmed_share: float = _TRIMMED_SHARE) -> Location:
     count = len(samples)
-    cut = int(_TRIMMED_SHARE * count) if count >= _FEWEST_ROUNDS_TO_TRIM else 0
+    cut = int(trimmed_share * count) if count >= _FEWEST_ROUNDS_TO_TRIM else 0
     kept = sorted(samples)[cut : count - cut]
     if count < 2:
         return Location(kept[0], math.inf, 1)

@@ -14,8 +14,8 @@ from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Compari
 from autograd_bench.units import format_duration
 
 # A row's error rate is split between stopping early, at any round, and one look at the very end.
-# That last interval is about a third narrower than one that has to hold at every round.
-_SHARE_FOR_STOPPING_EARLY = 0.5
+# That last interval is about 40% narrower than one that has to hold at every round.
+_SHARE_FOR_STOPPING_EARLY = 0.25
 # With fewer rounds, their spread says too little to forecast from.
 _FEWEST_ROUNDS_TO_FORECAST = 3
 _MOST_ROUNDS_TO_FORECAST = 2000
@@ -38,9 +38,9 @@ def round_log_ratio(before: Round, after: Round) -> float:
 
 
 def locate_ratio(before: Result, after: Result) -> Location:
-    return locate(
-        [round_log_ratio(*pair) for pair in zip(before.rounds, after.rounds, strict=True)]
-    )
+    """Untrimmed: pairing has dealt with bursts, and trimming would widen intervals by a fifth."""
+    ratios = [round_log_ratio(*pair) for pair in zip(before.rounds, after.rounds, strict=True)]
+    return locate(ratios, trimmed_share=0)
 
 
 def row_error_rate(run: PairedRun) -> float:

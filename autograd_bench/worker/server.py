@@ -92,9 +92,11 @@ class Operations:
     def time(self, calls: int, seconds: float | None) -> list[float]:
         return timing.time_calls(self._call, timing.clock_for(self._device), calls, seconds)
 
-    def take_turn(self, calls: int, cpu: int | None) -> tuple[list[float], int | None]:
+    def take_turn(self, calls: int, cpu: int | None, cold: bool) -> tuple[list[float], int | None]:
         """Time one slice on the CPU that the other side just left, and say where this one ended."""
         placement.move_to(cpu)
+        if cold:
+            self._call()
         return self.time(calls, None), placement.current_cpu()
 
     def control(self) -> dict[str, float]:
