@@ -20,8 +20,10 @@ from autograd_bench.results.writing import Output
 STEADY = (1.000, 1.002, 0.998, 1.001, 0.999, 1.003, 0.997, 1.000)
 
 
-def result(model, seconds=(), task="vjp", api="autograd", status="ok", message=None, **case):
-    """`seconds` holds a time for each round."""
+def result(
+    model, seconds=(), task="vjp", api="autograd", status="ok", message=None, control=(), **case
+):
+    """`seconds` holds a time for each round, and `control` the time of its control work."""
     identity = {
         "size": "small",
         "parameters": {},
@@ -29,7 +31,10 @@ def result(model, seconds=(), task="vjp", api="autograd", status="ok", message=N
         "device": "cpu",
         "version": 1,
     }
-    rounds = [Round(index, [[time]]) for index, time in enumerate(seconds)]
+    rounds = [
+        Round(index, [[time]], {"interpreter": control[index] if control else 1e-3})
+        for index, time in enumerate(seconds)
+    ]
     return Result(Case(model, task, api, **identity | case), status, message, rounds=rounds)
 
 
@@ -37,12 +42,11 @@ def steady(model, seconds, **details):
     return result(model, [seconds * factor for factor in STEADY], **details)
 
 
-def run(*results, threads=2, digest="0123456789ab", control=None, load=0.0, **replaced):
-    """`control` holds the time of the control work in each round."""
+def run(*results, threads=2, digest="0123456789ab", load=0.0, **replaced):
     readings = [
-        Reading(index, model, 1.0, load, 0.0, {"interpreter": seconds})
+        Reading(index, model, 1.7e9, 1.0, load, 0.0)
         for model in dict.fromkeys(result.case.model for result in results)
-        for index, seconds in enumerate(control or [1e-3] * len(STEADY))
+        for index in range(len(STEADY))
     ]
     parts = {
         "started": "2026-01-01T00:00:00+00:00",

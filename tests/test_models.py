@@ -118,11 +118,11 @@ def test_the_products_match_finite_differences(name, api, float64):
     (weight,) = uniform_like([problem.output], problem.seed)
     step = 1e-9  # short enough to cross no ReLU's kink
     ahead, behind = (tuple(a + s * b for a, b in zip(x, v, strict=True)) for s in (step, -step))
-    slope = (problem.function(*ahead) - problem.function(*behind)) / (2 * step)
+    slope = float(problem.function(*ahead) - problem.function(*behind)) / (2 * step)
     vjp, jvp, vhp, hvp = (problem.bind(TASKS[task], api) for task in PRODUCTS)
 
-    assert jvp() == pytest.approx(slope, rel=1e-4)
-    assert dot(vjp(), v) / weight == pytest.approx(slope, rel=1e-4)
+    assert float(jvp()) == pytest.approx(slope, rel=1e-4)
+    assert float(dot(vjp(), v) / weight) == pytest.approx(slope, rel=1e-4)
     pairs = zip(vjp(ahead), vjp(behind), strict=True)
     curvature = torch.cat([(a - b).flatten() for a, b in pairs]) / (2 * step * weight)
     for product in (vhp, hvp):
@@ -137,7 +137,7 @@ def test_each_dense_task_gives_the_true_matrix(task):
     expected = [[12.0, 3.0], [3.0, 0.0]] if task.startswith("hessian") else [6.0, 1.0]
     for api in filter(TASKS[task].recipe, APIS):
         result = problem.bind(TASKS[task], api)()
-        while isinstance(result, tuple):
+        while not isinstance(result, torch.Tensor):
             (result,) = result
         assert result.tolist() == expected
 
@@ -205,13 +205,14 @@ def test_generalized_iou_of_known_boxes():
         ("detr", "attention", "jvp", "func", "flash_attention"),
         ("deepspeech", "ctc", "vhp", "autograd", "ctc_loss"),
         ("deepspeech", "lstm", "jvp", "func", "mkldnn_rnn_layer"),
+        ("deepspeech", "lstm", "vjp", "func", "mkldnn_rnn_layer"),
     ],
 )
 def test_a_fused_kernel_gives_the_same_value_or_names_what_it_lacks(
     name, parameter, task, api, operator
 ):
     problem = Problem(*build(name, "tiny", **{parameter: "fused"}), seed=0)
-    assert problem.output == pytest.approx(Problem(*build(name, "tiny"), seed=0).output, rel=1e-4)
+    torch.testing.assert_close(problem.output, Problem(*build(name, "tiny"), seed=0).output)
     with pytest.raises(RuntimeError) as raised:
         problem.bind(TASKS[task], api)()
     failure = failures.describe(raised.value)

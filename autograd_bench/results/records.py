@@ -29,10 +29,14 @@ class Round:
     index: int
     slices: list[list[float]]
     """The seconds of each call, grouped into the stretches that ran without a break."""
+    control: dict[str, float] = field(default_factory=dict)
+    """Seconds that each kind of torch-free work took between the slices."""
 
     def __post_init__(self) -> None:
         for seconds in self.slices or [[]]:
             _require_times(seconds)
+        if self.control:
+            _require_times(list(self.control.values()))
 
     @property
     def seconds(self) -> list[float]:
@@ -100,6 +104,10 @@ class Machine:
     """A short hash, which tells two machines of one kind apart without naming them."""
     governor: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.cores < 1:
+            raise ValueError("needs at least one core")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -117,16 +125,18 @@ class Reading:
 
     round: int
     model: str
+    began: float
+    """In seconds since 1970."""
     seconds: float
     other_load: float
     """Cores that other processes kept busy, on average."""
     throttled_seconds: float
     """Time for which a CPU quota, or the hypervisor, held the run back."""
-    control: dict[str, float]
-    """Seconds that each kind of torch-free work took."""
 
     def __post_init__(self) -> None:
-        _require_times([self.seconds, *self.control.values()])
+        _require_times([self.seconds])
+        if not all(0 <= x <= LONGEST_SECONDS for x in (self.other_load, self.throttled_seconds)):
+            raise ValueError("has a load out of range")
 
 
 @dataclass

@@ -26,14 +26,17 @@ class LoadMeter:
     def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
         self._workers_cpu_seconds = workers_cpu_seconds
         self._cgroup = Cgroup()
+        self._clock = round(time.time(), 3)
         self._start = self._counters()
 
-    def reading(self, round_index: int, model: str, control: dict[str, float]) -> Reading:
+    def reading(self, round_index: int, model: str) -> Reading:
         wall, busy, ours, throttled = (
             end - start for start, end in zip(self._start, self._counters(), strict=True)
         )
         other_load = max(0.0, busy - ours) / wall
-        return Reading(round_index, model, wall, round(other_load, 3), round(throttled, 3), control)
+        return Reading(
+            round_index, model, self._clock, wall, round(other_load, 3), round(max(0, throttled), 3)
+        )
 
     def _counters(self) -> _Counters:
         allowed = set(allowed_cpus())

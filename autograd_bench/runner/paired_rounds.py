@@ -115,7 +115,7 @@ class Schedule:
             due = [pair for pair in self._open_cases(model) if len(pair[0].rounds) == index]
             slices.by_processes(self._pair, job, due, self._share(index, seconds))
 
-        reading = meter.reading(index, model, control={})
+        reading = meter.reading(index, model)
         self._run.before.readings.append(reading)
         self._run.after.readings.append(reading)
         self._run.seconds = time.monotonic() - self._started

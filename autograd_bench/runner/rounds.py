@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -80,25 +79,18 @@ def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -
     settings, model = run.settings, job.workload.name
     stage = f"round {index + 1} of {settings.rounds}"
     yield Step(stage, model)
-    calls, seconds = (
-        _MOST_CALLS_A_ROUND,
-        _SECONDS_A_TINY_ROUND if _is_tiny(job) else _SECONDS_A_ROUND,
-    )
+    calls = _MOST_CALLS_A_ROUND
+    seconds: float | None = _SECONDS_A_TINY_ROUND if _is_tiny(job) else _SECONDS_A_ROUND
     if settings.calls is not None:
-        calls = calls_in_round(settings.calls, settings.rounds, index)
+        calls, seconds = calls_in_round(settings.calls, settings.rounds, index), None
 
     meter = LoadMeter(bench.cpu_seconds)
-    controls: list[dict[str, float]] = []
     for result in results:
         try:
             bench.choose(job, result.case.row)
-            controls.append(bench.ask("control"))
-            bench.ask("warm_up")
-            samples = bench.ask("time", calls=calls, seconds=None if settings.calls else seconds)
-            result.rounds.append(Round(index, [samples]))
+            timed = bench.ask("time_round", calls=calls, seconds=seconds)
+            result.rounds.append(Round(index, **timed))
         except CaseFailure as failure:
             result.fail(failure)
         yield Step(stage, model, [result])
-    if controls:
-        typical = {kind: statistics.median(c[kind] for c in controls) for kind in controls[0]}
-        run.readings.append(meter.reading(index, model, typical))
+    run.readings.append(meter.reading(index, model))

@@ -17,9 +17,6 @@ ResultPair = tuple[Result, Result]
 
 # Short enough that neighbouring slices meet the same machine.
 _SLICE_SECONDS = 0.003
-# The other side empties the caches, which costs the next call about 0.6 ms. Where that would show,
-# a turn opens with an untimed call.
-_LONGEST_CALL_TO_REWARM = 0.05
 _SLICES_A_GROUP = 2  # for each side
 _MOST_CALLS_A_SLICE = 50
 
@@ -59,18 +56,18 @@ def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
             with _turn(pair, side, results) as bench:
                 bench.choose(job, results[side].case.row)
                 estimates.append(bench.ask("warm_up"))
-        # The same count on both sides, so that the two are treated alike.
-        calls = min(max(1, round(_SLICE_SECONDS / min(estimates))), _MOST_CALLS_A_SLICE)
+        estimate = min(estimates)  # one for both sides, so that they are treated alike
+        calls = min(max(1, round(_SLICE_SECONDS / estimate)), _MOST_CALLS_A_SLICE)
         calls = 1 if share.calls else calls
-        minds_the_cold = min(estimates) < _LONGEST_CALL_TO_REWARM
 
         slices: tuple[list[list[float]], ...] = ([], [])
         last_side, cpu, started = None, None, time.monotonic()
         while not _has_enough(len(slices[0]), time.monotonic() - started, share):
             for side in order:
-                cold = minds_the_cold and (side != last_side)
                 with _turn(pair, side, results) as bench:
-                    samples, cpu = bench.ask("take_turn", calls=calls, cpu=cpu, cold=cold)
+                    samples, cpu = bench.ask(
+                        "take_turn", calls=calls, cpu=cpu, cold=side != last_side, estimate=estimate
+                    )
                 slices[side].append(samples)
                 last_side = side
             order.reverse()

@@ -1,27 +1,93 @@
-"""How far the machine itself moved between two runs, by the torch-free control work in each."""
+"""The difference between two runs of a case, allowing for how far the machine itself moved.
+
+Each round holds the time of torch-free control work done among its calls. Within a run, a case's
+time follows the control's with some slope, and taking that out removes most of a shared machine's
+noise. Between runs the slope is less certain, so the interval widens with the control's shift.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from autograd_bench.results.records import Run
-from autograd_bench.stats.intervals import locate
+from autograd_bench.results.records import Result, Run
+from autograd_bench.stats.intervals import Interval, difference, locate, t_quantile
+from autograd_bench.stats.summary import log_times
+
+# Torch's work can feel a slow machine somewhat more than the control work does, and never gains.
+_STEEPEST_SLOPE = 1.25
+# OpenMP threads wait for the slowest among them, so they lose more than their share of the cores.
+_CROWDING_FACTOR = 3
 
 
-def _control_levels(run: Run) -> dict[tuple[str, str], float]:
-    """The typical log time of each kind of control work, beside each model."""
-    samples = defaultdict(list)
-    for reading in run.readings:
-        for kind, seconds in reading.control.items():
-            samples[reading.model, kind].append(math.log(seconds))
-    return {key: locate(logs).centre for key, logs in samples.items()}
+@dataclass(frozen=True)
+class Drifted:
+    speedup: Interval
+    """Of the log times."""
+    shift: float
+    """The log speedup of the control work."""
 
 
-def drift_by_model(before: Run, after: Run) -> dict[str, float]:
-    """For each model, the largest shift in log time among the kinds of control work."""
-    old, new = _control_levels(before), _control_levels(after)
-    shifts: dict[str, float] = {}
-    for model, kind in old.keys() & new.keys():
-        shifts[model] = max(shifts.get(model, 0.0), abs(old[model, kind] - new[model, kind]))
-    return shifts
+def compare(before: Result, after: Result, error_rate: float, crowding: float) -> Drifted:
+    kinds = sorted(set.intersection(*(set(r.control) for r in (*before.rounds, *after.rounds))))
+    times = [log_times(side) for side in (before, after)]
+    controls = [_log_control(side, kinds) for side in (before, after)]
+    slope, flattest = _slope(controls, times, error_rate)
+
+    old, new = (
+        locate([time - slope * control for control, time in zip(*side, strict=True)])
+        for side in zip(controls, times, strict=True)
+    )
+    found = difference(old, new, error_rate, fitted=1 if slope else 0)
+    shift = _shift(before, after, kinds)
+    # Noise in the control flattens a fitted slope, so any steeper one remains possible.
+    doubt = abs(shift) * max(slope - flattest, _STEEPEST_SLOPE - slope)
+    # Where one kind moved apart from the others, the case may have followed that kind alone.
+    doubt += max((abs(_shift(before, after, [kind]) - shift) for kind in kinds), default=0.0)
+    doubt += _CROWDING_FACTOR * crowding
+    return Drifted(Interval(found.estimate, found.radius + doubt), shift)
+
+
+def _log_control(result: Result, kinds: Sequence[str]) -> list[float]:
+    return [
+        statistics.fmean(math.log(round_.control[kind]) for kind in kinds) if kinds else 0.0
+        for round_ in result.rounds
+    ]
+
+
+def _shift(before: Result, after: Result, kinds: Sequence[str]) -> float:
+    old, new = (statistics.fmean(_log_control(side, kinds)) for side in (before, after))
+    return old - new
+
+
+def _slope(
+    controls: list[list[float]], times: list[list[float]], error_rate: float
+) -> tuple[float, float]:
+    """The least-squares slope within the runs, and the flattest slope that they allow."""
+    xs, ys = (
+        [value - middle for side in sides for middle in [statistics.fmean(side)] for value in side]
+        for sides in (controls, times)
+    )
+    spread, freedom = math.fsum(x * x for x in xs), len(xs) - len(controls) - 1
+    if freedom < 2 or spread < 1e-12:
+        return 0.0, 0.0
+    slope = math.fsum(x * y for x, y in zip(xs, ys, strict=True)) / spread
+    residue = math.fsum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True))
+    flattest = slope - t_quantile(freedom, error_rate) * math.sqrt(residue / freedom / spread)
+    return min(max(slope, 0.0), _STEEPEST_SLOPE), min(max(flattest, 0.0), _STEEPEST_SLOPE)
+
+
+def crowding(run: Run, model: str) -> float:
+    """The log of how far a model's rounds had to share their cores, or were throttled.
+
+    The control work is too short to be interrupted often, so it does not show this.
+    """
+    shares = [
+        max(1.0, (run.settings.threads + reading.other_load) / run.machine.cores)
+        * (1 + reading.throttled_seconds / reading.seconds)
+        for reading in run.readings
+        if reading.model == model
+    ]
+    return statistics.fmean(map(math.log, shares)) if shares else 0.0

@@ -58,13 +58,18 @@ def t_quantile(freedom: float, error_rate: float) -> float:
     return -float(stdtrit(freedom, error_rate / 2))
 
 
-def difference(first: Location, second: Location, error_rate: float) -> Interval:
-    """Welch's interval on `first - second`, for independent samples of unequal spread."""
+def difference(first: Location, second: Location, error_rate: float, fitted: int = 0) -> Interval:
+    """Welch's interval on `first - second`, for independent samples of unequal spread.
+
+    `fitted` counts the parameters that were fitted to the same samples and taken out of them.
+    """
     estimate, variance = first.centre - second.centre, first.variance + second.variance
     if variance in (0, math.inf):
         return Interval(estimate, variance)
     freedom = 1 / sum((side.variance / variance) ** 2 / (side.kept - 1) for side in (first, second))
-    return Interval(estimate, t_quantile(freedom, error_rate) * math.sqrt(variance))
+    pooled = first.kept + second.kept - 2
+    left = (pooled - fitted) / pooled
+    return Interval(estimate, t_quantile(freedom * left, error_rate) * math.sqrt(variance / left))
 
 
 def at_one_look(location: Location, error_rate: float) -> Interval:

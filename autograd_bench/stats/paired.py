@@ -9,8 +9,7 @@ from dataclasses import replace
 from autograd_bench.results.records import PairedRun, Result, Round
 from autograd_bench.stats import conditions, pairing
 from autograd_bench.stats.intervals import Interval, Location, at_any_look, at_one_look, locate
-from autograd_bench.stats.summary import log_times
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, bounds, judge
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, judge
 from autograd_bench.units import format_duration
 
 # A row's error rate is split between stopping early, at any round, and one look at the very end.
@@ -78,16 +77,7 @@ def _by_rounds(
 ) -> ComparedRow:
     location = locate_ratio(before, after)
     found = interval(location, error_rate, run.margin, run.finished)
-    # Each side's own typical time would carry the machine's drift, and contradict the ratio.
-    level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
-    compared = ComparedRow(
-        before.case.row,
-        judge(found, margin),
-        math.exp(level + found.estimate / 2),
-        math.exp(level - found.estimate / 2),
-        speedup=math.exp(found.estimate),
-        bounds=bounds(found),
-    )
+    compared = pairing.with_timing(before, after, found, margin)
     if compared.verdict != "unsure":
         return compared
     rounds = len(before.rounds)

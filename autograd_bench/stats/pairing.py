@@ -1,11 +1,15 @@
-"""Which rows of two runs can be compared by their times, and the verdicts of the others."""
+"""Turns a case's two results into a row: by their times where they can be compared."""
 
 from __future__ import annotations
 
+import math
+import statistics
+
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Result
-from autograd_bench.stats.summary import summarize
-from autograd_bench.stats.verdicts import ComparedRow, Verdict
+from autograd_bench.stats.intervals import Interval, locate
+from autograd_bench.stats.summary import log_times, summarize
+from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
 
 
 def without_timing(row: Row, before: Result | None, after: Result | None) -> ComparedRow | None:
@@ -14,6 +18,20 @@ def without_timing(row: Row, before: Result | None, after: Result | None) -> Com
         verdict, note = outcome
         return ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
     return None
+
+
+def with_timing(before: Result, after: Result, speedup: Interval, margin: float) -> ComparedRow:
+    """The row for an interval on the log speedup."""
+    # Each side's own typical time would carry the machine's drift, and contradict the ratio.
+    level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
+    return ComparedRow(
+        before.case.row,
+        judge(speedup, margin),
+        math.exp(level + speedup.estimate / 2),
+        math.exp(level - speedup.estimate / 2),
+        speedup=math.exp(speedup.estimate),
+        bounds=bounds(speedup),
+    )
 
 
 def may_be_timed(before: Result, after: Result) -> bool:

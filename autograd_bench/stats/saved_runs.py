@@ -8,15 +8,12 @@ from dataclasses import replace
 
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic
-from autograd_bench.results.records import Result, Run, Table
-from autograd_bench.stats import conditions, pairing
-from autograd_bench.stats.drift import drift_by_model
-from autograd_bench.stats.intervals import Interval, difference, locate
-from autograd_bench.stats.summary import log_times
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, bounds, judge
+from autograd_bench.results.records import Run, Table
+from autograd_bench.stats import conditions, drift, pairing
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison
 
-# Torch's work can feel a busy machine more than the control work does.
-_DRIFT_FACTOR = 2
+# The control work moves this much by chance.
+_NOTABLE_SHIFT = 0.02
 
 
 def compare(before: Run | Table, after: Run | Table, margin: float) -> Comparison:
@@ -29,35 +26,27 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     old, new = ({result.case.row: result for result in run.results} for run in (before, after))
     settled = {row: pairing.without_timing(row, old.get(row), new.get(row)) for row in old | new}
     error_rate = TABLE_ERROR_RATE / max(1, list(settled.values()).count(None))
-    drift = drift_by_model(before, after)
+    crowding = {
+        model: abs(drift.crowding(before, model) - drift.crowding(after, model))
+        for model in {row.model for row in settled}
+    }
+    timed = {
+        row: drift.compare(old[row], new[row], error_rate, crowding[row.model])
+        for row, compared in settled.items()
+        if compared is None
+    }
     rows = [
-        compared or _by_rounds(old[row], new[row], error_rate, drift.get(row.model, 0.0), margin)
+        compared or pairing.with_timing(old[row], new[row], timed[row].speedup, margin)
         for row, compared in settled.items()
     ]
     warnings = list(conditions.warnings_of_both(before, after))
-    moved = math.expm1(statistics.median(drift.values())) if drift else 0.0
-    if moved > margin:
+    shifts = [abs(found.shift) for found in timed.values()]
+    if shifts and (moved := math.expm1(statistics.median(shifts))) > max(margin, _NOTABLE_SHIFT):
         warnings.append(
             f"the machine moved between the runs: work without torch changed by {moved:.0%}, and "
-            "the intervals allow for it; `autograd-bench ab` cancels such drift"
+            "the table allows for it; `autograd-bench ab` cancels such drift"
         )
     return Comparison(before, after, rows, margin, warnings, _advice(rows))
-
-
-def _by_rounds(
-    before: Result, after: Result, error_rate: float, drift: float, margin: float
-) -> ComparedRow:
-    old, new = locate(log_times(before)), locate(log_times(after))
-    by_rounds = difference(old, new, error_rate)
-    interval = Interval(by_rounds.estimate, by_rounds.radius + _DRIFT_FACTOR * drift)
-    return ComparedRow(
-        before.case.row,
-        judge(interval, margin),
-        math.exp(old.centre),
-        math.exp(new.centre),
-        speedup=math.exp(interval.estimate),
-        bounds=bounds(interval),
-    )
 
 
 def _advice(rows: list[ComparedRow]) -> str | None:

@@ -20,7 +20,10 @@ class Summary:
 
 def log_times(result: Result) -> list[float]:
     """A number for each round. Its calls share one process's luck, so together they count once."""
-    return [math.log(statistics.median(round_.seconds)) for round_ in result.rounds]
+    return [
+        locate([math.log(statistics.median(calls)) for calls in round_.slices]).centre
+        for round_ in result.rounds
+    ]
 
 
 def summarize(result: Result) -> Summary | None:

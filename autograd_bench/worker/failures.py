@@ -25,6 +25,8 @@ _UNSUPPORTED = re.compile(
     r"|marked with @once_differentiable"
     r"|Double backwards is not supported"
 )
+# The one such gap whose message names no op.
+_LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
 _NOT_THE_MODEL = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(autograd_bench.__file__) + os.sep,
@@ -39,6 +41,9 @@ def describe(error: BaseException) -> dict[str, object]:
     if isinstance(error, CaseFailure):
         return {"status": error.status, "message": error.message, "tried": error.tried}
     first_line = str(error).strip().partition("\n")[0]
+    if _LSTM_WITHOUT_WORKSPACE in first_line:
+        message = "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
+        return {"status": "unsupported", "message": message}
     status = _status(error)
     if status == "unsupported":
         # What follows the first sentence is advice for torch's own developers.

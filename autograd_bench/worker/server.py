@@ -30,6 +30,7 @@ class Operations:
     """What a request can name: `start`, then `load` for each model and `choose` for each case."""
 
     _device: torch.device
+    _clock: timing.Clock
     _problem: Problem
     _call: Callable[..., Any]
 
@@ -38,6 +39,7 @@ class Operations:
         torch.set_num_interop_threads(threads)
         torch.set_default_dtype(getattr(torch, dtype))
         self._device = environment.choose_device(gpu)
+        self._clock = timing.clock_for(self._device)
         _trigger_lazy_imports(apis)
         # Or a collection that walks all of torch's modules lands in some call and not in others.
         gc.freeze()
@@ -86,21 +88,24 @@ class Operations:
     def peak_bytes(self) -> int:
         return memory.peak_bytes(self._call, self._device)
 
+    def time_round(self, calls: int, seconds: float | None) -> dict[str, Any]:
+        slices, typical = control.time_among_control(self._call, self._clock, calls, seconds)
+        return {"slices": slices, "control": typical}
+
     def warm_up(self) -> float:
-        return timing.warm_up(self._call, timing.clock_for(self._device))
+        return timing.warm_up(self._call, self._clock)
 
     def time(self, calls: int, seconds: float | None) -> list[float]:
-        return timing.time_calls(self._call, timing.clock_for(self._device), calls, seconds)
+        return timing.time_calls(self._call, self._clock, calls, seconds)
 
-    def take_turn(self, calls: int, cpu: int | None, cold: bool) -> tuple[list[float], int | None]:
+    def take_turn(
+        self, calls: int, cpu: int | None, cold: bool, estimate: float
+    ) -> tuple[list[float], int | None]:
         """Time one slice on the CPU that the other side just left, and say where this one ended."""
         placement.move_to(cpu)
         if cold:
-            self._call()
+            timing.rewarm(self._call, estimate)
         return self.time(calls, None), placement.current_cpu()
-
-    def control(self) -> dict[str, float]:
-        return control.measure()
 
 
 def _trigger_lazy_imports(apis: list[Api]) -> None:

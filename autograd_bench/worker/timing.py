@@ -14,6 +14,8 @@ Clock = Callable[[], int]
 # Enough for the interpreter to specialize the code, and for the allocator to settle.
 _WARM_UP_CALLS = 20
 _WARM_UP_SECONDS = 0.02
+# Empty caches cost a call about 0.6 ms, which is 1% of this.
+_LONGEST_CALL_TO_REWARM = 0.06
 
 
 def clock_for(device: torch.device) -> Clock:
@@ -45,3 +47,9 @@ def time_calls(
 def warm_up(call: Callable[[], object], clock: Clock) -> float:
     """Run the call until it is warm, and return roughly the seconds that it takes."""
     return statistics.median_low(time_calls(call, clock, _WARM_UP_CALLS, _WARM_UP_SECONDS))
+
+
+def rewarm(call: Callable[[], object], estimate: float) -> None:
+    """Refill the caches after other work, with an untimed call, if a cold one would show."""
+    if estimate < _LONGEST_CALL_TO_REWARM:
+        call()
