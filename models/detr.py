@@ -26,7 +26,7 @@ WORKLOAD = {
             "layers": 1,
             "queries": 10,
         },
-        "small": {"rows": 64, "columns": 96},
+        "small": {"batch": 1, "rows": 64, "columns": 96},
         "classic": {"rows": 800, "columns": 1200},
     },
 }

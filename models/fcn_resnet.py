@@ -16,7 +16,7 @@ WORKLOAD = {
     "tasks": "vjp vhp jvp",
     "sizes": {
         "tiny": {"batch": 2, "side": 16, "width": 4, "depths": (1, 1, 1)},
-        "small": {"batch": 2, "side": 48},
+        "small": {"batch": 2, "side": 32},
         "classic": {"batch": 8, "side": 480},
     },
 }

@@ -14,8 +14,9 @@ from autograd_bench.runner.load import LoadMeter
 
 # More calls would only sharpen one process's number, while the doubt lies between processes.
 _MOST_CALLS_A_ROUND = 200
-_SECONDS_A_ROUND = 0.2
+_SECONDS_A_ROUND = 0.15
 _SECONDS_A_TINY_ROUND = 0.05
+_NEGLIGIBLE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,13 @@ def measure(bench: Bench, jobs: Sequence[Job], run: Run) -> Iterator[Step]:
     for job in jobs:
         if untried := [result for result in results[job] if result.status is None]:
             yield from _check(bench, job, untried, run)
-            _leave(bench, job)
+            _leave(bench, job, results[job])
     for index in range(run.settings.rounds):
         bench.retire()
         for job in jobs:
             if due := [r for r in results[job] if r.status == "ok" and len(r.rounds) == index]:
                 yield from _time(bench, job, due, run, index)
-                _leave(bench, job)
+                _leave(bench, job, results[job])
     bench.retire()
     run.finished = True
 
@@ -59,10 +60,14 @@ def _is_tiny(job: Job) -> bool:
     return job.cases[0].size == "tiny"
 
 
-def _leave(bench: Bench, job: Job) -> None:
+def _leave(bench: Bench, job: Job, results: list[Result]) -> None:
     # What a model leaves in the allocator changes the next one's time, so a filter would change
-    # results. Tiny models leave little, and would spend most of their run on start-up.
-    if not _is_tiny(job):
+    # results. The smallest leave little, and would spend most of their run on start-up.
+    leaves_little = job.workload.is_built_in and all(
+        result.peak_bytes is not None and result.peak_bytes < _NEGLIGIBLE_BYTES
+        for result in results
+    )
+    if not (leaves_little or _is_tiny(job)):
         bench.retire()
 
 

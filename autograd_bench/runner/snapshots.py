@@ -60,11 +60,11 @@ def take(bench: Bench, folder: Path) -> Snapshot:
 def _copy(files: dict[str, Path], packages: Path) -> tuple[int, bool]:
     """Never by hard links: a rebuild would write through them."""
     packages.mkdir(parents=True)
-    sizes = {file: file.stat().st_size for file in files.values()}
+    size = sum(file.stat().st_size for file in files.values())
     trial = packages / "trial"
-    reflinks = _reflink(max(sizes, key=sizes.__getitem__), trial)
+    reflinks = _reflink(max(files.values(), key=os.path.getsize), trial)
     trial.unlink(missing_ok=True)
-    needed = len(files) * _BLOCK_BYTES + (0 if reflinks else sum(sizes.values()))
+    needed = len(files) * _BLOCK_BYTES + (0 if reflinks else size)
     if needed > (free := shutil.disk_usage(packages).free):
         raise InputError(
             f"the snapshot needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free"
@@ -75,7 +75,7 @@ def _copy(files: dict[str, Path], packages: Path) -> tuple[int, bool]:
         if not (reflinks and _reflink(file, copy)):
             shutil.copyfile(file, copy)
         shutil.copystat(file, copy)  # Python trusts its compiled files by these times
-    return sum(sizes.values()), reflinks
+    return size, reflinks
 
 
 def _reflink(source: Path, copy: Path) -> bool:

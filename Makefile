@@ -1,0 +1,32 @@
+PYTHON ?= python3
+# The release that the tests' facts about torch were seen on.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint reference
+
+demo: .venv/.ready
+	mkdir -p build/demo
+	$(BIN)/autograd-bench run --quick --output build/demo/before.txt > /dev/null
+	$(BIN)/autograd-bench run --quick --output build/demo/after.txt > /dev/null
+	$(BIN)/autograd-bench compare build/demo/before.txt build/demo/after.txt
+
+test: .venv/.ready
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+reference:
+	$(PYTHON) -m venv build/reference
+	build/reference/bin/pip install --quiet --editable '.[reference]'
+	build/reference/bin/python -c 'import torchaudio, torchvision'
+	build/reference/bin/pytest tests/test_reference.py
+
+.venv/.ready: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	touch $@

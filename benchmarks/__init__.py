@@ -1,0 +1,1 @@
+"""Measurements of the tool itself. docs/figures.md has the latest results."""

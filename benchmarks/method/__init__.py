@@ -1,0 +1,1 @@
+"""How often each method of comparing two builds is right, when the truth is known."""

@@ -1,0 +1,119 @@
+"""The installed torch, rearranged in the ways that builds lie on disk.
+
+Files are hard links where possible, for speed; so a test replaces a file, and never writes into it.
+"""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+INSTALLED = Path(importlib.util.find_spec("torch").origin).parent.parent
+_NOT_NEEDED_TO_RUN = shutil.ignore_patterns("include", "test", "test_*", "*_test", "*Test")
+
+_EDITABLE_HOOK = """
+import importlib.util, os, sys
+
+class Redirect:
+    def find_spec(self, name, path=None, target=None):
+        if name.partition(".")[0] != "torch":
+            return None
+        places = [os.path.join(root, *name.split(".")) for root in ({checkout!r}, {site!r})]
+        for place in places:
+            if os.path.exists(init := os.path.join(place, "__init__.py")):
+                return importlib.util.spec_from_file_location(
+                    name, init, submodule_search_locations=places
+                )
+            if os.path.exists(place + ".py"):
+                return importlib.util.spec_from_file_location(name, place + ".py")
+
+sys.meta_path.insert(0, Redirect())
+"""
+
+
+@dataclass(frozen=True)
+class Layout:
+    environment: Path
+    sources: Path
+    """The folder that holds `torch/__init__.py`."""
+    libraries: Path
+    """Where the real library files are."""
+
+
+def _link_or_copy(source, destination):
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)
+
+
+def _place_torch(folder):
+    for package in ("torch", "torchgen"):
+        shutil.copytree(
+            INSTALLED / package, folder / package, copy_function=_link_or_copy, ignore=_ignored
+        )
+    if (INSTALLED / "nvidia").is_dir():
+        (folder / "nvidia").symlink_to(INSTALLED / "nvidia")
+
+
+def _ignored(folder, names):
+    at_the_top = Path(folder) in (INSTALLED / "torch", INSTALLED / "torch" / "bin")
+    return _NOT_NEEDED_TO_RUN(folder, names) if at_the_top else ()
+
+
+def _environment(folder):
+    """A virtualenv with torch's dependencies, without torch, and with nothing of ours."""
+    environment = folder / "environment"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    for name in ("typing_extensions.py", "sympy", "mpmath", "networkx", "filelock", "jinja2"):
+        (site / name).symlink_to(INSTALLED / name)
+    return environment, site
+
+
+def wheel(folder):
+    environment, site = _environment(folder)
+    _place_torch(site)
+    return Layout(environment, site, site / "torch" / "lib")
+
+
+def develop(folder):
+    """The checkout is on the path, and its `torch/lib` links into `build/lib`."""
+    (environment, site), checkout = _environment(folder), folder / "pytorch"
+    _place_torch(checkout)
+    (site / "easy-install.pth").write_text(f"{checkout}\n")
+    built = checkout / "build" / "lib"
+    built.mkdir(parents=True)
+    for library in (checkout / "torch" / "lib").glob("*.so*"):
+        library.rename(built / library.name)
+        library.symlink_to(built / library.name)
+    return Layout(environment, checkout, built)
+
+
+def editable(folder):
+    """Python files in the checkout, built files in site-packages, and a hook that joins them."""
+    (environment, site), checkout = _environment(folder), folder / "pytorch"
+    _place_torch(checkout)
+    (site / "torch").mkdir()
+    source = checkout / "torch"
+    for built in (source / "lib", source / "version.py", *source.glob("_C.*.so")):
+        built.rename(site / "torch" / built.name)
+    # A release's __init__.py, unlike that of an editable build, looks for this one beside itself.
+    (source / "lib").mkdir()
+    for name in ("libtorch_global_deps.so", "libgomp.so.1"):
+        (source / "lib" / name).symlink_to(site / "torch" / "lib" / name)
+    (checkout / "torchgen").rename(site / "torchgen")
+    hook = _EDITABLE_HOOK.format(checkout=str(checkout), site=str(site))
+    (site / "_torch_editable.py").write_text(hook)
+    (site / "_torch_editable.pth").write_text("import _torch_editable\n")
+    return Layout(environment, checkout, site / "torch" / "lib")
+
+
+def rewrite(file, change):
+    content = file.read_bytes()
+    file.unlink()
+    file.write_bytes(change(content))
