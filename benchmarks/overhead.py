@@ -30,7 +30,7 @@ from tests import factories
 DEFAULT_ROWS = 76
 ROOT = Path(__file__).resolve().parent.parent
 
-# None of our code: the model's file and torch. Each line on standard input asks for that many calls.
+# None of our code: the model's file and torch. Each line of input asks for that many calls.
 BARE_LOOP = """
 import sys, time, torch
 from models.ppl_simple_reg import ppl_simple_reg

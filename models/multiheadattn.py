@@ -40,6 +40,7 @@ def multiheadattn(device: torch.device, batch: int = 64) -> Problem:
         scores = query @ key.transpose(1, 2)
         weights = scores.masked_fill(pad(masked, (0, 1)), MASKED_SCORE).softmax(-1)
         attended = (weights @ value).transpose(0, 1).reshape(QUERIES, batch, WIDTH)
-        return linear(attended, to_output).sum() + weights.sum()
+        total: Tensor = linear(attended, to_output).sum() + weights.sum()
+        return total
 
     return loss, maps

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from commands import refusal, rows_of
+from commands import DATA, refusal, rows_of
 from factories import STEADY, paired_run, result, run, save, steady
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,11 +49,7 @@ def test_the_whole_table(compare):
     )
     done = compare(before, after)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout == GOLDEN
-
-
-GOLDEN = """\
-@@GOLDEN@@"""
+    assert done.stdout == (DATA / "comparison.md").read_text()
 
 
 def test_the_classic_format_has_seven_columns_and_reads_back(compare, cli):

@@ -129,7 +129,7 @@ def test_the_forecast_is_about_what_deciding_takes():
 
 
 def test_an_interrupted_paired_run_does_not_get_the_narrower_last_look():
-    logs = {"a": [0.03, 0.05, 0.02, 0.04, 0.03, 0.035]}
+    logs = {"a": [0.03, 0.06, 0.01, 0.04, 0.02, 0.035]}
     whole, cut = (paired.compare(paired_run(logs, finished=f), 0.02).rows[0] for f in (True, False))
     assert (whole.verdict, cut.verdict) == ("faster", "unsure")
 

@@ -90,7 +90,7 @@ def _at(step: str, decoder: _Decoder, value: Any) -> Any:
 
 
 def _a(kind: type, value: Any) -> Any:
-    if type(value) is not kind or (kind is int and abs(value) > _LARGEST_NUMBER):
+    if type(value) is not kind or (isinstance(value, int) and abs(value) > _LARGEST_NUMBER):
         raise DecodeError(f"must be {_JSON_NAMES[kind]}")
     return value
 

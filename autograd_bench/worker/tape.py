@@ -48,7 +48,7 @@ def _samples(count: int) -> list[Tensor]:
 
 class _AfterEachDraw(TorchDispatchMode):
     def __init__(self, handle: Callable[[Tensor], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._handle = handle
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

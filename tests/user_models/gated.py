@@ -1,4 +1,4 @@
-"""One model waits until a file named `gate` lies beside this one, so that a test can interrupt it."""
+"""One model waits until a file named `gate` lies beside this one, for a test to interrupt it."""
 
 import time
 from pathlib import Path
