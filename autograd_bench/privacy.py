@@ -28,6 +28,11 @@ def _home() -> str:
 
 
 def scrub(text: str) -> str:
+    # Under sudo or in a container, the home that matters is not our own.
+    return re.sub(r"(/home/|/Users/|\\Users\\)[^/\\\s]+", r"\1<user>", scrub_reversibly(text))
+
+
+def scrub_reversibly(text: str) -> str:
     if _home():
         for home in (_home(), os.path.realpath(_home())):
             text = re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w-])", "~", text)
@@ -43,7 +48,7 @@ def _scrub_word(word: str) -> str:
 
 
 def restore(text: str) -> str:
-    """Undo `scrub`, on the machine and for the user that scrubbed."""
+    """Undo `scrub_reversibly`, on the machine and for the user that scrubbed."""
     for mask, name in _secrets().items():
         text = text.replace(mask, name)
     return re.sub(r"(?<![\w/])~(?=[/\\])", lambda _: _home(), text)

@@ -14,11 +14,12 @@ settings.load_profile("seeded")
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process and in an empty folder: for those that start no worker."""
     monkeypatch.chdir(tmp_path)
-    on_terminate = signal.getsignal(signal.SIGTERM)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
 
     def run(*arguments):
         status = main(list(map(str, arguments)))
         return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
 
     yield run
-    signal.signal(signal.SIGTERM, on_terminate)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -54,7 +54,7 @@ def run(*results, threads=2, digest="0123456789ab", load=0.0, **replaced):
         "settings": Settings(threads, seed=0, rounds=len(STEADY), calls=None),
         "build": Build("2.13.0", "f" * 40, "3.11.7", "Release", "~/pytorch/torch", digest),
         "device": Device("cpu", None, {}),
-        "machine": Machine("Some CPU", 4, 2**34, "Linux x86_64", "ab12"),
+        "machine": Machine("Some CPU", 4, 4, 2**34, "Linux x86_64", "ab12"),
         "results": list(results),
         "readings": readings,
         "finished": True,

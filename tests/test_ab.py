@@ -56,7 +56,7 @@ def test_compare_reads_the_saved_file_to_the_same_table(logged):
     folder, done, _ = logged
     assert done.returncode == 0
     assert "with SIDE=after from " in done.stdout
-    assert "one build against itself" not in done.stdout
+    assert "the same files of torch: only their settings differ" in done.stdout
     for name in ("ab.txt", "ab.json"):
         assert tool("compare", folder / name).stdout == done.stdout
 
@@ -98,6 +98,30 @@ def test_a_model_that_fits_only_once_takes_turns_by_process(tmp_path):
     assert "took turns by whole processes" in done.stdout
 
 
+def test_a_worker_that_the_kernel_kills_beside_its_companion_is_not_called_broken(tmp_path):
+    done, run = ab(tmp_path, ["is_killed_once"], "--num-iters", 0, "--format", "json")
+    assert (tmp_path / "killed").exists()
+    assert [result.status for result in run.pairs[0]] == ["ok", "ok"]
+    assert done.returncode == 0
+
+
+def test_each_side_gets_the_threads_that_its_environment_asks_for(tmp_path):
+    _, run = ab(
+        tmp_path, ["logs_its_threads"], "--num-iters", 0, "--after-env", "OMP_NUM_THREADS=3"
+    )
+    assert sorted(log(tmp_path, "threads")) == [["after", "3"], ["before", "1"]]
+    assert (run.before.settings.threads, run.after.settings.threads) == (1, 3)
+
+
+def test_a_build_that_dies_of_any_derivative_gets_broken_rows(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes, torch\ntorch.autograd.functional.vjp = lambda *_: ctypes.string_at(0)"
+    )
+    flags = ("--model", "ppl_simple_reg", "--task-filter", "vjp,vhp", "--num-iters", 1, *LIGHT)
+    done = tool("ab", "--after-env", f"PYTHONPATH={tmp_path}", *flags, "--format", "json")
+    assert [row["verdict"] for row in rows_of(done, key="task").values()] == ["broken", "unsure"]
+
+
 def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
     done = tool(
         "ab", "--before", sys.prefix, "--model", "ppl_simple_reg", *BRIEFLY, "--budget", 0.1
@@ -105,7 +129,7 @@ def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
     assert done.returncode == 0
     assert "1 thread, 1 round;" in done.stdout
     assert "both sides loaded the same files of torch" in done.stdout
-    assert "unsure" in done.stdout and "needs at least" in done.stdout
+    assert "unsure" in done.stdout and "more for a useful interval" in done.stdout
 
 
 def test_a_decided_row_is_sampled_no_further(tmp_path):
@@ -116,14 +140,15 @@ def test_a_decided_row_is_sampled_no_further(tmp_path):
     assert len(read(tmp_path / "ab.json").before.results[0].rounds) < 9
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_a_readable_file_and_no_frozen_worker(tmp_path, how):
     output = tmp_path / "ab.json"
     command = command_line("ab", "--model", "ppl_simple_reg", *BRIEFLY, "--output", output)
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         wait_until(output.exists)
-        workers = psutil.Process(process.pid).children()
+        workers = wait_until(psutil.Process(process.pid).children)
         process.send_signal(how)
+        assert ("| ppl_simple_reg | vjp |" in process.stdout.read()) == (how != signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, workers)))
     assert workers
     assert "interrupted" in tool("compare", output).stdout

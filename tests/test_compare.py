@@ -114,6 +114,7 @@ BASE = run(steady("a", 1.0))
         (replace(BASE, machine=replace(BASE.machine, id="ffff")), "id ab12 before, Some CPU"),
         (replace(BASE, machine=replace(BASE.machine, governor="powersave")), "is powersave"),
         (replace(BASE, build=replace(BASE.build, build_type="Debug")), "after: torch is a debug"),
+        (run(steady("a", 1.0), steady("a", 1.0, task="jvp")), "timed different tasks of a"),
         (replace(BASE, finished=False), "after: the run was interrupted"),
         (
             replace(BASE, readings=[replace(r, throttled_seconds=0.3) for r in BASE.readings]),

@@ -36,7 +36,7 @@ def test_the_other_rows_are_timed_and_the_run_counts_as_failed(mixed_run):
     assert mixed_run.returncode == 1
 
 
-def test_an_error_of_one_percent_in_a_tiny_derivative_is_wrong():
+def test_an_error_of_one_percent_in_a_tiny_derivative_is_wrong_even_under_dropout():
     flags = ("--task-filter", "vjp,jvp", "--num-iters", 0, "--gpu", -1, "--format", "json")
     done = tool("run", *models("faulty.py", "misderived"), *flags)
     rows = rows_of(done, key="task")

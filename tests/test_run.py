@@ -192,3 +192,16 @@ def test_a_stopped_run_leaves_readable_files_and_no_worker_and_resumes(tmp_path,
     assert tool("run", "--resume", "--output", output).returncode == 0
     assert [len(result.rounds) for result in stored(output).results] == [1, 1]
     assert json.loads(output.with_suffix(".json").read_text())["finished"]
+
+
+def test_a_model_file_that_is_edited_in_the_middle_ends_the_run(tmp_path):
+    model = tmp_path / "restless.py"
+    model.write_text(
+        "import torch\n"
+        "def restless(device):\n"
+        "    with open(__file__, 'a') as file: file.write('# edited')\n"
+        "    return torch.sin, torch.rand(3)\n"
+    )
+    done = tool("run", "--model", f"{model}:restless", "--task-filter", "vjp", *LIGHT)
+    assert done.returncode == 2
+    assert done.stderr.endswith("error: restless.py changed in the middle of the run\n")

@@ -134,6 +134,21 @@ def test_an_interrupted_paired_run_does_not_get_the_narrower_last_look():
     assert (whole.verdict, cut.verdict) == ("faster", "unsure")
 
 
+def test_a_rare_stall_is_not_called_same():
+    record = paired_run({"a": [0.001, -0.001] * 4})
+    for index, (old, new) in enumerate(
+        zip(*(side.rounds for side in record.pairs[0]), strict=True)
+    ):
+        old.slices[:] = [[old.seconds[0]] * 3] * 40
+        new.slices[:] = [[new.seconds[0]] * 3] * 39 + [[1e-3, 1e-3, 0.12 + index * 1e-3]]
+    for comparison in (
+        paired.compare(record, 0.02),
+        saved_runs.compare(record.before, record.after, 0.02),
+    ):
+        (row,) = comparison.rows
+        assert (row.verdict, row.note) == ("unsure", "with the rare slow calls counted, 0.49x")
+
+
 def simulated_run(generator, machine, slopes, slowdown=1.0):
     """`machine` gives the log pace of a round, which each case follows with its own slope."""
     results = []

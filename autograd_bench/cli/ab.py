@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.cli import comparing, console, selecting
 from autograd_bench.cli.parser import Parser, assignment, positive_number, whole_number
 from autograd_bench.cli.progress import progress
-from autograd_bench.errors import InputError
-from autograd_bench.plan.selection import Job, Selection, choose_workloads, plan_jobs
-from autograd_bench.plan.tasks import APIS
-from autograd_bench.plan.workloads import Workload
+from autograd_bench.plan.selection import choose_workloads
+from autograd_bench.render.environment import build_line, origin
 from autograd_bench.results.records import PairedRun, Settings
 from autograd_bench.results.writing import Output
 from autograd_bench.runner import preflight
-from autograd_bench.runner.bench import Crowded, Setup
+from autograd_bench.runner.bench import Setup
 from autograd_bench.runner.builds import find_build
-from autograd_bench.runner.pair import AFTER, BEFORE, SIDES, Pair
+from autograd_bench.runner.pair import Pair
 from autograd_bench.runner.paired_rounds import Schedule
-from autograd_bench.runner.rounds import Step
 from autograd_bench.stats import conditions, paired
 
 _DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
@@ -75,49 +73,31 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     workloads = choose_workloads(selection)
     selecting.note_models_left_out(selection, workloads)
     setup = selecting.claim_machine(options)
-    budget = options.budget or (_QUICK_BUDGET if options.quick else _DEFAULT_BUDGET)
+    margin = comparing.DEFAULT_MARGIN if options.threshold is None else options.threshold
 
     with Pair(before, after, setup) as pair:
-        try:
-            jobs, run = _prepare(pair, selection, workloads, options, setup)
-        except Crowded:
-            pair.has_room_for_both = False
-            jobs, run = _prepare(pair, selection, workloads, options, setup)
-        early_warnings = list(conditions.paired_warnings(run))
-        for warning in early_warnings:
+        plan = selection, workloads, _settings(options, setup), options.typed
+        jobs, (old, new) = pair.with_room_for(lambda: preflight.prepare_pair(pair, *plan))
+        run = PairedRun(old, new, margin)
+        console.note(f"before: {build_line(old)} {origin(old)}")
+        console.note(f"after: {build_line(new)} {origin(new)}")
+        warned_of = list(conditions.paired_warnings(run))
+        for warning in warned_of:
             console.warning(warning)
-        _follow(Schedule(pair, jobs, run, started, budget).steps(), run, output, started, budget)
+        schedule = Schedule(pair, jobs, run, started, _budget(options))
+        try:
+            _follow(schedule, run, output)
+        finally:
+            # Also when interrupted: the intervals hold whenever the sampling stops.
+            if run.finished or any(result.rounds for result in old.results):
+                comparing.show(paired.compare(run, margin), options.format, warned_of)
+    return selecting.exit_status([*old.results, *new.results])
 
-    comparing.show(paired.compare(run, run.margin), options.format, early_warnings)
-    return selecting.exit_status([*run.before.results, *run.after.results])
 
-
-def _prepare(
-    pair: Pair,
-    selection: Selection,
-    workloads: list[Workload],
-    options: argparse.Namespace,
-    setup: Setup,
-) -> tuple[list[Job], PairedRun]:
-    pair.renew()
-    pair.launch([selection.api] if selection.api else APIS)
-    identities = []
-    for side in SIDES:
-        with pair.turn(side) as bench:
-            identities.append(preflight.identify(bench))
-    old_device, new_device = (device.kind for _, device in identities)
-    if old_device != new_device:
-        raise InputError(
-            f"the before build would run on {old_device}, and the after build on {new_device}; "
-            "--gpu -1 puts both on the CPU"
-        )
-    with pair.turn(AFTER) as bench:
-        workloads = [preflight.with_parameters(bench, workload) for workload in workloads]
-    jobs = plan_jobs(selection, workloads, new_device)
-    settings = _settings(options, setup)
-    runs = [preflight.new_run(jobs, settings, *identity, options.typed) for identity in identities]
-    margin = comparing.DEFAULT_MARGIN if options.threshold is None else options.threshold
-    return jobs, PairedRun(runs[BEFORE], runs[AFTER], margin)
+def _budget(options: argparse.Namespace) -> float:
+    if options.budget or options.num_iters is not None:
+        return options.budget or math.inf
+    return _QUICK_BUDGET if options.quick else _DEFAULT_BUDGET
 
 
 def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
@@ -127,15 +107,13 @@ def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
     return Settings(setup.threads, setup.seed, rounds, options.num_iters, options.cpus)
 
 
-def _follow(
-    steps: Iterator[Step], run: PairedRun, output: Output | None, started: float, budget: float
-) -> None:
-    has_results, saved_at = False, -float("inf")
+def _follow(schedule: Schedule, run: PairedRun, output: Output | None) -> None:
+    has_results, saved_at = False, -math.inf
     try:
         with progress() as report:
-            for step in steps:
+            for step in schedule.steps():
                 now = time.monotonic()
-                report(f"{step.stage}: {step.model}", min(1.0, (now - started) / budget))
+                report(f"{step.stage}: {step.model}", schedule.share_done())
                 has_results = has_results or bool(step.results)
                 if output and step.results and now - saved_at > _SECONDS_BETWEEN_SAVES:
                     output.save(run)

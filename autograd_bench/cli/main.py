@@ -34,8 +34,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    # A scheduler's polite kill gets the same tidy ending as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _end_tidily_on_signals()
     try:
         if script_for:
             return _execute(script_for, arguments, program=None)
@@ -56,6 +55,13 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
         # Or Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+
+
+def _end_tidily_on_signals() -> None:
+    """A scheduler's polite kill, or a closed terminal, acts as Ctrl-C; but nohup is obeyed."""
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _install_hint() -> str:

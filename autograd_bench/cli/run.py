@@ -12,8 +12,7 @@ from autograd_bench.cli import console, selecting
 from autograd_bench.cli.parser import Parser, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
-from autograd_bench.plan.selection import choose_workloads, plan_jobs
-from autograd_bench.plan.tasks import APIS
+from autograd_bench.plan.selection import choose_workloads
 from autograd_bench.render import run as render
 from autograd_bench.results import classic, samples_file
 from autograd_bench.results.records import Run, Settings
@@ -59,11 +58,8 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     setup = selecting.claim_machine(options)
 
     with Bench(Launcher(), setup) as bench:
-        bench.launch([selection.api] if selection.api else APIS)
-        build, device = preflight.identify(bench)
-        workloads = [preflight.with_parameters(bench, workload) for workload in workloads]
-        jobs = plan_jobs(selection, workloads, device.kind)
-        run = preflight.new_run(jobs, _settings(options, setup), build, device, options.typed)
+        settings = _settings(options, setup)
+        jobs, run = preflight.prepare(bench, selection, workloads, settings, options.typed)
         if stored and (obstacle := resuming.obstacle(stored, run)):
             raise InputError(f"cannot resume {options.output}: {obstacle}")
         run = stored or run

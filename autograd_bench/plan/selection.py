@@ -28,6 +28,10 @@ class Selection:
     dtype: str = "float32"
     set: list[str] = field(default_factory=list)
 
+    @property
+    def apis(self) -> tuple[Api, ...]:
+        return (self.api,) if self.api else APIS
+
 
 @dataclass(frozen=True)
 class Job:
@@ -88,8 +92,8 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
         cases = tuple(
             Case(workload.name, task, api, size, shown, selection.dtype, device, workload.version)
             for task in tasks[workload.name]
-            for api in APIS
-            if selection.api in (None, api) and TASKS[task].recipe(api)
+            for api in selection.apis
+            if TASKS[task].recipe(api)
         )
         if cases:
             sized = {

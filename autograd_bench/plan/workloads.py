@@ -39,6 +39,17 @@ class Workload:
     def is_built_in(self) -> bool:
         return self.version is not None
 
+    def has_changed(self) -> bool:
+        """Each fresh worker reads a user's file again, so an edit would mix two workloads."""
+        try:
+            return not self.is_built_in and _digest(self.path) != self.source_digest
+        except OSError:
+            return True
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
 
 def models_folder() -> Path:
     package = Path(__file__).resolve().parent.parent
@@ -79,8 +90,7 @@ def user_workload(reference: str) -> Workload:
         raise InputError(f"--model takes FILE.py:GETTER, not {reference!r}")
     path = Path(os.path.expanduser(file_name))
     try:
-        source = path.read_bytes()
+        digest = _digest(path)
     except OSError as error:
         raise InputError(f"cannot read the model file {file_name}: {error.strerror}") from error
-    digest = hashlib.sha256(source).hexdigest()[:12]
     return Workload(getter, path.absolute(), _USER_TASKS, source_digest=digest)

@@ -98,6 +98,8 @@ def _legend(comparison: Comparison) -> str:
     sentences = ["Speedup is before / after."]
     if comparison.paired_seconds is not None:
         sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
+    elif isinstance(comparison.before, Run) and isinstance(comparison.after, Run):
+        sentences.append("The times are adjusted for the machine's drift.")
     if any(row.bounds for row in comparison.rows):
         sentences.append(
             f"The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence, and a change "
@@ -137,6 +139,10 @@ def as_json(comparison: Comparison) -> str:
     ]
     document = {
         "rows": rows,
+        **{
+            name: vars(side.build) if isinstance(side, Run) else None
+            for name, side in (("before", comparison.before), ("after", comparison.after))
+        },
         "geometric_mean": comparison.geometric_mean,
         "warnings": comparison.warnings,
         "advice": comparison.advice,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from autograd_bench.results.records import Run
 from autograd_bench.stats.conditions import describe_machine
 from autograd_bench.units import counted
@@ -23,7 +25,9 @@ def build_line(run: Run) -> str:
 def origin(run: Run) -> str:
     """Where the worker really found torch, which an import hook or a link can decide."""
     build = run.build
-    elsewhere = [path for path in build.library_folders if not path.startswith(build.folder)]
+    elsewhere = [
+        path for path in build.library_folders if not PurePath(path).is_relative_to(build.folder)
+    ]
     return f"from {build.folder}" + (f", libraries from {', '.join(elsewhere)}" * bool(elsewhere))
 
 

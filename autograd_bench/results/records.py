@@ -98,6 +98,8 @@ class Machine:
     processor: str
     cores: int
     """The cores that the run was allowed to use."""
+    cpus: int
+    """The logical CPUs that it could be scheduled on. A quota may allow it fewer cores."""
     memory_bytes: int
     system: str
     id: str
@@ -105,7 +107,7 @@ class Machine:
     governor: str | None = None
 
     def __post_init__(self) -> None:
-        if self.cores < 1:
+        if min(self.cores, self.cpus) < 1:
             raise ValueError("needs at least one core")
 
 

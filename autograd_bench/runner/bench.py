@@ -12,10 +12,11 @@ from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import Api
 from autograd_bench.runner.builds import Launcher
-from autograd_bench.runner.process import WorkerProcess
+from autograd_bench.runner.process import Killed, WorkerProcess
 
 # Importing torch from a cold network disk can take minutes, and is no case's fault.
 _START_UP_SECONDS = 600
+_PRIMING_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Bench:
         self.hash_seed: int | None = None
         self._worker: WorkerProcess | None = None
         self._is_started = False
+        self._can_prime = True
         self._job: Job | None = None
         self._loaded = Loaded("", 0)
         self._unloadable: tuple[Job, CaseFailure] | None = None
@@ -76,19 +78,29 @@ class Bench:
         if self.hash_seed is not None:
             defaults["PYTHONHASHSEED"] = str(self.hash_seed)
         self._worker = WorkerProcess(self.launcher, defaults, setup.memory_limit)
-        self._worker.send(
-            "start", threads=setup.threads, gpu=setup.gpu, dtype=setup.dtype, apis=list(apis)
-        )
+        self._worker.send("start", threads=setup.threads, gpu=setup.gpu, dtype=setup.dtype)
+        self._worker.send("prime", apis=list(apis) if self._can_prime else [])
 
     def start(self, apis: Sequence[Api] = ()) -> None:
         """Have a worker that is ready, and give it the whole time limit."""
         self.launch(apis)
         if not self._is_started:
-            stamp = self._receive(_START_UP_SECONDS)["stamp"]
+            stamp = self._receive(_START_UP_SECONDS)
             if self._stamp not in (None, stamp):
                 raise InputError("torch's files changed in the middle of the run; was it rebuilt?")
             self._stamp, self._is_started = stamp, True
+            self._wait_until_primed()
         self._seconds_left = self.setup.timeout
+
+    def _wait_until_primed(self) -> None:
+        try:
+            self._receive(max(self.setup.timeout, _PRIMING_SECONDS))
+        except CaseFailure:
+            if not self._can_prime:
+                raise
+            # A build that dies of any derivative has to do so in a case, to get a row.
+            self._can_prime = False
+            self.start()
 
     def load(self, job: Job) -> Loaded:
         """Have the job's model loaded."""
@@ -98,6 +110,8 @@ class Bench:
         if self._job is job:
             return self._loaded
         self._job = None
+        if job.workload.has_changed():
+            raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
             reply = self.ask(
                 "load",
@@ -158,7 +172,8 @@ class Bench:
             # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
             if failure.tried and failure.status != "unsupported":
                 self.retire()
-            if failure.tried and failure.status == "out-of-memory" and companion:
+            lacked_memory = failure.status == "out-of-memory" or isinstance(failure, Killed)
+            if failure.tried and lacked_memory and companion:
                 raise Crowded from None
             raise
         except TimeoutError:

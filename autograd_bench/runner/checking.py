@@ -16,7 +16,9 @@ from autograd_bench.runner.bench import Bench
 from autograd_bench.stats.agreement import Fingerprint, TensorPrint, mismatch, rounding_noise
 
 
-def check(bench: Bench, job: Job, results: Sequence[Result]) -> Iterator[list[Result]]:
+def check(
+    bench: Bench, job: Job, results: Sequence[Result], with_peaks: bool
+) -> Iterator[list[Result]]:
     """Give each result a status, and yield them a task at a time."""
     try:
         signature = bench.load(job).signature
@@ -32,6 +34,8 @@ def check(bench: Bench, job: Job, results: Sequence[Result]) -> Iterator[list[Re
             result.inputs, result.status = signature, "ok"
             if result.case.row in failures:
                 result.fail(failures[result.case.row])
+            elif with_peaks:
+                _measure_peak(bench, job, result)
         yield group
 
 
@@ -76,7 +80,7 @@ def _fingerprint(reply: list[dict[str, Any]]) -> Fingerprint:
     return [TensorPrint(**tensor) for tensor in reply]
 
 
-def measure_peak(bench: Bench, job: Job, result: Result) -> None:
+def _measure_peak(bench: Bench, job: Job, result: Result) -> None:
     # The profiler's own appetite, or its absence from a build, costs the figure and not the case.
     with contextlib.suppress(CaseFailure):
         bench.choose(job, result.case.row)

@@ -10,7 +10,7 @@ import psutil
 
 from autograd_bench.results.records import Reading
 from autograd_bench.runner.cgroup import Cgroup
-from autograd_bench.runner.machine import allowed_cpus
+from autograd_bench.runner.machine import allowed_cpus, usable_cores
 
 
 class _Counters(NamedTuple):
@@ -25,7 +25,7 @@ class LoadMeter:
 
     def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
         self._workers_cpu_seconds = workers_cpu_seconds
-        self._cgroup = Cgroup()
+        self._cgroup, self._cores = Cgroup(), usable_cores()
         self._clock = round(time.time(), 3)
         self._start = self._counters()
 
@@ -46,5 +46,5 @@ class LoadMeter:
             wall=time.perf_counter(),
             busy=sum(times.user + times.system + getattr(times, "nice", 0.0) for times in cpus),
             ours=time.process_time() + self._workers_cpu_seconds(),
-            throttled=(self._cgroup.throttled_seconds() + stolen) / max(1, len(cpus)),
+            throttled=self._cgroup.throttled_seconds() / self._cores + stolen / max(1, len(cpus)),
         )

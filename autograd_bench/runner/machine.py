@@ -41,12 +41,15 @@ def usable_cores() -> int:
     return max(1, int(min(cpus, psutil.cpu_count(logical=False) or cpus, Cgroup().cores() or cpus)))
 
 
-def default_threads() -> int:
+def thread_count(variable: str | None) -> int | None:
     # OpenMP takes a list, with a count for each level of nesting.
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
-    return min(usable_cores(), _MOST_DEFAULT_THREADS)
+    asked = (variable or "").partition(",")[0].strip()
+    return int(asked) or None if asked.isdecimal() and len(asked) < 5 else None
+
+
+def default_threads() -> int:
+    asked = thread_count(os.environ.get("OMP_NUM_THREADS"))
+    return asked or min(usable_cores(), _MOST_DEFAULT_THREADS)
 
 
 def default_memory_limit() -> int:
@@ -61,6 +64,7 @@ def describe() -> Machine:
     return Machine(
         processor=named.group(1) if named else platform.processor() or platform.machine(),
         cores=usable_cores(),
+        cpus=len(allowed_cpus()),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.machine()}",
         # Short enough that countless names share each value.

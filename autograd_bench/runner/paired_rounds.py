@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.plan.case import Row
@@ -16,7 +17,7 @@ from autograd_bench.runner import checking, same_data, slices
 from autograd_bench.runner.bench import Crowded
 from autograd_bench.runner.load import LoadMeter
 from autograd_bench.runner.pair import SIDES, Pair
-from autograd_bench.runner.rounds import Step, calls_in_round
+from autograd_bench.runner.rounds import Step, calls_in_round, may_share_its_worker
 from autograd_bench.runner.slices import ResultPair, Share
 from autograd_bench.stats import paired, pairing
 
@@ -24,6 +25,8 @@ from autograd_bench.stats import paired, pairing
 # slices, which more time does. These seconds, about what a start-up costs, go to the open rows.
 _TIMED_SECONDS_A_ROUND = 4.0
 _LEAST_SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.5
+# Hours of the quickest calls. Many more would not fit in a file that the readers accept.
+_MOST_SAMPLES = 12_000_000
 
 
 class Schedule:
@@ -35,6 +38,7 @@ class Schedule:
         self._started, self._budget = started, budget
         self._settings = run.before.settings
         self._decided: set[Row] = set()
+        self._samples = 0
 
     def steps(self) -> Iterator[Step]:
         """The first round also checks each case, and is always completed."""
@@ -47,6 +51,12 @@ class Schedule:
         self._run.seconds = time.monotonic() - self._started
         self._run.before.finished = self._run.after.finished = True
 
+    def share_done(self) -> float:
+        """Of the budget or of the rounds, whichever will end first. Decisions may end it sooner."""
+        rounds = max(len(result.rounds) for result in self._run.before.results)
+        spent = (time.monotonic() - self._started) / self._budget
+        return min(1.0, max(spent, rounds / max(1, self._settings.rounds)))
+
     def _round(self, index: int, tapes: Path) -> Iterator[Step]:
         open_rows = len(self._open_cases())
         stage = f"round {index + 1}, {open_rows} undecided"
@@ -57,30 +67,20 @@ class Schedule:
         for model, job in self._jobs.items():
             if not self._open_cases(model) or (index and self._is_spent()):
                 continue
+            of_model = [r for pair in self._run.pairs for r in pair if r.case.model == model]
             if not index:
                 yield Step("checking", model)
-                yield Step("checking", model, self._check(model, tapes))
+                self._pair.with_room_for(partial(self._check, model, tapes))
+                yield Step("checking", model, [r for r in of_model if r.status != "ok"])
             if self._settings.rounds and self._open_cases(model):
                 yield Step(stage, model)
                 yield Step(stage, model, self._time(model, index, seconds))
-            # Start-up is most of a round, and both sides have the same past, so the built-in models
-            # share workers. A user's file may change torch's settings; a large model fills memory.
-            if job.cases[0].size in (None, "classic"):
+            elif not index:
+                yield Step("checking", model, [r for r in of_model if r.status == "ok"])
+            if not may_share_its_worker(job, of_model):
                 self._pair.retire()
 
-    def _check(self, model: str, tapes: Path) -> list[Result]:
-        checked = [result for results in self._open_cases(model) for result in results]
-        self._pair.has_room_for_both = True
-        try:
-            self._check_both_sides(model, tapes)
-        except Crowded:
-            # Only for now: the case that did not fit may not fit alone either, and then drops out.
-            self._pair.has_room_for_both = False
-            self._check_both_sides(model, tapes)
-            self._pair.retire()
-        return checked
-
-    def _check_both_sides(self, model: str, tapes: Path) -> None:
+    def _check(self, model: str, tapes: Path) -> None:
         job = self._jobs[model]
         self._pair.launch(self._apis())
         if not job.tape and not same_data.draws_alike(self._pair, job):
@@ -92,14 +92,12 @@ class Schedule:
             results = [pair[side] for pair in self._run.pairs if pair[side].case.model == model]
             if untried := [result for result in results if result.status is None]:
                 with self._pair.turn(side) as bench:
-                    for _ in checking.check(bench, job, untried):
-                        pass
+                    list(checking.check(bench, job, untried, bool(self._settings.rounds)))
 
     def _time(self, model: str, index: int, seconds: float) -> list[Result]:
         job, cases = self._jobs[model], self._open_cases(model)
         meter = LoadMeter(self._pair.cpu_seconds)
         if model not in self._run.by_process:
-            self._pair.has_room_for_both = True
             try:
                 for results in cases:
                     if index and self._is_spent():
@@ -110,8 +108,6 @@ class Schedule:
             except Crowded:
                 self._run.by_process.append(model)
         if model in self._run.by_process:
-            self._pair.has_room_for_both = False
-            self._pair.retire()
             due = [pair for pair in self._open_cases(model) if len(pair[0].rounds) == index]
             slices.by_processes(self._pair, job, due, self._share(index, seconds))
 
@@ -120,6 +116,7 @@ class Schedule:
         self._run.after.readings.append(reading)
         self._run.seconds = time.monotonic() - self._started
         self._note_decisions(model)
+        self._samples += sum(len(old.rounds[-1].seconds) * 2 for old, _ in cases if old.rounds)
         return [result for results in cases for result in results]
 
     def _share(self, index: int, seconds: float) -> Share:
@@ -150,4 +147,4 @@ class Schedule:
         return sorted({before.case.api for before, _ in self._open_cases()})
 
     def _is_spent(self) -> bool:
-        return time.monotonic() - self._started >= self._budget
+        return time.monotonic() - self._started >= self._budget or self._samples > _MOST_SAMPLES

@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.selection import Job
+from autograd_bench.plan.selection import Job, Selection, plan_jobs
 from autograd_bench.plan.workloads import Workload
-from autograd_bench.privacy import scrub
+from autograd_bench.privacy import scrub, scrub_reversibly
 from autograd_bench.results.records import Build, Device, Result, Run, Settings
 from autograd_bench.runner import machine
 from autograd_bench.runner.bench import Bench
+from autograd_bench.runner.pair import AFTER, SIDES, Pair
 
 
 def identify(bench: Bench) -> tuple[Build, Device]:
@@ -38,7 +39,7 @@ def identify(bench: Bench) -> tuple[Build, Device]:
     return build, Device(**found["device"])
 
 
-def with_parameters(bench: Bench, workload: Workload) -> Workload:
+def _with_parameters(bench: Bench, workload: Workload) -> Workload:
     """The workload, knowing what its getter takes. A missing getter is refused."""
     if workload.is_built_in:
         return workload
@@ -52,12 +53,53 @@ def with_parameters(bench: Bench, workload: Workload) -> Workload:
     return replace(workload, parameters=None if names is None else tuple(names))
 
 
-def new_run(
+def prepare(
+    bench: Bench,
+    selection: Selection,
+    workloads: list[Workload],
+    settings: Settings,
+    arguments: list[str],
+) -> tuple[list[Job], Run]:
+    """The jobs, and a run with no results yet."""
+    bench.launch(selection.apis)
+    build, device = identify(bench)
+    jobs = plan_jobs(selection, [_with_parameters(bench, w) for w in workloads], device.kind)
+    return jobs, _new_run(jobs, settings, build, device, arguments)
+
+
+def prepare_pair(
+    pair: Pair,
+    selection: Selection,
+    workloads: list[Workload],
+    settings: Settings,
+    arguments: list[str],
+) -> tuple[list[Job], list[Run]]:
+    pair.renew()
+    pair.launch(selection.apis)
+    identities = []
+    for side in SIDES:
+        with pair.turn(side) as bench:
+            identities.append(identify(bench))
+    old, new = (device.kind for _, device in identities)
+    if old != new:
+        raise InputError(
+            f"the before build would run on {old}, and the after build on {new}; "
+            "--gpu -1 puts both on the CPU"
+        )
+    with pair.turn(AFTER) as bench:
+        jobs = plan_jobs(selection, [_with_parameters(bench, w) for w in workloads], new)
+    return jobs, [
+        _new_run(jobs, replace(settings, threads=bench.setup.threads), *identity, arguments)
+        for bench, identity in zip(pair.benches, identities, strict=True)
+    ]
+
+
+def _new_run(
     jobs: list[Job], settings: Settings, build: Build, device: Device, arguments: list[str]
 ) -> Run:
     return Run(
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        arguments=[scrub(argument) for argument in arguments],
+        arguments=[scrub_reversibly(argument) for argument in arguments],
         settings=settings,
         build=build,
         device=device,

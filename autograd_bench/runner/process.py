@@ -35,6 +35,10 @@ _OUTPUT_CHUNKS_KEPT = 64
 _LONGEST_MESSAGE = 300
 
 
+class Killed(CaseFailure):
+    """By SIGKILL from outside, which is how the kernel ends a process when memory runs out."""
+
+
 class WorkerProcess:
     def __init__(self, launcher: Launcher, defaults: dict[str, str], memory_limit: int) -> None:
         self._memory_limit = memory_limit
@@ -54,7 +58,7 @@ class WorkerProcess:
         except OSError as error:
             raise InputError(f"cannot start {python}: {error.strerror}") from None
         self._family = [psutil.Process(self._popen.pid)]
-        self._searched_at = time.monotonic()
+        self._searched_at = self._looked_at = time.monotonic()
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=_OUTPUT_CHUNKS_KEPT)
         self._output_reader = threading.Thread(
@@ -132,6 +136,9 @@ class WorkerProcess:
     def _next_reply(self, timeout: float, companion: WorkerProcess | None) -> bytes:
         deadline = time.monotonic() + timeout
         while True:
+            # Before the wait, since a stream of quick replies would never get past that.
+            if time.monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
+                self._guard_memory(companion)
             with contextlib.suppress(queue.Empty):
                 line = self._replies.get(timeout=_SECONDS_BETWEEN_LOOKS)
                 if line is None:
@@ -140,21 +147,26 @@ class WorkerProcess:
             # A child of the worker can hold the pipe open after the worker has died.
             if self._popen.poll() is not None and self._replies.empty():
                 raise self._cause_of_death()
-            resident = self.resident_bytes() + (companion.resident_bytes() if companion else 0)
-            if resident > self._memory_limit:
-                raise CaseFailure(
-                    "out-of-memory",
-                    f"reached {format_bytes(resident)} of memory, past the limit of "
-                    f"{format_bytes(self._memory_limit)} (--max-memory)",
-                )
             if time.monotonic() > deadline and self._replies.empty():
                 raise TimeoutError
+
+    def _guard_memory(self, companion: WorkerProcess | None) -> None:
+        self._looked_at = time.monotonic()
+        resident = self.resident_bytes() + (companion.resident_bytes() if companion else 0)
+        if resident > self._memory_limit:
+            raise CaseFailure(
+                "out-of-memory",
+                f"reached {format_bytes(resident)} of memory, past the limit of "
+                f"{format_bytes(self._memory_limit)} (--max-memory)",
+            )
 
     def _cause_of_death(self) -> CaseFailure:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(timeout=5)
         self.close()
         self._output_reader.join(timeout=1)
+        if sys.platform != "win32" and self._popen.returncode == -signal.SIGKILL:
+            return Killed("crashed", "killed by SIGKILL, perhaps as the machine ran out of memory")
         output = b"".join(self._output.copy()).decode(errors="replace")
         return CaseFailure("crashed", _for_pasting(_obituary(self._popen.returncode, output)))
 
@@ -177,8 +189,6 @@ def _obituary(exit_status: int, output: str) -> str:
         return f"exited with status {exit_status}" + (f": {last_words}" if last_words else "")
     names = {member.value: member.name for member in signal.Signals}
     name = names.get(-exit_status, f"signal {-exit_status}")
-    if name == "SIGKILL":
-        return "killed by SIGKILL, perhaps because the machine ran out of memory"
     # Python's fault handler lists the frames, innermost first.
     frame = re.search(r'Current thread .*\n\s*File "(.+)", line (\d+)', output)
     place = f" in {os.path.basename(frame.group(1))}, line {frame.group(2)}" if frame else ""

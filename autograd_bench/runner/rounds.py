@@ -60,23 +60,25 @@ def _is_tiny(job: Job) -> bool:
     return job.cases[0].size == "tiny"
 
 
+def may_share_its_worker(job: Job, results: Sequence[Result]) -> bool:
+    """Whether the next model may follow this one in the same process.
+
+    What a model leaves in the allocator changes the next one's time, and a user's file may change
+    torch's settings. The smallest models leave little, and start-up would be most of their time.
+    """
+    peaks = [result.peak_bytes for result in results]
+    leaves_little = all(peak is not None and peak < _NEGLIGIBLE_BYTES for peak in peaks)
+    return _is_tiny(job) or (job.workload.is_built_in and leaves_little)
+
+
 def _leave(bench: Bench, job: Job, results: list[Result]) -> None:
-    # What a model leaves in the allocator changes the next one's time, so a filter would change
-    # results. The smallest leave little, and would spend most of their run on start-up.
-    leaves_little = job.workload.is_built_in and all(
-        result.peak_bytes is not None and result.peak_bytes < _NEGLIGIBLE_BYTES
-        for result in results
-    )
-    if not (leaves_little or _is_tiny(job)):
+    if not may_share_its_worker(job, results):
         bench.retire()
 
 
 def _check(bench: Bench, job: Job, results: list[Result], run: Run) -> Iterator[Step]:
     yield Step("checking", job.workload.name)
-    for group in checking.check(bench, job, results):
-        for result in group:
-            if result.status == "ok" and run.settings.rounds:
-                checking.measure_peak(bench, job, result)
+    for group in checking.check(bench, job, results, with_peaks=bool(run.settings.rounds)):
         yield Step("checking", job.workload.name, group)
 
 

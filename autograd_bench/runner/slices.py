@@ -11,7 +11,7 @@ from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
 from autograd_bench.results.records import Result, Round
 from autograd_bench.runner.bench import Bench
-from autograd_bench.runner.pair import SIDES, Pair
+from autograd_bench.runner.pair import AFTER, BEFORE, SIDES, Pair
 
 ResultPair = tuple[Result, Result]
 
@@ -56,8 +56,8 @@ def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
             with _turn(pair, side, results) as bench:
                 bench.choose(job, results[side].case.row)
                 estimates.append(bench.ask("warm_up"))
-        estimate = min(estimates)  # one for both sides, so that they are treated alike
-        calls = min(max(1, round(_SLICE_SECONDS / estimate)), _MOST_CALLS_A_SLICE)
+        # The same for both sides, so that they are treated alike.
+        calls = min(max(1, round(_SLICE_SECONDS / max(estimates))), _MOST_CALLS_A_SLICE)
         calls = 1 if share.calls else calls
 
         slices: tuple[list[list[float]], ...] = ([], [])
@@ -66,13 +66,23 @@ def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
             for side in order:
                 with _turn(pair, side, results) as bench:
                     samples, cpu = bench.ask(
-                        "take_turn", calls=calls, cpu=cpu, cold=side != last_side, estimate=estimate
+                        "take_turn",
+                        calls=calls,
+                        cpu=cpu,
+                        cold=side != last_side,
+                        estimate=min(estimates),
                     )
                 slices[side].append(samples)
                 last_side = side
             order.reverse()
-        for side in SIDES:
-            results[side].rounds.append(Round(share.index, slices[side]))
+        _add_round(results, share.index, slices)
+
+
+def _add_round(results: ResultPair, index: int, slices: Sequence[list[list[float]]]) -> None:
+    # Both are made first, or Ctrl-C in between would leave sides that do not correspond.
+    before, after = (Round(index, of_side) for of_side in slices)
+    results[BEFORE].rounds.append(before)
+    results[AFTER].rounds.append(after)
 
 
 def _has_enough(slices: int, seconds: float, share: Share) -> bool:
@@ -84,16 +94,15 @@ def _has_enough(slices: int, seconds: float, share: Share) -> bool:
 def by_processes(pair: Pair, job: Job, cases: Sequence[ResultPair], share: Share) -> None:
     """All cases on one side, then all on the other: each side's round is a single slice."""
     slices: list[dict[int, list[float]]] = [{} for _ in cases]
-    for side in (share.first, 1 - share.first):
-        for results, of_case in zip(cases, slices, strict=True):
-            with contextlib.suppress(_SideFailed), _turn(pair, side, results) as bench:
-                bench.choose(job, results[side].case.row)
-                bench.ask("warm_up")
-                seconds = None if share.calls else share.seconds / 2
-                calls = share.calls or _MOST_CALLS_A_SLICE
-                of_case[side] = bench.ask("time", calls=calls, seconds=seconds)
-    pair.retire()
+    seconds = None if share.calls else share.seconds / 2
+    calls = share.calls or _MOST_CALLS_A_SLICE
+    with pair.one_at_a_time():
+        for side in (share.first, 1 - share.first):
+            for results, of_case in zip(cases, slices, strict=True):
+                with contextlib.suppress(_SideFailed), _turn(pair, side, results) as bench:
+                    bench.choose(job, results[side].case.row)
+                    bench.ask("warm_up")
+                    of_case[side] = bench.ask("time", calls=calls, seconds=seconds)
     for results, of_case in zip(cases, slices, strict=True):
         if len(of_case) == len(SIDES):
-            for side in SIDES:
-                results[side].rounds.append(Round(share.index, [of_case[side]]))
+            _add_round(results, share.index, [[of_case[side]] for side in SIDES])

@@ -64,9 +64,11 @@ def describe_machine(machine: Machine) -> str:
 
 def paired_warnings(run: PairedRun) -> Iterator[str]:
     old, new = run.before.build, run.after.build
-    if (old.digest, old.python, old.environment) == (new.digest, new.python, new.environment):
+    if old.digest == new.digest:
         copies = "the same files" if old.folder == new.folder else "identical copies"
-        yield f"both sides loaded {copies} of torch: this is one build against itself"
+        all_alike = (old.python, old.environment) == (new.python, new.environment)
+        outcome = "this is one build against itself" if all_alike else "only their settings differ"
+        yield f"both sides loaded {copies} of torch: {outcome}"
     if run.by_process:
         yield (
             f"two workers of {', '.join(run.by_process)} did not fit in memory, so the sides took "
@@ -93,6 +95,17 @@ def warnings_of_both(before: Run, after: Run) -> Iterator[str]:
     for name in old:
         if old[name] != new.get(name, old[name]):
             yield f"different {name}: {old[name]} before, {new[name]} after"
+
+
+def unlike_pasts(before: Run, after: Run) -> Iterator[str]:
+    """A model's cases share a worker, so each meets the allocator that the earlier ones left."""
+    old, new = ({r.case.row for r in run.results if r.is_timed} for run in (before, after))
+    in_both = {row.model for row in old & new}
+    if models := sorted({row.model for row in old ^ new} & in_both):
+        yield (
+            f"the runs timed different tasks of {', '.join(models)}, which can move the times of "
+            "the others; give both the same filters, or use `autograd-bench ab`"
+        )
 
 
 def _unfinished(run: Run) -> Iterator[str]:

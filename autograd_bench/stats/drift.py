@@ -85,7 +85,7 @@ def crowding(run: Run, model: str) -> float:
     The control work is too short to be interrupted often, so it does not show this.
     """
     shares = [
-        max(1.0, (run.settings.threads + reading.other_load) / run.machine.cores)
+        max(1.0, (run.settings.threads + reading.other_load) / run.machine.cpus)
         * (1 + reading.throttled_seconds / reading.seconds)
         for reading in run.readings
         if reading.model == model

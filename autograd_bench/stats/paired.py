@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import replace
+from itertools import pairwise
 
 from autograd_bench.results.records import PairedRun, Result, Round
 from autograd_bench.stats import conditions, pairing
 from autograd_bench.stats.intervals import Interval, Location, at_any_look, at_one_look, locate
+from autograd_bench.stats.summary import log_means
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, judge
 from autograd_bench.units import format_duration
 
@@ -28,7 +30,7 @@ def round_log_ratio(before: Round, after: Round) -> float:
     groups is kept: the others met a burst of other work on one side.
     """
     ratios = [
-        math.log(statistics.median(old) / statistics.median(new))
+        math.log(statistics.fmean(old) / statistics.fmean(new))
         for old, new in zip(before.slices, after.slices, strict=True)
     ]
     groups = sorted(statistics.fmean(ratios[i : i + 2]) for i in range(0, len(ratios), 2))
@@ -66,10 +68,21 @@ def compare(run: PairedRun, margin: float) -> Comparison:
         or _by_rounds(run, old, new, error_rate, margin)
         for old, new in run.pairs
     ]
-    unsure = any(row.verdict == "unsure" for row in rows)
-    advice = "For the unsure rows, raise --budget or select fewer cases." if unsure else None
     warnings = list(conditions.paired_warnings(run))
-    return Comparison(run.before, run.after, rows, margin, warnings, advice, run.seconds)
+    return Comparison(
+        run.before, run.after, rows, margin, warnings, _advice(run, rows), run.seconds
+    )
+
+
+def _advice(run: PairedRun, rows: list[ComparedRow]) -> str | None:
+    if not any(row.verdict == "unsure" for row in rows):
+        return None
+    settings = run.before.settings
+    if settings.calls is not None:
+        return "Without --num-iters, sampling goes on until each row is decided."
+    rounds = max(len(result.rounds) for result in run.before.results)
+    limit = "--rounds" if rounds >= settings.rounds else "--budget"
+    return f"For the unsure rows, raise {limit} or select fewer cases."
 
 
 def _by_rounds(
@@ -77,17 +90,27 @@ def _by_rounds(
 ) -> ComparedRow:
     location = locate_ratio(before, after)
     found = interval(location, error_rate, run.margin, run.finished)
-    compared = pairing.with_timing(before, after, found, margin)
-    if compared.verdict != "unsure":
+    means = [old - new for old, new in zip(log_means(before), log_means(after), strict=True)]
+    of_means = at_one_look(locate(means, trimmed_share=0), error_rate)
+    compared = pairing.with_timing(before, after, found, of_means, margin)
+    if compared.verdict != "unsure" or compared.note:
         return compared
     rounds = len(before.rounds)
     needed = _rounds_to_decide(location, rounds, error_rate, margin)
     if needed is None:
         return replace(compared, note="too near the threshold to decide")
-    seconds_a_round = run.seconds / max(len(result.rounds) for result in run.before.results)
-    amount = "about" if rounds >= _FEWEST_ROUNDS_TO_FORECAST else "at least"
-    more = format_duration((needed - rounds) * seconds_a_round)
-    return replace(compared, note=f"needs {amount} {more} more")
+    more = format_duration((needed - rounds) * _seconds_a_round(run))
+    purpose = "" if rounds >= _FEWEST_ROUNDS_TO_FORECAST else " for a useful interval"
+    return replace(compared, note=f"needs about {more} more{purpose}")
+
+
+def _seconds_a_round(run: PairedRun) -> float:
+    """Lately: the first round also checks the cases, and the later ones have fewer rows."""
+    ends = {reading.round: reading.began + reading.seconds for reading in run.before.readings}
+    lengths = [end - start for start, end in pairwise(ends.values()) if end > start]
+    if lengths:
+        return statistics.median(lengths[-3:])
+    return run.seconds / max(len(result.rounds) for result in run.before.results)
 
 
 def _rounds_to_decide(

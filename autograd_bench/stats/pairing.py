@@ -20,17 +20,26 @@ def without_timing(row: Row, before: Result | None, after: Result | None) -> Com
     return None
 
 
-def with_timing(before: Result, after: Result, speedup: Interval, margin: float) -> ComparedRow:
-    """The row for an interval on the log speedup."""
+def with_timing(
+    before: Result, after: Result, speedup: Interval, of_means: Interval, margin: float
+) -> ComparedRow:
+    """The row for intervals on the log speedup: of typical calls, and of all calls' means."""
+    verdict, note = judge(speedup, margin), None
+    # Typical calls shrug off other load, but also a stall that the build causes now and then.
+    by_means = judge(of_means, margin)
+    if verdict != "unsure" and by_means in ("faster", "slower") and by_means != verdict:
+        verdict = "unsure"
+        note = f"with the rare slow calls counted, {math.exp(of_means.estimate):.2f}x"
     # Each side's own typical time would carry the machine's drift, and contradict the ratio.
     level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
     return ComparedRow(
         before.case.row,
-        judge(speedup, margin),
+        verdict,
         math.exp(level + speedup.estimate / 2),
         math.exp(level - speedup.estimate / 2),
         speedup=math.exp(speedup.estimate),
         bounds=bounds(speedup),
+        note=note,
     )
 
 

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic
-from autograd_bench.results.records import Run, Table
+from autograd_bench.results.records import Result, Run, Table
 from autograd_bench.stats import conditions, drift, pairing
+from autograd_bench.stats.intervals import Interval, difference, locate
+from autograd_bench.stats.summary import log_means
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison
 
 # The control work moves this much by chance.
@@ -36,10 +38,20 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
         if compared is None
     }
     rows = [
-        compared or pairing.with_timing(old[row], new[row], timed[row].speedup, margin)
+        compared
+        or pairing.with_timing(
+            old[row],
+            new[row],
+            timed[row].speedup,
+            _of_means(old[row], new[row], error_rate),
+            margin,
+        )
         for row, compared in settled.items()
     ]
-    warnings = list(conditions.warnings_of_both(before, after))
+    warnings = [
+        *conditions.warnings_of_both(before, after),
+        *conditions.unlike_pasts(before, after),
+    ]
     shifts = [abs(found.shift) for found in timed.values()]
     if shifts and (moved := math.expm1(statistics.median(shifts))) > max(margin, _NOTABLE_SHIFT):
         warnings.append(
@@ -47,6 +59,10 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
             "the table allows for it; `autograd-bench ab` cancels such drift"
         )
     return Comparison(before, after, rows, margin, warnings, _advice(rows))
+
+
+def _of_means(before: Result, after: Result, error_rate: float) -> Interval:
+    return difference(locate(log_means(before)), locate(log_means(after)), error_rate)
 
 
 def _advice(rows: list[ComparedRow]) -> str | None:

@@ -26,6 +26,11 @@ def log_times(result: Result) -> list[float]:
     ]
 
 
+def log_means(result: Result) -> list[float]:
+    """As `log_times`, but with every call counted, however rare and slow."""
+    return [math.log(statistics.fmean(round_.seconds)) for round_ in result.rounds]
+
+
 def summarize(result: Result) -> Summary | None:
     if not result.is_timed:
         return None

@@ -98,7 +98,7 @@ def main() -> None:
     _die_with(int(controller))
     _volunteer_for_the_oom_killer()
     faulthandler.enable()
-    # Collections take a fifth of torch's import time, and free nothing. `start` turns them back on.
+    # Collections take a fifth of torch's import time, and free nothing. `prime` turns them back on.
     gc.disable()
 
     here = os.path.dirname(os.path.realpath(__file__))

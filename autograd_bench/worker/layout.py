@@ -38,12 +38,14 @@ def loaded_modules() -> dict[str, Path]:
 
 def loaded_libraries() -> dict[str, Path]:
     """Torch's own shared libraries: as mapped on Linux, and elsewhere as found in `torch/lib`."""
+    shipped = list((Path(torch._C.__file__).parent / "lib").glob("*"))
     try:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             files = {Path(line.split(maxsplit=5)[-1].rstrip("\n")) for line in maps}
     except OSError:
-        files = set((Path(torch._C.__file__).parent / "lib").glob("*"))
-    own = (file for file in files if _LIBRARY_NAME.fullmatch(file.name))
+        files = {file for file in shipped if file.suffix in (".dylib", ".dll", ".so")}
+    names = {file.name for file in shipped}
+    own = (file for file in files if file.name in names or _LIBRARY_NAME.fullmatch(file.name))
     return {f"torch/lib/{file.name}": file for file in sorted(own, key=os.path.basename)}
 
 

@@ -6,7 +6,7 @@ import contextlib
 import gc
 import json
 from pathlib import Path
-from typing import Any, Callable, TextIO
+from typing import Any, Callable, Sequence, TextIO
 
 import torch
 
@@ -27,24 +27,30 @@ from autograd_bench.worker.problem import Problem
 
 
 class Operations:
-    """What a request can name: `start`, then `load` for each model and `choose` for each case."""
+    """What a request can name: `start` and `prime`, `load` for a model, `choose` for a case."""
 
     _device: torch.device
     _clock: timing.Clock
     _problem: Problem
     _call: Callable[..., Any]
 
-    def start(self, threads: int, gpu: int, dtype: str, apis: list[Api]) -> dict[str, Any]:
+    def start(self, threads: int, gpu: int, dtype: str) -> str:
         torch.set_num_threads(threads)
         torch.set_num_interop_threads(threads)
         torch.set_default_dtype(getattr(torch, dtype))
         self._device = environment.choose_device(gpu)
         self._clock = timing.clock_for(self._device)
-        _trigger_lazy_imports(apis)
+        return environment.STAMP
+
+    def prime(self, apis: list[Api]) -> None:
+        """Pay for the imports that a first derivative sets off, outside any case's time limit."""
+        for api in apis:
+            # A build that cannot do this must say so in a case's row.
+            with contextlib.suppress(Exception):
+                Problem(torch.sin, (torch.ones(()),), seed=0).bind(TASKS["vjp"], api)()
         # Or a collection that walks all of torch's modules lands in some call and not in others.
         gc.freeze()
         gc.enable()
-        return {"stamp": environment.STAMP}
 
     def describe(self) -> dict[str, Any]:
         return {"build": environment.build(), "device": environment.device(self._device)}
@@ -78,12 +84,14 @@ class Operations:
         self._call = self._problem.bind(TASKS[task], api)
 
     def fingerprint(self) -> list[dict[str, Any]]:
-        self._problem.reseed()
-        return fingerprint.of_result(self._call())
+        return self._fingerprint_at(self._problem.inputs)
 
     def nudged_fingerprints(self) -> list[list[dict[str, Any]]]:
-        inputs = self._problem.inputs
-        return [fingerprint.of_result(self._call(fingerprint.nudged(inputs, s))) for s in (1, -1)]
+        return [self._fingerprint_at(fingerprint.nudged(self._problem.inputs, s)) for s in (1, -1)]
+
+    def _fingerprint_at(self, inputs: Sequence[torch.Tensor]) -> list[dict[str, Any]]:
+        self._problem.reseed()  # so that dropout drops the same values each time
+        return fingerprint.of_result(self._call(inputs))
 
     def peak_bytes(self) -> int:
         return memory.peak_bytes(self._call, self._device)
@@ -106,15 +114,6 @@ class Operations:
         if cold:
             timing.rewarm(self._call, estimate)
         return self.time(calls, None), placement.current_cpu()
-
-
-def _trigger_lazy_imports(apis: list[Api]) -> None:
-    """Pay for the imports that a first derivative sets off, outside any case's time limit."""
-    point = (torch.ones(()),)
-    for api in apis:
-        # A build that cannot do this must say so in a case's row.
-        with contextlib.suppress(Exception):
-            Problem(torch.sin, point, seed=0).bind(TASKS["vjp"], api)()
 
 
 def serve(requests: TextIO, replies: TextIO) -> None:

@@ -85,4 +85,7 @@ class _MisderivedSine(torch.autograd.Function):
 
 
 def misderived(device):
-    return lambda x: 1e-12 * _MisderivedSine.apply(x).sum(), _point(device)
+    def function(x):
+        return 1e-12 * torch.nn.functional.dropout(_MisderivedSine.apply(x)).sum()
+
+    return function, (torch.rand(30, device=device),)

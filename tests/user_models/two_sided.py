@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import signal
+import threading
 import time
 
 import torch
@@ -43,7 +45,6 @@ def logs_its_calls(device):
 
 def leaves_a_busy_thread(device):
     """As OpenMP does. Its log shows when the worker was allowed to run."""
-    import threading
 
     def spin():
         while True:
@@ -79,3 +80,15 @@ def holds_memory(device, mebibytes=600):
     ballast = torch.ones(mebibytes * 2**18, dtype=torch.float32)
     time.sleep(0.1)  # the guard looks every 25 ms
     return lambda x: (x * ballast[:3]).sin().sum(), (torch.rand(3),)
+
+
+def is_killed_once(device):
+    if SIDE == "after" and not os.path.exists(os.path.join(os.environ["LOGS"], "killed")):
+        _log("killed", SIDE)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return _sine(device)
+
+
+def logs_its_threads(device):
+    _log("threads", f"{SIDE} {torch.get_num_threads()}")
+    return _sine(device)
