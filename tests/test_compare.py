@@ -1,10 +1,11 @@
 """What `compare` prints."""
 
 import json
+import os
 from dataclasses import replace
 
 import pytest
-from commands import DATA, refusal, rows_of
+from commands import DATA, refusal, rows_of, tool
 from factories import STEADY, paired_run, result, run, save, steady
 from hypothesis import given
 from hypothesis import strategies as st
@@ -164,3 +165,11 @@ def test_a_users_text_stays_text(text):
     for (shown,), expected in ((cells[0], text), (cells[-1], f"failed: {text}")):
         assert shown.type == "code_inline" or (shown.type == "text" and "@" not in text)
         assert shown.content == printable(expected)
+
+
+def test_text_survives_a_shell_without_a_locale(tmp_path):
+    name = "modèle\N{ZERO WIDTH JOINER}1"
+    table = save(run(steady(name, 2e-4)), tmp_path / "run.json")
+    bare = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = tool("compare", table, table, env=bare, encoding="utf-8")
+    assert f"| {name} |" in done.stdout and "200 µs" in done.stdout

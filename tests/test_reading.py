@@ -53,6 +53,7 @@ FORMS = {
     "details": f"<details><summary>run</summary>\n\n{TABLE}\n</details>\n".encode(),
     "quoted": re.sub(r"(?m)^\|", "> |", TABLE).encode(),
     "titled": f"# model timings\n{TABLE}".encode(),
+    "added column": TABLE.replace("|\n", "| remark |\n").encode(),
     "no outer pipes": re.sub(r"(?m)^\| | \|$", "", TABLE).encode(),
     "notepad": TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": TABLE.replace("\n", "\r\n").encode("utf-16"),

@@ -33,7 +33,9 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            # ASCII means that no locale was set, and whatever reads the table expects UTF-8.
+            encoding = "utf-8" if stream.encoding == "ascii" else stream.encoding
+            stream.reconfigure(encoding=encoding, errors="replace")
     _end_tidily_on_signals()
     try:
         if script_for:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
 _ACTIVE = re.compile(r"[\\`*\[\]<>&~$@#]|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, and of some scripts
 
 
 def printable(text: str) -> str:
     """One line, with nothing in it that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
 
 
 def literal(text: str) -> str:

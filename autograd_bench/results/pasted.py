@@ -108,12 +108,18 @@ def _table_entries(lines: list[str]) -> Iterator[_Entry]:
         is_last = number == len(lines)
         if not any(cells):
             unbroken = False
-        elif _RULE.fullmatch("".join(cells)):
+        elif _is_rule(cells):
             continue
         elif _is_meant_as_row(line, cells, header, unbroken, is_last):
             yield _table_entry(number, line, cells, header)
         else:
             unbroken = False
+
+
+def _is_rule(cells: list[str]) -> bool:
+    """The dashes under a header. A column that was added later may have something else there."""
+    dashes = sum(bool(cell and _RULE.fullmatch(cell)) for cell in cells)
+    return dashes >= min(len(RESULT_COLUMNS), sum(map(bool, cells)))
 
 
 def _is_meant_as_row(
