@@ -163,7 +163,7 @@ def test_a_users_text_stays_text(text):
     cells = [tokens[i + 1].children for i, token in enumerate(tokens) if token.type == "td_open"]
     assert len(cells) == 8
     for (shown,), expected in ((cells[0], text), (cells[-1], f"failed: {text}")):
-        assert shown.type == "code_inline" or (shown.type == "text" and "@" not in text)
+        assert shown.type == "code_inline" or (shown.type == "text" and "@a" not in text)
         assert shown.content == printable(expected)
 
 

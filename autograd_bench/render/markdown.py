@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
-_ACTIVE = re.compile(r"[\\`*\[\]<>&~$@#]|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
+_ACTIVE = re.compile(r"[\\`*\[\]<>&~$#]|@\S|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, and of some scripts
 
 
