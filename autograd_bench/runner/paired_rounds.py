@@ -53,7 +53,7 @@ class Schedule:
 
     def share_done(self) -> float:
         """Of the budget or of the rounds, whichever will end first. Decisions may end it sooner."""
-        rounds = max(len(result.rounds) for result in self._run.before.results)
+        rounds = len(self._run.before.readings) / len(self._jobs)
         spent = (time.monotonic() - self._started) / self._budget
         return min(1.0, max(spent, rounds / max(1, self._settings.rounds)))
 
