@@ -9,7 +9,7 @@ from autograd_bench import __version__
 from autograd_bench.errors import InputError
 from autograd_bench.results.decoding import DecodeError, decode
 from autograd_bench.results.records import PairedRun, Run
-from autograd_bench.results.text import SIZE_LIMIT
+from autograd_bench.results.text import read_text
 
 FORMAT = "autograd-bench"
 # Every version has a file under tests/data/, which has to keep opening.
@@ -67,8 +67,6 @@ def _line_of_version(text: str) -> int:
 def is_ours(path: Path) -> bool:
     """Whether a file is a result file, sound or not, and not something else of the same name."""
     try:
-        with path.open("rb") as file:
-            # Dropping the zero bytes makes ASCII of UTF-16.
-            return f'"{FORMAT}"'.encode() in file.read(SIZE_LIMIT).replace(b"\0", b"")
-    except OSError:
+        return f'"{FORMAT}"' in read_text(path)
+    except InputError:
         return False

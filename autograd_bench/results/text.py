@@ -11,6 +11,7 @@ from autograd_bench.units import format_bytes
 
 # A default run stores under 1 MiB.
 SIZE_LIMIT = 256 * 2**20
+_BLOCK_BYTES = 2**16
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -35,20 +36,22 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytearray:
+    content = bytearray()
     try:
-        too_large = path.stat().st_size > SIZE_LIMIT
-        # Bounded all the same, because a pipe has no size.
+        size = path.stat().st_size
         with path.open("rb") as file:
-            content = b"" if too_large else file.read(SIZE_LIMIT + 1)
+            # Counted as it comes too, because a pipe has no size.
+            while max(size, len(content)) <= SIZE_LIMIT and (block := file.read(_BLOCK_BYTES)):
+                content += block
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if too_large or len(content) > SIZE_LIMIT:
+    if max(size, len(content)) > SIZE_LIMIT:
         raise InputError(f"{path} is larger than the limit of {format_bytes(SIZE_LIMIT)}")
     return content
 
 
-def _decoded(content: bytes) -> str:
+def _decoded(content: bytearray) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if content.startswith(mark):
             return content.decode(encoding, errors="replace")

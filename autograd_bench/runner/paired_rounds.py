@@ -22,9 +22,9 @@ from autograd_bench.runner.slices import ResultPair, Share
 from autograd_bench.stats import paired, pairing
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
-# slices, which more time does. These seconds, about what a start-up costs, go to the open rows.
-_TIMED_SECONDS_A_ROUND = 4.0
-_LEAST_SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.5
+# slices, which more time does. So a pair of workers is timed for about its start-up's length.
+_TIMED_SECONDS_A_PAIR = 4.0
+_LEAST_SECONDS_A_CASE = 0.15
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
 _MOST_SAMPLES = 12_000_000
 
@@ -58,26 +58,23 @@ class Schedule:
         return min(1.0, max(spent, rounds / max(1, self._settings.rounds)))
 
     def _round(self, index: int, tapes: Path) -> Iterator[Step]:
-        open_rows = len(self._open_cases())
-        stage = f"round {index + 1}, {open_rows} undecided"
-        seconds = _TIMED_SECONDS_A_ROUND / open_rows
-        seconds = min(max(seconds, _LEAST_SECONDS_A_CASE), _MOST_SECONDS_A_CASE)
+        stage = f"round {index + 1}, {len(self._open_cases())} undecided"
         if index:  # the first round has the workers that described the builds
             self._pair.renew()
-        for model, job in self._jobs.items():
+        for model in self._jobs:
             if not self._open_cases(model) or (index and self._is_spent()):
                 continue
-            of_model = [r for pair in self._run.pairs for r in pair if r.case.model == model]
+            of_model = self._results(model)
             if not index:
                 yield Step("checking", model)
                 self._pair.with_room_for(partial(self._check, model, tapes))
                 yield Step("checking", model, [r for r in of_model if r.status != "ok"])
             if self._settings.rounds and self._open_cases(model):
                 yield Step(stage, model)
-                yield Step(stage, model, self._time(model, index, seconds))
+                yield Step(stage, model, self._time(model, index))
             elif not index:
                 yield Step("checking", model, [r for r in of_model if r.status == "ok"])
-            if not may_share_its_worker(job, of_model):
+            if not self._shares_workers(model):
                 self._pair.retire()
 
     def _check(self, model: str, tapes: Path) -> None:
@@ -94,8 +91,9 @@ class Schedule:
                 with self._pair.turn(side) as bench:
                     list(checking.check(bench, job, untried, bool(self._settings.rounds)))
 
-    def _time(self, model: str, index: int, seconds: float) -> list[Result]:
+    def _time(self, model: str, index: int) -> list[Result]:
         job, cases = self._jobs[model], self._open_cases(model)
+        seconds = self._seconds_a_case(model)
         meter = LoadMeter(self._pair.cpu_seconds)
         if model not in self._run.by_process:
             try:
@@ -118,6 +116,19 @@ class Schedule:
         self._note_decisions(model)
         self._samples += sum(len(old.rounds[-1].seconds) * 2 for old, _ in cases if old.rounds)
         return [result for results in cases for result in results]
+
+    def _seconds_a_case(self, model: str) -> float:
+        together = (
+            filter(self._shares_workers, self._jobs) if self._shares_workers(model) else [model]
+        )
+        rows = sum(len(self._open_cases(other)) for other in together)
+        return max(_TIMED_SECONDS_A_PAIR / rows, _LEAST_SECONDS_A_CASE)
+
+    def _shares_workers(self, model: str) -> bool:
+        return may_share_its_worker(self._jobs[model], self._results(model))
+
+    def _results(self, model: str) -> list[Result]:
+        return [result for pair in self._run.pairs for result in pair if result.case.model == model]
 
     def _share(self, index: int, seconds: float) -> Share:
         total = self._settings.calls

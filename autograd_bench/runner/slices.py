@@ -19,6 +19,8 @@ ResultPair = tuple[Result, Result]
 _SLICE_SECONDS = 0.003
 _SLICES_A_GROUP = 2  # for each side
 _MOST_CALLS_A_SLICE = 50
+# By then the noise between slices lies well below the processes' luck.
+_MOST_GROUPS = 80
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ def _add_round(results: ResultPair, index: int, slices: Sequence[list[list[float
 def _has_enough(slices: int, seconds: float, share: Share) -> bool:
     if share.calls:
         return slices == share.calls
-    return slices > 0 and slices % _SLICES_A_GROUP == 0 and seconds >= share.seconds
+    groups, rest = divmod(slices, _SLICES_A_GROUP)
+    return groups > 0 and not rest and (seconds >= share.seconds or groups == _MOST_GROUPS)
 
 
 def by_processes(pair: Pair, job: Job, cases: Sequence[ResultPair], share: Share) -> None:

@@ -29,7 +29,7 @@ def setup_warnings(run: Run) -> Iterator[str]:
     if run.machine.governor not in (None, "performance"):
         yield (
             f"the CPU frequency governor is {run.machine.governor}, so the clock speed follows the "
-            "load; `cpupower frequency-set -g performance` steadies it"
+            "load; to steady it, run: cpupower frequency-set -g performance"
         )
 
 
@@ -104,7 +104,7 @@ def unlike_pasts(before: Run, after: Run) -> Iterator[str]:
     if models := sorted({row.model for row in old ^ new} & in_both):
         yield (
             f"the runs timed different tasks of {', '.join(models)}, which can move the times of "
-            "the others; give both the same filters, or use `autograd-bench ab`"
+            "the others; give both the same filters, or use autograd-bench ab"
         )
 
 

@@ -56,7 +56,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     if shifts and (moved := math.expm1(statistics.median(shifts))) > max(margin, _NOTABLE_SHIFT):
         warnings.append(
             f"the machine moved between the runs: work without torch changed by {moved:.0%}, and "
-            "the table allows for it; `autograd-bench ab` cancels such drift"
+            "the table allows for it; autograd-bench ab cancels such drift"
         )
     return Comparison(before, after, rows, margin, warnings, _advice(rows))
 

@@ -16,7 +16,7 @@ from autograd_bench.runner import machine
 from benchmarks.method import conditions, report, trials
 
 # For each, every how many tables it runs.
-CONTESTS = {"ab": 1, "compare": 1, "pyperf": 1, "classic": 1, "two_threads": 1, "ab_fine": 5}
+CONTESTS = {"ab": 1, "compare": 1, "pyperf": 1, "classic": 1, "two_threads": 1, "ab_fine": 9}
 
 
 def main():
