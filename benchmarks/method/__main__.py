@@ -1,6 +1,6 @@
 """Measure false alarms and detection, on a quiet and a loaded machine in turns.
 
-A table takes about 9 minutes on 2 cores. Each trial is kept as it ends, so the command can be
+Twenty tables take about two hours on 2 cores. Each trial is kept as it ends, so the command can be
 stopped and run again. After a change to the method, delete the file of trials.
 """
 
@@ -15,8 +15,8 @@ from pathlib import Path
 from autograd_bench.runner import machine
 from benchmarks.method import conditions, report, trials
 
-# For each, every how many tables it runs.
-CONTESTS = {"ab": 1, "compare": 1, "pyperf": 1, "classic": 1, "two_threads": 1, "ab_fine": 9}
+# For each, every how many tables it runs. compare and pyperf make five tables at a time.
+CONTESTS = {"ab": 1, "compare": 5, "pyperf": 5, "classic": 1, "two_threads": 1, "ab_fine": 11}
 
 
 def main():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
@@ -101,29 +102,32 @@ def ab_fine(arena):
     yield from _ab(arena, "vjp=1 vhp=10", (60, 300), "--threshold", "0.5")
 
 
-def _apart(arena, method, slowdown, save_side, judge):
-    """Three runs, each after the other: two of one build, then a slowed one."""
-    files, seconds = [], []
-    for index, of_side in enumerate(("", "", slowdown)):
-        files.append(arena.scratch / f"{method}-{index}.json")
-        files[-1].unlink(missing_ok=True)
-        started = time.monotonic()
-        _execute(*save_side, files[-1], env=arena.environment(of_side))
-        seconds.append(time.monotonic() - started)
-    yield _trial(method, sum(seconds[:2]), "", judge(*files[:2]))
-    yield _trial(method, sum(seconds[1:]), slowdown, judge(*files[1:]))
+def _apart(arena, method, slowdowns, save_side, judge):
+    """A run for each slowdown, each after the other. Every two neighbours make a table."""
+    runs = []
+    for index, slowdown in enumerate(slowdowns):
+        file, started = arena.scratch / f"{method}-{index}.json", time.monotonic()
+        file.unlink(missing_ok=True)
+        _execute(*save_side, file, env=arena.environment(slowdown))
+        runs.append((slowdown, file, time.monotonic() - started))
+    for neighbours in pairwise(runs):
+        (old, new), files, seconds = zip(*sorted(neighbours), strict=True)  # a slowed one is after
+        yield _trial(method, sum(seconds), "" if old == new else new, judge(*files))
 
 
 def compare(arena):
     def judge(before, after):
         return json.loads(_execute(*TOOL, "compare", before, after, "--format", "json"))["rows"]
 
-    return _apart(arena, "compare", "vjp=50 vhp=50", (*TOOL, "run", *SELECTION, "--output"), judge)
+    # Five tables of a build against itself, slowed or not, and five of a slowdown.
+    slowdowns = (["", "", "vjp=50 vhp=50", "vjp=50 vhp=50"] * 3)[:11]
+    return _apart(arena, "compare", slowdowns, (*TOOL, "run", *SELECTION, "--output"), judge)
 
 
-def _rival(arena, method, judge):
+def _rival(arena, method, unchanged_tables, judge):
     save_side = (sys.executable, "-m", "benchmarks.method.rival", method)
-    return _apart(arena, method, SMALL_SLOWDOWNS, save_side, judge)
+    slowdowns = [""] * (unchanged_tables + 1) + [SMALL_SLOWDOWNS]
+    return _apart(arena, method, slowdowns, save_side, judge)
 
 
 def _rival_row(name, speedup, changed):
@@ -139,7 +143,7 @@ def classic(arena):
             speedup = before[name] / after[name]
             yield _rival_row(name, speedup, abs(speedup - 1) > CLASSIC_THRESHOLD)
 
-    return _rival(arena, "classic", judge)
+    return _rival(arena, "classic", 1, judge)
 
 
 def pyperf(arena):
@@ -153,7 +157,7 @@ def pyperf(arena):
             changed = any(line.startswith(f"{old.get_name()}: Mean") for line in report)
             yield _rival_row(old.get_name(), old.mean() / new.mean(), changed)
 
-    return _rival(arena, "pyperf", judge)
+    return _rival(arena, "pyperf", 5, judge)
 
 
 def two_threads(_arena):
