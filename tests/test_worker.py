@@ -5,8 +5,9 @@ import itertools
 import pytest
 import torch
 
-from autograd_bench.stats.agreement import TensorPrint, mismatch
-from autograd_bench.worker import control, fingerprint, memory, tape, timing
+from autograd_bench.results.records import TensorPrint
+from autograd_bench.stats.agreement import mismatch
+from autograd_bench.worker import control, fingerprint, profiler, tape, timing
 
 CPU = torch.device("cpu")
 
@@ -59,7 +60,7 @@ def test_the_peak_is_exact():
         del first
         return second, torch.ones(250)
 
-    assert memory.peak_bytes(call, CPU) == 4 * 1500
+    assert profiler.counts(call, CPU)["peak_bytes"] == 4 * 1500
 
 
 def prints(*tensors):

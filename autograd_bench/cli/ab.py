@@ -8,19 +8,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli import comparing, console, selecting
-from autograd_bench.cli.parser import Parser, assignment, positive_number, whole_number
+from autograd_bench.cli import comparing, console, selecting, sides
+from autograd_bench.cli.parser import Parser, positive_number, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.plan.selection import choose_workloads
-from autograd_bench.render.environment import build_line, origin
 from autograd_bench.results.records import PairedRun, Settings
 from autograd_bench.results.writing import Output
 from autograd_bench.runner import preflight
 from autograd_bench.runner.bench import Setup
-from autograd_bench.runner.builds import find_build
 from autograd_bench.runner.pair import Pair
 from autograd_bench.runner.paired_rounds import Schedule
-from autograd_bench.stats import conditions, paired
+from autograd_bench.stats import paired
 
 _DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
 _MOST_ROUNDS = 10_000
@@ -31,20 +29,7 @@ _SECONDS_BETWEEN_SAVES = 10
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    for side in ("before", "after"):
-        add(
-            f"--{side}",
-            metavar="BUILD",
-            help="an interpreter, a virtualenv or conda folder, or a snapshot (default: this one)",
-        )
-        add(
-            f"--{side}-env",
-            type=assignment,
-            action="append",
-            default=[],
-            metavar="NAME=VALUE",
-            help="an environment variable for that side alone; repeatable",
-        )
+    sides.add_arguments(parser)
     add(
         "--budget",
         type=positive_number,
@@ -67,23 +52,18 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     started = time.monotonic()
     options = parser.parse(arguments)
     output = Output(Path(options.output)) if options.output else None
-    before = find_build(options.before, dict(options.before_env))
-    after = find_build(options.after, dict(options.after_env))
+    launchers = sides.launchers(options)
     selection = selecting.selection_from(options)
     workloads = choose_workloads(selection)
     selecting.note_models_left_out(selection, workloads)
     setup = selecting.claim_machine(options)
     margin = comparing.DEFAULT_MARGIN if options.threshold is None else options.threshold
 
-    with Pair(before, after, setup) as pair:
+    with Pair(*launchers, setup) as pair:
         plan = selection, workloads, _settings(options, setup), options.typed
         jobs, (old, new) = pair.with_room_for(lambda: preflight.prepare_pair(pair, *plan))
         run = PairedRun(old, new, margin)
-        console.note(f"before: {build_line(old)} {origin(old)}")
-        console.note(f"after: {build_line(new)} {origin(new)}")
-        warned_of = list(conditions.paired_warnings(run))
-        for warning in warned_of:
-            console.warning(warning)
+        warned_of = sides.announce(run)
         schedule = Schedule(pair, jobs, run, started, _budget(options))
         try:
             _follow(schedule, run, output)

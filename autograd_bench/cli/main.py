@@ -23,6 +23,7 @@ _COMMANDS = {
     "run": "time this build of torch",
     "compare": "compare two saved runs",
     "ab": "compare two builds, timed in turns",
+    "explain": "say where a case's time goes, or what changed between two builds",
     "snapshot": "keep a build, to compare it after a rebuild",
 }
 _DEPENDENCIES = ("psutil", "scipy")

@@ -41,6 +41,8 @@ class Job:
     cases: tuple[Case, ...]
     arguments: dict[str, str] = field(hash=False)
     """The getter's keyword arguments, as Python literals."""
+    least_arguments: dict[str, str] = field(hash=False)
+    """The same at the model's least size."""
     tape: str | None = None
     """A file through which two builds get the same random data."""
 
@@ -96,13 +98,15 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
             if TASKS[task].recipe(api)
         )
         if cases:
-            sized = {
-                name: repr(value) for name, value in workload.sizes.get(size or "", {}).items()
-            }
-            jobs.append(Job(workload, cases, sized | parameters))
+            own, least = (_sized(workload, name) | parameters for name in (selection.size, "tiny"))
+            jobs.append(Job(workload, cases, own, least))
     if not jobs:
         raise InputError("nothing to run: torch.func has no looped jacobian; try jacrev or jacfwd")
     return jobs
+
+
+def _sized(workload: Workload, size: str) -> dict[str, str]:
+    return {name: repr(value) for name, value in workload.sizes.get(size, {}).items()}
 
 
 def _takes(workload: Workload, parameter: str) -> bool:

@@ -7,6 +7,7 @@ import math
 import typing
 
 from autograd_bench.render import markdown
+from autograd_bench.render.counts import changes
 from autograd_bench.render.environment import build_line, origin, setting_line
 from autograd_bench.results import classic
 from autograd_bench.results.records import Run, Table
@@ -30,16 +31,20 @@ _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
 
 
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
-    rows = sorted(comparison.rows, key=lambda row: _BY_URGENCY.index(row.verdict))
+    rows = sorted(comparison.rows, key=urgency)
     cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
     paragraphs = [
         headline(comparison),
         markdown.table(*cells, aligned=aligned),
-        "\n".join(_sides(comparison)),
-        "\n".join(f"- **Warning:** {markdown.literal(text)}" for text in comparison.warnings),
+        "\n".join(side_lines(comparison)),
+        markdown.warning_lines(comparison.warnings),
         " ".join(filter(None, [_legend(comparison), comparison.advice])),
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def urgency(compared: ComparedRow) -> int:
+    return _BY_URGENCY.index(compared.verdict)
 
 
 def headline(comparison: Comparison) -> str:
@@ -56,25 +61,31 @@ def headline(comparison: Comparison) -> str:
 def _cells(compared: ComparedRow) -> list[str]:
     times = [compared.before_seconds, compared.after_seconds]
     unit = time_unit(min(filter(None, times), default=1.0))
-    low, high = compared.bounds or (0.0, math.inf)
-    # A third decimal only where the interval is narrow enough to support it.
-    decimals = 3 if high - low < 0.05 else 2
     return [
         markdown.literal(compared.row.model),
         markdown.literal(compared.row.task_label),
-        f"{_ratio(compared.speedup, decimals)}x" if compared.speedup else "",
-        f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if compared.bounds else "",
+        *speedup_cells(compared),
         f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict,
         *(format_seconds(seconds, unit) if seconds else "" for seconds in times),
-        markdown.literal(compared.note or ""),
+        markdown.literal("; ".join(filter(None, [compared.note, changes(*compared.counts)]))),
     ]
+
+
+def speedup_cells(compared: ComparedRow) -> tuple[str, str]:
+    low, high = compared.bounds or (0.0, math.inf)
+    # A third decimal only where the interval is narrow enough to support it.
+    decimals = 3 if high - low < 0.05 else 2
+    return (
+        f"{_ratio(compared.speedup, decimals)}x" if compared.speedup else "",
+        f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if compared.bounds else "",
+    )
 
 
 def _ratio(value: float, decimals: int) -> str:
     return f"{value:.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
 
 
-def _sides(comparison: Comparison) -> list[str]:
+def side_lines(comparison: Comparison) -> list[str]:
     sides = {"Before": comparison.before, "After": comparison.after}
     settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}
     shared = len(settings) == 2 and settings["Before"] == settings["After"]
@@ -123,22 +134,27 @@ def as_classic(comparison: Comparison) -> str:
     return classic.table_text(classic.COMPARISON_COLUMNS, lines)
 
 
+def json_row(compared: ComparedRow) -> dict[str, object]:
+    return {
+        **compared.row._asdict(),
+        "speedup": compared.speedup,
+        "low": compared.bounds[0] if compared.bounds else None,
+        "high": compared.bounds[1] if compared.bounds else None,
+        "verdict": compared.verdict,
+        "before_seconds": compared.before_seconds,
+        "after_seconds": compared.after_seconds,
+        "note": compared.note,
+        **{
+            f"{side}_{name}": value
+            for side, counts in zip(("before", "after"), compared.counts, strict=True)
+            for name, value in counts._asdict().items()
+        },
+    }
+
+
 def as_json(comparison: Comparison) -> str:
-    rows = [
-        {
-            **compared.row._asdict(),
-            "speedup": compared.speedup,
-            "low": compared.bounds[0] if compared.bounds else None,
-            "high": compared.bounds[1] if compared.bounds else None,
-            "verdict": compared.verdict,
-            "before_seconds": compared.before_seconds,
-            "after_seconds": compared.after_seconds,
-            "note": compared.note,
-        }
-        for compared in comparison.rows
-    ]
     document = {
-        "rows": rows,
+        "rows": [json_row(compared) for compared in comparison.rows],
         **{
             name: vars(side.build) if isinstance(side, Run) else None
             for name, side in (("before", comparison.before), ("after", comparison.after))

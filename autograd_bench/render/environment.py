@@ -34,8 +34,7 @@ def origin(run: Run) -> str:
 def setting_line(run: Run) -> str:
     cases = [result.case for result in run.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
-    counts = [len(result.rounds) for result in run.results if result.is_timed] or [0]
-    fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
+    counts = [len(result.rounds) for result in run.results if result.is_timed]
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
@@ -43,6 +42,8 @@ def setting_line(run: Run) -> str:
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
         counted(run.settings.threads, "thread"),
-        fewest + counted(max(counts), "round"),
     ]
+    if counts:
+        fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
+        parts.append(fewest + counted(max(counts), "round"))
     return f"{', '.join(dict.fromkeys(parts))}; {describe_machine(run.machine)}"

@@ -44,3 +44,7 @@ def without_empty_column(
     if any(row[-1] for row in rows):
         return header, rows
     return header[:-1], [row[:-1] for row in rows]
+
+
+def warning_lines(warnings: Sequence[str]) -> str:
+    return "\n".join(f"- **Warning:** {literal(text)}" for text in warnings)

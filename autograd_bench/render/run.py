@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 
 from autograd_bench.render import markdown
+from autograd_bench.render.counts import loops
 from autograd_bench.render.environment import build_line, setting_line
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats.summary import summarize
 from autograd_bench.units import format_bytes, format_seconds, time_unit
 
-_HEADER = ("model", "task", "status", "time", "range of rounds", "calls", "peak memory", "note")
+_HEADER = (
+    *("model", "task", "status", "time", "range of rounds", "calls"),
+    *("peak memory", "operator calls", "note"),
+)
 
 
 def as_markdown(run: Run, aligned: bool = False) -> str:
@@ -35,7 +39,8 @@ def _cells(result: Result) -> list[str]:
         result.status or "not reached",
         *timing,
         "" if result.peak_bytes is None else format_bytes(result.peak_bytes),
-        markdown.literal(result.message or ""),
+        "" if result.operator_calls is None else f"{result.operator_calls:,}",
+        markdown.literal(result.message or loops(result.fallbacks)),
     ]
 
 
@@ -45,7 +50,7 @@ def as_json(run: Run) -> str:
             **result.case.row._asdict(),
             "status": result.status,
             "seconds": summary.seconds if (summary := summarize(result)) else None,
-            "peak_bytes": result.peak_bytes,
+            **result.counts._asdict(),
             "message": result.message,
         }
         for result in run.results

@@ -15,6 +15,7 @@ from autograd_bench.plan.case import Case, Row
 
 # No call is quicker than the clock, or slower than a decade. Ratios within this range are finite.
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-12, 1e9
+_PROJECTIONS = 8
 
 
 def _require_times(seconds: list[float]) -> None:
@@ -43,6 +44,38 @@ class Round:
         return [sample for stretch in self.slices for sample in stretch]
 
 
+@dataclass(frozen=True)
+class TensorPrint:
+    """A few numbers that stand for one tensor of a result."""
+
+    elements: int
+    epsilon: float
+    norm: float
+    projections: list[float]
+    noise: float = 0.0
+    """How far it moved when the inputs were nudged by a few roundings."""
+
+    def __post_init__(self) -> None:
+        in_range = min(self.elements, self.norm, self.noise) >= 0 and 0 < self.epsilon < 1
+        if not in_range or len(self.projections) != _PROJECTIONS:
+            raise ValueError(f"needs {_PROJECTIONS} projections, and its other numbers in range")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    data: float | None
+    """Equal, but for rounding, for equal data. None when the model's data does not repeat."""
+    tensors: list[TensorPrint]
+
+
+class Counts(NamedTuple):
+    """What one call uses, which has no noise. None where it is not known."""
+
+    peak_bytes: int | None = None
+    operator_calls: int | None = None
+    fallbacks: list[str] | None = None
+
+
 @dataclass
 class Result:
     case: Case
@@ -54,6 +87,16 @@ class Result:
     cross_checked: bool = False
     peak_bytes: int | None = None
     rounds: list[Round] = field(default_factory=list)
+    operator_calls: int | None = None
+    fallbacks: list[str] | None = None
+    """The operators that a vmap ran in a loop."""
+    fingerprint: Fingerprint | None = None
+    fine_fingerprint: Fingerprint | None = None
+    """In float64; taken where rounding blurs the other."""
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.peak_bytes, self.operator_calls, self.fallbacks)
 
     @property
     def is_timed(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from autograd_bench.runner.process import Killed, WorkerProcess
 # Importing torch from a cold network disk can take minutes, and is no case's fault.
 _START_UP_SECONDS = 600
 _PRIMING_SECONDS = 60
+# A GPU sums in a different order each time.
+_SAME_OUTPUT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Loaded(NamedTuple):
     """The inputs' types and shapes."""
     unplayed: int
     """Tensors that the job's tape could not supply."""
+    data: float
+    """Equal, but for rounding, for equal data."""
+    output: float
+    """The norm of the function's value."""
 
 
 class Crowded(Exception):
@@ -49,11 +56,14 @@ class Bench:
         self.companion: Bench | None = None
         """The other side of a paired run, with which this one shares the memory limit."""
         self.hash_seed: int | None = None
+        self.unrepeatable: set[str] = set()
+        """The models whose value was not the same each time that they were loaded."""
+        self._first_outputs: dict[Job, float] = {}
         self._worker: WorkerProcess | None = None
         self._is_started = False
         self._can_prime = True
         self._job: Job | None = None
-        self._loaded = Loaded("", 0)
+        self._loaded = Loaded("", 0, 0.0, 0.0)
         self._unloadable: tuple[Job, CaseFailure] | None = None
         self._stamp: str | None = None
         self._seconds_left = setup.timeout
@@ -126,6 +136,9 @@ class Bench:
             self._unloadable = job, failure
             raise
         self._job, self._loaded = job, Loaded(**reply)
+        first_output = self._first_outputs.setdefault(job, self._loaded.output)
+        if not math.isclose(first_output, self._loaded.output, rel_tol=_SAME_OUTPUT):
+            self.unrepeatable.add(job.workload.name)
         return self._loaded
 
     def choose(self, job: Job, row: Row) -> None:

@@ -25,6 +25,8 @@ class Launcher:
     """Environment variables that the user set for this side."""
     snapshot: Path | None = None
     """The folder whose packages take the place of the interpreter's own."""
+    wrapper: tuple[str, ...] = ()
+    """A command that runs the interpreter, such as Valgrind."""
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
         environment = os.environ | defaults | self.settings

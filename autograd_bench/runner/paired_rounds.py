@@ -19,7 +19,7 @@ from autograd_bench.runner.load import LoadMeter
 from autograd_bench.runner.pair import SIDES, Pair
 from autograd_bench.runner.rounds import Step, calls_in_round, may_share_its_worker
 from autograd_bench.runner.slices import ResultPair, Share
-from autograd_bench.stats import paired, pairing
+from autograd_bench.stats import agreement, paired, pairing
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
 # slices, which more time does. So a pair of workers is timed for about its start-up's length.
@@ -31,9 +31,16 @@ _MOST_SAMPLES = 12_000_000
 
 class Schedule:
     def __init__(
-        self, pair: Pair, jobs: Sequence[Job], run: PairedRun, started: float, budget: float
+        self,
+        pair: Pair,
+        jobs: Sequence[Job],
+        run: PairedRun,
+        started: float,
+        budget: float,
+        survey: bool = False,
     ) -> None:
-        self._pair, self._run = pair, run
+        """A survey gives each row every round, decided or not, and little time in each."""
+        self._pair, self._run, self._is_survey = pair, run, survey
         self._jobs = {job.workload.name: job for job in jobs}
         self._started, self._budget = started, budget
         self._settings = run.before.settings
@@ -50,6 +57,10 @@ class Schedule:
         self._pair.retire()
         self._run.seconds = time.monotonic() - self._started
         self._run.before.finished = self._run.after.finished = True
+
+    def job_of(self, model: str) -> Job:
+        """With its tape, if it needed one. That lasts as long as the steps do."""
+        return self._jobs[model]
 
     def share_done(self) -> float:
         """Of the budget or of the rounds, whichever will end first. Decisions may end it sooner."""
@@ -89,7 +100,10 @@ class Schedule:
             results = [pair[side] for pair in self._run.pairs if pair[side].case.model == model]
             if untried := [result for result in results if result.status is None]:
                 with self._pair.turn(side) as bench:
-                    list(checking.check(bench, job, untried, bool(self._settings.rounds)))
+                    list(checking.check(bench, job, untried))
+        pairs = [pair for pair in self._run.pairs if pair[0].case.model == model]
+        if any(agreement.difference(*pair) for pair in pairs):
+            same_data.confirm_repeatable(self._pair, job, pairs)
 
     def _time(self, model: str, index: int) -> list[Result]:
         job, cases = self._jobs[model], self._open_cases(model)
@@ -118,6 +132,8 @@ class Schedule:
         return [result for results in cases for result in results]
 
     def _seconds_a_case(self, model: str) -> float:
+        if self._is_survey:
+            return 2 * _LEAST_SECONDS_A_CASE
         together = (
             filter(self._shares_workers, self._jobs) if self._shares_workers(model) else [model]
         )
@@ -139,7 +155,7 @@ class Schedule:
     def _note_decisions(self, model: str) -> None:
         error_rate = paired.row_error_rate(self._run)
         for before, after in self._open_cases(model):
-            if before.rounds and self._settings.calls is None:
+            if before.rounds and self._settings.calls is None and not self._is_survey:
                 location = paired.locate_ratio(before, after)
                 if paired.is_decided(location, error_rate, self._run.margin):
                     self._decided.add(before.case.row)

@@ -47,7 +47,7 @@ class WorkerProcess:
         arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), launcher.snapshot]
         try:
             self._popen = subprocess.Popen(
-                [python, *map(str, filter(None, arguments))],
+                [*launcher.wrapper, python, *map(str, filter(None, arguments))],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
 from autograd_bench.results.records import Result, Round, Run
-from autograd_bench.runner import checking
+from autograd_bench.runner import checking, fingerprints
 from autograd_bench.runner.bench import Bench
 from autograd_bench.runner.load import LoadMeter
 
@@ -44,7 +44,7 @@ def measure(bench: Bench, jobs: Sequence[Job], run: Run) -> Iterator[Step]:
     results = {job: [by_case[case] for case in job.cases] for job in jobs}
     for job in jobs:
         if untried := [result for result in results[job] if result.status is None]:
-            yield from _check(bench, job, untried, run)
+            yield from _check(bench, job, untried)
             _leave(bench, job, results[job])
     for index in range(run.settings.rounds):
         bench.retire()
@@ -76,9 +76,9 @@ def _leave(bench: Bench, job: Job, results: list[Result]) -> None:
         bench.retire()
 
 
-def _check(bench: Bench, job: Job, results: list[Result], run: Run) -> Iterator[Step]:
+def _check(bench: Bench, job: Job, results: list[Result]) -> Iterator[Step]:
     yield Step("checking", job.workload.name)
-    for group in checking.check(bench, job, results, with_peaks=bool(run.settings.rounds)):
+    for group in checking.check(bench, job, results):
         yield Step("checking", job.workload.name, group)
 
 
@@ -101,3 +101,4 @@ def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -
             result.fail(failure)
         yield Step(stage, model, [result])
     run.readings.append(meter.reading(index, model))
+    fingerprints.disown_if_unrepeatable(bench, job, results)

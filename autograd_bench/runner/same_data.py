@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Result
+from autograd_bench.runner import fingerprints
 from autograd_bench.runner.pair import AFTER, BEFORE, SIDES, Pair
 
 
@@ -35,3 +38,13 @@ def on_tape(pair: Pair, job: Job, folder: Path) -> Job | None:
             unplayed = bench.load(taped).unplayed
     pair.retire()  # one has recorded and the other played back, so their pasts differ
     return taped if unplayed == 0 else None
+
+
+def confirm_repeatable(pair: Pair, job: Job, cases: Sequence[tuple[Result, Result]]) -> None:
+    """Before a build is blamed for other values, each has to repeat its own in a fresh worker."""
+    pair.retire()
+    pair.launch(sorted({case.api for case in job.cases}))
+    for side in SIDES:
+        with contextlib.suppress(CaseFailure), pair.turn(side) as bench:
+            bench.load(job)
+            fingerprints.disown_if_unrepeatable(bench, job, [case[side] for case in cases])

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-# The noise is measured under a nudge well above rounding, but from few draws.
-_NOISE_MARGIN = 4
+from autograd_bench.results.records import Fingerprint, Result, TensorPrint
 
+Prints = Sequence[TensorPrint]
 
-@dataclass(frozen=True)
-class TensorPrint:
-    elements: int
-    epsilon: float
-    norm: float
-    projections: list[float]
-
-
-Fingerprint = list[TensorPrint]
+# The noise is measured under a nudge well above rounding, but from two draws. A lone value can
+# stay put under both by chance, which many values cannot.
+_NOISE_MARGIN, _MARGIN_FOR_ONE_VALUE = 4, 32
+# A tensor that moves by this share of itself is nothing but rounding.
+_SHARE_OF_PURE_ROUNDING = 0.1
+_FEW_ROUNDINGS = 100
+# Low enough that an error of 1% is found even when the projections underrate it.
+_COARSEST_USEFUL_TOLERANCE = 0.003
 
 
 def _distance(first: TensorPrint, second: TensorPrint) -> float:
@@ -27,32 +26,78 @@ def _distance(first: TensorPrint, second: TensorPrint) -> float:
     return max(projected, abs(first.norm - second.norm))
 
 
-def rounding_noise(result: Fingerprint, nudged: Sequence[Fingerprint]) -> list[float]:
+def rounding_noise(result: Prints, nudged: Sequence[Prints]) -> list[float]:
     """How far each tensor moved when the inputs were nudged."""
     return [
-        max((_distance(tensor, other[index]) for other in nudged), default=0.0)
+        max(_distance(tensor, other[index]) for other in nudged)
         for index, tensor in enumerate(result)
     ]
 
 
-def mismatch(*pair: Fingerprint, noises: Sequence[Sequence[float]] = ()) -> str | None:
-    """The worst difference in words, or None when there is none.
+def with_noise(result: Prints, noises: Sequence[float]) -> list[TensorPrint]:
+    return [replace(tensor, noise=noise) for tensor, noise in zip(result, noises, strict=True)]
 
-    Each tensor is judged at its own scale, so that an error in a tiny gradient shows: it has to
-    match in half of its dtype's digits. One that is mostly rounding, such as the gradient of a bias
-    before a batch norm, is excused by its measured noise.
-    """
-    first, second = pair
-    if [tensor.elements for tensor in first] != [tensor.elements for tensor in second]:
+
+def _tolerance(tensor: TensorPrint) -> float:
+    """Half of the dtype's digits, at the tensor's own scale, and what rounding was seen to do."""
+    margin = _NOISE_MARGIN + (_MARGIN_FOR_ONE_VALUE - _NOISE_MARGIN) / max(1, tensor.elements)
+    return math.sqrt(tensor.epsilon) * tensor.norm + margin * tensor.noise
+
+
+def is_blurred(result: Prints) -> bool:
+    """Whether rounding could hide an error of 1% in some tensor, as in any deep ReLU network."""
+    return any(_tolerance(tensor) > _COARSEST_USEFUL_TOLERANCE * tensor.norm for tensor in result)
+
+
+def have_one_shape(first: Prints, second: Prints) -> bool:
+    return [tensor.elements for tensor in first] == [tensor.elements for tensor in second]
+
+
+def mismatch(first: Prints, second: Prints) -> str | None:
+    """The worst difference in words, or None when there is none."""
+    if not have_one_shape(first, second):
         return "the results have different shapes"
-    errors = {}
-    for index, (one, other) in enumerate(zip(first, second, strict=True)):
-        scale = max(one.norm, other.norm)
-        noise = max((of_side[index] for of_side in noises), default=0.0)
-        tolerance = math.sqrt(max(one.epsilon, other.epsilon)) * scale + _NOISE_MARGIN * noise
-        if scale and (distance := _distance(one, other)) > tolerance:
-            errors[index] = distance / scale
-    if not errors:
+    largest = max((tensor.norm for tensor in first), default=0.0)
+    errors = [_relative_error(*both, largest) for both in zip(first, second, strict=True)]
+    if not any(errors):
         return None
-    worst = max(errors, key=errors.__getitem__)
+    worst = errors.index(max(errors))
     return f"relative error of about {errors[worst]:.1g} in tensor {worst + 1} of {len(first)}"
+
+
+def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float) -> float:
+    """Zero where rounding explains it."""
+    scale, distance = max(one.norm, other.norm), _distance(one, other)
+    if not scale or distance <= max(_tolerance(one), _tolerance(other)):
+        return 0.0
+    # The gradient of a bias before a batch norm is truly zero. What rounding leaves of it jumps
+    # under a nudge or stays put, while a true gradient, however tiny, follows smoothly.
+    noise = max(one.noise, other.noise)
+    stayed_put = not noise and scale < _FEW_ROUNDINGS * one.epsilon * largest_norm
+    if (distance if stayed_put else noise) > _SHARE_OF_PURE_ROUNDING * scale:
+        return 0.0
+    return distance / scale
+
+
+def had_the_same_data(first: Fingerprint, second: Fingerprint) -> bool:
+    if first.data is None or second.data is None:
+        return False
+    epsilon = min((tensor.epsilon for tensor in first.tensors), default=0.0)
+    return abs(first.data - second.data) <= _FEW_ROUNDINGS * epsilon
+
+
+def can_compare(before: Result, after: Result) -> bool:
+    old, new = before.fingerprint, after.fingerprint
+    return bool(old and new and had_the_same_data(old, new))
+
+
+def difference(before: Result, after: Result) -> str | None:
+    """How two builds' values differ; None when they do not, or cannot be compared."""
+    for old, new, remark in (
+        (before.fingerprint, after.fingerprint, ""),
+        (before.fine_fingerprint, after.fine_fingerprint, ", in the float64 check"),
+    ):
+        comparable = old and new and had_the_same_data(old, new)
+        if old and new and comparable and (found := mismatch(old.tensors, new.tensors)):
+            return found + remark
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autograd_bench.results.records import Machine, PairedRun, Run
+from autograd_bench.stats import agreement
 from autograd_bench.units import counted, format_bytes
 
 # An idle machine's daemons stay well below this many cores.
@@ -95,6 +96,23 @@ def warnings_of_both(before: Run, after: Run) -> Iterator[str]:
     for name in old:
         if old[name] != new.get(name, old[name]):
             yield f"different {name}: {old[name]} before, {new[name]} after"
+    yield from _values_not_compared(before, after)
+
+
+def _values_not_compared(before: Run, after: Run) -> Iterator[str]:
+    earlier = {result.case: result for result in before.results if result.fingerprint}
+    models = dict.fromkeys(
+        result.case.model
+        for result in after.results
+        if result.fingerprint
+        and result.case in earlier
+        and not agreement.can_compare(earlier[result.case], result)
+    )
+    if models:
+        yield (
+            f"the values of {', '.join(models)} were not compared, as the two sides had different "
+            "data: from another --seed, another generator, or a draw that no seed governs"
+        )
 
 
 def unlike_pasts(before: Run, after: Run) -> Iterator[str]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import statistics
+from dataclasses import replace
 
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Result
+from autograd_bench.stats import agreement
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import log_times, summarize
 from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
@@ -16,7 +18,10 @@ def without_timing(row: Row, before: Result | None, after: Result | None) -> Com
     """The row, when its verdict does not hang on times; None when it does."""
     if outcome := _outcome(before, after):
         verdict, note = outcome
-        return ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
+        compared = ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
+        if before and after and not _unlike(before, after):
+            return replace(compared, counts=(before.counts, after.counts))
+        return compared
     return None
 
 
@@ -40,12 +45,14 @@ def with_timing(
         speedup=math.exp(speedup.estimate),
         bounds=bounds(speedup),
         note=note,
+        counts=(before.counts, after.counts),
     )
 
 
 def may_be_timed(before: Result, after: Result) -> bool:
     """Whether nothing known so far settles the row without its times."""
-    return {before.status, after.status} <= {None, "ok"} and not _unlike(before, after)
+    sound = {before.status, after.status} <= {None, "ok"}
+    return sound and not _unlike(before, after) and not agreement.difference(before, after)
 
 
 def seconds_of(result: Result | None) -> float | None:
@@ -60,6 +67,10 @@ def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str]
         return "unpaired", unlike
     if before.status is None or after.status is None:
         return "unpaired", f"not reached {'after' if before.status else 'before'}"
+    if before.status == "ok" and (difference := agreement.difference(before, after)):
+        return "differs", difference
+    if (before.status, after.status) == ("ok", "wrong") and agreement.can_compare(before, after):
+        return "unpaired", "the same values as before, but not timed, as the other API's changed"
     if before.status == after.status == "ok":
         return None if before.rounds and after.rounds else ("unpaired", "no timed calls")
     if before.status == "ok":

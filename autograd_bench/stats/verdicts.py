@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Run, Table
+from autograd_bench.results.records import Counts, Run, Table
 from autograd_bench.stats.intervals import Interval
 
 Verdict = Literal["broken", "differs", "slower", "faster", "fixed", "unsure", "same", "unpaired"]
@@ -46,6 +46,7 @@ class ComparedRow:
     speedup: float | None = None
     bounds: tuple[float, float] | None = None
     note: str | None = None
+    counts: tuple[Counts, Counts] = (Counts(), Counts())
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 
 import autograd_bench
 from autograd_bench.errors import CaseFailure, InputError, Status
+from autograd_bench.worker.remedies import with_remedy
 
 # Torch has no exception types for these, only messages. Each of the unsupported ones names the op.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
@@ -43,11 +44,11 @@ def describe(error: BaseException) -> dict[str, object]:
     first_line = str(error).strip().partition("\n")[0]
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         message = "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
-        return {"status": "unsupported", "message": message}
+        return {"status": "unsupported", "message": with_remedy(message)}
     status = _status(error)
     if status == "unsupported":
         # What follows the first sentence is advice for torch's own developers.
-        return {"status": status, "message": first_line.partition(". ")[0]}
+        return {"status": status, "message": with_remedy(first_line.partition(". ")[0])}
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
     return {"status": status, "message": _place(error) + cause}
 

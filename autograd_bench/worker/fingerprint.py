@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import random
 from functools import lru_cache
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.worker.noise import uniform_like
+from autograd_bench.worker.problem import Problem
+from autograd_bench.worker.tape import generator_samples
 
 _PROJECTIONS = 8
 # A tensor is read in blocks of this shape, so that its float64 copy stays small.
@@ -20,6 +22,17 @@ _ROWS, _COLUMNS = 509, 1021
 _NUDGE_IN_EPSILONS = 32
 # CUDA may round float32 operands to TF32's ten bits.
 _TF32_EPSILON = 2.0**-10
+# Sums of finite values can overflow, and JSON has no infinity.
+_LARGEST = 1e300
+
+
+def of_call(problem: Problem, call: Callable[..., Any], nudge: int = 0) -> list[dict[str, Any]]:
+    problem.reseed()  # so that dropout drops the same values each time
+    return of_result(call(_nudged(problem.inputs, nudge) if nudge else problem.inputs))
+
+
+def of_nudged_calls(problem: Problem, call: Callable[..., Any]) -> list[list[dict[str, Any]]]:
+    return [of_call(problem, call, nudge) for nudge in (1, -1)]
 
 
 def of_result(result: Any) -> list[dict[str, Any]]:
@@ -59,12 +72,26 @@ def _of_tensor(tensor: Tensor, index: int) -> dict[str, Any]:
     return {
         "elements": tensor.numel(),
         "epsilon": torch.finfo(tensor.dtype).eps,
-        "norm": norm,
-        "projections": projections.tolist(),
+        "norm": min(norm, _LARGEST),
+        "projections": projections.nan_to_num().clamp(-_LARGEST, _LARGEST).tolist(),
     }
 
 
-def nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
+def of_data(problem: Problem, is_taped: bool) -> float:
+    """One number from a sample of each tensor. Unlike a checksum, it shrugs off rounding."""
+    # A tape makes the generator irrelevant, unless the function itself draws from it.
+    hidden = [] if is_taped and not problem.is_random else generator_samples()
+    total = 0.0
+    for index, tensor in enumerate([*problem.inputs, *hidden]):
+        flat = tensor.to_dense().reshape(-1)
+        sample = flat[:: len(flat) // _COLUMNS + 1].to("cpu", torch.float64).nan_to_num(0, 0, 0)
+        if norm := float(sample.norm()):
+            weights = _weights(_COLUMNS)[:, 0].roll(index)[: len(sample)]
+            total += float((sample / norm) @ weights)
+    return total
+
+
+def _nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
     """The inputs, each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite

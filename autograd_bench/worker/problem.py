@@ -26,6 +26,10 @@ def seed_everything(seed: int) -> None:
         sys.modules["numpy"].random.seed(seed)
 
 
+def _generator_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
 class Problem:
     """A function of floating-point tensors alone: its other arguments are held constant."""
 
@@ -40,14 +44,19 @@ class Problem:
         self.seed = seed
         self.inputs = tuple(arguments[index].detach() for index in varied)
         self.function = _holding_others_constant(function, arguments, varied)
-        with torch.no_grad():
-            output = self.function(*self.inputs)
+        generator_before = _generator_state(self.inputs[0].device)
+        output = self.forward()
+        self.is_random = not torch.equal(generator_before, _generator_state(self.inputs[0].device))
         if not (isinstance(output, Tensor) and output.is_floating_point()):
             found = output.dtype if isinstance(output, Tensor) else type(output).__name__
             raise CaseFailure(
                 "failed", f"the function must return a floating-point tensor, not {found}"
             )
         self.output = output
+
+    def forward(self) -> Any:
+        with torch.no_grad():
+            return self.function(*self.inputs)
 
     def reseed(self) -> None:
         seed_everything(self.seed)

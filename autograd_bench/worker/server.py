@@ -6,20 +6,24 @@ import contextlib
 import gc
 import json
 from pathlib import Path
-from typing import Any, Callable, Sequence, TextIO
+from typing import Any, Callable, TextIO
 
 import torch
 
 from autograd_bench.plan.tasks import TASKS, Api
 from autograd_bench.worker import (
+    callgrind,
     control,
+    costs,
     environment,
     failures,
+    fallbacks,
     fingerprint,
     layout,
     loading,
-    memory,
     placement,
+    profiler,
+    python_time,
     tape,
     timing,
 )
@@ -74,7 +78,12 @@ class Operations:
         self._problem, unplayed = loading.load(
             Path(path), name, arguments, seed, self._device, tape_path
         )
-        return {"signature": self._problem.signature, "unplayed": unplayed}
+        return {
+            "signature": self._problem.signature,
+            "unplayed": unplayed,
+            "data": fingerprint.of_data(self._problem, is_taped=bool(tape_path)),
+            "output": float(self._problem.output.to_dense().double().nan_to_num().norm()),
+        }
 
     def data_digest(self) -> int:
         return tape.digest(self._problem.inputs)
@@ -84,17 +93,64 @@ class Operations:
         self._call = self._problem.bind(TASKS[task], api)
 
     def fingerprint(self) -> list[dict[str, Any]]:
-        return self._fingerprint_at(self._problem.inputs)
+        return fingerprint.of_call(self._problem, self._call)
 
     def nudged_fingerprints(self) -> list[list[dict[str, Any]]]:
-        return [self._fingerprint_at(fingerprint.nudged(self._problem.inputs, s)) for s in (1, -1)]
+        return fingerprint.of_nudged_calls(self._problem, self._call)
 
-    def _fingerprint_at(self, inputs: Sequence[torch.Tensor]) -> list[dict[str, Any]]:
-        self._problem.reseed()  # so that dropout drops the same values each time
-        return fingerprint.of_result(self._call(inputs))
+    def fingerprints_in_float64(
+        self,
+        path: str,
+        name: str,
+        arguments: dict[str, str],
+        seed: int,
+        task: str,
+        api: Api,
+        memory_limit: int,
+    ) -> dict[str, Any]:
+        """The plain and the nudged ones of a second model. The loaded one stays as it is."""
+        dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            problem, _ = loading.load(Path(path), name, arguments, seed, self._device)
+            data = fingerprint.of_data(problem, is_taped=False)
+            problem.refuse_if_too_dense(TASKS[task], memory_limit)
+            call = problem.bind(TASKS[task], api)
+            plain = fingerprint.of_call(problem, call)
+            return {"data": data, "prints": [plain, *fingerprint.of_nudged_calls(problem, call)]}
+        finally:
+            torch.set_default_dtype(dtype)
 
-    def peak_bytes(self) -> int:
-        return memory.peak_bytes(self._call, self._device)
+    def counts(self) -> dict[str, Any]:
+        self._problem.reseed()
+        with fallbacks.watching() as looped:
+            found = profiler.counts(self._call, self._device)
+        return {**found, "fallbacks": looped}
+
+    def dissect(self) -> dict[str, Any]:
+        self._problem.reseed()
+        return {
+            "counted": profiler.profile(self._call, 1, memory=True),
+            "flops": costs.flops(self._call),
+            "saved_bytes": costs.saved_bytes(self._problem),
+        }
+
+    def beside_forward(self, seconds: float) -> list[float]:
+        return timing.in_turns([self._call, self._problem.forward], self._clock, seconds)
+
+    def profile_turn(self, calls: int, cpu: int | None, with_python: bool) -> dict[str, Any]:
+        placement.move_to(cpu)
+        return {
+            "profile": profiler.profile(self._call, calls, memory=False),
+            "python": python_time.by_function(self._call, calls) if with_python else {},
+            "cpu": placement.current_cpu(),
+        }
+
+    def trace(self, path: str) -> None:
+        profiler.export_trace(self._call, path)
+
+    def count_instructions(self, calls: int, vgdb: list[str]) -> None:
+        callgrind.count(self._call, calls, vgdb)
 
     def time_round(self, calls: int, seconds: float | None) -> dict[str, Any]:
         slices, typical = control.time_among_control(self._call, self._clock, calls, seconds)

@@ -17,20 +17,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def digest(inputs: Sequence[Tensor]) -> int:
-    """Equal on two builds that drew the same data.
-
-    Data inside the function cannot be seen. But it was drawn by the same generator, so samples from
-    where the generator stands show whether it draws alike, and whether it has drawn as much.
-    """
+    """Equal on two builds that drew the very same data."""
     total = 0
-    with torch.random.fork_rng(devices=[]):
-        # Torch draws short and long tensors by different code.
-        samples = [sample for count in (3, 64) for sample in _samples(count)]
-    for tensor in (*inputs, *samples):
+    for tensor in (*inputs, *generator_samples()):
         values = tensor.to_dense().cpu().contiguous()
         size = values.numel() * values.element_size()
         total = zlib.crc32((ctypes.c_char * size).from_address(values.data_ptr()), total)
     return total
+
+
+def generator_samples() -> list[Tensor]:
+    """What the generator would draw next, which stands for the data hidden inside a function.
+
+    That was drawn by the same generator. These show whether it draws alike, and has drawn as much.
+    """
+    with torch.random.fork_rng(devices=[]):
+        # Torch draws short and long tensors by different code.
+        return [sample for count in (3, 64) for sample in _samples(count)]
 
 
 def _samples(count: int) -> list[Tensor]:

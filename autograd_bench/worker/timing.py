@@ -16,6 +16,7 @@ _WARM_UP_CALLS = 20
 _WARM_UP_SECONDS = 0.02
 # Empty caches cost a call about 0.6 ms, which is 1% of this.
 _LONGEST_CALL_TO_REWARM = 0.06
+_CALLS_A_TURN, _MOST_TURNS = 10, 100
 
 
 def clock_for(device: torch.device) -> Clock:
@@ -42,6 +43,16 @@ def time_calls(
         samples.append(elapsed)
         total += elapsed
     return samples
+
+
+def in_turns(works: list[Callable[[], object]], clock: Clock, seconds: float) -> list[float]:
+    """The typical time of each, from short turns that together last about `seconds`."""
+    turns: list[list[float]] = []
+    while seconds > 0 and len(turns) < _MOST_TURNS:
+        samples = [time_calls(work, clock, _CALLS_A_TURN, _WARM_UP_SECONDS) for work in works]
+        seconds -= sum(map(sum, samples))
+        turns.append([statistics.median(of_one) for of_one in samples])
+    return [statistics.median(of_one) for of_one in zip(*turns)]
 
 
 def warm_up(call: Callable[[], object], clock: Clock) -> float:

@@ -1,0 +1,162 @@
+"""Say where a case's time and memory go or, given two builds, what changed between them."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from autograd_bench.cli import comparing, console, selecting, sides
+from autograd_bench.cli.parser import Parser, percentage, whole_number
+from autograd_bench.cli.progress import progress
+from autograd_bench.errors import InputError
+from autograd_bench.plan.selection import Job, choose_workloads
+from autograd_bench.render import breakdown, causes
+from autograd_bench.results import traces, writing
+from autograd_bench.results.records import PairedRun, Run, Settings
+from autograd_bench.runner import dissecting, instructions, preflight
+from autograd_bench.runner.bench import Bench
+from autograd_bench.runner.builds import Launcher
+from autograd_bench.runner.dissecting import Findings
+from autograd_bench.runner.pair import Pair
+from autograd_bench.runner.paired_rounds import Schedule
+from autograd_bench.runner.rounds import Step
+from autograd_bench.stats import conditions, paired
+from autograd_bench.stats.causes import explain
+
+_DEFAULT_ROUNDS = 5
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    sides.add_arguments(parser)
+    add(
+        "--rounds",
+        type=whole_number(1, 10_000),
+        default=_DEFAULT_ROUNDS,
+        metavar="N",
+        help=f"fresh pairs of processes, for two builds (default: {_DEFAULT_ROUNDS})",
+    )
+    add(
+        "--threshold",
+        type=percentage,
+        default=comparing.DEFAULT_MARGIN,
+        metavar="PERCENT",
+        help="a change smaller than this counts as same (default: 2)",
+    )
+    add("--instructions", action="store_true", help="count instructions too, under Callgrind")
+    add("--trace", type=Path, metavar="FILE", help="write one call of each case here, for Perfetto")
+    add("--output", type=Path, metavar="FILE", help="write the explanation here too")
+    add("--format", choices=("markdown", "json"), default="markdown", help="(default: markdown)")
+    selecting.add_arguments(parser)
+
+
+def execute(parser: Parser, arguments: Sequence[str]) -> int:
+    options = parser.parse(arguments)
+    for path in filter(None, [options.trace, options.output]):
+        writing.require_writable(path)
+    if options.trace and options.output and options.trace.resolve() == options.output.resolve():
+        raise InputError("--trace and --output name the same file")
+    if options.instructions:
+        instructions.require_valgrind()
+
+    labels = ["before: ", "after: "] if sides.are_named(options) else [""]
+    with tempfile.TemporaryDirectory(prefix="autograd-bench-") as scratch:
+        folders = [Path(tempfile.mkdtemp(dir=scratch)) if options.trace else None for _ in labels]
+        findings = [Findings(folder) for folder in folders]
+        text, status = (_two_builds if len(labels) == 2 else _one_build)(options, findings)
+        sys.stdout.write(text)
+        if options.output:
+            writing.write_in_place(options.output, text)
+        if options.trace:
+            files = {
+                f"{label}{row}": file
+                for label, of_side in zip(labels, findings, strict=True)
+                for row, file in of_side.traces.items()
+            }
+            writing.write_in_place(options.trace, traces.joined(files))
+            console.note(f"open {options.trace} in https://ui.perfetto.dev")
+    return status
+
+
+def _one_build(options: argparse.Namespace, findings: list[Findings]) -> tuple[str, int]:
+    selection = selecting.selection_from(options)
+    workloads = choose_workloads(selection)
+    selecting.note_models_left_out(selection, workloads)
+    setup = selecting.claim_machine(options)
+    with Bench(Launcher(), setup) as bench:
+        settings = Settings(setup.threads, setup.seed, 1, None, options.cpus)
+        jobs, run = preflight.prepare(bench, selection, workloads, settings, options.typed)
+        _require_cpu_for_instructions(options, run)
+        _follow(
+            dissecting.of_one_build(bench, jobs, run, findings[0]),
+            lambda: sum(bool(result.status) for result in run.results) / len(run.results),
+        )
+    _count_instructions(options, [bench], jobs, findings)
+    warnings = [*conditions.setup_warnings(run), *_limits(run, findings)]
+    found = run, findings[0].anatomies, warnings
+    if options.format == "json":
+        return breakdown.as_json(*found), selecting.exit_status(run.results)
+    return breakdown.as_markdown(*found, sys.stdout.isatty()), selecting.exit_status(run.results)
+
+
+def _two_builds(options: argparse.Namespace, findings: list[Findings]) -> tuple[str, int]:
+    launchers = sides.launchers(options)
+    selection = selecting.selection_from(options)
+    workloads = choose_workloads(selection)
+    selecting.note_models_left_out(selection, workloads)
+    setup, started = selecting.claim_machine(options), time.monotonic()
+    with Pair(*launchers, setup) as pair:
+        settings = Settings(setup.threads, setup.seed, options.rounds, None, options.cpus)
+        plan = selection, workloads, settings, options.typed
+        jobs, (old, new) = pair.with_room_for(lambda: preflight.prepare_pair(pair, *plan))
+        _require_cpu_for_instructions(options, new)
+        run = PairedRun(old, new, options.threshold)
+        sides.announce(run)
+        schedule = Schedule(pair, jobs, run, started, math.inf, survey=True)
+        _follow(dissecting.of_two_builds(pair, schedule, run, findings), schedule.share_done)
+    _count_instructions(options, pair.benches, jobs, findings)
+    comparison = paired.compare(run, run.margin)
+    comparison.warnings.extend(_limits(new, findings))
+    explanations = [
+        explain(compared, *(of_side.anatomies.get(compared.row) for of_side in findings))
+        for compared in comparison.rows
+    ]
+    status = selecting.exit_status([*old.results, *new.results])
+    if options.format == "json":
+        return causes.as_json(comparison, explanations), status
+    return causes.as_markdown(comparison, explanations, sys.stdout.isatty()), status
+
+
+def _require_cpu_for_instructions(options: argparse.Namespace, run: Run) -> None:
+    if options.instructions and run.device.kind != "cpu":
+        raise InputError("--instructions counts on the CPU alone; add --gpu -1")
+
+
+def _count_instructions(
+    options: argparse.Namespace, benches: Sequence[Bench], jobs: list[Job], findings: list[Findings]
+) -> None:
+    if options.instructions:
+        anatomies = findings[0].anatomies.values()
+        _follow(
+            instructions.count(benches, jobs, findings),
+            lambda: sum(bool(anatomy.instructions) for anatomy in anatomies) / len(anatomies),
+        )
+
+
+def _follow(steps: Iterator[Step], share_done: Callable[[], float]) -> None:
+    with progress() as report:
+        for step in steps:
+            report(f"{step.stage}: {step.model}", share_done())
+
+
+def _limits(run: Run, findings: list[Findings]) -> Iterator[str]:
+    if run.device.kind != "cpu":
+        yield "an operator's time is the host's, not its GPU kernels'; --trace shows the kernels"
+    gaps = {row: gap for of_side in findings for row, gap in of_side.gaps.items()}
+    for row, gap in gaps.items():
+        yield f"{row} could not be profiled in full: {gap}"

@@ -1,0 +1,42 @@
+"""The figures without noise, and how they changed, in a few words each."""
+
+from __future__ import annotations
+
+import re
+
+from autograd_bench.results.records import Counts
+from autograd_bench.units import format_bytes
+
+
+def loops(fallbacks: list[str] | None) -> str:
+    return f"vmap loops over {', '.join(fallbacks)}" if fallbacks else ""
+
+
+def bytes_change(old: int, new: int) -> str:
+    if format_bytes(old) != format_bytes(new):
+        return f"{format_bytes(new)}, was {format_bytes(old)}"
+    return f"{format_bytes(new)}, {format_bytes(abs(new - old))} {'more' if new > old else 'less'}"
+
+
+def changes(before: Counts, after: Counts) -> str:
+    parts = []
+    old, new = before.peak_bytes, after.peak_bytes
+    if old is not None and new is not None and old != new:
+        parts.append(f"peak {bytes_change(old, new)}")
+    old, new = before.operator_calls, after.operator_calls
+    if old is not None and new is not None and old != new:
+        parts.append(f"{new:,} operator calls, was {old:,}")
+    if before.fallbacks is not None and after.fallbacks is not None:
+        if added := [name for name in after.fallbacks if name not in before.fallbacks]:
+            parts.append(f"now {loops(added)}")
+        if gone := [name for name in before.fallbacks if name not in after.fallbacks]:
+            parts.append(f"now vectorizes {', '.join(gone)}")
+    return "; ".join(parts)
+
+
+def native_name(symbol: str) -> str:
+    """A C++ function without its template arguments and parameters, which can fill a screen."""
+    name, replaced = symbol.replace("(anonymous namespace)::", ""), 1
+    while replaced:
+        name, replaced = re.subn(r"<[^<>]*>|\([^()]*\)", "", name)
+    return name.removesuffix(" const").strip() or symbol

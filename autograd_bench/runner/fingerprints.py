@@ -1,0 +1,91 @@
+"""Takes the fingerprints of a case's result, and measures what rounding can do to them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Fingerprint, Result, TensorPrint
+from autograd_bench.runner.bench import Bench
+from autograd_bench.stats.agreement import (
+    Prints,
+    have_one_shape,
+    mismatch,
+    rounding_noise,
+    with_noise,
+)
+
+_FLOAT32_EPSILON = 2.0**-23
+_DIGITS_BEYOND_THE_TOLERANCE = 3
+
+
+def _prints(reply: list[dict[str, Any]]) -> Prints:
+    return [TensorPrint(**tensor) for tensor in reply]
+
+
+def take(bench: Bench, job: Job, row: Row) -> Prints:
+    bench.choose(job, row)
+    return _prints(bench.ask("fingerprint"))
+
+
+def with_rounding_noise(bench: Bench, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
+    """Those whose noise could be measured. Results that agree share one measurement."""
+    measured: dict[Row, Prints] = {}
+    for row, found in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
+        shared = next(iter(measured.values()), None)
+        if shared and have_one_shape(found, shared) and not mismatch(found, shared):
+            measured[row] = with_noise(found, [tensor.noise for tensor in shared])
+            continue
+        with contextlib.suppress(CaseFailure):
+            bench.choose(job, row)
+            nudged = [_prints(reply) for reply in bench.ask("nudged_fingerprints")]
+            measured[row] = with_noise(found, rounding_noise(found, nudged))
+    return measured
+
+
+def in_float64(bench: Bench, job: Job, row: Row) -> Fingerprint | None:
+    """Of the same model at its least size, where rounding hides nothing. None if that fails."""
+    try:
+        bench.choose(job, row)
+        reply = bench.ask(
+            "fingerprints_in_float64",
+            path=str(job.workload.path),
+            name=job.workload.name,
+            arguments=job.least_arguments,
+            seed=bench.setup.seed,
+            task=row.task,
+            api=row.api,
+            memory_limit=bench.setup.memory_limit,
+        )
+    except CaseFailure:
+        return None
+    found, *nudged = map(_prints, reply["prints"])
+    # The model may still compute some part in float32, so it is held to no more than that.
+    coarse = [replace(tensor, epsilon=max(tensor.epsilon, _FLOAT32_EPSILON)) for tensor in found]
+    return Fingerprint(reply["data"], shortened(with_noise(coarse, rounding_noise(found, nudged))))
+
+
+def shortened(prints: Prints) -> list[TensorPrint]:
+    """Without the digits that no comparison looks at, which would be half of a result file."""
+
+    def short(tensor: TensorPrint) -> TensorPrint:
+        digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
+        norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
+        epsilon, noise = (float(f"{x:.2g}") for x in (tensor.epsilon, tensor.noise))
+        return TensorPrint(tensor.elements, epsilon, norm, projections, noise)
+
+    return [short(tensor) for tensor in prints]
+
+
+def disown_if_unrepeatable(bench: Bench, job: Job, results: Sequence[Result]) -> None:
+    """A model with unseeded data gives other values in every process, and no build is to blame."""
+    if job.workload.name in bench.unrepeatable:
+        for result in results:
+            result.fingerprint = result.fingerprint and replace(result.fingerprint, data=None)
+            result.fine_fingerprint = None

@@ -1,0 +1,45 @@
+"""Has Callgrind, under which this worker runs, count some calls and nothing else."""
+
+from __future__ import annotations
+
+import gc
+import os
+import subprocess
+from typing import Callable
+
+import torch
+
+from autograd_bench.errors import InputError
+
+_MOST_WARM_UP_CALLS = 20
+
+
+def count(call: Callable[[], object], calls: int, vgdb: list[str]) -> None:
+    """Leaves the counts in Callgrind's next dump."""
+    if not torch._C._valgrind_supported_platform():
+        raise InputError(f"torch {torch.__version__} was built without Valgrind's hooks")
+    for _ in range(min(calls, _MOST_WARM_UP_CALLS)):
+        call()
+    _instrument("on", vgdb)
+    try:
+        call()
+        gc.collect()
+        torch._C._valgrind_toggle()
+        try:
+            for _ in range(calls):
+                call()
+        finally:
+            torch._C._valgrind_toggle_and_dump_stats()
+    finally:
+        _instrument("off", vgdb)
+
+
+def _instrument(state: str, vgdb: list[str]) -> None:
+    """Importing torch with the instrumentation on would take minutes."""
+    command = [*vgdb, f"--pid={os.getpid()}", "--max-invoke-ms=0", "instrumentation", state]
+    process = subprocess.Popen(command)
+    # Valgrind hears a command only while its program runs, and waking it would need ptrace.
+    while process.poll() is None:
+        pass
+    if process.returncode:
+        raise InputError(f"vgdb could not reach Callgrind (exit status {process.returncode})")

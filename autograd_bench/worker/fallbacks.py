@@ -1,0 +1,33 @@
+"""The operators that a vmap ran in a loop, for want of a batching rule."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import warnings
+from typing import Iterator
+
+import torch
+
+# The wording of both vmaps: torch.func's, and the legacy one behind `vectorize=True`.
+_WARNING = re.compile(r"not yet implemented the batching rule for (\w+::\w+)")
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[list[str]]:
+    """Gives a list, which holds the operators' names once the block has ended."""
+    operators: list[str] = []
+    with _legacy_vmap_warning(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield operators
+    operators += sorted({name for found in caught for name in _WARNING.findall(str(found.message))})
+
+
+@contextlib.contextmanager
+def _legacy_vmap_warning() -> Iterator[None]:
+    switch = getattr(torch._C, "_debug_only_display_vmap_fallback_warnings", lambda _: None)
+    switch(True)
+    try:
+        yield
+    finally:
+        switch(False)

@@ -1,0 +1,25 @@
+"""The known ways round a derivative or a rule that torch lacks."""
+
+from __future__ import annotations
+
+import re
+
+# The first that matches torch's message is given, so the general ones come last.
+_REMEDIES = {
+    r"_scaled_dot_product_\w*attention|_(flash|efficient)_attention": (
+        "use the math attention backend: torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"
+    ),
+    r"mkldnn_rnn_layer": "turn oneDNN off: torch.backends.mkldnn.enabled = False",
+    r"_cudnn_rnn|CuDNN RNN": "turn cuDNN off: torch.backends.cudnn.flags(enabled=False)",
+    r"_cdist_(forward|backward)": "pass compute_mode='use_mm_for_euclid_dist' to cdist",
+    r"ctc_loss": "write the loss in plain operators, as the deepspeech model does",
+    r"does not have vmap support": "set generate_vmap_rule = True on the Function",
+    r"forward AD|implement the jvp": "use reverse mode, such as the jvp under --api autograd",
+    r"setup_context": "use --api autograd",
+    r"[Bb]atching rule|vmap": "use a looped task under --api autograd: jacobian or hessian",
+}
+
+
+def with_remedy(message: str) -> str:
+    remedies = (remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, message))
+    return "; ".join([message, *list(remedies)[:1]])
