@@ -10,12 +10,15 @@ from autograd_bench.runner.builds import packages_of
 SOURCE = """
 
 def _changed(change, run_backward=_engine_run_backward):
+    def cloned(gradients):
+        return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
+
     def cloning(outputs, gradients, *args, **kwargs):
         nodes, seen = [output.grad_fn for output in outputs], set()
         while nodes and len(seen) < 12:
             if (node := nodes.pop()) is not None and node.next_functions and node not in seen:
                 seen.add(node)
-                node.register_prehook(lambda given: tuple(g if g is None else g.clone() for g in given))
+                node.register_prehook(cloned)
                 nodes += [following for following, _ in node.next_functions]
         return run_backward(outputs, gradients, *args, **kwargs)
 

@@ -64,7 +64,8 @@ def test_the_peak_is_exact():
 
 
 def prints(*tensors):
-    return [TensorPrint(**found) for found in fingerprint.of_result(tensors)]
+    found = fingerprint.of_result(tensors)
+    return [TensorPrint(**tensor, noise=1e-6 * tensor["norm"]) for tensor in found]
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1.0, 1e15])

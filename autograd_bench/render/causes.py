@@ -69,7 +69,9 @@ def _share_of_change(cause: Cause, compared: ComparedRow) -> str:
     change, share = "slowdown" if compared.verdict == "slower" else "gain", cause.share or 0
     if share < 0:
         return f"that works against the {change}"
-    return f"more than the whole {change}" if share > 1.1 else f"{_roughly(share)} of the {change}"
+    if share > 0.95:
+        return f"more than the whole {change}" if share > 1.25 else f"about all of the {change}"
+    return f"{_roughly(share)} of the {change}"
 
 
 def _roughly(share: float) -> str:
@@ -108,8 +110,9 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
     paragraphs += [
         "\n".join(render.side_lines(comparison)),
         markdown.warning_lines(comparison.warnings),
-        "Speedup is before / after. Counts are for one call, and exact. A part's time is from under "
-        "a profiler, and is shown only where the case and that part both moved beyond their noise.",
+        "Speedup is before / after. Counts are for one call, and exact. A part's time is from "
+        "under a profiler, and is shown only where both the case and that part moved beyond their "
+        "noise.",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 

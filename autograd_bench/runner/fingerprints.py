@@ -21,7 +21,6 @@ from autograd_bench.stats.agreement import (
     with_noise,
 )
 
-_FLOAT32_EPSILON = 2.0**-23
 _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 
@@ -66,9 +65,7 @@ def in_float64(bench: Bench, job: Job, row: Row) -> Fingerprint | None:
     except CaseFailure:
         return None
     found, *nudged = map(_prints, reply["prints"])
-    # The model may still compute some part in float32, so it is held to no more than that.
-    coarse = [replace(tensor, epsilon=max(tensor.epsilon, _FLOAT32_EPSILON)) for tensor in found]
-    return Fingerprint(reply["data"], shortened(with_noise(coarse, rounding_noise(found, nudged))))
+    return Fingerprint(reply["data"], shortened(with_noise(found, rounding_noise(found, nudged))))
 
 
 def shortened(prints: Prints) -> list[TensorPrint]:

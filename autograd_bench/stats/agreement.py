@@ -18,6 +18,9 @@ _SHARE_OF_PURE_ROUNDING = 0.1
 _FEW_ROUNDINGS = 100
 # Low enough that an error of 1% is found even when the projections underrate it.
 _COARSEST_USEFUL_TOLERANCE = 0.003
+_FLOAT32_EPSILON = 2.0**-23
+# The number that stands for the data is itself a long sum.
+_FINEST_DATA_EPSILON = 1e-13
 
 
 def _distance(first: TensorPrint, second: TensorPrint) -> float:
@@ -38,43 +41,58 @@ def with_noise(result: Prints, noises: Sequence[float]) -> list[TensorPrint]:
     return [replace(tensor, noise=noise) for tensor, noise in zip(result, noises, strict=True)]
 
 
-def _tolerance(tensor: TensorPrint) -> float:
+def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
     """Half of the dtype's digits, at the tensor's own scale, and what rounding was seen to do."""
     margin = _NOISE_MARGIN + (_MARGIN_FOR_ONE_VALUE - _NOISE_MARGIN) / max(1, tensor.elements)
-    return math.sqrt(tensor.epsilon) * tensor.norm + margin * tensor.noise
+    return math.sqrt(max(tensor.epsilon, least_epsilon)) * tensor.norm + margin * tensor.noise
 
 
 def is_blurred(result: Prints) -> bool:
     """Whether rounding could hide an error of 1% in some tensor, as in any deep ReLU network."""
-    return any(_tolerance(tensor) > _COARSEST_USEFUL_TOLERANCE * tensor.norm for tensor in result)
+    largest = _largest_norm(result)
+    return any(
+        _tolerance(tensor) > _COARSEST_USEFUL_TOLERANCE * tensor.norm
+        or _may_be_constant_rounding(tensor, largest)
+        for tensor in result
+    )
+
+
+def _largest_norm(result: Prints) -> float:
+    return max((tensor.norm for tensor in result), default=0.0)
+
+
+def _may_be_constant_rounding(tensor: TensorPrint, largest_norm: float) -> bool:
+    return not tensor.noise and tensor.norm < _FEW_ROUNDINGS * tensor.epsilon * largest_norm
 
 
 def have_one_shape(first: Prints, second: Prints) -> bool:
     return [tensor.elements for tensor in first] == [tensor.elements for tensor in second]
 
 
-def mismatch(first: Prints, second: Prints) -> str | None:
+def mismatch(first: Prints, second: Prints, least_epsilon: float = 0.0) -> str | None:
     """The worst difference in words, or None when there is none."""
     if not have_one_shape(first, second):
         return "the results have different shapes"
-    largest = max((tensor.norm for tensor in first), default=0.0)
-    errors = [_relative_error(*both, largest) for both in zip(first, second, strict=True)]
+    largest = _largest_norm(first)
+    errors = [
+        _relative_error(one, other, largest, least_epsilon)
+        for one, other in zip(first, second, strict=True)
+    ]
     if not any(errors):
         return None
     worst = errors.index(max(errors))
     return f"relative error of about {errors[worst]:.1g} in tensor {worst + 1} of {len(first)}"
 
 
-def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float) -> float:
+def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float) -> float:
     """Zero where rounding explains it."""
     scale, distance = max(one.norm, other.norm), _distance(one, other)
-    if not scale or distance <= max(_tolerance(one), _tolerance(other)):
+    if not scale or distance <= max(_tolerance(side, least_epsilon) for side in (one, other)):
         return 0.0
     # The gradient of a bias before a batch norm is truly zero. What rounding leaves of it jumps
     # under a nudge or stays put, while a true gradient, however tiny, follows smoothly.
-    noise = max(one.noise, other.noise)
-    stayed_put = not noise and scale < _FEW_ROUNDINGS * one.epsilon * largest_norm
-    if (distance if stayed_put else noise) > _SHARE_OF_PURE_ROUNDING * scale:
+    stayed_put = all(_may_be_constant_rounding(side, largest_norm) for side in (one, other))
+    if (distance if stayed_put else max(one.noise, other.noise)) > _SHARE_OF_PURE_ROUNDING * scale:
         return 0.0
     return distance / scale
 
@@ -83,7 +101,7 @@ def had_the_same_data(first: Fingerprint, second: Fingerprint) -> bool:
     if first.data is None or second.data is None:
         return False
     epsilon = min((tensor.epsilon for tensor in first.tensors), default=0.0)
-    return abs(first.data - second.data) <= _FEW_ROUNDINGS * epsilon
+    return abs(first.data - second.data) <= _FEW_ROUNDINGS * max(epsilon, _FINEST_DATA_EPSILON)
 
 
 def can_compare(before: Result, after: Result) -> bool:
@@ -93,11 +111,13 @@ def can_compare(before: Result, after: Result) -> bool:
 
 def difference(before: Result, after: Result) -> str | None:
     """How two builds' values differ; None when they do not, or cannot be compared."""
-    for old, new, remark in (
-        (before.fingerprint, after.fingerprint, ""),
-        (before.fine_fingerprint, after.fine_fingerprint, ", in the float64 check"),
+    for old, new, least_epsilon, remark in (
+        (before.fingerprint, after.fingerprint, 0.0, ""),
+        # The model may still compute some part in float32, so it is held to no more than that.
+        (before.fine_fingerprint, after.fine_fingerprint, _FLOAT32_EPSILON, ", in float64"),
     ):
-        comparable = old and new and had_the_same_data(old, new)
-        if old and new and comparable and (found := mismatch(old.tensors, new.tensors)):
+        if not (old and new and had_the_same_data(old, new)):
+            continue
+        if found := mismatch(old.tensors, new.tensors, least_epsilon):
             return found + remark
     return None

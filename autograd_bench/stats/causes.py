@@ -91,7 +91,7 @@ class _Changes:
         return replace(cause, seconds=found.estimate, share=found.estimate / self.whole)
 
     def notable(self, causes: dict[str, Cause], direction: int) -> list[Cause]:
-        """Those that explain a share. A part smaller than that is not tested, and costs no error."""
+        """Those that explain a share. A part smaller than that is not even tested."""
         least = _LEAST_SHARE * abs(self.whole)
         parts = [part for part in causes if self.sizes.get(part, 0) >= least]
         timed = (self.timed(causes[part], part, direction, len(parts)) for part in parts)
@@ -142,7 +142,7 @@ def _in_the_profiles(before: Anatomy, after: Anatomy, direction: int) -> list[Ca
         first = [timed.pop(0)]
     nodes = _node_changes(before, after, direction)
     python = []
-    if any(cause.kind == "outside" for cause in (*first, *timed)):
+    if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
         functions = _Changes(before, after, lambda turn: turn.python)
         python = functions.notable({n: Cause("python", n) for n in functions.sizes}, direction)
     return [*first, *exact, *nodes, *timed, *python]

@@ -17,7 +17,6 @@ import torch
 _MEMORY = "[memory]"
 _ENGINE = "autograd::engine::evaluate_function: "
 _ONE_CALL = "autograd-bench call"
-_PATH_SEPARATOR = " > "
 
 
 def _is_operator(name: str) -> bool:
@@ -74,7 +73,7 @@ class _Call:
         if parent == _ENGINE + name:
             tally = self.nodes[name]
         elif _is_operator(name):
-            path = path + _PATH_SEPARATOR + name if path else name
+            path = f"{path} > {name}" if path else name
             tally = self.operators[path]
         if tally is not None:
             whole = event.duration_time_ns

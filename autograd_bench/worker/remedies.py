@@ -11,7 +11,7 @@ _REMEDIES = {
     ),
     r"mkldnn_rnn_layer": "turn oneDNN off: torch.backends.mkldnn.enabled = False",
     r"_cudnn_rnn|CuDNN RNN": "turn cuDNN off: torch.backends.cudnn.flags(enabled=False)",
-    r"_cdist_(forward|backward)": "pass compute_mode='use_mm_for_euclid_dist' to cdist",
+    r"_cdist_backward": "pass compute_mode='use_mm_for_euclid_dist' to cdist",
     r"ctc_loss": "write the loss in plain operators, as the deepspeech model does",
     r"does not have vmap support": "set generate_vmap_rule = True on the Function",
     r"forward AD|implement the jvp": "use reverse mode, such as the jvp under --api autograd",
@@ -21,5 +21,7 @@ _REMEDIES = {
 
 
 def with_remedy(message: str) -> str:
-    remedies = (remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, message))
-    return "; ".join([message, *list(remedies)[:1]])
+    for pattern, remedy in _REMEDIES.items():
+        if re.search(pattern, message):
+            return f"{message.rstrip('.')}; {remedy}"
+    return message

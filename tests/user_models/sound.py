@@ -29,3 +29,19 @@ def mostly_rounding(device):
         return (normed * weights).tanh().sum()
 
     return function, (torch.rand(8, 8, device=device), torch.rand(8, device=device))
+
+
+def softplus(device):
+    return torch.nn.functional.softplus, torch.rand(64, device=device)
+
+
+def attention(device):
+    def function(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()
+
+    return function, torch.rand(1, 2, 8, 8, device=device)
+
+
+def product(device):
+    data = torch.rand(100, 30, device=device)
+    return lambda weights: (data @ weights).exp().sum(), torch.rand(30, 20, device=device)

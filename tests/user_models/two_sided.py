@@ -92,3 +92,77 @@ def is_killed_once(device):
 def logs_its_threads(device):
     _log("threads", f"{SIDE} {torch.get_num_threads()}")
     return _sine(device)
+
+
+def _on_the_way_back(tensor, change):
+    """The tensor, whose gradient passes through `change` on the after side."""
+    if SIDE == "after" and tensor.requires_grad:
+        tensor.register_hook(change)
+    return tensor
+
+
+def clones(device):
+    def function(x):
+        for _ in range(12):
+            x = _on_the_way_back(x.sin(), torch.clone)
+        return x.sum()
+
+    return function, (torch.rand(3, device=device),)
+
+
+def has_a_temporary(device):
+    def function(x):
+        torch.empty(2**20 if SIDE == "after" else 1)
+        return x.sin().sum()
+
+    return function, (torch.rand(3, device=device),)
+
+
+def scales_a_tiny_gradient(device):
+    def function(large, small):
+        return large.sin().sum() + 1e-12 * _on_the_way_back(small.sin(), lambda g: 1.01 * g).sum()
+
+    return function, (torch.rand(50, device=device), torch.rand(50, device=device))
+
+
+def scales_beside_a_kink(device):
+    """In float32, a few of the values lie within a nudge of the kink."""
+
+    def function(x):
+        return _on_the_way_back((x - 1).relu(), lambda gradient: 1.01 * gradient).sum()
+
+    return function, (1 + torch.linspace(-1e-4, 1e-4, 200, device=device),)
+
+
+def loses_a_tiny_constant_gradient(device):
+    def function(large, small):
+        return large.sin().sum() + _on_the_way_back(1e-9 * small, torch.zeros_like).sum()
+
+    return function, (torch.rand(5, device=device), torch.rand(5, device=device))
+
+
+def sums_in_another_order(device):
+    """With a bias before a batch norm, whose gradient is nothing but rounding."""
+    data, weights = torch.rand(64, 8, device=device), torch.rand(64, 8, device=device)
+    if SIDE == "after":
+        data, weights = data.flip(0), weights.flip(0)
+
+    def function(matrix, bias):
+        normed = torch.nn.functional.batch_norm(data @ matrix + bias, None, None, training=True)
+        return (normed * weights).tanh().sum()
+
+    return function, (torch.rand(8, 8, device=device), torch.rand(8, device=device))
+
+
+def ignores_the_seed(device):
+    factor = 1 + int.from_bytes(os.urandom(4), "big") / 2**32
+    return lambda x: (factor * x).sin().sum(), (torch.rand(3, device=device),)
+
+
+def dawdles(device):
+    def function(x):
+        for _ in range(1000 if SIDE == "after" else 0):
+            pass
+        return x.sin().sum()
+
+    return function, (torch.rand(3, device=device),)

@@ -1,0 +1,138 @@
+"""A build whose values changed `differs`, and one that only rounds otherwise does not."""
+
+import json
+import math
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+from commands import DATA, LIGHT, models, refusal, rows_of, tool
+from factories import run, save, steady
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autograd_bench.plan.tasks import TASKS
+from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.runner.fingerprints import shortened
+from autograd_bench.stats import agreement, saved_runs
+from autograd_bench.worker import fingerprint
+from autograd_bench.worker.problem import Problem
+
+VERDICTS = {
+    "scales_a_tiny_gradient": "differs",
+    "scales_beside_a_kink": "differs",
+    "loses_a_tiny_constant_gradient": "differs",
+    "sums_in_another_order": "unsure",
+    "ignores_the_seed": "unsure",
+}
+FLAGS = (*models("two_sided.py", *VERDICTS), *LIGHT, "--task-filter", "vjp", "--num-iters", 1)
+
+
+@pytest.fixture(scope="module", params=["ab", "compare"])
+def compared(request, tmp_path_factory):
+    if request.param == "ab":
+        return tool("ab", *FLAGS, "--after-env", "SIDE=after", "--format", "json")
+    files = [tmp_path_factory.mktemp("runs") / f"{side}.json" for side in ("before", "after")]
+    for file in files:
+        tool("run", *FLAGS, "--output", file, env=os.environ | {"SIDE": file.stem})
+    return tool("compare", *files, "--format", "json")
+
+
+def test_only_a_changed_value_differs_and_it_has_no_speedup(compared):
+    rows = rows_of(compared)
+    assert {model: row["verdict"] for model, row in rows.items()} == VERDICTS
+    tiny = rows["scales_a_tiny_gradient"]
+    assert (tiny["speedup"], tiny["note"]) == (
+        None,
+        "relative error of about 0.01 in tensor 2 of 2",
+    )
+
+
+@pytest.mark.parametrize("model", ["scales_beside_a_kink", "loses_a_tiny_constant_gradient"])
+def test_float64_finds_what_float32_hides(compared, model):
+    assert rows_of(compared)[model]["note"].endswith(", in float64")
+
+
+def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
+    assert "the values of ignores_the_seed were not compared" in compared.stderr
+
+
+def printed(*tensors):
+    return [TensorPrint(**found) for found in fingerprint.of_result(tensors)]
+
+
+def with_values(result, tensor, data=0.0, **fields):
+    return replace(result, fingerprint=Fingerprint(data, printed(tensor)), **fields)
+
+
+def test_values_from_other_data_are_not_compared():
+    before = with_values(steady("a", 1.0), torch.ones(3))
+    after = with_values(steady("a", 1.0), torch.zeros(3), data=0.5)
+    comparison = saved_runs.compare(run(before), run(after), 0.02)
+    assert comparison.rows[0].verdict == "same"
+    assert "were not compared" in comparison.warnings[0]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.01, "differs"), (1.0, "unpaired")])
+def test_when_the_apis_disagree_only_the_one_that_changed_is_blamed(factor, verdict):
+    before = with_values(steady("a", 1.0), torch.ones(3))
+    after = with_values(before, factor * torch.ones(3), status="wrong", rounds=[])
+    assert saved_runs.compare(run(before), run(after), 0.02).rows[0].verdict == verdict
+
+
+def test_changed_counts_stand_in_the_table(cli, tmp_path):
+    before = replace(steady("a", 1.0), peak_bytes=2**20, operator_calls=1000, fallbacks=[])
+    after = replace(before, peak_bytes=2**20 + 4, operator_calls=1012, fallbacks=["aten::sum"])
+    files = save(run(before), tmp_path / "before.txt"), save(run(after), tmp_path / "after.txt")
+    note = "peak 1 MiB, 4 B more; 1,012 operator calls, was 1,000; now vmap loops over aten::sum"
+    assert f"| {note} |" in cli("compare", *files).stdout
+    assert "| note |" not in cli("compare", files[0], files[0]).stdout
+
+
+def test_a_file_without_fingerprints_compares_with_one_that_has_them(cli):
+    files = DATA / "format-1-run.json", DATA / "format-1-run-with-counts.json"
+    assert ["fingerprint" in file.read_text() for file in files] == [False, True]
+    rows = json.loads(cli("compare", *files, "--format", "json").stdout)["rows"]
+    assert any(row["speedup"] and row["after_operator_calls"] for row in rows)
+    assert not any(row["verdict"] == "differs" or row["before_operator_calls"] for row in rows)
+
+
+def test_a_damaged_fingerprint_is_refused(cli, tmp_path):
+    stored = json.loads((DATA / "format-1-run-with-counts.json").read_text())
+    stored["results"][0]["fingerprint"]["tensors"][0]["projections"].pop()
+    (tmp_path / "a.json").write_text(json.dumps(stored))
+    assert "tensors[0] needs 8 projections" in refusal(cli("compare", "a.json", "a.json"))
+
+
+@given(
+    seed=st.integers(0, 2**31),
+    exponent=st.integers(-30, 30),
+    elements=st.integers(1, 3000),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+)
+def test_a_stored_print_shrugs_off_rounding_and_not_one_percent(seed, exponent, elements, dtype):
+    generator = torch.Generator().manual_seed(seed)
+    values, error = torch.randn(2, elements, generator=generator, dtype=dtype) * 10.0**exponent
+    error *= float(values.double().norm() / error.double().norm())
+
+    def mismatch(other):
+        return agreement.mismatch(*(shortened(printed(torch.ones(9), x)) for x in (values, other)))
+
+    assert mismatch(values + 10 * torch.finfo(dtype).eps * error) is None
+    assert "tensor 2 of 2" in mismatch(values * 1.01)
+    assert "tensor 2 of 2" in mismatch(values + 0.01 * error)
+
+
+def test_a_tiny_gradient_that_is_lost_altogether_differs():
+    problem = Problem(lambda x, y: x.sin().sum() + 1e-12 * y.sin().sum(), torch.rand(2, 9), seed=0)
+    call = problem.bind(TASKS["vjp"], "autograd")
+    found = printed(*call())
+    nudged = [[TensorPrint(**t) for t in p] for p in fingerprint.of_nudged_calls(problem, call)]
+    found = agreement.with_noise(found, agreement.rounding_noise(found, nudged))
+    assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
+
+
+def test_huge_values_give_a_print_that_can_be_stored():
+    (found,) = shortened(printed(torch.full([5000], 1e308, dtype=torch.float64)))
+    assert all(map(math.isfinite, [found.norm, *found.projections]))
