@@ -2,7 +2,9 @@
 
 import contextlib
 import multiprocessing
+import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -44,6 +46,14 @@ def make_slowable_torch(folder: Path) -> None:
     subprocess.run([*TOOL, "snapshot", folder], check=True, stdout=subprocess.DEVNULL)
     with (packages_of(folder) / "torch" / "autograd" / "functional.py").open("a") as source:
         source.write(_SLOWDOWN)
+
+
+def copy_libraries_afresh(folder: Path) -> None:
+    """A copy has a lasting luck of its own, which every table has to draw anew."""
+    for library in (packages_of(folder) / "torch" / "lib").glob("*.so*"):
+        shutil.copy2(library, folder / "library")
+        (folder / "library").replace(library)
+    os.sync()
 
 
 def true_slowdown(slowdown: str, task: str, api: str) -> float:

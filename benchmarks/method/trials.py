@@ -22,7 +22,7 @@ from autograd_bench.runner.builds import Launcher, packages_of
 from autograd_bench.runner.pair import SIDES, Pair
 from autograd_bench.stats import paired
 from autograd_bench.stats.summary import log_times
-from benchmarks.method.conditions import MODELS, SIZE, TASKS, TOOL, true_slowdown
+from benchmarks.method.conditions import MODELS, SIZE, TASKS, TOOL, copy_libraries_afresh, true_slowdown
 
 SELECTION = (
     *("--model-filter", ",".join(MODELS), "--task-filter", ",".join(TASKS)),
@@ -68,7 +68,7 @@ def _trial(method, seconds, slowdown, rows):
     }
 
 
-def _ab(arena, slowdown, budgets, *flags):
+def _ab(arena, slowdown, budgets, *flags, same_files=False):
     """The installed torch against its copy, once, and what each shorter budget would have printed.
 
     The schedule does not look at the budget before that is spent, so the start of a long run is a
@@ -76,12 +76,13 @@ def _ab(arena, slowdown, budgets, *flags):
     """
     output, began = arena.scratch / "ab.json", time.time()
     sides = ("--after", arena.slowable_torch, "--after-env", f"SLOWDOWN={slowdown}")
+    sides += ("--before", arena.slowable_torch) * same_files
     _execute(*TOOL, "ab", *sides, *SELECTION, *flags, "--budget", max(budgets), "--output", output)
     whole = read(output)
     for budget in budgets:
         run = whole if budget == max(budgets) else _cut(whole, began + budget)
         rows = json.loads(as_json(paired.compare(run, run.margin)))["rows"]
-        method = " ".join(["ab", *flags, "--budget", str(budget)])
+        method = " ".join(["ab", *flags, "--budget", str(budget)]) + ", same files" * same_files
         yield _trial(method, min(budget, whole.seconds), slowdown, rows)
 
 
@@ -94,12 +95,17 @@ def _cut(run, deadline):
 
 
 def ab(arena):
+    copy_libraries_afresh(arena.slowable_torch)
     yield from _ab(arena, "", (60, 120))
     yield from _ab(arena, SMALL_SLOWDOWNS, (60, 120))
 
 
 def ab_fine(arena):
     yield from _ab(arena, "vjp=1 vhp=10", (60, 300), "--threshold", "0.5")
+
+
+def ab_fine_same_files(arena):
+    yield from _ab(arena, "vjp=1 vhp=10", (60, 300), "--threshold", "0.5", same_files=True)
 
 
 def _apart(arena, method, slowdowns, save_side, judge):
