@@ -12,13 +12,16 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 from autograd_bench.cli.main import main as tool
 from autograd_bench.render.markdown import literal, table
+from autograd_bench.results.reading import read
 from autograd_bench.results.writing import Output
 from autograd_bench.runner import checking, fingerprints
+from autograd_bench.stats import agreement
 from benchmarks.method.conditions import TOOL, bursty_load
 from benchmarks.patches import make_changeable_torch
 
@@ -98,6 +101,20 @@ def default_run(torch_copy):
     details = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in spent.items())
     yield "a default run within 4 GiB", f"{whole:.0f} s", status == 0 and whole <= 600
     yield "added to it", f"{added:.0%}: {details}", added <= 0.2
+    yield from _one_percent_in_each_tensor(read(torch_copy.parent / "run.txt")[0])
+
+
+def _one_percent_in_each_tensor(run):
+    """On the stored fingerprints, which are linear in their tensors."""
+    found = Counter()
+    for result in run.results:
+        for tensor in filter(lambda tensor: tensor.norm, result.fingerprint.tensors):
+            projections = [1.01 * x for x in tensor.projections]
+            scaled = replace(tensor, norm=1.01 * tensor.norm, projections=projections)
+            seen = bool(agreement.mismatch([tensor], [scaled]))
+            found["at full size" if seen else "float64" if result.fine_fingerprint else "no"] += 1
+    text = f"{found['at full size']} of {found.total()}; {found['float64']} left to float64"
+    yield "tensors in which a factor of 1.01 is found", text, not found["no"]
 
 
 def main():

@@ -21,7 +21,7 @@ from autograd_bench.worker.problem import Problem
 
 VERDICTS = {
     "scales_a_tiny_gradient": "differs",
-    "scales_beside_a_kink": "differs",
+    "errs_beside_a_kink": "differs",
     "loses_a_tiny_constant_gradient": "differs",
     "sums_in_another_order": "unsure",
     "ignores_the_seed": "unsure",
@@ -49,7 +49,7 @@ def test_only_a_changed_value_differs_and_it_has_no_speedup(compared):
     )
 
 
-@pytest.mark.parametrize("model", ["scales_beside_a_kink", "loses_a_tiny_constant_gradient"])
+@pytest.mark.parametrize("model", ["errs_beside_a_kink", "loses_a_tiny_constant_gradient"])
 def test_float64_finds_what_float32_hides(compared, model):
     assert rows_of(compared)[model]["note"].endswith(", in float64")
 
@@ -129,8 +129,24 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
     nudged = [[TensorPrint(**t) for t in p] for p in fingerprint.of_nudged_calls(problem, call)]
-    found = agreement.with_noise(found, agreement.rounding_noise(found, nudged))
+    found = agreement.with_noise(found, nudged)
     assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
+
+
+@pytest.mark.parametrize(
+    ("noise", "change", "differs"),
+    [("turns", "stretches", True), ("turns", "turns", False), ("stretches", "stretches", False)],
+)
+def test_a_wrong_factor_shows_through_noise_that_only_turns_a_tensor(noise, change, differs):
+    torch.manual_seed(0)
+    values = torch.randn(500)
+
+    def moved(how, share):
+        return printed(values + share * (values if how == "stretches" else torch.randn(500)))
+
+    before = agreement.with_noise(printed(values), [moved(noise, 0.05), moved(noise, -0.05)])
+    after = agreement.with_noise_of(moved(change, 0.01), before)
+    assert bool(agreement.mismatch(before, after)) == differs
 
 
 def test_huge_values_give_a_print_that_can_be_stored():

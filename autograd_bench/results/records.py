@@ -54,6 +54,8 @@ class TensorPrint:
     projections: list[float]
     noise: float = 0.0
     """How far it moved when the inputs were nudged by a few roundings."""
+    sideways_noise: float = 0.0
+    """The part of that which was no mere change of scale."""
 
     def __post_init__(self) -> None:
         in_range = min(self.elements, self.norm, self.noise) >= 0 and 0 < self.epsilon < 1

@@ -17,8 +17,8 @@ from autograd_bench.stats.agreement import (
     Prints,
     have_one_shape,
     mismatch,
-    rounding_noise,
     with_noise,
+    with_noise_of,
 )
 
 _DIGITS_BEYOND_THE_TOLERANCE = 3
@@ -26,6 +26,12 @@ _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 def _prints(reply: list[dict[str, Any]]) -> Prints:
     return [TensorPrint(**tensor) for tensor in reply]
+
+
+def _with_noise(found: Prints, nudged: Sequence[Prints]) -> Prints:
+    if not all(have_one_shape(found, other) for other in nudged):
+        raise CaseFailure("failed", "the result's shape depends on the inputs' last digits")
+    return with_noise(found, nudged)
 
 
 def take(bench: Bench, job: Job, row: Row) -> Prints:
@@ -39,12 +45,12 @@ def with_rounding_noise(bench: Bench, job: Job, prints: dict[Row, Prints]) -> di
     for row, found in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
         shared = next(iter(measured.values()), None)
         if shared and have_one_shape(found, shared) and not mismatch(found, shared):
-            measured[row] = with_noise(found, [tensor.noise for tensor in shared])
+            measured[row] = with_noise_of(found, shared)
             continue
         with contextlib.suppress(CaseFailure):
             bench.choose(job, row)
             nudged = [_prints(reply) for reply in bench.ask("nudged_fingerprints")]
-            measured[row] = with_noise(found, rounding_noise(found, nudged))
+            measured[row] = _with_noise(found, nudged)
     return measured
 
 
@@ -62,10 +68,11 @@ def in_float64(bench: Bench, job: Job, row: Row) -> Fingerprint | None:
             api=row.api,
             memory_limit=bench.setup.memory_limit,
         )
+        found, *nudged = map(_prints, reply["prints"])
+        tensors = _with_noise(found, nudged)
     except CaseFailure:
         return None
-    found, *nudged = map(_prints, reply["prints"])
-    return Fingerprint(reply["data"], shortened(with_noise(found, rounding_noise(found, nudged))))
+    return Fingerprint(reply["data"], shortened(tensors))
 
 
 def shortened(prints: Prints) -> list[TensorPrint]:
@@ -74,8 +81,9 @@ def shortened(prints: Prints) -> list[TensorPrint]:
     def short(tensor: TensorPrint) -> TensorPrint:
         digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
         norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
-        epsilon, noise = (float(f"{x:.2g}") for x in (tensor.epsilon, tensor.noise))
-        return TensorPrint(tensor.elements, epsilon, norm, projections, noise)
+        rough = (tensor.epsilon, tensor.noise, tensor.sideways_noise)
+        epsilon, *noises = (float(f"{x:.2g}") for x in rough)
+        return TensorPrint(tensor.elements, epsilon, norm, projections, *noises)
 
     return [short(tensor) for tensor in prints]
 

@@ -18,6 +18,7 @@ _SHARE_OF_PURE_ROUNDING = 0.1
 _FEW_ROUNDINGS = 100
 # Low enough that an error of 1% is found even when the projections underrate it.
 _COARSEST_USEFUL_TOLERANCE = 0.003
+_FEWEST_VALUES_FOR_A_DIRECTION, _SHARE_OF_A_STRETCH = 16, 0.2
 _FLOAT32_EPSILON = 2.0**-23
 # The number that stands for the data is itself a long sum.
 _FINEST_DATA_EPSILON = 1e-13
@@ -29,16 +30,31 @@ def _distance(first: TensorPrint, second: TensorPrint) -> float:
     return max(projected, abs(first.norm - second.norm))
 
 
-def rounding_noise(result: Prints, nudged: Sequence[Prints]) -> list[float]:
-    """How far each tensor moved when the inputs were nudged."""
+def _sideways_distance(first: TensorPrint, second: TensorPrint) -> float:
+    """What is left of the distance once the second is scaled to the first, in either direction."""
+    factor = first.norm / second.norm if second.norm else 0.0
+    scaled = ([sign * factor * x for x in second.projections] for sign in (1, -1))
+    distance = min(_distance(first, replace(first, projections=found)) for found in scaled)
+    return min(distance, first.norm) if factor else 0.0
+
+
+def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
+    """The result, knowing how far each tensor moved when the inputs were nudged."""
     return [
-        max(_distance(tensor, other[index]) for other in nudged)
-        for index, tensor in enumerate(result)
+        replace(
+            tensor,
+            noise=max(_distance(tensor, other) for other in others),
+            sideways_noise=max(_sideways_distance(tensor, other) for other in others),
+        )
+        for tensor, *others in zip(result, *nudged, strict=True)
     ]
 
 
-def with_noise(result: Prints, noises: Sequence[float]) -> list[TensorPrint]:
-    return [replace(tensor, noise=noise) for tensor, noise in zip(result, noises, strict=True)]
+def with_noise_of(result: Prints, measured: Prints) -> list[TensorPrint]:
+    return [
+        replace(tensor, noise=other.noise, sideways_noise=other.sideways_noise)
+        for tensor, other in zip(result, measured, strict=True)
+    ]
 
 
 def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
@@ -87,6 +103,8 @@ def mismatch(first: Prints, second: Prints, least_epsilon: float = 0.0) -> str |
 def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float) -> float:
     """Zero where rounding explains it."""
     scale, distance = max(one.norm, other.norm), _distance(one, other)
+    if _is_rescaled(one, other):
+        return distance / scale
     if not scale or distance <= max(_tolerance(side, least_epsilon) for side in (one, other)):
         return 0.0
     # The gradient of a bias before a batch norm is truly zero. What rounding leaves of it jumps
@@ -95,6 +113,18 @@ def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float, l
     if (distance if stayed_put else max(one.noise, other.noise)) > _SHARE_OF_PURE_ROUNDING * scale:
         return 0.0
     return distance / scale
+
+
+def _is_rescaled(one: TensorPrint, other: TensorPrint) -> bool:
+    """A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does."""
+    stretch = abs(one.norm - other.norm)
+    least_share = max(_COARSEST_USEFUL_TOLERANCE, math.sqrt(one.epsilon), math.sqrt(other.epsilon))
+    return (
+        one.elements >= _FEWEST_VALUES_FOR_A_DIRECTION
+        and stretch > least_share * one.norm
+        and _sideways_distance(one, other) < _SHARE_OF_A_STRETCH * min(stretch, one.norm)
+        and all(side.sideways_noise > side.noise / 2 for side in (one, other))
+    )
 
 
 def had_the_same_data(first: Fingerprint, second: Fingerprint) -> bool:

@@ -125,11 +125,12 @@ def scales_a_tiny_gradient(device):
     return function, (torch.rand(50, device=device), torch.rand(50, device=device))
 
 
-def scales_beside_a_kink(device):
+def errs_beside_a_kink(device):
     """In float32, a few of the values lie within a nudge of the kink."""
+    factors = 1 + 0.01 * torch.randn(200, device=device)
 
     def function(x):
-        return _on_the_way_back((x - 1).relu(), lambda gradient: 1.01 * gradient).sum()
+        return _on_the_way_back((x - 1).relu(), lambda gradient: factors * gradient).sum()
 
     return function, (1 + torch.linspace(-1e-4, 1e-4, 200, device=device),)
 
