@@ -105,16 +105,17 @@ def default_run(torch_copy):
 
 
 def _one_percent_in_each_tensor(run):
-    """On the stored fingerprints, which are linear in their tensors."""
-    found = Counter()
-    for result in run.results:
-        for tensor in filter(lambda tensor: tensor.norm, result.fingerprint.tensors):
-            projections = [1.01 * x for x in tensor.projections]
-            scaled = replace(tensor, norm=1.01 * tensor.norm, projections=projections)
-            seen = bool(agreement.mismatch([tensor], [scaled]))
-            found["at full size" if seen else "float64" if result.fine_fingerprint else "no"] += 1
-    text = f"{found['at full size']} of {found.total()}; {found['float64']} left to float64"
-    yield "tensors in which a factor of 1.01 is found", text, not found["no"]
+    """Of the stored fingerprints, which are linear in their tensors. Nothing else changes."""
+    for kind in ("fingerprint", "fine_fingerprint"):
+        found = []
+        for stored in filter(None, (getattr(result, kind) for result in run.results)):
+            largest = max(stored.tensors, key=lambda tensor: tensor.norm)
+            for tensor in filter(lambda tensor: tensor.norm, stored.tensors):
+                projections = [1.01 * x for x in tensor.projections]
+                scaled = replace(tensor, norm=1.01 * tensor.norm, projections=projections)
+                found.append(bool(agreement.mismatch([tensor, largest], [scaled, largest])))
+        what = f"tensors whose {kind} shows a factor of 1.01"
+        yield what, f"{sum(found)} of {len(found)}", all(found)
 
 
 def main():

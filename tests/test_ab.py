@@ -145,7 +145,7 @@ def test_a_stopped_run_leaves_a_readable_file_and_no_frozen_worker(tmp_path, how
     output = tmp_path / "ab.json"
     command = command_line("ab", "--model", "ppl_simple_reg", *BRIEFLY, "--output", output)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        wait_until(output.exists)
+        wait_until(lambda: output.exists() and read(output).before.results[0].rounds)
         workers = wait_until(psutil.Process(process.pid).children)
         process.send_signal(how)
         assert ("| ppl_simple_reg | vjp |" in process.stdout.read()) == (how != signal.SIGKILL)

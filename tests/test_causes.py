@@ -44,7 +44,8 @@ def anatomy(operators=(), python=0, noise=0.005, seed=0, instructions=None):
 
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):
-    compared = ComparedRow(Row("a", "vjp", "autograd"), verdict, speedup=0.87, counts=counts)
+    times = (1e-3, 0.95e-3 if verdict == "faster" else 1.05e-3)
+    compared = ComparedRow(Row("a", "vjp", "autograd"), verdict, *times, 0.95, counts=counts)
     return explain(compared, before or anatomy(seed=1), after)
 
 
@@ -91,6 +92,18 @@ def test_a_new_fallback_comes_before_the_calls_that_it_causes():
     counts = Counts(fallbacks=[]), Counts(fallbacks=["aten::mm"])
     found = explained(anatomy({"aten::mm": (64, 4000)}), counts=counts)
     assert render.sentence(found) == "vmap now loops over aten::mm"
+
+
+def test_a_loop_that_went_away_does_not_explain_a_slowdown():
+    counts = Counts(fallbacks=["aten::view"]), Counts(fallbacks=[])
+    assert render.sentence(explained(anatomy(CLONES), counts=counts)).startswith("aten::clone")
+
+
+def test_a_share_is_of_the_real_change_where_the_profiles_show_less():
+    found = explained(
+        anatomy({"aten::to": (2, 12)}, noise=1e-4), before=anatomy(noise=1e-4, seed=1)
+    )
+    assert found.causes == []
 
 
 def test_noise_is_seldom_a_cause_even_after_a_false_verdict():

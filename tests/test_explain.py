@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 
 import pytest
 import torch
-from commands import LIGHT, models, refusal, rows_of, tool
+from commands import LIGHT, USER_MODELS, command_line, models, refusal, rows_of, tool, wait_until
 
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.results.reading import read
@@ -118,6 +120,22 @@ def test_flops_include_a_convolution_s_backward(api):
     inputs = (torch.rand(1, 2, 6), torch.rand(3, 2, 3))
     problem = Problem(lambda x, w: torch.conv1d(x, w).sum(), inputs, seed=0)
     assert costs.flops(problem.bind(TASKS["vjp"], api)) == 3 * (2 * 3 * 4 * 2 * 3)
+
+
+def test_flops_include_products_with_a_vector():
+    matrix, vector = torch.rand(5, 3), torch.rand(3)
+    assert costs.flops(lambda: (matrix @ vector, vector @ vector)) == 2 * 15 + 2 * 3
+
+
+def test_an_interrupted_explanation_prints_what_it_has(tmp_path):
+    file = shutil.copy(USER_MODELS / "gated.py", tmp_path)
+    command = command_line("explain", f"--model={file}:quick", f"--model={file}:waits", *VJP)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        wait_until((tmp_path / "waiting").exists)
+        process.send_signal(signal.SIGINT)
+        text = process.stdout.read()
+    assert process.returncode == 130
+    assert "| aten::sin | 1 |" in text and "### waits vjp\n\nNot reached." in text
 
 
 def test_python_s_own_built_ins_count_for_their_caller():

@@ -12,7 +12,7 @@ from factories import run, save, steady
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograd_bench.plan.tasks import TASKS
+from autograd_bench.plan.tasks import APIS, TASKS
 from autograd_bench.results.records import Fingerprint, TensorPrint
 from autograd_bench.runner.fingerprints import shortened
 from autograd_bench.stats import agreement, saved_runs
@@ -23,10 +23,10 @@ VERDICTS = {
     "scales_a_tiny_gradient": "differs",
     "errs_beside_a_kink": "differs",
     "loses_a_tiny_constant_gradient": "differs",
-    "sums_in_another_order": "unsure",
-    "ignores_the_seed": "unsure",
+    "sums_in_another_order": "unpaired",  # for want of timed calls
+    "ignores_the_seed": "unpaired",
 }
-FLAGS = (*models("two_sided.py", *VERDICTS), *LIGHT, "--task-filter", "vjp", "--num-iters", 1)
+FLAGS = (*models("two_sided.py", *VERDICTS), *LIGHT, "--task-filter", "vjp", "--num-iters", 0)
 
 
 @pytest.fixture(scope="module", params=["ab", "compare"])
@@ -56,14 +56,16 @@ def test_float64_finds_what_float32_hides(compared, model):
 
 def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
     assert "the values of ignores_the_seed were not compared" in compared.stderr
+    assert "sums_in_another_order were not" not in compared.stderr
 
 
 def printed(*tensors):
     return [TensorPrint(**found) for found in fingerprint.of_result(tensors)]
 
 
-def with_values(result, tensor, data=0.0, **fields):
-    return replace(result, fingerprint=Fingerprint(data, printed(tensor)), **fields)
+def with_values(result, tensor, data=0.0, noise=1e-6, **fields):
+    tensors = [replace(found, noise=noise * found.norm) for found in printed(tensor)]
+    return replace(result, fingerprint=Fingerprint(data, tensors), repeats=True, **fields)
 
 
 def test_values_from_other_data_are_not_compared():
@@ -74,11 +76,34 @@ def test_values_from_other_data_are_not_compared():
     assert "were not compared" in comparison.warnings[0]
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [(1.01, "differs"), (1.0, "unpaired")])
-def test_when_the_apis_disagree_only_the_one_that_changed_is_blamed(factor, verdict):
-    before = with_values(steady("a", 1.0), torch.ones(3))
-    after = with_values(before, factor * torch.ones(3), status="wrong", rounds=[])
-    assert saved_runs.compare(run(before), run(after), 0.02).rows[0].verdict == verdict
+@pytest.mark.parametrize(
+    ("status_of_func", "verdicts"),
+    [("ok", ["unpaired", "differs"]), ("unsupported", ["broken", "unpaired"])],
+)
+def test_an_api_is_excused_only_when_the_other_is_known_to_differ(status_of_func, verdicts):
+    before = [with_values(steady("a", 1.0, api=api), torch.ones(3)) for api in APIS]
+    before[1].status = status_of_func
+    after = [
+        with_values(result, factor * torch.ones(3), status="wrong", rounds=[])
+        for result, factor in zip(before, (1, 1.01), strict=True)
+    ]
+    assert [
+        row.verdict for row in saved_runs.compare(run(*before), run(*after), 0.02).rows
+    ] == verdicts
+
+
+def test_an_erratic_build_is_not_excused_by_its_own_noise():
+    before = with_values(steady("a", 1.0), torch.ones(30))
+    after = with_values(before, torch.arange(30.0), noise=1)
+    assert saved_runs.compare(run(before), run(after), 0.02).rows[0].verdict == "differs"
+
+
+@pytest.mark.parametrize(("factor", "warnings"), [(1.0, 0), (1.05, 1)])
+def test_a_change_that_only_noise_excuses_gets_a_warning(factor, warnings):
+    before = with_values(steady("a", 1.0), torch.ones(3), noise=1)
+    after = with_values(before, factor * torch.ones(3), noise=1)
+    comparison = saved_runs.compare(run(before), run(after), 0.02)
+    assert (comparison.rows[0].verdict, len(comparison.warnings)) == ("same", warnings)
 
 
 def test_changed_counts_stand_in_the_table(cli, tmp_path):

@@ -11,7 +11,6 @@ from pathlib import Path
 from autograd_bench.cli import comparing, console, selecting, sides
 from autograd_bench.cli.parser import Parser, positive_number, whole_number
 from autograd_bench.cli.progress import progress
-from autograd_bench.plan.selection import choose_workloads
 from autograd_bench.results.records import PairedRun, Settings
 from autograd_bench.results.writing import Output
 from autograd_bench.runner import preflight
@@ -53,10 +52,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     output = Output(Path(options.output)) if options.output else None
     launchers = sides.launchers(options)
-    selection = selecting.selection_from(options)
-    workloads = choose_workloads(selection)
-    selecting.note_models_left_out(selection, workloads)
-    setup = selecting.claim_machine(options)
+    selection, workloads, setup = selecting.settle(options)
     margin = comparing.DEFAULT_MARGIN if options.threshold is None else options.threshold
 
     with Pair(*launchers, setup) as pair:
@@ -97,7 +93,8 @@ def _follow(schedule: Schedule, run: PairedRun, output: Output | None) -> None:
                 has_results = has_results or bool(step.results)
                 if output and step.results and now - saved_at > _SECONDS_BETWEEN_SAVES:
                     output.save(run)
-                    saved_at = now
+                    # The first samples are saved at once, however soon after the checks.
+                    saved_at = now if run.before.readings else -math.inf
                 for result in step.results:
                     if result.status not in (None, "ok"):
                         side = "before" if any(result is r for r in run.before.results) else "after"

@@ -8,16 +8,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import comparing, console, selecting, sides
 from autograd_bench.cli.parser import Parser, percentage, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
-from autograd_bench.plan.selection import Job, choose_workloads
+from autograd_bench.plan.selection import Job
 from autograd_bench.render import breakdown, causes
 from autograd_bench.results import traces, writing
-from autograd_bench.results.records import PairedRun, Run, Settings
+from autograd_bench.results.records import PairedRun, Result, Run, Settings
 from autograd_bench.runner import dissecting, instructions, preflight
 from autograd_bench.runner.bench import Bench
 from autograd_bench.runner.builds import Launcher
@@ -66,50 +67,37 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
 
     labels = ["before: ", "after: "] if sides.are_named(options) else [""]
     with tempfile.TemporaryDirectory(prefix="autograd-bench-") as scratch:
-        folders = [Path(tempfile.mkdtemp(dir=scratch)) if options.trace else None for _ in labels]
-        findings = [Findings(folder) for folder in folders]
-        text, status = (_two_builds if len(labels) == 2 else _one_build)(options, findings)
-        sys.stdout.write(text)
-        if options.output:
-            writing.write_in_place(options.output, text)
-        if options.trace:
-            files = {
-                f"{label}{row}": file
-                for label, of_side in zip(labels, findings, strict=True)
-                for row, file in of_side.traces.items()
-            }
-            writing.write_in_place(options.trace, traces.joined(files))
-            console.note(f"open {options.trace} in https://ui.perfetto.dev")
-    return status
+        findings = {
+            label: Findings(Path(tempfile.mkdtemp(dir=scratch)) if options.trace else None)
+            for label in labels
+        }
+        results = (_two_builds if len(labels) == 2 else _one_build)(options, findings)
+    return selecting.exit_status(results)
 
 
-def _one_build(options: argparse.Namespace, findings: list[Findings]) -> tuple[str, int]:
-    selection = selecting.selection_from(options)
-    workloads = choose_workloads(selection)
-    selecting.note_models_left_out(selection, workloads)
-    setup = selecting.claim_machine(options)
+def _one_build(options: argparse.Namespace, labelled: dict[str, Findings]) -> list[Result]:
+    (findings,) = labelled.values()
+    selection, workloads, setup = selecting.settle(options)
     with Bench(Launcher(), setup) as bench:
         settings = Settings(setup.threads, setup.seed, 1, None, options.cpus)
         jobs, run = preflight.prepare(bench, selection, workloads, settings, options.typed)
         _require_cpu_for_instructions(options, run)
-        _follow(
-            dissecting.of_one_build(bench, jobs, run, findings[0]),
-            lambda: sum(bool(result.status) for result in run.results) / len(run.results),
-        )
-    _count_instructions(options, [bench], jobs, findings)
-    warnings = [*conditions.setup_warnings(run), *_limits(run, findings)]
-    found = run, findings[0].anatomies, warnings
-    if options.format == "json":
-        return breakdown.as_json(*found), selecting.exit_status(run.results)
-    return breakdown.as_markdown(*found, sys.stdout.isatty()), selecting.exit_status(run.results)
+        try:
+            _follow(
+                dissecting.of_one_build(bench, jobs, run, findings),
+                lambda: sum(bool(result.status) for result in run.results) / len(run.results),
+            )
+            _count_instructions(options, [bench], jobs, [findings])
+        finally:
+            if run.finished or findings.anatomies:
+                _deliver(options, _breakdown(run, findings, options.format), labelled)
+    return run.results
 
 
-def _two_builds(options: argparse.Namespace, findings: list[Findings]) -> tuple[str, int]:
-    launchers = sides.launchers(options)
-    selection = selecting.selection_from(options)
-    workloads = choose_workloads(selection)
-    selecting.note_models_left_out(selection, workloads)
-    setup, started = selecting.claim_machine(options), time.monotonic()
+def _two_builds(options: argparse.Namespace, labelled: dict[str, Findings]) -> list[Result]:
+    findings, launchers = list(labelled.values()), sides.launchers(options)
+    selection, workloads, setup = selecting.settle(options)
+    started = time.monotonic()
     with Pair(*launchers, setup) as pair:
         settings = Settings(setup.threads, setup.seed, options.rounds, None, options.cpus)
         plan = selection, workloads, settings, options.typed
@@ -117,19 +105,49 @@ def _two_builds(options: argparse.Namespace, findings: list[Findings]) -> tuple[
         _require_cpu_for_instructions(options, new)
         run = PairedRun(old, new, options.threshold)
         sides.announce(run)
-        schedule = Schedule(pair, jobs, run, started, math.inf, survey=True)
-        _follow(dissecting.of_two_builds(pair, schedule, run, findings), schedule.share_done)
-    _count_instructions(options, pair.benches, jobs, findings)
+        inspector = partial(dissecting.inspect_pair, pair, findings)
+        schedule = Schedule(pair, jobs, run, started, math.inf, inspector)
+        try:
+            _follow(schedule.steps(), schedule.share_done)
+            _count_instructions(options, pair.benches, schedule.jobs, findings)
+        finally:
+            if run.finished or findings[-1].anatomies:
+                _deliver(options, _causes(run, findings, options.format), labelled)
+    return [*old.results, *new.results]
+
+
+def _breakdown(run: Run, findings: Findings, format_name: str) -> str:
+    warnings = [*conditions.setup_warnings(run), *_limits(run, [findings])]
+    if format_name == "json":
+        return breakdown.as_json(run, findings.anatomies, warnings)
+    return breakdown.as_markdown(run, findings.anatomies, warnings, sys.stdout.isatty())
+
+
+def _causes(run: PairedRun, findings: list[Findings], format_name: str) -> str:
     comparison = paired.compare(run, run.margin)
-    comparison.warnings.extend(_limits(new, findings))
+    comparison.warnings.extend(_limits(run.after, findings))
     explanations = [
         explain(compared, *(of_side.anatomies.get(compared.row) for of_side in findings))
         for compared in comparison.rows
     ]
-    status = selecting.exit_status([*old.results, *new.results])
-    if options.format == "json":
-        return causes.as_json(comparison, explanations), status
-    return causes.as_markdown(comparison, explanations, sys.stdout.isatty()), status
+    if format_name == "json":
+        return causes.as_json(comparison, explanations)
+    return causes.as_markdown(comparison, explanations, sys.stdout.isatty())
+
+
+def _deliver(options: argparse.Namespace, text: str, labelled: dict[str, Findings]) -> None:
+    """Also after an interruption, with what was found until then."""
+    sys.stdout.write(text)
+    if options.output:
+        writing.write_in_place(options.output, text)
+    if options.trace:
+        files = {
+            f"{label}{row}": file
+            for label, findings in labelled.items()
+            for row, file in findings.traces.items()
+        }
+        writing.write_in_place(options.trace, traces.joined(files))
+        console.note(f"open {options.trace} in https://ui.perfetto.dev")
 
 
 def _require_cpu_for_instructions(options: argparse.Namespace, run: Run) -> None:

@@ -12,7 +12,6 @@ from autograd_bench.cli import console, selecting
 from autograd_bench.cli.parser import Parser, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
-from autograd_bench.plan.selection import choose_workloads
 from autograd_bench.render import run as render
 from autograd_bench.results import classic, samples_file
 from autograd_bench.results.records import Run, Settings
@@ -52,10 +51,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     stored = _stored_run(output) if options.resume else None
     if stored:
         options = parser.parse([*map(privacy.restore, stored.arguments), *arguments])
-    selection = selecting.selection_from(options)
-    workloads = choose_workloads(selection)
-    selecting.note_models_left_out(selection, workloads)
-    setup = selecting.claim_machine(options)
+    selection, workloads, setup = selecting.settle(options)
 
     with Bench(Launcher(), setup) as bench:
         settings = _settings(options, setup)

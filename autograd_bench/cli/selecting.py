@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser, byte_count, cpu_list, positive_number, whole_number
-from autograd_bench.plan.selection import Selection, choose_tasks
+from autograd_bench.plan.selection import Selection, choose_tasks, choose_workloads
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.workloads import SIZES, Workload
 from autograd_bench.results.records import Result
@@ -84,13 +84,20 @@ def add_arguments(parser: Parser) -> None:
     )
 
 
-def selection_from(options: argparse.Namespace) -> Selection:
+def settle(options: argparse.Namespace) -> tuple[Selection, list[Workload], Setup]:
+    selection = _selection_from(options)
+    workloads = choose_workloads(selection)
+    _note_models_left_out(selection, workloads)
+    return selection, workloads, _claim_machine(options)
+
+
+def _selection_from(options: argparse.Namespace) -> Selection:
     chosen = {field.name: getattr(options, field.name) for field in fields(Selection)}
     chosen["size"] = options.size or ("tiny" if options.quick else "small")
     return Selection(**chosen)
 
 
-def claim_machine(options: argparse.Namespace) -> Setup:
+def _claim_machine(options: argparse.Namespace) -> Setup:
     """Pin to the chosen CPUs, and settle the defaults that depend on the machine."""
     if options.cpus:
         machine.pin_to(options.cpus)
@@ -106,7 +113,7 @@ def claim_machine(options: argparse.Namespace) -> Setup:
     )
 
 
-def note_models_left_out(selection: Selection, workloads: Sequence[Workload]) -> None:
+def _note_models_left_out(selection: Selection, workloads: Sequence[Workload]) -> None:
     tasks = choose_tasks(selection, workloads)
     if idle := [model for model in tasks if not tasks[model]]:
         console.note(

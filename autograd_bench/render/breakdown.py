@@ -55,6 +55,8 @@ def as_markdown(
 
 def _section(result: Result, anatomy: Anatomy | None, aligned: bool) -> list[str]:
     title = f"### {markdown.literal(str(result.case.row))}"
+    if result.status is None:
+        return [title, "Not reached."]
     if result.status != "ok":
         return [title, f"**{result.status}**: {markdown.literal(result.message or '')}"]
     if not anatomy:

@@ -65,8 +65,8 @@ class TensorPrint:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    data: float | None
-    """Equal, but for rounding, for equal data. None when the model's data does not repeat."""
+    data: float
+    """Equal, but for rounding, for equal data."""
     tensors: list[TensorPrint]
 
 
@@ -95,6 +95,8 @@ class Result:
     fingerprint: Fingerprint | None = None
     fine_fingerprint: Fingerprint | None = None
     """In float64; taken where rounding blurs the other."""
+    repeats: bool = False
+    """Whether the model is known to give the same values in every process."""
 
     @property
     def counts(self) -> Counts:

@@ -19,7 +19,7 @@ from autograd_bench.runner.process import Killed, WorkerProcess
 _START_UP_SECONDS = 600
 _PRIMING_SECONDS = 60
 # A GPU sums in a different order each time.
-_SAME_OUTPUT = 1e-5
+_SAME_OUTPUT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Loaded(NamedTuple):
     """Tensors that the job's tape could not supply."""
     data: float
     """Equal, but for rounding, for equal data."""
-    output: float
-    """The norm of the function's value."""
+    output: list[float]
+    """The norm of the function's value, and its projections."""
 
 
 class Crowded(Exception):
@@ -56,14 +56,12 @@ class Bench:
         self.companion: Bench | None = None
         """The other side of a paired run, with which this one shares the memory limit."""
         self.hash_seed: int | None = None
-        self.unrepeatable: set[str] = set()
-        """The models whose value was not the same each time that they were loaded."""
-        self._first_outputs: dict[Job, float] = {}
+        self._outputs: dict[Job, list[list[float]]] = {}
         self._worker: WorkerProcess | None = None
         self._is_started = False
         self._can_prime = True
         self._job: Job | None = None
-        self._loaded = Loaded("", 0, 0.0, 0.0)
+        self._loaded = Loaded("", 0, 0.0, [])
         self._unloadable: tuple[Job, CaseFailure] | None = None
         self._stamp: str | None = None
         self._seconds_left = setup.timeout
@@ -136,10 +134,15 @@ class Bench:
             self._unloadable = job, failure
             raise
         self._job, self._loaded = job, Loaded(**reply)
-        first_output = self._first_outputs.setdefault(job, self._loaded.output)
-        if not math.isclose(first_output, self._loaded.output, rel_tol=_SAME_OUTPUT):
-            self.unrepeatable.add(job.workload.name)
+        self._outputs.setdefault(job, []).append(self._loaded.output)
         return self._loaded
+
+    def repeats(self, job: Job) -> bool | None:
+        """Whether the model had one value each time that it was loaded; None before the second."""
+        first, *later = self._outputs.get(job, [[]])
+        if not later:
+            return None
+        return all(math.dist(first, other) <= _SAME_OUTPUT * first[0] for other in later)
 
     def choose(self, job: Job, row: Row) -> None:
         """Make this the case that `ask` speaks of. Its requests share one time limit."""

@@ -33,18 +33,19 @@ def check(bench: Bench, job: Job, results: Sequence[Result]) -> Iterator[list[Re
             cause = f"torch.autograd.functional and torch.func disagree: {difference}"
             failures |= dict.fromkeys(prints, CaseFailure("wrong", cause))
         for result in group:
-            row = result.case.row
-            if row in measured:
-                result.fingerprint = Fingerprint(loaded.data, fingerprints.shortened(measured[row]))
-                if job.cases[0].dtype != "float64" and is_blurred(measured[row]):
-                    result.fine_fingerprint = fingerprints.in_float64(bench, job, row)
-            if row in prints:
+            if (row := result.case.row) in prints:
+                found = measured.get(row) or fingerprints.with_unknown_noise(prints[row])
+                result.fingerprint = Fingerprint(loaded.data, fingerprints.shortened(found))
+                result.repeats = job.workload.is_built_in
                 count(bench, job, result)
-            # Last, so that an interrupted check is made again.
+                if row in measured and result.case.dtype != "float64" and is_blurred(found):
+                    result.fine_fingerprint = fingerprints.in_float64(bench, job, row, found)
+        # All at once and last, so that an interrupted check is made again on both APIs.
+        for result in group:
             result.inputs, result.cross_checked = loaded.signature, len(prints) == 2
             result.status = "ok"
-            if row in failures:
-                result.fail(failures[row])
+            if result.case.row in failures:
+                result.fail(failures[result.case.row])
         yield group
 
 

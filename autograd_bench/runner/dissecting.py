@@ -13,13 +13,12 @@ from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
 from autograd_bench.results.anatomy import Anatomy, Profile, Turn
 from autograd_bench.results.decoding import decode
-from autograd_bench.results.records import PairedRun, Result, Run
+from autograd_bench.results.records import Result, Run
 from autograd_bench.runner import checking, fingerprints
 from autograd_bench.runner.bench import Bench
 from autograd_bench.runner.pair import SIDES, Pair
-from autograd_bench.runner.paired_rounds import Schedule
 from autograd_bench.runner.rounds import Step, may_share_its_worker
-from autograd_bench.stats import agreement
+from autograd_bench.runner.slices import ResultPair
 
 _SECONDS_BESIDE_FORWARD = 0.2
 _SECONDS_A_TURN, _MOST_CALLS_A_TURN = 0.005, 9
@@ -95,20 +94,16 @@ def _profile_alone(bench: Bench, job: Job, result: Result, findings: Findings) -
             anatomy.rounds.append([_turn(bench, anatomy.seconds, None, False)[0] for _ in turns])
 
 
-def of_two_builds(
-    pair: Pair, schedule: Schedule, run: PairedRun, findings: Sequence[Findings]
-) -> Iterator[Step]:
-    """`ab`'s rounds give the verdict. After each, the same workers take turns under profilers."""
-    for step in schedule.steps():
-        yield step
-        job = schedule.job_of(step.model)
-        for before, after in run.pairs:
-            row = before.case.row
-            if row.model != step.model:
-                continue
-            was_timed = any(result is before for result in step.results) and before.is_timed
-            if (was_timed and after.is_timed) or agreement.difference(before, after):
-                pair.with_room_for(partial(_profile_both, pair, job, row, findings, was_timed))
+def inspect_pair(
+    pair: Pair, findings: Sequence[Findings], job: Job, cases: Sequence[ResultPair]
+) -> None:
+    """For two builds `ab`'s schedule gives the verdict, and lends its workers to the profilers."""
+    for before, after in cases:
+        if before.fingerprint and after.fingerprint:
+            is_timed = before.is_timed and after.is_timed
+            pair.with_room_for(
+                partial(_profile_both, pair, job, before.case.row, findings, is_timed)
+            )
 
 
 def _profile_both(

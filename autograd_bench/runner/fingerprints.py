@@ -15,6 +15,7 @@ from autograd_bench.results.records import Fingerprint, Result, TensorPrint
 from autograd_bench.runner.bench import Bench
 from autograd_bench.stats.agreement import (
     Prints,
+    excusing_rounding,
     have_one_shape,
     mismatch,
     with_noise,
@@ -54,7 +55,12 @@ def with_rounding_noise(bench: Bench, job: Job, prints: dict[Row, Prints]) -> di
     return measured
 
 
-def in_float64(bench: Bench, job: Job, row: Row) -> Fingerprint | None:
+def with_unknown_noise(prints: Prints) -> Prints:
+    """For inputs that cannot be nudged, such as a probability of 1."""
+    return [replace(tensor, noise=tensor.norm) for tensor in prints]
+
+
+def in_float64(bench: Bench, job: Job, row: Row, coarse: Prints) -> Fingerprint | None:
     """Of the same model at its least size, where rounding hides nothing. None if that fails."""
     try:
         bench.choose(job, row)
@@ -69,7 +75,7 @@ def in_float64(bench: Bench, job: Job, row: Row) -> Fingerprint | None:
             memory_limit=bench.setup.memory_limit,
         )
         found, *nudged = map(_prints, reply["prints"])
-        tensors = _with_noise(found, nudged)
+        tensors = excusing_rounding(_with_noise(found, nudged), coarse)
     except CaseFailure:
         return None
     return Fingerprint(reply["data"], shortened(tensors))
@@ -88,9 +94,11 @@ def shortened(prints: Prints) -> list[TensorPrint]:
     return [short(tensor) for tensor in prints]
 
 
-def disown_if_unrepeatable(bench: Bench, job: Job, results: Sequence[Result]) -> None:
-    """A model with unseeded data gives other values in every process, and no build is to blame."""
-    if job.workload.name in bench.unrepeatable:
+def note_whether_repeatable(bench: Bench, job: Job, results: Sequence[Result]) -> None:
+    """A model with unseeded data gives other values in every process, and no build is to blame.
+
+    The bench has to have checked the model, and then loaded it in a fresh worker.
+    """
+    if (repeats := bench.repeats(job)) is not None:
         for result in results:
-            result.fingerprint = result.fingerprint and replace(result.fingerprint, data=None)
-            result.fine_fingerprint = None
+            result.repeats = repeats or job.workload.is_built_in

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import callgrind
 from autograd_bench.runner.bench import Bench
@@ -82,6 +82,8 @@ def _under_callgrind(bench: Bench, folder: Path, sharers: int) -> Bench:
 
 def _read_dump(folder: Path, calls: int) -> dict[str, float]:
     # A dump that was asked for has a number after the process's. A child's last one has none.
-    (dump,) = folder.glob("dump.*.*")
-    with dump.open(errors="replace") as lines:
+    dumps = list(folder.glob("dump.*.*"))
+    if len(dumps) != 1:
+        raise CaseFailure("failed", f"Callgrind wrote {len(dumps)} dumps in place of one")
+    with dumps[0].open(errors="replace") as lines:
         return {name: cost / calls for name, cost in callgrind.self_costs(lines).items()}

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import random
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from autograd_bench.plan.tasks import Api
@@ -31,10 +34,13 @@ class Pair:
         self._has_room_for_both = True
 
     def __enter__(self) -> Pair:
+        self.tapes = Path(tempfile.mkdtemp(prefix="autograd-bench-"))
+        """A folder for the data that both sides are to get."""
         return self
 
     def __exit__(self, *_: object) -> None:
         self.retire()
+        shutil.rmtree(self.tapes, ignore_errors=True)
 
     def renew(self) -> None:
         """From now on fresh workers, whose dictionaries collide alike."""

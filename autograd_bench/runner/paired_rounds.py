@@ -1,13 +1,11 @@
-"""The schedule of `ab`: rounds in fresh pairs of workers, over the undecided rows."""
+"""The schedule of `ab`: an untimed pass, then rounds of fresh pairs over the undecided rows."""
 
 from __future__ import annotations
 
 import random
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
@@ -19,7 +17,7 @@ from autograd_bench.runner.load import LoadMeter
 from autograd_bench.runner.pair import SIDES, Pair
 from autograd_bench.runner.rounds import Step, calls_in_round, may_share_its_worker
 from autograd_bench.runner.slices import ResultPair, Share
-from autograd_bench.stats import agreement, paired, pairing
+from autograd_bench.stats import paired, pairing, values
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
 # slices, which more time does. So a pair of workers is timed for about its start-up's length.
@@ -27,6 +25,10 @@ _TIMED_SECONDS_A_PAIR = 4.0
 _LEAST_SECONDS_A_CASE = 0.15
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
 _MOST_SAMPLES = 12_000_000
+
+
+Inspector = Callable[[Job, Sequence[ResultPair]], None]
+"""Gets a model's live workers after its check, and after each round, with the cases concerned."""
 
 
 class Schedule:
@@ -37,30 +39,35 @@ class Schedule:
         run: PairedRun,
         started: float,
         budget: float,
-        survey: bool = False,
+        inspector: Inspector | None = None,
     ) -> None:
-        """A survey gives each row every round, decided or not, and little time in each."""
-        self._pair, self._run, self._is_survey = pair, run, survey
+        """With an inspector each row gets every round, briefly, and no worker is passed on."""
+        self._pair, self._run, self._inspector = pair, run, inspector
         self._jobs = {job.workload.name: job for job in jobs}
         self._started, self._budget = started, budget
         self._settings = run.before.settings
         self._decided: set[Row] = set()
         self._samples = 0
 
+    @property
+    def jobs(self) -> list[Job]:
+        """Each with its tape, if it needed one."""
+        return list(self._jobs.values())
+
     def steps(self) -> Iterator[Step]:
-        """The first round also checks each case, and is always completed."""
-        with tempfile.TemporaryDirectory(prefix="autograd-bench-") as tapes:
-            for index in range(max(1, self._settings.rounds)):
-                if not self._open_cases() or (index and self._is_spent()):
-                    break
-                yield from self._round(index, Path(tapes))
+        """The untimed pass and the first round are always completed."""
+        for model in self._jobs:
+            yield Step("checking", model)
+            self._pair.with_room_for(partial(self._check, model))
+            yield Step("checking", model, self._results(model))
+            self._leave(model, self._cases(model))
+        for index in range(self._settings.rounds):
+            if not self._open_cases() or (index and self._is_spent()):
+                break
+            yield from self._round(index)
         self._pair.retire()
         self._run.seconds = time.monotonic() - self._started
         self._run.before.finished = self._run.after.finished = True
-
-    def job_of(self, model: str) -> Job:
-        """With its tape, if it needed one. That lasts as long as the steps do."""
-        return self._jobs[model]
 
     def share_done(self) -> float:
         """Of the budget or of the rounds, whichever will end first. Decisions may end it sooner."""
@@ -68,42 +75,38 @@ class Schedule:
         spent = (time.monotonic() - self._started) / self._budget
         return min(1.0, max(spent, rounds / max(1, self._settings.rounds)))
 
-    def _round(self, index: int, tapes: Path) -> Iterator[Step]:
+    def _round(self, index: int) -> Iterator[Step]:
         stage = f"round {index + 1}, {len(self._open_cases())} undecided"
-        if index:  # the first round has the workers that described the builds
-            self._pair.renew()
+        self._pair.renew()
         for model in self._jobs:
-            if not self._open_cases(model) or (index and self._is_spent()):
-                continue
-            of_model = self._results(model)
-            if not index:
-                yield Step("checking", model)
-                self._pair.with_room_for(partial(self._check, model, tapes))
-                yield Step("checking", model, [r for r in of_model if r.status != "ok"])
-            if self._settings.rounds and self._open_cases(model):
+            if (cases := self._open_cases(model)) and not (index and self._is_spent()):
                 yield Step(stage, model)
                 yield Step(stage, model, self._time(model, index))
-            elif not index:
-                yield Step("checking", model, [r for r in of_model if r.status == "ok"])
-            if not self._shares_workers(model):
-                self._pair.retire()
+                self._leave(model, cases)
 
-    def _check(self, model: str, tapes: Path) -> None:
+    def _leave(self, model: str, cases: Sequence[ResultPair]) -> None:
+        if self._inspector:
+            self._inspector(self._jobs[model], cases)
+        if not self._shares_workers(model):
+            self._pair.retire()
+
+    def _check(self, model: str) -> None:
         job = self._jobs[model]
         self._pair.launch(self._apis())
         if not job.tape and not same_data.draws_alike(self._pair, job):
-            if taped := same_data.on_tape(self._pair, job, tapes):
+            if taped := same_data.on_tape(self._pair, job, self._pair.tapes):
                 job = self._jobs[model] = taped
             elif model not in self._run.unequal_data:
                 self._run.unequal_data.append(model)
         for side in SIDES:
-            results = [pair[side] for pair in self._run.pairs if pair[side].case.model == model]
+            results = [case[side] for case in self._cases(model)]
             if untried := [result for result in results if result.status is None]:
                 with self._pair.turn(side) as bench:
                     list(checking.check(bench, job, untried))
-        pairs = [pair for pair in self._run.pairs if pair[0].case.model == model]
-        if any(agreement.difference(*pair) for pair in pairs):
-            same_data.confirm_repeatable(self._pair, job, pairs)
+        cases = self._cases(model)
+        if any(values.apparent_difference(*case) and not case[0].repeats for case in cases):
+            same_data.confirm_repeatable(self._pair, job, cases)
+        self._decided.update(case[0].case.row for case in cases if values.difference(*case))
 
     def _time(self, model: str, index: int) -> list[Result]:
         job, cases = self._jobs[model], self._open_cases(model)
@@ -132,7 +135,7 @@ class Schedule:
         return [result for results in cases for result in results]
 
     def _seconds_a_case(self, model: str) -> float:
-        if self._is_survey:
+        if self._inspector:
             return 2 * _LEAST_SECONDS_A_CASE
         together = (
             filter(self._shares_workers, self._jobs) if self._shares_workers(model) else [model]
@@ -141,10 +144,13 @@ class Schedule:
         return max(_TIMED_SECONDS_A_PAIR / rows, _LEAST_SECONDS_A_CASE)
 
     def _shares_workers(self, model: str) -> bool:
-        return may_share_its_worker(self._jobs[model], self._results(model))
+        return not self._inspector and may_share_its_worker(self._jobs[model], self._results(model))
 
     def _results(self, model: str) -> list[Result]:
-        return [result for pair in self._run.pairs for result in pair if result.case.model == model]
+        return [result for case in self._cases(model) for result in case]
+
+    def _cases(self, model: str) -> list[ResultPair]:
+        return [case for case in self._run.pairs if case[0].case.model == model]
 
     def _share(self, index: int, seconds: float) -> Share:
         total = self._settings.calls
@@ -155,7 +161,7 @@ class Schedule:
     def _note_decisions(self, model: str) -> None:
         error_rate = paired.row_error_rate(self._run)
         for before, after in self._open_cases(model):
-            if before.rounds and self._settings.calls is None and not self._is_survey:
+            if before.rounds and self._settings.calls is None and not self._inspector:
                 location = paired.locate_ratio(before, after)
                 if paired.is_decided(location, error_rate, self._run.margin):
                     self._decided.add(before.case.row)
@@ -166,7 +172,7 @@ class Schedule:
             for before, after in self._run.pairs
             if model in (None, before.case.model)
             and before.case.row not in self._decided
-            and pairing.may_be_timed(before, after)
+            and pairing.may_both_run(before, after)
         ]
 
     def _apis(self) -> list[Api]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ def measure(bench: Bench, jobs: Sequence[Job], run: Run) -> Iterator[Step]:
         if untried := [result for result in results[job] if result.status is None]:
             yield from _check(bench, job, untried)
             _leave(bench, job, results[job])
+            if not run.settings.rounds and any(r.fingerprint and not r.repeats for r in untried):
+                _load_again(bench, job, results[job])
     for index in range(run.settings.rounds):
         bench.retire()
         for job in jobs:
@@ -82,6 +85,14 @@ def _check(bench: Bench, job: Job, results: list[Result]) -> Iterator[Step]:
         yield Step("checking", job.workload.name, group)
 
 
+def _load_again(bench: Bench, job: Job, results: list[Result]) -> None:
+    """As the first round would have, to see whether the model repeats."""
+    with contextlib.suppress(CaseFailure):
+        bench.load(job)
+    fingerprints.note_whether_repeatable(bench, job, results)
+    bench.retire()
+
+
 def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -> Iterator[Step]:
     settings, model = run.settings, job.workload.name
     stage = f"round {index + 1} of {settings.rounds}"
@@ -101,4 +112,4 @@ def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -
             result.fail(failure)
         yield Step(stage, model, [result])
     run.readings.append(meter.reading(index, model))
-    fingerprints.disown_if_unrepeatable(bench, job, results)
+    fingerprints.note_whether_repeatable(bench, job, results)

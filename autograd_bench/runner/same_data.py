@@ -47,4 +47,4 @@ def confirm_repeatable(pair: Pair, job: Job, cases: Sequence[tuple[Result, Resul
     for side in SIDES:
         with contextlib.suppress(CaseFailure), pair.turn(side) as bench:
             bench.load(job)
-            fingerprints.disown_if_unrepeatable(bench, job, [case[side] for case in cases])
+            fingerprints.note_whether_repeatable(bench, job, [case[side] for case in cases])

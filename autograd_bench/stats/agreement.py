@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autograd_bench.results.records import Fingerprint, Result, TensorPrint
+from autograd_bench.results.records import TensorPrint
 
 Prints = Sequence[TensorPrint]
 
@@ -17,11 +17,9 @@ _NOISE_MARGIN, _MARGIN_FOR_ONE_VALUE = 4, 32
 _SHARE_OF_PURE_ROUNDING = 0.1
 _FEW_ROUNDINGS = 100
 # Low enough that an error of 1% is found even when the projections underrate it.
-_COARSEST_USEFUL_TOLERANCE = 0.003
+COARSEST_USEFUL_TOLERANCE = 0.003
 _FEWEST_VALUES_FOR_A_DIRECTION, _SHARE_OF_A_STRETCH = 16, 0.2
-_FLOAT32_EPSILON = 2.0**-23
-# The number that stands for the data is itself a long sum.
-_FINEST_DATA_EPSILON = 1e-13
+FLOAT32_EPSILON = 2.0**-23
 
 
 def _distance(first: TensorPrint, second: TensorPrint) -> float:
@@ -66,11 +64,24 @@ def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
 def is_blurred(result: Prints) -> bool:
     """Whether rounding could hide an error of 1% in some tensor, as in any deep ReLU network."""
     largest = _largest_norm(result)
-    return any(
-        _tolerance(tensor) > _COARSEST_USEFUL_TOLERANCE * tensor.norm
-        or _may_be_constant_rounding(tensor, largest)
-        for tensor in result
-    )
+    return any(not _is_sharp(t) or _may_be_constant_rounding(t, largest) for t in result)
+
+
+def _is_sharp(tensor: TensorPrint) -> bool:
+    return _tolerance(tensor) <= COARSEST_USEFUL_TOLERANCE * tensor.norm
+
+
+def excusing_rounding(fine: Prints, coarse: Prints) -> Prints:
+    """A model may compute some part in float32 regardless, whose rounding no fine nudge moves."""
+    if not have_one_shape(fine, coarse):
+        return fine
+    negligible = _FEW_ROUNDINGS * FLOAT32_EPSILON * _largest_norm(coarse)
+    return [
+        replace(tensor, noise=tensor.norm)
+        if rough.norm < negligible and rough.noise > _SHARE_OF_PURE_ROUNDING * rough.norm
+        else tensor
+        for tensor, rough in zip(fine, coarse, strict=True)
+    ]
 
 
 def _largest_norm(result: Prints) -> float:
@@ -85,7 +96,7 @@ def have_one_shape(first: Prints, second: Prints) -> bool:
     return [tensor.elements for tensor in first] == [tensor.elements for tensor in second]
 
 
-def mismatch(first: Prints, second: Prints, least_epsilon: float = 0.0) -> str | None:
+def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
     """The worst difference in words, or None when there is none."""
     if not have_one_shape(first, second):
         return "the results have different shapes"
@@ -100,10 +111,12 @@ def mismatch(first: Prints, second: Prints, least_epsilon: float = 0.0) -> str |
     return f"relative error of about {errors[worst]:.1g} in tensor {worst + 1} of {len(first)}"
 
 
-def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float) -> float:
+def _relative_error(
+    one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float
+) -> float:
     """Zero where rounding explains it."""
     scale, distance = max(one.norm, other.norm), _distance(one, other)
-    if _is_rescaled(one, other):
+    if _is_rescaled(one, other) or _is_gross(one, other):
         return distance / scale
     if not scale or distance <= max(_tolerance(side, least_epsilon) for side in (one, other)):
         return 0.0
@@ -115,39 +128,23 @@ def _relative_error(one: TensorPrint, other: TensorPrint, largest_norm: float, l
     return distance / scale
 
 
-def _is_rescaled(one: TensorPrint, other: TensorPrint) -> bool:
-    """A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does."""
-    stretch = abs(one.norm - other.norm)
-    least_share = max(_COARSEST_USEFUL_TOLERANCE, math.sqrt(one.epsilon), math.sqrt(other.epsilon))
-    return (
-        one.elements >= _FEWEST_VALUES_FOR_A_DIRECTION
-        and stretch > least_share * one.norm
-        and _sideways_distance(one, other) < _SHARE_OF_A_STRETCH * min(stretch, one.norm)
-        and all(side.sideways_noise > side.noise / 2 for side in (one, other))
+def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
+    """A build with erratic results has a large noise, which must not excuse it."""
+    return any(
+        side.noise
+        and _is_sharp(side)
+        and _distance(one, other) > _SHARE_OF_PURE_ROUNDING * side.norm
+        for side in (one, other)
     )
 
 
-def had_the_same_data(first: Fingerprint, second: Fingerprint) -> bool:
-    if first.data is None or second.data is None:
-        return False
-    epsilon = min((tensor.epsilon for tensor in first.tensors), default=0.0)
-    return abs(first.data - second.data) <= _FEW_ROUNDINGS * max(epsilon, _FINEST_DATA_EPSILON)
-
-
-def can_compare(before: Result, after: Result) -> bool:
-    old, new = before.fingerprint, after.fingerprint
-    return bool(old and new and had_the_same_data(old, new))
-
-
-def difference(before: Result, after: Result) -> str | None:
-    """How two builds' values differ; None when they do not, or cannot be compared."""
-    for old, new, least_epsilon, remark in (
-        (before.fingerprint, after.fingerprint, 0.0, ""),
-        # The model may still compute some part in float32, so it is held to no more than that.
-        (before.fine_fingerprint, after.fine_fingerprint, _FLOAT32_EPSILON, ", in float64"),
-    ):
-        if not (old and new and had_the_same_data(old, new)):
-            continue
-        if found := mismatch(old.tensors, new.tensors, least_epsilon):
-            return found + remark
-    return None
+def _is_rescaled(one: TensorPrint, other: TensorPrint) -> bool:
+    """A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does."""
+    stretch = abs(one.norm - other.norm)
+    least_share = max(COARSEST_USEFUL_TOLERANCE, math.sqrt(one.epsilon), math.sqrt(other.epsilon))
+    return (
+        one.elements >= _FEWEST_VALUES_FOR_A_DIRECTION
+        and least_share * one.norm < stretch < min(one.norm, other.norm)
+        and _sideways_distance(one, other) < _SHARE_OF_A_STRETCH * stretch
+        and all(side.sideways_noise > side.noise / 2 for side in (one, other))
+    )

@@ -33,7 +33,7 @@ class Cause:
     kind: Kind
     name: str
     counts: tuple[int, int] | None = None
-    """Calls or instructions, before and after."""
+    """Before and after: its calls, its instructions, or 1 where a vmap loops over it."""
     bytes: int = 0
     """The change in what it allocates."""
     inside: str | None = None
@@ -60,8 +60,13 @@ class _Changes:
     """The change in each part's time, from a difference for each round."""
 
     def __init__(
-        self, before: Anatomy, after: Anatomy, parts_of: Callable[[Turn], Mapping[str, float]]
+        self,
+        before: Anatomy,
+        after: Anatomy,
+        change: float,
+        parts_of: Callable[[Turn], Mapping[str, float]],
     ) -> None:
+        """`change` is the case's own, in seconds, or zero where its verdict shows none."""
         self._rounds = [
             [(parts_of(old), parts_of(new)) for old, new in zip(*turns, strict=True)]
             for turns in zip(before.rounds, after.rounds, strict=True)
@@ -70,7 +75,9 @@ class _Changes:
         for turns in self._rounds:
             for parts in (side for both in turns for side in both):
                 self.sizes |= {name: max(x, self.sizes.get(name, 0)) for name, x in parts.items()}
-        self.whole = sum(map(self.estimate, self.sizes))
+        profiled = sum(map(self.estimate, self.sizes))
+        # By chance the profiles may show too little of the change, which would inflate each share.
+        self.whole = max(profiled, change, key=abs) if profiled * change > 0 else 0.0
 
     def _by_round(self, name: str) -> list[float]:
         return [
@@ -81,44 +88,57 @@ class _Changes:
     def estimate(self, name: str) -> float:
         return statistics.fmean(self._by_round(name) or [0])
 
-    def timed(self, cause: Cause, part: str, direction: int, tests: int = 1) -> Cause:
+    def timed(self, cause: Cause, part: str, tests: int = 1) -> Cause:
         """The cause, with its time if that is beyond the noise in so many tests together."""
-        if direction * self.whole <= 0:
+        if not self.whole:
             return cause
         found = at_one_look(locate(self._by_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests)
         if found.low <= 0 <= found.high:
             return cause
         return replace(cause, seconds=found.estimate, share=found.estimate / self.whole)
 
-    def notable(self, causes: dict[str, Cause], direction: int) -> list[Cause]:
+    def notable(self, causes: dict[str, Cause]) -> list[Cause]:
         """Those that explain a share. A part smaller than that is not even tested."""
         least = _LEAST_SHARE * abs(self.whole)
         parts = [part for part in causes if self.sizes.get(part, 0) >= least]
-        timed = (self.timed(causes[part], part, direction, len(parts)) for part in parts)
+        timed = (self.timed(causes[part], part, len(parts)) for part in parts)
         found = [cause for cause in timed if (cause.share or 0) >= _LEAST_SHARE]
         return sorted(found, key=lambda cause: -(cause.share or 0))
 
 
 def explain(compared: ComparedRow, before: Anatomy | None, after: Anatomy | None) -> Explanation:
     causes = [Cause("values", compared.note or "")] if compared.verdict == "differs" else []
+    change = 0.0
+    if compared.verdict in ("faster", "slower"):
+        change = (compared.after_seconds or 0) - (compared.before_seconds or 0)
+    gained, lost = _fallback_changes(compared)
+    # A loop that went away does not explain a slowdown.
+    leading, trailing = (lost, gained) if change < 0 else (gained, lost)
+    if not change:
+        leading, trailing = leading + trailing, []
+    causes += leading
+    if before and after:
+        causes += _in_the_profiles(before, after, change) + _in_instructions(before, after)
+    return Explanation(compared, (before, after) if before and after else None, causes + trailing)
+
+
+def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
     old, new = (counts.fallbacks for counts in compared.counts)
-    if old is not None and new is not None:
-        causes += [
-            Cause("fallback", name, (int(name in old), int(name in new)))
-            for name in sorted(set(old) ^ set(new))
-        ]
-    if not (before and after):
-        return Explanation(compared, None, causes)
-    direction = {"slower": 1, "faster": -1}.get(compared.verdict, 0)
-    causes += _in_the_profiles(before, after, direction) + _in_instructions(before, after)
-    return Explanation(compared, (before, after), causes)
+    if old is None or new is None:
+        return [], []
+    return (
+        [Cause("fallback", name, (0, 1)) for name in new if name not in old],
+        [Cause("fallback", name, (1, 0)) for name in old if name not in new],
+    )
 
 
-def _in_the_profiles(before: Anatomy, after: Anatomy, direction: int) -> list[Cause]:
+def _in_the_profiles(before: Anatomy, after: Anatomy, change: float) -> list[Cause]:
+    direction = (change > 0) - (change < 0)
     owner, operators = _operator_changes(before.counted, after.counted)
     changes = _Changes(
         before,
         after,
+        change,
         lambda turn: (
             _seconds(grouped(turn.profile, owner)) | {_OUTSIDE: turn.profile.outside_seconds}
         ),
@@ -127,14 +147,14 @@ def _in_the_profiles(before: Anatomy, after: Anatomy, direction: int) -> list[Ca
     def weight(cause: Cause) -> float:
         """Without times, as for a row that differs, by the count."""
         old, new = cause.counts or (0, 0)
-        change = changes.estimate(cause.name) if before.rounds else new - old
-        return direction * change if direction else abs(change)
+        own = changes.estimate(cause.name) if before.rounds else new - old
+        return direction * own if direction else abs(own)
 
     counted = [cause for cause in operators.values() if cause.is_exact]
-    exact = [changes.timed(cause, cause.name, direction, len(counted)) for cause in counted]
+    exact = [changes.timed(cause, cause.name, len(counted)) for cause in counted]
     exact.sort(key=weight, reverse=True)
-    timed = changes.notable({n: c for n, c in operators.items() if not c.is_exact}, direction)
-    timed += changes.notable({_OUTSIDE: Cause("outside", _OUTSIDE)}, direction)
+    timed = changes.notable({n: c for n, c in operators.items() if not c.is_exact})
+    timed += changes.notable({_OUTSIDE: Cause("outside", _OUTSIDE)})
     timed.sort(key=weight, reverse=True)
 
     first = []
@@ -143,8 +163,8 @@ def _in_the_profiles(before: Anatomy, after: Anatomy, direction: int) -> list[Ca
     nodes = _node_changes(before, after, direction)
     python = []
     if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
-        functions = _Changes(before, after, lambda turn: turn.python)
-        python = functions.notable({n: Cause("python", n) for n in functions.sizes}, direction)
+        functions = _Changes(before, after, change, lambda turn: turn.python)
+        python = functions.notable({n: Cause("python", n) for n in functions.sizes})
     return [*first, *exact, *nodes, *timed, *python]
 
 
@@ -225,4 +245,5 @@ def _in_instructions(before: Anatomy, after: Anatomy) -> list[Cause]:
         for name, both in counts.items()
         if both[0] != both[1]
     ]
-    return sorted(causes, key=lambda cause: -abs(cause.share or 0))
+    first = max(causes, key=lambda cause: cause.share or 0)
+    return sorted(causes, key=lambda cause: (cause is not first, -abs(cause.share or 0)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autograd_bench.results.records import Machine, PairedRun, Run
-from autograd_bench.stats import agreement
+from autograd_bench.stats import values
 from autograd_bench.units import counted, format_bytes
 
 # An idle machine's daemons stay well below this many cores.
@@ -111,18 +111,14 @@ def warnings_of_both(before: Run, after: Run) -> Iterator[str]:
 
 def _values_not_compared(before: Run, after: Run) -> Iterator[str]:
     earlier = {result.case: result for result in before.results if result.fingerprint}
-    models = dict.fromkeys(
-        result.case.model
+    doubts = {
+        result.case.model: doubt
         for result in after.results
-        if result.fingerprint
-        and result.case in earlier
-        and not agreement.can_compare(earlier[result.case], result)
-    )
-    if models:
-        yield (
-            f"the values of {', '.join(models)} were not compared, as the two sides had different "
-            "data: from another --seed, another generator, or a draw that no seed governs"
-        )
+        if result.case in earlier and (doubt := values.doubt(earlier[result.case], result))
+    }
+    for doubt in dict.fromkeys(doubts.values()):
+        models = ", ".join(model for model in doubts if doubts[model] == doubt)
+        yield f"the values of {models} were not compared: {doubt}"
 
 
 def unlike_pasts(before: Run, after: Run) -> Iterator[str]:

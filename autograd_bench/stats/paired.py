@@ -68,6 +68,7 @@ def compare(run: PairedRun, margin: float) -> Comparison:
         or _by_rounds(run, old, new, error_rate, margin)
         for old, new in run.pairs
     ]
+    rows = pairing.without_bystanders(rows, run.after)
     warnings = [*conditions.paired_warnings(run), *conditions.luck_of_the_files(run, margin)]
     return Comparison(
         run.before, run.after, rows, margin, warnings, _advice(run, rows), run.seconds

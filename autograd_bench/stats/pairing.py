@@ -7,8 +7,8 @@ import statistics
 from dataclasses import replace
 
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Result
-from autograd_bench.stats import agreement
+from autograd_bench.results.records import Result, Run
+from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import log_times, summarize
 from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
@@ -51,8 +51,23 @@ def with_timing(
 
 def may_be_timed(before: Result, after: Result) -> bool:
     """Whether nothing known so far settles the row without its times."""
-    sound = {before.status, after.status} <= {None, "ok"}
-    return sound and not _unlike(before, after) and not agreement.difference(before, after)
+    return may_both_run(before, after) and not values.difference(before, after)
+
+
+def may_both_run(before: Result, after: Result) -> bool:
+    return {before.status, after.status} <= {None, "ok"} and not _unlike(before, after)
+
+
+def without_bystanders(rows: list[ComparedRow], after: Run) -> list[ComparedRow]:
+    """When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame."""
+    differing = {row.row[:2] for row in rows if row.verdict == "differs"}
+    in_dispute = {r.case.row for r in after.results if r.status == "wrong" and r.fingerprint}
+    return [
+        replace(row, verdict="unpaired", note="not timed, as the other API's values changed")
+        if row.verdict == "broken" and row.row in in_dispute and row.row[:2] in differing
+        else row
+        for row in rows
+    ]
 
 
 def seconds_of(result: Result | None) -> float | None:
@@ -67,10 +82,8 @@ def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str]
         return "unpaired", unlike
     if before.status is None or after.status is None:
         return "unpaired", f"not reached {'after' if before.status else 'before'}"
-    if before.status == "ok" and (difference := agreement.difference(before, after)):
+    if before.status == "ok" and (difference := values.difference(before, after)):
         return "differs", difference
-    if (before.status, after.status) == ("ok", "wrong") and agreement.can_compare(before, after):
-        return "unpaired", "the same values as before, but not timed, as the other API's changed"
     if before.status == after.status == "ok":
         return None if before.rounds and after.rounds else ("unpaired", "no timed calls")
     if before.status == "ok":

@@ -48,6 +48,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
         )
         for row, compared in settled.items()
     ]
+    rows = pairing.without_bystanders(rows, after)
     warnings = [
         *conditions.warnings_of_both(before, after),
         *conditions.unlike_pasts(before, after),

@@ -9,7 +9,7 @@ from typing import Callable
 
 import torch
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import CaseFailure
 
 _MOST_WARM_UP_CALLS = 20
 
@@ -17,7 +17,7 @@ _MOST_WARM_UP_CALLS = 20
 def count(call: Callable[[], object], calls: int, vgdb: list[str]) -> None:
     """Leaves the counts in Callgrind's next dump."""
     if not torch._C._valgrind_supported_platform():
-        raise InputError(f"torch {torch.__version__} was built without Valgrind's hooks")
+        raise CaseFailure("failed", f"torch {torch.__version__} was built without Valgrind's hooks")
     for _ in range(min(calls, _MOST_WARM_UP_CALLS)):
         call()
     _instrument("on", vgdb)
@@ -42,4 +42,6 @@ def _instrument(state: str, vgdb: list[str]) -> None:
     while process.poll() is None:
         pass
     if process.returncode:
-        raise InputError(f"vgdb could not reach Callgrind (exit status {process.returncode})")
+        raise CaseFailure(
+            "failed", f"vgdb could not reach Callgrind (exit status {process.returncode})"
+        )

@@ -11,6 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from autograd_bench.worker.problem import Problem
 
+# Torch has no formula for these. Each has the place of its larger operand.
+_VECTOR_PRODUCTS = {torch.ops.aten.mv: 0, torch.ops.aten.addmv: 1, torch.ops.aten.dot: 0}
+
 
 class _FlopCounter(TorchDispatchMode):
     """With torch's formulas, but without its counter's module hooks, which break autograd.grad."""
@@ -26,7 +29,9 @@ class _FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if formula := self._formulas.get(func.overloadpacket):
+        if func.overloadpacket in _VECTOR_PRODUCTS:
+            self.total += 2 * args[_VECTOR_PRODUCTS[func.overloadpacket]].numel()
+        elif formula := self._formulas.get(func.overloadpacket):
             self.total += formula(*args, **(kwargs or {}), out_val=result)
         return result
 

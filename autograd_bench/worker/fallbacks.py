@@ -11,6 +11,8 @@ import torch
 
 # The wording of both vmaps: torch.func's, and the legacy one behind `vectorize=True`.
 _WARNING = re.compile(r"not yet implemented the batching rule for (\w+::\w+)")
+_LEGACY_SWITCH = "_debug_only_display_vmap_fallback_warnings"
+CAN_BE_SEEN = hasattr(torch._C, _LEGACY_SWITCH)
 
 
 @contextlib.contextmanager
@@ -25,7 +27,7 @@ def watching() -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def _legacy_vmap_warning() -> Iterator[None]:
-    switch = getattr(torch._C, "_debug_only_display_vmap_fallback_warnings", lambda _: None)
+    switch = getattr(torch._C, _LEGACY_SWITCH, lambda _: None)
     switch(True)
     try:
         yield

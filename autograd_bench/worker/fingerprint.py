@@ -77,6 +77,11 @@ def _of_tensor(tensor: Tensor, index: int) -> dict[str, Any]:
     }
 
 
+def of_output(problem: Problem) -> list[float]:
+    found = _of_tensor(problem.output.to_dense().nan_to_num(0, 0, 0), 0)
+    return [found["norm"], *found["projections"]]
+
+
 def of_data(problem: Problem, is_taped: bool) -> float:
     """One number from a sample of each tensor. Unlike a checksum, it shrugs off rounding."""
     # A tape makes the generator irrelevant, unless the function itself draws from it.

@@ -38,6 +38,11 @@ def _import(path: Path) -> ModuleType:
     return _user_modules[path]
 
 
+def forget(path: Path) -> None:
+    """Have a user's file run afresh when it is next needed."""
+    _user_modules.pop(path, None)
+
+
 def _run_user_file(path: Path) -> ModuleType:
     # Compiled afresh: a cached file misses an edit of the same length within the same second.
     try:
@@ -84,7 +89,7 @@ def load(
 
     unplayed = 0
     if tape_path:
-        _user_modules.pop(path, None)  # a file may draw its data as it is imported
+        forget(path)  # a file may draw its data as it is imported
         unplayed = tape.through(tape_path, make)
     else:
         make()

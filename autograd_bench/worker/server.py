@@ -37,6 +37,8 @@ class Operations:
     _clock: timing.Clock
     _problem: Problem
     _call: Callable[..., Any]
+    _case: tuple[str, Api]
+    _warm: set[tuple[str, Api]]
 
     def start(self, threads: int, gpu: int, dtype: str) -> str:
         torch.set_num_threads(threads)
@@ -74,6 +76,7 @@ class Operations:
         # Drop the last model first, so that two never share the memory.
         vars(self).pop("_call", None)
         vars(self).pop("_problem", None)
+        self._warm = set()
         gc.collect()
         self._problem, unplayed = loading.load(
             Path(path), name, arguments, seed, self._device, tape_path
@@ -82,7 +85,7 @@ class Operations:
             "signature": self._problem.signature,
             "unplayed": unplayed,
             "data": fingerprint.of_data(self._problem, is_taped=bool(tape_path)),
-            "output": float(self._problem.output.to_dense().double().nan_to_num().norm()),
+            "output": fingerprint.of_output(self._problem),
         }
 
     def data_digest(self) -> int:
@@ -90,7 +93,7 @@ class Operations:
 
     def choose(self, task: str, api: Api, memory_limit: int) -> None:
         self._problem.refuse_if_too_dense(TASKS[task], memory_limit)
-        self._call = self._problem.bind(TASKS[task], api)
+        self._call, self._case = self._problem.bind(TASKS[task], api), (task, api)
 
     def fingerprint(self) -> list[dict[str, Any]]:
         return fingerprint.of_call(self._problem, self._call)
@@ -111,6 +114,7 @@ class Operations:
         """The plain and the nudged ones of a second model. The loaded one stays as it is."""
         dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
+        loading.forget(Path(path))  # the getter may draw into its file's globals
         try:
             problem, _ = loading.load(Path(path), name, arguments, seed, self._device)
             data = fingerprint.of_data(problem, is_taped=False)
@@ -120,12 +124,13 @@ class Operations:
             return {"data": data, "prints": [plain, *fingerprint.of_nudged_calls(problem, call)]}
         finally:
             torch.set_default_dtype(dtype)
+            loading.forget(Path(path))
 
     def counts(self) -> dict[str, Any]:
         self._problem.reseed()
         with fallbacks.watching() as looped:
             found = profiler.counts(self._call, self._device)
-        return {**found, "fallbacks": looped}
+        return {**found, "fallbacks": looped if fallbacks.CAN_BE_SEEN else None}
 
     def dissect(self) -> dict[str, Any]:
         self._problem.reseed()
@@ -136,9 +141,12 @@ class Operations:
         }
 
     def beside_forward(self, seconds: float) -> list[float]:
+        self._warm.add(self._case)
         return timing.in_turns([self._call, self._problem.forward], self._clock, seconds)
 
     def profile_turn(self, calls: int, cpu: int | None, with_python: bool) -> dict[str, Any]:
+        if self._case not in self._warm:
+            self.warm_up()
         placement.move_to(cpu)
         return {
             "profile": profiler.profile(self._call, calls, memory=False),
@@ -157,6 +165,7 @@ class Operations:
         return {"slices": slices, "control": typical}
 
     def warm_up(self) -> float:
+        self._warm.add(self._case)
         return timing.warm_up(self._call, self._clock)
 
     def time(self, calls: int, seconds: float | None) -> list[float]:

@@ -16,7 +16,15 @@ from autograd_bench.runner import machine
 from benchmarks.method import conditions, report, trials
 
 # For each, every how many tables it runs. compare and pyperf make five tables at a time.
-CONTESTS = {"ab": 1, "compare": 5, "pyperf": 5, "classic": 1, "two_threads": 1, "ab_fine": 20, "ab_fine_same_files": 20}
+CONTESTS = {
+    "ab": 1,
+    "compare": 5,
+    "pyperf": 5,
+    "classic": 1,
+    "two_threads": 1,
+    "ab_fine": 20,
+    "ab_fine_same_files": 20,
+}
 
 
 def main():

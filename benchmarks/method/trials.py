@@ -22,7 +22,14 @@ from autograd_bench.runner.builds import Launcher, packages_of
 from autograd_bench.runner.pair import SIDES, Pair
 from autograd_bench.stats import paired
 from autograd_bench.stats.summary import log_times
-from benchmarks.method.conditions import MODELS, SIZE, TASKS, TOOL, copy_libraries_afresh, true_slowdown
+from benchmarks.method.conditions import (
+    MODELS,
+    SIZE,
+    TASKS,
+    TOOL,
+    copy_libraries_afresh,
+    true_slowdown,
+)
 
 SELECTION = (
     *("--model-filter", ",".join(MODELS), "--task-filter", ",".join(TASKS)),

@@ -156,8 +156,9 @@ def sums_in_another_order(device):
 
 
 def ignores_the_seed(device):
+    """The norm of its output is the same regardless."""
     factor = 1 + int.from_bytes(os.urandom(4), "big") / 2**32
-    return lambda x: (factor * x).sin().sum(), (torch.rand(3, device=device),)
+    return lambda x: torch.nn.functional.normalize(x + factor, dim=0), torch.rand(3, device=device)
 
 
 def dawdles(device):

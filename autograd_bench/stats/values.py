@@ -1,0 +1,54 @@
+"""Whether a case's values changed between two builds, where that can be told."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autograd_bench.results.records import Fingerprint, Result
+from autograd_bench.stats.agreement import (
+    COARSEST_USEFUL_TOLERANCE,
+    FLOAT32_EPSILON,
+    Prints,
+    mismatch,
+)
+
+# The number that stands for the data is a sum over hundreds of rounded tensors.
+_SAME_DATA = 100 * FLOAT32_EPSILON
+
+
+def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[Prints]:
+    same = old and new and abs(old.data - new.data) <= _SAME_DATA
+    return [old.tensors, new.tensors] if old and new and same else []
+
+
+def apparent_difference(before: Result, after: Result) -> str | None:
+    for old, new, remark in (
+        (before.fingerprint, after.fingerprint, ""),
+        (before.fine_fingerprint, after.fine_fingerprint, ", in float64"),
+    ):
+        both = _on_the_same_data(old, new)
+        # Whatever its dtype, a model may compute some part in float32.
+        if both and (found := mismatch(*both, least_epsilon=FLOAT32_EPSILON)):
+            return found + remark
+    return None
+
+
+def difference(before: Result, after: Result) -> str | None:
+    """If only the after build fails to repeat its values, that is its fault and not the model's."""
+    return apparent_difference(before, after) if before.repeats else None
+
+
+def doubt(before: Result, after: Result) -> str | None:
+    """Why a change in the values could have gone unreported; None when it could not."""
+    if not (before.fingerprint and after.fingerprint) or difference(before, after):
+        return None
+    both = _on_the_same_data(before.fingerprint, after.fingerprint)
+    if not both:
+        return "the two sides had different data, from another --seed or another generator"
+    if apparent_difference(before, after):
+        return "they are not known to repeat; is there a draw that no seed governs?"
+    old, new = ([replace(t, noise=0.0, sideways_noise=0.0) for t in side] for side in both)
+    has_moved = mismatch(old, new, least_epsilon=COARSEST_USEFUL_TOLERANCE**2)
+    if has_moved and not _on_the_same_data(before.fine_fingerprint, after.fine_fingerprint):
+        return f"rounding may explain their {has_moved}, and there is no float64 check"
+    return None
