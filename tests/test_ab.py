@@ -85,8 +85,9 @@ def test_a_side_that_crashes_is_broken_or_fixed(tmp_path):
 def test_both_sides_get_the_same_data_when_their_generators_differ(tmp_path):
     _, run = ab(tmp_path, ["draws_differently"], "--rounds", 2, "--num-iters", 2)
     values = log(tmp_path, "values")
-    assert {side for side, _ in values} == {"before", "after"}
-    assert len({value for _, value in values}) == 1
+    before, after = ({value for side, value in values if side == s} for s in ("before", "after"))
+    assert before == after
+    assert len(before) == 3  # at the inputs, and at their two nudges
     assert not run.unequal_data
 
 

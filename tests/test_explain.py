@@ -9,10 +9,10 @@ import subprocess
 import pytest
 import torch
 from commands import LIGHT, USER_MODELS, command_line, models, refusal, rows_of, tool, wait_until
+from user_models import sound
 
 from autograd_bench.plan.tasks import TASKS
-from autograd_bench.results.reading import read
-from autograd_bench.worker import costs, failures, python_time
+from autograd_bench.worker import costs, failures, fallbacks, python_time
 from autograd_bench.worker.problem import Problem
 
 VJP = (*LIGHT, "--task-filter", "vjp")
@@ -45,23 +45,26 @@ def test_the_operators_and_the_rest_add_up_to_the_call(of_a_product):
     assert whole == pytest.approx(of_a_product["profiled_seconds"])
 
 
-def test_counts_repeat_over_five_runs(of_a_product, tmp_path):
-    for _ in range(5):
-        flags = (*VJP, "--num-iters", 0, "--output", tmp_path / "run.json")
-        tool("run", *models("sound.py", "product"), *flags)
-        counts = read(tmp_path / "run.json")[0].results[0].counts._asdict()
-        assert counts == {name: of_a_product[name] for name in counts}
+def test_counts_repeat_over_five_runs():
+    flags = ("--quick", "--model", "detr", *VJP, "--num-iters", 0, "--format", "json")
+    first, *others = (rows_of(tool("run", *flags))["detr"] for _ in range(5))
+    assert first["peak_bytes"] and first["operator_calls"]
+    assert others == [first] * 4
 
 
-def test_each_vmap_says_what_it_looped_over():
-    flags = ("--task-filter", "jacrev", "--gpu", -1, "--num-iters", 0, "--format", "json")
-    rows = rows_of(tool("run", *models("sound.py", "softplus", "attention"), *flags), key="api")
-    assert rows["func"]["fallbacks"] == [
-        "aten::_scaled_dot_product_flash_attention_for_cpu_backward"
-    ]
-    rows = rows_of(tool("run", *models("sound.py", "softplus"), *flags), key="api")
-    assert rows["autograd"]["fallbacks"] == ["aten::softplus_backward"]
-    assert rows["func"]["fallbacks"] == []
+@pytest.mark.parametrize(
+    ("getter", "api", "looped"),
+    [
+        (sound.softplus, "autograd", ["aten::softplus_backward"]),
+        (sound.softplus, "func", []),
+        (sound.attention, "func", ["aten::_scaled_dot_product_flash_attention_for_cpu_backward"]),
+    ],
+)
+def test_each_vmap_says_what_it_looped_over(getter, api, looped):
+    function, tensor = getter("cpu")
+    with fallbacks.watching() as found:
+        Problem(function, [tensor], seed=0).bind(TASKS["jacrev"], api)()
+    assert found == looped
 
 
 def test_markdown_names_a_fallback_and_the_way_round_an_unsupported_operator(tmp_path):

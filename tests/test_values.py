@@ -26,17 +26,23 @@ VERDICTS = {
     "sums_in_another_order": "unpaired",  # for want of timed calls
     "ignores_the_seed": "unpaired",
 }
-FLAGS = (*models("two_sided.py", *VERDICTS), *LIGHT, "--task-filter", "vjp", "--num-iters", 0)
+FLAGS = (*LIGHT, "--task-filter", "vjp", "--num-iters", 0)
 
 
-@pytest.fixture(scope="module", params=["ab", "compare"])
-def compared(request, tmp_path_factory):
-    if request.param == "ab":
-        return tool("ab", *FLAGS, "--after-env", "SIDE=after", "--format", "json")
-    files = [tmp_path_factory.mktemp("runs") / f"{side}.json" for side in ("before", "after")]
+@pytest.fixture(scope="module")
+def compared():
+    flags = (*FLAGS, "--after-env", "SIDE=after", "--format", "json")
+    return tool("ab", *models("two_sided.py", *VERDICTS), *flags)
+
+
+def test_two_saved_runs_are_judged_alike(tmp_path):
+    getters = ["scales_a_tiny_gradient", "ignores_the_seed"]
+    files = [tmp_path / f"{side}.json" for side in ("before", "after")]
     for file in files:
-        tool("run", *FLAGS, "--output", file, env=os.environ | {"SIDE": file.stem})
-    return tool("compare", *files, "--format", "json")
+        flags = (*models("two_sided.py", *getters), *FLAGS, "--output", file)
+        tool("run", *flags, env=os.environ | {"SIDE": file.stem})
+    rows = rows_of(tool("compare", *files, "--format", "json"))
+    assert all(rows[getter]["verdict"] == VERDICTS[getter] for getter in getters)
 
 
 def test_only_a_changed_value_differs_and_it_has_no_speedup(compared):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import groupby
 
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.selection import Job, Selection, plan_jobs
@@ -39,17 +40,23 @@ def identify(bench: Bench) -> tuple[Build, Device]:
     return build, Device(**found["device"])
 
 
-def _with_parameters(bench: Bench, workload: Workload) -> Workload:
-    """The workload, knowing what its getter takes. A missing getter is refused."""
-    if workload.is_built_in:
-        return workload
+def _with_parameters(bench: Bench, workloads: list[Workload]) -> list[Workload]:
+    """The workloads, knowing what their getters take. A missing getter is refused."""
+    if all(workload.is_built_in for workload in workloads):
+        return workloads
+    inspected = []
+    for _, of_one_file in groupby(workloads, key=lambda workload: workload.path):
+        inspected += [_inspected(bench, workload) for workload in of_one_file]
+        bench.retire()
+    return inspected
+
+
+def _inspected(bench: Bench, workload: Workload) -> Workload:
     try:
         bench.start()
         names = bench.ask("inspect", path=str(workload.path), name=workload.name)
     except CaseFailure:
         return workload  # it will fail again when it is loaded, and become a row
-    finally:
-        bench.retire()
     return replace(workload, parameters=None if names is None else tuple(names))
 
 
@@ -63,7 +70,7 @@ def prepare(
     """The jobs, and a run with no results yet."""
     bench.launch(selection.apis)
     build, device = identify(bench)
-    jobs = plan_jobs(selection, [_with_parameters(bench, w) for w in workloads], device.kind)
+    jobs = plan_jobs(selection, _with_parameters(bench, workloads), device.kind)
     return jobs, _new_run(jobs, settings, build, device, arguments)
 
 
@@ -87,7 +94,7 @@ def prepare_pair(
             "--gpu -1 puts both on the CPU"
         )
     with pair.turn(AFTER) as bench:
-        jobs = plan_jobs(selection, [_with_parameters(bench, w) for w in workloads], new)
+        jobs = plan_jobs(selection, _with_parameters(bench, workloads), new)
     return jobs, [
         _new_run(jobs, replace(settings, threads=bench.setup.threads), *identity, arguments)
         for bench, identity in zip(pair.benches, identities, strict=True)

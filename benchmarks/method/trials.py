@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -75,7 +76,7 @@ def _trial(method, seconds, slowdown, rows):
     }
 
 
-def _ab(arena, slowdown, budgets, *flags, same_files=False):
+def _ab(arena, slowdown, budgets, *flags, same_files=False, stop_when_found=False):
     """The installed torch against its copy, once, and what each shorter budget would have printed.
 
     The schedule does not look at the budget before that is spent, so the start of a long run is a
@@ -84,17 +85,51 @@ def _ab(arena, slowdown, budgets, *flags, same_files=False):
     output, began = arena.scratch / "ab.json", time.time()
     sides = ("--after", arena.slowable_torch, "--after-env", f"SLOWDOWN={slowdown}")
     sides += ("--before", arena.slowable_torch) * same_files
-    _execute(*TOOL, "ab", *sides, *SELECTION, *flags, "--budget", max(budgets), "--output", output)
+    command = (
+        *TOOL,
+        "ab",
+        *sides,
+        *SELECTION,
+        *flags,
+        "--budget",
+        max(budgets),
+        "--output",
+        output,
+    )
+    if stop_when_found:
+        _until_decided(command, output, slowdown)
+    else:
+        _execute(*command)
     whole = read(output)
     for budget in budgets:
-        run = whole if budget == max(budgets) else _cut(whole, began + budget)
+        is_whole = budget == max(budgets) or whole.seconds <= budget
+        run = whole if is_whole else _cut(whole, began + budget)
         rows = json.loads(as_json(paired.compare(run, run.margin)))["rows"]
         method = " ".join(["ab", *flags, "--budget", str(budget)]) + ", same files" * same_files
         yield _trial(method, min(budget, whole.seconds), slowdown, rows)
 
 
+def _until_decided(command, output, slowdown):
+    """Interrupt it once the slowed rows are decided, since nothing later can change them."""
+    output.unlink(missing_ok=True)
+    quiet, seen = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, None
+    with subprocess.Popen(list(map(str, command)), **quiet) as process:
+        while process.poll() is None:
+            time.sleep(0.5)
+            if not output.exists() or seen == (seen := output.stat().st_mtime_ns):
+                continue
+            rows = paired.compare(run := read(output), run.margin).rows
+            verdicts = {r.verdict for r in rows if true_slowdown(slowdown, r.row.task, r.row.api)}
+            if not verdicts & {"unsure", "unpaired"}:
+                process.send_signal(signal.SIGINT)
+                break
+    if process.returncode not in (0, 130):
+        sys.exit(f"{command} failed")
+
+
 def _cut(run, deadline):
     run = copy.deepcopy(run)
+    run.before.finished = run.after.finished = True
     done = {(r.model, r.round) for r in run.before.readings if r.began + r.seconds <= deadline}
     for result in (*run.before.results, *run.after.results):
         result.rounds = [r for r in result.rounds if (result.case.model, r.index) in done]
@@ -104,7 +139,7 @@ def _cut(run, deadline):
 def ab(arena):
     copy_libraries_afresh(arena.slowable_torch)
     yield from _ab(arena, "", (60, 120))
-    yield from _ab(arena, SMALL_SLOWDOWNS, (60, 120))
+    yield from _ab(arena, SMALL_SLOWDOWNS, (60, 120), stop_when_found=True)
 
 
 def ab_fine(arena):
