@@ -173,16 +173,3 @@ def test_text_survives_a_shell_without_a_locale(tmp_path):
     bare = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     done = tool("compare", table, table, env=bare, encoding="utf-8")
     assert f"| {name} |" in done.stdout and "200 µs" in done.stdout
-
-
-@pytest.mark.parametrize(
-    ("folder", "threshold", "warned"),
-    [("~/copy", 0.5, True), ("~/copy", 2, False), ("~/pytorch/torch", 0.5, False)],
-)
-def test_a_threshold_below_the_luck_of_a_copy_gets_a_warning(
-    cli, tmp_path, folder, threshold, warned
-):
-    both = paired_run({"a": [0.0] * len(STEADY)})
-    both.after.build = replace(both.after.build, folder=folder)
-    done = cli("compare", save(both, tmp_path / "ab.json"), "--threshold", threshold)
-    assert ("two copies of one build can differ" in done.stdout) == warned

@@ -1,6 +1,9 @@
 """The parts of a worker that need no process of their own."""
 
 import itertools
+import re
+import sys
+import time
 
 import pytest
 import torch
@@ -92,3 +95,14 @@ def test_a_tape_replays_draws_and_counts_those_that_it_lacks(tmp_path):
     assert tape.through(path, lambda: make(7)) == 1
     for replayed in made[1:]:
         assert all(map(torch.equal, replayed, made[0]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's pagemap")
+def test_a_warmed_up_worker_has_its_own_pages_of_torch_s_code_and_still_computes():
+    def state():
+        with open("/proc/self/smaps") as file:
+            return re.search(r" r-xp .*libc10\.so\n(?:.*\n)*?Anonymous: +(\d+)", file.read())
+
+    timing.warm_up(lambda: torch.ones(3).sin(), time.perf_counter_ns)
+    assert int(state()[1]) > 0
+    assert torch.ones(3).sum() == 3

@@ -12,15 +12,17 @@ from pathlib import Path
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import callgrind
+from autograd_bench.results.anatomy import Anatomy
 from autograd_bench.runner.bench import Bench
 from autograd_bench.runner.dissecting import Findings
 from autograd_bench.runner.rounds import Step
 
 # Callgrind runs some fifty times slower. Quick calls are repeated, to even out the allocator.
-_CALLS, _LONGEST_CALL_TO_REPEAT = 50, 0.01
+_CALLS = 50
+_MOST_OPERATOR_CALLS, _MOST_BYTES, _MOST_FLOPS = 5000, 2**24, 10**7
 _VALGRIND = (
     *("valgrind", "--tool=callgrind", "--quiet", "--instr-atstart=no", "--collect-atstart=no"),
-    *("--compress-strings=no", "--compress-pos=no", "--separate-recs=1"),
+    *("--compress-strings=no", "--compress-pos=no"),
     "--trace-children=yes",  # the interpreter may be a wrapper script
     "--trace-children-skip=*vgdb",
 )
@@ -56,8 +58,7 @@ def count(
             counter.launch(sorted({row.api for _, row in rows}))
         for job, row in rows:
             yield Step("counting instructions", str(row))
-            seconds = max(of_side.anatomies[row].seconds for of_side in findings)
-            calls = _CALLS if seconds < _LONGEST_CALL_TO_REPEAT else 1
+            calls = _CALLS if all(_is_light(of_side.anatomies[row]) for of_side in findings) else 1
             for counter, folder, of_side in zip(counters, folders, findings, strict=True):
                 with of_side.noting_failure(row):
                     counter.choose(job, row)
@@ -65,6 +66,16 @@ def count(
                     of_side.anatomies[row].instructions = _read_dump(folder, calls)
                 for dump in folder.glob("dump.*"):
                     dump.unlink()
+
+
+def _is_light(anatomy: Anatomy) -> bool:
+    """By its counts and not by its time, or other load could change the number of calls."""
+    counted = anatomy.counted
+    return (
+        sum(tally.calls for tally in counted.operators.values()) <= _MOST_OPERATOR_CALLS
+        and counted.allocated_bytes <= _MOST_BYTES
+        and (anatomy.flops or 0) <= _MOST_FLOPS
+    )
 
 
 def _pipes(folder: Path) -> str:

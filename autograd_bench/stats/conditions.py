@@ -13,8 +13,6 @@ _NOTABLE_LOAD = 0.25
 _NOTABLE_THROTTLED_SHARE = 0.02
 # Ticks of 10 ms cannot measure the load over less.
 _SHORTEST_READING_SECONDS = 1.0
-# See "Copies of one build" in docs/figures.md.
-_LUCK_OF_A_COPY = 0.015
 
 
 def setup_warnings(run: Run) -> Iterator[str]:
@@ -83,14 +81,6 @@ def paired_warnings(run: PairedRun) -> Iterator[str]:
             f"{', '.join(run.unequal_data)} could not be made the same"
         )
     yield from warnings_of_both(run.before, run.after)
-
-
-def luck_of_the_files(run: PairedRun, margin: float) -> Iterator[str]:
-    if margin < _LUCK_OF_A_COPY and run.before.build.folder != run.after.build.folder:
-        yield (
-            f"two copies of one build can differ by {_LUCK_OF_A_COPY:.1%} in every round, which is "
-            "beyond this threshold; confirm so small a change with explain --instructions"
-        )
 
 
 def warnings_of_both(before: Run, after: Run) -> Iterator[str]:

@@ -69,7 +69,7 @@ def compare(run: PairedRun, margin: float) -> Comparison:
         for old, new in run.pairs
     ]
     rows = pairing.without_bystanders(rows, run.after)
-    warnings = [*conditions.paired_warnings(run), *conditions.luck_of_the_files(run, margin)]
+    warnings = list(conditions.paired_warnings(run))
     return Comparison(
         run.before, run.after, rows, margin, warnings, _advice(run, rows), run.seconds
     )

@@ -8,6 +8,8 @@ from typing import Callable
 
 import torch
 
+from autograd_bench.worker import pages
+
 Clock = Callable[[], int]
 """Reads nanoseconds, once the device has finished all that it was given."""
 
@@ -57,7 +59,9 @@ def in_turns(works: list[Callable[[], object]], clock: Clock, seconds: float) ->
 
 def warm_up(call: Callable[[], object], clock: Clock) -> float:
     """Run the call until it is warm, and return roughly the seconds that it takes."""
-    return statistics.median_low(time_calls(call, clock, _WARM_UP_CALLS, _WARM_UP_SECONDS))
+    samples = time_calls(call, clock, _WARM_UP_CALLS, _WARM_UP_SECONDS)
+    pages.make_private()
+    return statistics.median_low(samples)
 
 
 def rewarm(call: Callable[[], object], estimate: float) -> None:

@@ -18,12 +18,12 @@ from benchmarks.method import conditions, report, trials
 # For each, every how many tables it runs. compare and pyperf make five tables at a time.
 CONTESTS = {
     "ab": 1,
+    "ab_slowed": 1,
+    "ab_fine": 5,
     "compare": 5,
     "pyperf": 5,
     "classic": 1,
     "two_threads": 1,
-    "ab_fine": 20,
-    "ab_fine_same_files": 20,
 }
 
 

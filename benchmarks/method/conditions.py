@@ -49,7 +49,7 @@ def make_slowable_torch(folder: Path) -> None:
 
 
 def copy_libraries_afresh(folder: Path) -> None:
-    """A copy has a lasting luck of its own, which every table has to draw anew."""
+    """So that no table shares another's luck in where the page cache put the files."""
     for library in (packages_of(folder) / "torch" / "lib").glob("*.so*"):
         shutil.copy2(library, folder / "library")
         (folder / "library").replace(library)

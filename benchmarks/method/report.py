@@ -64,8 +64,18 @@ def _slowed(by_method):
                 ),
                 lambda trials: _share(row[1] in CHANGED for row in _rows(trials, 0)),
             ]
-            lines.append([method, f"{size:g}%", *(_quiet_and_loaded(slowed, f) for f in figures)])
-    header = ["method", "slowdown", "found", "called same or faster", "other rows called changed"]
+            seconds = f"{statistics.median(trial['seconds'] for trial in slowed):.0f}"
+            lines.append(
+                [method, f"{size:g}%", seconds, *(_quiet_and_loaded(slowed, f) for f in figures)]
+            )
+    header = [
+        "method",
+        "slowdown",
+        "seconds",
+        "found",
+        "called same or faster",
+        "other rows called changed",
+    ]
     return table(header, lines, aligned=False)
 
 

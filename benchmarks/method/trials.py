@@ -76,15 +76,15 @@ def _trial(method, seconds, slowdown, rows):
     }
 
 
-def _ab(arena, slowdown, budgets, *flags, same_files=False, stop_when_found=False):
+def _ab(arena, slowdown, budgets, *flags):
     """The installed torch against its copy, once, and what each shorter budget would have printed.
 
     The schedule does not look at the budget before that is spent, so the start of a long run is a
     short run.
     """
+    copy_libraries_afresh(arena.slowable_torch)
     output, began = arena.scratch / "ab.json", time.time()
     sides = ("--after", arena.slowable_torch, "--after-env", f"SLOWDOWN={slowdown}")
-    sides += ("--before", arena.slowable_torch) * same_files
     command = (
         *TOOL,
         "ab",
@@ -96,7 +96,7 @@ def _ab(arena, slowdown, budgets, *flags, same_files=False, stop_when_found=Fals
         "--output",
         output,
     )
-    if stop_when_found:
+    if slowdown:
         _until_decided(command, output, slowdown)
     else:
         _execute(*command)
@@ -105,7 +105,7 @@ def _ab(arena, slowdown, budgets, *flags, same_files=False, stop_when_found=Fals
         is_whole = budget == max(budgets) or whole.seconds <= budget
         run = whole if is_whole else _cut(whole, began + budget)
         rows = json.loads(as_json(paired.compare(run, run.margin)))["rows"]
-        method = " ".join(["ab", *flags, "--budget", str(budget)]) + ", same files" * same_files
+        method = " ".join(["ab", *flags, "--budget", str(budget)])
         yield _trial(method, min(budget, whole.seconds), slowdown, rows)
 
 
@@ -137,17 +137,15 @@ def _cut(run, deadline):
 
 
 def ab(arena):
-    copy_libraries_afresh(arena.slowable_torch)
-    yield from _ab(arena, "", (60, 120))
-    yield from _ab(arena, SMALL_SLOWDOWNS, (60, 120), stop_when_found=True)
+    return _ab(arena, "", (60, 120))
+
+
+def ab_slowed(arena):
+    return _ab(arena, SMALL_SLOWDOWNS, (60, 120))
 
 
 def ab_fine(arena):
-    yield from _ab(arena, "vjp=1 vhp=10", (60, 300), "--threshold", "0.5")
-
-
-def ab_fine_same_files(arena):
-    yield from _ab(arena, "vjp=1 vhp=10", (60, 300), "--threshold", "0.5", same_files=True)
+    return _ab(arena, "vjp=1 vhp=10", (300,), "--threshold", "0.5")
 
 
 def _apart(arena, method, slowdowns, save_side, judge):

@@ -1,0 +1,63 @@
+"""Gives this process its own copy of the pages of torch's libraries that it uses.
+
+Every process shares a file's pages in the page cache, which lie in long runs or scattered,
+depending on how the file was written or read. That alone makes one copy of a build 2% slower than
+another, in every round. With pages of its own, each worker draws that luck afresh, and both sides
+draw it alike.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import re
+import sys
+from functools import lru_cache
+
+from autograd_bench.worker import layout
+
+_ENTRY_BYTES = 8
+# In the last byte of a page's entry in Linux's pagemap: it is present, and it is the file's.
+_PRESENT_AND_SHARED = re.compile(b"[\xa0-\xbf]")
+_PROTECTIONS = {"r--p": 1, "r-xp": 5}
+_WRITABLE = 2
+
+
+@lru_cache(maxsize=None)
+def _mappings() -> list[tuple[int, int, int]]:
+    """The start, end and protection of each part that the loader has not written to."""
+    libraries = {str(file) for file in layout.loaded_libraries().values()}
+    found = []
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        for line in maps:
+            span, protection, *_, file = line.rstrip("\n").split(maxsplit=5)
+            if file in libraries and protection in _PROTECTIONS:
+                start, end = (int(address, 16) for address in span.split("-"))
+                found.append((start, end, _PROTECTIONS[protection]))
+    return found
+
+
+def shared_pages(start: int, end: int) -> list[int]:
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        pagemap.seek(start // mmap.PAGESIZE * _ENTRY_BYTES)
+        entries = pagemap.read((end - start) // mmap.PAGESIZE * _ENTRY_BYTES)
+    flags = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
+    return [start + page.start() * mmap.PAGESIZE for page in _PRESENT_AND_SHARED.finditer(flags)]
+
+
+def make_private() -> None:
+    """Where the system does not allow it, the pages stay shared."""
+    if sys.platform != "linux" or sys.byteorder != "little":
+        return
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    with contextlib.suppress(OSError):
+        for start, end, protection in _mappings():
+            pages = shared_pages(start, end)
+            if pages and not protect(start, end - start, protection | _WRITABLE):
+                for page in pages:
+                    # The mapping is private, so a write copies the page and leaves the file alone.
+                    byte = ctypes.c_ubyte.from_address(page)
+                    byte.value = byte.value
+                protect(start, end - start, protection)
