@@ -106,16 +106,22 @@ def default_run(torch_copy):
 
 def _one_percent_in_each_tensor(run):
     """Of the stored fingerprints, which are linear in their tensors. Nothing else changes."""
-    for kind in ("fingerprint", "fine_fingerprint"):
-        found = []
-        for stored in filter(None, (getattr(result, kind) for result in run.results)):
-            largest = max(stored.tensors, key=lambda tensor: tensor.norm)
-            for tensor in filter(lambda tensor: tensor.norm, stored.tensors):
-                projections = [1.01 * x for x in tensor.projections]
-                scaled = replace(tensor, norm=1.01 * tensor.norm, projections=projections)
-                found.append(bool(agreement.mismatch([tensor, largest], [scaled, largest])))
-        what = f"tensors whose {kind} shows a factor of 1.01"
-        yield what, f"{sum(found)} of {len(found)}", all(found)
+    plain = [_shows_a_factor(result.fingerprint) for result in run.results]
+    fine = [_shows_a_factor(result.fine_fingerprint) for result in run.results]
+    met = all(all(own) or (other and all(other)) for own, other in zip(plain, fine, strict=True))
+    counts = (f"{sum(map(sum, kind))} of {sum(map(len, kind))}" for kind in (plain, fine))
+    yield "tensors that show a factor of 1.01", "{}; in float64, {}".format(*counts), met
+
+
+def _shows_a_factor(fingerprint):
+    tensors = [tensor for tensor in fingerprint.tensors if tensor.norm] if fingerprint else []
+    largest = max(tensors, key=lambda tensor: tensor.norm, default=None)
+    return [
+        bool(agreement.mismatch([tensor, largest], [scaled, largest]))
+        for tensor in tensors
+        for projections in [[1.01 * x for x in tensor.projections]]
+        for scaled in [replace(tensor, norm=1.01 * tensor.norm, projections=projections)]
+    ]
 
 
 def main():

@@ -96,14 +96,19 @@ def _follow(
     """Show progress, and save and announce each result as it comes."""
     total = sum(rounds.steps_left(run, result) for result in run.results)
     has_results = run.finished or any(result.status for result in run.results)
+    is_unsaved = False
     try:
         with progress() as report:
             for step in steps:
                 left = sum(rounds.steps_left(run, result) for result in run.results)
                 report(f"{step.stage}: {step.model}", 1 - left / total)
                 has_results = has_results or bool(step.results)
-                if output and step.results:
+                is_unsaved = is_unsaved or bool(step.results)
+                # Within a model's round, the samples of quick cases wait for each other.
+                may_wait = step.results and all(result.is_timed for result in step.results)
+                if output and is_unsaved and not (may_wait and output.was_just_saved):
                     output.save(run)
+                    is_unsaved = False
                 for result in step.results:
                     if result.status != "ok":
                         console.note(f"{result.case.row}: {result.status}: {result.message}")

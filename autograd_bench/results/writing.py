@@ -6,11 +6,14 @@ import contextlib
 import os
 import stat
 import tempfile
+import time
 from pathlib import Path
 
 from autograd_bench.errors import InputError
 from autograd_bench.results import classic, samples_file
 from autograd_bench.results.records import PairedRun, Run
+
+_SHARE_FOR_SAVING = 0.01
 
 
 class Output:
@@ -18,6 +21,7 @@ class Output:
 
     def __init__(self, path: Path) -> None:
         require_writable(path)
+        self._fresh_until = 0.0
         self._table = None if path.suffix.lower() == ".json" else path
         self.samples = None if _is_stream(path) else samples_file.path_beside(path)
         if self.samples is None:
@@ -31,12 +35,19 @@ class Output:
                 "choose another --output"
             )
 
+    @property
+    def was_just_saved(self) -> bool:
+        """So lately that saving this often would take a notable share of the time."""
+        return time.monotonic() < self._fresh_until
+
     def save(self, run: Run | PairedRun) -> None:
+        started = time.monotonic()
         if self.samples:
             _replace(self.samples, samples_file.dumps(run))
         # A stream cannot be rewritten, so it gets the table once.
         if self._table and (self.samples or run.finished):
             write_in_place(self._table, classic.result_text(run))
+        self._fresh_until = started + (time.monotonic() - started) / _SHARE_FOR_SAVING
 
 
 def _is_stream(path: Path) -> bool:
