@@ -9,6 +9,11 @@ from autograd_bench.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Started in the background or under nohup, the tests would pass these on as ignored.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import copy
 import json
 import math
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -121,7 +120,7 @@ def _until_decided(command, output, slowdown):
             rows = paired.compare(run := read(output), run.margin).rows
             verdicts = {r.verdict for r in rows if true_slowdown(slowdown, r.row.task, r.row.api)}
             if not verdicts & {"unsure", "unpaired"}:
-                process.send_signal(signal.SIGINT)
+                process.terminate()
                 break
     if process.returncode not in (0, 130):
         sys.exit(f"{command} failed")
