@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from typing import Callable
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from autograd_bench.errors import CaseFailure
 
 _MOST_WARM_UP_CALLS = 20
+_CALLS_TO_SETTLE_A_THREAD = 5
 
 
 def count(call: Callable[[], object], calls: int, vgdb: list[str]) -> None:
@@ -22,16 +24,24 @@ def count(call: Callable[[], object], calls: int, vgdb: list[str]) -> None:
         call()
     _instrument("on", vgdb)
     try:
-        call()
-        gc.collect()
-        torch._C._valgrind_toggle()
-        try:
-            for _ in range(calls):
-                call()
-        finally:
-            torch._C._valgrind_toggle_and_dump_stats()
+        # Callgrind missed the start of this thread's stack, and books some functions' costs to
+        # their neighbours. It sees a new thread whole.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(_collect, call, calls).result()
     finally:
         _instrument("off", vgdb)
+
+
+def _collect(call: Callable[[], object], calls: int) -> None:
+    for _ in range(min(calls, _CALLS_TO_SETTLE_A_THREAD)):
+        call()
+    gc.collect()
+    torch._C._valgrind_toggle()
+    try:
+        for _ in range(calls):
+            call()
+    finally:
+        torch._C._valgrind_toggle_and_dump_stats()
 
 
 def _instrument(state: str, vgdb: list[str]) -> None:
