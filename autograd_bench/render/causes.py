@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from autograd_bench.render import comparison as render
 from autograd_bench.render import markdown
 from autograd_bench.render.breakdown import MOST_LINES, figures, json_details
-from autograd_bench.render.counts import bytes_change, native_name
+from autograd_bench.render.counts import bytes_change, more_or_less, native_name
 from autograd_bench.stats.causes import Cause, Explanation, instruction_totals
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import counted, format_bytes, format_seconds
@@ -47,9 +47,9 @@ def _first_cause(found: Explanation, quote: Quote) -> str | None:
     if cause.inside:
         text += f", inside {quote(cause.inside)}"
     if old == new and cause.bytes:
-        text += f", allocating {_more_or_less(cause.bytes, format_bytes)}"
+        text += f", allocating {more_or_less(cause.bytes, format_bytes)}"
     elif old == new and cause.seconds:
-        text += f", taking {_more_or_less(cause.seconds, format_seconds)}"
+        text += f", taking {more_or_less(cause.seconds, format_seconds)}"
     return f"{text}; {_share_of_change(cause, found.compared)}" if cause.share else text
 
 
@@ -59,10 +59,6 @@ def _outside(found: Explanation, quote: Quote) -> str:
         text = "The time is outside the operators"
     functions = [cause.name for cause in found.causes if cause.kind == "python"]
     return f"{text}, most of all in {quote(functions[0])}" if functions else text
-
-
-def _more_or_less(change: float, spell: Callable[[float], str]) -> str:
-    return f"{spell(abs(change))} {'more' if change > 0 else 'less'}"
 
 
 def _share_of_change(cause: Cause, compared: ComparedRow) -> str:
@@ -121,7 +117,7 @@ def _section(found: Explanation, aligned: bool) -> list[str]:
     def of_kinds(*kinds: str) -> list[Cause]:
         return [cause for cause in found.causes if cause.kind in kinds]
 
-    parts = sorted(of_kinds("operator", "node", "outside"), key=lambda cause: not cause.is_exact)
+    parts = of_kinds("operator", "node", "outside")
     exact, timed = ([c for c in parts if c.is_exact == wanted] for wanted in (True, False))
     tables = [
         (["count", "before", "after"], _changed_figures(found)),
@@ -178,7 +174,7 @@ def _first_lines(causes: list[Cause], line_of: Callable[[Cause], list[str]]) -> 
 def _timing(cause: Cause) -> list[str]:
     if cause.seconds is None or cause.share is None:
         return ["", ""]
-    return [_more_or_less(cause.seconds, format_seconds), _roughly(cause.share)]
+    return [more_or_less(cause.seconds, format_seconds), _roughly(cause.share)]
 
 
 def _part_line(cause: Cause) -> list[str]:
@@ -186,7 +182,7 @@ def _part_line(cause: Cause) -> list[str]:
     return [
         f"{name}, inside {markdown.literal(cause.inside)}" if cause.inside else name,
         *([f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]),
-        _more_or_less(cause.bytes, format_bytes) if cause.bytes else "",
+        more_or_less(cause.bytes, format_bytes) if cause.bytes else "",
         *_timing(cause),
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from autograd_bench.results.records import Counts
 from autograd_bench.units import format_bytes
@@ -12,10 +13,14 @@ def loops(fallbacks: list[str] | None) -> str:
     return f"vmap loops over {', '.join(fallbacks)}" if fallbacks else ""
 
 
+def more_or_less(change: float, spell: Callable[[float], str]) -> str:
+    return f"{spell(abs(change))} {'more' if change > 0 else 'less'}"
+
+
 def bytes_change(old: int, new: int) -> str:
     if format_bytes(old) != format_bytes(new):
         return f"{format_bytes(new)}, was {format_bytes(old)}"
-    return f"{format_bytes(new)}, {format_bytes(abs(new - old))} {'more' if new > old else 'less'}"
+    return f"{format_bytes(new)}, {more_or_less(new - old, format_bytes)}"
 
 
 def changes(before: Counts, after: Counts) -> str:
@@ -26,11 +31,10 @@ def changes(before: Counts, after: Counts) -> str:
     old, new = before.operator_calls, after.operator_calls
     if old is not None and new is not None and old != new:
         parts.append(f"{new:,} operator calls, was {old:,}")
-    if before.fallbacks is not None and after.fallbacks is not None:
-        if added := [name for name in after.fallbacks if name not in before.fallbacks]:
-            parts.append(f"now {loops(added)}")
-        if gone := [name for name in before.fallbacks if name not in after.fallbacks]:
-            parts.append(f"now vectorizes {', '.join(gone)}")
+    if added := after.fallbacks_beyond(before):
+        parts.append(f"now {loops(added)}")
+    if gone := before.fallbacks_beyond(after):
+        parts.append(f"now vectorizes {', '.join(gone)}")
     return "; ".join(parts)
 
 

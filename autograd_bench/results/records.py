@@ -77,6 +77,12 @@ class Counts(NamedTuple):
     operator_calls: int | None = None
     fallbacks: list[str] | None = None
 
+    def fallbacks_beyond(self, other: Counts) -> list[str]:
+        """Those that the other lacks; none unless both are known."""
+        if self.fallbacks is None or other.fallbacks is None:
+            return []
+        return [name for name in self.fallbacks if name not in other.fallbacks]
+
 
 @dataclass
 class Result:

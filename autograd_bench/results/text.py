@@ -9,7 +9,7 @@ from pathlib import Path
 from autograd_bench.errors import InputError
 from autograd_bench.units import format_bytes
 
-# A default run stores under 1 MiB.
+# A default run stores about 1 MiB.
 SIZE_LIMIT = 256 * 2**20
 _BLOCK_BYTES = 2**16
 

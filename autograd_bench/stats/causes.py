@@ -123,12 +123,10 @@ def explain(compared: ComparedRow, before: Anatomy | None, after: Anatomy | None
 
 
 def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
-    old, new = (counts.fallbacks for counts in compared.counts)
-    if old is None or new is None:
-        return [], []
+    old, new = compared.counts
     return (
-        [Cause("fallback", name, (0, 1)) for name in new if name not in old],
-        [Cause("fallback", name, (1, 0)) for name in old if name not in new],
+        [Cause("fallback", name, (0, 1)) for name in new.fallbacks_beyond(old)],
+        [Cause("fallback", name, (1, 0)) for name in old.fallbacks_beyond(new)],
     )
 
 
@@ -172,6 +170,10 @@ def _seconds(tallies: dict[str, Tally]) -> dict[str, float]:
     return {name: tally.seconds for name, tally in tallies.items()}
 
 
+def _calls(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, tuple[int, int]]:
+    return {n: (old.get(n, Tally()).calls, new.get(n, Tally()).calls) for n in old | new}
+
+
 def _operator_changes(
     before: Profile, after: Profile
 ) -> tuple[Callable[[list[str]], str], dict[str, Cause]]:
@@ -180,10 +182,7 @@ def _operator_changes(
     One more clone is also one more copy_ and one more empty, and most of its time is theirs. So a
     changed operator answers for the changed ones that it calls.
     """
-    old, new = by_name(before), by_name(after)
-    calls = {
-        name: (old.get(name, Tally()).calls, new.get(name, Tally()).calls) for name in old | new
-    }
+    calls = _calls(by_name(before), by_name(after))
     changed = {name for name, (was, now) in calls.items() if was != now}
 
     def owner(path: list[str]) -> str:
@@ -219,10 +218,7 @@ def _caller(before: Profile, after: Profile, name: str) -> str | None:
 
 def _node_changes(before: Anatomy, after: Anatomy, direction: int) -> list[Cause]:
     """Only their counts: a node's own time is part of what lies outside the operators."""
-    old, new = before.counted.nodes, after.counted.nodes
-    calls = {
-        name: (old.get(name, Tally()).calls, new.get(name, Tally()).calls) for name in old | new
-    }
+    calls = _calls(before.counted.nodes, after.counted.nodes)
     changed = [name for name, (was, now) in calls.items() if was != now]
     changed.sort(key=lambda name: (direction or 1) * (calls[name][0] - calls[name][1]))
     return [Cause("node", name, calls[name]) for name in changed]
