@@ -1,10 +1,8 @@
 """Changes of known kinds to a copy of torch. `CHANGE=name` in the environment switches one on."""
 
-import subprocess
-import sys
 from pathlib import Path
 
-from autograd_bench.runner.builds import packages_of
+from benchmarks.method.conditions import copy_torch_and_append
 
 # Appended to torch/autograd/__init__.py. Every backward pass, under either API, goes through here.
 SOURCE = """
@@ -51,7 +49,4 @@ _engine_run_backward = _changed(__import__("os").environ.get("CHANGE", ""))
 
 
 def make_changeable_torch(folder: Path) -> None:
-    command = [sys.executable, "-m", "autograd_bench", "snapshot", folder]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    with (packages_of(folder) / "torch" / "autograd" / "__init__.py").open("a") as source:
-        source.write(SOURCE)
+    copy_torch_and_append(folder, "autograd/__init__.py", SOURCE)

@@ -9,7 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.cli import comparing, console, selecting, sides
-from autograd_bench.cli.parser import Parser, positive_number, whole_number
+from autograd_bench.cli.parser import (
+    MOST_ROUNDS,
+    Parser,
+    positive_number,
+    round_count,
+    whole_number,
+)
 from autograd_bench.cli.progress import progress
 from autograd_bench.results.records import PairedRun, Settings
 from autograd_bench.results.writing import Output
@@ -20,7 +26,6 @@ from autograd_bench.runner.paired_rounds import Schedule
 from autograd_bench.stats import paired
 
 _DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
-_MOST_ROUNDS = 10_000
 _ROUNDS_FOR_FIXED_CALLS = 8
 # A long run's file grows large, and writing it takes from the budget.
 _SECONDS_BETWEEN_SAVES = 10
@@ -35,7 +40,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="SECONDS",
         help=f"stop then, even with rows undecided (default: {_DEFAULT_BUDGET})",
     )
-    add("--rounds", type=whole_number(1, _MOST_ROUNDS), metavar="N", help="stop after N rounds")
+    add("--rounds", type=round_count, metavar="N", help="stop after N rounds")
     add(
         "--num-iters",
         type=whole_number(0),
@@ -77,7 +82,7 @@ def _budget(options: argparse.Namespace) -> float:
 
 
 def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
-    rounds = options.rounds or _MOST_ROUNDS
+    rounds = options.rounds or MOST_ROUNDS
     if options.num_iters is not None:
         rounds = min(options.rounds or _ROUNDS_FOR_FIXED_CALLS, options.num_iters)
     return Settings(setup.threads, setup.seed, rounds, options.num_iters, options.cpus)

@@ -15,13 +15,18 @@ DEFAULT_MARGIN = 0.02
 
 
 def add_arguments(parser: Parser) -> None:
+    add_threshold(parser)
+    parser.add_argument("--format", choices=FORMATS, default="markdown", help="(default: markdown)")
+
+
+def add_threshold(parser: Parser, default: float | None = None) -> None:
     parser.add_argument(
         "--threshold",
         type=percentage,
+        default=default,
         metavar="PERCENT",
         help="a change smaller than this counts as same (default: 2)",
     )
-    parser.add_argument("--format", choices=FORMATS, default="markdown", help="(default: markdown)")
 
 
 def show(comparison: Comparison, format_name: str, warned_of: Sequence[str] = ()) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import comparing, console, selecting, sides
-from autograd_bench.cli.parser import Parser, percentage, whole_number
+from autograd_bench.cli.parser import Parser, round_count
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
 from autograd_bench.plan.selection import Job
@@ -37,18 +37,12 @@ def add_arguments(parser: Parser) -> None:
     sides.add_arguments(parser)
     add(
         "--rounds",
-        type=whole_number(1, 10_000),
+        type=round_count,
         default=_DEFAULT_ROUNDS,
         metavar="N",
         help=f"fresh pairs of processes, for two builds (default: {_DEFAULT_ROUNDS})",
     )
-    add(
-        "--threshold",
-        type=percentage,
-        default=comparing.DEFAULT_MARGIN,
-        metavar="PERCENT",
-        help="a change smaller than this counts as same (default: 2)",
-    )
+    comparing.add_threshold(parser, default=comparing.DEFAULT_MARGIN)
     add("--instructions", action="store_true", help="count instructions too, under Callgrind")
     add("--trace", type=Path, metavar="FILE", help="write one call of each case here, for Perfetto")
     add("--output", type=Path, metavar="FILE", help="write the explanation here too")

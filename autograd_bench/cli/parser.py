@@ -49,6 +49,10 @@ def whole_number(least: int, most: int = 10**9) -> Callable[[str], int]:
     return parse
 
 
+MOST_ROUNDS = 10_000
+round_count = whole_number(1, MOST_ROUNDS)
+
+
 def positive_number(text: str) -> float:
     try:
         if 0 < float(text) < math.inf:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autograd_bench import privacy
 from autograd_bench.cli import console, selecting
-from autograd_bench.cli.parser import Parser, whole_number
+from autograd_bench.cli.parser import Parser, round_count, whole_number
 from autograd_bench.cli.progress import progress
 from autograd_bench.errors import InputError
 from autograd_bench.render import run as render
@@ -31,7 +31,7 @@ def add_arguments(parser: Parser) -> None:
     add("--resume", action="store_true", help="finish the interrupted run in --output")
     add(
         "--rounds",
-        type=whole_number(1, 10_000),
+        type=round_count,
         metavar="N",
         help=f"fresh processes for each case (default: {_DEFAULT_ROUNDS})",
     )

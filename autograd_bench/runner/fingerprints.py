@@ -94,6 +94,13 @@ def shortened(prints: Prints) -> list[TensorPrint]:
     return [short(tensor) for tensor in prints]
 
 
+def see_whether_repeatable(bench: Bench, job: Job, results: Sequence[Result]) -> None:
+    """Load the model once more. The worker that checked it has to have been retired."""
+    with contextlib.suppress(CaseFailure):
+        bench.load(job)
+        note_whether_repeatable(bench, job, results)
+
+
 def note_whether_repeatable(bench: Bench, job: Job, results: Sequence[Result]) -> None:
     """A model with unseeded data gives other values in every process, and no build is to blame.
 

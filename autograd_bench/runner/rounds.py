@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -48,7 +47,9 @@ def measure(bench: Bench, jobs: Sequence[Job], run: Run) -> Iterator[Step]:
             yield from _check(bench, job, untried)
             _leave(bench, job, results[job])
             if not run.settings.rounds and any(r.fingerprint and not r.repeats for r in untried):
-                _load_again(bench, job, results[job])
+                # As the first round would have.
+                fingerprints.see_whether_repeatable(bench, job, results[job])
+                bench.retire()
     for index in range(run.settings.rounds):
         bench.retire()
         for job in jobs:
@@ -83,14 +84,6 @@ def _check(bench: Bench, job: Job, results: list[Result]) -> Iterator[Step]:
     yield Step("checking", job.workload.name)
     for group in checking.check(bench, job, results):
         yield Step("checking", job.workload.name, group)
-
-
-def _load_again(bench: Bench, job: Job, results: list[Result]) -> None:
-    """As the first round would have, to see whether the model repeats."""
-    with contextlib.suppress(CaseFailure):
-        bench.load(job)
-    fingerprints.note_whether_repeatable(bench, job, results)
-    bench.retire()
 
 
 def _time(bench: Bench, job: Job, results: list[Result], run: Run, index: int) -> Iterator[Step]:

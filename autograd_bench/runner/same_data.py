@@ -45,6 +45,5 @@ def confirm_repeatable(pair: Pair, job: Job, cases: Sequence[tuple[Result, Resul
     pair.retire()
     pair.launch(sorted({case.api for case in job.cases}))
     for side in SIDES:
-        with contextlib.suppress(CaseFailure), pair.turn(side) as bench:
-            bench.load(job)
-            fingerprints.note_whether_repeatable(bench, job, [case[side] for case in cases])
+        with pair.turn(side) as bench:
+            fingerprints.see_whether_repeatable(bench, job, [case[side] for case in cases])

@@ -43,9 +43,13 @@ for _entry in __import__("os").environ.get("SLOWDOWN", "").split():
 
 def make_slowable_torch(folder: Path) -> None:
     """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3"`, in percent."""
+    copy_torch_and_append(folder, "autograd/functional.py", _SLOWDOWN)
+
+
+def copy_torch_and_append(folder: Path, file: str, text: str) -> None:
     subprocess.run([*TOOL, "snapshot", folder], check=True, stdout=subprocess.DEVNULL)
-    with (packages_of(folder) / "torch" / "autograd" / "functional.py").open("a") as source:
-        source.write(_SLOWDOWN)
+    with (packages_of(folder) / "torch" / file).open("a") as source:
+        source.write(text)
 
 
 def copy_libraries_afresh(folder: Path) -> None:
