@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import importlib.util
+import sys
 from typing import Iterable, Literal
 
 Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "out-of-memory"]
@@ -30,3 +32,15 @@ def suggestion(typed: str, names: Iterable[str]) -> str:
     if nearest:
         return f"did you mean {nearest[0]}?"
     return f"choose from {', '.join(choices)}" if choices else "there are none"
+
+
+def install_hint(packages: Iterable[str]) -> str:
+    missing = [name for name in packages if not importlib.util.find_spec(name)]
+    return (
+        f"missing {' and '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
+    )
+
+
+def require_package(name: str) -> None:
+    if not importlib.util.find_spec(name):
+        raise InputError(install_hint([name]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, ContextManager, Tuple
+from typing import Any, Callable, ContextManager, Sequence, Tuple
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,32 @@ def over_parameters(
         return loss(torch.func.functional_call(network, dict(zip(names, values)), (data,)))
 
     return function, tuple(parameter.detach() for parameter in parameters)
+
+
+class Classification(nn.Module):
+    """A classifier's mean loss, from the images and their labels."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self.network(images), labels)
+
+
+def linear_layers(widths: Sequence[int], device: torch.device) -> tuple[Tensor, ...]:
+    """Each layer's weight and bias in turn, scaled so that a deep tanh network keeps its signal."""
+    drawn = []
+    for inputs, outputs in zip(widths, widths[1:]):
+        drawn += [torch.randn(outputs, inputs) / inputs**0.5, 0.1 * torch.randn(outputs)]
+    return tuple(tensor.to(device) for tensor in drawn)
+
+
+def perceptron(layers: Sequence[Tensor], points: Tensor) -> Tensor:
+    *hidden, last = zip(layers[::2], layers[1::2])
+    for weight, bias in hidden:
+        points = nn.functional.linear(points, weight, bias).tanh()
+    return nn.functional.linear(points, *last)
 
 
 def is_fused(parameter: str, value: str) -> bool:

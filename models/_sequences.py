@@ -13,7 +13,7 @@ BLANK = 0
 _IMPOSSIBLE = -1e9
 
 
-def _unrolled_lstm(frames: Tensor, weights: Sequence[Tensor]) -> Tensor:
+def unrolled_lstm(frames: Tensor, weights: Sequence[Tensor]) -> Tensor:
     input_weight, hidden_weight, input_bias, hidden_bias = weights
     hidden = cell = frames.new_zeros(frames.shape[1], hidden_weight.shape[1])
     outputs = []
@@ -55,7 +55,7 @@ class TwoWayLSTM(nn.Module):
         super().__init__()
         self.onward = nn.LSTMCell(features, hidden)
         self.reverse = nn.LSTMCell(features, hidden)
-        self.run = _fused_lstm if fused else _unrolled_lstm
+        self.run = _fused_lstm if fused else unrolled_lstm
         steps = torch.arange(int(lengths.max()))[:, None]
         valid = steps < lengths
         self.register_buffer("valid", valid[..., None])

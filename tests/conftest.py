@@ -2,6 +2,7 @@ import signal
 import subprocess
 
 import pytest
+import torch
 from hypothesis import settings
 
 from autograd_bench.cli.main import main
@@ -28,3 +29,10 @@ def cli(capsys, tmp_path, monkeypatch):
     yield run
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

@@ -48,13 +48,6 @@ def build(name, size, device=CPU, seed=0, **parameters):
 
 
 @pytest.fixture
-def float64():
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-@pytest.fixture
 def without_validation():
     """The distributions' argument checks need real values."""
     torch.distributions.Distribution.set_default_validate_args(False)
@@ -235,5 +228,6 @@ def test_no_task_merely_fails_on_a_fused_kernel(parameter, api, task):
 
 
 def test_no_model_needs_torchvision_or_torchaudio():
-    for file in Path(models.__file__).parent.glob("*.py"):
+    folder = Path(models.__file__).parent
+    for file in set(folder.glob("*.py")) - {folder / "_outside.py"}:
         assert not {"torchvision", "torchaudio"} & set(file.read_text().replace(".", " ").split())

@@ -19,7 +19,6 @@ from autograd_bench.cli.parser import (
 from autograd_bench.cli.progress import progress
 from autograd_bench.results.records import PairedRun, Settings
 from autograd_bench.results.writing import Output
-from autograd_bench.runner import preflight
 from autograd_bench.runner.bench import Setup
 from autograd_bench.runner.pair import Pair
 from autograd_bench.runner.paired_rounds import Schedule
@@ -27,8 +26,6 @@ from autograd_bench.stats import paired
 
 _DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
-# A long run's file grows large, and writing it takes from the budget.
-_SECONDS_BETWEEN_SAVES = 10
 
 
 def add_arguments(parser: Parser) -> None:
@@ -49,6 +46,7 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--output", metavar="FILE", help="save the samples, for `compare FILE`")
     comparing.add_arguments(parser)
+    parser.set_defaults(threshold=comparing.DEFAULT_MARGIN)
     selecting.add_arguments(parser)
 
 
@@ -58,21 +56,18 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     output = Output(Path(options.output)) if options.output else None
     launchers = sides.launchers(options)
     selection, workloads, setup = selecting.settle(options)
-    margin = comparing.DEFAULT_MARGIN if options.threshold is None else options.threshold
 
     with Pair(*launchers, setup) as pair:
-        plan = selection, workloads, _settings(options, setup), options.typed
-        jobs, (old, new) = pair.with_room_for(lambda: preflight.prepare_pair(pair, *plan))
-        run = PairedRun(old, new, margin)
+        jobs, run = sides.prepare(pair, selection, workloads, _settings(options, setup), options)
         warned_of = sides.announce(run)
         schedule = Schedule(pair, jobs, run, started, _budget(options))
         try:
             _follow(schedule, run, output)
         finally:
             # Also when interrupted: the intervals hold whenever the sampling stops.
-            if run.finished or any(result.rounds for result in old.results):
-                comparing.show(paired.compare(run, margin), options.format, warned_of)
-    return selecting.exit_status([*old.results, *new.results])
+            if run.finished or any(result.rounds for result in run.before.results):
+                comparing.show(paired.compare(run, run.margin), options.format, warned_of)
+    return selecting.exit_status([*run.before.results, *run.after.results])
 
 
 def _budget(options: argparse.Namespace) -> float:
@@ -89,17 +84,16 @@ def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
 
 
 def _follow(schedule: Schedule, run: PairedRun, output: Output | None) -> None:
-    has_results, saved_at = False, -math.inf
+    has_results = False
     try:
         with progress() as report:
             for step in schedule.steps():
-                now = time.monotonic()
                 report(f"{step.stage}: {step.model}", schedule.share_done())
                 has_results = has_results or bool(step.results)
-                if output and step.results and now - saved_at > _SECONDS_BETWEEN_SAVES:
+                # The checks and the first samples are saved at once.
+                may_wait = len(run.before.readings) > 1
+                if output and step.results and not (may_wait and output.was_just_saved):
                     output.save(run)
-                    # The first samples are saved at once, however soon after the checks.
-                    saved_at = now if run.before.readings else -math.inf
                 for result in step.results:
                     if result.status not in (None, "ok"):
                         side = "before" if any(result is r for r in run.before.results) else "after"

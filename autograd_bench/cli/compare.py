@@ -35,7 +35,7 @@ def add_arguments(parser: Parser) -> None:
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     paths = _paths(options)
-    comparison = _compare(paths, options.threshold)
+    comparison = compared(paths, options.threshold)
     if options.output:
         output = Path(options.output)
         _refuse_to_overwrite_inputs(output, paths)
@@ -52,10 +52,10 @@ def _paths(options: argparse.Namespace) -> list[Path]:
     return list(options.files)
 
 
-def _compare(paths: list[Path], threshold: float | None) -> Comparison:
+def compared(paths: Sequence[Path | Run], threshold: float | None) -> Comparison:
     sides: list[Run | Table] = []
-    for path in paths:
-        content = read(path)
+    for source in paths:
+        content, path = ([source], "that") if isinstance(source, Run) else (read(source), source)
         holds_both = isinstance(content, PairedRun) or len(content) == 2
         if len(paths) == 1 and not holds_both:
             raise InputError(f"{path} holds one run; give the other file too")

@@ -47,7 +47,7 @@ def add_arguments(parser: Parser) -> None:
     add("--trace", type=Path, metavar="FILE", help="write one call of each case here, for Perfetto")
     add("--output", type=Path, metavar="FILE", help="write the explanation here too")
     add("--format", choices=("markdown", "json"), default="markdown", help="(default: markdown)")
-    selecting.add_arguments(parser)
+    selecting.add_arguments(parser, with_compile=False)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
@@ -94,10 +94,8 @@ def _two_builds(options: argparse.Namespace, labelled: dict[str, Findings]) -> l
     started = time.monotonic()
     with Pair(*launchers, setup) as pair:
         settings = Settings(setup.threads, setup.seed, options.rounds, None, options.cpus)
-        plan = selection, workloads, settings, options.typed
-        jobs, (old, new) = pair.with_room_for(lambda: preflight.prepare_pair(pair, *plan))
-        _require_cpu_for_instructions(options, new)
-        run = PairedRun(old, new, options.threshold)
+        jobs, run = sides.prepare(pair, selection, workloads, settings, options)
+        _require_cpu_for_instructions(options, run.after)
         sides.announce(run)
         inspector = partial(dissecting.inspect_pair, pair, findings)
         schedule = Schedule(pair, jobs, run, started, math.inf, inspector)
@@ -107,7 +105,7 @@ def _two_builds(options: argparse.Namespace, labelled: dict[str, Findings]) -> l
         finally:
             if run.finished or findings[-1].anatomies:
                 _deliver(options, _causes(run, findings, options.format), labelled)
-    return [*old.results, *new.results]
+    return [*run.before.results, *run.after.results]
 
 
 def _breakdown(run: Run, findings: Findings, format_name: str) -> str:

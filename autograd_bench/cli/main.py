@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
+import importlib
 import io
 import os
 import signal
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from autograd_bench import __version__
 from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser
-from autograd_bench.errors import InputError, suggestion
+from autograd_bench.errors import InputError, install_hint, suggestion
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -24,6 +24,7 @@ _COMMANDS = {
     "compare": "compare two saved runs",
     "ab": "compare two builds, timed in turns",
     "explain": "say where a case's time goes, or what changed between two builds",
+    "rank": "find the fastest way to differentiate a function",
     "snapshot": "keep a build, to compare it after a rebuild",
 }
 _DEPENDENCIES = ("psutil", "scipy")
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _DEPENDENCIES:
             raise
-        console.error(_install_hint())
+        console.error(install_hint(_DEPENDENCIES))
         return _BAD_INPUT
     except KeyboardInterrupt:
         console.note("interrupted")
@@ -65,13 +66,6 @@ def _end_tidily_on_signals() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
         if number and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-
-
-def _install_hint() -> str:
-    missing = [name for name in _DEPENDENCIES if not importlib.util.find_spec(name)]
-    return (
-        f"missing {' and '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
-    )
 
 
 def _command(arguments: list[str]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from autograd_bench.errors import InputError, suggestion
+from autograd_bench.plan.tasks import Wrt
 from autograd_bench.units import parse_bytes
 
 
@@ -91,3 +92,15 @@ def cpu_list(text: str) -> list[int]:
             raise argparse.ArgumentTypeError(f"{text!r} is not a list of CPUs such as 2,4-7")
         cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
     return sorted(cpus)
+
+
+def with_respect_to(text: str) -> Wrt:
+    if text == "parameters":
+        return "parameters"
+    if text == "inputs":
+        return "inputs"
+    if not re.fullmatch(r"\d{1,6}(,\d{1,6})*", text, re.ASCII):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not parameters, inputs or a list such as 0,2"
+        )
+    return sorted(set(map(int, text.split(","))))

@@ -13,7 +13,9 @@ Report = Callable[[str, float], None]
 """Takes what is being done, and the share of the whole that is done already."""
 
 
-def progress() -> contextlib.AbstractContextManager[Report]:
+def progress(is_shown: bool = True) -> contextlib.AbstractContextManager[Report]:
+    if not is_shown:
+        return contextlib.nullcontext(lambda _activity, _share: None)
     if not sys.stderr.isatty():
         return _lines()
     if importlib.util.find_spec("rich"):

@@ -46,6 +46,17 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
+    options, run = measure(parser, arguments)
+    if options.format == "json":
+        sys.stdout.write(render.as_json(run))
+    else:
+        sys.stdout.write("\n" + render.as_markdown(run, aligned=sys.stdout.isatty()))
+    return selecting.exit_status(run.results)
+
+
+def measure(
+    parser: Parser, arguments: Sequence[str], show_progress: bool = True
+) -> tuple[argparse.Namespace, Run]:
     options = parser.parse(arguments)
     output = Output(Path(options.output)) if options.output else None
     stored = _stored_run(output) if options.resume else None
@@ -61,15 +72,11 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         run = stored or run
         for warning in conditions.setup_warnings(run):
             console.warning(warning)
-        _follow(rounds.measure(bench, jobs, run), run, output, options.format == "markdown")
+        _follow(rounds.measure(bench, jobs, run), run, output, show_progress, options.format)
 
     for warning in conditions.load_warnings(run):
         console.warning(warning)
-    if options.format == "json":
-        sys.stdout.write(render.as_json(run))
-    else:
-        sys.stdout.write("\n" + render.as_markdown(run, aligned=sys.stdout.isatty()))
-    return selecting.exit_status(run.results)
+    return options, run
 
 
 def _stored_run(output: Output | None) -> Run:
@@ -91,14 +98,18 @@ def _settings(options: argparse.Namespace, setup: Setup) -> Settings:
 
 
 def _follow(
-    steps: Iterator[rounds.Step], run: Run, output: Output | None, print_results: bool
+    steps: Iterator[rounds.Step],
+    run: Run,
+    output: Output | None,
+    show_progress: bool,
+    format_name: str,
 ) -> None:
     """Show progress, and save and announce each result as it comes."""
     total = sum(rounds.steps_left(run, result) for result in run.results)
     has_results = run.finished or any(result.status for result in run.results)
     is_unsaved = False
     try:
-        with progress() as report:
+        with progress(show_progress) as report:
             for step in steps:
                 left = sum(rounds.steps_left(run, result) for result in run.results)
                 report(f"{step.stage}: {step.model}", 1 - left / total)
@@ -112,7 +123,7 @@ def _follow(
                 for result in step.results:
                     if result.status != "ok":
                         console.note(f"{result.case.row}: {result.status}: {result.message}")
-                    elif print_results and not rounds.steps_left(run, result):
+                    elif format_name == "markdown" and not rounds.steps_left(run, result):
                         print(classic.console_line(result), flush=True)
     finally:
         # An earlier file gives way only to results.

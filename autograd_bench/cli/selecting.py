@@ -7,10 +7,17 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from autograd_bench.cli import console
-from autograd_bench.cli.parser import Parser, byte_count, cpu_list, positive_number, whole_number
+from autograd_bench.cli.parser import (
+    Parser,
+    byte_count,
+    cpu_list,
+    positive_number,
+    whole_number,
+    with_respect_to,
+)
 from autograd_bench.plan.selection import Selection, choose_tasks, choose_workloads
 from autograd_bench.plan.tasks import APIS
-from autograd_bench.plan.workloads import SIZES, Workload
+from autograd_bench.plan.workloads import SIZES, SUITES, Workload
 from autograd_bench.results.records import Result
 from autograd_bench.runner import machine
 from autograd_bench.runner.bench import Setup
@@ -28,12 +35,15 @@ _CLASSIC_FLAGS = (
 _MOST_THREADS = 1024
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser, with_tasks: bool = True, with_compile: bool = True) -> None:
     parser.classic_flags = _CLASSIC_FLAGS
+    parser.set_defaults(task_filter="", run_slow_tasks=False, compile=None)
     add = parser.add_argument_group("what to time").add_argument
+    add("--suite", choices=SUITES, help="of built-in models (default: classic)")
     add("--model-filter", default="", metavar="NAMES", help="models, by name or glob")
-    add("--task-filter", default="", metavar="NAMES", help="tasks, by name or glob")
-    add("--run-slow-tasks", action="store_true", help="every task, not only a model's default ones")
+    if with_tasks:
+        add("--task-filter", default="", metavar="NAMES", help="tasks, by name or glob")
+        add("--run-slow-tasks", action="store_true", help="every task, not only the default ones")
     add("--api", choices=APIS, help="torch.autograd.functional or torch.func (default: both)")
     add("--size", choices=SIZES, help="of the built-in models (default: small)")
     add("--quick", action="store_true", help="a quick look: tiny models and little sampling")
@@ -42,7 +52,7 @@ def add_arguments(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="FILE.py:GETTER",
-        help="your own model, in place of the built-in ones; repeatable",
+        help="your own model, or torchvision:NAME, in place of the built-in ones; repeatable",
     )
     add(
         "--set",
@@ -51,6 +61,20 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME=VALUE",
         help="a keyword parameter of the getters that have it; repeatable",
     )
+    add(
+        "--wrt",
+        type=with_respect_to,
+        metavar="WHAT",
+        help="an nn.Module's parameters, the inputs (default), or some of those, such as 0,2",
+    )
+    if with_compile:
+        add(
+            "--compile",
+            nargs="?",
+            const="inductor",
+            metavar="BACKEND",
+            help="under torch.compile (default backend: inductor)",
+        )
     add("--dtype", choices=("float32", "float64"), default="float32", help="(default: float32)")
     add("--seed", type=whole_number(-(2**63), 2**64), default=0, metavar="N", help="(default: 0)")
 
@@ -85,19 +109,19 @@ def add_arguments(parser: Parser) -> None:
 
 
 def settle(options: argparse.Namespace) -> tuple[Selection, list[Workload], Setup]:
-    selection = _selection_from(options)
+    selection = selection_from(options)
     workloads = choose_workloads(selection)
     _note_models_left_out(selection, workloads)
-    return selection, workloads, _claim_machine(options)
+    return selection, workloads, claim_machine(options)
 
 
-def _selection_from(options: argparse.Namespace) -> Selection:
+def selection_from(options: argparse.Namespace) -> Selection:
     chosen = {field.name: getattr(options, field.name) for field in fields(Selection)}
     chosen["size"] = options.size or ("tiny" if options.quick else "small")
     return Selection(**chosen)
 
 
-def _claim_machine(options: argparse.Namespace) -> Setup:
+def claim_machine(options: argparse.Namespace) -> Setup:
     """Pin to the chosen CPUs, and settle the defaults that depend on the machine."""
     if options.cpus:
         machine.pin_to(options.cpus)

@@ -35,6 +35,8 @@ class Case:
     dtype: str
     device: str
     version: int | None
+    compile: str | None = None
+    """The backend of torch.compile."""
 
     @property
     def row(self) -> Row:

@@ -11,8 +11,11 @@ from autograd_bench.errors import InputError, suggestion
 _PATTERN = re.compile(r"(?:[\w*?]|\[!?[\w-]+\])+")
 
 
-def select(text: str, names: Sequence[str], kind: str) -> list[str]:
-    """The `names` that `text` picks, in their own order. Every word has to pick at least one."""
+def select(text: str, names: Sequence[str], kind: str, others: Sequence[str] = ()) -> list[str]:
+    """The `names` that `text` picks, in their own order. Every word has to pick at least one.
+
+    `others` are there only for a word that picks none of the names.
+    """
     patterns = _PATTERN.findall(text)
     if not patterns:
         raise InputError(f"the {kind} filter {text!r} names no {kind}")
@@ -20,10 +23,12 @@ def select(text: str, names: Sequence[str], kind: str) -> list[str]:
     for pattern in patterns:
         matches = [name for name in names if fnmatchcase(name, pattern)]
         matches = matches or _run_together(pattern.strip("[]"), names)
+        matches = matches or [name for name in others if fnmatchcase(name, pattern)]
         if not matches:
-            raise InputError(f"no {kind} matches {pattern!r}; {suggestion(pattern, names)}")
+            hint = suggestion(pattern, dict.fromkeys([*names, *others]))
+            raise InputError(f"no {kind} matches {pattern!r}; {hint}")
         picked.update(matches)
-    return [name for name in names if name in picked]
+    return [name for name in dict.fromkeys([*names, *others]) if name in picked]
 
 
 def _run_together(word: str, names: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.filters import select
-from autograd_bench.plan.tasks import APIS, TASKS, Api
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS, Api, Wrt
 from autograd_bench.plan.workloads import Workload, built_in_workloads, user_workload
 from autograd_bench.privacy import scrub
 
@@ -27,6 +27,9 @@ class Selection:
     size: str = "small"
     dtype: str = "float32"
     set: list[str] = field(default_factory=list)
+    suite: str | None = None
+    wrt: Wrt = None
+    compile: str | None = None
 
     @property
     def apis(self) -> tuple[Api, ...]:
@@ -43,21 +46,31 @@ class Job:
     """The getter's keyword arguments, as Python literals."""
     least_arguments: dict[str, str] = field(hash=False)
     """The same at the model's least size."""
+    wrt: Wrt = field(default=None, hash=False)
     tape: str | None = None
     """A file through which two builds get the same random data."""
+
+    @property
+    def backend(self) -> str | None:
+        return self.cases[0].compile
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
     # To the classic tool, `--model resnet18` is an abbreviation of --model-filter.
     files = [text for text in dict.fromkeys(selection.model) if _names_a_file(text)]
     filters = [text for text in (*selection.model, selection.model_filter) if text not in files]
-    workloads = [user_workload(reference) for reference in files] or built_in_workloads()
-    names = [workload.name for workload in workloads]
+    if files and selection.suite:
+        raise InputError("--model takes the place of the built-in models; leave out --suite")
+    workloads = [user_workload(reference) for reference in files] or built_in_workloads(None)
+    names = [
+        model.name for model in workloads if model.suite in (None, selection.suite or "classic")
+    ]
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"two models are named {name}; a row takes its getter's name")
     if any(filters):
-        names = select(" ".join(filters), names, "model")
+        others = [] if selection.suite else [workload.name for workload in workloads]
+        names = select(" ".join(filters), names, "model", others)
     return [workload for workload in workloads if workload.name in names]
 
 
@@ -71,14 +84,17 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     As in the classic tool, a filter narrows a built-in model's recommended tasks. But a task that
     would then run on no model at all is taken as a wish to run it on each.
     """
-    named = select(selection.task_filter, list(TASKS), "task") if selection.task_filter else []
     recommended = {task for model in workloads if model.is_built_in for task in model.tasks}
+    at_hand = [task for task in TASKS if task in GENERAL_TASKS or task in recommended]
+    text = selection.task_filter
+    named = select(text, at_hand, "task", list(TASKS)) if text else []
 
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
         insisted_on = bool(named) and not (workload.is_built_in and task in recommended)
-        return selection.run_slow_tasks or task in workload.tasks or insisted_on
+        is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
+        return is_slow_task or task in workload.tasks or insisted_on
 
     return {model.name: [task for task in TASKS if runs(model, task)] for model in workloads}
 
@@ -91,22 +107,33 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
         size = selection.size if workload.is_built_in else None
         parameters = {name: value for name, value in settings.items() if _takes(workload, name)}
         shown = {name: scrub(value) for name, value in parameters.items()}
+        if selection.wrt is not None:
+            shown["--wrt"] = spelled_wrt(selection.wrt)
+        details = size, shown, selection.dtype, device, workload.version, selection.compile
         cases = tuple(
-            Case(workload.name, task, api, size, shown, selection.dtype, device, workload.version)
+            Case(workload.name, task, api, *details)
             for task in tasks[workload.name]
             for api in selection.apis
             if TASKS[task].recipe(api)
         )
         if cases:
             own, least = (_sized(workload, name) | parameters for name in (selection.size, "tiny"))
-            jobs.append(Job(workload, cases, own, least))
+            jobs.append(Job(workload, cases, own, least, selection.wrt or workload.wrt))
     if not jobs:
-        raise InputError("nothing to run: torch.func has no looped jacobian; try jacrev or jacfwd")
+        chosen = ", ".join(dict.fromkeys(task for of_one in tasks.values() for task in of_one))
+        raise InputError(
+            f"nothing to run: --api {selection.api} has no {chosen}; try the other API"
+        )
     return jobs
 
 
+def spelled_wrt(wrt: Wrt) -> str:
+    return wrt if isinstance(wrt, str) else ",".join(map(str, wrt or ()))
+
+
 def _sized(workload: Workload, size: str) -> dict[str, str]:
-    return {name: repr(value) for name, value in workload.sizes.get(size, {}).items()}
+    arguments = workload.fixed_arguments | workload.sizes.get(size, {})
+    return {name: repr(value) for name, value in arguments.items()}
 
 
 def _takes(workload: Workload, parameter: str) -> bool:

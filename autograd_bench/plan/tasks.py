@@ -9,10 +9,13 @@ a linear one for the vhp.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, Literal, Sequence
+from typing import Any, Callable, Literal, Sequence, Union
 
 Api = Literal["autograd", "func"]
 APIS: tuple[Api, ...] = ("autograd", "func")
+
+Wrt = Union[Literal["parameters", "inputs"], Sequence[int], None]
+"""What to differentiate by. None is the floating-point inputs, or failing those the parameters."""
 
 Recipe = Callable[[Any, Callable[..., Any], Sequence[Any], Any], Any]
 
@@ -21,15 +24,21 @@ Recipe = Callable[[Any, Callable[..., Any], Sequence[Any], Any], Any]
 class Task:
     name: str
     summary: str
-    autograd: Recipe
+    autograd: Recipe | None
     func: Recipe | None
-    direction: Literal["output", "inputs"] | None = None
-    """What `v` is shaped like."""
+    direction: Literal["output", "inputs", "samples"] | None = None
+    """What `v` is shaped like. With "samples" it holds those, and `f(sample)` is one's loss."""
     needs_scalar: bool = False
+    needs_rows: bool = False
+    """Whether the function has to take one matrix, or a row of it, and treat each row alone."""
     dense_elements: Callable[[int, int], int] | None = None
     """From the numbers of inputs and outputs, a lower bound on the elements held at once."""
     checked_against: str | None = None
     """For a task that torch.func lacks, the task of torch.func that has the same result."""
+
+    @property
+    def suits_any_model(self) -> bool:
+        return self.direction != "samples" and not self.needs_rows
 
     def recipe(self, api: Api) -> Recipe | None:
         return self.autograd if api == "autograd" else self.func
@@ -41,6 +50,16 @@ def _each(inputs: Sequence[Any]) -> tuple[int, ...]:
 
 def _hessian_elements(inputs: int, _outputs: int) -> int:
     return 2 * inputs * inputs  # the result, and its rows or its basis
+
+
+def _hessians_of_rows(api: Any, f: Callable[..., Any], x: Sequence[Any], _v: Any) -> Any:
+    """Rows do not interact, so the derivative of their sum holds each row's own."""
+
+    def of_each_row(function: Callable[..., Any], rows: Any, create_graph: bool) -> Any:
+        summed = api.jacobian(lambda r: function(r).sum(0), rows, create_graph, vectorize=True)
+        return summed.movedim(-2, 0)
+
+    return of_each_row(lambda rows: of_each_row(f, rows, True), x[0], False)
 
 
 _TABLE = (
@@ -122,6 +141,21 @@ _TABLE = (
         lambda api, f, x, v: api.jacrev(f, _each(x))(*x),
         dense_elements=lambda inputs, outputs: outputs * (inputs + outputs),
     ),
+    Task(
+        "per_sample_grad",
+        "gradient of each sample's loss, by vmap",
+        None,
+        lambda api, f, x, v: api.vmap(lambda sample: api.grad(f(sample), _each(x))(*x))(v),
+        direction="samples",
+    ),
+    Task(
+        "batched_hessian",
+        "Hessian at each row of the input",
+        _hessians_of_rows,
+        lambda api, f, x, v: api.vmap(api.hessian(f))(x[0]),
+        needs_rows=True,
+    ),
 )
 
 TASKS = {task.name: task for task in _TABLE}
+GENERAL_TASKS = [task.name for task in _TABLE if task.suits_any_model]

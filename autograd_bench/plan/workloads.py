@@ -5,26 +5,29 @@ from __future__ import annotations
 import ast
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.filters import select
-from autograd_bench.plan.tasks import TASKS
+from autograd_bench.plan.tasks import GENERAL_TASKS, TASKS, Wrt
 
 SIZES = {
     "tiny": "narrow and shallow, for a quick look",
     "small": "the default: the full architectures, with small batches and inputs",
     "classic": "the classic tool's inputs; some models need many gigabytes",
 }
+SUITES = ("classic", "modern")
+TORCHVISION = "torchvision:"
 _USER_TASKS = ("vjp", "vhp", "jvp")
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    """The name of the getter, and of its rows."""
+    """Of its rows."""
     path: Path
+    getter: str
     tasks: tuple[str, ...]
     """The recommended tasks."""
     parameters: tuple[str, ...] | None = None
@@ -34,6 +37,10 @@ class Workload:
     sizes: dict[str, dict[str, object]] = field(default_factory=dict, hash=False)
     source_digest: str | None = None
     """Stands in for the version that a user's file lacks."""
+    suite: str | None = None
+    wrt: Wrt = field(default=None, hash=False)
+    fixed_arguments: dict[str, object] = field(default_factory=dict, hash=False)
+    """For the getter, at any size."""
 
     @property
     def is_built_in(self) -> bool:
@@ -57,9 +64,11 @@ def models_folder() -> Path:
     return installed if installed.is_dir() else package.parent / "models"
 
 
-def built_in_workloads() -> list[Workload]:
+def built_in_workloads(suite: str | None = "classic") -> list[Workload]:
+    """Of one suite, or with None of all."""
     found = [_read_built_in(path) for path in models_folder().glob("[a-z]*.py")]
-    return [workload for _, workload in sorted(found, key=lambda entry: entry[0])]
+    found.sort(key=lambda entry: entry[0])
+    return [workload for _, workload in found if suite in (None, workload.suite)]
 
 
 def _read_built_in(path: Path) -> tuple[int, Workload]:
@@ -75,22 +84,46 @@ def _read_built_in(path: Path) -> tuple[int, Workload]:
     return facts["position"], Workload(
         name=path.stem,
         path=path,
-        tasks=tuple(select(facts["tasks"], list(TASKS), "task")),
+        getter=path.stem,
+        tasks=tuple(select(facts["tasks"], GENERAL_TASKS, "task", list(TASKS))),
         parameters=tuple(argument.arg for argument in getter.args.args[1:]),
         summary=ast.get_docstring(module) or "",
         version=facts["version"],
         sizes=facts["sizes"],
+        suite=facts.get("suite", "classic"),
+        wrt=facts.get("wrt"),
     )
 
 
 def user_workload(reference: str) -> Workload:
-    """The workload that `--model path/to/file.py:getter` names."""
+    """The workload that `--model path/to/file.py:getter`, or `--model torchvision:NAME`, names."""
     file_name, _, getter = reference.rpartition(":")
     if not file_name or not getter.isidentifier():
         raise InputError(f"--model takes FILE.py:GETTER, not {reference!r}")
+    if reference.startswith(TORCHVISION):
+        found = _through("torchvision_classifier", f"torchvision_{getter}", name=getter)
+        return replace(found, parameters=("batch", "side"), wrt="parameters")
     path = Path(os.path.expanduser(file_name))
     try:
         digest = _digest(path)
     except OSError as error:
         raise InputError(f"cannot read the model file {file_name}: {error.strerror}") from error
-    return Workload(getter, path.absolute(), _USER_TASKS, source_digest=digest)
+    return Workload(getter, path.absolute(), getter, _USER_TASKS, source_digest=digest)
+
+
+def pickled_workload(name: str, file: Path) -> Workload:
+    """A function that was defined on the spot; see `models/_outside.py` for the file."""
+    return _through("pickled", name, file=str(file))
+
+
+def _through(getter: str, row_name: str, **arguments: object) -> Workload:
+    path = models_folder() / "_outside.py"
+    return Workload(
+        row_name,
+        path,
+        getter,
+        _USER_TASKS,
+        (),
+        source_digest=_digest(path),
+        fixed_arguments=arguments,
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from autograd_bench.plan.tasks import APIS, TASKS
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS
 from autograd_bench.plan.workloads import SIZES, Workload
 from autograd_bench.render import markdown
 
@@ -14,7 +14,7 @@ def as_markdown(workloads: Sequence[Workload], aligned: bool = False) -> str:
     models = [
         [
             model.name,
-            "all" if len(model.tasks) == len(TASKS) else " ".join(model.tasks),
+            "all" if list(model.tasks) == GENERAL_TASKS else " ".join(model.tasks),
             model.summary,
             " ".join(model.parameters or ()),
         ]
@@ -38,7 +38,7 @@ def as_json(workloads: Sequence[Workload]) -> str:
         for model in workloads
         for task in TASKS.values()
         for api in APIS
-        if task.recipe(api)
+        if task.recipe(api) and (task.suits_any_model or task.name in model.tasks)
     ]
     sizes = {model.name: model.sizes for model in workloads}
     return json.dumps({"rows": rows, "sizes": sizes}, indent=2) + "\n"

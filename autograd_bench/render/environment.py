@@ -39,6 +39,7 @@ def setting_line(run: Run) -> str:
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
         *(case.dtype for case in cases),
+        *(f"compiled by {case.compile}" for case in cases if case.compile),
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
         counted(run.settings.threads, "thread"),

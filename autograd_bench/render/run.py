@@ -44,8 +44,8 @@ def _cells(result: Result) -> list[str]:
     ]
 
 
-def as_json(run: Run) -> str:
-    rows = [
+def json_rows(run: Run) -> list[dict[str, object]]:
+    return [
         {
             **result.case.row._asdict(),
             "status": result.status,
@@ -55,4 +55,7 @@ def as_json(run: Run) -> str:
         }
         for result in run.results
     ]
-    return json.dumps({"rows": rows}, indent=2) + "\n"
+
+
+def as_json(run: Run) -> str:
+    return json.dumps({"rows": json_rows(run)}, indent=2) + "\n"

@@ -72,7 +72,7 @@ def _require_writable_folder(path: Path) -> None:
         raise _unwritable(path, error) from None
 
 
-def write_in_place(path: Path, text: str) -> None:
+def write_in_place(path: Path, content: str | bytes) -> None:
     """Write into the file itself: PyTorch's smoke test reads through a handle that it holds open.
 
     The old text is cut after the new one is written, so that the file is never empty.
@@ -82,7 +82,7 @@ def write_in_place(path: Path, text: str) -> None:
             is_stream = _is_stream(path)
             if is_stream and file.seekable():
                 file.seek(0, os.SEEK_END)
-            file.write(text.encode(errors="replace"))
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
             if not is_stream:
                 file.truncate()
     except OSError as error:

@@ -58,7 +58,7 @@ class Bench:
         self.hash_seed: int | None = None
         self._outputs: dict[Job, list[list[float]]] = {}
         self._worker: WorkerProcess | None = None
-        self._is_started = False
+        self._is_started = self._has_loaded = False
         self._can_prime = True
         self._job: Job | None = None
         self._loaded = Loaded("", 0, 0.0, [])
@@ -76,6 +76,11 @@ class Bench:
     @property
     def is_running(self) -> bool:
         return self._worker is not None
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether its worker has yet to be asked for a model."""
+        return not self._has_loaded
 
     def launch(self, apis: Sequence[Api] = ()) -> None:
         """Have a worker, without waiting for it to import torch."""
@@ -117,18 +122,11 @@ class Bench:
         self.start(sorted({case.api for case in job.cases}))
         if self._job is job:
             return self._loaded
-        self._job = None
+        self._job, self._has_loaded = None, True
         if job.workload.has_changed():
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
-            reply = self.ask(
-                "load",
-                path=str(job.workload.path),
-                name=job.workload.name,
-                arguments=job.arguments,
-                seed=self.setup.seed,
-                tape_path=job.tape,
-            )
+            reply = self.ask("load", model=self.model_of(job, job.arguments), tape_path=job.tape)
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
@@ -136,6 +134,18 @@ class Bench:
         self._job, self._loaded = job, Loaded(**reply)
         self._outputs.setdefault(job, []).append(self._loaded.output)
         return self._loaded
+
+    def model_of(self, job: Job, arguments: dict[str, str]) -> dict[str, object]:
+        """The job's model, as a request names it."""
+        workload = job.workload
+        return {
+            "path": str(workload.path),
+            "getter": workload.getter,
+            "name": workload.name,
+            "arguments": arguments,
+            "wrt": job.wrt,
+            "seed": self.setup.seed,
+        }
 
     def repeats(self, job: Job) -> bool | None:
         """Whether the model had one value each time that it was loaded; None before the second."""
@@ -147,8 +157,18 @@ class Bench:
     def choose(self, job: Job, row: Row) -> None:
         """Make this the case that `ask` speaks of. Its requests share one time limit."""
         self.load(job)
-        self._seconds_left = self.setup.timeout
-        self.ask("choose", task=row.task, api=row.api, memory_limit=self.setup.memory_limit)
+        self.allow(self.setup.timeout)
+        limit = self.setup.memory_limit
+        try:
+            self.ask("choose", task=row.task, api=row.api, backend=job.backend, memory_limit=limit)
+        except CaseFailure as failure:
+            if job.backend and failure.tried:
+                self.retire()  # a failed compilation can spoil later ones
+            raise
+
+    def allow(self, seconds: float) -> None:
+        """The time limit that the next requests share."""
+        self._seconds_left = seconds
 
     def ask(self, operation: str, **arguments: object) -> Any:
         assert self._worker, "no worker: start, load or choose comes first"
@@ -174,7 +194,8 @@ class Bench:
         if self._worker:
             self._retired_cpu_seconds = self.cpu_seconds()
             self._worker.close()
-        self._worker, self._job, self._is_started = None, None, False
+        self._worker = self._job = None
+        self._is_started = self._has_loaded = False
 
     def cpu_seconds(self) -> float:
         return self._retired_cpu_seconds + (self._worker.cpu_seconds() if self._worker else 0.0)

@@ -66,10 +66,7 @@ def in_float64(bench: Bench, job: Job, row: Row, coarse: Prints) -> Fingerprint 
         bench.choose(job, row)
         reply = bench.ask(
             "fingerprints_in_float64",
-            path=str(job.workload.path),
-            name=job.workload.name,
-            arguments=job.least_arguments,
-            seed=bench.setup.seed,
+            model=bench.model_of(job, job.least_arguments),
             task=row.task,
             api=row.api,
             memory_limit=bench.setup.memory_limit,

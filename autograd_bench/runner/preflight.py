@@ -40,21 +40,21 @@ def identify(bench: Bench) -> tuple[Build, Device]:
     return build, Device(**found["device"])
 
 
-def _with_parameters(bench: Bench, workloads: list[Workload]) -> list[Workload]:
+def with_parameters(bench: Bench, workloads: list[Workload]) -> list[Workload]:
     """The workloads, knowing what their getters take. A missing getter is refused."""
-    if all(workload.is_built_in for workload in workloads):
-        return workloads
+    files = [list(of_one) for _, of_one in groupby(workloads, key=lambda workload: workload.path)]
     inspected = []
-    for _, of_one_file in groupby(workloads, key=lambda workload: workload.path):
-        inspected += [_inspected(bench, workload) for workload in of_one_file]
-        bench.retire()
+    for of_one_file in files:
+        inspected += [_inspected(bench, w) if w.parameters is None else w for w in of_one_file]
+        if len(files) > 1 and not of_one_file[0].is_built_in:
+            bench.retire()  # a file may change torch's settings for the next
     return inspected
 
 
 def _inspected(bench: Bench, workload: Workload) -> Workload:
     try:
         bench.start()
-        names = bench.ask("inspect", path=str(workload.path), name=workload.name)
+        names = bench.ask("inspect", path=str(workload.path), name=workload.getter)
     except CaseFailure:
         return workload  # it will fail again when it is loaded, and become a row
     return replace(workload, parameters=None if names is None else tuple(names))
@@ -70,8 +70,8 @@ def prepare(
     """The jobs, and a run with no results yet."""
     bench.launch(selection.apis)
     build, device = identify(bench)
-    jobs = plan_jobs(selection, _with_parameters(bench, workloads), device.kind)
-    return jobs, _new_run(jobs, settings, build, device, arguments)
+    jobs = plan_jobs(selection, with_parameters(bench, workloads), device.kind)
+    return jobs, new_run(jobs, settings, build, device, arguments)
 
 
 def prepare_pair(
@@ -94,14 +94,14 @@ def prepare_pair(
             "--gpu -1 puts both on the CPU"
         )
     with pair.turn(AFTER) as bench:
-        jobs = plan_jobs(selection, _with_parameters(bench, workloads), new)
+        jobs = plan_jobs(selection, with_parameters(bench, workloads), new)
     return jobs, [
-        _new_run(jobs, replace(settings, threads=bench.setup.threads), *identity, arguments)
+        new_run(jobs, replace(settings, threads=bench.setup.threads), *identity, arguments)
         for bench, identity in zip(pair.benches, identities, strict=True)
     ]
 
 
-def _new_run(
+def new_run(
     jobs: list[Job], settings: Settings, build: Build, device: Device, arguments: list[str]
 ) -> Run:
     return Run(

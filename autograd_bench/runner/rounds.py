@@ -72,7 +72,7 @@ def may_share_its_worker(job: Job, results: Sequence[Result]) -> bool:
     """
     peaks = [result.peak_bytes for result in results]
     leaves_little = all(peak is not None and peak < _NEGLIGIBLE_BYTES for peak in peaks)
-    return _is_tiny(job) or (job.workload.is_built_in and leaves_little)
+    return not job.backend and (_is_tiny(job) or (job.workload.is_built_in and leaves_little))
 
 
 def _leave(bench: Bench, job: Job, results: list[Result]) -> None:

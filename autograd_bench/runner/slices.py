@@ -50,6 +50,10 @@ def _turn(pair: Pair, side: int, results: ResultPair) -> Iterator[Bench]:
         raise _SideFailed from None
 
 
+def calls_a_slice(seconds_a_call: float) -> int:
+    return min(max(1, round(_SLICE_SECONDS / seconds_a_call)), _MOST_CALLS_A_SLICE)
+
+
 def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
     order = [share.first, 1 - share.first]
     with contextlib.suppress(_SideFailed):
@@ -59,8 +63,7 @@ def by_slices(pair: Pair, job: Job, results: ResultPair, share: Share) -> None:
                 bench.choose(job, results[side].case.row)
                 estimates.append(bench.ask("warm_up"))
         # The same for both sides, so that they are treated alike.
-        calls = min(max(1, round(_SLICE_SECONDS / max(estimates))), _MOST_CALLS_A_SLICE)
-        calls = 1 if share.calls else calls
+        calls = 1 if share.calls else calls_a_slice(max(estimates))
 
         slices: tuple[list[list[float]], ...] = ([], [])
         last_side, cpu, started = None, None, time.monotonic()

@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from autograd_bench.results.records import Result
+from autograd_bench.results.records import Result, Round
 from autograd_bench.stats.intervals import locate
 
 
@@ -18,12 +18,13 @@ class Summary:
     calls: int
 
 
+def log_time(round_: Round) -> float:
+    """A round's calls share one process's luck, so together they give one number."""
+    return locate([math.log(statistics.median(calls)) for calls in round_.slices]).centre
+
+
 def log_times(result: Result) -> list[float]:
-    """A number for each round. Its calls share one process's luck, so together they count once."""
-    return [
-        locate([math.log(statistics.median(calls)) for calls in round_.slices]).centre
-        for round_ in result.rounds
-    ]
+    return [log_time(round_) for round_ in result.rounds]
 
 
 def log_means(result: Result) -> list[float]:

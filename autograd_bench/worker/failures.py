@@ -11,6 +11,7 @@ import torch
 
 import autograd_bench
 from autograd_bench.errors import CaseFailure, InputError, Status
+from autograd_bench.worker.binding import GENERATED
 from autograd_bench.worker.remedies import with_remedy
 
 # Torch has no exception types for these, only messages. Each of the unsupported ones names the op.
@@ -24,7 +25,8 @@ _UNSUPPORTED = re.compile(
     r"|must override the setup_context staticmethod"
     r"|does not have vmap support"
     r"|marked with @once_differentiable"
-    r"|Double backwards is not supported"
+    r"|Double backwards is not supported|does not currently support double backward"
+    r"|don't yet support saved tensor hooks"
 )
 # The one such gap whose message names no op.
 _LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
@@ -32,8 +34,11 @@ _NOT_THE_MODEL = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(autograd_bench.__file__) + os.sep,
     sysconfig.get_path("stdlib") + os.sep,
-    "<",
+    "<frozen",
+    GENERATED,
 )
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_LONGEST_SOURCE_LINE = 80
 
 
 def describe(error: BaseException) -> dict[str, object]:
@@ -41,16 +46,30 @@ def describe(error: BaseException) -> dict[str, object]:
         return {"refusal": str(error)}
     if isinstance(error, CaseFailure):
         return {"status": error.status, "message": error.message, "tried": error.tried}
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = _first_line(error)
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         message = "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
         return {"status": "unsupported", "message": with_remedy(message)}
     status = _status(error)
     if status == "unsupported":
-        # What follows the first sentence is advice for torch's own developers.
-        return {"status": status, "message": with_remedy(first_line.partition(". ")[0])}
+        return {"status": status, "message": _first_sentence(error)}
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-    return {"status": status, "message": _place(error) + cause}
+    return {"status": status, "message": _placed(cause, error)}
+
+
+def unsupported(error: BaseException) -> CaseFailure:
+    """For an error that the model's own line set off."""
+    return CaseFailure("unsupported", _placed(_first_sentence(error), error))
+
+
+def _first_line(error: BaseException) -> str:
+    first, second, *_ = [*str(error).strip().splitlines(), "", ""]
+    return f"{first} {second}".strip() if first.endswith(":") else first
+
+
+def _first_sentence(error: BaseException) -> str:
+    """What follows it is advice for torch's own developers."""
+    return with_remedy(_first_line(error).partition(". ")[0])
 
 
 def _status(error: BaseException) -> Status:
@@ -60,9 +79,12 @@ def _status(error: BaseException) -> Status:
     return "unsupported" if from_torch and _UNSUPPORTED.search(str(error)) else "failed"
 
 
-def _place(error: BaseException) -> str:
-    """The innermost line of the model's own code."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(_NOT_THE_MODEL):
-            return f"{os.path.basename(frame.filename)}, line {frame.lineno}: "
-    return ""
+def _placed(cause: str, error: BaseException) -> str:
+    """With the innermost line of the model's own code, or else of a library that it calls."""
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_MODEL)]
+    if not outside:
+        return cause
+    frame = ([f for f in outside if not _INSTALLED.search(f.filename)] or outside)[-1]
+    line = f" (in: {frame.line[:_LONGEST_SOURCE_LINE]})" if frame.line else ""
+    return f"{os.path.basename(frame.filename)}, line {frame.lineno}: {cause}{line}"

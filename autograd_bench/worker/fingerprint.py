@@ -28,7 +28,7 @@ _LARGEST = 1e300
 
 def of_call(problem: Problem, call: Callable[..., Any], nudge: int = 0) -> list[dict[str, Any]]:
     problem.reseed()  # so that dropout drops the same values each time
-    return of_result(call(_nudged(problem.inputs, nudge) if nudge else problem.inputs))
+    return of_result(call(nudged(problem.inputs, nudge) if nudge else problem.inputs))
 
 
 def of_nudged_calls(problem: Problem, call: Callable[..., Any]) -> list[list[dict[str, Any]]]:
@@ -36,15 +36,15 @@ def of_nudged_calls(problem: Problem, call: Callable[..., Any]) -> list[list[dic
 
 
 def of_result(result: Any) -> list[dict[str, Any]]:
-    return [_of_tensor(tensor, index) for index, tensor in enumerate(_tensors_in(result))]
+    return [_of_tensor(tensor, index) for index, tensor in enumerate(tensors_in(result))]
 
 
-def _tensors_in(result: Any) -> Iterator[Tensor]:
+def tensors_in(result: Any) -> Iterator[Tensor]:
     if isinstance(result, Tensor):
         yield result
     else:
         for part in result:
-            yield from _tensors_in(part)
+            yield from tensors_in(part)
 
 
 @lru_cache(maxsize=None)
@@ -78,7 +78,8 @@ def _of_tensor(tensor: Tensor, index: int) -> dict[str, Any]:
 
 
 def of_output(problem: Problem) -> list[float]:
-    found = _of_tensor(problem.output.to_dense().nan_to_num(0, 0, 0), 0)
+    flat = [tensor.to_dense().reshape(-1).cpu() for tensor in problem.outputs]
+    found = _of_tensor(torch.cat(flat).nan_to_num(0, 0, 0), 0)
     return [found["norm"], *found["projections"]]
 
 
@@ -96,7 +97,7 @@ def of_data(problem: Problem, is_taped: bool) -> float:
     return total
 
 
-def _nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
+def nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
     """The inputs, each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite

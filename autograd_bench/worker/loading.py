@@ -14,7 +14,9 @@ from typing import Any, Callable
 import torch
 
 from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.plan.tasks import Wrt
 from autograd_bench.worker import tape
+from autograd_bench.worker.binding import mapped
 from autograd_bench.worker.problem import Problem, seed_everything
 
 _BUILT_IN = "autograd_bench.models"
@@ -67,43 +69,50 @@ def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
 
 
 def load(
-    path: Path,
+    device: torch.device,
+    path: str,
+    getter: str,
     name: str,
     arguments: dict[str, str],
+    wrt: Wrt,
     seed: int,
-    device: torch.device,
     tape_path: str | None = None,
 ) -> tuple[Problem, int]:
     """The model, and how many of its tensors the tape, if any, could not supply."""
     # Its own seed, so that a model's data does not depend on which others run.
     own_seed = zlib.crc32(f"{name} {seed}".encode())
     made: list[Any] = []
+    is_bare = False
 
     def make() -> list[Any]:
-        getter = find_getter(path, name)
+        nonlocal is_bare
+        get = find_getter(Path(path), getter)
         seed_everything(own_seed)
         values = {key: ast.literal_eval(text) for key, text in arguments.items()}
-        function, inputs = _checked(name, getter(device, **values))
-        made.extend([function, *(_placed(value, device) for value in inputs)])
+        function, inputs = _checked(name, get(device, **values))
+        is_bare = isinstance(inputs, (torch.Tensor, dict))
+        given = [inputs] if is_bare else list(inputs)
+        made.extend([function, *mapped(given, lambda value: _placed(value, device))])
         return made
 
     unplayed = 0
     if tape_path:
-        forget(path)  # a file may draw its data as it is imported
+        forget(Path(path))  # a file may draw its data as it is imported
         unplayed = tape.through(tape_path, make)
     else:
         make()
-    return Problem(made[0], made[1:], own_seed), unplayed
+    problem = Problem(made[0], made[1:], own_seed, wrt)
+    problem.had_bare_input = is_bare
+    return problem, unplayed
 
 
-def _checked(name: str, made: object) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
     if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
         found = type(made).__name__
         raise CaseFailure(
             "failed", f"{name} must return (function, inputs), but returned a {found}"
         )
-    function, inputs = made
-    return function, (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+    return made[0], made[1]
 
 
 def _placed(value: object, device: torch.device) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 import zlib
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Callable, Sequence
 
@@ -12,8 +13,17 @@ import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
-from autograd_bench.plan.tasks import Api, Task
+from autograd_bench.plan.tasks import Api, Task, Wrt
 from autograd_bench.units import format_bytes
+from autograd_bench.worker import samples
+from autograd_bench.worker.binding import (
+    WHOLE,
+    Binding,
+    mapped,
+    output_paths,
+    tensors_of,
+    varied_positions,
+)
 from autograd_bench.worker.noise import uniform_like
 
 _MOST_SHAPES_SPELLED_OUT = 4
@@ -33,30 +43,55 @@ def _generator_state(device: torch.device) -> Tensor:
 class Problem:
     """A function of floating-point tensors alone: its other arguments are held constant."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], seed: int) -> None:
-        varied = [
-            index
-            for index, value in enumerate(arguments)
-            if isinstance(value, Tensor) and value.is_floating_point()
-        ]
-        if not varied:
-            raise CaseFailure("failed", "none of the inputs is a floating-point tensor")
-        self.seed = seed
-        self.inputs = tuple(arguments[index].detach() for index in varied)
-        self.function = _holding_others_constant(function, arguments, varied)
+    had_bare_input = False
+    """Whether the getter gave one tensor in place of a tuple."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Sequence[Any], seed: int, wrt: Wrt = None
+    ) -> None:
+        self.seed, self.wrt = seed, wrt
+        self._bind(Binding(function, arguments, varied_positions(function, arguments, wrt)))
         generator_before = _generator_state(self.inputs[0].device)
-        output = self.forward()
+        output = self._first_output()
         self.is_random = not torch.equal(generator_before, _generator_state(self.inputs[0].device))
-        if not (isinstance(output, Tensor) and output.is_floating_point()):
-            found = output.dtype if isinstance(output, Tensor) else type(output).__name__
-            raise CaseFailure(
-                "failed", f"the function must return a floating-point tensor, not {found}"
-            )
-        self.output = output
+        if (paths := output_paths(output)) != WHOLE:
+            self._bind(replace(self.binding, outputs=paths))
+            output = self.forward()
+        self.output = mapped(output, Tensor.detach)
+        """One tensor, or a tuple of several."""
+        self.outputs = tuple(tensors_of(self.output))
+
+    def _bind(self, binding: Binding) -> None:
+        scope = binding.run()
+        self.binding = binding
+        self.function: Callable[..., Any] = scope["f"]
+        self.inputs = tuple(tensor.detach() for tensor in tensors_of(scope["x"]))
+
+    def _first_output(self) -> Any:
+        self.differentiates_itself = False
+        try:
+            return self.forward()
+        except RuntimeError as error:
+            if "does not require grad" not in str(error):
+                raise
+        self.differentiates_itself = True  # by torch.autograd.grad, as many a PINN does
+        return self.forward()
 
     def forward(self) -> Any:
-        with torch.no_grad():
-            return self.function(*self.inputs)
+        return self.evaluate(self.function)
+
+    def evaluate(self, function: Callable[..., Any], inputs: Sequence[Tensor] = ()) -> Any:
+        """With no graph recorded, if the function can do without one."""
+        inputs = inputs or self.inputs
+        if self.differentiates_itself:
+            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        with torch.set_grad_enabled(self.differentiates_itself):
+            return function(*inputs)
+
+    def varying(self, wrt: Wrt) -> Problem:
+        other = Problem(self.binding.function, self.binding.inputs, self.seed, wrt)
+        other.had_bare_input = self.had_bare_input
+        return other
 
     def reseed(self) -> None:
         seed_everything(self.seed)
@@ -75,16 +110,32 @@ class Problem:
     def _input_elements(self) -> int:
         return sum(tensor.numel() for tensor in self.inputs)
 
+    @property
+    def output_shapes(self) -> str:
+        return " and ".join(str(list(tensor.shape)) for tensor in self.outputs)
+
+    @property
+    def _output_elements(self) -> int:
+        return sum(tensor.numel() for tensor in self.outputs)
+
     @cached_property
     def _input_direction(self) -> tuple[Tensor, ...]:
         return uniform_like(self.inputs, self.seed)
 
+    @cached_property
+    def _by_sample(self) -> dict[str, Any]:
+        if binding := samples.among_constants(self):
+            return binding.run()
+        raise CaseFailure(
+            "unsupported", "found no samples among the inputs; name the parameters with --wrt"
+        )
+
     def refuse_if_too_dense(self, task: Task, memory_limit: int) -> None:
-        if task.dense_elements is None or (task.needs_scalar and self.output.numel() != 1):
+        inputs, outputs = self._input_elements, self._output_elements
+        if task.dense_elements is None or (task.needs_scalar and outputs != 1):
             return
-        if self.output.is_cuda:
-            memory_limit = torch.cuda.get_device_properties(self.output.device).total_memory
-        inputs, outputs = self._input_elements, self.output.numel()
+        if (device := self.outputs[0].device).type == "cuda":
+            memory_limit = torch.cuda.get_device_properties(device).total_memory
         needed = task.dense_elements(inputs, outputs) * self.inputs[0].element_size()
         if needed > memory_limit:
             raise CaseFailure(
@@ -99,11 +150,21 @@ class Problem:
         recipe = task.recipe(api)
         assert recipe is not None
         function = self._as_scalar(task) if task.needs_scalar else self.function
-        direction: Tensor | tuple[Tensor, ...] | None = None
+        direction: Any = None
         if task.direction == "inputs":
             direction = self._input_direction
         elif task.direction == "output":
-            (direction,) = uniform_like([self.output], self.seed)
+            drawn = uniform_like(self.outputs, self.seed)
+            direction = drawn if len(drawn) > 1 else drawn[0]
+        elif task.direction == "samples":
+            function, direction = self._by_sample["loss_of"], self._by_sample["samples"]
+        if task.needs_rows and (
+            len(self.inputs) + len(self.outputs) > 2 or self.inputs[0].dim() != 2
+        ):
+            raise CaseFailure(
+                "unsupported",
+                f"{task.name} needs one output, and one input with a point in each row",
+            )
 
         def under_autograd(inputs: Sequence[Tensor] = self.inputs) -> Any:
             return recipe(torch.autograd.functional, function, inputs, direction)
@@ -115,24 +176,11 @@ class Problem:
         return under_autograd if api == "autograd" else under_func
 
     def _as_scalar(self, task: Task) -> Callable[..., Any]:
-        if self.output.numel() != 1:
+        if self._output_elements != 1:
             raise CaseFailure(
                 "unsupported",
-                f"{task.name} needs a scalar function; this one returns {list(self.output.shape)}",
+                f"{task.name} needs a scalar function; this one returns {self.output_shapes}",
             )
         if self.output.dim() == 0:
             return self.function
         return lambda *inputs: self.function(*inputs).reshape(())
-
-
-def _holding_others_constant(
-    function: Callable[..., Any], arguments: Sequence[Any], varied: list[int]
-) -> Callable[..., Any]:
-    if len(varied) == len(arguments):
-        return function
-
-    def of_varied(*inputs: Tensor) -> Any:
-        given = dict(zip(varied, inputs))
-        return function(*(given.get(index, value) for index, value in enumerate(arguments)))
-
-    return of_varied

@@ -14,9 +14,12 @@ _REMEDIES = {
     r"_cdist_backward": "pass compute_mode='use_mm_for_euclid_dist' to cdist",
     r"ctc_loss": "write the loss in plain operators, as the deepspeech model does",
     r"does not have vmap support": "set generate_vmap_rule = True on the Function",
+    r"saved tensor hooks": "use --api autograd, or no checkpointing",
+    r"called random operation": "turn dropout off: call .eval() on the model",
+    r"mutate a captured Tensor": "call .eval() on a model with batch norm, or mutate nothing",
     r"forward AD|implement the jvp": "use reverse mode, such as the jvp under --api autograd",
     r"setup_context": "use --api autograd",
-    r"[Bb]atching rule|vmap": "use a looped task under --api autograd: jacobian or hessian",
+    r"[Bb]atching rule|vmap": "use a loop, such as jacobian or hessian under --api autograd",
 }
 
 

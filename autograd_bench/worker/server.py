@@ -6,15 +6,17 @@ import contextlib
 import gc
 import json
 from pathlib import Path
-from typing import Any, Callable, TextIO
+from typing import Any, Callable, TextIO, cast
 
 import torch
 
 from autograd_bench.plan.tasks import TASKS, Api
 from autograd_bench.worker import (
     callgrind,
+    compiling,
     control,
     costs,
+    differences,
     environment,
     failures,
     fallbacks,
@@ -27,7 +29,9 @@ from autograd_bench.worker import (
     tape,
     timing,
 )
+from autograd_bench.worker.attempt import Attempt
 from autograd_bench.worker.problem import Problem
+from autograd_bench.worker.question import Question
 
 
 class Operations:
@@ -37,8 +41,9 @@ class Operations:
     _clock: timing.Clock
     _problem: Problem
     _call: Callable[..., Any]
-    _case: tuple[str, Api]
-    _warm: set[tuple[str, Api]]
+    _case: str
+    _calls: dict[str, Callable[..., Any]]
+    _warm: set[str]
 
     def start(self, threads: int, gpu: int, dtype: str) -> str:
         torch.set_num_threads(threads)
@@ -70,17 +75,13 @@ class Operations:
     def inspect(self, path: str, name: str) -> list[str] | None:
         return loading.parameters_of(loading.find_getter(Path(path), name))
 
-    def load(
-        self, path: str, name: str, arguments: dict[str, str], seed: int, tape_path: str | None
-    ) -> dict[str, Any]:
+    def load(self, model: dict[str, Any], tape_path: str | None) -> dict[str, Any]:
         # Drop the last model first, so that two never share the memory.
-        vars(self).pop("_call", None)
-        vars(self).pop("_problem", None)
-        self._warm = set()
+        for name in ("_call", "_problem", "_question"):
+            vars(self).pop(name, None)
+        self._warm, self._calls = set(), {}
         gc.collect()
-        self._problem, unplayed = loading.load(
-            Path(path), name, arguments, seed, self._device, tape_path
-        )
+        self._problem, unplayed = loading.load(self._device, **model, tape_path=tape_path)
         return {
             "signature": self._problem.signature,
             "unplayed": unplayed,
@@ -91,9 +92,16 @@ class Operations:
     def data_digest(self) -> int:
         return tape.digest(self._problem.inputs)
 
-    def choose(self, task: str, api: Api, memory_limit: int) -> None:
+    def choose(self, task: str, api: Api, backend: str | None, memory_limit: int) -> None:
         self._problem.refuse_if_too_dense(TASKS[task], memory_limit)
-        self._call, self._case = self._problem.bind(TASKS[task], api), (task, api)
+        self._case = f"{task} {api}"
+        if self._case not in self._calls:
+            call = self._problem.bind(TASKS[task], api)
+            if backend:
+                call = compiling.compiled(call, backend)
+                call()  # or the warm-up would take the compilation for a call's time
+            self._calls[self._case] = call
+        self._call = self._calls[self._case]
 
     def fingerprint(self) -> list[dict[str, Any]]:
         return fingerprint.of_call(self._problem, self._call)
@@ -102,21 +110,14 @@ class Operations:
         return fingerprint.of_nudged_calls(self._problem, self._call)
 
     def fingerprints_in_float64(
-        self,
-        path: str,
-        name: str,
-        arguments: dict[str, str],
-        seed: int,
-        task: str,
-        api: Api,
-        memory_limit: int,
+        self, model: dict[str, Any], task: str, api: Api, memory_limit: int
     ) -> dict[str, Any]:
         """The plain and the nudged ones of a second model. The loaded one stays as it is."""
         dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
-        loading.forget(Path(path))  # the getter may draw into its file's globals
+        loading.forget(Path(model["path"]))  # the getter may draw into its file's globals
         try:
-            problem, _ = loading.load(Path(path), name, arguments, seed, self._device)
+            problem, _ = loading.load(self._device, **model)
             data = fingerprint.of_data(problem, is_taped=False)
             problem.refuse_if_too_dense(TASKS[task], memory_limit)
             call = problem.bind(TASKS[task], api)
@@ -124,7 +125,7 @@ class Operations:
             return {"data": data, "prints": [plain, *fingerprint.of_nudged_calls(problem, call)]}
         finally:
             torch.set_default_dtype(dtype)
-            loading.forget(Path(path))
+            loading.forget(Path(model["path"]))
 
     def counts(self) -> dict[str, Any]:
         self._problem.reseed()
@@ -181,8 +182,39 @@ class Operations:
         return self.time(calls, None), placement.current_cpu()
 
 
+class RankingOperations(Operations):
+    """For `rank`: after `load` comes `pose`, and `attempt` takes the place of `choose`."""
+
+    _question: Question
+
+    def try_compiling(self, backend: str) -> None:
+        compiling.compiled(lambda x: x.sin().sum(), backend)(torch.ones(64, device=self._device))
+
+    def pose(self, want: str) -> dict[str, Any]:
+        if "_question" not in vars(self):
+            self._question = Question(self._problem, want)
+        return {"form": vars(self._question.form), "warnings": self._question.warnings}
+
+    def reference(self) -> dict[str, Any]:
+        return differences.reference(self._question)
+
+    def attempt(self, code: str, arguments: list[str], backend: str | None) -> None:
+        if code not in self._calls:
+            self._calls[code] = Attempt(self._question, code, arguments, backend)
+        self._call, self._case = self._calls[code], code
+
+    def projections(self, nudge: int) -> list[float]:
+        return cast(Attempt, self._call).projections(nudge)
+
+    def projections_in_float64(self) -> list[float]:
+        return cast(Attempt, self._call).projections_in_float64()
+
+    def compiled_graphs(self) -> int:
+        return compiling.graphs()
+
+
 def serve(requests: TextIO, replies: TextIO) -> None:
-    operations = Operations()
+    operations = RankingOperations()
     for line in requests:
         request = json.loads(line)
         try:

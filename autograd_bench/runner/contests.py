@@ -1,0 +1,62 @@
+"""The schedule of `rank`: for each function, the strategies' checks and then their rounds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.plan.strategies import strategies
+from autograd_bench.plan.tasks import Api
+from autograd_bench.results.contest import Contest, Entry
+from autograd_bench.runner import heats, vetting
+from autograd_bench.runner.contestants import Contestants
+from autograd_bench.runner.rounds import Step
+
+
+@dataclass(frozen=True)
+class Rules:
+    apis: Sequence[Api]
+    patterns: Sequence[str]
+    """Of the strategies' names; none means all."""
+    backend: str | None
+    checks_values: bool
+    rounds: int
+    budget: float
+
+
+def hold(contestants: Contestants, contest: Contest, rules: Rules) -> Iterator[Step]:
+    deadline = time.monotonic() + rules.budget
+    yield Step("loading", contest.job.workload.name)
+    try:
+        vetting.pose(contestants.fresh(), contest)
+    except CaseFailure as failure:
+        contest.failure = failure
+        contestants.retire_used()
+    else:
+        contest.entries = _entries(contest, rules)
+        yield from vetting.Vetting(contestants, contest, rules.checks_values).steps()
+        yield from heats.steps(contestants, contest, rules.rounds, deadline)
+    contest.finished = True
+
+
+def share_done(contest: Contest, rules: Rules) -> float:
+    """The checks count as one round."""
+    checked = sum(bool(entry.status) for entry in contest.entries) / max(1, len(contest.entries))
+    return (checked + len(contest.rounds)) / (1 + rules.rounds)
+
+
+def _entries(contest: Contest, rules: Rules) -> list[Entry]:
+    assert contest.form
+    found = [s for s in strategies(contest.want, contest.form) if s.api in rules.apis]
+    names = [strategy.name for strategy in found]
+    for pattern in rules.patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(f"no strategy matches {pattern!r}; {suggestion(pattern, names)}")
+    found = [s for s in found if any(fnmatchcase(s.name, p) for p in rules.patterns or ["*"])]
+    if not found:
+        raise InputError(f"--api {rules.apis[0]} has no strategy for this; try the other API")
+    compiled = [strategy.compiled(rules.backend) for strategy in found] if rules.backend else []
+    return [Entry(strategy) for strategy in (*found, *compiled)]

@@ -1,0 +1,29 @@
+"""torch.compile, set up so that it neither gives up silently nor turns to dynamic shapes."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, Callable
+
+import torch
+
+from autograd_bench.errors import InputError, suggestion
+
+# Past its limit of 8, torch runs a function uncompiled. A model's cases share its functions.
+_MOST_COMPILATIONS = 256
+
+
+def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
+    """Compiles at its first call."""
+    dynamo = importlib.import_module("torch._dynamo")
+    dynamo.config.cache_size_limit = _MOST_COMPILATIONS
+    try:
+        return torch.compile(function, backend=backend, dynamic=False)
+    except dynamo.exc.InvalidBackend:
+        hint = suggestion(backend, dynamo.list_backends(exclude_tags=()))
+        raise InputError(f"torch.compile has no backend {backend!r}; {hint}") from None
+
+
+def graphs() -> int:
+    """How many this process has compiled so far."""
+    return int(importlib.import_module("torch._dynamo.utils").counters["stats"]["unique_graphs"])
