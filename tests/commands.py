@@ -1,6 +1,7 @@
 """Runs the tool as a user does: in a process of its own."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -33,6 +34,12 @@ def execute(command, cwd=ROOT, **options):
 
 def models(file, *getters):
     return [word for getter in getters for word in ("--model", f"{USER_MODELS / file}:{getter}")]
+
+
+def python_in_docs(page, word):
+    """The page's first block of Python that has the word in it."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return next(block for block in blocks if word in block)
 
 
 def rows_of(done, key="model"):

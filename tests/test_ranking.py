@@ -17,7 +17,19 @@ from autograd_bench.results.contest import Contest, Entry
 from autograd_bench.results.records import Counts, Round
 from autograd_bench.stats.ranking import crossings, rank
 
-FORM = Form("x = inputs[0]\nf = function", "the input", False, 1, 30, 1, 600, False, 0, 4, 2**-23)
+FORM = Form(
+    "x = inputs[0]\nf = function",
+    "the input",
+    "float32[30]",
+    False,
+    30,
+    1,
+    600,
+    False,
+    0,
+    4,
+    2**-23,
+)
 STRATEGIES = {strategy.name: strategy for strategy in strategies("jacobian", FORM)}
 
 
@@ -59,7 +71,7 @@ def test_equals_are_tied_and_the_next_rank_counts_them():
     assert ranks(found) == {"jacfwd": 1, "jacrev": 1, "jacfwd loop": 3}
 
 
-@pytest.mark.parametrize("rounds", [2, 5])
+@pytest.mark.parametrize("rounds", [1, 3, 9])
 def test_equal_strategies_are_seldom_told_apart(rounds):
     equals = dict.fromkeys(list(STRATEGIES)[:8], 1e-3)
     tables = (ranks(contest(equals, 0.05, seed, rounds)) for seed in range(200))

@@ -1,7 +1,8 @@
-"""Three models against torchvision's and torchaudio's own. `make reference` runs these."""
+"""What needs torchvision and torchaudio. `make reference` runs these."""
 
 import pytest
 import torch
+from commands import LIGHT, python_in_docs, rows_of, tool
 
 from models import fcn_resnet, resnet18, wav2letter
 
@@ -47,3 +48,21 @@ def test_fcn_resnet():
 def test_wav2letter():
     theirs = torchaudio.models.Wav2Letter(num_classes=wav2letter.LETTERS)
     assert_same_network(wav2letter.network(), theirs, torch.rand(2, 1, wav2letter.SAMPLES))
+
+
+def assert_ranked(*flags):
+    done = tool("rank", *flags, "--strategy", "autograd.grad*", "--rounds", 1, *LIGHT, "--format", "json")
+    assert [(row["rank"], row["checked"]) for row in rows_of(done).values()] == [(1, True)]
+
+
+def test_rank_takes_a_classifier_by_name():
+    assert_ranked("--model", "torchvision:resnet18", "--set", "side=32", "--want", "hvp")
+    done = tool("rank", "--model", "torchvision:resnet19", "--want", "hvp", *LIGHT)
+    assert done.returncode == 2
+    assert "no classifier 'resnet19'; did you mean resnet18?" in done.stderr
+
+
+def test_rank_takes_the_docs_torchaudio_model(tmp_path):
+    (tmp_path / "speech.py").write_text(python_in_docs("docs/ranking.md", "torchaudio"))
+    model = f"{tmp_path / 'speech.py'}:transcription"
+    assert_ranked("--model", model, "--wrt", "parameters", "--want", "gradient")

@@ -78,10 +78,14 @@ FORMS = {
             None,
         ),
     ),
-    "a module, by its input": (OF_ANY, lambda: (network(), [torch.rand(3)], None)),
+    "a module, by its input": (OF_ANY, lambda: (network(), torch.rand(3), None)),
     "a module, by its parameters": (
         ("gradient", "hvp", "per-sample-gradients"),
         lambda: (Classification(network()), labelled(), "parameters"),
+    ),
+    "a module of one input, by its parameters": (
+        ["per-sample-gradients", "jvp"],
+        lambda: (nn.Linear(3, 1), torch.rand(5, 3), "parameters"),
     ),
     "a loss for each sample": (
         ["per-sample-gradients"],
@@ -93,7 +97,11 @@ FORMS = {
     ),
     "samples in a closure": (
         ["per-sample-gradients"],
-        lambda: (lambda w: (torch.arange(30.0).view(10, 3).cos() @ w).sin(), [torch.randn(3, 1)], None),
+        lambda: (
+            lambda w: (torch.arange(30.0).view(10, 3).cos() @ w).sin(),
+            [torch.randn(3, 1)],
+            None,
+        ),
     ),
 }
 

@@ -156,7 +156,9 @@ def test_a_stored_print_shrugs_off_rounding_and_not_one_percent(seed, exponent, 
 
 
 def test_a_tiny_gradient_that_is_lost_altogether_differs():
-    problem = Problem(lambda x, y: x.sin().sum() + 1e-12 * y.sin().sum(), torch.rand(2, 9), seed=0)
+    problem = Problem(
+        lambda x, y: x.sin().sum() + 1e-12 * y.sin().sum(), [*torch.rand(2, 9)], seed=0
+    )
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
     nudged = [[TensorPrint(**t) for t in p] for p in fingerprint.of_nudged_calls(problem, call)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import ast
-import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,7 +24,9 @@ from autograd_bench.runner import contests, preflight
 from autograd_bench.runner.contestants import Contestants
 from autograd_bench.stats.ranking import Ranked, rank
 
-_DEFAULT_ROUNDS, _QUICK_ROUNDS = 5, 3
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 9
+# With the workers that are starting by then, a small function's ranking ends within half a minute.
+_DEFAULT_BUDGET = 20
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 Deliver = Callable[[list[Ranked], Run], None]
@@ -48,14 +49,13 @@ def add_arguments(parser: Parser) -> None:
         "--rounds",
         type=round_count,
         metavar="N",
-        help=f"fresh processes for each strategy (default: {_DEFAULT_ROUNDS})",
+        help=f"fresh processes for each strategy (default: {_FEWEST_ROUNDS} to {_MOST_ROUNDS})",
     )
     add(
         "--budget",
         type=positive_number,
-        default=math.inf,
         metavar="SECONDS",
-        help="for each function; after it no further round starts",
+        help=f"for each function; after it no more workers start (default: {_DEFAULT_BUDGET})",
     )
     comparing.add_threshold(parser, default=comparing.DEFAULT_MARGIN)
     add("--output", type=Path, metavar="FILE", help="write the ranking here too")
@@ -132,24 +132,16 @@ def measure(
     if options.sweep and len(workloads) > 1:
         raise InputError(f"--sweep takes one model, and {len(workloads)} are selected")
     setup = selecting.claim_machine(options)
-    rounds = options.rounds or (_QUICK_ROUNDS if options.quick else _DEFAULT_ROUNDS)
-    rules = contests.Rules(
-        selection.apis,
-        options.strategy,
-        options.compile,
-        not options.no_check,
-        rounds,
-        options.budget,
-    )
+    rules = _rules(options, selection)
     with Contestants(setup, selection.apis) as contestants:
-        build, device = preflight.identify(contestants.fresh())
+        build, device = preflight.identify(contestants.fresh(), with_digest=False)
         workloads = preflight.with_parameters(contestants.fresh(), workloads)
         planned = [
             Contest(job, options.want)
             for variant in _variants(selection, options.sweep)
             for job in plan_jobs(variant, workloads, device.kind)
         ]
-        settings = Settings(setup.threads, setup.seed, rounds, None, options.cpus)
+        settings = Settings(setup.threads, setup.seed, rules.most_rounds, None, options.cpus)
         run = preflight.new_run([], settings, build, device, options.typed)
         try:
             _follow(contestants, planned, rules, show_progress)
@@ -161,6 +153,19 @@ def measure(
     if len(failures) == len(planned):
         raise InputError(failures[0].message)
     return rankings, run
+
+
+def _rules(options: argparse.Namespace, selection: Selection) -> contests.Rules:
+    most = options.rounds or (_FEWEST_ROUNDS if options.quick else _MOST_ROUNDS)
+    return contests.Rules(
+        selection.apis,
+        options.strategy,
+        options.compile,
+        checks_values=not options.no_check,
+        fewest_rounds=1 if options.budget else options.rounds or _FEWEST_ROUNDS,
+        most_rounds=most,
+        budget=options.budget or _DEFAULT_BUDGET,
+    )
 
 
 def _variants(selection: Selection, sweep: tuple[str, list[str]] | None) -> list[Selection]:

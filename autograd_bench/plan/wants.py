@@ -38,9 +38,9 @@ class Form:
     """Defines `f` and `x` from the user's `function` and `inputs`."""
     subject: str
     """What `x` is, in words."""
+    signature: str
     is_tuple: bool
     """Whether `x` is a tuple of tensors, which `f` takes one by one."""
-    input_tensors: int
     input_elements: int
     output_tensors: int
     output_elements: int

@@ -15,7 +15,7 @@ def build_line(run: Run) -> str:
         f"commit {build.commit[:10]}" if build.commit else None,
         build.build_type,
         f"Python {build.python}",
-        f"files {build.digest}",
+        f"files {build.digest}" if build.digest else None,
     ]
     line = f"torch {build.version} ({', '.join(filter(None, details))})"
     settings = " ".join(f"{name}={value}" for name, value in build.environment.items())

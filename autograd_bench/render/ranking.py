@@ -49,14 +49,16 @@ def _section(ranked: Ranked, aligned: bool) -> list[str]:
             heading,
             f"**{contest.failure.status}**: {markdown.literal(contest.failure.message)}",
         ]
-    if not contest.form:
+    if not (form := contest.form):
         return [heading, "Not reached."]
+    samples = f", for {counted(form.samples, 'sample')}" * bool(form.samples)
     lines = [_cells(standing) for standing in ranked.standings]
     used = [column for column in range(len(_HEADER)) if any(line[column] for line in lines)]
     header, *lines = ([line[column] for column in used] for line in (_HEADER, *lines))
     return [
         heading,
-        f"With respect to {markdown.literal(contest.form.subject)}.{_checked_how(contest)}",
+        f"With respect to {form.subject} ({markdown.literal(form.signature)}){samples}."
+        + _checked_how(contest),
         markdown.table(header, lines, aligned),
         markdown.warning_lines(warnings(contest)),
     ]

@@ -179,10 +179,10 @@ class Bench:
         finally:
             self._seconds_left -= time.monotonic() - asked_at
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, with_digest: bool) -> dict[str, Any]:
         self.start()
         self._seconds_left = _START_UP_SECONDS
-        description: dict[str, Any] = self.ask("describe")
+        description: dict[str, Any] = self.ask("describe", with_digest=with_digest)
         return description
 
     def pause(self) -> None:

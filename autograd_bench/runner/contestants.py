@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 from autograd_bench.errors import CaseFailure, InputError
@@ -27,6 +28,7 @@ class Contestants:
         count = max(1, min(machine.usable_cores(), _MOST_STARTED_AT_ONCE, room))
         self._benches = [Bench(Launcher(), setup) for _ in range(count)]
         self._caches: dict[Entry, Path] = {}
+        self.restart_the_clock()
 
     def __enter__(self) -> Contestants:
         self._folder = Path(tempfile.mkdtemp(prefix="autograd-bench-"))
@@ -37,9 +39,20 @@ class Contestants:
             bench.retire()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def restart_the_clock(self) -> None:
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def has_one_waiting(self) -> bool:
+        return any(bench.is_running for bench in self._benches)
+
     def fresh(self, wanted: int = _MOST_STARTED_AT_ONCE) -> Bench:
         """The same one until it is retired. `wanted` is how many are still to be used in all."""
-        if not any(bench.is_running for bench in self._benches):
+        if not self.has_one_waiting:
             for bench in self._benches[:wanted]:
                 bench.hash_seed = random.getrandbits(32)
                 bench.launch(self._apis)

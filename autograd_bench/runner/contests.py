@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -23,12 +22,13 @@ class Rules:
     """Of the strategies' names; none means all."""
     backend: str | None
     checks_values: bool
-    rounds: int
+    fewest_rounds: int
+    most_rounds: int
     budget: float
+    """The times themselves never decide the number of rounds, which would bend the intervals."""
 
 
 def hold(contestants: Contestants, contest: Contest, rules: Rules) -> Iterator[Step]:
-    deadline = time.monotonic() + rules.budget
     yield Step("loading", contest.job.workload.name)
     try:
         vetting.pose(contestants.fresh(), contest)
@@ -38,14 +38,27 @@ def hold(contestants: Contestants, contest: Contest, rules: Rules) -> Iterator[S
     else:
         contest.entries = _entries(contest, rules)
         yield from vetting.Vetting(contestants, contest, rules.checks_values).steps()
-        yield from heats.steps(contestants, contest, rules.rounds, deadline)
+        yield from _rounds(contestants, contest, rules)
     contest.finished = True
+    contestants.restart_the_clock()
+
+
+def _rounds(contestants: Contestants, contest: Contest, rules: Rules) -> Iterator[Step]:
+    crowded: set[Entry] = set()
+    while (done := len(contest.rounds)) < rules.most_rounds:
+        is_spent = contestants.seconds > rules.budget and not contestants.has_one_waiting
+        field = [entry for entry in heats.contenders(contest) if entry not in crowded]
+        if not field or (is_spent and done >= rules.fewest_rounds):
+            return
+        yield Step(f"round {done + 1}", contest.job.workload.name)
+        with contestants.fresh(wanted=rules.most_rounds - done) as bench:
+            crowded |= heats.add_round(contestants, bench, contest, field)
 
 
 def share_done(contest: Contest, rules: Rules) -> float:
     """The checks count as one round."""
     checked = sum(bool(entry.status) for entry in contest.entries) / max(1, len(contest.entries))
-    return (checked + len(contest.rounds)) / (1 + rules.rounds)
+    return (checked + len(contest.rounds)) / (1 + max(rules.fewest_rounds, len(contest.rounds) + 1))
 
 
 def _entries(contest: Contest, rules: Rules) -> list[Entry]:

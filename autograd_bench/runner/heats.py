@@ -6,9 +6,9 @@ best uncompiled one, the anchor, through which all can be compared.
 
 from __future__ import annotations
 
+import contextlib
 import random
 import time
-from collections.abc import Iterator
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.results.contest import Contest, Entry, Heat
@@ -16,7 +16,6 @@ from autograd_bench.results.records import Round
 from autograd_bench.runner import slices
 from autograd_bench.runner.bench import Bench, Crowded
 from autograd_bench.runner.contestants import Contestants
-from autograd_bench.runner.rounds import Step
 from autograd_bench.runner.vetting import attempt, pose
 
 # A strategy this far behind gets no rounds, unless they cost next to nothing.
@@ -29,37 +28,32 @@ class _Spoilt(Exception):
     """A strategy failed, as its entry says, and took the round with it."""
 
 
-def steps(
-    contestants: Contestants, contest: Contest, rounds: int, deadline: float
-) -> Iterator[Step]:
-    """The first round is always completed."""
-    alone: set[Entry] = set()
-    while (index := len(contest.rounds)) < rounds and not (index and time.monotonic() > deadline):
-        field = [entry for entry in _contenders(contest) if entry not in alone]
-        if not field or field[0].strategy.backend:
-            break
-        yield Step(f"round {index + 1} of {rounds}", contest.job.workload.name)
-        try:
-            with contestants.fresh(rounds - index) as bench:
-                contestants.wait_for_the_others()
-                plain = {entry: bench for entry in field if not entry.strategy.backend}
-                heats = [_heat(contest, plain, index)]
-                for entry in field[len(plain) :]:
-                    with contestants.compiling(entry) as own:
-                        own.companion = bench
-                        try:
-                            heats.append(_heat(contest, {field[0]: bench, entry: own}, index))
-                        except Crowded:
-                            alone.add(entry)
-            contest.rounds.append(heats)
-        except _Spoilt:
-            continue
+def add_round(
+    contestants: Contestants, bench: Bench, contest: Contest, field: list[Entry]
+) -> set[Entry]:
+    """Returns the compiled strategies that did not fit in memory beside the anchor."""
+    contestants.wait_for_the_others()
+    plain = {entry: bench for entry in field if not entry.strategy.backend}
+    crowded = set()
+    with contextlib.suppress(_Spoilt):
+        heats = [_heat(contest, plain)]
+        for entry in field[len(plain) :]:
+            with contestants.compiling(entry) as own:
+                own.companion = bench
+                try:
+                    heats.append(_heat(contest, {field[0]: bench, entry: own}))
+                except Crowded:
+                    crowded.add(entry)
+        contest.rounds.append(heats)
+    return crowded
 
 
-def _contenders(contest: Contest) -> list[Entry]:
-    """The anchor first, and the compiled ones last."""
+def contenders(contest: Contest) -> list[Entry]:
+    """The anchor first, and the compiled ones last. None without an anchor."""
     estimates = {entry: entry.estimate for entry in contest.sound if entry.estimate}
     ordered = sorted(estimates, key=lambda entry: (bool(entry.strategy.backend), estimates[entry]))
+    if ordered and ordered[0].strategy.backend:
+        return []
     return [
         entry
         for entry in ordered
@@ -69,7 +63,7 @@ def _contenders(contest: Contest) -> list[Entry]:
     ]
 
 
-def _heat(contest: Contest, benches: dict[Entry, Bench], index: int) -> Heat:
+def _heat(contest: Contest, benches: dict[Entry, Bench]) -> Heat:
     taken: dict[Entry, list[list[float]]] = {entry: [] for entry in benches}
     order, estimates, cpu = list(benches), {}, None
     seconds = max(_SECONDS_A_STRATEGY * len(order), _LEAST_SECONDS_A_HEAT)
@@ -96,4 +90,4 @@ def _heat(contest: Contest, benches: dict[Entry, Bench], index: int) -> Heat:
     except CaseFailure as failure:
         entry.fail(failure)
         raise _Spoilt from None
-    return {entry: Round(index, of_entry) for entry, of_entry in taken.items()}
+    return {entry: Round(len(contest.rounds), of_entry) for entry, of_entry in taken.items()}

@@ -16,10 +16,11 @@ from autograd_bench.runner.bench import Bench
 from autograd_bench.runner.pair import AFTER, SIDES, Pair
 
 
-def identify(bench: Bench) -> tuple[Build, Device]:
+def identify(bench: Bench, with_digest: bool = True) -> tuple[Build, Device]:
+    """The digest takes seconds, and is needed only to tell two builds apart."""
     python = bench.launcher.python
     try:
-        found = bench.describe()
+        found = bench.describe(with_digest)
         snapshot = bench.launcher.snapshot
         if snapshot and (strays := bench.ask("loaded_from_outside", folder=str(snapshot))):
             raise InputError(f"torch loads {strays[0]} from outside the snapshot")

@@ -14,7 +14,8 @@ from autograd_bench.stats.paired import round_log_ratio
 from autograd_bench.stats.summary import log_time
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, bounds, judge
 
-# No process's luck doubles a time, so such a gap needs no interval.
+# No luck doubles a time in one round, or adds a quarter to it in each of three. So few rounds have
+# next to no interval, and such a gap needs none.
 _BEYOND_LUCK = math.log(2)
 
 
@@ -79,7 +80,8 @@ class _Times:
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
         is_shown = judge(self.gap(other, entry), self._margin) == "slower"
-        return is_shown or min(self._gaps(entry, other)) > _BEYOND_LUCK
+        gaps = self._gaps(entry, other)
+        return is_shown or min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
 def _log_times(heats: Sequence[Heat]) -> dict[Entry, float]:

@@ -29,6 +29,10 @@ def is_differentiable(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
+def is_bare(inputs: object) -> bool:
+    return isinstance(inputs, (Tensor, Mapping))
+
+
 def tensors_of(value: object) -> list[Tensor]:
     """Of a floating-point tensor, or of a list or a dict that holds nothing else."""
     if isinstance(value, Mapping):
@@ -46,7 +50,7 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
-    scope = {"__name__": "generated", "torch": torch, **names}
+    scope = {"torch": torch, **names}  # with a __name__, torch.compile would try to import it
     exec(compile(source, GENERATED, "exec", dont_inherit=True), scope)
     return scope
 
@@ -101,6 +105,8 @@ class Binding:
     function: Callable[..., Any]
     inputs: Sequence[Any]
     varied: tuple[int, ...]
+    is_bare: bool = False
+    """Whether the user's `inputs` is the one input itself, and not a tuple of it."""
     outputs: tuple[str, ...] = WHOLE
     """What follows the function's value, to give each output of `f`."""
     samples: tuple[int, ...] = ()
@@ -113,18 +119,22 @@ class Binding:
 
     def run(self) -> dict[str, Any]:
         """`f` and `x`; with samples also `samples`, and `loss_of`, which gives one sample's `f`."""
-        return execute(self.source(), {"function": self.function, "inputs": self.inputs})
+        inputs = self.inputs[0] if self.is_bare else self.inputs
+        return execute(self.source(), {"function": self.function, "inputs": inputs})
 
     def source(self) -> str:
         parts = [self._x(), self._f()]
         if self.samples:
-            held = ", ".join(f"inputs[{position}]" for position in self.samples)
+            held = ", ".join(map(self._input, self.samples))
             parts[0] += f"\nsamples = [{held}]"
             parts.append(
                 f"def loss_of(sample):\n    return lambda {self._parameters}: "
                 f"{self._call(self.samples)}{self.outputs[0]}.reshape(())"
             )
         return "\n".join(parts) if parts[-1] == "f = function" else "\n\n".join(parts)
+
+    def _input(self, position: int) -> str:
+        return "inputs" if self.is_bare else f"inputs[{position}]"
 
     @property
     def _parameters(self) -> str:
@@ -141,13 +151,14 @@ class Binding:
             is_partly_frozen = len({p.requires_grad for p in self.function.parameters()}) > 1
             return _PARAMETERS.format(condition=" if p.requires_grad" * is_partly_frozen)
         if not self.is_tuple:
-            return f"x = inputs[{self.varied[0]}]"
+            return f"x = {self._input(self.varied[0])}"
         if self._varies_all:
             return "x = tuple(inputs)"
         parts = [
-            f"inputs[{position}]"
+            self._input(position)
             if isinstance(self.inputs[position], Tensor)
-            else f"*inputs[{position}]" + ".values()" * isinstance(self.inputs[position], Mapping)
+            else f"*{self._input(position)}"
+            + ".values()" * isinstance(self.inputs[position], Mapping)
             for position in self.varied
         ]
         return f"x = ({', '.join(parts)}{',' * (len(parts) == 1)})"
@@ -165,7 +176,7 @@ class Binding:
     def _call(self, samples: Sequence[int] = ()) -> str:
         arguments = ", ".join(self._arguments(samples))
         if not self.varied:
-            arguments = f"({arguments},)" if samples else "tuple(inputs)"
+            arguments = f"({arguments},)" if samples or self.is_bare else "tuple(inputs)"
             return f"torch.func.functional_call(function, dict(zip(names, x)), {arguments})"
         return f"function({self._parameters if self._varies_all else arguments})"
 
@@ -175,12 +186,12 @@ class Binding:
             if position in samples:
                 yield f"sample[{samples.index(position)}][None]"  # a batch of one
             elif position not in self.varied:
-                yield f"inputs[{position}]"
+                yield self._input(position)
             else:
                 start, used = used, used + len(tensors_of(value))
                 if isinstance(value, Tensor):
                     yield f"x[{start}]" if self.is_tuple else "x"
                 elif isinstance(value, Mapping):
-                    yield f"dict(zip(inputs[{position}], x[{start}:{used}]))"
+                    yield f"dict(zip({self._input(position)}, x[{start}:{used}]))"
                 else:
                     yield f"{'list' if isinstance(value, list) else 'tuple'}(x[{start}:{used}])"

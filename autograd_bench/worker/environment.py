@@ -72,7 +72,7 @@ def _digest() -> str:
     return digest.hexdigest()[:12]
 
 
-def build() -> dict[str, Any]:
+def build(with_digest: bool) -> dict[str, Any]:
     found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = found.group(1) if found else None
     libraries = layout.loaded_libraries().values()
@@ -83,7 +83,7 @@ def build() -> dict[str, Any]:
         "build_type": "Debug" if torch.version.debug else build_type,
         "folder": str(Path(torch.__file__).parent.resolve()),
         "library_folders": sorted({str(file.parent) for file in libraries}),
-        "digest": _digest(),
+        "digest": _digest() if with_digest else "",
     }
 
 

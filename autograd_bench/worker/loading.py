@@ -16,7 +16,7 @@ import torch
 from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.plan.tasks import Wrt
 from autograd_bench.worker import tape
-from autograd_bench.worker.binding import mapped
+from autograd_bench.worker.binding import is_bare, mapped
 from autograd_bench.worker.problem import Problem, seed_everything
 
 _BUILT_IN = "autograd_bench.models"
@@ -82,16 +82,16 @@ def load(
     # Its own seed, so that a model's data does not depend on which others run.
     own_seed = zlib.crc32(f"{name} {seed}".encode())
     made: list[Any] = []
-    is_bare = False
+    is_one = False
 
     def make() -> list[Any]:
-        nonlocal is_bare
+        nonlocal is_one
         get = find_getter(Path(path), getter)
         seed_everything(own_seed)
         values = {key: ast.literal_eval(text) for key, text in arguments.items()}
         function, inputs = _checked(name, get(device, **values))
-        is_bare = isinstance(inputs, (torch.Tensor, dict))
-        given = [inputs] if is_bare else list(inputs)
+        is_one = is_bare(inputs)
+        given = [inputs] if is_one else list(inputs)
         made.extend([function, *mapped(given, lambda value: _placed(value, device))])
         return made
 
@@ -101,9 +101,7 @@ def load(
         unplayed = tape.through(tape_path, make)
     else:
         make()
-    problem = Problem(made[0], made[1:], own_seed, wrt)
-    problem.had_bare_input = is_bare
-    return problem, unplayed
+    return Problem(made[0], made[1] if is_one else made[1:], own_seed, wrt), unplayed
 
 
 def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:

@@ -19,6 +19,7 @@ from autograd_bench.worker import samples
 from autograd_bench.worker.binding import (
     WHOLE,
     Binding,
+    is_bare,
     mapped,
     output_paths,
     tensors_of,
@@ -43,14 +44,14 @@ def _generator_state(device: torch.device) -> Tensor:
 class Problem:
     """A function of floating-point tensors alone: its other arguments are held constant."""
 
-    had_bare_input = False
-    """Whether the getter gave one tensor in place of a tuple."""
-
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Any], seed: int, wrt: Wrt = None
+        self, function: Callable[..., Any], given: Any, seed: int, wrt: Wrt = None
     ) -> None:
-        self.seed, self.wrt = seed, wrt
-        self._bind(Binding(function, arguments, varied_positions(function, arguments, wrt)))
+        """`given` is a sequence of the function's arguments, or its one tensor or dict."""
+        self.seed, self.wrt, self._given = seed, wrt, given
+        arguments = [given] if is_bare(given) else given
+        varied = varied_positions(function, arguments, wrt)
+        self._bind(Binding(function, arguments, varied, is_bare(given)))
         generator_before = _generator_state(self.inputs[0].device)
         output = self._first_output()
         self.is_random = not torch.equal(generator_before, _generator_state(self.inputs[0].device))
@@ -89,9 +90,7 @@ class Problem:
             return function(*inputs)
 
     def varying(self, wrt: Wrt) -> Problem:
-        other = Problem(self.binding.function, self.binding.inputs, self.seed, wrt)
-        other.had_bare_input = self.had_bare_input
-        return other
+        return Problem(self.binding.function, self._given, self.seed, wrt)
 
     def reseed(self) -> None:
         seed_everything(self.seed)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import WANTS, Form
-from autograd_bench.units import counted
 from autograd_bench.worker import layers, samples
 from autograd_bench.worker.binding import Binding, execute, has_parameters
 from autograd_bench.worker.fingerprint import tensors_in
@@ -76,10 +75,10 @@ class Question:
     def form(self) -> Form:
         inputs, binding = self.problem.inputs, self._binding
         return Form(
-            source="inputs = (inputs,)\n" * self.problem.had_bare_input + binding.source(),
+            source=binding.source(),
             subject=self._subject(),
+            signature=self.problem.signature,
             is_tuple=binding.is_tuple,
-            input_tensors=len(inputs),
             input_elements=sum(tensor.numel() for tensor in inputs),
             output_tensors=len(self._outputs),
             output_elements=sum(tensor.numel() for tensor in self._outputs),
@@ -92,11 +91,10 @@ class Question:
     def _subject(self) -> str:
         varied = self._binding.varied
         noun = "inputs" if len(varied) > 1 else "input"
-        subject = f"{noun} {', '.join(map(str, varied))}"
-        if len(varied) == len(self._binding.inputs):
-            subject = f"the {noun}"
-        subject = f"{subject if varied else 'the parameters'} ({self.problem.signature})"
-        return f"{subject}, for {counted(self._samples, 'sample')}" if self._samples else subject
+        if not varied:
+            return "the parameters"
+        is_all = len(varied) == len(self._binding.inputs)
+        return f"the {noun}" if is_all else f"{noun} {', '.join(map(str, varied))}"
 
     def define(self, code: str) -> Callable[..., Any]:
         """The function that a strategy's code defines."""

@@ -63,8 +63,8 @@ class Operations:
         gc.freeze()
         gc.enable()
 
-    def describe(self) -> dict[str, Any]:
-        return {"build": environment.build(), "device": environment.device(self._device)}
+    def describe(self, with_digest: bool) -> dict[str, Any]:
+        return {"build": environment.build(with_digest), "device": environment.device(self._device)}
 
     def files(self) -> dict[str, str]:
         return {place: str(file) for place, file in layout.all_files().items()}

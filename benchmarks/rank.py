@@ -1,0 +1,90 @@
+"""How near `rank`'s recommendation is to the best of a long timing, and how long `rank` takes.
+
+The long timing shares none of `rank`'s schedule or statistics, and drops no strategy. It runs each
+one's printed code, in fresh processes. Exits with 1 when a target is missed.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from autograd_bench.render.markdown import table
+from benchmarks import functions
+from benchmarks.method.conditions import TOOL
+
+MOST_LOSS, MOST_SECONDS = 0.05, 30
+_SECONDS_A_TURN = 0.02
+
+
+def ranked(name):
+    model = f"{Path(functions.__file__)}:{name}"
+    flags = ("--want", functions.WANTED[name], "--gpu", "-1", "--format", "json")
+    started = time.monotonic()
+    done = subprocess.run([*TOOL, "rank", "--model", model, *flags], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"rank failed on {name}:\n{done.stdout}{done.stderr}")
+    return json.loads(done.stdout)["rows"], time.monotonic() - started
+
+
+def _as_call(code):
+    *setup, last_line = code.splitlines()
+    scope = dict(vars(functions))
+    exec("\n".join(setup), scope)
+    return eval(f"lambda: {last_line.removeprefix('result = ')}", scope)
+
+
+def _turn(call):
+    call()
+    samples, end = [], time.perf_counter() + _SECONDS_A_TURN
+    while (start := time.perf_counter()) < end or not samples:
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def long_timing(codes, recommended, seconds):
+    """Each strategy's time over the recommended one's, for each pass over them all."""
+    calls = {name: _as_call(code) for name, code in codes.items()}
+    passes, end = [], time.monotonic() + seconds
+    while time.monotonic() < end:
+        times = {name: _turn(calls[name]) for name in random.sample(list(calls), len(calls))}
+        passes.append({name: found / times[recommended] for name, found in times.items()})
+    return passes
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.rank", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=functions.WANTED, default=functions.WANTED)
+    parser.add_argument("--processes", type=int, default=3, help="for each long timing")
+    parser.add_argument("--seconds", type=float, default=20, help="in each of those")
+    options = parser.parse_args()
+
+    lines, misses = [], 0
+    for name in options.only:
+        rows, seconds = ranked(name)
+        (recommended,) = (row["strategy"] for row in rows if row["recommended"])
+        codes, passes = {row["strategy"]: row["code"] for row in rows if row["rank"]}, []
+        for _ in range(options.processes):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                passes += fresh.submit(long_timing, codes, recommended, options.seconds).result()
+        ratios = {one: statistics.median(found[one] for found in passes) for one in codes}
+        best = min(ratios, key=ratios.get)
+        loss = 1 / ratios[best] - 1
+        misses += loss > MOST_LOSS or seconds > MOST_SECONDS
+        want, counts = functions.WANTED[name], (str(len(codes)), str(len(passes)))
+        lines.append([name, want, *counts, recommended, best, f"{loss:.1%}", f"{seconds:.0f}"])
+        print(*lines[-1], sep="; ", file=sys.stderr, flush=True)
+    header = ["function", "want", "strategies", "passes", "recommended", "best", "loss", "seconds"]
+    print(table(header, lines, aligned=False))
+    return int(bool(misses))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
