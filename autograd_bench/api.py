@@ -123,7 +123,7 @@ def run(
     api: Api | None = None,
     size: Size | None = None,
     parameters: Mapping[str, object] | None = None,
-    wrt: Wrt = None,
+    wrt: Wrt | int = None,
     compile: bool | str = False,
     dtype: Dtype | None = None,
     seed: int | None = None,
@@ -178,7 +178,7 @@ def rank(
     inputs: object = None,
     want: Wanted = "gradient",
     *,
-    wrt: Wrt = None,
+    wrt: Wrt | int = None,
     strategy: Names = (),
     api: Api | None = None,
     compile: bool | str = False,
@@ -283,11 +283,13 @@ def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _model_flags(model: Names, parameters: Mapping[str, object] | None, wrt: Wrt) -> list[str]:
+def _model_flags(
+    model: Names, parameters: Mapping[str, object] | None, wrt: Wrt | int
+) -> list[str]:
     return _flags(
         *(f"--model={name}" for name in _listed(model)),
         *(f"--set={name}={value!r}" for name, value in (parameters or {}).items()),
-        wrt=spelled_wrt(wrt) or None,
+        wrt=spelled_wrt([wrt] if isinstance(wrt, int) else wrt) or None,
     )
 
 

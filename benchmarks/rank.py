@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.render.markdown import table
@@ -34,10 +35,15 @@ def ranked(name):
 
 
 def _as_call(code):
-    *setup, last_line = code.splitlines()
+    """The strategy with its arguments, as the printed code would call it."""
+    *definitions, last_line = code.splitlines()
     scope = dict(vars(functions))
-    exec("\n".join(setup), scope)
-    return eval(f"lambda: {last_line.removeprefix('result = ')}", scope)
+    exec("\n".join(definitions), scope)
+    (name,) = (name for name in scope if name.startswith("fastest_"))
+    strategy = scope[name]
+    scope[name] = lambda *arguments: partial(strategy, *arguments)
+    exec(last_line, scope)
+    return scope["result"]
 
 
 def _turn(call):

@@ -31,8 +31,10 @@ def test_wrong_strategies_are_shown_and_the_others_ranked_and_the_winners_code_r
 
     (code,) = re.findall(r"```python\n(.*)```\n\Z", done.stdout, re.DOTALL)
     scope = {}
+    torch.manual_seed(0)
     exec((USER_MODELS / "ranked.py").read_text() + code, scope)
-    expected = torch.autograd.functional.hessian(scope["function"], *scope["inputs"])
+    torch.manual_seed(0)
+    expected = torch.autograd.functional.hessian(*scope["normed"]("cpu"))[0][0]
     torch.testing.assert_close(scope["result"], expected)
 
 

@@ -104,11 +104,15 @@ def test_of_two_equals_the_one_without_a_compiler_is_recommended():
 
 @pytest.mark.parametrize(
     ("ratios", "expected"),
-    [((0.995, 1.005, 0.995), []), ((2, 1, 0.5), [(1, 2)]), ((2, 0.5, 2), [(0, 1), (1, 2)])],
+    [
+        ((0.995, 1.005, 0.995), []),
+        ((2, 0.995, 0.5), [(1, "jacfwd")]),
+        ((2, 0.5, 2), [(0, "jacfwd"), (1, "jacrev")]),
+    ],
 )
 def test_the_lead_changes_hands_only_when_no_earlier_winner_is_left(ratios, expected):
     sweep = [rank(contest({"jacfwd": 1e-3, "jacrev": ratio * 1e-3}), 0.02) for ratio in ratios]
-    assert [tuple(map(sweep.index, pair)) for pair in crossings(sweep)] == expected
+    assert [(sweep.index(one.earlier), one.outgoing) for one in crossings(sweep)] == expected
 
 
 def test_the_whole_table():

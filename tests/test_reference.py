@@ -51,7 +51,9 @@ def test_wav2letter():
 
 
 def assert_ranked(*flags):
-    done = tool("rank", *flags, "--strategy", "autograd.grad*", "--rounds", 1, *LIGHT, "--format", "json")
+    done = tool(
+        "rank", *flags, "--strategy", "autograd.grad*", "--rounds", 1, *LIGHT, "--format", "json"
+    )
     assert [(row["rank"], row["checked"]) for row in rows_of(done).values()] == [(1, True)]
 
 

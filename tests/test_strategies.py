@@ -1,6 +1,7 @@
 """Every strategy's code gives the derivative, for each form that a function can take."""
 
 import random
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
@@ -127,9 +128,9 @@ def faults(function, inputs, want):
             gathered[strategy.name] = gather(question, strategy, reference)
         except (CaseFailure, RuntimeError) as error:
             assert failures.describe(error)["status"] == "unsupported", (strategy.name, error)
-    another_agrees = any(map(evidence.agrees, gathered.values()))
+    least = evidence.least_error(gathered.values())
     assert gathered
-    return {name: evidence.fault(one, another_agrees) for name, one in gathered.items()}
+    return {name: evidence.fault(one, least) for name, one in gathered.items()}
 
 
 def wrong_ones(*question):
@@ -145,10 +146,14 @@ def test_each_strategy_passes_the_check_and_its_pasted_code_gives_the_same(form,
     reference, results = Reference(**differences.reference(question)), []
     assert not reference.is_zero
     assert len({strategy.name for strategy in found}) == len(found) >= 3
+    assert gather(question, found[0], reference).in_float64 == pytest.approx(
+        reference.values, rel=1e-3
+    )
     for strategy in found:
-        gathered = gather(question, strategy, reference)
-        assert evidence.agrees(gathered), strategy.name
-        assert gathered.in_float64 == pytest.approx(reference.values, rel=1e-3)
+        projections = Attempt(question, strategy.code, strategy.arguments, None).projections()
+        assert evidence.agrees(Evidence(reference, question.form.epsilon, projections)), (
+            strategy.name
+        )
         scope = {"function": function, "inputs": inputs}
         torch.manual_seed(0)
         exec(snippet.code(Contest(JOB, want, question.form), strategy), scope)
@@ -166,10 +171,45 @@ def test_per_sample_gradients_are_those_of_each_samples_own_loss():
     torch.testing.assert_close(found, (residuals[:, None] * points, residuals))
 
 
-def test_a_bias_as_long_as_the_batch_is_not_taken_for_samples():
-    inputs = torch.randn(4, 4), torch.randn(4), torch.randn(4, 4)
-    question, _ = ask(lambda w, b, x: (x @ w + b).sin().sum(1), inputs, "per-sample-gradients")
-    assert "samples = [inputs[2]]" in question.form.source
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [1, 4, 6])
+@pytest.mark.parametrize("wrt", [None, [0]])
+def test_a_bias_of_zeros_is_not_taken_for_samples(width, wrt, dtype):
+    if (width, wrt) == (6, [0]):
+        wrt = [0, 1]  # as long as the batch, and held constant, nothing tells it from samples
+    tensors = torch.randn(3, width), torch.zeros(width), torch.randn(6, 3), torch.randn(6, width)
+    inputs = [tensor.to(dtype) for tensor in tensors]
+    question, _ = ask(lambda *x: squared_errors(*x).mean(), inputs, "per-sample-gradients", wrt)
+    assert "samples = [inputs[2], inputs[3]]" in question.form.source
+
+
+def test_pasted_code_leaves_the_users_names_alone():
+    scope = {"x": torch.rand(4, 3), "inputs": torch.rand(3)}
+    exec("def f(a): return a.sin()\nfunction = lambda w: f(x @ w).sum()", scope)
+    question, (strategy, *_) = ask(scope["function"], scope["inputs"], "gradient")
+    exec(snippet.code(Contest(JOB, "gradient", question.form), strategy), scope)
+    torch.testing.assert_close(scope["result"], (scope["x"] @ scope["inputs"]).cos() @ scope["x"])
+
+
+def test_an_unused_input_costs_plain_autograd_nothing():
+    inputs = [torch.rand(3), torch.rand(2)]
+    assert faults(lambda a, _: a.sin().sum(), inputs, "gradient")["autograd.grad"] is None
+    assert faults(lambda a, _: a.sin().sum(), inputs, "hvp")["autograd.grad twice"] is None
+
+
+def test_a_named_tuple_is_held_constant():
+    batch = namedtuple("Batch", "points")(torch.rand(3))
+    assert Problem(lambda w, b: w * b.points, [torch.rand(1), batch], 0).signature == "float32[1]"
+
+
+def test_a_result_that_is_far_worse_than_the_others_is_not_excused_by_its_formula():
+    reference = Reference([1.0] * 4, 1e-9, 1.0, is_zero=False, uses_gradient=False)
+    flipped, miscompiled = (
+        Evidence(reference, 2**-23, [value] * 4, [[value] * 4], [1.0] * 4) for value in (1.002, 0.9)
+    )
+    least = evidence.least_error([flipped, miscompiled])
+    assert not evidence.fault(flipped, least)
+    assert "by a relative 0.1" in evidence.fault(miscompiled, least)
 
 
 def sine_with(factor):
@@ -213,7 +253,42 @@ def laplacian_by_autograd(x):
     return gradient.square().sum()
 
 
+class Implicit(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        with torch.enable_grad():
+            inner = x.detach().requires_grad_()
+            return torch.autograd.grad(inner.sin().sum(), inner)[0]
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient * ctx.saved_tensors[0].sin()
+
+
+POINTS = torch.linspace(0, 1, 6)
+
+
+def slope_at_points(weights):
+    POINTS.requires_grad = True
+    (slopes,) = torch.autograd.grad((weights * POINTS).sin().sum(), POINTS, create_graph=True)
+    return slopes.square().sum()
+
+
+def test_a_function_that_calls_the_functional_api_keeps_that_term():
+    def function(x):
+        jacobian = torch.autograd.functional.jacobian(torch.sin, x, create_graph=True)
+        return jacobian.square().sum() + x.sum()
+
+    question, (strategy, *_) = ask(function, [torch.rand(3)], "gradient")
+    reference = Reference(**differences.reference(question))
+    assert evidence.agrees(gather(question, strategy, reference))
+
+
 SOUND = {
+    "an implicit layer": lambda x: Implicit.apply(x).sum(),
+    "by points in a closure": slope_at_points,
+    "cast by type": lambda x: x.type(torch.FloatTensor).sin().sum() + x.square().sum(),
     "linear": lambda x: (2 * x).sum(),
     "constant but for rounding": lambda x: x.softmax(0).sum(),
     "with a stopped gradient": lambda x: (x * x.detach().sin()).square().sum(),
@@ -239,7 +314,7 @@ def test_a_second_derivative_among_many_kinks_is_checked_through_the_gradient():
     )
     reference = Reference(**differences.reference(question))
     assert reference.uses_gradient
-    assert not evidence.fault(gather(question, strategy, reference), another_agrees=False)
+    assert not evidence.fault(gather(question, strategy, reference))
 
 
 @pytest.mark.parametrize("want", ["gradient", "hessian"])
@@ -255,6 +330,14 @@ def test_a_second_derivative_among_many_kinks_is_checked_through_the_gradient():
 def test_where_no_check_is_possible_the_cause_is_named(function, cause, want):
     with pytest.raises(CaseFailure, match=cause):
         differences.reference(ask(function, [torch.zeros(4)], want)[0])
+
+
+def test_a_part_that_stays_in_float32_gives_no_false_reference():
+    def function(x):
+        return x.type("torch.FloatTensor").sin().sum() + x.square().sum()
+
+    with pytest.raises(CaseFailure, match="do not settle"):
+        differences.reference(ask(function, [torch.rand(3)], "gradient")[0])
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def add_arguments(parser: Parser) -> None:
         "--budget",
         type=positive_number,
         metavar="SECONDS",
-        help=f"for each function; after it no more workers start (default: {_DEFAULT_BUDGET})",
+        help=f"for each function; after it the rounds come to an end (default: {_DEFAULT_BUDGET})",
     )
     comparing.add_threshold(parser, default=comparing.DEFAULT_MARGIN)
     add("--output", type=Path, metavar="FILE", help="write the ranking here too")

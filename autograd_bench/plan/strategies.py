@@ -52,6 +52,8 @@ class _Words:
         self.argnums = ", argnums=tuple(range(len(x)))" * form.is_tuple
         self.only = "" if form.is_tuple else "[0]"
         """Unpacks a result that torch gives as a tuple even for one tensor."""
+        self.zeros = ", materialize_grads=True" * (form.is_tuple and form.can_materialize)
+        """Has torch.autograd.grad give zeros for a tensor that goes unused, as the others do."""
         self.track = f"x = {self.each('{t}.detach().requires_grad_()')}"
         self.duals = (
             "*map(forward_ad.make_dual, x, v)" if form.is_tuple else "forward_ad.make_dual(x, v)"
@@ -83,7 +85,9 @@ def _chunks(count: int) -> list[int]:
 
 def _gradients(w: _Words) -> Iterator[_Way]:
     inputs = w.form.input_elements
-    yield _Way("autograd.grad", f"{w.track}\nreturn torch.autograd.grad(f({w.args}), x){w.only}")
+    yield _Way(
+        "autograd.grad", f"{w.track}\nreturn torch.autograd.grad(f({w.args}), x{w.zeros}){w.only}"
+    )
     yield _Way("functional.vjp", f"return {_FUNCTIONAL}.vjp(f, x)[1]")
     yield _Way("functional.jacobian", f"return {_FUNCTIONAL}.jacobian(f, x)")
     yield _Way("grad", w.applied("grad"))
@@ -119,8 +123,8 @@ def _hvps(w: _Words) -> Iterator[_Way]:
     inputs, gradient = w.form.input_elements, w.transform("grad")
     yield _Way(
         "autograd.grad twice",
-        f"{w.track}\ngradient = torch.autograd.grad(f({w.args}), x, create_graph=True)\n"
-        f"return torch.autograd.grad(gradient, x, v){w.only}",
+        f"{w.track}\ngradient = torch.autograd.grad(f({w.args}), x, create_graph=True{w.zeros})\n"
+        f"return torch.autograd.grad(gradient, x, v{w.zeros}){w.only}",
     )
     yield _Way("functional.vhp", f"return {_FUNCTIONAL}.vhp(f, x, v)[1]")
     yield _Way("functional.hvp", f"return {_FUNCTIONAL}.hvp(f, x, v)[1]")
@@ -152,7 +156,7 @@ def _by_rows(w: _Words, y: str, rows: int) -> Iterator[_Way]:
     yield _Way(
         "autograd.grad loop",
         f"{start}flat = y.flatten()\n"
-        f"rows = [torch.autograd.grad(flat[i], x, retain_graph=True){w.only} "
+        f"rows = [torch.autograd.grad(flat[i], x, retain_graph=True{w.zeros}){w.only} "
         "for i in range(len(flat))]\n"
         f"return {w.each('torch.stack({part}).view(y.shape + {t}.shape)', 'zip(*rows)', 'rows')}",
         rows,
@@ -251,8 +255,8 @@ def _per_sample_gradients(w: _Words) -> Iterator[_Way]:
         stacked = "tuple(map(torch.stack, zip(*rows)))" if w.form.is_tuple else "torch.stack(rows)"
         yield _Way(
             "autograd.grad by sample",
-            f"{w.track}\nrows = [torch.autograd.grad(loss_of(sample)({w.args}), x){w.only} "
-            "for sample in zip(*samples)]\n"
+            f"{w.track}\nrows = [torch.autograd.grad(loss_of(sample)({w.args}), x{w.zeros})"
+            f"{w.only} for sample in zip(*samples)]\n"
             f"return {stacked}",
             by_sample=True,
         )

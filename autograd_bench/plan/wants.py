@@ -16,7 +16,7 @@ class Want:
 
     @property
     def function_name(self) -> str:
-        return self.name.replace("-", "_")
+        return "fastest_" + self.name.replace("-", "_")
 
 
 WANTS = {
@@ -49,3 +49,5 @@ class Form:
     """If not 0, the source also defines `samples` and `loss_of`."""
     element_bytes: int
     epsilon: float
+    can_materialize: bool = True
+    """Whether torch.autograd.grad has `materialize_grads`, as from torch 2.1."""

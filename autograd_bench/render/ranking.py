@@ -74,7 +74,7 @@ def _checked_how(contest: Contest) -> str:
 
 
 def warnings(contest: Contest) -> list[str]:
-    found = list(contest.warnings)
+    found = [*contest.warnings, *contest.unmatched]
     if contest.unchecked:
         found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
     if not contest.sound and any(entry.evidence for entry in contest.entries):
@@ -89,7 +89,7 @@ def warnings(contest: Contest) -> list[str]:
 
 def _cells(standing: Standing) -> list[str]:
     entry, roughly = standing.entry, "about " * standing.is_rough
-    repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "never"
+    repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "no gain"
     return [
         f"{standing.rank}{'=' * standing.is_tied}" if standing.rank else "",
         entry.strategy.name,
@@ -148,9 +148,9 @@ def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
     strategies = dict.fromkeys(strategy for column in reversed(columns) for strategy in column)
     lines = [[s, *(cell(column.get(s)) for column in columns)] for s in strategies]
     changes = [
-        f"Between {label(earlier)} and {label(later)}, the lead goes from {_winner(earlier)} to "
+        f"Between {label(earlier)} and {label(later)}, the lead goes from {outgoing} to "
         f"{_winner(later)}."
-        for earlier, later in crossings(rankings)
+        for earlier, later, outgoing in crossings(rankings)
     ]
     header = ["strategy", *(label(ranked).replace("|", r"\|") for ranked in rankings)]
     return [

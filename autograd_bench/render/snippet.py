@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
+from autograd_bench.plan.selection import Job
 from autograd_bench.plan.strategies import Strategy
 from autograd_bench.plan.wants import WANTS
 from autograd_bench.results.contest import Contest
 
 
 def code(contest: Contest, strategy: Strategy) -> str:
+    """`f` and `x` stay inside a function: the user's own code is likely to have such names too."""
     assert contest.form
     want = WANTS[contest.want]
-    name = want.function_name
     imports, _, definition = strategy.code.rpartition("\n\n")
-    ending = []
+    if strategy.backend:
+        backend = f"backend={strategy.backend!r}, " * (strategy.backend != "inductor")
+        definition = f"@torch.compile({backend}dynamic=False)\n{definition}"
+    lines = list(filter(None, contest.form.source.splitlines()))
     if want.has_vector:
         vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
-        ending.append(f"v = {vector}  # your vector")
-    if strategy.backend:
-        backend = f", backend={strategy.backend!r}" * (strategy.backend != "inductor")
-        ending.append(f"{name} = torch.compile({name}{backend}, dynamic=False)")
-    ending.append(f"result = {name}({', '.join(strategy.arguments)})")
+        lines.append(f"v = {vector}  # your vector")
+    lines.append(f"return {want.function_name}({', '.join(strategy.arguments)})")
     blocks = [
         f"import torch\n{imports}".rstrip(),
         definition,
-        f"{_getter_call(contest)}\n{contest.form.source}",
-        "\n".join(ending),
+        "\n    ".join(["def differentiate(function, inputs):", *lines]),
+        _call(contest.job),
     ]
     return "\n\n".join(blocks) + "\n"
 
 
-def _getter_call(contest: Contest) -> str:
+def _call(job: Job) -> str:
     """Only a user's own getter is at hand where the code is pasted."""
-    workload, case = contest.job.workload, contest.job.cases[0]
+    workload, case = job.workload, job.cases[0]
     if workload.is_built_in or workload.fixed_arguments:
-        return "# function(*inputs) is what you differentiate"
-    given = [f"{name}={value}" for name, value in case.parameters.items() if name != "--wrt"]
+        return "result = differentiate(function, inputs)  # the two that were ranked"
+    given = [f"{name}={value}" for name, value in job.arguments.items()]
     arguments = ", ".join([f'torch.device("{case.device}")', *given])
     dtype = "torch.set_default_dtype(torch.float64)\n" * (case.dtype == "float64")
-    return f"{dtype}function, inputs = {workload.getter}({arguments})"
+    return f"{dtype}result = differentiate(*{workload.getter}({arguments}))"

@@ -66,6 +66,8 @@ class Contest:
     failure: CaseFailure | None = None
     """Why no strategy could be tried."""
     warnings: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    """A line for each name of a strategy that was asked for in vain."""
     unchecked: str | None = None
     """Why there is no reference."""
     entries: list[Entry] = field(default_factory=list)
@@ -79,5 +81,7 @@ class Contest:
     @property
     def has_failed(self) -> bool:
         """A strategy that torch lacks, or that is far too slow, is an answer and no failure."""
+        if self.failure:
+            return self.failure.status != "unsupported"
         fine = (None, "ok", "unsupported")
         return not self.sound or any(not (e.status in fine or e.was_hopeless) for e in self.entries)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.errors import CaseFailure, suggestion
 from autograd_bench.plan.strategies import strategies
 from autograd_bench.plan.tasks import Api
 from autograd_bench.results.contest import Contest, Entry
@@ -32,11 +32,11 @@ def hold(contestants: Contestants, contest: Contest, rules: Rules) -> Iterator[S
     yield Step("loading", contest.job.workload.name)
     try:
         vetting.pose(contestants.fresh(), contest)
+        contest.entries = _entries(contest, rules)
     except CaseFailure as failure:
         contest.failure = failure
         contestants.retire_used()
     else:
-        contest.entries = _entries(contest, rules)
         yield from vetting.Vetting(contestants, contest, rules.checks_values).steps()
         yield from _rounds(contestants, contest, rules)
     contest.finished = True
@@ -65,11 +65,15 @@ def _entries(contest: Contest, rules: Rules) -> list[Entry]:
     assert contest.form
     found = [s for s in strategies(contest.want, contest.form) if s.api in rules.apis]
     names = [strategy.name for strategy in found]
-    for pattern in rules.patterns:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            raise InputError(f"no strategy matches {pattern!r}; {suggestion(pattern, names)}")
+    # Neither ends a sweep: which strategies there are depends on the sizes.
+    contest.unmatched = [
+        f"no strategy matches {pattern!r}; {suggestion(pattern, names)}"
+        for pattern in rules.patterns
+        if not any(fnmatchcase(name, pattern) for name in names)
+    ]
     found = [s for s in found if any(fnmatchcase(s.name, p) for p in rules.patterns or ["*"])]
     if not found:
-        raise InputError(f"--api {rules.apis[0]} has no strategy for this; try the other API")
+        lack = f"--api {rules.apis[0]} has no strategy for this; try the other API"
+        raise CaseFailure("unsupported", contest.unmatched[0] if names else lack)
     compiled = [strategy.compiled(rules.backend) for strategy in found] if rules.backend else []
     return [Entry(strategy) for strategy in (*found, *compiled)]

@@ -18,7 +18,7 @@ from autograd_bench.runner.bench import Bench, Crowded
 from autograd_bench.runner.contestants import Contestants
 from autograd_bench.runner.vetting import attempt, pose
 
-# A strategy this far behind gets no rounds, unless they cost next to nothing.
+# A strategy this far behind the anchor gets no rounds, unless they cost next to nothing.
 _HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 4, 0.01
 _SECONDS_A_STRATEGY = 0.1
 _LEAST_SECONDS_A_HEAT = 0.6
@@ -57,8 +57,7 @@ def contenders(contest: Contest) -> list[Entry]:
     return [
         entry
         for entry in ordered
-        if entry is ordered[0]
-        or estimates[entry] < _HOPELESS_FACTOR * min(estimates.values())
+        if estimates[entry] < _HOPELESS_FACTOR * estimates[ordered[0]]
         or (estimates[entry] < _NEGLIGIBLE_SECONDS and not entry.strategy.backend)
     ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import Form
@@ -78,12 +79,11 @@ class Vetting:
                 entry.message = (
                     None if bench.ask("compiled_graphs") else "torch compiled none of it"
                 )
-            with contextlib.suppress(CaseFailure):
-                entry.counts = Counts(**bench.ask("counts"))
             if reference:
                 entry.evidence = self._evidence(bench, entry, reference, found)
-                if fault := evidence.fault(entry.evidence, another_agrees=False):
-                    raise CaseFailure("wrong", fault)
+            entry.counts = Counts(**self._ask_if_it_can(bench, entry, "counts") or {})
+            if fault := entry.evidence and evidence.fault(entry.evidence):
+                raise CaseFailure("wrong", fault)
             entry.status = "ok"
         except CaseFailure as failure:
             entry.fail(failure)
@@ -136,16 +136,26 @@ class Vetting:
     ) -> Evidence:
         assert self._contest.form
         gathered = Evidence(reference, self._contest.form.epsilon, found)
-        if not evidence.agrees(gathered) and bench.is_running:
-            with contextlib.suppress(CaseFailure):
-                gathered.nudged = [bench.ask("projections", nudge=sign) for sign in (1, -1)]
-                gathered.in_float64 = bench.ask("projections_in_float64")
+        if not evidence.agrees(gathered):
+            gathered.in_float64 = self._ask_if_it_can(bench, entry, "projections_in_float64")
+            nudged = (self._ask_if_it_can(bench, entry, "projections", nudge=n) for n in (1, -1))
+            gathered.nudged = list(filter(None, nudged))
         return gathered
 
+    def _ask_if_it_can(
+        self, bench: Bench, entry: Entry, operation: str, **arguments: object
+    ) -> Any:
+        """What only looks into a strategy costs, when it fails, that figure and not the row."""
+        with contextlib.suppress(CaseFailure):
+            pose(bench, self._contest)
+            attempt(bench, entry)
+            return bench.ask(operation, **arguments)
+        return None
+
     def _judge_again(self) -> None:
-        """Now that it is known whether any strategy is accurate in the function's own dtype."""
+        """Now that it is known how accurate a strategy can be in the function's own dtype."""
         judged = {entry: entry.evidence for entry in self._contest.sound if entry.evidence}
-        another_agrees = any(map(evidence.agrees, judged.values()))
+        least = evidence.least_error(judged.values())
         for entry, gathered in judged.items():
-            if fault := evidence.fault(gathered, another_agrees):
+            if fault := evidence.fault(gathered, least):
                 entry.fail(CaseFailure("wrong", fault))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from autograd_bench.results.contest import Evidence, Reference
 from autograd_bench.stats.agreement import FLOAT32_EPSILON
 
 # The doubt and the noise are each measured along a few probes, and can come out small by chance.
 _MARGIN = 10
-_FEW_ROUNDINGS = 100
+_FEW_ROUNDINGS = 10
 
 
 def _is_near(found: list[float], reference: Reference, epsilon: float, noise: float = 0.0) -> bool:
@@ -25,25 +26,37 @@ def agrees(evidence: Evidence) -> bool:
 def _rounding_explains(evidence: Evidence) -> bool:
     """As in a deep ReLU network, where one rounding can flip a unit."""
     moved = max((math.dist(evidence.found, other) for other in evidence.nudged), default=0.0)
-    residue = _FEW_ROUNDINGS * evidence.epsilon * evidence.reference.size
-    return _is_near(evidence.found, evidence.reference, evidence.epsilon, moved + residue)
+    reference = evidence.reference
+    # What rounding leaves of a derivative that is zero can stay put under a nudge.
+    residue = reference.is_zero * _FEW_ROUNDINGS * evidence.epsilon * reference.size
+    return _is_near(evidence.found, reference, evidence.epsilon, moved + residue)
+
+
+def _distance(found: list[float], reference: Reference) -> float:
+    scale = reference.size if reference.is_zero else math.hypot(*reference.values)
+    return math.dist(found, reference.values) / scale
+
+
+def least_error(of_all: Iterable[Evidence]) -> float:
+    return min((_distance(one.found, one.reference) for one in of_all), default=math.inf)
 
 
 def _error(found: list[float], reference: Reference) -> str:
     if reference.is_zero:
         return "not zero, as it is by finite differences"
-    error = math.dist(found, reference.values) / math.hypot(*reference.values)
-    return f"off from finite differences by a relative {error:.1g}"
+    return f"off from finite differences by a relative {_distance(found, reference):.1g}"
 
 
-def fault(evidence: Evidence, another_agrees: bool) -> str | None:
-    """Why the result is wrong, or None. An error that every strategy has may be the dtype's."""
+def fault(evidence: Evidence, least: float = math.inf) -> str | None:
+    """Why the result is wrong, or None. An error near the `least` of all may be the dtype's."""
     if agrees(evidence):
         return None
     reference, fine = evidence.reference, evidence.in_float64
     if fine and not _is_near(fine, reference, 0.0):
         return _error(fine, reference)
-    if _rounding_explains(evidence) or (fine and not another_agrees):
+    if _rounding_explains(evidence) or (
+        fine and _distance(evidence.found, reference) <= _MARGIN * least
+    ):
         return None
     return _error(evidence.found, reference)
 

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from autograd_bench.results.contest import Contest, Entry, Heat
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
@@ -113,7 +114,11 @@ def rank(contest: Contest, margin: float) -> Ranked:
                 bounds=None if entry is ordered[0] else bounds(gap),
                 is_rough=not times.is_paired(entry),
             )
-            if plain and entry.compile_seconds and times.is_slower(plain, entry):
+            if (
+                plain
+                and entry.compile_seconds
+                and times.gap(plain, entry).estimate > math.log1p(margin)
+            ):
                 saved = math.exp(times.log_time(plain)) - math.exp(times.log_time(entry))
                 standing = replace(
                     standing, calls_to_repay=math.ceil(entry.compile_seconds / saved)
@@ -134,18 +139,24 @@ def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:
         yield group
 
 
-def crossings(sweep: Sequence[Ranked]) -> list[tuple[Ranked, Ranked]]:
-    """The neighbours between which the lead changes hands. Swaps within a tie do not count."""
-    found: list[tuple[Ranked, Ranked]] = []
+class Crossing(NamedTuple):
+    earlier: Ranked
+    later: Ranked
+    outgoing: str
+
+
+def crossings(sweep: Sequence[Ranked]) -> list[Crossing]:
+    """Where the lead changes hands. Swaps within a tie do not count."""
+    found = []
     decided = [ranked for ranked in sweep if ranked.winners]
-    leaders = _names_of_winners(decided[0]) if decided else set()
+    leaders = _names_of_winners(decided[0]) if decided else []
     for earlier, later in pairwise(decided):
-        leaders &= _names_of_winners(later)
-        if not leaders:
-            found.append((earlier, later))
-            leaders = _names_of_winners(later)
+        staying = [name for name in leaders if name in _names_of_winners(later)]
+        if not staying:
+            found.append(Crossing(earlier, later, leaders[0]))
+        leaders = staying or _names_of_winners(later)
     return found
 
 
-def _names_of_winners(ranked: Ranked) -> set[str]:
-    return {standing.entry.strategy.name for standing in ranked.winners}
+def _names_of_winners(ranked: Ranked) -> list[str]:
+    return [standing.entry.strategy.name for standing in ranked.winners]

@@ -5,9 +5,10 @@ The step is written out as Python source, so that the code which `rank` prints i
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence, cast
 
 import torch
 from torch import Tensor
@@ -35,9 +36,10 @@ def is_bare(inputs: object) -> bool:
 
 def tensors_of(value: object) -> list[Tensor]:
     """Of a floating-point tensor, or of a list or a dict that holds nothing else."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    members: list[Any] = list(value) if isinstance(value, (list, tuple)) else [value]
+    if type(value) in (dict, OrderedDict):
+        value = list(cast(Any, value).values())
+    # No subclass, such as a named tuple: the function would get a plain one back.
+    members: list[Any] = list(cast(Any, value)) if type(value) in (list, tuple) else [value]
     return members if all(map(is_differentiable, members)) else []
 
 
@@ -65,6 +67,8 @@ def varied_positions(function: object, inputs: Sequence[Any], wrt: Wrt) -> tuple
     if wrt == "parameters" or (wrt is None and has_parameters(function) and not floating):
         if not has_parameters(function):
             raise CaseFailure("failed", "--wrt parameters needs an nn.Module that has some")
+        if not all(map(is_differentiable, cast(torch.nn.Module, function).parameters())):
+            raise CaseFailure("unsupported", "the module has complex or integer parameters")
         return ()
     if wrt is None or isinstance(wrt, str):
         if not floating:

@@ -17,9 +17,12 @@ from autograd_bench.worker.float64 import Float64
 from autograd_bench.worker.question import PROBES, Question, Tensors
 
 # As shares of the inputs' size, the likeliest first. Short steps cross few kinks.
-_STEPS = {1: (1e-7, 1e-9, 1e-5, 1e-3), 2: (1e-5, 1e-4, 1e-3)}
+_STEPS_OF_VALUES = (1e-7, 1e-5, 1e-9, 1e-3)
+_STEPS_OF_SLOPES = (1e-5, 1e-4, 1e-3)
+_STEPS_OF_GRADIENTS = (1e-7, 1e-9, 1e-11)
 # Doubt as a share of the derivative: so little ends the search, and more is of no use.
 _SHARP, _USABLE = 3e-5, 1e-3
+_ROUGH, _MARGIN = 0.1, 10
 _FEW_ROUNDINGS = 100
 _EPSILON = torch.finfo(torch.float64).eps
 
@@ -45,12 +48,15 @@ class Estimate(NamedTuple):
     def is_zero(self) -> bool:
         return math.hypot(*self.values) + self.spread < _FEW_ROUNDINGS * self.rounding
 
+    def contradicts(self, other: Estimate) -> bool:
+        distance = math.dist(self.values, other.values)
+        return self.share_in_doubt < _ROUGH and distance > _MARGIN * (self.doubt + other.doubt)
+
 
 class _Probe:
     def __init__(self, question: Question, index: int, mode: Float64) -> None:
         self._terms, self._mode = question.weighted_terms(index), mode
         self._inputs = [tensor.double() for tensor in question.problem.inputs]
-        self._tracks = question.problem.differentiates_itself
         self._held: list[Tensor] = []
         self.first, self.last = (question.directions(index)[end] for end in (0, -1))
         terms, again = (self._terms_at(self._inputs).detach() for _ in range(2))
@@ -59,7 +65,8 @@ class _Probe:
             raise CaseFailure("failed", "the function gives another value each time")
 
     def _terms_at(self, inputs: Tensors) -> Tensor:
-        inputs = [x if x.requires_grad else x.detach().requires_grad_(self._tracks) for x in inputs]
+        # Or a function that differentiates inside would detach them, and they would be held.
+        inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         terms: Tensor = self._mode.call(lambda: self._terms(inputs), self._held)
         return terms
 
@@ -96,12 +103,18 @@ def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
     return Estimate(values, math.hypot(*spreads), rounding)
 
 
-def _best(lines: Sequence[Line], size: float, order: int) -> Estimate | None:
+def _ladder(
+    lines: Sequence[Line], steps: Sequence[float], size: float, order: int = 1
+) -> list[Estimate]:
     tried = []
-    for step in _STEPS[order]:
+    for step in steps:
         tried.append(_at_step(lines, step, _EPSILON * size / step ** (order - 1)))
         if tried[-1].share_in_doubt <= _SHARP:
             break
+    return tried
+
+
+def _best(tried: Sequence[Estimate]) -> Estimate | None:
     best = min(tried, key=lambda estimate: estimate.share_in_doubt)
     if best.share_in_doubt <= _USABLE:
         return best
@@ -115,7 +128,10 @@ def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
     def line_of(probe: _Probe) -> Line:
         return lambda distance, _step: probe.value(distance, 0)
 
-    return _best([line_of(probe) for probe in probes], size, order=1)
+    tried = _ladder([line_of(probe) for probe in probes], _STEPS_OF_VALUES, size)
+    best = _best(tried)
+    # To a short step, a part that stays in float32 is constant. A longer one sees it, if roughly.
+    return None if best and any(other.contradicts(best) for other in tried) else best
 
 
 def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | None:
@@ -127,7 +143,13 @@ def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | N
         return None
     if not first or not math.dist(slopes, first.values) <= _USABLE * math.hypot(*first.values):
         return None
-    return _best([probe.slope_by_backward for probe in probes], math.hypot(*slopes), order=1)
+    lines = [probe.slope_by_backward for probe in probes]
+    return _best(_ladder(lines, _STEPS_OF_GRADIENTS, math.hypot(*slopes)))
+
+
+def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    lines = [probe.slope_by_values for probe in probes]
+    return _best(_ladder(lines, _STEPS_OF_SLOPES, size, order=2))
 
 
 def reference(question: Question) -> dict[str, Any]:
@@ -139,7 +161,7 @@ def reference(question: Question) -> dict[str, Any]:
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
     if question.want.order == 1:
         found = _first_order(probes, size)
-    elif not (found := _best([probe.slope_by_values for probe in probes], size, order=2)):
+    elif not (found := _second_order(probes, size)):
         found, uses_gradient = _through_the_gradient(probes, size), True
     if not found:
         cause = "finite differences do not settle at these inputs, as at a kink"

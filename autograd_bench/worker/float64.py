@@ -16,6 +16,13 @@ _FINER = {
 }
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 _DETACHING = (Tensor.detach, torch.detach)
+_SET_TRACKING = vars(Tensor.__base__)["requires_grad"].__set__
+
+
+def _is_recorded() -> bool:
+    """Not within a custom Function, where detaching stops no gradient. That may switch reverse mode
+    back on, as an implicit layer does, but leaves forward mode off."""
+    return torch.is_grad_enabled() and getattr(torch._C, "_is_fwd_grad_enabled", lambda: True)()
 
 
 class Float64(TorchFunctionMode):
@@ -41,9 +48,10 @@ class Float64(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = mapped((args, kwargs or {}), self._finer)
+        if func == _SET_TRACKING and args[0].requires_grad == args[1]:
+            return None  # torch allows even that for a leaf alone, and a copy is none
         result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
-        # Within a custom Function, where nothing is recorded anyway, detaching stops no gradient.
-        if self._held is None or func not in _DETACHING or not torch.is_grad_enabled():
+        if self._held is None or func not in _DETACHING or not _is_recorded():
             return result
         if self._detached == len(self._held):
             self._held.append(result.clone())
@@ -53,6 +61,8 @@ class Float64(TorchFunctionMode):
     def _finer(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
             return _FINER.get(value, value)
+        if value is torch.FloatTensor:
+            return torch.DoubleTensor
         if not (isinstance(value, Tensor) and value.dtype in _FINER):
             return value
         if id(value) not in self._copies:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from dataclasses import replace
 from itertools import product
@@ -43,7 +44,8 @@ class Question:
                 f"--want {want} needs a function of one value, and this one returns "
                 f"{problem.output_shapes}; return a loss, or try --want jacobian",
             )
-        if self.want.needs_scalar and self._outputs[0].dim():
+        is_a_loss = self._is_one_value and (self.want.needs_scalar or self.want.order == 2)
+        if is_a_loss and self._outputs[0].dim():
             binding = replace(binding, outputs=(binding.outputs[0] + ".reshape(())",))
             self._outputs = (self._outputs[0].reshape(()),)
         elif self.want.by_sample and self._outputs[0].dim() > 1:
@@ -84,6 +86,8 @@ class Question:
             output_elements=sum(tensor.numel() for tensor in self._outputs),
             is_scalar=self._is_one_value and not self._outputs[0].dim(),
             samples=self._samples,
+            can_materialize="materialize_grads"
+            in inspect.signature(torch.autograd.grad).parameters,
             element_bytes=min(tensor.element_size() for tensor in inputs),
             epsilon=max(torch.finfo(t.dtype).eps for t in (*inputs, *self._outputs)),
         )
@@ -159,8 +163,6 @@ class Question:
     def projections(self, answer: Any) -> list[float]:
         """For each probe, the answer contracted with its weights and its directions."""
         blocks = list(tensors_in(answer))
-        if not all(block.isfinite().all() for block in blocks):
-            raise CaseFailure("wrong", "the result has NaN or infinite values")
         found = []
         for probe in range(PROBES):
             axes = self.directions(probe)[: self.want.order - self.want.has_vector]
@@ -170,7 +172,10 @@ class Question:
             shapes = [tuple(size for t in of_block for size in t.shape) for of_block in factors]
             if [tuple(block.shape) for block in blocks] != shapes:
                 raise CaseFailure("wrong", "the result has the wrong shape")
-            found.append(math.fsum(map(_contracted, blocks, factors)))
+            found.append(sum(map(_contracted, blocks, factors)))
+        # Here, since a test of the blocks themselves would take as much memory again.
+        if not all(map(math.isfinite, found)):
+            raise CaseFailure("wrong", "the result has NaN or infinite values")
         return found
 
 
