@@ -27,7 +27,7 @@ def code(contest: Contest, strategy: Strategy) -> str:
         "\n    ".join(["def differentiate(function, inputs):", *lines]),
         _call(contest.job),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n\n".join(blocks) + "\n"
 
 
 def _call(job: Job) -> str:

@@ -69,7 +69,8 @@ class Vetting:
             reference = self._reference(bench)
             pose(bench, self._contest)
             self._contestants.wait_for_the_others()
-            found, first_seconds = self._first_call(bench, entry)
+            first_seconds = self._first_call(bench, entry)
+            found = bench.ask("projections_of_first_call")
             samples = bench.ask(
                 "time", calls=_CALLS_FOR_AN_ESTIMATE, seconds=_SECONDS_FOR_AN_ESTIMATE
             )
@@ -111,7 +112,7 @@ class Vetting:
                 self._contest.unchecked = context + failure.message
         return self._references.get(data)
 
-    def _first_call(self, bench: Bench, entry: Entry) -> tuple[list[float], float]:
+    def _first_call(self, bench: Bench, entry: Entry) -> float:
         started, timeout = time.perf_counter(), bench.setup.timeout
         attempt(bench, entry)
         best = min((other.estimate or timeout for other in self._contest.sound), default=timeout)
@@ -119,7 +120,7 @@ class Vetting:
         may_give_up = patience < timeout and not entry.strategy.backend
         bench.allow(patience if may_give_up else timeout)
         try:
-            found = bench.ask("projections", nudge=0)
+            bench.ask("first_call")
         except CaseFailure as failure:
             if may_give_up and failure.status == "timeout":
                 entry.was_hopeless = True
@@ -129,7 +130,7 @@ class Vetting:
                 )
             raise
         bench.allow(timeout)
-        return found, time.perf_counter() - started
+        return time.perf_counter() - started
 
     def _evidence(
         self, bench: Bench, entry: Entry, reference: Reference, found: list[float]

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 from autograd_bench.errors import CaseFailure
 from autograd_bench.worker import compiling, failures, fingerprint
 from autograd_bench.worker.float64 import Float64
-from autograd_bench.worker.question import Question, Tensors
+from autograd_bench.worker.question import Question
 
 # The function is sound, and this way of differentiating it is not open. Other ways may be.
 _LIMITS = re.compile(
@@ -30,22 +30,10 @@ class Attempt:
     def __call__(self) -> Any:
         return self._function(*self._arguments)
 
-    def projections(self, nudge: int = 0) -> list[float]:
+    def run(self, nudge: int = 0) -> Any:
+        """One call, whose failure is told apart as the strategy's limit or as an error."""
         inputs = self._question.problem.inputs
-        return self._question.projections(
-            self._answer(fingerprint.nudged(inputs, nudge) if nudge else inputs)
-        )
-
-    def projections_in_float64(self) -> list[float]:
-        """Of the same code on the same data, and never compiled."""
-        question, mode = self._question, Float64()
-        inputs = [tensor.double() for tensor in question.problem.inputs]
-        # First outside any transform, which would keep the copies of the data to itself.
-        mode.call(lambda: question.problem.evaluate(question.problem.function, inputs))
-        arguments = question.arguments(self._names, inputs)
-        return question.projections(mode.call(lambda: self._plain(*arguments)))
-
-    def _answer(self, inputs: Tensors) -> Any:
+        inputs = fingerprint.nudged(inputs, nudge) if nudge else inputs
         try:
             answer = self._function(*self._question.arguments(self._names, inputs))
         except RuntimeError as error:
@@ -55,3 +43,15 @@ class Attempt:
         if answer is None or (isinstance(answer, tuple) and any(part is None for part in answer)):
             raise CaseFailure("unsupported", "it gives None for a derivative that is zero")
         return answer
+
+    def projections(self, nudge: int = 0) -> list[float]:
+        return self._question.projections(self.run(nudge))
+
+    def projections_in_float64(self) -> list[float]:
+        """Of the same code on the same data, and never compiled."""
+        question, mode = self._question, Float64()
+        inputs = [tensor.double() for tensor in question.problem.inputs]
+        # First outside any transform, which would keep the copies of the data to itself.
+        mode.call(lambda: question.problem.evaluate(question.problem.function, inputs))
+        arguments = question.arguments(self._names, inputs)
+        return question.projections(mode.call(lambda: self._plain(*arguments)))

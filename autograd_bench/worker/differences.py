@@ -54,11 +54,12 @@ class Estimate(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, question: Question, index: int, mode: Float64) -> None:
+    def __init__(self, question: Question, index: int, mode: Float64, inputs: Tensors) -> None:
         self._terms, self._mode = question.weighted_terms(index), mode
-        self._inputs = [tensor.double() for tensor in question.problem.inputs]
+        self._inputs = inputs
         self._held: list[Tensor] = []
-        self.first, self.last = (question.directions(index)[end] for end in (0, -1))
+        directions = question.directions(index)
+        self.first, self.last = directions[0], directions[-1]
         terms, again = (self._terms_at(self._inputs).detach() for _ in range(2))
         self.size = float(terms.abs().sum())
         if float((terms - again).abs().sum()) > _FEW_ROUNDINGS * _EPSILON * self.size:
@@ -71,10 +72,10 @@ class _Probe:
         return terms
 
     def _moved(self, along_first: float, along_last: float) -> list[Tensor]:
-        return [
-            x + (along_first * u.double() + along_last * v.double())
-            for x, u, v in zip(self._inputs, self.first, self.last)
-        ]
+        moved = [x.add(u, alpha=along_first) for x, u in zip(self._inputs, self.first)]
+        return (
+            [x.add_(v, alpha=along_last) for x, v in zip(moved, self.last)] if along_last else moved
+        )
 
     def value(self, along_first: float, along_last: float) -> float:
         return float(self._terms_at(self._moved(along_first, along_last)).detach().sum())
@@ -156,8 +157,8 @@ def reference(question: Question) -> dict[str, Any]:
     """What `Question.projections` has to give. A failure says why that cannot be known."""
     if question.problem.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
-    mode = Float64()
-    probes = [_Probe(question, index, mode) for index in range(PROBES)]
+    mode, inputs = Float64(), [tensor.double() for tensor in question.problem.inputs]
+    probes = [_Probe(question, index, mode, inputs) for index in range(PROBES)]
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
     if question.want.order == 1:
         found = _first_order(probes, size)

@@ -203,6 +203,13 @@ class RankingOperations(Operations):
             self._calls[code] = Attempt(self._question, code, arguments, backend)
         self._call, self._case = self._calls[code], code
 
+    def first_call(self) -> None:
+        self._answer = cast(Attempt, self._call).run()
+
+    def projections_of_first_call(self) -> list[float]:
+        """A request of its own, since for a large model this takes longer than the call."""
+        return self._question.projections(vars(self).pop("_answer"))
+
     def projections(self, nudge: int) -> list[float]:
         return cast(Attempt, self._call).projections(nudge)
 
