@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint reference
+.PHONY: demo test test-slow lint reference
 
 demo: .venv/.ready
 	mkdir -p build/demo
@@ -11,8 +11,13 @@ demo: .venv/.ready
 	$(BIN)/autograd-bench run --quick --output build/demo/after.txt > /dev/null
 	$(BIN)/autograd-bench compare build/demo/before.txt build/demo/after.txt
 
+# The tests start hundreds of processes, which PYTHONDONTWRITEBYTECODE would have each compile us.
 test: .venv/.ready
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q autograd_bench models
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-slow: .venv/.ready
+	$(BIN)/pytest -m slow
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
@@ -28,5 +33,6 @@ reference:
 
 .venv/.ready: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
+	-$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/testing/_internal/.*/' .venv/lib
 	touch $@

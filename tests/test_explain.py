@@ -45,6 +45,7 @@ def test_the_operators_and_the_rest_add_up_to_the_call(of_a_product):
     assert whole == pytest.approx(of_a_product["profiled_seconds"])
 
 
+@pytest.mark.slow
 def test_counts_repeat_over_five_runs():
     flags = ("--quick", "--model", "detr", *VJP, "--num-iters", 0, "--format", "json")
     first, *others = (rows_of(tool("run", *flags))["detr"] for _ in range(5))
@@ -187,6 +188,7 @@ def test_the_trace_has_a_process_for_each_side_and_nothing_of_the_machine(of_two
     assert "/" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
 def test_instructions_find_added_python_and_count_the_calls_alone():
     flags = (*VJP, *SIDES, "--instructions", "--format", "json")

@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import models
-from autograd_bench.plan.tasks import APIS, TASKS
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS
 from autograd_bench.plan.workloads import SIZES, built_in_workloads
 from autograd_bench.worker import failures
 from autograd_bench.worker.noise import uniform_like
@@ -123,7 +123,7 @@ def test_the_products_match_finite_differences(name, api, float64):
         assert error.norm() < 1e-4 * curvature.norm()
 
 
-@pytest.mark.parametrize("task", [task for task in TASKS if task not in PRODUCTS])
+@pytest.mark.parametrize("task", [task for task in GENERAL_TASKS if task not in PRODUCTS])
 def test_each_dense_task_gives_the_true_matrix(task):
     x = torch.tensor([1.0, 2.0])
     problem = Problem(lambda x: x[0] ** 3 * x[1], (x,), seed=0)

@@ -17,7 +17,7 @@ from autograd_bench.runner.pair import AFTER, SIDES, Pair
 
 
 def identify(bench: Bench, with_digest: bool = True) -> tuple[Build, Device]:
-    """The digest takes seconds, and is needed only to tell two builds apart."""
+    """The digest reads all of torch, and is needed only to tell two builds apart."""
     python = bench.launcher.python
     try:
         found = bench.describe(with_digest)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import platform
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,17 @@ def _digest() -> str:
     """Equal for equal files, wherever they lie. `git_version` misses uncommitted edits."""
     files = {**layout.python_files(), **layout.loaded_libraries()}
     files["torch/_C"] = Path(torch._C.__file__)
-    digest = hashlib.sha256()
-    for place in sorted(files):
-        with files[place].open("rb") as content:
-            while block := content.read(2**20):
-                digest.update(block)
-    return digest.hexdigest()[:12]
+    checksums = [_checksum(files[place]) for place in sorted(files)]
+    return hashlib.sha256(repr(checksums).encode()).hexdigest()[:12]
+
+
+def _checksum(file: Path) -> int:
+    """SHA-256 takes seconds over torch's libraries, and nobody crafts a build to collide."""
+    checksum = 0
+    with file.open("rb") as content:
+        while block := content.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def build(with_digest: bool) -> dict[str, Any]:
