@@ -1,7 +1,7 @@
 """How near `rank`'s recommendation is to the best of a long timing, and how long `rank` takes.
 
-The long timing shares none of `rank`'s schedule or statistics, and drops no strategy. It runs each
-one's printed code, in fresh processes. Exits with 1 when a target is missed.
+The long timing shares none of `rank`'s schedule or statistics. It runs each strategy's printed code
+in fresh processes, and drops one only after finding it far behind itself. Exits with 1 when a target is missed.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from benchmarks.method.conditions import TOOL
 
 MOST_LOSS, MOST_SECONDS = 0.05, 30
 _SECONDS_A_TURN = 0.02
+_PASSES_OVER_ALL, _FAR_BEHIND = 2, 3
 
 
 def ranked(name):
@@ -56,12 +57,14 @@ def _turn(call):
 
 
 def long_timing(codes, recommended, seconds):
-    """Each strategy's time over the recommended one's, for each pass over them all."""
+    """Each strategy's time over the recommended one's, for each pass over them."""
     calls = {name: _as_call(code) for name, code in codes.items()}
     passes, end = [], time.monotonic() + seconds
     while time.monotonic() < end:
         times = {name: _turn(calls[name]) for name in random.sample(list(calls), len(calls))}
         passes.append({name: found / times[recommended] for name, found in times.items()})
+        if len(passes) == _PASSES_OVER_ALL:
+            calls = {n: calls[n] for n in calls if min(one[n] for one in passes) < _FAR_BEHIND}
     return passes
 
 
@@ -80,7 +83,7 @@ def main():
         for _ in range(options.processes):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 passes += fresh.submit(long_timing, codes, recommended, options.seconds).result()
-        ratios = {one: statistics.median(found[one] for found in passes) for one in codes}
+        ratios = {one: statistics.median(found[one] for found in passes if one in found) for one in codes}
         best = min(ratios, key=ratios.get)
         loss = 1 / ratios[best] - 1
         misses += loss > MOST_LOSS or seconds > MOST_SECONDS
