@@ -65,9 +65,11 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             _follow(schedule, run, output)
         finally:
             # Also when interrupted: the intervals hold whenever the sampling stops.
+            comparison = paired.compare(run, run.margin)
             if run.finished or any(result.rounds for result in run.before.results):
-                comparing.show(paired.compare(run, run.margin), options.format, warned_of)
-    return selecting.exit_status([*run.before.results, *run.after.results])
+                comparing.show(comparison, options.format, warned_of)
+    tripped = comparing.gate_status(comparison, options.fail_on)
+    return tripped or selecting.exit_status([*run.before.results, *run.after.results])
 
 
 def _budget(options: argparse.Namespace) -> float:

@@ -41,7 +41,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         _refuse_to_overwrite_inputs(output, paths)
         writing.write_in_place(output, comparing.FORMATS[options.format](comparison))
     comparing.show(comparison, options.format)
-    return 0
+    return comparing.gate_status(comparison, options.fail_on)
 
 
 def _paths(options: argparse.Namespace) -> list[Path]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+import typing
 from collections.abc import Sequence
 
 from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser, percentage
+from autograd_bench.plan.filters import select
 from autograd_bench.render import comparison as render
-from autograd_bench.stats.verdicts import Comparison
+from autograd_bench.stats import gate
+from autograd_bench.stats.verdicts import Comparison, Verdict
 
 FORMATS = {"markdown": render.as_markdown, "classic": render.as_classic, "json": render.as_json}
 DEFAULT_MARGIN = 0.02
@@ -16,6 +19,13 @@ DEFAULT_MARGIN = 0.02
 
 def add_arguments(parser: Parser) -> None:
     add_threshold(parser)
+    parser.add_argument(
+        "--fail-on",
+        type=lambda text: select(text, typing.get_args(Verdict), "verdict"),
+        default=[],
+        metavar="VERDICTS",
+        help="exit with 1 if a row has one of these, such as slower,broken,differs",
+    )
     parser.add_argument("--format", choices=FORMATS, default="markdown", help="(default: markdown)")
 
 
@@ -38,3 +48,11 @@ def show(comparison: Comparison, format_name: str, warned_of: Sequence[str] = ()
         if warning not in warned_of:
             console.warning(warning)
     sys.stdout.write(FORMATS[format_name](comparison))
+
+
+def gate_status(comparison: Comparison, fail_on: Sequence[Verdict]) -> int:
+    objections = gate.objections(comparison, fail_on)
+    sys.stdout.flush()  # so that a log has these under the table
+    for objection in objections:
+        console.note(f"gate failed: {objection}")
+    return int(bool(objections))

@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import math
 import typing
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterator
 
 from autograd_bench.render import markdown
 from autograd_bench.render.counts import changes
@@ -28,19 +31,66 @@ _IN_HEADLINE: tuple[Verdict, ...] = (
 )
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
+_MOST_UNSURE_ROWS_SHOWN = 12
+# A comment holds 65,536 characters, however they are counted. The rest is room for a heading.
+_MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
 
 
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
+    """Aligned, it is for a terminal, and whole. Otherwise it is folded and fitted for a comment."""
     rows = sorted(comparison.rows, key=urgency)
-    cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
-    paragraphs = [
-        headline(comparison),
-        markdown.table(*cells, aligned=aligned),
+    footer = "\n\n".join(filter(None, _footer(comparison)))
+    if aligned:
+        return f"{headline(comparison)}\n\n{_table(rows, aligned)}\n\n{footer}\n"
+    if len(footer.encode()) > _MOST_FOOTER_BYTES:
+        kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
+        footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
+    rows.sort(key=lambda compared: compared.verdict == "same")  # the first to be left out
+
+    def with_rows(count: int) -> str:
+        paragraphs = [headline(comparison), _left_out(rows[count:]), *_folded(rows[:count]), footer]
+        return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+    def is_too_long(count: int) -> bool:
+        return len(with_rows(count).encode()) > _MOST_BYTES
+
+    # No row is shorter than its empty cells, which bounds the work for a huge table.
+    count = min(len(rows), _MOST_BYTES // len(_HEADER) // len(" | "))
+    if is_too_long(count):
+        count = bisect(range(count), False, key=is_too_long) - 1
+    return with_rows(count)
+
+
+def _footer(comparison: Comparison) -> list[str]:
+    return [
         "\n".join(side_lines(comparison)),
         markdown.warning_lines(comparison.warnings),
         " ".join(filter(None, [_legend(comparison), comparison.advice])),
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _table(rows: list[ComparedRow], aligned: bool = False) -> str:
+    cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
+    return markdown.table(*cells, aligned=aligned)
+
+
+def _folded(rows: list[ComparedRow]) -> Iterator[str]:
+    unsure, same = ([row for row in rows if row.verdict == v] for v in ("unsure", "same"))
+    folds = {"unsure": unsure if len(unsure) > _MOST_UNSURE_ROWS_SHOWN else [], "same": same}
+    if shown := [row for row in rows if not folds.get(row.verdict)]:
+        yield _table(shown)
+    for verdict, folded in folds.items():
+        if folded:
+            summary = f"<summary>{len(folded)} {verdict}</summary>"
+            yield f"<details>\n{summary}\n\n{_table(folded)}\n\n</details>"
+
+
+def _left_out(rows: list[ComparedRow]) -> str | None:
+    if not rows:
+        return None
+    counts = Counter(row.verdict for row in rows)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    return f"**Left out, to fit a GitHub comment: {tally}.** `--format json` has every row."
 
 
 def urgency(compared: ComparedRow) -> int:

@@ -1,0 +1,48 @@
+name: autograd-bench
+description: Times two builds of torch in turns, and keeps the table in the pull request
+
+inputs:
+  before:
+    description: The old build, as an interpreter, a virtualenv or conda folder, or a snapshot
+    required: true
+  after:
+    description: The new build
+    required: true
+  arguments:
+    description: Further flags of `autograd-bench ab`, quoted as in a shell
+    default: ""
+  fail-on:
+    description: The verdicts that fail the step; empty for none
+    default: slower,broken,differs
+  name:
+    description: Heads the table. Each name keeps a comment of its own
+    default: autograd-bench
+  token:
+    description: For the comment, with `pull-requests` write permission; empty for no comment
+    default: ${{ github.token }}
+
+outputs:
+  samples:
+    description: The result file, which `autograd-bench compare` reads
+    value: ${{ steps.compare.outputs.samples }}
+
+runs:
+  using: composite
+  steps:
+    # In an environment of its own, so that neither build is touched.
+    - shell: bash
+      run: |
+        python3 -m venv "$RUNNER_TEMP/autograd-bench"
+        "$RUNNER_TEMP/autograd-bench/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    - id: compare
+      shell: bash
+      # Through the environment, an input is never read as shell code.
+      env:
+        INPUT_BEFORE: ${{ inputs.before }}
+        INPUT_AFTER: ${{ inputs.after }}
+        INPUT_ARGUMENTS: ${{ inputs.arguments }}
+        INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        INPUT_NAME: ${{ inputs.name }}
+        INPUT_TOKEN: ${{ inputs.token }}
+      run: |
+        "$RUNNER_TEMP/autograd-bench/bin/python" "$GITHUB_ACTION_PATH/action/pull_request.py"

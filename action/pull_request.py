@@ -1,0 +1,100 @@
+"""The GitHub Action's step: runs `ab`, writes the job summary, and keeps one comment up to date."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from autograd_bench.render.markdown import literal
+
+_COMMENTS_A_PAGE = 100
+_LONGEST_NAME = 200
+_SECONDS_FOR_A_REQUEST = 60
+
+
+def main(environment: Mapping[str, str]) -> int:
+    name = environment["INPUT_NAME"][:_LONGEST_NAME]
+    samples = Path(tempfile.mkdtemp(dir=environment["RUNNER_TEMP"]), "ab.json")
+    status, table = _compare(environment, samples)
+    outcome = "failed; the job's log says why" if status else "passed"
+    text = f"### {literal(name)}: {outcome}\n\n{table}"
+    print(text, flush=True)
+    _append(environment["GITHUB_STEP_SUMMARY"], text)
+    if samples.exists():
+        _append(environment["GITHUB_OUTPUT"], f"samples={samples}")
+
+    event = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_text(encoding="utf-8"))
+    if environment["INPUT_TOKEN"] and "pull_request" in event:
+        try:
+            _keep_comment(environment, event["pull_request"]["number"], name, text)
+        except (OSError, ValueError) as error:
+            # A fork's token cannot write, which must not fail a change that passed.
+            print(f"::warning::the table is in the job summary, but not in a comment: {error}")
+    return status
+
+
+def _compare(environment: Mapping[str, str], samples: Path) -> tuple[int, str]:
+    try:
+        flags = shlex.split(environment["INPUT_ARGUMENTS"])
+    except ValueError as error:
+        print(f"error: the input `arguments`: {error}", file=sys.stderr)
+        return 2, ""
+    flags += [f"--{side}={environment[f'INPUT_{side.upper()}']}" for side in ("before", "after")]
+    flags += [f"--output={samples}", "--format=markdown"]
+    if environment["INPUT_FAIL_ON"]:
+        flags.append(f"--fail-on={environment['INPUT_FAIL_ON']}")
+    done = subprocess.run(
+        [sys.executable, "-m", "autograd_bench", "ab", *flags],
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        # The builds and the models have no use for the token.
+        env={key: value for key, value in environment.items() if key != "INPUT_TOKEN"},
+    )
+    return done.returncode, done.stdout
+
+
+def _append(path: str, text: str) -> None:
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(text + "\n")
+
+
+def _keep_comment(environment: Mapping[str, str], number: int, name: str, text: str) -> None:
+    def request(method: str, path: str, content: object = None) -> Any:
+        call = urllib.request.Request(
+            f"{environment['GITHUB_API_URL']}/repos/{environment['GITHUB_REPOSITORY']}/{path}",
+            data=None if content is None else json.dumps(content).encode(),
+            headers={
+                "Accept": "application/vnd.github+json",
+                "Authorization": f"Bearer {environment['INPUT_TOKEN']}",
+                "Content-Type": "application/json",
+            },
+            method=method,
+        )
+        with urllib.request.urlopen(call, timeout=_SECONDS_FOR_A_REQUEST) as response:
+            return json.load(response)
+
+    marker = f"<!-- autograd-bench {hashlib.sha256(name.encode()).hexdigest()[:12]} -->"
+    content = {"body": f"{marker}\n{text}"}
+    for page in count(1):
+        comments = request("GET", f"issues/{number}/comments?per_page={_COMMENTS_A_PAGE}&page={page}")
+        for comment in comments:
+            if comment["body"].startswith(marker):  # a reply that quotes it starts with ">"
+                request("PATCH", f"issues/comments/{comment['id']}", content)
+                return
+        if len(comments) < _COMMENTS_A_PAGE:
+            break
+    request("POST", f"issues/{number}/comments", content)
+
+
+if __name__ == "__main__":
+    sys.exit(main(os.environ))
