@@ -86,7 +86,9 @@ def _keep_comment(environment: Mapping[str, str], number: int, name: str, text: 
     marker = f"<!-- autograd-bench {hashlib.sha256(name.encode()).hexdigest()[:12]} -->"
     content = {"body": f"{marker}\n{text}"}
     for page in count(1):
-        comments = request("GET", f"issues/{number}/comments?per_page={_COMMENTS_A_PAGE}&page={page}")
+        comments = request(
+            "GET", f"issues/{number}/comments?per_page={_COMMENTS_A_PAGE}&page={page}"
+        )
         for comment in comments:
             if comment["body"].startswith(marker):  # a reply that quotes it starts with ">"
                 request("PATCH", f"issues/comments/{comment['id']}", content)

@@ -1,7 +1,8 @@
 """How near `rank`'s recommendation is to the best of a long timing, and how long `rank` takes.
 
 The long timing shares none of `rank`'s schedule or statistics. It runs each strategy's printed code
-in fresh processes, and drops one only after finding it far behind itself. Exits with 1 when a target is missed.
+in fresh processes, and drops one only after finding it far behind itself. Exits with 1 when a
+target is missed.
 """
 
 import argparse
@@ -83,7 +84,9 @@ def main():
         for _ in range(options.processes):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 passes += fresh.submit(long_timing, codes, recommended, options.seconds).result()
-        ratios = {one: statistics.median(found[one] for found in passes if one in found) for one in codes}
+        ratios = {
+            one: statistics.median(found[one] for found in passes if one in found) for one in codes
+        }
         best = min(ratios, key=ratios.get)
         loss = 1 / ratios[best] - 1
         misses += loss > MOST_LOSS or seconds > MOST_SECONDS

@@ -70,7 +70,8 @@ def test_unchanged_rows_are_folded_into_a_table_of_their_own():
 
 
 @pytest.mark.parametrize(
-    ("same", "slower", "name"), [(1500, 20, "model"), (20, 1500, "模型"), (3, 30, "m" * 5000)],
+    ("same", "slower", "name"),
+    [(1500, 20, "model"), (20, 1500, "模型"), (3, 30, "m" * 5000)],
     ids=["many same", "many slower", "long names"],
 )
 def test_a_table_fits_a_comment_and_accounts_for_every_row(same, slower, name):
@@ -124,7 +125,12 @@ def action(tmp_path):
     (tmp_path / "event.json").write_text(json.dumps({"pull_request": {"number": 7}}))
 
     def step(**inputs):
-        inputs = {"before": "absent", "after": sys.prefix, "arguments": "", "token": "writer"} | inputs
+        inputs = {
+            "before": "absent",
+            "after": sys.prefix,
+            "arguments": "",
+            "token": "writer",
+        } | inputs
         inputs = {"fail_on": "slower,broken,differs", "name": "speed"} | inputs
         environment = {
             **{f"INPUT_{name.upper()}": value for name, value in inputs.items()},
