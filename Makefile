@@ -31,8 +31,9 @@ reference:
 	build/reference/bin/python -c 'import torchaudio, torchvision'
 	build/reference/bin/pytest tests/test_reference.py
 
+# pip would compile on one core, and the packages' own tests too. Some files need a newer Python.
 .venv/.ready: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
-	-$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/testing/_internal/.*/' .venv/lib
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/testing/_internal/.*/' .venv/lib || true
 	touch $@

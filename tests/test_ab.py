@@ -99,6 +99,7 @@ def test_a_model_that_fits_only_once_takes_turns_by_process(tmp_path):
     assert "took turns by whole processes" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_worker_that_the_kernel_kills_beside_its_companion_is_not_called_broken(tmp_path):
     done, run = ab(tmp_path, ["is_killed_once"], "--num-iters", 0, "--format", "json")
     assert (tmp_path / "killed").exists()
@@ -133,6 +134,7 @@ def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
     assert "unsure" in done.stdout and "more for a useful interval" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_decided_row_is_sampled_no_further(tmp_path):
     """So wide a threshold decides a row as soon as it has an interval."""
     flags = ("--model", "ppl_simple_reg", *BRIEFLY, "--threshold", "1e9", "--rounds", 9)
