@@ -7,6 +7,7 @@ target is missed.
 
 import argparse
 import json
+import math
 import multiprocessing
 import random
 import statistics
@@ -60,12 +61,13 @@ def _turn(call):
 def long_timing(codes, recommended, seconds):
     """Each strategy's time over the recommended one's, for each pass over them."""
     calls = {name: _as_call(code) for name, code in codes.items()}
-    passes, end = [], time.monotonic() + seconds
+    passes, end = [], math.inf
     while time.monotonic() < end:
         times = {name: _turn(calls[name]) for name in random.sample(list(calls), len(calls))}
         passes.append({name: found / times[recommended] for name, found in times.items()})
         if len(passes) == _PASSES_OVER_ALL:
             calls = {n: calls[n] for n in calls if min(one[n] for one in passes) < _FAR_BEHIND}
+            end = time.monotonic() + seconds
     return passes
 
 
@@ -73,7 +75,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.rank", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=functions.WANTED, default=functions.WANTED)
     parser.add_argument("--processes", type=int, default=3, help="for each long timing")
-    parser.add_argument("--seconds", type=float, default=20, help="in each of those")
+    parser.add_argument("--seconds", type=float, default=20, help="in each, after two whole passes")
     options = parser.parse_args()
 
     lines, misses = [], 0
