@@ -34,10 +34,15 @@ def as_markdown(rankings: Sequence[Ranked], run: Run, swept: str | None, aligned
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
+def _getter_settings(contest: Contest) -> dict[str, str]:
+    given = contest.job.cases[0].parameters
+    return {name: literal for name, literal in given.items() if name != "--wrt"}
+
+
 def title(contest: Contest) -> str:
     case = contest.job.cases[0]
     settings = [f"size {case.size}"] * bool(case.size)
-    settings += [f"{name}={value}" for name, value in case.parameters.items() if name != "--wrt"]
+    settings += [f"{name}={value}" for name, value in _getter_settings(contest).items()]
     return ", ".join([case.model, *settings])
 
 
@@ -186,8 +191,7 @@ def _parameters(contest: Contest) -> dict[str, object]:
         except (ValueError, TypeError, SyntaxError):
             return literal
 
-    given = contest.job.cases[0].parameters
-    return {name: value(literal) for name, literal in given.items() if name != "--wrt"}
+    return {name: value(literal) for name, literal in _getter_settings(contest).items()}
 
 
 def json_rows(ranked: Ranked) -> list[dict[str, object]]:

@@ -103,10 +103,10 @@ class Problem:
         if len(shapes) <= _MOST_SHAPES_SPELLED_OUT:
             return spelled_out
         digest = zlib.crc32(spelled_out.encode())
-        return f"{len(shapes)} tensors, {self._input_elements} values, shapes {digest:08x}"
+        return f"{len(shapes)} tensors, {self.input_elements} values, shapes {digest:08x}"
 
     @property
-    def _input_elements(self) -> int:
+    def input_elements(self) -> int:
         return sum(tensor.numel() for tensor in self.inputs)
 
     @property
@@ -114,7 +114,7 @@ class Problem:
         return " and ".join(str(list(tensor.shape)) for tensor in self.outputs)
 
     @property
-    def _output_elements(self) -> int:
+    def output_elements(self) -> int:
         return sum(tensor.numel() for tensor in self.outputs)
 
     @cached_property
@@ -130,7 +130,7 @@ class Problem:
         )
 
     def refuse_if_too_dense(self, task: Task, memory_limit: int) -> None:
-        inputs, outputs = self._input_elements, self._output_elements
+        inputs, outputs = self.input_elements, self.output_elements
         if task.dense_elements is None or (task.needs_scalar and outputs != 1):
             return
         if (device := self.outputs[0].device).type == "cuda":
@@ -175,7 +175,7 @@ class Problem:
         return under_autograd if api == "autograd" else under_func
 
     def _as_scalar(self, task: Task) -> Callable[..., Any]:
-        if self._output_elements != 1:
+        if self.output_elements != 1:
             raise CaseFailure(
                 "unsupported",
                 f"{task.name} needs a scalar function; this one returns {self.output_shapes}",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 from typing import Any, Callable, Sequence
 
@@ -37,7 +38,7 @@ class Question:
         if self.want.by_sample:
             problem, binding = self._by_sample(problem)
         self.problem, self._outputs = problem, problem.outputs
-        self._is_one_value = sum(output.numel() for output in self._outputs) == 1
+        self._is_one_value = problem.output_elements == 1
         if self.want.needs_scalar and not self._is_one_value:
             raise CaseFailure(
                 "unsupported",
@@ -73,7 +74,7 @@ class Question:
             "with --wrt",
         )
 
-    @property
+    @cached_property
     def form(self) -> Form:
         inputs, binding = self.problem.inputs, self._binding
         return Form(
@@ -81,9 +82,9 @@ class Question:
             subject=self._subject(),
             signature=self.problem.signature,
             is_tuple=binding.is_tuple,
-            input_elements=sum(tensor.numel() for tensor in inputs),
+            input_elements=self.problem.input_elements,
             output_tensors=len(self._outputs),
-            output_elements=sum(tensor.numel() for tensor in self._outputs),
+            output_elements=self.problem.output_elements,
             is_scalar=self._is_one_value and not self._outputs[0].dim(),
             samples=self._samples,
             can_materialize="materialize_grads"
