@@ -1,6 +1,6 @@
-"""Measure false alarms and detection, on a quiet and a loaded machine in turns.
+"""Measure false verdicts, detection and wall time, on a quiet and a loaded machine in turns.
 
-Twenty tables take 2 to 4 hours on 2 cores. Each trial is kept as it ends, so the command can be
+All tables take about three hours on 2 cores. Each trial is kept as it ends, so the command can be
 stopped and run again. After a change to the method, delete the file of trials.
 """
 
@@ -13,56 +13,45 @@ from importlib.metadata import version
 from pathlib import Path
 
 from autograd_bench.runner import machine
-from benchmarks.method import conditions, report, trials
-
-# For each, every how many tables it runs. compare and pyperf make five tables at a time.
-CONTESTS = {
-    "ab": 1,
-    "ab_slowed": 1,
-    "ab_fine": 5,
-    "compare": 5,
-    "pyperf": 5,
-    "classic": 1,
-    "two_threads": 1,
-}
+from benchmarks.method import conditions, report
+from benchmarks.method.trials import CONTESTS, Arena
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.method", description=__doc__)
-    parser.add_argument("--tables", type=int, default=20, help="0 only prints the report")
-    parser.add_argument("--only", nargs="+", choices=CONTESTS, default=list(CONTESTS))
-    parser.add_argument("--trials", type=Path, default=Path(__file__).with_name("trials.jsonl"))
+    add = parser.add_argument
+    add("--tables", type=int, default=20, help="at most, for each line; 0 only prints the report")
+    add("--only", nargs="+", choices=CONTESTS, default=list(CONTESTS), metavar="LINE")
+    add("--baseline", type=Path, metavar="DIR", help="try the checkout there, named after it")
+    add("--trials", type=Path, default=Path(__file__).with_name("trials.jsonl"))
     options = parser.parse_args()
 
-    done = {(trial["table"], trial["contest"]) for trial in read_trials(options.trials)}
+    tool = options.baseline.name if options.baseline else report.THIS_TOOL
+    done = {(t["table"], t["contest"]) for t in read_trials(options.trials) if t["tool"] == tool}
     due = [
-        (table, contest)
+        (table, name)
         for table in range(options.tables)
-        for contest in options.only
-        if table % CONTESTS[contest] == 0 and (table, contest) not in done
+        for name in options.only
+        if table < CONTESTS[name].tables and (table, name) not in done
     ]
     if due:
         with tempfile.TemporaryDirectory() as scratch:
-            arena = trials.Arena(Path(scratch, "torch"), Path(scratch))
-            conditions.make_slowable_torch(arena.slowable_torch)
-            for table, contest in due:
-                print(f"table {table + 1}: {contest}", file=sys.stderr, flush=True)
-                hold(contest, table, arena, options.trials)
+            arena = Arena(options.baseline or conditions.ROOT, Path(scratch))
+            for table, name in due:
+                print(f"table {table + 1}: {name}", file=sys.stderr, flush=True)
+                trial = {"tool": tool, **hold(name, table, arena)}
+                with options.trials.open("a") as file:
+                    print(json.dumps(trial), file=file)
     print(report.markdown(read_trials(options.trials)))
 
 
-def hold(contest, table, arena, path):
-    loaded, here = table % 2 == 1, machine.describe()
+def hold(name, table, arena):
+    contest, here = CONTESTS[name], machine.describe()
+    loaded = contest.always_loaded or table % 2 == 1
     with conditions.bursty_load(seed=table) if loaded else contextlib.nullcontext():
-        found = list(getattr(trials, contest)(arena))
-    context = {
-        "table": table,
-        "contest": contest,
-        "loaded": loaded,
-        "machine": f"{here.processor}, {here.cores} cores, torch {version('torch')}",
-    }
-    with path.open("a") as file:
-        file.writelines(json.dumps(context | trial) + "\n" for trial in found)
+        found = contest.play(arena, table)
+    place = f"{here.processor}, {here.cores} cores, torch {version('torch')}"
+    return {"contest": name, "table": table, "loaded": loaded, "machine": place, **found}
 
 
 def read_trials(path):

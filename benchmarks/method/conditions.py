@@ -13,38 +13,70 @@ from pathlib import Path
 from autograd_bench.runner.builds import packages_of
 from autograd_bench.runner.machine import usable_cores
 
-MODELS = ("ppl_simple_reg", "ppl_robust_reg", "multiheadattn")
-TASKS = ("vjp", "vhp")
-SIZE = "tiny"
+ROOT = Path(__file__).resolve().parents[2]
 TOOL = (sys.executable, "-m", "autograd_bench")
 
-# Each call waits out a share of its own time, so the share is exact whatever the machine does.
+# Appended to torch/autograd/functional.py. `_slowed` waits out a share of each call's own time, so
+# the share is exact whatever the machine does. The other kinds hide from one clock or another.
 WRAPPER = """
 
-def _slowed(function, share):
+def _spin(seconds):
+    from time import perf_counter
+
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass
+
+
+def _slowed(function, share, wait=_spin):
     from time import perf_counter
 
     def slowed(*args, **kwargs):
         start = perf_counter()
         result = function(*args, **kwargs)
-        end = start + (perf_counter() - start) * (1 + share)
-        while perf_counter() < end:
-            pass
+        wait((perf_counter() - start) * share)
         return result
 
     return slowed
 
 
+def _sleeps(seconds):
+    __import__("time").sleep(seconds)
+
+
+def _locks(seconds, lock=__import__("threading").Lock()):
+    while lock.acquire(timeout=seconds):
+        pass
+
+
+def _joins(seconds, pool=__import__("concurrent.futures").futures.ThreadPoolExecutor(1)):
+    pool.submit(_spin, seconds).result()
+
+
+def _delegates(seconds, pool=__import__("concurrent.futures").futures.ThreadPoolExecutor(1)):
+    pool.submit(__import__("hashlib").sha256, bytes(int(seconds * 1e9)))
+
+
+def _stalls(seconds, calls=__import__("itertools").count(1)):
+    if next(calls) % 20 == 0:
+        _spin(20 * seconds)
+
+
+def _allocates(_seconds):
+    torch.empty(2**26)
+
+
 """
+HIDDEN_KINDS = ("sleeps", "locks", "joins", "delegates", "stalls", "allocates")
 _SWITCH = """
 for _entry in __import__("os").environ.get("SLOWDOWN", "").split():
-    _name, _percent = _entry.split("=")
-    globals()[_name] = _slowed(globals()[_name], float(_percent) / 100)
+    _name, _percent, _kind = [*_entry.replace(":", "=").split("="), "spin"][:3]
+    globals()[_name] = _slowed(globals()[_name], float(_percent) / 100, globals()["_" + _kind])
 """
 
 
 def make_slowable_torch(folder: Path) -> None:
-    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3"`, in percent."""
+    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3:sleeps"`, in percent."""
     copy_torch_and_append(folder, "autograd/functional.py", WRAPPER + _SWITCH)
 
 
@@ -63,7 +95,7 @@ def copy_libraries_afresh(folder: Path) -> None:
 
 
 def true_slowdown(slowdown: str, task: str, api: str) -> float:
-    percentages = dict(entry.split("=") for entry in slowdown.split())
+    percentages = dict(entry.partition(":")[0].split("=") for entry in slowdown.split())
     return float(percentages.get(task, 0)) if api == "autograd" else 0.0
 
 

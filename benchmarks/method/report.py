@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections import defaultdict
 
 from autograd_bench.render.markdown import table
-from autograd_bench.stats.intervals import at_one_look, locate
+from benchmarks.method.conditions import HIDDEN_KINDS
+from benchmarks.method.trials import CONTESTS
 
+THIS_TOOL = "this"
 CHANGED = ("faster", "slower")
 
 
@@ -15,92 +16,94 @@ def _share(hits):
     return f"{sum(hits)} of {len(hits)}"
 
 
+def _rows(trials, slowed):
+    return [row for trial in trials for row in trial["rows"] if bool(row[0]) == slowed]
+
+
+def _seconds(trials):
+    return f"{statistics.median(trial['seconds'] for trial in trials):.0f}"
+
+
+def _false_tables(trials):
+    return _share(any(row[1] in CHANGED for row in _rows([trial], False)) for trial in trials)
+
+
+def _error(trials):
+    logs = [math.log(speedup) for _, _, speedup, *_ in _rows(trials, False) if speedup]
+    return f"{math.sqrt(statistics.fmean(log * log for log in logs)):.2%}"
+
+
+def _half_width(trials):
+    rows = _rows(trials, False)
+    half = statistics.median(math.log(high / low) / 2 if low else math.inf for *_, low, high in rows)
+    return f"{half:.1%}" if half < math.inf else "none"
+
+
+def _found(trials):
+    return _share(
+        verdict == "slower" and low <= 1 / (1 + slowdown / 100) <= high
+        for slowdown, verdict, _, low, high in _rows(trials, True)
+    )
+
+
+def _with_verdict(slowed, *verdicts):
+    return lambda trials: _share(row[1] in verdicts for row in _rows(trials, slowed))
+
+
+def _step(trials):
+    steps = [seconds for trial in trials for seconds in trial["steps"]]
+    return f"{statistics.median(steps):.1f}" if steps else "none"
+
+
+UNCHANGED = {
+    "tables with a false verdict": _false_tables,
+    "rows called same": _with_verdict(False, "same"),
+    "error of the ratio": _error,
+    "half an interval": _half_width,
+}
+SLOWED = {"found": _found, "called same or faster": _with_verdict(True, "same", "faster")}
+HIDDEN = {
+    "called slower": _with_verdict(True, "slower"),
+    "called same or faster": _with_verdict(True, "same", "faster"),
+}
+RUNS = {"found": _found, "tables with a false verdict": _false_tables, "half an interval": _half_width}
+SEARCHES = {
+    "right commit": lambda trials: _share(trial["found"] for trial in trials),
+    "wrong commit": lambda trials: _share(t["named"] and not t["found"] for t in trials),
+    "seconds a commit": _step,
+}
+
+
+def _figures_of(contest):
+    if contest in HIDDEN_KINDS:
+        return HIDDEN
+    if contest.endswith("%"):
+        return SLOWED
+    return {"run": RUNS, "bisect": SEARCHES}.get(contest.partition("-")[0], UNCHANGED)
+
+
 def _quiet_and_loaded(trials, figure):
     halves = ([trial for trial in trials if trial["loaded"] == loaded] for loaded in (False, True))
     return " / ".join(figure(half) if half else "-" for half in halves)
 
 
-def _rows(trials, slowdown=None):
-    return [row for trial in trials for row in trial["rows"] if slowdown in (None, row[0])]
-
-
-def _error(trials):
-    logs = [math.log(speedup) for _, _, speedup, *_ in _rows(trials) if speedup]
-    return f"{math.sqrt(statistics.fmean(log * log for log in logs)):.1%}"
-
-
-def _is_found(row):
-    slowdown, verdict, _, low, high = row
-    return verdict == "slower" and (low is None or low <= 1 / (1 + slowdown / 100) <= high)
-
-
-def _unchanged(by_method):
-    figures = {
-        "tables with a false alarm": lambda trials: _share(
-            any(row[1] in CHANGED for row in trial["rows"]) for trial in trials
-        ),
-        "rows called same": lambda trials: _share(row[1] == "same" for row in _rows(trials)),
-        "error of the ratio (rms)": _error,
-    }
-    lines = []
-    for method, of_method in by_method.items():
-        if trials := [trial for trial in of_method if not trial["slowdown"]]:
-            seconds = f"{statistics.fmean(trial['seconds'] for trial in trials):.0f}"
-            lines.append(
-                [method, seconds, *(_quiet_and_loaded(trials, f) for f in figures.values())]
-            )
-    return table(["one build against itself", "seconds", *figures], lines, aligned=False)
-
-
-def _slowed(by_method):
-    lines = []
-    for method, of_method in by_method.items():
-        slowed = [trial for trial in of_method if trial["slowdown"]]
-        for size in sorted({row[0] for row in _rows(slowed)} - {0}):
-            figures = [
-                lambda trials, size=size: _share(map(_is_found, _rows(trials, size))),
-                lambda trials, size=size: _share(
-                    row[1] in ("same", "faster") for row in _rows(trials, size)
-                ),
-                lambda trials: _share(row[1] in CHANGED for row in _rows(trials, 0)),
-            ]
-            seconds = f"{statistics.median(trial['seconds'] for trial in slowed):.0f}"
-            lines.append(
-                [method, f"{size:g}%", seconds, *(_quiet_and_loaded(slowed, f) for f in figures)]
-            )
-    header = [
-        "method",
-        "slowdown",
-        "seconds",
-        "found",
-        "called same or faster",
-        "other rows called changed",
+def _table(trials, figures):
+    columns = {"tables": lambda some: str(len(some)), "seconds": _seconds, **figures}
+    tools = sorted({trial["tool"] for trial in trials}, key=lambda tool: tool != THIS_TOOL)
+    lines = [
+        [
+            contest if tool == THIS_TOOL else f"{contest}, at {tool}",
+            *(_quiet_and_loaded(own, figure) for figure in columns.values()),
+        ]
+        for contest in CONTESTS
+        for tool in tools
+        if _figures_of(contest) is figures
+        and (own := [t for t in trials if (t["contest"], t["tool"]) == (contest, tool)])
     ]
-    return table(header, lines, aligned=False)
-
-
-def _two_threads(trials):
-    def mean_of(key):
-        def figure(half):
-            found = at_one_look(locate([trial[key] for trial in half], trimmed_share=0), 0.05)
-            return f"{found.estimate:+.1%} ± {found.radius:.1%}"
-
-        return _quiet_and_loaded(trials, figure)
-
-    line = [
-        _quiet_and_loaded(trials, lambda half: str(len(half))),
-        mean_of("lean"),
-        mean_of("level"),
-    ]
-    header = ["pairs of workers at 2 threads", "lean", "time beside a lone worker's"]
-    return table(header, [line], aligned=False)
+    return table(["line", *columns], lines, aligned=False)
 
 
 def markdown(trials):
-    by_method = defaultdict(list)
-    for trial in trials:
-        by_method[trial["method"]].append(trial)
-    two_threads = by_method.pop("two threads", [])
-    machines = sorted({trial["machine"] for trial in trials})
-    parts = [_unchanged(by_method), _slowed(by_method), _two_threads(two_threads)]
-    return "\n\n".join([f"Each cell is quiet / loaded. {'; '.join(machines)}.", *parts])
+    machines = "; ".join(sorted({trial["machine"] for trial in trials}))
+    tables = [_table(trials, figures) for figures in (UNCHANGED, SLOWED, HIDDEN, RUNS, SEARCHES)]
+    return "\n\n".join([f"Each cell is quiet / loaded. {machines}.", *tables])

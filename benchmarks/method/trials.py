@@ -1,235 +1,150 @@
-"""One table's worth of each method. A trial is what the method said, beside the truth."""
+"""One table's worth of each line. A trial is what a whole command said, beside the truth."""
 
-import copy
 import json
-import math
 import os
-import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
-from autograd_bench.render.comparison import as_json
-from autograd_bench.results.reading import read
-from autograd_bench.results.records import Result
-from autograd_bench.runner import machine, slices
-from autograd_bench.runner.bench import Setup
-from autograd_bench.runner.builds import Launcher, packages_of
-from autograd_bench.runner.pair import SIDES, Pair
-from autograd_bench.stats import paired
-from autograd_bench.stats.summary import log_times
-from benchmarks.method.conditions import (
-    MODELS,
-    SIZE,
-    TASKS,
-    TOOL,
-    copy_libraries_afresh,
-    true_slowdown,
-)
+from autograd_bench.runner.builds import packages_of
+from benchmarks.method import conditions, rival, searches
+from benchmarks.method.conditions import TOOL
 
-SELECTION = (
-    *("--model-filter", ",".join(MODELS), "--task-filter", ",".join(TASKS)),
-    *("--size", SIZE, "--num-threads", "1", "--gpu", "-1"),
+GUARDED = ("--gpu", "-1", "--max-memory", "8G")
+ONE_THREAD = ("--api", "autograd", "--num-threads", "1")
+SIX = ("--model-filter", "ppl_simple_reg,multiheadattn", "--task-filter", "vjp,vhp,jvp", *ONE_THREAD)
+NINE = ("--task-filter", "vjp", "--api", "autograd")
+# With batches large enough for torch to use both threads.
+THREADED = (
+    *("--model-filter", "resnet18,transformer,multiheadattn", *NINE),
+    *("--size", "tiny", "--set", "batch=32", "--num-threads", "2"),
 )
-SMALL_SLOWDOWNS = "vjp=5 vhp=3"
+SHORT_AND_LONG = ("--model-filter", "multiheadattn,transformer", "--task-filter", "vjp", *ONE_THREAD)
+RIVALS_CASE = ("--model", rival.MODEL, "--task-filter", rival.TASK, *ONE_THREAD)
 CLASSIC_THRESHOLD = 0.07
 
 
-@dataclass(frozen=True)
+@dataclass
 class Arena:
-    slowable_torch: Path
+    checkout: Path
+    """Of the tool that is tried."""
     scratch: Path
 
-    def environment(self, slowdown):
-        return os.environ | {
-            "PYTHONPATH": str(packages_of(self.slowable_torch)),
-            "SLOWDOWN": slowdown,
-        }
+    @cached_property
+    def slowable_torch(self):
+        conditions.make_slowable_torch(self.scratch / "torch")
+        return self.scratch / "torch"
+
+    @cached_property
+    def repository(self):
+        return searches.Repository(self.scratch)
+
+    def tool(self, *arguments, **options):
+        return _timed(*TOOL, *arguments, cwd=self.checkout, **options)
 
 
-def _execute(*command, **options):
+def _timed(*command, **options):
+    started = time.monotonic()
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    return done.stdout
+    return done.stdout, round(time.monotonic() - started, 1)
 
 
-def _trial(method, seconds, slowdown, rows):
-    """Each row becomes [true slowdown in percent, verdict, speedup, low, high]."""
-    return {
-        "method": method,
-        "seconds": round(seconds),
-        "slowdown": slowdown,
-        "rows": [
-            [
-                true_slowdown(slowdown, row["task"], row["api"]),
-                row["verdict"],
-                *(row.get(key) and round(row[key], 4) for key in ("speedup", "low", "high")),
-            ]
-            for row in rows
-        ],
-    }
+def _rows(output, slowdown):
+    """Each becomes [true slowdown in percent, verdict, speedup, low, high]."""
+    return [
+        [
+            conditions.true_slowdown(slowdown, row["task"], row["api"]),
+            row["verdict"],
+            *(row[key] and round(row[key], 4) for key in ("speedup", "low", "high")),
+        ]
+        for row in json.loads(output)["rows"]
+    ]
 
 
-def _ab(arena, slowdown, budgets, *flags):
-    """The installed torch against its copy, once, and what each shorter budget would have printed.
-
-    The schedule does not look at the budget before that is spent, so the start of a long run is a
-    short run.
-    """
-    copy_libraries_afresh(arena.slowable_torch)
-    output, began = arena.scratch / "ab.json", time.time()
+def ab(flags, budget, slowdown, arena, _table):
+    """The installed torch against a fresh copy of it."""
+    conditions.copy_libraries_afresh(arena.slowable_torch)
     sides = ("--after", arena.slowable_torch, "--after-env", f"SLOWDOWN={slowdown}")
-    command = (
-        *TOOL,
-        "ab",
-        *sides,
-        *SELECTION,
-        *flags,
-        "--budget",
-        max(budgets),
-        "--output",
-        output,
+    output, seconds = arena.tool(
+        "ab", *sides, *flags, *GUARDED, "--budget", budget, "--format", "json"
     )
-    if slowdown:
-        _until_decided(command, output, slowdown)
-    else:
-        _execute(*command)
-    whole = read(output)
-    for budget in budgets:
-        is_whole = budget == max(budgets) or whole.seconds <= budget
-        run = whole if is_whole else _cut(whole, began + budget)
-        rows = json.loads(as_json(paired.compare(run, run.margin)))["rows"]
-        method = " ".join(["ab", *flags, "--budget", str(budget)])
-        yield _trial(method, min(budget, whole.seconds), slowdown, rows)
+    return {"seconds": seconds, "rows": _rows(output, slowdown)}
 
 
-def _until_decided(command, output, slowdown):
-    """Interrupt it once the slowed rows are decided, since nothing later can change them."""
-    output.unlink(missing_ok=True)
-    quiet, seen = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, None
-    with subprocess.Popen(list(map(str, command)), **quiet) as process:
-        while process.poll() is None:
-            time.sleep(0.5)
-            if not output.exists() or seen == (seen := output.stat().st_mtime_ns):
-                continue
-            rows = paired.compare(run := read(output), run.margin).rows
-            verdicts = {r.verdict for r in rows if true_slowdown(slowdown, r.row.task, r.row.api)}
-            if not verdicts & {"unsure", "unpaired"}:
-                process.terminate()
-                break
-    if process.returncode not in (0, 130):
-        sys.exit(f"{command} failed")
+def run_twice(flags, arena, _table):
+    """The second run's vjp rows under --api autograd are 30% slower."""
+    files, seconds = [arena.scratch / "before.json", arena.scratch / "after.json"], 0
+    path = {"PYTHONPATH": str(packages_of(arena.slowable_torch))}
+    for file, slowdown in zip(files, ("", "vjp=30"), strict=True):
+        environment = os.environ | path | {"SLOWDOWN": slowdown}
+        seconds += arena.tool("run", *flags, *GUARDED, "--output", file, env=environment)[1]
+    output, _ = arena.tool("compare", *files, "--format", "json")
+    return {"seconds": round(seconds / 2, 1), "rows": _rows(output, slowdown)}
 
 
-def _cut(run, deadline):
-    run = copy.deepcopy(run)
-    run.before.finished = run.after.finished = True
-    done = {(r.model, r.round) for r in run.before.readings if r.began + r.seconds <= deadline}
-    for result in (*run.before.results, *run.after.results):
-        result.rounds = [r for r in result.rounds if (result.case.model, r.index) in done]
-    return run
+def by_rival(name, arena, table):
+    """One build against itself. Neighbouring tables share a run."""
+    files = [arena.scratch / f"{name}-{index}.json" for index in (table, table + 1)]
+    for file in files:
+        if not file.exists():
+            _, seconds = _timed(sys.executable, "-m", "benchmarks.method.rival", name, file)
+    speedup, is_changed = _pyperfs_outcome(files) if name == "pyperf" else _plain_outcome(files)
+    verdict = "same" if not is_changed else "faster" if speedup > 1 else "slower"
+    return {"seconds": 2 * seconds, "rows": [[0, verdict, round(speedup, 4), None, None]]}
 
 
-def ab(arena):
-    return _ab(arena, "", (60, 120))
+def _plain_outcome(files):
+    before, after = (float(file.read_text()) for file in files)
+    return before / after, abs(before / after - 1) > CLASSIC_THRESHOLD
 
 
-def ab_slowed(arena):
-    return _ab(arena, SMALL_SLOWDOWNS, (60, 120))
+def _pyperfs_outcome(files):
+    from pyperf import Benchmark
+
+    before, after = (Benchmark.load(str(file)).mean() for file in files)
+    report, _ = _timed(sys.executable, "-m", "pyperf", "compare_to", "--min-speed", 2, *files)
+    return before / after, "Mean +- std dev" in report
 
 
-def ab_fine(arena):
-    return _ab(arena, "vjp=1 vhp=10", (300,), "--threshold", "0.5")
+def bisect(flags, share, arena, table):
+    return arena.repository.search(arena.checkout, (*flags, *GUARDED), share, seed=table)
 
 
-def _apart(arena, method, slowdowns, save_side, judge):
-    """A run for each slowdown, each after the other. Every two neighbours make a table."""
-    runs = []
-    for index, slowdown in enumerate(slowdowns):
-        file, started = arena.scratch / f"{method}-{index}.json", time.monotonic()
-        file.unlink(missing_ok=True)
-        _execute(*save_side, file, env=arena.environment(slowdown))
-        runs.append((slowdown, file, time.monotonic() - started))
-    for neighbours in pairwise(runs):
-        (old, new), files, seconds = zip(*sorted(neighbours), strict=True)  # a slowed one is after
-        yield _trial(method, sum(seconds), "" if old == new else new, judge(*files))
+class Contest(NamedTuple):
+    play: Callable
+    tables: int = 10
+    always_loaded: bool = False
 
 
-def compare(arena):
-    def judge(before, after):
-        return json.loads(_execute(*TOOL, "compare", before, after, "--format", "json"))["rows"]
-
-    # Five tables of a build against itself, slowed or not, and five of a slowdown.
-    slowdowns = (["", "", "vjp=50 vhp=50", "vjp=50 vhp=50"] * 3)[:11]
-    return _apart(arena, "compare", slowdowns, (*TOOL, "run", *SELECTION, "--output"), judge)
+def _all_tasks(percent):
+    return " ".join(f"{task}={percent}" for task in ("vjp", "vhp", "jvp"))
 
 
-def _rival(arena, method, unchanged_tables, judge):
-    save_side = (sys.executable, "-m", "benchmarks.method.rival", method)
-    slowdowns = [""] * (unchanged_tables + 1) + [SMALL_SLOWDOWNS]
-    return _apart(arena, method, slowdowns, save_side, judge)
-
-
-def _rival_row(name, speedup, changed):
-    _, task, api = name.split()
-    verdict = "same" if not changed else "faster" if speedup > 1 else "slower"
-    return {"task": task, "api": api, "speedup": speedup, "verdict": verdict}
-
-
-def classic(arena):
-    def judge(*files):
-        before, after = (json.loads(file.read_text()) for file in files)
-        for name in before:
-            speedup = before[name] / after[name]
-            yield _rival_row(name, speedup, abs(speedup - 1) > CLASSIC_THRESHOLD)
-
-    return _rival(arena, "classic", 1, judge)
-
-
-def pyperf(arena):
-    from pyperf import BenchmarkSuite
-
-    def judge(*files):
-        # Its own verdict, which leaves out the cases that it finds not significant.
-        report = _execute(sys.executable, "-m", "pyperf", "compare_to", *files).splitlines()
-        before, after = (BenchmarkSuite.load(str(file)) for file in files)
-        for old, new in zip(before, after, strict=True):
-            changed = any(line.startswith(f"{old.get_name()}: Mean") for line in report)
-            yield _rival_row(old.get_name(), old.mean() / new.mean(), changed)
-
-    return _rival(arena, "pyperf", 5, judge)
-
-
-def two_threads(_arena):
-    """One pair of workers at 2 threads: paired slices, in turns with calls by one worker alone."""
-    selection = Selection(
-        model_filter="resnet18 transformer",
-        task_filter="vjp",
-        api="autograd",
-        size="tiny",
-        set=["batch=32"],  # enough for torch to use both threads
-    )
-    leans, levels = [], []
-    with Pair(Launcher(), Launcher(), Setup(machine.default_memory_limit(), threads=2)) as pair:
-        pair.renew()
-        pair.launch(["autograd"])
-        for job in plan_jobs(selection, choose_workloads(selection), "cpu"):
-            results = tuple(Result(job.cases[0]) for _ in SIDES)
-            for index in range(8):
-                side = index % 2
-                slices.by_slices(pair, job, results, slices.Share(index, side, 0.15, None))
-                with pair.turn(side) as bench:
-                    bench.ask("warm_up")
-                    alone = statistics.median(bench.ask("time", calls=200, seconds=0.1))
-                levels.append(log_times(results[side])[-1] - math.log(alone))
-            leans.append(paired.locate_ratio(*results).centre)
-    yield {
-        "method": "two threads",
-        "lean": round(statistics.fmean(leans), 4),
-        "level": round(statistics.median(levels), 4),
-    }
+_NEVER_DECIDED = ("--threshold", "0")
+CONTESTS = {
+    "six": Contest(partial(ab, SIX, 90, ""), 20),
+    "six-5%": Contest(partial(ab, SIX, 30, _all_tasks(5))),
+    "six-3%": Contest(partial(ab, SIX, 60, _all_tasks(3))),
+    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 300, _all_tasks(1))),
+    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, ""), 20),
+    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, "vjp=3")),
+    "nine-default-threads": Contest(partial(ab, (*NINE, *_NEVER_DECIDED), 180, "")),
+    "two-threads": Contest(partial(ab, THREADED, 30, ""), 20),
+    **{
+        kind: Contest(partial(ab, SHORT_AND_LONG, 60, f"vjp=10:{kind}"), 2)
+        for kind in conditions.HIDDEN_KINDS
+    },
+    "run": Contest(partial(run_twice, ()), 5),
+    "run-quick": Contest(partial(run_twice, ("--quick",)), 5),
+    "bisect": Contest(partial(bisect, (*searches.SMALL_CASE, *ONE_THREAD), 0.1)),
+    "bisect-default-threads": Contest(partial(bisect, searches.LARGE_CASE, 0.15), 10, True),
+    "one-case": Contest(partial(ab, (*RIVALS_CASE, *_NEVER_DECIDED), 2 * rival.SECONDS_A_SIDE, "")),
+    **{name: Contest(partial(by_rival, name)) for name in ("classic", "pyperf", "timer")},
+}
