@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, which would each compile torch and us again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint reference
+.PHONY: demo test lint reference
 
 demo: .venv/.ready
 	mkdir -p build/demo
@@ -16,10 +16,7 @@ demo: .venv/.ready
 	$(BIN)/autograd-bench report build/demo/before.txt build/demo/after.txt --output build/demo/report.html
 
 test: .venv/.ready
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
-
-test-slow: .venv/.ready
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
@@ -31,7 +28,7 @@ reference:
 	$(PYTHON) -m venv build/reference
 	build/reference/bin/pip install --quiet --editable '.[reference]'
 	build/reference/bin/python -c 'import torchaudio, torchvision'
-	build/reference/bin/pytest tests/test_reference.py
+	build/reference/bin/pytest tests/models/test_reference.py
 
 # pip would compile every file, of which a tenth are ever imported.
 .venv/.ready: pyproject.toml setup.py

@@ -10,27 +10,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
 
-from autograd_bench.cli import compare as compare_command
-from autograd_bench.cli import comparing
-from autograd_bench.cli import rank as rank_command
-from autograd_bench.cli import run as run_command
-from autograd_bench.cli.parser import Parser
+from autograd_bench.comparison import stored
+from autograd_bench.comparison import table as comparison_text
 from autograd_bench.errors import InputError, Status, require_package
-from autograd_bench.plan.selection import spelled_wrt
+from autograd_bench.plan.request import JudgingRequest
 from autograd_bench.plan.tasks import Api, Wrt
 from autograd_bench.plan.workloads import pickled_workload
-from autograd_bench.render import comparison as comparison_text
-from autograd_bench.render import ranking as ranking_text
-from autograd_bench.render import run as run_text
+from autograd_bench.ranking import measure as ranking
+from autograd_bench.ranking import table as ranking_text
 from autograd_bench.results import records
 from autograd_bench.results.reading import read
+from autograd_bench.results.records import Allocator
+from autograd_bench.runs import measure as runs
+from autograd_bench.runs import table as run_text
 from autograd_bench.stats.verdicts import Verdict
 
 __all__ = ["Comparison", "InputError", "Ranking", "Run", "compare", "rank", "run"]
 
 Size = Literal["tiny", "small", "classic"]
 Dtype = Literal["float32", "float64"]
-Wanted = Literal["gradient", "jvp", "hvp", "jacobian", "hessian", "per-sample-gradients"]
 Names = str | Sequence[str]
 File = str | os.PathLike[str]
 
@@ -47,6 +45,7 @@ class RunRow(_Row):
     seconds: float | None
     peak_bytes: int | None
     operator_calls: int | None
+    allocated_bytes: int | None
     fallbacks: list[str] | None
 
 
@@ -76,6 +75,8 @@ class ComparisonRow(_Row):
     after_peak_bytes: int | None
     before_operator_calls: int | None
     after_operator_calls: int | None
+    before_allocated_bytes: int | None
+    after_allocated_bytes: int | None
     before_fallbacks: list[str] | None
     after_fallbacks: list[str] | None
 
@@ -135,29 +136,34 @@ def run(
     gpu: int | None = None,
     timeout: float | None = None,
     max_memory: int | str | None = None,
+    allocator: Allocator | None = None,
     output: File | None = None,
     progress: bool = False,
 ) -> Run:
     """Time this interpreter's torch on built-in models, or on `"file.py:getter"`."""
-    arguments = _flags(
-        *_model_flags(model, parameters, wrt),
-        suite=suite,
-        task_filter=",".join(_listed(task_filter)) or None,
-        api=api,
-        size=size,
-        compile=compile,
-        dtype=dtype,
-        seed=seed,
-        rounds=rounds,
-        num_iters=num_iters,
-        num_threads=num_threads,
-        gpu=gpu,
-        timeout=timeout,
-        max_memory=max_memory,
-        output=output and os.fspath(output),
-        format="json",
+    request = runs.RunRequest(
+        **_given(
+            model=_listed(model),
+            suite=suite,
+            task_filter=",".join(_listed(task_filter)),
+            api=api,
+            size=size,
+            parameters=dict(parameters or {}),
+            wrt=wrt,
+            compile=_backend(compile),
+            dtype=dtype,
+            seed=seed,
+            rounds=rounds,
+            num_iters=num_iters,
+            num_threads=num_threads,
+            gpu=gpu,
+            timeout=timeout,
+            max_memory=max_memory,
+            allocator=allocator,
+            output=Path(output) if output else None,
+        )
     )
-    _, record = run_command.measure(_parser(run_command.add_arguments), arguments, progress)
+    record = runs.measure(request, shows_progress=progress)
     markdown, aligned = (run_text.as_markdown(record, aligned) for aligned in (False, True))
     return Run(cast(list[RunRow], run_text.json_rows(record)), markdown, aligned, record)
 
@@ -166,13 +172,13 @@ def compare(
     before: Run | File, after: Run | File | None = None, *, threshold: float | None = None
 ) -> Comparison:
     """Compare two runs, or their files; or one file that `ab` saved. `threshold` is in percent."""
-    options = _parser(compare_command.add_arguments).parse(_flags(threshold=threshold))
+    percent = None if threshold is None else JudgingRequest(threshold=threshold).threshold
     sides = [before] if after is None else [before, after]
     named = [
         ("that", [side._record]) if isinstance(side, Run) else (Path(side), read(Path(side)))
         for side in sides
     ]
-    found = comparing.compared(named, options.threshold)
+    found = stored.compare(named, percent)
     rows = cast(list[ComparisonRow], [comparison_text.json_row(row) for row in found.rows])
     markdown, aligned = (comparison_text.as_markdown(found, aligned) for aligned in (False, True))
     return Comparison(rows, markdown, aligned, found.warnings)
@@ -181,7 +187,7 @@ def compare(
 def rank(
     function: Callable[..., object] | str,
     inputs: object = None,
-    want: Wanted = "gradient",
+    want: str = "gradient",
     *,
     wrt: Wrt | int = None,
     strategy: Names = (),
@@ -200,6 +206,7 @@ def rank(
     gpu: int | None = None,
     timeout: float | None = None,
     max_memory: int | str | None = None,
+    allocator: Allocator | None = None,
     progress: bool = False,
 ) -> Ranking:
     """Rank the ways to differentiate `function(*inputs)`, or a model named as for `run`.
@@ -210,38 +217,42 @@ def rank(
     is_named = isinstance(function, str)
     if is_named == (inputs is not None) or not (is_named or callable(function)):
         raise InputError("rank takes a function and its inputs, or a model's name alone")
-    if len(sweep or ()) > 1:
-        raise InputError("a sweep varies one parameter")
+    if len(sweep or ()) > 1 or not all(map(len, (sweep or {}).values())):
+        raise InputError("a sweep varies one parameter, over one or more values")
     if not is_named and (torch := sys.modules.get("torch")):
         num_threads = num_threads or torch.get_num_threads()
         gpu = _gpu_of(inputs) if gpu is None else gpu
         dtype = dtype or ("float64" if torch.get_default_dtype() == torch.float64 else None)
-    arguments = _flags(
-        *_model_flags(function if isinstance(function, str) else (), parameters, wrt),
-        *(f"--strategy={name}" for name in _listed(strategy)),
-        *(f"--sweep={name}={repr(list(values))[1:-1]}" for name, values in (sweep or {}).items()),
-        want=want,
-        api=api,
-        compile=compile,
-        no_check=not check,
-        size=size,
-        dtype=dtype,
-        seed=seed,
-        rounds=rounds,
-        budget=budget,
-        threshold=threshold,
-        num_threads=num_threads,
-        gpu=gpu,
-        timeout=timeout,
-        max_memory=max_memory,
+    request = ranking.RankRequest(
+        **_given(
+            model=[function] if is_named else [],
+            want=want,
+            wrt=wrt,
+            strategy=_listed(strategy),
+            api=api,
+            compile=_backend(compile),
+            no_check=not check,
+            size=size,
+            parameters=dict(parameters or {}),
+            sweep=next(((name, list(values)) for name, values in (sweep or {}).items()), None),
+            dtype=dtype,
+            seed=seed,
+            rounds=rounds,
+            budget=budget,
+            threshold=threshold,
+            num_threads=num_threads,
+            gpu=gpu,
+            timeout=timeout,
+            max_memory=max_memory,
+            allocator=allocator,
+        )
     )
-    options = _parser(rank_command.add_arguments).parse(arguments)
     with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
         file, workloads = Path(folder, "function.pickle"), []
         if not is_named:
             _pickle(function, inputs, file)
             workloads = [pickled_workload(_name_of(function), file)]
-        rankings, record = rank_command.measure(options, workloads, show_progress=progress)
+        rankings, record = ranking.measure(request, workloads, shows_progress=progress)
     rows = cast(list[RankingRow], [row for r in rankings for row in ranking_text.json_rows(r)])
     markdown, aligned = (
         ranking_text.as_markdown(rankings, record, next(iter(sweep or ()), None), aligned)
@@ -278,33 +289,14 @@ def _gpu_of(inputs: object) -> int:
     return int(getattr(inputs, "get_device", lambda: -1)())
 
 
-def _parser(add_arguments: Callable[[Parser], None]) -> Parser:
-    parser = Parser()
-    add_arguments(parser)
-    return parser
-
-
 def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _model_flags(
-    model: Names, parameters: Mapping[str, object] | None, wrt: Wrt | int
-) -> list[str]:
-    return _flags(
-        *(f"--model={name}" for name in _listed(model)),
-        *(f"--set={name}={value!r}" for name, value in (parameters or {}).items()),
-        wrt=spelled_wrt([wrt] if isinstance(wrt, int) else wrt) or None,
-    )
+def _backend(compile: bool | str) -> str | None:
+    return "inductor" if compile is True else compile or None
 
 
-def _flags(*spelled: str, **values: object) -> list[str]:
-    """Through the command line's own parser, the two cannot come to differ in what they accept."""
-    return [
-        *spelled,
-        *(
-            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-            for name, value in values.items()
-            if value is not None and value is not False
-        ),
-    ]
+def _given(**values: object) -> dict[str, Any]:
+    """None leaves a request's own default."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -17,10 +17,10 @@ from pathlib import Path
 from unittest import mock
 
 from autograd_bench.cli.main import main as tool
-from autograd_bench.render.markdown import literal, table
+from autograd_bench.engine import fingerprints
+from autograd_bench.output.markdown import literal, table
 from autograd_bench.results.reading import read
 from autograd_bench.results.writing import Output
-from autograd_bench.runner import checking, fingerprints
 from autograd_bench.stats import agreement
 from benchmarks.method.conditions import TOOL, bursty_load
 from benchmarks.patches import make_changeable_torch

@@ -17,10 +17,10 @@ from datetime import datetime, timedelta
 from itertools import cycle, islice
 from pathlib import Path
 
+from autograd_bench.history.steps import history
 from autograd_bench.results import samples_file
 from autograd_bench.results.reading import read_samples
 from autograd_bench.results.records import Round
-from autograd_bench.stats.history import history
 from benchmarks.method.conditions import TOOL
 
 RUNS, ROUNDS = 100, 8

@@ -18,13 +18,13 @@ import time
 import tracemalloc
 from pathlib import Path
 
+from autograd_bench.builds.finding import Launcher
 from autograd_bench.cli.main import main as tool
+from autograd_bench.engine.handle import Bench, Setup
+from autograd_bench.machine import host
+from autograd_bench.output.markdown import table
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
-from autograd_bench.render.markdown import table
 from autograd_bench.results.records import Round
-from autograd_bench.runner import machine
-from autograd_bench.runner.bench import Bench, Setup
-from autograd_bench.runner.builds import Launcher
 from tests import factories
 
 DEFAULT_ROWS = 76
@@ -56,7 +56,7 @@ def beside_a_bare_loop(processes=8, turns=100, calls=10):
     for _ in range(processes):
         with (
             subprocess.Popen([sys.executable, "-c", BARE_LOOP], **pipes) as bare,
-            Bench(Launcher(), Setup(machine.default_memory_limit())) as bench,
+            Bench(Launcher(), Setup(host.default_memory_limit())) as bench,
         ):
             bench.choose(job, job.cases[0].row)
             ratios = []
@@ -121,7 +121,7 @@ def main():
         comparing = seconds_of_script("compare.py", *sys.argv[1:] or few)
         in_time, in_memory = growth(few, many)
     if hasattr(os, "sched_setaffinity"):
-        machine.pin_to(machine.allowed_cpus()[:1])  # so that both loops meet the same CPU
+        host.pin_to(host.allowed_cpus()[:1])  # so that both loops meet the same CPU
     figures = [
         (
             "time per call of ppl_simple_reg vjp over a bare loop's",

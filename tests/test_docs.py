@@ -78,7 +78,6 @@ def home(tmp_path_factory):
     shutil.rmtree(folder / "base")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("words", of(*BRIEFLY))
 def test_a_command_that_times_something(home, words):
     if "--instructions" in words and not shutil.which("valgrind"):

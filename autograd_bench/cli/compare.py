@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.cli import comparing
-from autograd_bench.cli.parser import Parser
+from autograd_bench.cli.parser import Parser, file_or_none
+from autograd_bench.comparison import stored
 from autograd_bench.errors import InputError
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read
@@ -25,17 +26,16 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--before", type=Path, metavar="FILE", help="(default: before.txt)")
     add("--after", type=Path, metavar="FILE", help="(default: after.txt)")
-    add("--output", metavar="FILE", help="write the table here too")
-    comparing.add_arguments(parser)
+    add("--output", type=file_or_none, metavar="FILE", help="write the table here too")
+    comparing.add_arguments(parser, reads_files=True)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     paths = _paths(options)
-    comparison = comparing.compared([(path, read(path)) for path in paths], options.threshold)
-    output = Path(options.output) if options.output else None
-    writing.require_spare({"--output": output}, paths)
-    comparing.show(comparison, options.format, output)
+    comparison = stored.compare([(path, read(path)) for path in paths], options.threshold)
+    writing.require_spare({"--output": options.output}, paths)
+    comparing.show(comparison, options.format, options.output)
     return comparing.gate_status(comparison, options.fail_on)
 
 

@@ -1,4 +1,4 @@
-"""The flags, the input and the output shared by the commands that print a comparison."""
+"""The flags and the output shared by the commands that print a comparison."""
 
 from __future__ import annotations
 
@@ -7,22 +7,19 @@ import typing
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli import console
-from autograd_bench.cli.parser import Parser, percentage
-from autograd_bench.errors import InputError
+from autograd_bench.cli.parser import Parser, flag_type
+from autograd_bench.comparison import gate
+from autograd_bench.comparison import table as render
+from autograd_bench.output import console
 from autograd_bench.plan.filters import select
-from autograd_bench.render import comparison as render
-from autograd_bench.results.reading import Content
-from autograd_bench.results.records import PairedRun, Run, Table
-from autograd_bench.stats import gate, paired, saved_runs
+from autograd_bench.plan.validation import percentage
 from autograd_bench.stats.verdicts import Comparison, Verdict
 
 FORMATS = {"markdown": render.as_markdown, "classic": render.as_classic, "json": render.as_json}
-DEFAULT_MARGIN = 0.02
 
 
-def add_arguments(parser: Parser, margin: float | None = None) -> None:
-    add_threshold(parser, margin)
+def add_arguments(parser: Parser, reads_files: bool = False) -> None:
+    add_threshold(parser, reads_files)
     parser.add_argument(
         "--fail-on",
         type=lambda text: select(text, typing.get_args(Verdict), "verdict"),
@@ -33,46 +30,14 @@ def add_arguments(parser: Parser, margin: float | None = None) -> None:
     parser.add_format(FORMATS)
 
 
-def add_threshold(parser: Parser, default: float | None = None) -> None:
-    of_a_file = "" if default else ", or a saved ab's own"
+def add_threshold(parser: Parser, reads_files: bool = False) -> None:
+    of_a_file = ", or a saved ab's own" if reads_files else ""
     parser.add_argument(
         "--threshold",
-        type=percentage,
-        default=default,
+        type=flag_type(percentage),
         metavar="PERCENT",
         help=f"a smaller difference counts as none (default: 2{of_a_file})",
     )
-
-
-def holds_both_sides(content: Content) -> bool:
-    return isinstance(content, PairedRun) or len(content) == 2
-
-
-def holds_both_error(name: object, content: Content) -> InputError:
-    is_shard = isinstance(content, PairedRun) and content.before.shard
-    remedy = "join the shards with autograd-bench merge" if is_shard else "give it alone"
-    return InputError(f"{name} holds both sides of a comparison; {remedy}")
-
-
-def refuse_unmerged(runs: Sequence[Run]) -> None:
-    if len({run.shard.index for run in runs if run.shard}) > 1:
-        raise InputError("these are different shards; join them with autograd-bench merge")
-
-
-def compared(named: Sequence[tuple[object, Content]], threshold: float | None) -> Comparison:
-    """Of two files' contents, or of one's that holds both sides."""
-    sides: list[Run | Table] = []
-    for name, content in named:
-        if len(named) == 1 and not holds_both_sides(content):
-            raise InputError(f"{name} holds one run; give the other file too")
-        if len(named) == 2 and holds_both_sides(content):
-            raise holds_both_error(name, content)
-        if isinstance(content, PairedRun):
-            return paired.compare(content, content.margin if threshold is None else threshold)
-        sides.extend(content)
-    refuse_unmerged([side for side in sides if isinstance(side, Run)])
-    before, after = sides
-    return saved_runs.compare(before, after, DEFAULT_MARGIN if threshold is None else threshold)
 
 
 def show(

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from autograd_bench.cli.parser import Parser
+from autograd_bench.output import catalogue
 from autograd_bench.plan.workloads import SUITES, built_in_workloads
-from autograd_bench.render import catalogue
 
 
 def add_arguments(parser: Parser) -> None:

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Sequence
 
 from autograd_bench import __version__
-from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError, install_hint, suggestion
+from autograd_bench.output import console
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli import console
 from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError
+from autograd_bench.output import console
 from autograd_bench.results import merging, samples_file, writing
 from autograd_bench.results.reading import read_samples
 from autograd_bench.results.records import PairedRun

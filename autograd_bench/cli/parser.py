@@ -1,17 +1,19 @@
-"""An argument parser with one-line errors, and the types of the flags' values."""
+"""An argument parser with one-line errors, whose flags fill a request."""
 
 from __future__ import annotations
 
 import argparse
-import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
 from types import MappingProxyType
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from autograd_bench.errors import InputError, suggestion
-from autograd_bench.plan.tasks import Wrt
-from autograd_bench.units import parse_bytes
+from autograd_bench.plan.request import Request
+from autograd_bench.plan.validation import Check
+
+Asked = TypeVar("Asked", bound=Request)
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,76 +50,24 @@ class Parser(argparse.ArgumentParser):
         return meanings[0] + equals + value if len(meanings) == 1 else word
 
 
-def whole_number(least: int, most: int = 10**9) -> Callable[[str], int]:
-    def parse(text: str) -> int:
+def flag_type(check: Check) -> Check:
+    """argparse shows the words of its own kind of error alone."""
+
+    def convert(text: str) -> Any:
         try:
-            if least <= int(text) <= most:
-                return int(text)
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+            return check(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-    return parse
+    return convert
 
 
-MOST_ROUNDS = 10_000
-round_count = whole_number(1, MOST_ROUNDS)
+def request_from(options: argparse.Namespace, kind: type[Asked]) -> Asked:
+    """The request checks the values. A flag that was not given leaves its field's default."""
+    given = {field.name: getattr(options, field.name, None) for field in fields(kind)}
+    return kind(**{name: value for name, value in given.items() if value is not None})
 
 
-def positive_number(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
-
-
-def percentage(text: str) -> float:
-    """`2` or `2%`, as the fraction 0.02."""
-    number = text.removesuffix("%")
-    return 0.0 if re.fullmatch(r"0+(\.0*)?", number) else positive_number(number) / 100
-
-
-def byte_count(text: str) -> int:
-    try:
-        return parse_bytes(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name, value
-
-
-def cpu_list(text: str) -> list[int]:
-    """CPUs as taskset writes them: `2,4-7`."""
-    cpus: set[int] = set()
-    for part in text.split(","):
-        span = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip())
-        if not span or int(span[1]) > int(span[2] or span[1]):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a list of CPUs such as 2,4-7")
-        cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
-    return sorted(cpus)
-
-
-def shard_of(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text, re.ASCII)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 2/3")
-    return int(found[1]), int(found[2])
-
-
-def with_respect_to(text: str) -> Wrt:
-    if text == "parameters":
-        return "parameters"
-    if text == "inputs":
-        return "inputs"
-    if not re.fullmatch(r"\d{1,6}(,\d{1,6})*", text, re.ASCII):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not parameters, inputs or a list such as 0,2"
-        )
-    return sorted(set(map(int, text.split(","))))
+def file_or_none(text: str) -> Path | None:
+    """The classic tool takes an empty --output for none."""
+    return Path(text) if text else None

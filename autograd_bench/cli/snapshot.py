@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from autograd_bench.builds import finding, snapshots
 from autograd_bench.cli.parser import Parser
-from autograd_bench.render.markdown import printable
-from autograd_bench.runner import builds, machine, snapshots
-from autograd_bench.runner.bench import Bench, Setup
+from autograd_bench.engine.setup import Setup
+from autograd_bench.machine import host
+from autograd_bench.output.markdown import printable
 from autograd_bench.units import format_bytes
 
 
@@ -24,9 +25,8 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    setup = Setup(memory_limit=machine.default_memory_limit())
-    with Bench(builds.find_build(options.build, {}), setup) as bench:
-        snapshot = snapshots.take(bench, options.folder)
+    setup = Setup(memory_limit=host.default_memory_limit())
+    snapshot = snapshots.take(finding.find_build(options.build, {}), setup, options.folder)
     build, folder = snapshot.build, printable(shlex.quote(str(options.folder)))
     print(
         f"Kept torch {build.version} (files {build.digest}) from {printable(build.folder)}: "

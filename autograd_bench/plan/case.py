@@ -1,4 +1,4 @@
-"""The identity of one timed thing."""
+"""The identity of one timed thing, and of a share of them."""
 
 from __future__ import annotations
 
@@ -41,3 +41,24 @@ class Case:
     @property
     def row(self) -> Row:
         return Row(self.model, self.task, self.api)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One machine's part of a table. It is stored with that machine's results."""
+
+    index: int
+    count: int
+    plan: str
+    """A digest of all shards' cases."""
+    rows: int
+    """Of the whole table."""
+    positions: list[int]
+    """Of this shard's cases in the whole table."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.index <= self.count <= self.rows or len(self.positions) > self.rows:
+            raise ValueError("has its numbers out of range")
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autograd_bench.errors import InputError, suggestion
+from autograd_bench.plan import arguments
+from autograd_bench.plan.arguments import Argument
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS, Api, Wrt
@@ -32,6 +33,8 @@ class Selection:
     compile: str | None = None
     shard: tuple[int, int] | None = None
     """Which one, from 1, and of how many."""
+    parameters: dict[str, object] = field(default_factory=dict)
+    """As `set`, for values that come from Python."""
 
     @property
     def apis(self) -> tuple[Api, ...]:
@@ -45,7 +48,7 @@ class Job:
     workload: Workload
     cases: tuple[Case, ...]
     arguments: dict[str, str] = field(hash=False)
-    """The getter's keyword arguments, as Python literals."""
+    """The getter's keyword arguments, as `plan/arguments.py` encodes them."""
     least_arguments: dict[str, str] = field(hash=False)
     """The same at the model's least size."""
     wrt: Wrt = field(default=None, hash=False)
@@ -55,6 +58,15 @@ class Job:
     @property
     def backend(self) -> str | None:
         return self.cases[0].compile
+
+    @property
+    def shares_its_worker(self) -> bool:
+        """Whether the next model may follow this one in the same process.
+
+        What a model leaves in the allocator changes the next one's time, and a user's file may
+        change torch's settings. The tiny models leave little, and starting is most of their time.
+        """
+        return self.cases[0].size == "tiny" and not self.backend
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
@@ -102,13 +114,14 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
 
 
 def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) -> list[Job]:
-    settings = _parse_settings(selection.set, workloads)
+    settings = _settings(selection, workloads)
     tasks = choose_tasks(selection, workloads)
     jobs = []
     for workload in workloads:
         size = selection.size if workload.is_built_in else None
-        parameters = {name: value for name, value in settings.items() if _takes(workload, name)}
-        shown = {name: scrub(value) for name, value in parameters.items()}
+        own_settings = {name: value for name, value in settings.items() if _takes(workload, name)}
+        parameters = {name: value.encoded for name, value in own_settings.items()}
+        shown = {name: scrub(value.shown) for name, value in own_settings.items()}
         if selection.wrt is not None:
             shown["--wrt"] = spelled_wrt(selection.wrt)
         details = size, shown, selection.dtype, device, workload.version, selection.compile
@@ -134,36 +147,26 @@ def spelled_wrt(wrt: Wrt) -> str:
 
 
 def _sized(workload: Workload, size: str) -> dict[str, str]:
-    arguments = workload.fixed_arguments | workload.sizes.get(size, {})
-    return {name: repr(value) for name, value in arguments.items()}
+    values = workload.fixed_arguments | workload.sizes.get(size, {})
+    return {name: repr(value) for name, value in values.items()}
 
 
 def _takes(workload: Workload, parameter: str) -> bool:
     return workload.parameters is None or parameter in workload.parameters
 
 
-def _parse_settings(assignments: Sequence[str], workloads: Sequence[Workload]) -> dict[str, str]:
+def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, Argument]:
     settings = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
+    for assignment in selection.set:
+        name, equals, text = assignment.partition("=")
         if not equals or not name.isidentifier():
             raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
+        settings[name] = arguments.of_text(text)
+    settings |= {name: arguments.of_value(value) for name, value in selection.parameters.items()}
+    for name in settings:
         if not any(_takes(workload, name) for workload in workloads):
             known = dict.fromkeys(name for model in workloads for name in model.parameters or ())
             raise InputError(
                 f"no selected model has a parameter {name!r}; {suggestion(name, known)}"
             )
-        settings[name] = _as_literal(value)
     return settings
-
-
-def _as_literal(text: str) -> str:
-    """One spelling for each value, so that `1e3` pairs with `1000.0`. Anything else is a string."""
-    # Left as a string, `false` would be true.
-    text = {"true": "True", "false": "False"}.get(text, text)
-    try:
-        spelled = repr(ast.literal_eval(text))
-        ast.literal_eval(spelled)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return repr(text)
-    return spelled

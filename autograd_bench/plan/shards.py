@@ -9,10 +9,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autograd_bench.errors import InputError
-from autograd_bench.plan.case import Case
+from autograd_bench.plan.case import Case, Shard
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.units import counted
@@ -22,27 +22,6 @@ _STARTING_A_WORKER = 5.0
 _LEAST_FOR_A_CASE = 0.3
 _CALLS_A_ROUND = 3  # with the warm-up, and a share of the untimed pass
 _TOLERABLE_EXCESS = 1.15
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One machine's part of a table. It is stored with that machine's results."""
-
-    index: int
-    count: int
-    plan: str
-    """A digest of all shards' cases."""
-    rows: int
-    """Of the whole table."""
-    positions: list[int]
-    """Of this shard's cases in the whole table."""
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.index <= self.count <= self.rows or len(self.positions) > self.rows:
-            raise ValueError("has its numbers out of range")
-
-    def __str__(self) -> str:
-        return f"{self.index}/{self.count}"
 
 
 def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from autograd_bench.errors import InputError
-from autograd_bench.plan.shards import Shard
+from autograd_bench.plan.case import Shard
+from autograd_bench.results import likeness
 from autograd_bench.results.records import PairedRun, Run
 
 _MOST_NAMED = 8
@@ -62,16 +63,7 @@ def _facts(piece: _Piece) -> dict[str, object]:
     if isinstance(record, PairedRun):
         facts["--threshold"] = f"{100 * record.margin:g}"
     for side, run in zip((" before", " after") if is_paired else [""], record.sides, strict=True):
-        settings = asdict(run.settings)
-        del settings["cpus"]
-        own = {
-            "torch": f"{run.build.version} with files {run.build.digest}",
-            "Python": run.build.python,
-            "the environment": run.build.environment,
-            "the device": run.device.name or run.device.kind,
-            "the device settings": run.device.settings,
-            **settings,
-        }
+        own = likeness.values(run, likeness.Effect.NO_MERGE)
         facts |= {name + side: value for name, value in own.items()}
     return facts
 

@@ -8,20 +8,26 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from autograd_bench.errors import CaseFailure, Status
-from autograd_bench.plan.case import Case, Row
-from autograd_bench.plan.shards import Shard
+from autograd_bench.plan.case import Case, Row, Shard
+from autograd_bench.results.counts import NAMES as COUNT_NAMES
+from autograd_bench.results.counts import Counts
 
 # No call is quicker than the clock, or slower than a decade. Ratios within this range are finite.
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-12, 1e9
 _PROJECTIONS = 8
 
+Allocator = Literal["retain", "system"]
+
 
 def _require_times(seconds: list[float]) -> None:
-    if not seconds or not SHORTEST_SECONDS <= min(seconds) <= max(seconds) <= LONGEST_SECONDS:
+    if not seconds:
         raise ValueError("needs one or more positive times in seconds")
+    for extreme in (min(seconds), max(seconds)):
+        if not SHORTEST_SECONDS <= extreme <= LONGEST_SECONDS:
+            raise ValueError(f"holds {extreme!r}, which is not a positive time in seconds")
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,21 @@ class Round:
     """The seconds of each call, grouped into the stretches that ran without a break."""
     control: dict[str, float] = field(default_factory=dict)
     """Seconds that each kind of torch-free work took between the slices."""
+    clock: Literal["wall", "cpu"] = "wall"
+    """Of the slices. It is CPU time only where that misses nothing but other processes' turns."""
+    mean_seconds: float | None = None
+    """Of every call, the untimed ones too, less the time for which others held the CPU."""
+    cpu_seconds: float | None = None
+    """For each call, of all threads together."""
 
     def __post_init__(self) -> None:
         for seconds in self.slices or [[]]:
             _require_times(seconds)
         if self.control:
             _require_times(list(self.control.values()))
+        for mean in (self.mean_seconds, self.cpu_seconds):
+            if mean is not None:
+                _require_times([mean])
 
     @property
     def seconds(self) -> list[float]:
@@ -71,34 +86,20 @@ class Fingerprint:
     tensors: list[TensorPrint]
 
 
-class Counts(NamedTuple):
-    """What one call uses, which has no noise. None where it is not known."""
-
-    peak_bytes: int | None = None
-    operator_calls: int | None = None
-    fallbacks: list[str] | None = None
-
-    def fallbacks_beyond(self, other: Counts) -> list[str]:
-        """Those that the other lacks; none unless both are known."""
-        if self.fallbacks is None or other.fallbacks is None:
-            return []
-        return [name for name in self.fallbacks if name not in other.fallbacks]
-
-
 @dataclass
-class Result:
+class _Outcome:
     case: Case
     status: Status | None = None
     """None until the case has been tried."""
     message: str | None = None
+
+
+@dataclass
+class Result(Counts, _Outcome):
     inputs: str | None = None
     source_digest: str | None = None
     cross_checked: bool = False
-    peak_bytes: int | None = None
     rounds: list[Round] = field(default_factory=list)
-    operator_calls: int | None = None
-    fallbacks: list[str] | None = None
-    """The operators that a vmap ran in a loop."""
     fingerprint: Fingerprint | None = None
     fine_fingerprint: Fingerprint | None = None
     """In float64; taken where rounding blurs the other."""
@@ -106,10 +107,16 @@ class Result:
     """Whether the model is known to give the same values in every process."""
     shard: int | None = None
     """In a merged run, the one that it came from."""
+    last_look: int | None = None
+    """In a resumed comparison, the rounds that it had when the comparison first ended."""
 
     @property
     def counts(self) -> Counts:
-        return Counts(self.peak_bytes, self.operator_calls, self.fallbacks)
+        return Counts(**{name: getattr(self, name) for name in COUNT_NAMES})
+
+    @counts.setter
+    def counts(self, found: Counts) -> None:
+        vars(self).update(vars(found))
 
     @property
     def is_timed(self) -> bool:
@@ -175,6 +182,9 @@ class Settings:
     calls: int | None
     """Timed calls per case in all; None when they were fitted to a time budget."""
     cpus: list[int] | None = None
+    allocator: Allocator = "system"
+    allocator_variables: dict[str, str] = field(default_factory=dict)
+    """The user's own settings of the allocator, from the environment."""
 
 
 @dataclass(frozen=True)
@@ -272,7 +282,7 @@ class PairedRun:
 
     @property
     def pairs(self) -> list[tuple[Result, Result]]:
-        return list(zip(self.before.results, self.after.results, strict=True))
+        return list(zip(self.before.results, self.after.results))
 
 
 def _outline(run: Run) -> list[object]:

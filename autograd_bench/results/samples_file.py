@@ -16,7 +16,9 @@ from autograd_bench.results.text import read_text
 
 FORMAT = "autograd-bench"
 # Every version has a file under tests/data/, which has to keep opening.
-FORMAT_VERSION = 1
+# 2: a run has an allocator, a round may be in CPU time, and a comparison may have been resumed.
+#    The defaults of those fields are what version 1 meant.
+FORMAT_VERSION = 2
 
 _KINDS: dict[str, type[Run | PairedRun]] = {"run": Run, "paired": PairedRun}
 
@@ -67,7 +69,7 @@ def loads(text: str, name: str, with_values: bool = True) -> Run | PairedRun:
             f"{name}, line {_line_of_version(text)}: format version {version} is newer than this "
             f"tool's {FORMAT_VERSION}; upgrade functional-autograd-benchmark"
         )
-    if version != FORMAT_VERSION or str(data.get("kind")) not in _KINDS:
+    if version not in range(1, FORMAT_VERSION + 1) or str(data.get("kind")) not in _KINDS:
         raise InputError(f"{name}, line {_line_of_version(text)}: unknown format version or kind")
     _complete_the_earliest_form(data)
     try:

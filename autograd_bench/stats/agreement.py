@@ -96,6 +96,14 @@ def have_one_shape(first: Prints, second: Prints) -> bool:
     return [tensor.elements for tensor in first] == [tensor.elements for tensor in second]
 
 
+def are_equal(first: Prints, second: Prints) -> bool:
+    """So nearly, in every tensor, that no allowance for rounding could change the outcome."""
+    return have_one_shape(first, second) and all(
+        _distance(one, other) <= math.sqrt(min(one.epsilon, FLOAT32_EPSILON)) / 4 * one.norm
+        for one, other in zip(first, second, strict=True)
+    )
+
+
 def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
     """The worst difference in words, or None when there is none."""
     if not have_one_shape(first, second):

@@ -27,11 +27,6 @@ def log_times(result: Result) -> list[float]:
     return [log_time(round_) for round_ in result.rounds]
 
 
-def log_means(result: Result) -> list[float]:
-    """As `log_times`, but with every call counted, however rare and slow."""
-    return [math.log(statistics.fmean(round_.seconds)) for round_ in result.rounds]
-
-
 def summarize(result: Result) -> Summary | None:
     if not result.is_timed:
         return None

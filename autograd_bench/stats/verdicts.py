@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Counts, Run, Table
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import Run, Table
 from autograd_bench.stats.intervals import Interval
 
 Verdict = Literal["broken", "differs", "slower", "faster", "fixed", "unsure", "same", "unpaired"]
@@ -46,7 +47,9 @@ class ComparedRow:
     speedup: float | None = None
     bounds: tuple[float, float] | None = None
     note: str | None = None
-    counts: tuple[Counts, Counts] = (Counts(), Counts())
+    counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
+    may_yet_be_decided: bool = True
+    """False for an unsure row that more rounds would leave so."""
 
 
 @dataclass(frozen=True)

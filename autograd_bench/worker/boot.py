@@ -1,68 +1,27 @@
 """The worker's entry point, run by path under an interpreter that need not have this package.
 
-Usage: python boot.py CONTROLLER_PID MODELS_FOLDER [SNAPSHOT_PACKAGES]
+Usage: python boot.py CONTROLLER_PID MODELS_FOLDER BYTECODE_FOLDER [SNAPSHOT_PACKAGES]
 """
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import gc
 import importlib
 import importlib.util
 import os
-import signal
 import sys
-import threading
-import time
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Sequence, TextIO
-
-_PR_SET_PDEATHSIG = 1
+from typing import BinaryIO, Sequence
 
 
-def _claim_pipes() -> tuple[TextIO, TextIO]:
+def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:
     """Move the controller's pipes off descriptors 0 and 1, where models read and print."""
-    requests = os.fdopen(os.dup(0), encoding="ascii")
-    replies = os.fdopen(os.dup(1), "w", encoding="ascii")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return requests, replies
-
-
-def _die_with(controller: int) -> None:
-    if sys.platform == "linux":
-        # Unlike a watching thread, this also ends a worker that is paused or stuck in native code.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.name != "posix":
-        return
-
-    def watch() -> None:
-        while _is_alive(controller):
-            time.sleep(1)
-        os._exit(1)
-
-    # The parent is another process when the controller is gone already, or ran a wrapper script.
-    if sys.platform != "linux" or os.getppid() != controller:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
-
-
-def _volunteer_for_the_oom_killer() -> None:
-    try:
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")
-    except OSError:
-        pass
 
 
 def _import_package(name: str, folder: str) -> None:
@@ -92,13 +51,11 @@ class _SnapshotFinder:
 
 
 def main() -> None:
-    controller, models_folder, *snapshots = sys.argv[1:]
+    controller, models_folder, bytecode_folder, *snapshots = sys.argv[1:]
     del sys.argv[1:]
     requests, replies = _claim_pipes()
-    _die_with(int(controller))
-    _volunteer_for_the_oom_killer()
     faulthandler.enable()
-    # Collections take a fifth of torch's import time, and free nothing. `prime` turns them back on.
+    # Collections take a fifth of torch's import time, and free nothing. They are turned on later.
     gc.disable()
 
     here = os.path.dirname(os.path.realpath(__file__))
@@ -107,8 +64,15 @@ def main() -> None:
         sys.path.insert(0, folder)
         sys.meta_path.insert(0, _SnapshotFinder(folder))
     _import_package("autograd_bench", os.path.dirname(here))
+    from autograd_bench.worker import bytecode, lifetime
+
+    lifetime.die_with(int(controller))
+    lifetime.volunteer_for_the_oom_killer()
+    bytecode.cache_in(bytecode_folder)
     _import_package("autograd_bench.models", models_folder)
-    importlib.import_module("autograd_bench.worker.server").serve(requests, replies)
+    from autograd_bench.worker import parent
+
+    parent.serve(requests, replies)
     os._exit(0)
 
 

@@ -7,11 +7,11 @@ import platform
 import re
 import zlib
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from autograd_bench.errors import InputError
+from autograd_bench.results.records import Build, Device
 from autograd_bench.worker import layout
 
 _ANY_GPU, _CPU = -2, -1
@@ -32,9 +32,9 @@ def choose_device(gpu: int) -> torch.device:
     return torch.device("cuda", index)
 
 
-def device(chosen: torch.device) -> dict[str, Any]:
+def device(chosen: torch.device) -> Device:
     if chosen.type == "cpu":
-        return {"kind": "cpu", "name": None, "settings": {}}
+        return Device("cpu", None, {})
     settings = {
         "CUDA": torch.version.cuda or torch.version.hip,
         "cuDNN": torch.backends.cudnn.version() if torch.backends.cudnn.enabled else "off",
@@ -43,11 +43,8 @@ def device(chosen: torch.device) -> dict[str, Any]:
         "cuDNN TF32": torch.backends.cudnn.allow_tf32,
         "matmul TF32": torch.backends.cuda.matmul.allow_tf32,
     }
-    return {
-        "kind": "cuda",
-        "name": torch.cuda.get_device_name(chosen),
-        "settings": {name: str(value) for name, value in settings.items()},
-    }
+    as_text = {name: str(value) for name, value in settings.items()}
+    return Device("cuda", torch.cuda.get_device_name(chosen), as_text)
 
 
 def _stamp() -> str:
@@ -78,19 +75,19 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-def build(with_digest: bool) -> dict[str, Any]:
+def build(with_digest: bool) -> Build:
     found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = found.group(1) if found else None
     libraries = layout.loaded_libraries().values()
-    return {
-        "version": str(torch.__version__),
-        "commit": getattr(torch.version, "git_version", None),
-        "python": platform.python_version(),
-        "build_type": "Debug" if torch.version.debug else build_type,
-        "folder": str(Path(torch.__file__).parent.resolve()),
-        "library_folders": sorted({str(file.parent) for file in libraries}),
-        "digest": _digest() if with_digest else "",
-    }
+    return Build(
+        version=str(torch.__version__),
+        commit=getattr(torch.version, "git_version", None),
+        python=platform.python_version(),
+        build_type="Debug" if torch.version.debug else build_type,
+        folder=str(Path(torch.__file__).parent.resolve()),
+        digest=_digest() if with_digest else "",
+        library_folders=sorted({str(file.parent) for file in libraries}),
+    )
 
 
 def loaded_from_outside(folder: str) -> list[str]:

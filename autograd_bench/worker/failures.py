@@ -11,7 +11,8 @@ import torch
 
 import autograd_bench
 from autograd_bench.errors import CaseFailure, InputError, Status
-from autograd_bench.worker.binding import GENERATED
+from autograd_bench.protocol import Failure, Refusal
+from autograd_bench.worker.model.binding import GENERATED
 from autograd_bench.worker.remedies import with_remedy
 
 # Torch has no exception types for these, only messages. Each of the unsupported ones names the op.
@@ -42,20 +43,20 @@ _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _LONGEST_SOURCE_LINE = 80
 
 
-def describe(error: BaseException) -> dict[str, object]:
+def describe(error: BaseException) -> Failure | Refusal:
     if isinstance(error, InputError):
-        return {"refusal": str(error)}
+        return Refusal(str(error))
     if isinstance(error, CaseFailure):
-        return {"status": error.status, "message": error.message, "tried": error.tried}
+        return Failure(error.status, error.message, error.tried)
     first_line = _first_line(error)
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         message = "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
-        return {"status": "unsupported", "message": with_remedy(message)}
+        return Failure("unsupported", with_remedy(message))
     status = _status(error)
     if status == "unsupported":
-        return {"status": status, "message": _first_sentence(error)}
+        return Failure(status, _first_sentence(error))
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-    return {"status": status, "message": _placed(cause, error)}
+    return Failure(status, _placed(cause, error))
 
 
 def unsupported(error: BaseException) -> CaseFailure:

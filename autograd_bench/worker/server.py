@@ -1,233 +1,249 @@
-"""The worker's side of the protocol: a JSON request a line, and a JSON reply to each."""
+"""A worker's answer to each request of the protocol."""
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import json
+from functools import singledispatch
 from pathlib import Path
-from typing import Any, Callable, TextIO, cast
+from typing import Any, Callable, cast
 
 import torch
 
-from autograd_bench.plan.tasks import TASKS, Api
-from autograd_bench.worker import (
-    callgrind,
-    compiling,
-    control,
-    costs,
-    differences,
-    environment,
-    failures,
-    fallbacks,
-    fingerprint,
-    layout,
-    loading,
-    placement,
-    profiler,
-    python_time,
-    tape,
-    timing,
-)
-from autograd_bench.worker.attempt import Attempt
-from autograd_bench.worker.problem import Problem
-from autograd_bench.worker.question import Question
+from autograd_bench import protocol
+from autograd_bench.plan.tasks import TASKS
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import TensorPrint
+from autograd_bench.worker import environment, failures, layout
+from autograd_bench.worker.model import compiling, fingerprint, loading, tape
+from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.profile import callgrind, costs, profiler, python_time
+from autograd_bench.worker.rank import differences
+from autograd_bench.worker.rank.attempt import Attempt
+from autograd_bench.worker.rank.question import Question
+from autograd_bench.worker.timing import control, placement
+from autograd_bench.worker.timing.loop import Timer
 
 
-class Operations:
-    """What a request can name: `start` and `prime`, `load` for a model, `choose` for a case."""
+class Session:
+    """What the requests so far have set up."""
 
-    _device: torch.device
-    _clock: timing.Clock
-    _problem: Problem
-    _call: Callable[..., Any]
-    _case: str
-    _calls: dict[str, Callable[..., Any]]
-    _warm: set[str]
+    device: torch.device
+    memory_limit: int
+    timer: Timer
+    problem: Problem
+    question: Question
+    calls: dict[str, Callable[..., Any]]
+    call: Callable[..., Any]
+    first_result: Any
 
-    def start(self, threads: int, gpu: int, dtype: str) -> str:
-        torch.set_num_threads(threads)
-        torch.set_num_interop_threads(threads)
-        torch.set_default_dtype(getattr(torch, dtype))
-        self._device = environment.choose_device(gpu)
-        self._clock = timing.clock_for(self._device)
-        return environment.STAMP
-
-    def prime(self, apis: list[Api]) -> None:
-        """Pay for the imports that a first derivative sets off, outside any case's time limit."""
-        for api in apis:
-            # A build that cannot do this must say so in a case's row.
-            with contextlib.suppress(Exception):
-                Problem(torch.sin, (torch.ones(()),), seed=0).bind(TASKS["vjp"], api)()
-        # Or a collection that walks all of torch's modules lands in some call and not in others.
-        gc.freeze()
-        gc.enable()
-
-    def describe(self, with_digest: bool) -> dict[str, Any]:
-        return {"build": environment.build(with_digest), "device": environment.device(self._device)}
-
-    def files(self) -> dict[str, str]:
-        return {place: str(file) for place, file in layout.all_files().items()}
-
-    def loaded_from_outside(self, folder: str) -> list[str]:
-        return environment.loaded_from_outside(folder)
-
-    def inspect(self, path: str, name: str) -> list[str] | None:
-        return loading.parameters_of(loading.find_getter(Path(path), name))
-
-    def load(self, model: dict[str, Any], tape_path: str | None) -> dict[str, Any]:
-        # Drop the last model first, so that two never share the memory.
-        for name in ("_call", "_problem", "_question"):
+    def unload(self) -> None:
+        for name in ("problem", "question", "call"):
             vars(self).pop(name, None)
-        self._warm, self._calls = set(), {}
+        self.calls = {}
         gc.collect()
-        self._problem, unplayed = loading.load(self._device, **model, tape_path=tape_path)
-        return {
-            "signature": self._problem.signature,
-            "unplayed": unplayed,
-            "data": fingerprint.of_data(self._problem, is_taped=bool(tape_path)),
-            "output": fingerprint.of_output(self._problem),
-        }
 
-    def data_digest(self) -> int:
-        return tape.digest(self._problem.inputs)
+    def pose(self, want: str) -> Question:
+        if "question" not in vars(self):
+            self.question = Question(self.problem, want)
+        return self.question
 
-    def choose(self, task: str, api: Api, backend: str | None, memory_limit: int) -> None:
-        self._problem.refuse_if_too_dense(TASKS[task], memory_limit)
-        self._case = f"{task} {api}"
-        if self._case not in self._calls:
-            call = self._problem.bind(TASKS[task], api)
-            if backend:
-                call = compiling.compiled(call, backend)
-                call()  # or the warm-up would take the compilation for a call's time
-            self._calls[self._case] = call
-        self._call = self._calls[self._case]
-
-    def fingerprint(self) -> list[dict[str, Any]]:
-        return fingerprint.of_call(self._problem, self._call)
-
-    def nudged_fingerprints(self) -> list[list[dict[str, Any]]]:
-        return fingerprint.of_nudged_calls(self._problem, self._call)
-
-    def fingerprints_in_float64(
-        self, model: dict[str, Any], task: str, api: Api, memory_limit: int
-    ) -> dict[str, Any]:
-        """The plain and the nudged ones of a second model. The loaded one stays as it is."""
-        dtype = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        loading.forget(Path(model["path"]))  # the getter may draw into its file's globals
-        try:
-            problem, _ = loading.load(self._device, **model)
-            data = fingerprint.of_data(problem, is_taped=False)
-            problem.refuse_if_too_dense(TASKS[task], memory_limit)
-            call = problem.bind(TASKS[task], api)
-            plain = fingerprint.of_call(problem, call)
-            return {"data": data, "prints": [plain, *fingerprint.of_nudged_calls(problem, call)]}
-        finally:
-            torch.set_default_dtype(dtype)
-            loading.forget(Path(model["path"]))
-
-    def counts(self) -> dict[str, Any]:
-        self._problem.reseed()
-        with fallbacks.watching() as looped:
-            found = profiler.counts(self._call, self._device)
-        return {**found, "fallbacks": looped if fallbacks.CAN_BE_SEEN else None}
-
-    def dissect(self) -> dict[str, Any]:
-        self._problem.reseed()
-        return {
-            "counted": profiler.profile(self._call, 1, memory=True),
-            "flops": costs.flops(self._call),
-            "saved_bytes": costs.saved_bytes(self._problem),
-        }
-
-    def beside_forward(self, seconds: float) -> list[float]:
-        self._warm.add(self._case)
-        return timing.in_turns([self._call, self._problem.forward], self._clock, seconds)
-
-    def profile_turn(self, calls: int, cpu: int | None, with_python: bool) -> dict[str, Any]:
-        if self._case not in self._warm:
-            self.warm_up()
-        placement.move_to(cpu)
-        return {
-            "profile": profiler.profile(self._call, calls, memory=False),
-            "python": python_time.by_function(self._call, calls) if with_python else {},
-            "cpu": placement.current_cpu(),
-        }
-
-    def trace(self, path: str) -> None:
-        profiler.export_trace(self._call, path)
-
-    def count_instructions(self, calls: int, vgdb: list[str]) -> None:
-        callgrind.count(self._call, calls, vgdb)
-
-    def time_round(self, calls: int, seconds: float | None) -> dict[str, Any]:
-        slices, typical = control.time_among_control(self._call, self._clock, calls, seconds)
-        return {"slices": slices, "control": typical}
-
-    def warm_up(self) -> float:
-        self._warm.add(self._case)
-        return timing.warm_up(self._call, self._clock)
-
-    def time(self, calls: int, seconds: float | None) -> list[float]:
-        return timing.time_calls(self._call, self._clock, calls, seconds)
-
-    def take_turn(
-        self, calls: int, cpu: int | None, cold: bool, estimate: float
-    ) -> tuple[list[float], int | None]:
-        """Time one slice on the CPU that the other side just left, and say where this one ended."""
-        placement.move_to(cpu)
-        if cold:
-            timing.rewarm(self._call, estimate)
-        return self.time(calls, None), placement.current_cpu()
+    @property
+    def attempt(self) -> Attempt:
+        return cast(Attempt, self.call)
 
 
-class RankingOperations(Operations):
-    """For `rank`: after `load` comes `pose`, and `attempt` takes the place of `choose`."""
-
-    _question: Question
-
-    def try_compiling(self, backend: str) -> None:
-        compiling.compiled(lambda x: x.sin().sum(), backend)(torch.ones(64, device=self._device))
-
-    def pose(self, want: str) -> dict[str, Any]:
-        if "_question" not in vars(self):
-            self._question = Question(self._problem, want)
-        return {"form": vars(self._question.form), "warnings": self._question.warnings}
-
-    def reference(self) -> dict[str, Any]:
-        return differences.reference(self._question)
-
-    def attempt(self, code: str, arguments: list[str], backend: str | None) -> None:
-        if code not in self._calls:
-            self._calls[code] = Attempt(self._question, code, arguments, backend)
-        self._call, self._case = self._calls[code], code
-
-    def first_call(self) -> None:
-        self._answer = cast(Attempt, self._call).run()
-
-    def projections_of_first_call(self) -> list[float]:
-        """A request of its own, since for a large model this takes longer than the call."""
-        return self._question.projections(vars(self).pop("_answer"))
-
-    def projections(self, nudge: int) -> list[float]:
-        return cast(Attempt, self._call).projections(nudge)
-
-    def projections_in_float64(self) -> list[float]:
-        return cast(Attempt, self._call).projections_in_float64()
-
-    def compiled_graphs(self) -> int:
-        return compiling.graphs()
+def reply_to(request: object, session: Session) -> object:
+    try:
+        return _answer(request, session)
+    except BaseException as error:  # a model may even call sys.exit
+        return failures.describe(error)
 
 
-def serve(requests: TextIO, replies: TextIO) -> None:
-    operations = RankingOperations()
-    for line in requests:
-        request = json.loads(line)
-        try:
-            reply = {"value": getattr(operations, request["operation"])(**request["arguments"])}
-        except BaseException as error:  # a model may even call sys.exit
-            reply = failures.describe(error)
-        # On a fresh line, in case a start-up script printed before the pipe was ours.
-        replies.write("\n" + json.dumps({"reply_to": request["operation"], **reply}) + "\n")
-        replies.flush()
+@singledispatch
+def _answer(request: object, session: Session) -> object:
+    raise TypeError(f"a worker does not take {request!r}")
+
+
+@_answer.register(protocol.Start)
+def _start(request: protocol.Start, session: Session) -> None:
+    placement.keep_to(request.cpus)
+    torch.set_num_threads(request.threads)
+    torch.set_num_interop_threads(request.threads)
+    torch.set_default_dtype(getattr(torch, request.dtype))
+    session.device = environment.choose_device(request.gpu)
+    session.memory_limit, session.timer = request.memory_limit, Timer(session.device)
+
+
+@_answer.register(protocol.Describe)
+def _describe(request: protocol.Describe, session: Session) -> protocol.Description:
+    build = environment.build(request.with_digest)
+    return protocol.Description(build, environment.device(session.device))
+
+
+@_answer.register(protocol.ListFiles)
+def _list_files(_request: protocol.ListFiles, _session: Session) -> dict[str, str]:
+    return {place: str(file) for place, file in layout.all_files().items()}
+
+
+@_answer.register(protocol.ListFilesOutside)
+def _list_files_outside(request: protocol.ListFilesOutside, _session: Session) -> list[str]:
+    return environment.loaded_from_outside(request.folder)
+
+
+@_answer.register(protocol.ListParameters)
+def _list_parameters(request: protocol.ListParameters, _session: Session) -> list[str] | None:
+    return loading.parameters_of(loading.find_getter(Path(request.path), request.getter))
+
+
+@_answer.register(protocol.Load)
+def _load(request: protocol.Load, session: Session) -> protocol.Loaded:
+    session.unload()  # so that two models never share the memory
+    problem, unplayed = loading.load(session.device, request.model, request.tape)
+    session.problem = problem
+    data = fingerprint.of_data(problem, is_taped=bool(request.tape))
+    return protocol.Loaded(problem.signature, unplayed, data, fingerprint.of_output(problem))
+
+
+@_answer.register(protocol.DigestData)
+def _digest_data(_request: protocol.DigestData, session: Session) -> int:
+    return tape.digest(session.problem.inputs)
+
+
+@_answer.register(protocol.Choose)
+def _choose(request: protocol.Choose, session: Session) -> None:
+    task, key = TASKS[request.task], repr(request)
+    session.problem.refuse_if_too_dense(task, session.memory_limit)
+    if key not in session.calls:
+        call = session.problem.bind(task, request.api)
+        if request.backend:
+            call = compiling.compiled(call, request.backend)
+            call()  # or the warm-up would take the compilation for a call's time
+        session.calls[key] = call
+    session.call = session.calls[key]
+
+
+@_answer.register(protocol.TakeFingerprint)
+def _take_fingerprint(request: protocol.TakeFingerprint, session: Session) -> list[TensorPrint]:
+    return fingerprint.of_call(session.problem, session.call, request.nudge)
+
+
+@_answer.register(protocol.TakeFingerprintsInFloat64)
+def _take_fingerprints_in_float64(
+    request: protocol.TakeFingerprintsInFloat64, session: Session
+) -> protocol.InFloat64:
+    dtype, task, file = torch.get_default_dtype(), TASKS[request.task], Path(request.model.path)
+    torch.set_default_dtype(torch.float64)
+    loading.forget(file)  # the getter may draw into its file's globals
+    try:
+        problem, _ = loading.load(session.device, request.model)
+        data = fingerprint.of_data(problem, is_taped=False)
+        problem.refuse_if_too_dense(task, session.memory_limit)
+        call = problem.bind(task, request.api)
+        plain, *nudged = (fingerprint.of_call(problem, call, nudge) for nudge in (0, 1, -1))
+        return protocol.InFloat64(data, plain, nudged)
+    finally:
+        torch.set_default_dtype(dtype)
+        loading.forget(file)
+
+
+@_answer.register(protocol.WarmUp)
+def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
+    return session.timer.warm_up(session.call, request.retains_memory)
+
+
+@_answer.register(protocol.Time)
+def _time(request: protocol.Time, session: Session) -> protocol.Timed:
+    with placement.on(request.cpu, request.stay):
+        return session.timer.time(
+            session.call, request.calls, request.seconds, request.untimed_calls
+        )
+
+
+@_answer.register(protocol.TimeControl)
+def _time_control(_request: protocol.TimeControl, _session: Session) -> dict[str, float]:
+    return control.measure()
+
+
+@_answer.register(protocol.Count)
+def _count(_request: protocol.Count, session: Session) -> Counts:
+    session.problem.reseed()
+    return profiler.counts(session.call, session.device)
+
+
+@_answer.register(protocol.MeasureCosts)
+def _measure_costs(request: protocol.MeasureCosts, session: Session) -> protocol.Costs:
+    call, problem = session.call, session.problem
+    seconds, forward_seconds = session.timer.typical([call, problem.forward], request.seconds)
+    problem.reseed()
+    counted = profiler.profile(call, 1, memory=True)
+    flops, saved_bytes = costs.flops(call), costs.saved_bytes(problem)
+    return protocol.Costs(counted, flops, saved_bytes, seconds, forward_seconds)
+
+
+@_answer.register(protocol.TakeProfile)
+def _take_profile(request: protocol.TakeProfile, session: Session) -> protocol.Profiled:
+    with placement.on(request.cpu):
+        profile = profiler.profile(session.call, request.calls, memory=False)
+        python = python_time.by_function(session.call, request.calls) if request.with_python else {}
+        return protocol.Profiled(profile, python, placement.current_cpu())
+
+
+@_answer.register(protocol.WriteTrace)
+def _write_trace(request: protocol.WriteTrace, session: Session) -> None:
+    profiler.export_trace(session.call, request.path)
+
+
+@_answer.register(protocol.CountInstructions)
+def _count_instructions(request: protocol.CountInstructions, session: Session) -> None:
+    callgrind.count(session.call, request.calls, request.vgdb)
+
+
+@_answer.register(protocol.TryCompiling)
+def _try_compiling(request: protocol.TryCompiling, session: Session) -> None:
+    function = compiling.compiled(lambda x: x.sin().sum(), request.backend)
+    function(torch.ones(64, device=session.device))
+
+
+@_answer.register(protocol.Pose)
+def _pose(request: protocol.Pose, session: Session) -> protocol.Posed:
+    question = session.pose(request.want)
+    return protocol.Posed(question.form, question.warnings)
+
+
+@_answer.register(protocol.TakeDifferences)
+def _take_differences(_request: protocol.TakeDifferences, session: Session) -> protocol.Reference:
+    return differences.reference(session.question)
+
+
+@_answer.register(protocol.Attempt)
+def _attempt(request: protocol.Attempt, session: Session) -> None:
+    if request.code not in session.calls:
+        question = session.pose(request.want)
+        attempt = Attempt(question, request.code, request.arguments, request.backend)
+        session.calls[request.code] = attempt
+    session.call = session.calls[request.code]
+
+
+@_answer.register(protocol.MakeFirstCall)
+def _make_first_call(_request: protocol.MakeFirstCall, session: Session) -> float:
+    def keep_the_result() -> None:
+        session.first_result = session.attempt.run()
+
+    return session.timer.time(keep_the_result, 1).wall[0]
+
+
+@_answer.register(protocol.ProjectFirstCall)
+def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -> list[float]:
+    return session.question.projections(vars(session).pop("first_result"))
+
+
+@_answer.register(protocol.Project)
+def _project(request: protocol.Project, session: Session) -> list[float]:
+    if request.in_float64:
+        return session.attempt.projections_in_float64()
+    return session.attempt.projections(request.nudge)
+
+
+@_answer.register(protocol.CountCompiledGraphs)
+def _count_compiled_graphs(_request: protocol.CountCompiledGraphs, _session: Session) -> int:
+    return compiling.graphs()

@@ -12,7 +12,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from autograd_bench.runner import machine
+from autograd_bench.machine import host
 from benchmarks.method import conditions, report
 from benchmarks.method.trials import CONTESTS, Arena
 
@@ -46,7 +46,7 @@ def main():
 
 
 def hold(name, table, arena):
-    contest, here = CONTESTS[name], machine.describe()
+    contest, here = CONTESTS[name], host.describe()
     loaded = contest.always_loaded or table % 2 == 1
     with conditions.bursty_load(seed=table) if loaded else contextlib.nullcontext():
         found = contest.play(arena, table)

@@ -10,8 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from autograd_bench.runner.builds import packages_of
-from autograd_bench.runner.machine import usable_cores
+from autograd_bench.builds.finding import packages_of
+from autograd_bench.machine.host import usable_cores
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOL = (sys.executable, "-m", "autograd_bench")

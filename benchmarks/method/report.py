@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from autograd_bench.render.markdown import table
+from autograd_bench.output.markdown import table
 from benchmarks.method.conditions import HIDDEN_KINDS
 from benchmarks.method.trials import CONTESTS
 
@@ -35,7 +35,9 @@ def _error(trials):
 
 def _half_width(trials):
     rows = _rows(trials, False)
-    half = statistics.median(math.log(high / low) / 2 if low else math.inf for *_, low, high in rows)
+    half = statistics.median(
+        math.log(high / low) / 2 if low else math.inf for *_, low, high in rows
+    )
     return f"{half:.1%}" if half < math.inf else "none"
 
 
@@ -66,7 +68,11 @@ HIDDEN = {
     "called slower": _with_verdict(True, "slower"),
     "called same or faster": _with_verdict(True, "same", "faster"),
 }
-RUNS = {"found": _found, "tables with a false verdict": _false_tables, "half an interval": _half_width}
+RUNS = {
+    "found": _found,
+    "tables with a false verdict": _false_tables,
+    "half an interval": _half_width,
+}
 SEARCHES = {
     "right commit": lambda trials: _share(trial["found"] for trial in trials),
     "wrong commit": lambda trials: _share(t["named"] and not t["found"] for t in trials),

@@ -20,7 +20,7 @@ def call():
     import torch  # late, so that pyperf's controlling process does not pay for it
 
     from autograd_bench.plan.tasks import TASKS
-    from autograd_bench.worker.problem import Problem
+    from autograd_bench.worker.model.problem import Problem
 
     torch.set_num_threads(1)
     torch.manual_seed(0)

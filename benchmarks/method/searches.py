@@ -41,7 +41,9 @@ class Repository:
             "seconds": round(time.monotonic() - started, 1),
             "found": outcome.get("commit") == culprit,
             "named": bool(outcome.get("commit")),
-            "steps": [s["judging_seconds"] for s in outcome.get("steps", []) if s["mark"] != "skip"],
+            "steps": [
+                s["judging_seconds"] for s in outcome.get("steps", []) if s["mark"] != "skip"
+            ],
         }
 
     def _write_history(self, share, seed):

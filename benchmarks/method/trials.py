@@ -11,20 +11,32 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_bench.runner.builds import packages_of
+from autograd_bench.builds.finding import packages_of
 from benchmarks.method import conditions, rival, searches
 from benchmarks.method.conditions import TOOL
 
 GUARDED = ("--gpu", "-1", "--max-memory", "8G")
 ONE_THREAD = ("--api", "autograd", "--num-threads", "1")
-SIX = ("--model-filter", "ppl_simple_reg,multiheadattn", "--task-filter", "vjp,vhp,jvp", *ONE_THREAD)
+SIX = (
+    "--model-filter",
+    "ppl_simple_reg,multiheadattn",
+    "--task-filter",
+    "vjp,vhp,jvp",
+    *ONE_THREAD,
+)
 NINE = ("--task-filter", "vjp", "--api", "autograd")
 # With batches large enough for torch to use both threads.
 THREADED = (
     *("--model-filter", "resnet18,transformer,multiheadattn", *NINE),
     *("--size", "tiny", "--set", "batch=32", "--num-threads", "2"),
 )
-SHORT_AND_LONG = ("--model-filter", "multiheadattn,transformer", "--task-filter", "vjp", *ONE_THREAD)
+SHORT_AND_LONG = (
+    "--model-filter",
+    "multiheadattn,transformer",
+    "--task-filter",
+    "vjp",
+    *ONE_THREAD,
+)
 RIVALS_CASE = ("--model", rival.MODEL, "--task-filter", rival.TASK, *ONE_THREAD)
 CLASSIC_THRESHOLD = 0.07
 

@@ -168,3 +168,28 @@ def dawdles(device):
         return x.sin().sum()
 
     return function, (torch.rand(3, device=device),)
+
+
+def logs_its_circumstances(device):
+    with open(f"/proc/{os.getppid()}/cmdline") as parents:
+        origin = "forked" if "boot.py" in parents.read() else "spawned"
+    _log("circumstances", f"{origin} {os.getppid()} {os.environ.get('MALLOC_MMAP_MAX_')}")
+    return _sine(device)
+
+
+def doubles_after(device):
+    def function(x):
+        time.sleep(0.02 if SIDE == "after" else 0.005)
+        return x.sin().sum()
+
+    return function, (torch.rand(3, device=device),)
+
+
+def waits_once_the_other_is_decided(device):
+    """Its time differs so much between processes that it is never decided."""
+    flag, seconds = os.path.join(os.environ["LOGS"], "decided"), 0.03 * os.urandom(1)[0] / 256
+    if os.path.exists(flag):
+        _log("waiting", os.getpid())
+    while os.path.exists(flag):
+        time.sleep(0.01)
+    return lambda x: time.sleep(seconds) or x.sin().sum(), (torch.rand(3, device=device),)

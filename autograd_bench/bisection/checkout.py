@@ -1,0 +1,156 @@
+"""Borrows the user's checkout to build other commits in, and gives it back as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from autograd_bench.bisection import build_command
+from autograd_bench.bisection.git import Git, uninterrupted
+from autograd_bench.errors import InputError
+from autograd_bench.results.decoding import DecodeError, decode
+from autograd_bench.results.writing import replace_atomically
+
+_CAREFULLY = ("--no-overwrite-ignore", "--no-recurse-submodules")
+
+
+class Commit(NamedTuple):
+    hash: str
+    subject: str
+
+    def __str__(self) -> str:
+        return f"{self.hash[:12]} {self.subject}"
+
+
+@dataclass
+class _Loan:
+    """On disk for as long as it lasts, so that the next search can end it after a SIGKILL."""
+
+    branch: str | None
+    head: str
+    visited: list[str]
+    processes: dict[str, float]
+    """Each one's id and time of birth: the search's own, and its build's."""
+
+
+class Checkout:
+    def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
+        self._build_folder, self._tell = folder, tell
+        self.git = Git(Path(Git(folder)("rev-parse", "--show-toplevel")))
+        self._git_folder = Path(self.git("rev-parse", "--absolute-git-dir"))
+        self.store = self._git_folder / "autograd-bench"
+        """Out of the reach of `git clean`, which a build command may run."""
+        self._loan_file = self.store / "loan.json"
+
+    def __enter__(self) -> Checkout:
+        self._end_a_lapsed_loan()
+        # PyTorch's own settings hide the changes within most of its submodules.
+        tracked = "--untracked-files=no", "--ignore-submodules=untracked"
+        if changed := self.git("status", "--porcelain", *tracked).splitlines():
+            raise InputError(
+                f"{self.git.folder} has uncommitted changes, as in {changed[0][2:].strip()}; "
+                "commit or stash them"
+            )
+        if (self._git_folder / "BISECT_START").exists():
+            raise InputError(f"{self.git.folder} is in a git bisect; end it with git bisect reset")
+        branch = self.git("branch", "--show-current") or None
+        self._loan = _Loan(branch, self.commit("HEAD").hash, [], {})
+        try:
+            self.store.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write {self.store}: {error.strerror}") from None
+        self._note(os.getpid())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._give_back(self._loan)
+
+    def commit(self, revision: str) -> Commit:
+        found = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
+        shown = found and self.git.attempt("rev-list", "-1", "--format=%s", f"{found}^{{commit}}")
+        if not shown:
+            raise InputError(f"{self.git.folder} has no commit {revision!r}")
+        heading, _, subject = shown.partition("\n")
+        return Commit(heading.removeprefix("commit "), subject)
+
+    def tracks(self, file: Path) -> bool:
+        return bool(self.git.attempt("--literal-pathspecs", "ls-files", "--", str(file.resolve())))
+
+    def build(self, commit: Commit, command: str, log: Path) -> int:
+        """The command's exit status at that commit."""
+        if remark := self._set_changes_aside():
+            self._tell(remark)
+        self._loan.visited.append(commit.hash)
+        self._note()
+        self.git("switch", *_CAREFULLY, "--detach", commit.hash)
+        status = build_command.run(command, self._build_folder, log, self._note)
+        self.require_at(commit)
+        return status
+
+    def require_at(self, commit: Commit) -> None:
+        if self.commit("HEAD") != commit:
+            raise InputError(f"something moved the checkout away from {commit}; run this again")
+
+    def _note(self, pid: int | None = None) -> None:
+        if pid:
+            with contextlib.suppress(psutil.Error):
+                self._loan.processes[str(pid)] = psutil.Process(pid).create_time()
+        replace_atomically(self._loan_file, json.dumps(vars(self._loan)))
+
+    def _end_a_lapsed_loan(self) -> None:
+        try:
+            loan = decode(_Loan, json.loads(self._loan_file.read_bytes()))
+        except (OSError, ValueError, DecodeError):
+            return
+        for pid, born in loan.processes.items():
+            with contextlib.suppress(psutil.Error, ValueError):
+                process = psutil.Process(int(pid))
+                if abs(process.create_time() - born) < 2 and process.status() != "zombie":
+                    raise InputError(f"another search or its build still runs, as process {pid}")
+        # Or the user has come back by hand, and may have moved on.
+        is_away = not self.git("branch", "--show-current")
+        if not (is_away and self.commit("HEAD").hash in loan.visited):
+            loan.visited.clear()
+        self._give_back(loan)
+
+    def _give_back(self, loan: _Loan) -> None:
+        with uninterrupted():
+            if self.git.attempt("rev-parse", "--verify", "BISECT_HEAD"):
+                self.git("bisect", "reset")
+            remarks = self._go_home(loan) if loan.visited else []
+            self._loan_file.unlink(missing_ok=True)
+        # Last, since the terminal may be gone.
+        for remark in filter(None, remarks):
+            self._tell(remark)
+
+    def _go_home(self, loan: _Loan) -> list[str | None]:
+        remarks, last = [self._set_changes_aside()], self.commit("HEAD")
+        if last.hash not in (*loan.visited, loan.head):
+            remarks.append(f"the checkout had been moved to {last}")
+        # Only a file that a build made can be in the way of one that was tracked here.
+        switch, home = ("switch", "--force", "--no-recurse-submodules"), loan.branch
+        if not home or self.git.attempt(*switch, "--no-guess", "--", home) is None:
+            home = loan.head[:12]
+            self.git(*switch, "--detach", loan.head)
+        self.git.attempt("submodule", "update", "--recursive", "--no-fetch")
+        return [*remarks, f"back on {home}, which needs a rebuild"]
+
+    def _set_changes_aside(self) -> str | None:
+        """A build may rewrite tracked files; but so may the user, in the course of hours."""
+        patch = self.git.raw(
+            "diff-index", "--patch", "--binary", "--ignore-submodules", "HEAD", "--"
+        )
+        if not patch:
+            return None
+        file = self.store / f"changes-{time.time_ns()}.patch"
+        replace_atomically(file, patch)
+        self.git("reset", "--hard", "--no-recurse-submodules")
+        return f"tracked files changed during the search; the changes are in {file}"

@@ -1,0 +1,79 @@
+"""What a bisection has found so far, kept so that no commit is built twice."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from autograd_bench.errors import InputError
+from autograd_bench.plan.case import Case
+from autograd_bench.results.decoding import DecodeError, decode
+from autograd_bench.results.records import Allocator
+from autograd_bench.results.text import read_text
+from autograd_bench.results.writing import replace_atomically
+
+# Every version has a file under tests/data/, which has to keep opening.
+_HEADER = {"format": "autograd-bench search", "version": 1}
+
+Mark = Literal["good", "bad", "skip"]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """What tells the bad end from the good one. The search follows this one case."""
+
+    case: Case
+    verdict: Literal["broken", "differs", "slower"]
+    speedup: float | None = None
+    status: str | None = None
+    message: str | None = None
+    """Of a broken case. A commit that breaks it in another way says nothing."""
+    rounds: int = 0
+    """That the ends had begun when it showed."""
+    timeout: float | None = None
+    memory_limit: int | None = None
+    """The limits at the time. Under others, a case that passed one would seem to be mended."""
+    allocator: Allocator = "system"
+
+    def __post_init__(self) -> None:
+        if self.verdict == "slower" and not 0 < (self.speedup or 0) < 1:
+            raise ValueError("needs a speedup below 1")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    mark: Mark
+    reason: str
+    sentences: dict[str, str] = field(default_factory=dict)
+    """What `explain` says of each row that changed."""
+    build_seconds: float = 0.0
+    judging_seconds: float = 0.0
+
+
+@dataclass
+class Search:
+    symptom: Symptom | None = None
+    judgements: dict[str, Judgement] = field(default_factory=dict)
+    """By commit, in the order in which they were made."""
+
+
+def load(path: Path) -> Search:
+    if not path.exists():
+        return Search()
+    try:
+        data = json.loads(read_text(path))
+        if data["format"] != _HEADER["format"]:
+            raise ValueError
+        if data["version"] != _HEADER["version"]:
+            raise InputError(
+                f"{path}: format version {data['version']!r} is not one of this tool's"
+            )
+        return decode(Search, data)
+    except (ValueError, KeyError, TypeError, RecursionError, DecodeError):
+        raise InputError(f"{path} is damaged; delete its folder to search afresh") from None
+
+
+def save(search: Search, path: Path) -> None:
+    replace_atomically(path, json.dumps(_HEADER | vars(search), default=vars, indent=2) + "\n")

@@ -1,0 +1,1 @@
+"""Finds a build of torch, and keeps a copy of one."""

@@ -1,0 +1,1 @@
+"""`ab` and `compare`: verdicts on two builds, their table, and the gate."""

@@ -1,0 +1,42 @@
+"""Whether a comparison may pass in CI."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from autograd_bench.results.likeness import Effect, differences
+from autograd_bench.results.records import Run, Table
+from autograd_bench.stats.verdicts import Comparison, Verdict
+from autograd_bench.units import counted
+
+
+def objections(comparison: Comparison, fail_on: Collection[Verdict]) -> list[str]:
+    """A line for each row that trips the gate. A gate that could not have tripped fails too."""
+    tripped = [row for row in comparison.rows if row.verdict in fail_on]
+    if tripped or not fail_on:
+        return [
+            f"{row.row}: {row.verdict}"
+            + (f" (speedup {row.speedup:.3g}x)" if row.speedup else f" ({row.note})")
+            for row in tripped
+        ]
+    if all(row.verdict == "unpaired" for row in comparison.rows):
+        return ["there was no row to compare"]
+    if isinstance(comparison.before, Table) or isinstance(comparison.after, Table):
+        return ["a classic table gives no verdicts; keep the .json that a run writes beside it"]
+    if {"slower", "faster"} & set(fail_on) and not any(row.bounds for row in comparison.rows):
+        if unlike := list(differences(comparison.before, comparison.after, Effect.NO_VERDICT)):
+            return [f"no row could be judged, as the {unlike[0].name} of the two runs differs"]
+        if not any(row.speedup for row in comparison.rows):
+            first = comparison.rows[0]
+            return [f"no row could be timed; {first.row}: {first.verdict} ({first.note})"]
+        return ["no row had rounds enough for an interval; time them again, for longer"]
+    return []
+
+
+def reservations(comparison: Comparison) -> Iterator[str]:
+    """What a gate that passed did not see."""
+    counts = comparison.counts
+    if undecided := [f"{counts[v]} {v}" for v in ("unsure", "unpaired") if counts[v]]:
+        yield f"it could not judge {' and '.join(undecided)} of {counted(counts.total(), 'row')}"
+    if isinstance(comparison.after, Run) and comparison.after.shard:
+        yield f"this is shard {comparison.after.shard} alone"

@@ -1,0 +1,121 @@
+"""What the time of a typical call leaves out: rare stalls, other threads, and page faults.
+
+None of these gives a verdict. Each can only withhold one, so they need no share of the error rate.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from autograd_bench.results.records import Result, Round, Settings
+from autograd_bench.stats.intervals import Interval, at_one_look, difference, locate
+from autograd_bench.stats.summary import log_times
+from autograd_bench.stats.verdicts import Verdict, judge
+from autograd_bench.units import format_bytes
+
+# Below glibc's least threshold for giving memory back, the two policies do the same.
+_LEAST_EXTRA_BYTES, _MUCH_MORE = 2**17, 1.25
+# A stall on one call in twenty needs that many in one process if it goes by a counter. If it goes
+# by chance, three times as many show it 95 times in 100.
+CALLS_IN_A_ROW, _CALLS_IN_ALL = 20, 60
+
+
+class Doubt(NamedTuple):
+    note: str
+    is_final: bool
+    """Whether more rounds would leave it standing."""
+
+
+class Evidence(NamedTuple):
+    before: Result
+    after: Result
+    settings: Settings
+    """Of the after side."""
+    error_rate: float
+    margin: float
+    typical: float | None = None
+    """For runs that were made apart, the log speedup with the machine's drift taken out."""
+
+
+def doubt(verdict: Verdict, evidence: Evidence) -> Doubt | None:
+    """Why the verdict on typical calls cannot stand, if it cannot."""
+    if verdict == "unsure":
+        return None
+    return next(_doubts(verdict, evidence), None)
+
+
+def _doubts(verdict: Verdict, evidence: Evidence) -> Iterator[Doubt]:
+    if verdict != "slower" and evidence.settings.allocator == "retain":
+        yield from _allocation(evidence.before, evidence.after)
+    yield from _contradiction(verdict, evidence, _mean_seconds, "the rare slow calls")
+    # With several threads, more CPU time is a fair price for less wall time.
+    if verdict == "same" or (verdict == "faster" and evidence.settings.threads == 1):
+        yield from _contradiction(verdict, evidence, _cpu_seconds, "the CPU time of all threads")
+
+
+def _allocation(before: Result, after: Result) -> Iterator[Doubt]:
+    for old, new in (
+        (before.allocated_bytes, after.allocated_bytes),
+        (before.peak_bytes, after.peak_bytes),
+    ):
+        if old is not None and new and new >= max(_MUCH_MORE * old, old + _LEAST_EXTRA_BYTES):
+            yield Doubt(
+                f"it allocates {format_bytes(new - old)} more, and the retaining allocator hides "
+                "what that costs; time it with --allocator system",
+                is_final=True,
+            )
+
+
+def _mean_seconds(round_: Round) -> float | None:
+    return round_.mean_seconds or statistics.fmean(round_.seconds)
+
+
+def _cpu_seconds(round_: Round) -> float | None:
+    return round_.cpu_seconds
+
+
+def _contradiction(
+    verdict: Verdict, evidence: Evidence, cost_of: Callable[[Round], float | None], what: str
+) -> Iterator[Doubt]:
+    sides = evidence.before, evidence.after
+    costs = [[cost for r in side.rounds if (cost := cost_of(r))] for side in sides]
+    if any(len(known) < len(side.rounds) for known, side in zip(costs, sides, strict=True)):
+        return
+    found = _interval(evidence, *([math.log(cost) for cost in known] for known in costs))
+    if judge(found, evidence.margin) not in ("same", "unsure", verdict):
+        yield Doubt(f"with {what} counted, {math.exp(found.estimate):.2f}x", is_final=True)
+    # Only these means are free of other load, and so good for more than a test of significance.
+    elif all(round_.mean_seconds for side in sides for round_ in side.rounds):
+        old, new = (
+            sum(cost * len(r.seconds) for cost, r in zip(known, side.rounds, strict=True))
+            / sum(len(r.seconds) for r in side.rounds)
+            for known, side in zip(costs, sides, strict=True)
+        )
+        overall = math.log(old / new) + _drift(evidence)
+        is_beyond = abs(overall) > math.log1p(evidence.margin)
+        if (verdict == "same" and is_beyond) or (verdict == "faster" and overall < 0):
+            yield Doubt(f"with {what} counted, {math.exp(overall):.2f}x", is_final=False)
+
+
+def _interval(evidence: Evidence, old: list[float], new: list[float]) -> Interval:
+    if evidence.typical is not None:
+        return difference(locate(old), locate(new), evidence.error_rate)
+    gaps = [first - second for first, second in zip(old, new, strict=True)]
+    return at_one_look(locate(gaps, trimmed_share=0), evidence.error_rate)
+
+
+def _drift(evidence: Evidence) -> float:
+    if evidence.typical is None:
+        return 0.0
+    old, new = (locate(log_times(side)).centre for side in (evidence.before, evidence.after))
+    return evidence.typical - (old - new)
+
+
+def could_miss_a_stall(result: Result) -> bool:
+    """Rounds from before this rule do not record their mean, and keep their verdicts."""
+    calls = [len(round_.seconds) for round_ in result.rounds]
+    is_short = max(calls) < CALLS_IN_A_ROW or sum(calls) < _CALLS_IN_ALL
+    return is_short and any(round_.mean_seconds for round_ in result.rounds)

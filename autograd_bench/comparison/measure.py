@@ -1,0 +1,183 @@
+"""`ab`: two builds, timed in turns until each row is decided."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from autograd_bench.builds.finding import find_build
+from autograd_bench.comparison import paired, table
+from autograd_bench.comparison.stopping import Paired, UntilDecided
+from autograd_bench.engine import checks, preflight, schedule
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Match, between_builds
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.errors import InputError
+from autograd_bench.output import conditions, console, progress
+from autograd_bench.output.environment import build_line, origin
+from autograd_bench.plan import validation
+from autograd_bench.plan.request import JudgingRequest, checked
+from autograd_bench.plan.selection import Job
+from autograd_bench.results import likeness
+from autograd_bench.results.records import PairedRun
+from autograd_bench.results.writing import Output
+
+DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
+_ROUNDS_FOR_FIXED_CALLS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoBuildsRequest(JudgingRequest):
+    before: str | None = None
+    after: str | None = None
+    before_env: list[tuple[str, str]] = field(default_factory=list)
+    after_env: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def names_a_build(self) -> bool:
+        return (self.before, self.after) != (None, None) or bool(self.before_env or self.after_env)
+
+    def interpreters(self) -> list[Interpreter]:
+        sides = (self.before, self.before_env), (self.after, self.after_env)
+        return [find_build(build, dict(variables)) for build, variables in sides]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbRequest(TwoBuildsRequest):
+    num_iters: int | None = checked(validation.whole_number(0))
+    output: Path | None = None
+
+    @property
+    def seconds(self) -> float:
+        if self.budget or self.num_iters is not None:
+            return self.budget or math.inf
+        return _QUICK_BUDGET if self.quick else DEFAULT_BUDGET
+
+    @property
+    def most_rounds(self) -> int:
+        if self.num_iters is None:
+            return self.rounds or validation.MOST_ROUNDS
+        return min(self.rounds or _ROUNDS_FOR_FIXED_CALLS, self.num_iters)
+
+
+def measure(
+    request: AbRequest, stored: PairedRun | None, deliver: Callable[[PairedRun, list[str]], None]
+) -> PairedRun:
+    """`deliver` gets the run, and the warnings given so far. It does so after an interruption too,
+    since the intervals hold whenever the sampling stops.
+    """
+    output = Output(request.output) if request.output else None
+    interpreters, workloads = request.interpreters(), console.chosen_workloads(request)
+    setup = claim_machine(request, interpreters)
+    with Pool(setup, interpreters, request.apis) as pool:
+        started = pool.launcher.now()
+        settings = setup.settings(request.most_rounds, request.num_iters)
+        pool.launch_every_lane(len(workloads), request.most_rounds)
+        jobs, sides = preflight.prepare(pool, request, workloads, settings, request.arguments)
+        run = PairedRun(sides[0], sides[1], request.margin)
+        if stored:
+            run = _resumed(stored, run, request)
+        warned_of = announce(run)
+        if paired.would_gain_from_one_thread(run):
+            console.note(paired.ONE_THREAD_ADVICE)
+        try:
+            with progress.following(run, output, "ab") as follower:
+                stop = UntilDecided(run, started + request.seconds, setup.timeout)
+                fill(pool, jobs, run, stop, partial(_tell, follower, stop), started)
+        finally:
+            if run.finished or any(result.rounds for result in run.before.results):
+                deliver(run, warned_of)
+    return run
+
+
+def announce(run: PairedRun) -> list[str]:
+    """Say what each side loaded, and return the warnings that were given."""
+    for name, side in (("before", run.before), ("after", run.after)):
+        console.note(f"{name}: {build_line(side)} {origin(side)}")
+    warnings = list(conditions.paired_warnings(run))
+    for warning in warnings:
+        console.warning(warning)
+    return warnings
+
+
+def _resumed(stored: PairedRun, planned: PairedRun, request: AbRequest) -> PairedRun:
+    if stored.margin != planned.margin:
+        raise InputError(
+            f"cannot resume {request.output}: its rows were sampled for --threshold "
+            f"{100 * stored.margin:g}; `compare --threshold` shows them at another"
+        )
+    for old, new in zip(stored.sides, planned.sides, strict=True):
+        if old.settings.calls is None:  # or the rounds say how the calls are dealt out
+            old.settings = replace(old.settings, rounds=new.settings.rounds)
+        if obstacle := likeness.obstacle_to_resuming(old, new):
+            raise InputError(f"cannot resume {request.output}: {obstacle}")
+    reopen(stored)
+    return stored
+
+
+def reopen(run: PairedRun) -> None:
+    """A comparison that has ended has spent its last look, on the rounds that it had then."""
+    for result in (result for side in run.sides for result in side.results):
+        if run.finished and result.last_look is None:
+            result.last_look = len(result.rounds)
+    run.before.finished = run.after.finished = False
+
+
+def _tell(follower: progress.Follower, stop: UntilDecided, step: Step) -> None:
+    """A decided row is saved and shown at once."""
+    run = stop.run
+    decided = [match for match in stop.take_newly_decided() if match.can_run]
+    is_first = not run.before.readings
+    follower.report(
+        replace(step, stage=f"{step.stage}{_undecided(stop)}"), bool(decided) or is_first
+    )
+    for match in decided:
+        before, after = match.results
+        row = paired.compare_row(run, before, after, stop.error_rate, run.margin)
+        outcome = f"{row.verdict}, {table.ratio_text(row.speedup, row.bounds)}"
+        console.note(f"decided: {row.row}: {outcome}" + (f"; {row.note}" if row.note else ""))
+    for result in step.results:
+        if result.status != "ok":
+            side = "before" if any(result is other for other in run.before.results) else "after"
+            console.note(f"{side}: {result.case.row}: {result.status}: {result.message}")
+
+
+def _undecided(stop: UntilDecided) -> str:
+    count = sum(map(stop.is_open, stop.open))
+    return f", {count} undecided" if count else ""
+
+
+def fill(
+    pool: Pool,
+    jobs: Sequence[Job],
+    run: PairedRun,
+    stop: Paired,
+    listener: Listener,
+    started: float,
+    probe: Probe | None = None,
+) -> list[Match]:
+    """The untimed pass and the first round are always completed."""
+    earlier_seconds = run.seconds
+
+    def keep_time(step: Step) -> None:
+        run.seconds = earlier_seconds + pool.launcher.now() - started
+        listener(step)
+
+    matches = between_builds(jobs, pool.interpreters, run.sides)
+    unequal = checks.check(pool, matches, keep_time, probe)
+    run.unequal_data = list(dict.fromkeys([*run.unequal_data, *unequal]))
+    readings = [side.readings for side in run.sides]
+    stop.begin(matches)
+    try:
+        schedule.measure(pool, matches, stop, keep_time, readings, probe)
+    finally:
+        models = [job.workload.name for job in jobs]
+        run.by_process = [m for m in models if m in run.by_process or pool.is_too_large_for_two(m)]
+        run.seconds = earlier_seconds + pool.launcher.now() - started
+    run.before.finished = run.after.finished = True
+    return matches

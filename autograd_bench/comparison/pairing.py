@@ -1,0 +1,109 @@
+"""Turns a case's two results into a row: by their times where they can be compared."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import replace
+
+from autograd_bench.comparison import hidden_costs
+from autograd_bench.comparison.hidden_costs import Evidence
+from autograd_bench.plan.case import Row
+from autograd_bench.results import likeness
+from autograd_bench.results.records import Result, Run
+from autograd_bench.stats import values
+from autograd_bench.stats.intervals import Interval, locate
+from autograd_bench.stats.summary import log_times, summarize
+from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
+
+
+def without_timing(row: Row, before: Result | None, after: Result | None) -> ComparedRow | None:
+    """The row, when its verdict does not hang on times; None when it does."""
+    if outcome := _outcome(before, after):
+        verdict, note = outcome
+        compared = ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
+        if before and after and not _unlike(before, after):
+            return replace(compared, counts=(before.counts, after.counts))
+        return compared
+    return None
+
+
+def with_timing(speedup: Interval, evidence: Evidence) -> ComparedRow:
+    """The row for an interval on the log speedup of typical calls."""
+    before, after, verdict = evidence.before, evidence.after, judge(speedup, evidence.margin)
+    doubt = hidden_costs.doubt(verdict, evidence)
+    # Each side's own typical time would carry the machine's drift, and contradict the ratio.
+    level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
+    return ComparedRow(
+        before.case.row,
+        "unsure" if doubt else verdict,
+        math.exp(level + speedup.estimate / 2),
+        math.exp(level - speedup.estimate / 2),
+        speedup=math.exp(speedup.estimate),
+        bounds=bounds(speedup),
+        note=doubt.note if doubt else None,
+        counts=(before.counts, after.counts),
+        may_yet_be_decided=not (doubt and doubt.is_final),
+    )
+
+
+def may_be_timed(before: Result, after: Result) -> bool:
+    """Whether nothing known so far settles the row without its times."""
+    return may_both_run(before, after) and not values.difference(before, after)
+
+
+def may_both_run(before: Result, after: Result) -> bool:
+    return {before.status, after.status} <= {None, "ok"} and not _unlike(before, after)
+
+
+def without_bystanders(rows: list[ComparedRow], after: Run) -> list[ComparedRow]:
+    """When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame."""
+    differing = {row.row[:2] for row in rows if row.verdict == "differs"}
+    in_dispute = {r.case.row for r in after.results if r.status == "wrong" and r.fingerprint}
+    return [
+        replace(row, verdict="unpaired", note="not timed, as the other API's values changed")
+        if row.verdict == "broken" and row.row in in_dispute and row.row[:2] in differing
+        else row
+        for row in rows
+    ]
+
+
+def seconds_of(result: Result | None) -> float | None:
+    summary = summarize(result) if result else None
+    return summary.seconds if summary else None
+
+
+def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str] | None:
+    if before is None or after is None:
+        return "unpaired", f"only {'before' if before else 'after'}"
+    if unlike := _unlike(before, after):
+        return "unpaired", unlike
+    if before.status is None or after.status is None:
+        return "unpaired", f"not reached {'after' if before.status else 'before'}"
+    if before.status == "ok" and (difference := values.difference(before, after)):
+        return "differs", difference
+    if before.status == after.status == "ok":
+        return None if before.rounds and after.rounds else ("unpaired", "no timed calls")
+    if before.status == "ok":
+        return "broken", cause(after)
+    if after.status == "ok":
+        return "fixed", f"was {cause(before)}"
+    return "unpaired", f"{before.status} before; {cause(after)}"
+
+
+def cause(result: Result) -> str:
+    return f"{result.status}: {result.message}"
+
+
+def _unlike(before: Result, after: Result) -> str | None:
+    differences = [
+        f"{found.name} {_spelled(found.first)} before, {_spelled(found.second)} after"
+        for found in likeness.case_differences(before, after)
+    ]
+    return "; ".join(differences) or None
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={setting}" for name, setting in value.items()) or "default"
+    return str(value or "none")

@@ -1,0 +1,224 @@
+"""A comparison as Markdown for a pull request, as the classic seven columns, or as JSON."""
+
+from __future__ import annotations
+
+import math
+import typing
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterator
+
+from autograd_bench.output import json_text, markdown
+from autograd_bench.output.counts import changes
+from autograd_bench.output.environment import build_line, origin, setting_line
+from autograd_bench.results import classic
+from autograd_bench.results.records import Run, Table
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
+from autograd_bench.units import format_duration, format_seconds, time_unit
+
+_HEADER = ("model", "task", "speedup", "interval", "verdict", "before", "after", "note")
+_BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
+_IN_HEADLINE: tuple[Verdict, ...] = (
+    "broken",
+    "differs",
+    "faster",
+    "slower",
+    "same",
+    "unsure",
+    "fixed",
+    "unpaired",
+)
+_COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
+_IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
+_MOST_UNSURE_ROWS_SHOWN = 12
+# A comment holds 65,536 characters, however they are counted. The rest is room for a heading.
+_MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
+
+
+def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
+    """Aligned, it is for a terminal, and whole. Otherwise it is folded and fitted for a comment."""
+    rows = sorted(comparison.rows, key=urgency)
+    footer = "\n\n".join(filter(None, _footer(comparison)))
+    if aligned:
+        return f"{headline(comparison)}\n\n{_table(rows, aligned)}\n\n{footer}\n"
+    if len(footer.encode()) > _MOST_FOOTER_BYTES:
+        kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
+        footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
+    rows.sort(key=lambda compared: compared.verdict == "same")  # the first to be left out
+
+    def with_rows(count: int) -> str:
+        paragraphs = [headline(comparison), _left_out(rows[count:]), *_folded(rows[:count]), footer]
+        return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+    def is_too_long(count: int) -> bool:
+        return len(with_rows(count).encode()) > _MOST_BYTES
+
+    # No row is shorter than its empty cells, which bounds the work for a huge table.
+    count = min(len(rows), _MOST_BYTES // len(_HEADER) // len(" | "))
+    if is_too_long(count):
+        count = bisect(range(count), False, key=is_too_long) - 1
+    return with_rows(count)
+
+
+def _footer(comparison: Comparison) -> list[str]:
+    return [
+        "\n".join(side_lines(comparison)),
+        markdown.warning_lines(comparison.warnings),
+        " ".join(filter(None, [legend(comparison), comparison.advice])),
+    ]
+
+
+def _table(rows: list[ComparedRow], aligned: bool = False) -> str:
+    cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
+    return markdown.table(*cells, aligned=aligned)
+
+
+def _folded(rows: list[ComparedRow]) -> Iterator[str]:
+    unsure, same = ([row for row in rows if row.verdict == v] for v in ("unsure", "same"))
+    folds = {"unsure": unsure if len(unsure) > _MOST_UNSURE_ROWS_SHOWN else [], "same": same}
+    if shown := [row for row in rows if not folds.get(row.verdict)]:
+        yield _table(shown)
+    for verdict, folded in folds.items():
+        if folded:
+            summary = f"<summary>{len(folded)} {verdict}</summary>"
+            yield f"<details>\n{summary}\n\n{_table(folded)}\n\n</details>"
+
+
+def _left_out(rows: list[ComparedRow]) -> str | None:
+    if not rows:
+        return None
+    counts = Counter(row.verdict for row in rows)
+    listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    return f"**Left out, to fit a GitHub comment: {listed}.** `--format json` has every row."
+
+
+def urgency(compared: ComparedRow) -> int:
+    return _BY_URGENCY.index(compared.verdict)
+
+
+def tally(comparison: Comparison) -> str:
+    counts = comparison.counts
+    return ", ".join(
+        f"{counts[verdict]} {verdict}"
+        for verdict in _IN_HEADLINE
+        if counts[verdict] or verdict in _COUNTED_EVEN_AT_ZERO
+    )
+
+
+def headline(comparison: Comparison) -> str:
+    mean = comparison.geometric_mean
+    speedup = f"; geometric mean speedup {_ratio(mean, 2)}x" if mean else ""
+    return f"**{tally(comparison)}**{speedup}"
+
+
+def _cells(compared: ComparedRow) -> list[str]:
+    times = [compared.before_seconds, compared.after_seconds]
+    unit = time_unit(min(filter(None, times), default=1.0))
+    return [
+        markdown.literal(compared.row.model),
+        markdown.literal(compared.row.task_label),
+        *ratio_cells(compared.speedup, compared.bounds),
+        f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict,
+        *(format_seconds(seconds, unit) if seconds else "" for seconds in times),
+        markdown.literal("; ".join(filter(None, [compared.note, changes(*compared.counts)]))),
+    ]
+
+
+def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tuple[str, str]:
+    low, high = bounds or (0.0, math.inf)
+    # A third decimal only where the interval is narrow enough to support it.
+    decimals = 3 if high - low < 0.05 else 2
+    return (
+        f"{_ratio(speedup, decimals)}x" if speedup else "",
+        f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if bounds else "",
+    )
+
+
+def ratio_text(speedup: float | None, bounds: tuple[float, float] | None) -> str:
+    ratio, interval = ratio_cells(speedup, bounds)
+    return f"{ratio} ({interval})" if interval else ratio
+
+
+def _ratio(value: float, decimals: int) -> str:
+    return f"{value:.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
+
+
+def side_lines(comparison: Comparison) -> list[str]:
+    sides = {"Before": comparison.before, "After": comparison.after}
+    settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}
+    shared = len(settings) == 2 and settings["Before"] == settings["After"]
+    lines = []
+    for name, side in sides.items():
+        if isinstance(side, Table):
+            lines.append(f"- {name}: a classic table, which does not record its build")
+        else:
+            own = build_line(side)
+            if comparison.paired_seconds is not None:
+                own += f" {origin(side)}"
+            if not shared:
+                own += f"; {settings[name]}"
+            lines.append(f"- {name}: {markdown.literal(own)}")
+    if shared:
+        lines.append(f"- Both: {markdown.literal(settings['Before'])}")
+    return lines
+
+
+def legend(comparison: Comparison) -> str:
+    sentences = ["Speedup is before / after."]
+    if comparison.paired_seconds is not None:
+        sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
+    elif isinstance(comparison.before, Run) and isinstance(comparison.after, Run):
+        sentences.append("The times are adjusted for the machine's drift.")
+    if any(row.bounds for row in comparison.rows):
+        sentences.append(
+            f"The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence, and a change "
+            f"within {100 * comparison.margin:g}% counts as same."
+        )
+    return " ".join(sentences)
+
+
+def as_classic(comparison: Comparison) -> str:
+    before, after = (
+        (classic.as_table(side) if isinstance(side, Run) else side).rows
+        for side in (comparison.before, comparison.after)
+    )
+    lines = []
+    for compared in comparison.rows:
+        row = compared.row
+        old, new = before.get(row), after.get(row)
+        names = (markdown.literal(name) for name in (row.model, classic.task_label(row)))
+        cells = (name.replace("|", r"\|") for name in names)
+        lines.append([*cells, *classic.comparison_cells(old, new, bool(compared.speedup))])
+    return classic.table_text(classic.COMPARISON_COLUMNS, lines)
+
+
+def json_row(compared: ComparedRow) -> dict[str, object]:
+    return {
+        **compared.row._asdict(),
+        "speedup": compared.speedup,
+        "low": compared.bounds[0] if compared.bounds else None,
+        "high": compared.bounds[1] if compared.bounds else None,
+        "verdict": compared.verdict,
+        "before_seconds": compared.before_seconds,
+        "after_seconds": compared.after_seconds,
+        "note": compared.note,
+        **{
+            f"{side}_{name}": value
+            for side, counts in zip(("before", "after"), compared.counts, strict=True)
+            for name, value in vars(counts).items()
+        },
+    }
+
+
+def as_json(comparison: Comparison) -> str:
+    document = {
+        "rows": [json_row(compared) for compared in comparison.rows],
+        **{
+            name: vars(side.build) if isinstance(side, Run) else None
+            for name, side in (("before", comparison.before), ("after", comparison.after))
+        },
+        "geometric_mean": comparison.geometric_mean,
+        "warnings": comparison.warnings,
+        "advice": comparison.advice,
+    }
+    return json_text.dumps(document)

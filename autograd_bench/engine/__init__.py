@@ -1,0 +1,1 @@
+"""Measures contestants on cases: it owns every worker process, and the one schedule."""

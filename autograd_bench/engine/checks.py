@@ -1,0 +1,189 @@
+"""The untimed pass: does each case run, what are its values, and what does it use?"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from autograd_bench import protocol
+from autograd_bench.engine import fingerprints, same_data
+from autograd_bench.engine.handle import TryAgain, Worker, call_of
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Match, by_model
+from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.tasks import TASKS
+from autograd_bench.results.records import Fingerprint, Result
+from autograd_bench.stats import values
+from autograd_bench.stats.agreement import Prints, are_equal, is_blurred, mismatch
+
+
+def check(
+    pool: Pool,
+    matches: Sequence[Match],
+    listener: Listener,
+    probe: Probe | None = None,
+    compares_values: bool = True,
+) -> list[str]:
+    """Give each result a status. Returns the models whose data differs between the builds."""
+    waiting = deque(of_model for of_model in by_model(matches).values() if _needs_a_look(of_model))
+    unequal_data: list[str] = []
+
+    def work(lane: Lane) -> None:
+        while of_model := _take(waiting):
+            model = of_model[0].model
+            lane.one_at_a_time = pool.is_too_large_for_two(model)
+            with pool.lock:
+                listener(Step("checking", model))
+            try:
+                if not _check_model(lane, of_model, listener, compares_values):
+                    unequal_data.append(model)
+                if probe:
+                    probe(lane, of_model)
+            except TryAgain:
+                waiting.appendleft(of_model)
+                raise
+            if probe or not of_model[0].job.shares_its_worker:
+                lane.end_workers()
+        lane.end_workers()  # the profiler has been in them
+
+    while waiting:
+        pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
+    return unequal_data
+
+
+def _take(waiting: deque[list[Match]]) -> list[Match] | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def _needs_a_look(matches: Sequence[Match]) -> bool:
+    """A resumed comparison has to give its builds the same data again."""
+    is_untried = any(result.status is None for match in matches for result in match.results)
+    return is_untried or len(matches[0].contestants) > 1
+
+
+def _check_model(
+    lane: Lane, matches: Sequence[Match], listener: Listener, compares_values: bool
+) -> bool:
+    """Whether all builds have the same data."""
+    job, interpreters = matches[0].job, matches[0].interpreters
+    lane.launch(interpreters)
+    alike = same_data.ensure(lane, job, interpreters)
+    for match in matches:
+        match.job = job = alike or job
+
+    untried = [match for match in matches if any(r.status is None for r in match.results)]
+    groups = [list(of_task) for _, of_task in groupby(untried, lambda m: m.results[0].case.task)]
+    looks = [
+        [_Look(job, interpreter, [match.results[side] for match in group]) for group in groups]
+        for side, interpreter in enumerate(interpreters)
+    ]
+    for look in (look for of_build in looks for look in of_build):
+        look.run_once(lane)
+    is_settled = [_agree_plainly(of_task) for of_task in zip(*looks, strict=True)]
+    for of_build in looks:
+        for look, settled in zip(of_build, is_settled, strict=True):
+            if compares_values and not settled:
+                look.allow_for_rounding(lane)
+
+    # All at once and last, so that an interrupted check is made again on every API and build.
+    results = [result for of_build in looks for look in of_build for result in look.results]
+    with lane.pool.lock:
+        for look in (look for of_build in looks for look in of_build):
+            look.conclude()
+    if any(_seems_to_differ(match) and not match.results[0].repeats for match in matches):
+        same_data.confirm_repeatable(lane, matches)
+    with lane.pool.lock:
+        listener(Step("checking", job.workload.name, results))
+    return alike is not None
+
+
+def _seems_to_differ(match: Match) -> bool:
+    first, *others = match.results
+    return any(values.apparent_difference(first, other) for other in others)
+
+
+@dataclass
+class _Look:
+    """At one task on one build, under each API."""
+
+    job: Job
+    interpreter: Interpreter
+    results: list[Result]
+    prints: dict[Row, Prints] = field(default_factory=dict)
+    failures: dict[Row, CaseFailure] = field(default_factory=dict)
+    loaded: protocol.Loaded | None = None
+
+    def run_once(self, lane: Lane) -> None:
+        worker = lane.worker(self.interpreter)
+        for row in self._rows():
+            try:
+                self.loaded = worker.load(self.job)
+                self.prints[row] = fingerprints.take(worker, self.job, row)
+            except CaseFailure as failure:
+                self.failures[row] = failure
+        for result in self._that_ran():
+            count(worker, self.job, result)
+        worker.pause()
+
+    def allow_for_rounding(self, lane: Lane) -> None:
+        worker = lane.worker(self.interpreter)
+        measured = fingerprints.with_rounding_noise(worker, self.job, self.prints)
+        if len(self.prints) == 2 and (difference := mismatch(*(self.prints | measured).values())):
+            cause = f"torch.autograd.functional and torch.func disagree: {difference}"
+            self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
+        for result in self._that_ran():
+            row = result.case.row
+            self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
+                self.prints[row]
+            )
+            if row in measured and result.case.dtype != "float64" and is_blurred(measured[row]):
+                result.fine_fingerprint = fingerprints.in_float64(
+                    worker, self.job, row, measured[row]
+                )
+        worker.pause()
+
+    def conclude(self) -> None:
+        for result in self.results:
+            row, result.status = result.case.row, "ok"
+            result.inputs = self.loaded.signature if self.loaded else None
+            result.cross_checked = len(self.prints) == 2
+            if self.loaded and row in self.prints:
+                tensors = fingerprints.shortened(self.prints[row])
+                result.fingerprint = Fingerprint(self.loaded.data, tensors)
+                result.repeats = self.job.workload.is_built_in
+            if row in self.failures:
+                result.fail(self.failures[row])
+
+    def _that_ran(self) -> list[Result]:
+        return [result for result in self.results if result.case.row in self.prints]
+
+    def _rows(self) -> list[Row]:
+        rows = [result.case.row for result in self.results]
+        stand_in = TASKS[rows[0].task].checked_against
+        if stand_in and any(case.api == "func" for case in self.job.cases):
+            rows.append(Row(self.job.workload.name, stand_in, "func"))
+        return rows
+
+
+def _agree_plainly(looks: Sequence[_Look]) -> bool:
+    """Then rounding need not be measured. A lone build's values are stored for an unknown other."""
+    first, *others = [prints for look in looks for prints in look.prints.values()] or [[]]
+    is_whole = len(looks) > 1 and not any(look.failures for look in looks)
+    return is_whole and all(are_equal(first, other) for other in others)
+
+
+def count(worker: Worker, job: Job, result: Result) -> None:
+    # The profiler's own appetite, or its absence from a build, costs the figures and not the case.
+    with contextlib.suppress(CaseFailure):
+        worker.choose(job, call_of(job, result.case.row))
+        result.counts = worker.ask(protocol.Count())

@@ -1,0 +1,81 @@
+"""Takes the fingerprints of a case's result, and measures what rounding can do to them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autograd_bench import protocol
+from autograd_bench.engine.handle import Worker, call_of
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.stats.agreement import (
+    Prints,
+    excusing_rounding,
+    have_one_shape,
+    mismatch,
+    with_noise,
+    with_noise_of,
+)
+
+_DIGITS_BEYOND_THE_TOLERANCE = 3
+
+
+def _with_noise(found: Prints, nudged: Sequence[Prints]) -> Prints:
+    if not all(have_one_shape(found, other) for other in nudged):
+        raise CaseFailure("failed", "the result's shape depends on the inputs' last digits")
+    return with_noise(found, nudged)
+
+
+def take(worker: Worker, job: Job, row: Row) -> Prints:
+    worker.choose(job, call_of(job, row))
+    return worker.ask(protocol.TakeFingerprint())
+
+
+def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
+    """Those whose noise could be measured. Results that agree share one measurement."""
+    measured: dict[Row, Prints] = {}
+    for row, found in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
+        shared = next(iter(measured.values()), None)
+        if shared and have_one_shape(found, shared) and not mismatch(found, shared):
+            measured[row] = with_noise_of(found, shared)
+            continue
+        with contextlib.suppress(CaseFailure):
+            worker.choose(job, call_of(job, row))
+            nudged = [worker.ask(protocol.TakeFingerprint(nudge)) for nudge in (1, -1)]
+            measured[row] = _with_noise(found, nudged)
+    return measured
+
+
+def with_unknown_noise(prints: Prints) -> Prints:
+    """For inputs that cannot be nudged, such as a probability of 1."""
+    return [replace(tensor, noise=tensor.norm) for tensor in prints]
+
+
+def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprint | None:
+    """Of the same model at its least size, where rounding hides nothing. None if that fails."""
+    try:
+        worker.choose(job, call_of(job, row))
+        model = worker.model_of(job, job.least_arguments)
+        found = worker.ask(protocol.TakeFingerprintsInFloat64(model, row.task, row.api))
+        tensors = excusing_rounding(_with_noise(found.plain, found.nudged), coarse)
+    except CaseFailure:
+        return None
+    return Fingerprint(found.data, shortened(tensors))
+
+
+def shortened(prints: Prints) -> list[TensorPrint]:
+    """Without the digits that no comparison looks at, which would be half of a result file."""
+
+    def short(tensor: TensorPrint) -> TensorPrint:
+        digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
+        norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
+        rough = (tensor.epsilon, tensor.noise, tensor.sideways_noise)
+        epsilon, *noises = (float(f"{x:.2g}") for x in rough)
+        return TensorPrint(tensor.elements, epsilon, norm, projections, *noises)
+
+    return [short(tensor) for tensor in prints]

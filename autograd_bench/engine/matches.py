@@ -1,0 +1,70 @@
+"""What is measured: on each case, a match between any number of contestants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autograd_bench import protocol
+from autograd_bench.engine.handle import call_of
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import Result, Run
+
+
+@dataclass(frozen=True, eq=False)
+class Contestant:
+    """A build in its environment, and a way of calling. Its samples go to its result."""
+
+    interpreter: Interpreter
+    call: protocol.Call
+    result: Result
+
+
+@dataclass(eq=False)
+class Match:
+    job: Job
+    contestants: Sequence[Contestant]
+    needs_wall_clock: bool = False
+    """Whether a call was seen to block, or to use other threads."""
+
+    @property
+    def results(self) -> list[Result]:
+        return [contestant.result for contestant in self.contestants]
+
+    @property
+    def interpreters(self) -> list[Interpreter]:
+        return list(dict.fromkeys(contestant.interpreter for contestant in self.contestants))
+
+    @property
+    def model(self) -> str:
+        return self.job.workload.name
+
+    @property
+    def can_run(self) -> bool:
+        return all(result.status == "ok" for result in self.results)
+
+
+def between_builds(
+    jobs: Sequence[Job], interpreters: Sequence[Interpreter], runs: Sequence[Run]
+) -> list[Match]:
+    """For each case, every build makes the same call."""
+    results = [{result.case: result for result in run.results} for run in runs]
+    return [
+        Match(
+            job,
+            [
+                Contestant(interpreter, call_of(job, case.row), of_build[case])
+                for interpreter, of_build in zip(interpreters, results, strict=True)
+            ],
+        )
+        for job in jobs
+        for case in job.cases
+    ]
+
+
+def by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
+    groups: dict[str, list[Match]] = {}
+    for match in matches:
+        groups.setdefault(match.model, []).append(match)
+    return groups

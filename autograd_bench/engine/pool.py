@@ -1,0 +1,265 @@
+"""The owner of all worker processes: it deals out the cores, and guards the memory.
+
+A lane is a share of the cores with one worker for each interpreter, driven by a thread of its own.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import tempfile
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from autograd_bench.engine.handle import Cancelled, TryAgain, Worker
+from autograd_bench.engine.launch import Interpreter, Launcher
+from autograd_bench.engine.process import Process
+from autograd_bench.engine.setup import Setup
+from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.tasks import Api
+from autograd_bench.units import format_bytes
+
+Outcome = TypeVar("Outcome")
+
+# A verdict takes about this many rounds, and more lanes would only compete for the memory bus.
+_MOST_LANES = 8
+_MOST_ROUNDS_STARTED_AHEAD = 4
+# Torch takes a third of this, and the rest leaves room for a model.
+_BYTES_FOR_A_WORKER = 2**30
+# A process touches new memory at a few GB a second, so it overshoots the limit by some 100 MB.
+_SECONDS_BETWEEN_LOOKS = 0.025
+# A GPU sums in a different order each time.
+_SAME_OUTPUT = 1e-4
+
+
+class Lane:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.cpus: list[int] | None = None
+        self.is_used = False
+        """Whether its parents have had their round."""
+        self.one_at_a_time = False
+        """Whether a worker has to end before another starts, for want of memory."""
+        self._current = _Parents(random.getrandbits(32), {})
+        self._spares: deque[_Parents] = deque()
+
+    def worker(self, interpreter: Interpreter) -> Worker:
+        if self.one_at_a_time:
+            self.keep_only([interpreter])
+        return self._worker(self._current, interpreter)
+
+    def launch(self, interpreters: Iterable[Interpreter], rounds: int = 1) -> None:
+        """Have them all import torch at once; for later rounds too, if there are idle cores."""
+        if self.one_at_a_time:
+            return
+        if not self._spares and not self._current.workers:
+            self._spares += (_Parents(random.getrandbits(32), {}) for _ in range(rounds - 1))
+        for interpreter in interpreters:
+            for parents in (self._current, *self._spares):
+                self._worker(parents, interpreter).launch()
+
+    def wait_for_start_ups(self) -> None:
+        """None may run beside a timed call."""
+        for parents in (self._current, *self._spares):
+            for worker in parents.workers.values():
+                worker.wait_for_start_up()
+
+    def renew(self) -> None:
+        """From now on fresh parents. They share a hash seed, so their dicts collide alike."""
+        self.keep_only([])
+        self._current = (
+            self._spares.popleft() if self._spares else _Parents(random.getrandbits(32), {})
+        )
+        self.is_used = False
+
+    def end_workers(self) -> None:
+        """The parents stay, where they can fork."""
+        for worker in self._current.workers.values():
+            worker.retire()
+
+    def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
+        workers = self._current.workers
+        for interpreter in [other for other in workers if other not in interpreters]:
+            workers.pop(interpreter).close()
+
+    def close(self) -> None:
+        for _ in range(1 + len(self._spares)):
+            self.renew()
+
+    @property
+    def has_spares(self) -> bool:
+        return bool(self._spares)
+
+    def _worker(self, parents: _Parents, interpreter: Interpreter) -> Worker:
+        if interpreter not in parents.workers:
+            parents.workers[interpreter] = Worker(self, interpreter, parents.hash_seed)
+        return parents.workers[interpreter]
+
+
+@dataclass
+class _Parents:
+    hash_seed: int
+    workers: dict[Interpreter, Worker]
+
+
+class Pool:
+    def __init__(
+        self,
+        setup: Setup,
+        interpreters: Sequence[Interpreter],
+        apis: Sequence[Api] = (),
+        launcher: Launcher | None = None,
+    ) -> None:
+        self.setup, self.interpreters = setup, interpreters
+        self.apis = list(apis)
+        """Parents import what these need."""
+        self.launcher = launcher or Launcher()
+        self.lock = threading.RLock()
+        """Held by whoever changes a record, or shows one."""
+        self.processes: set[Process] = set()
+        self.stamps: dict[Interpreter, str] = {}
+        self.outputs: dict[tuple[Interpreter, Job], list[list[float]]] = defaultdict(list)
+        """A model's value each time that it was loaded."""
+        self.once_killed: set[str | None] = set()
+
+        self._cores = self.launcher.usable_cores()
+        self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER
+        threads = max(interpreter.threads(setup.threads) for interpreter in interpreters)
+        count = min(
+            self._cores // threads, self._workers_that_fit // len(interpreters), _MOST_LANES
+        )
+        self.lanes = [Lane(self) for _ in range(max(1, count))]
+        self.first = self.lanes[0]
+        self._room: dict[str | None, int] = {}
+        """For a model that ran out of memory, the most lanes; with 0, one worker at a time."""
+        self._is_cancelled, self._looked_at = False, 0.0
+        # Its threads last: on Linux a process dies with the thread that started it.
+        self._threads = futures.ThreadPoolExecutor(len(self.lanes))
+
+    def __enter__(self) -> Pool:
+        self._scratch = tempfile.TemporaryDirectory(prefix="autograd-bench-")
+        self.scratch = Path(self._scratch.name)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self._threads.shutdown()
+        self._scratch.cleanup()
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
+
+    def launch_every_lane(self, models: int, rounds: int) -> None:
+        """Those that will be needed, so that they start while the first one is being asked things."""
+        if self.setup.gpu < 0:
+            for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
+                lane.launch(self.interpreters)
+
+    def keep_to_one_lane(self) -> None:
+        for lane in self.lanes[1:]:
+            lane.close()
+        del self.lanes[1:]
+
+    def lanes_for(self, models: Iterable[str | None], most: int) -> list[Lane]:
+        """As many as the cores and the memory allow, each with its share of the cores."""
+        count = max(1, min(most, len(self.lanes), self._least_room(models)))
+        cores = self.launcher.cores()
+        share = len(cores) // count
+        for index, lane in enumerate(self.lanes[:count]):
+            own = [cpu for core in cores[index * share :][:share] for cpu in core]
+            if lane.cpus != (cpus := own if count > 1 else None):
+                lane.end_workers()
+                lane.cpus = cpus
+        if self._room:
+            for lane in self.lanes[count:]:
+                lane.close()
+        return self.lanes[:count]
+
+    def rounds_to_start(self, models: Iterable[str | None], interpreters: int, most: int) -> int:
+        """At once in a lone lane, which otherwise leaves most cores idle while torch is imported."""
+        if self._least_room(models) <= _MOST_LANES:
+            return 1
+        workers = min(self._cores, self._workers_that_fit // 2)
+        return max(1, min(workers // interpreters, _MOST_ROUNDS_STARTED_AHEAD, most))
+
+    def is_too_large_for_two(self, model: str | None) -> bool:
+        return self._least_room([model]) == 0
+
+    def _least_room(self, models: Iterable[str | None]) -> int:
+        return min(self._room.get(model, _MOST_LANES + 1) for model in (None, *models))
+
+    def in_parallel(self, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> bool:
+        """False if a lane had to give up. If it lacked memory, the next attempt has more room."""
+        has_company = len(self.processes) > len(self.interpreters) or lanes[0].has_spares
+        retries: list[TryAgain] = []
+
+        def attempt(lane: Lane) -> None:
+            try:
+                work(lane)
+            except TryAgain as retry:
+                lane.close()
+                retries.append(retry)
+            finally:
+                lane.one_at_a_time = False
+
+        self._run_all([self._threads.submit(attempt, lane) for lane in lanes])
+        for model in {retry.model for retry in retries if retry.needs_room}:
+            self._room[model] = max(len(lanes) // 2, int(has_company and model not in self._room))
+        return not retries
+
+    def with_room(self, work: Callable[[Lane], Outcome], model: str | None = None) -> Outcome:
+        """Do untimed work in the first lane; and while it lacks memory, again with less company."""
+        outcomes: list[Outcome] = []
+
+        def attempt(lane: Lane) -> None:
+            lane.one_at_a_time = self.is_too_large_for_two(model)
+            outcomes.append(work(lane))
+
+        while not self.in_parallel([self.first], attempt):
+            self.close()
+        return outcomes[0]
+
+    def _run_all(self, running: list[futures.Future[None]]) -> None:
+        """The first error, or Ctrl-C, stops every lane before it changes another record."""
+        try:
+            pending = set(running)
+            while pending:  # Windows sees Ctrl-C only between waits
+                done, pending = futures.wait(pending, 0.5, futures.FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+        finally:
+            self._is_cancelled = True
+            futures.wait(running)
+            self._is_cancelled = False
+
+    def guard(self) -> None:
+        """Called all the time by whoever waits for a worker."""
+        if self._is_cancelled:
+            raise Cancelled
+        if (now := self.launcher.now()) - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+            return
+        self._looked_at = now
+        resident = sum(process.resident_bytes() for process in self.processes.copy())
+        if resident > self.setup.memory_limit:
+            raise CaseFailure(
+                "out-of-memory",
+                f"reached {format_bytes(resident)} of memory, past the limit of "
+                f"{format_bytes(self.setup.memory_limit)} (--max-memory)",
+            )
+
+    def cpu_seconds(self) -> float:
+        return sum(process.cpu_seconds() for process in self.processes.copy())
+
+    def repeats(self, interpreter: Interpreter, job: Job) -> bool | None:
+        """Whether the model had one value each time that it was loaded; None before the second."""
+        first, *later = self.outputs[interpreter, job] or [[]]
+        if not later:
+            return None
+        return all(math.dist(first, other) <= _SAME_OUTPUT * first[0] for other in later)

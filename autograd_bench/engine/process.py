@@ -1,0 +1,189 @@
+"""One process and its pipes. While it has a fork, the pipes and the signals go to that fork."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import psutil
+
+from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure, InputError
+
+# Finding a worker's children reads every process on the machine, so it is done rarely.
+_SECONDS_BETWEEN_CHILD_SEARCHES = 1.0
+_OUTPUT_CHUNKS_KEPT = 64
+# Giving back many gigabytes takes a moment.
+_SECONDS_TO_DIE = 10
+
+
+class Killed(CaseFailure):
+    """By SIGKILL from outside, which is how the kernel ends a process when memory runs out."""
+
+
+class Process:
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        try:
+            self._popen = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environment,
+                # Out of Ctrl-C's reach, and in one group with whatever the model starts.
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
+        self._own = psutil.Process(self._popen.pid)
+        self._fork: int | None = None
+        self._is_paused = False
+        self._family, self._searched_at = [self._own], time.monotonic()
+        self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._output: deque[bytes] = deque(maxlen=_OUTPUT_CHUNKS_KEPT)
+        self._output_ended = threading.Event()
+        threading.Thread(target=self._keep_output, args=[self._popen.stderr], daemon=True).start()
+        threading.Thread(target=self._queue_lines, args=[self._popen.stdout], daemon=True).start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._popen.poll() is None
+
+    def send(self, request: protocol.Request[Any]) -> None:
+        assert self._popen.stdin
+        with contextlib.suppress(OSError, ValueError):  # it has died, and `receive` will say how
+            self._popen.stdin.write(protocol.encode(request))
+            self._popen.stdin.flush()
+        if self._is_paused:
+            self._is_paused = False
+            self._signal("SIGCONT", psutil.Process.resume)
+
+    def receive(self, seconds: float) -> Any:
+        """The next message; a TimeoutError if none comes, or a CaseFailure if the sender died."""
+        try:
+            line = self._lines.get(timeout=seconds)
+        except queue.Empty:
+            # A child of the worker can hold the pipe open after the worker has died.
+            if self.is_alive or not self._lines.empty():
+                raise TimeoutError from None
+            line = None
+        if line is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._popen.wait(_SECONDS_TO_DIE)
+            self.close()
+            raise self._cause_of_death(self._popen.returncode)
+        message = protocol.decode(line)
+        if isinstance(message, protocol.Forked):
+            self._follow(message.pid)
+        elif isinstance(message, protocol.Exited):
+            self._follow(None)
+            raise self._cause_of_death(message.status)
+        return message
+
+    def pause(self) -> None:
+        """Freeze it until the next request. Idle OpenMP threads would spin, and take a core."""
+        if not self._is_paused:  # Windows counts suspensions
+            self._is_paused = True
+            self._signal("SIGSTOP", psutil.Process.suspend)
+
+    def end_fork(self) -> None:
+        """Afterwards the parent is ready to fork again, or it is dead too."""
+        self._signal("SIGKILL", psutil.Process.kill)
+        try:
+            while self._fork:
+                self.receive(_SECONDS_TO_DIE)
+        except CaseFailure:
+            pass
+        except TimeoutError:
+            self.close()
+
+    def close(self) -> None:
+        """Kill it: a worker holds nothing worth a tidy exit, and torch takes long over one."""
+        if self._fork:
+            self._signal("SIGKILL", psutil.Process.kill)
+            self._follow(None)
+        self._signal("SIGKILL", psutil.Process.kill)
+        self._popen.wait()
+        assert self._popen.stdin
+        with contextlib.suppress(OSError):
+            self._popen.stdin.close()
+
+    def resident_bytes(self) -> int:
+        """A fork's pages include those that it shares with its parent, which is left out."""
+        if time.monotonic() - self._searched_at > _SECONDS_BETWEEN_CHILD_SEARCHES:
+            self._searched_at, family = time.monotonic(), self._family
+            with contextlib.suppress(psutil.Error):
+                family[1:] = family[0].children(recursive=True)
+        return int(_total(self._family, lambda process: process.memory_info().rss))
+
+    def cpu_seconds(self) -> float:
+        """With that of its ended forks."""
+        return _total({self._own, *self._family}, lambda process: sum(process.cpu_times()[:4]))
+
+    def _follow(self, fork: int | None) -> None:
+        self._fork, self._is_paused, self._family = fork, False, [self._own]
+        if fork:
+            self._output.clear()
+            self._output_ended.clear()
+            with contextlib.suppress(psutil.Error):
+                self._family = [psutil.Process(fork)]
+
+    def _signal(self, name: str, on_windows: Callable[[psutil.Process], None]) -> None:
+        if sys.platform == "win32":
+            for process in self._family:
+                with contextlib.suppress(psutil.Error):
+                    on_windows(process)
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._fork or self._popen.pid, signal.Signals[name])
+
+    def _cause_of_death(self, status: int) -> CaseFailure:
+        self._output_ended.wait(timeout=1)
+        if sys.platform != "win32" and status == -signal.SIGKILL:
+            return Killed("crashed", "killed by SIGKILL, perhaps as the machine ran out of memory")
+        output = b"".join(self._output.copy()).replace(protocol.END_OF_OUTPUT, b"")
+        return CaseFailure("crashed", _describe_exit(status, output.decode(errors="replace")))
+
+    def _queue_lines(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for line in filter(protocol.is_message, pipe):
+                self._lines.put(line)
+        self._lines.put(None)
+
+    def _keep_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while chunk := os.read(pipe.fileno(), 2**16):
+                self._output.append(chunk)
+                if chunk.endswith(protocol.END_OF_OUTPUT):
+                    self._output_ended.set()
+        self._output_ended.set()
+
+
+def _total(processes: Iterable[psutil.Process], of: Callable[[psutil.Process], float]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += of(process)
+    return total
+
+
+def _describe_exit(exit_status: int, output: str) -> str:
+    if exit_status >= 0:
+        last_words = output.strip().rpartition("\n")[2]
+        return f"exited with status {exit_status}" + (f": {last_words}" if last_words else "")
+    names = {member.value: member.name for member in signal.Signals}
+    name = names.get(-exit_status, f"signal {-exit_status}")
+    # Python's fault handler lists the frames, innermost first.
+    frame = re.search(r'Current thread .*\n\s*File "(.+)", line (\d+)', output)
+    place = f" in {os.path.basename(frame.group(1))}, line {frame.group(2)}" if frame else ""
+    return f"killed by {name} ({signal.strsignal(-exit_status)}){place}"

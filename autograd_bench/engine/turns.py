@@ -1,0 +1,252 @@
+"""One round of one match: the contestants take turns, share a CPU, or go one after the other."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean, median_low
+from typing import TypeVar
+
+from autograd_bench import protocol
+from autograd_bench.engine.handle import Worker
+from autograd_bench.engine.matches import Contestant, Match
+from autograd_bench.engine.pool import Lane
+from autograd_bench.errors import CaseFailure
+from autograd_bench.protocol import Timed, Usage
+from autograd_bench.results.records import SHORTEST_SECONDS, Round
+
+Slice = TypeVar("Slice")
+
+_MOST_CALLS_A_SLICE = 50
+# Empty caches cost a call about 0.6 ms, which is 1% of this.
+_LONGEST_CALL_TO_REWARM = 0.06
+# Sharing a CPU helps calls that span several of the kernel's time slices, of about 4 ms.
+_SHORTEST_CALL_TO_SHARE_A_CPU = 0.02
+# The slower call ends alone, and so with warmer caches. Within this factor that is negligible.
+_LARGEST_GAP_TO_SHARE_A_CPU = 1.5
+# Sharing stretches a call, which must not bring it near --timeout.
+_MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
+_NEGLIGIBLE_SHARE = 0.002
+_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS, _MOST_PASSES_TO_SETTLE = 2e-6, 0.02, 2
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What each contestant gets of a round."""
+
+    seconds: float
+    least_calls: int = 0
+    """Even if they take longer."""
+    calls: int | None = None
+    """Exactly so many, in place of the two above."""
+    slice_seconds: float = 0.003
+    """Short enough that neighbouring slices meet the same machine."""
+    most_slices: int = 160
+    """By then the noise between slices lies well below the processes' luck."""
+
+
+class Failed(Exception):
+    """A contestant failed, and took the match's round with it."""
+
+    def __init__(self, contestant: Contestant, failure: CaseFailure) -> None:
+        self.contestant, self.failure = contestant, failure
+
+
+def take_turns(
+    count: int, play: Callable[[Sequence[int]], list[Slice]], is_enough: Callable[[int], bool]
+) -> list[list[Slice]]:
+    """Each contestant's slices, from passes there and back (ABBA), in which a trend cancels.
+
+    `play` gives a slice for each contestant, in the order that it is told. `is_enough` is told the
+    number of passes so far.
+    """
+    # Not by --seed: with one order for every table, its luck would be a bias.
+    order = random.sample(range(count), count)
+    slices: list[list[Slice]] = [[] for _ in order]
+    while not is_enough(passes := len(slices[0])):
+        if passes % 2 == 0:
+            order[1:] = random.sample(order[1:], count - 1)
+        for index, found in zip(order, play(order), strict=True):
+            slices[index].append(found)
+        order.reverse()
+    return slices
+
+
+def time_round(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
+    """One for each contestant."""
+    if lane.one_at_a_time and len(match.interpreters) > 1:
+        return _one_after_the_other(lane, match, pace, index)
+    return _Timing(lane, match, pace).rounds(index)
+
+
+def _one_after_the_other(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
+    """Each contestant's round is then a single slice."""
+    rounds = {}
+    for contestant in random.sample(match.contestants, len(match.contestants)):
+        (alone,) = _Timing(lane, Match(match.job, [contestant]), pace).rounds(index)
+        costs = {"mean_seconds": alone.mean_seconds, "cpu_seconds": alone.cpu_seconds}
+        rounds[contestant] = Round(index, [alone.seconds], {}, "wall", **costs)
+    return [rounds[contestant] for contestant in match.contestants]
+
+
+class _Timing:
+    def __init__(self, lane: Lane, match: Match, pace: Pace) -> None:
+        self._match, self._pace, self._setup = match, pace, lane.pool.setup
+        self._workers = [lane.worker(contestant.interpreter) for contestant in match.contestants]
+        self._count = len(self._workers)
+        # A lone contestant has nobody to cancel the machine's drift, so control work stands in.
+        self._controls: list[dict[str, float]] | None = [] if self._count == 1 else None
+        self._last_turn: int | None = None
+        self._cpu: int | None = None
+        self._passes = self._calls_done = 0
+        self._seconds_done = 0.0
+
+        warm_ups = {i: self._warm_up(i) for i in random.sample(range(self._count), self._count)}
+        self._estimates = [median_low(warm_ups[i].wall) for i in range(self._count)]
+        self._shares_a_cpu = self._may_share_a_cpu(list(warm_ups.values()))
+
+    def rounds(self, index: int) -> list[Round]:
+        if self._controls is not None:
+            self._time_control()
+        slices = take_turns(self._count, self._settled_pass, self._is_enough)
+        usages = [[timed.usage for timed in of_one] for of_one in slices]
+        is_computing = all(map(_is_computing_alone, usages))
+        self._match.needs_wall_clock |= not is_computing
+        uses_cpu_time = self._shares_a_cpu or (is_computing and self._count > 1)
+        return [self._round(index, of_one, uses_cpu_time) for of_one in slices]
+
+    @contextlib.contextmanager
+    def _turn(self, index: int) -> Iterator[Worker]:
+        worker, contestant = self._workers[index], self._match.contestants[index]
+        try:
+            if worker.call is not contestant.call:
+                worker.choose(self._match.job, contestant.call)
+            yield worker
+        except CaseFailure as failure:
+            raise Failed(contestant, failure) from None
+
+    def _rest(self, worker: Worker) -> None:
+        if len(self._match.interpreters) > 1:
+            worker.pause()
+
+    def _warm_up(self, index: int) -> Timed:
+        with self._turn(index) as worker:
+            if isinstance(worker.call, protocol.Attempt):
+                worker.ask(protocol.Time(1))  # which may compile, or import
+            timed = worker.ask(protocol.WarmUp(self._setup.allocator == "retain"))
+        self._rest(worker)
+        self._cpu = timed.last_cpu
+        return timed
+
+    def _may_share_a_cpu(self, warm_ups: list[Timed]) -> bool:
+        """The kernel then interleaves them finely, and they meet the very same machine."""
+        shortest, longest = min(self._estimates), max(self._estimates)
+        return (
+            len(self._match.interpreters) == self._count > 1
+            and not self._match.needs_wall_clock
+            and all(worker.threads == 1 for worker in self._workers)
+            and all(_is_computing_alone([timed.usage]) for timed in warm_ups)
+            and shortest
+            >= max(_SHORTEST_CALL_TO_SHARE_A_CPU, longest / _LARGEST_GAP_TO_SHARE_A_CPU)
+            and longest <= _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU * self._setup.timeout
+        )
+
+    def _is_enough(self, passes: int) -> bool:
+        pace = self._pace
+        if pace.calls is not None:
+            return self._calls_done >= pace.calls
+        if not passes or (self._count > 1 and passes % 2) or self._calls_done < pace.least_calls:
+            return False
+        return self._seconds_done >= pace.seconds * self._count or passes >= pace.most_slices
+
+    def _calls_a_slice(self, index: int) -> int:
+        pace, own, longest = self._pace, self._estimates[index], max(self._estimates)
+        if pace.calls is not None:
+            slices_left = min(pace.calls, pace.most_slices) - self._passes
+            return (pace.calls - self._calls_done) // slices_left
+        # Those of about one speed get the same number, so that they are treated alike.
+        seconds = longest if own > longest / 2 else own
+        return min(max(1, round(pace.slice_seconds / seconds)), _MOST_CALLS_A_SLICE)
+
+    def _settled_pass(self, order: Sequence[int]) -> list[Timed]:
+        """While the heap still grows, a first pass counts as more warm-up."""
+        play = self._all_at_once if self._shares_a_cpu else self._one_by_one
+        found = play(order)
+        may_settle = not self._passes and self._setup.allocator == "retain"
+        for _ in range(_MOST_PASSES_TO_SETTLE if may_settle else 0):
+            if any(_is_faulting(timed.usage) for timed in found):
+                found = play(order)
+        if self._controls is not None:
+            self._time_control()
+        self._passes += 1
+        self._calls_done += min(len(timed.wall) for timed in found)
+        self._seconds_done += sum(
+            sum(timed.cpu if self._shares_a_cpu else timed.wall) for timed in found
+        )
+        return found
+
+    def _one_by_one(self, order: Sequence[int]) -> list[Timed]:
+        found = []
+        for index in order:
+            is_cold = index != self._last_turn and min(self._estimates) < _LONGEST_CALL_TO_REWARM
+            with self._turn(index) as worker:
+                calls = self._calls_a_slice(index)
+                found.append(worker.ask(protocol.Time(calls, None, int(is_cold), self._cpu)))
+            self._rest(worker)
+            self._last_turn, self._cpu = index, found[-1].last_cpu
+        return found
+
+    def _all_at_once(self, order: Sequence[int]) -> list[Timed]:
+        for index in order:
+            calls = self._calls_a_slice(index)
+            self._workers[index].send(protocol.Time(calls, cpu=self._cpu, stay=True))
+        found = []
+        for index in order:
+            with self._turn(index) as worker:
+                found.append(worker.receive(protocol.Time))
+        return found
+
+    def _time_control(self) -> None:
+        assert self._controls is not None
+        with self._turn(0) as worker:
+            self._controls.append(worker.ask(protocol.TimeControl()))
+        self._last_turn = None
+
+    def _round(self, index: int, slices: list[Timed], uses_cpu_time: bool) -> Round:
+        usages = [timed.usage for timed in slices]
+        calls = sum(usage.calls for usage in usages)
+        cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
+        spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
+        controls = self._controls or [{}]
+        return Round(
+            index,
+            [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
+            {kind: geometric_mean(control[kind] for control in controls) for kind in controls[0]},
+            "cpu" if uses_cpu_time else "wall",
+            mean_seconds=spent / calls,
+            cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,
+        )
+
+
+def _is_computing_alone(usages: Sequence[Usage]) -> bool:
+    """Whether the calling thread's CPU time misses nothing."""
+    if any(usage.blocked_seconds is None for usage in usages):
+        return False
+    missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
+    return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
+
+
+def _own_seconds(usage: Usage) -> float:
+    return usage.cpu_seconds + (usage.blocked_seconds or 0)
+
+
+def _in_cpu_time(timed: Timed) -> list[float]:
+    """A rare call may block although the warm-up did not, and that wait has to count."""
+    wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
+    return [seconds + wait for seconds in timed.cpu]
+
+
+def _is_faulting(usage: Usage) -> bool:
+    return usage.page_faults * _SECONDS_A_PAGE_FAULT > _NOTABLE_SHARE_IN_FAULTS * usage.seconds

@@ -1,0 +1,53 @@
+"""Where one build's time goes in a case."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autograd_bench.explanation.records import Anatomy
+from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Of the middle one of the profiled turns. Each dictionary has the longest first."""
+
+    profiled_seconds: float
+    outside_seconds: float
+    operators: dict[str, Tally]
+    nodes: dict[str, Tally]
+
+
+def grouped(profile: Profile, group_of: Callable[[list[str]], str]) -> dict[str, Tally]:
+    groups: dict[str, Tally] = defaultdict(Tally)
+    for path, tally in profile.operators.items():
+        groups[group_of(path.split(PATH_SEPARATOR))] += tally
+    return dict(groups)
+
+
+def by_name(profile: Profile) -> dict[str, Tally]:
+    return grouped(profile, lambda path: path[-1])
+
+
+def breakdown(anatomy: Anatomy) -> Breakdown | None:
+    profiles = [turn.profile for turns in anatomy.rounds for turn in turns]
+    if not profiles:
+        return None
+    typical = sorted(profiles, key=lambda profile: profile.seconds)[(len(profiles) - 1) // 2]
+    return Breakdown(
+        typical.seconds,
+        typical.outside_seconds,
+        _longest_first(by_name(anatomy.counted), by_name(typical)),
+        _longest_first(anatomy.counted.nodes, typical.nodes),
+    )
+
+
+def _longest_first(counted: dict[str, Tally], timed: dict[str, Tally]) -> dict[str, Tally]:
+    tallies = {
+        name: Tally(tally.calls, times.seconds, times.total_seconds, tally.bytes)
+        for name, tally in counted.items()
+        for times in [timed.get(name, Tally())]
+    }
+    return dict(sorted(tallies.items(), key=lambda entry: -entry[1].seconds))

@@ -1,0 +1,175 @@
+"""`explain` for one build: where each case's time and memory go."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+from autograd_bench.explanation.breakdown import Breakdown, breakdown
+from autograd_bench.explanation.records import Anatomy
+from autograd_bench.output import json_text, markdown
+from autograd_bench.output.counts import loops, native_name
+from autograd_bench.output.environment import build_line, setting_line
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.tasks import API_NAMES, TASKS
+from autograd_bench.results.counts import AMOUNTS, Counts
+from autograd_bench.results.profiles import Tally
+from autograd_bench.results.records import Result, Run
+from autograd_bench.units import format_bytes, format_seconds
+
+MOST_LINES = 10
+
+
+def figures(counts: Counts, anatomy: Anatomy) -> dict[str, tuple[int | None, str]]:
+    """Each exact figure by its name, as a number and as text."""
+    amounts = {
+        "FLOPs": anatomy.flops,
+        "allocations": anatomy.counted.allocations,
+    }
+    sizes = {"saved for backward": anatomy.saved_bytes}
+    return {
+        **{a.label: (a.of(counts), a.text(counts) or "unknown") for a in AMOUNTS},
+        **{name: (n, "unknown" if n is None else f"{n:,}") for name, n in amounts.items()},
+        **{name: (n, "unknown" if n is None else format_bytes(n)) for name, n in sizes.items()},
+    }
+
+
+def as_markdown(
+    run: Run, anatomies: Mapping[Row, Anatomy], warnings: Sequence[str], aligned: bool
+) -> str:
+    paragraphs = [
+        paragraph
+        for result in run.results
+        for paragraph in _section(result, anatomies.get(result.case.row), aligned)
+    ]
+    paragraphs += [
+        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
+        markdown.warning_lines(warnings),
+        "Counts are for one call, and exact. The profiler slows a call, mostly outside the "
+        "operators. FLOPs are those of matrix products and convolutions.",
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _section(result: Result, anatomy: Anatomy | None, aligned: bool) -> list[str]:
+    title = f"### {markdown.literal(str(result.case.row))}"
+    if result.status is None:
+        return [title, "Not reached."]
+    if result.status != "ok":
+        return [title, f"**{result.status}**: {markdown.literal(result.message or '')}"]
+    if not anatomy:
+        return [title, "It runs, but could not be profiled."]
+    found, exact = breakdown(anatomy), figures(result.counts, anatomy)
+    parts = [
+        title,
+        _summary(result, anatomy, found),
+        markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
+    ]
+    if found:
+        parts += [_operators(found, aligned), _nodes(found, aligned)]
+    if anatomy.instructions:
+        parts += _instructions(anatomy.instructions, aligned)
+    return parts
+
+
+def _summary(result: Result, anatomy: Anatomy, found: Breakdown | None) -> str:
+    case, times = result.case, anatomy.seconds / anatomy.forward_seconds
+    sentences = [
+        f"The task: {TASKS[case.task].summary}, through {API_NAMES[case.api]}.",
+        f"A call takes {format_seconds(anatomy.seconds)}, which is "
+        f"{times:,.{int(times < 100)}f} times the plain forward pass.",
+    ]
+    if found:
+        sentences.append(
+            f"Under the profiler it takes {format_seconds(found.profiled_seconds)}, of which "
+            f"{found.outside_seconds / found.profiled_seconds:.0%} is outside any operator: in "
+            "Python, dispatch and the engine."
+        )
+    if result.fallbacks:
+        sentences.append(
+            f"It is not fully vectorized: {markdown.literal(loops(result.fallbacks))}."
+        )
+    elif result.fallbacks is not None:
+        sentences.append("No vmap had to loop over an operator.")
+    return " ".join(sentences)
+
+
+def _longest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
+    lines = [(markdown.literal(name), tally) for name, tally in tallies.items()]
+    if len(rest := lines[MOST_LINES:]) > 1:
+        lines[MOST_LINES:] = [(f"{len(rest)} others", sum((tally for _, tally in rest), Tally()))]
+    return lines
+
+
+def _timing(tally: Tally, found: Breakdown) -> list[str]:
+    share = tally.seconds / found.profiled_seconds
+    return [f"{tally.calls:,}", format_seconds(tally.seconds), f"{share:.0%}"]
+
+
+def _operators(found: Breakdown, aligned: bool) -> str:
+    lines = [
+        [name, *_timing(tally, found), format_bytes(tally.bytes) if tally.bytes else ""]
+        for name, tally in _longest(found.operators)
+    ]
+    return markdown.table(["operator", "calls", "self time", "share", "allocated"], lines, aligned)
+
+
+def _nodes(found: Breakdown, aligned: bool) -> str:
+    lines = [
+        [name, *_timing(tally, found), format_seconds(tally.total_seconds)]
+        for name, tally in _longest(found.nodes)
+    ]
+    header = ["autograd node", "calls", "self time", "share", "with its operators"]
+    return markdown.table(header, lines, aligned) if lines else ""
+
+
+def _instructions(instructions: dict[str, float], aligned: bool) -> list[str]:
+    total = sum(instructions.values())
+    lines = [
+        [markdown.literal(native_name(name)), f"{cost:,.0f}", f"{cost / total:.1%}"]
+        for name, cost in islice(_largest_first(instructions).items(), MOST_LINES)
+    ]
+    return [
+        f"A call runs {total:,.0f} instructions, on one thread.",
+        markdown.table(["function", "own instructions", "share"], lines, aligned),
+    ]
+
+
+def _largest_first(instructions: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(instructions.items(), key=lambda entry: -entry[1]))
+
+
+def json_details(counts: Counts, anatomy: Anatomy | None) -> dict[str, object]:
+    found = anatomy and breakdown(anatomy)
+    instructions = anatomy and anatomy.instructions
+    return {
+        **vars(counts),
+        "seconds": anatomy and anatomy.seconds,
+        "forward_seconds": anatomy and anatomy.forward_seconds,
+        "flops": anatomy and anatomy.flops,
+        "allocations": anatomy and anatomy.counted.allocations,
+        "saved_bytes": anatomy and anatomy.saved_bytes,
+        "profiled_seconds": found and found.profiled_seconds,
+        "outside_seconds": found and found.outside_seconds,
+        "operators": found and _json_tallies(found.operators),
+        "nodes": found and _json_tallies(found.nodes),
+        "instructions": round(sum(instructions.values())) if instructions else None,
+        "instructions_by_function": _largest_first(instructions) if instructions else None,
+    }
+
+
+def _json_tallies(tallies: dict[str, Tally]) -> list[dict[str, object]]:
+    return [{"name": name, **vars(tally)} for name, tally in tallies.items()]
+
+
+def as_json(run: Run, anatomies: Mapping[Row, Anatomy], warnings: Sequence[str]) -> str:
+    rows = [
+        {
+            **result.case.row._asdict(),
+            "status": result.status,
+            "message": result.message,
+            **json_details(result.counts, anatomies.get(result.case.row)),
+        }
+        for result in run.results
+    ]
+    return json_text.dumps({"rows": rows, "warnings": warnings})

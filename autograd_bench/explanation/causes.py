@@ -1,0 +1,247 @@
+"""What changed inside a case between two builds, and how much of the change in time it explains.
+
+A count that changed is a fact. A time is a cause only when the whole case is faster or slower, and
+the part's own interval, over rounds of fresh workers, excludes zero.
+"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from autograd_bench.explanation.breakdown import by_name, grouped
+from autograd_bench.explanation.records import Anatomy
+from autograd_bench.protocol import Profiled
+from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
+from autograd_bench.stats.intervals import at_one_look, locate
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow
+
+Kind = Literal["values", "fallback", "operator", "node", "outside", "python", "instructions"]
+
+# A part below this share of the change is not worth a reader's time.
+_LEAST_SHARE = 0.1
+# An added call also costs dispatch and Python, which are booked as outside the operators. So a
+# count leads, unless a mere time explains this many times as much.
+_FACTOR_TO_OUTRANK_A_COUNT = 8
+# Counts of one build repeat well within this share; see docs/figures.md.
+LEAST_CHANGE_IN_INSTRUCTIONS = 0.003
+_OUTSIDE = "outside the operators"
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Kind
+    name: str
+    counts: tuple[int, int] | None = None
+    """Before and after: its calls, its instructions, or 1 where a vmap loops over it."""
+    bytes: int = 0
+    """The change in what it allocates."""
+    inside: str | None = None
+    """The operator that made the calls, where that is not the model or a node."""
+    seconds: float | None = None
+    """The change in its time for a profiled call; None when that is within the noise."""
+    share: float | None = None
+    """Of the whole change."""
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.bytes or (self.counts and self.counts[0] != self.counts[1]))
+
+
+@dataclass(frozen=True)
+class Explanation:
+    compared: ComparedRow
+    anatomies: tuple[Anatomy, Anatomy] | None
+    causes: list[Cause]
+    """The one to name first, then the exact ones and then the timed ones, largest first."""
+
+
+class _Changes:
+    """The change in each part's time, from a difference for each round."""
+
+    def __init__(
+        self,
+        before: Anatomy,
+        after: Anatomy,
+        change: float,
+        parts_of: Callable[[Profiled], Mapping[str, float]],
+    ) -> None:
+        """`change` is the case's own, in seconds, or zero where its verdict shows none."""
+        self._rounds = [
+            [(parts_of(old), parts_of(new)) for old, new in zip(*turns, strict=True)]
+            for turns in zip(before.rounds, after.rounds, strict=True)
+        ]
+        self.sizes: dict[str, float] = {}
+        for turns in self._rounds:
+            for parts in (side for both in turns for side in both):
+                self.sizes |= {name: max(x, self.sizes.get(name, 0)) for name, x in parts.items()}
+        profiled = sum(map(self.estimate, self.sizes))
+        # By chance the profiles may show too little of the change, which would inflate each share.
+        self.whole = max(profiled, change, key=abs) if profiled * change > 0 else 0.0
+
+    def _by_round(self, name: str) -> list[float]:
+        return [
+            statistics.median(new.get(name, 0) - old.get(name, 0) for old, new in turns)
+            for turns in self._rounds
+        ]
+
+    def estimate(self, name: str) -> float:
+        return statistics.fmean(self._by_round(name) or [0])
+
+    def timed(self, cause: Cause, part: str, tests: int = 1) -> Cause:
+        """The cause, with its time if that is beyond the noise in so many tests together."""
+        if not self.whole:
+            return cause
+        found = at_one_look(locate(self._by_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests)
+        if found.low <= 0 <= found.high:
+            return cause
+        return replace(cause, seconds=found.estimate, share=found.estimate / self.whole)
+
+    def notable(self, causes: dict[str, Cause]) -> list[Cause]:
+        """Those that explain a share. A part smaller than that is not even tested."""
+        least = _LEAST_SHARE * abs(self.whole)
+        parts = [part for part in causes if self.sizes.get(part, 0) >= least]
+        timed = (self.timed(causes[part], part, len(parts)) for part in parts)
+        found = [cause for cause in timed if (cause.share or 0) >= _LEAST_SHARE]
+        return sorted(found, key=lambda cause: -(cause.share or 0))
+
+
+def explain(compared: ComparedRow, before: Anatomy | None, after: Anatomy | None) -> Explanation:
+    causes = [Cause("values", compared.note or "")] if compared.verdict == "differs" else []
+    change = 0.0
+    if compared.verdict in ("faster", "slower"):
+        change = (compared.after_seconds or 0) - (compared.before_seconds or 0)
+    gained, lost = _fallback_changes(compared)
+    # A loop that went away does not explain a slowdown.
+    leading, trailing = (lost, gained) if change < 0 else (gained, lost)
+    if not change:
+        leading, trailing = leading + trailing, []
+    causes += leading
+    if before and after:
+        causes += _in_the_profiles(before, after, change) + _in_instructions(before, after)
+    return Explanation(compared, (before, after) if before and after else None, causes + trailing)
+
+
+def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
+    old, new = compared.counts
+    return (
+        [Cause("fallback", name, (0, 1)) for name in new.fallbacks_beyond(old)],
+        [Cause("fallback", name, (1, 0)) for name in old.fallbacks_beyond(new)],
+    )
+
+
+def _in_the_profiles(before: Anatomy, after: Anatomy, change: float) -> list[Cause]:
+    direction = (change > 0) - (change < 0)
+    owner, operators = _operator_changes(before.counted, after.counted)
+    changes = _Changes(
+        before,
+        after,
+        change,
+        lambda turn: (
+            _seconds(grouped(turn.profile, owner)) | {_OUTSIDE: turn.profile.outside_seconds}
+        ),
+    )
+
+    def weight(cause: Cause) -> float:
+        """Without times, as for a row that differs, by the count."""
+        old, new = cause.counts or (0, 0)
+        own = changes.estimate(cause.name) if before.rounds else new - old
+        return direction * own if direction else abs(own)
+
+    counted = [cause for cause in operators.values() if cause.is_exact]
+    exact = [changes.timed(cause, cause.name, len(counted)) for cause in counted]
+    exact.sort(key=weight, reverse=True)
+    timed = changes.notable({n: c for n, c in operators.items() if not c.is_exact})
+    timed += changes.notable({_OUTSIDE: Cause("outside", _OUTSIDE)})
+    timed.sort(key=weight, reverse=True)
+
+    first = []
+    if timed and (not exact or weight(timed[0]) > _FACTOR_TO_OUTRANK_A_COUNT * weight(exact[0])):
+        first = [timed.pop(0)]
+    nodes = _node_changes(before, after, direction)
+    python = []
+    if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
+        functions = _Changes(before, after, change, lambda turn: turn.python)
+        python = functions.notable({n: Cause("python", n) for n in functions.sizes})
+    return [*first, *exact, *nodes, *timed, *python]
+
+
+def _seconds(tallies: dict[str, Tally]) -> dict[str, float]:
+    return {name: tally.seconds for name, tally in tallies.items()}
+
+
+def _calls(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, tuple[int, int]]:
+    return {n: (old.get(n, Tally()).calls, new.get(n, Tally()).calls) for n in old | new}
+
+
+def _operator_changes(
+    before: Profile, after: Profile
+) -> tuple[Callable[[list[str]], str], dict[str, Cause]]:
+    """Who answers for each path of operators, and what changed for each that answers.
+
+    One more clone is also one more copy_ and one more empty, and most of its time is theirs. So a
+    changed operator answers for the changed ones that it calls.
+    """
+    calls = _calls(by_name(before), by_name(after))
+    changed = {name for name, (was, now) in calls.items() if was != now}
+
+    def owner(path: list[str]) -> str:
+        place = len(path) - 1
+        while place and path[place] in changed and path[place - 1] in changed:
+            place -= 1
+        return path[place]
+
+    old, new = grouped(before, owner), grouped(after, owner)
+    causes = {}
+    for name in old | new:
+        was, now = old.get(name, Tally()), new.get(name, Tally())
+        # Its total may have changed only within an operator that answers for that.
+        counts = calls[name] if was.calls != now.calls else (calls[name][1],) * 2
+        cause = Cause("operator", name, counts, now.bytes - was.bytes)
+        causes[name] = (
+            replace(cause, inside=_caller(before, after, name)) if cause.is_exact else cause
+        )
+    return owner, causes
+
+
+def _caller(before: Profile, after: Profile, name: str) -> str | None:
+    """The outermost operator around the calls of `name` that changed, if there is just one."""
+    callers = {
+        path.partition(PATH_SEPARATOR)[0]
+        for path in before.operators | after.operators
+        if path.rpartition(PATH_SEPARATOR)[2] == name
+        for old, new in [(side.operators.get(path, Tally()) for side in (before, after))]
+        if (old.calls, old.bytes) != (new.calls, new.bytes)
+    }
+    return callers.pop() if len(callers) == 1 and name not in callers else None
+
+
+def _node_changes(before: Anatomy, after: Anatomy, direction: int) -> list[Cause]:
+    """Only their counts: a node's own time is part of what lies outside the operators."""
+    calls = _calls(before.counted.nodes, after.counted.nodes)
+    changed = [name for name, (was, now) in calls.items() if was != now]
+    changed.sort(key=lambda name: (direction or 1) * (calls[name][0] - calls[name][1]))
+    return [Cause("node", name, calls[name]) for name in changed]
+
+
+def instruction_totals(before: Anatomy, after: Anatomy) -> tuple[int, int] | None:
+    if not (before.instructions and after.instructions):
+        return None
+    return round(sum(before.instructions.values())), round(sum(after.instructions.values()))
+
+
+def _in_instructions(before: Anatomy, after: Anatomy) -> list[Cause]:
+    was, now = instruction_totals(before, after) or (0, 0)
+    if abs(now - was) <= LEAST_CHANGE_IN_INSTRUCTIONS * was:
+        return []
+    old, new = before.instructions or {}, after.instructions or {}
+    counts = {name: (round(old.get(name, 0)), round(new.get(name, 0))) for name in old | new}
+    causes = [
+        Cause("instructions", name, both, share=(both[1] - both[0]) / (now - was))
+        for name, both in counts.items()
+        if both[0] != both[1]
+    ]
+    first = max(causes, key=lambda cause: cause.share or 0)
+    return sorted(causes, key=lambda cause: (cause is not first, -abs(cause.share or 0)))

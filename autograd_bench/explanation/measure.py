@@ -1,0 +1,125 @@
+"""`explain`: profiles of one build, or of two in the rounds that give their verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from autograd_bench.comparison import measure as two_builds
+from autograd_bench.comparison import paired
+from autograd_bench.comparison.stopping import Paired
+from autograd_bench.engine import checks, preflight
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Match, between_builds
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.engine.turns import Pace
+from autograd_bench.errors import InputError
+from autograd_bench.explanation import breakdown_text, causes_text, instructions, profiling
+from autograd_bench.explanation.causes import explain
+from autograd_bench.explanation.profiling import Findings
+from autograd_bench.output import conditions, console, progress
+from autograd_bench.plan import validation
+from autograd_bench.plan.request import checked
+from autograd_bench.plan.selection import Job
+from autograd_bench.results.records import PairedRun, Run
+
+DEFAULT_ROUNDS = 5
+_SECONDS_A_CASE = 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainRequest(two_builds.TwoBuildsRequest):
+    rounds: int = checked(validation.round_count, DEFAULT_ROUNDS)
+    instructions: bool = False
+    trace: Path | None = None
+
+
+@dataclass
+class Explained:
+    record: Run | PairedRun
+    findings: list[Findings]
+
+    def text(self, format_name: str, aligned: bool) -> str:
+        if isinstance(self.record, Run):
+            warnings = [*conditions.setup_warnings(self.record), *self._limits()]
+            parts = self.record, self.findings[0].anatomies, warnings
+            if format_name == "json":
+                return breakdown_text.as_json(*parts)
+            return breakdown_text.as_markdown(*parts, aligned)
+        comparison = paired.compare(self.record, self.record.margin)
+        comparison.warnings.extend(self._limits())
+        explanations = [
+            explain(compared, *(of_side.anatomies.get(compared.row) for of_side in self.findings))
+            for compared in comparison.rows
+        ]
+        if format_name == "json":
+            return causes_text.as_json(comparison, explanations)
+        return causes_text.as_markdown(comparison, explanations, aligned)
+
+    @property
+    def traces(self) -> dict[str, Path]:
+        labels = ["before: ", "after: "] if len(self.findings) > 1 else [""]
+        return {
+            f"{label}{row}": file
+            for label, findings in zip(labels, self.findings, strict=True)
+            for row, file in findings.traces.items()
+        }
+
+    def _limits(self) -> Iterator[str]:
+        if self.record.sides[0].device.kind != "cpu":
+            yield "an operator's time is the host's, not its GPU kernels'; --trace shows the kernels"
+        gaps = {row: gap for of_side in self.findings for row, gap in of_side.gaps.items()}
+        for row, gap in gaps.items():
+            yield f"{row} could not be profiled in full: {gap}"
+
+
+class _AllRounds(Paired):
+    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
+        return Pace(_SECONDS_A_CASE)
+
+
+def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run | PairedRun:
+    """`deliver` is called after an interruption too, with what was found until then."""
+    if request.instructions:
+        instructions.require_valgrind()
+    interpreters = request.interpreters() if request.names_a_build else [Interpreter()]
+    workloads, setup = console.chosen_workloads(request), claim_machine(request, interpreters)
+    with contextlib.ExitStack() as stack:
+        traces = Path(stack.enter_context(tempfile.TemporaryDirectory())) if request.trace else None
+        pool = stack.enter_context(Pool(setup, interpreters, request.apis))
+        settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
+        jobs, runs = preflight.prepare(pool, request, workloads, settings, request.arguments)
+        if request.instructions and runs[0].device.kind != "cpu":
+            raise InputError("--instructions counts on the CPU alone; add --gpu -1")
+        record = PairedRun(runs[0], runs[1], request.margin) if len(runs) > 1 else runs[0]
+        found = Explained(record, [Findings(traces) for _ in runs])
+        try:
+            matches = _profile(pool, jobs, found)
+            pool.close()
+            if request.instructions:
+                with progress.shown() as show:
+                    instructions.count(setup, matches, found.findings, show)
+        finally:
+            if record.finished or found.findings[-1].anatomies:
+                deliver(found)
+    return record
+
+
+def _profile(pool: Pool, jobs: Sequence[Job], found: Explained) -> list[Match]:
+    record, probe = found.record, partial(profiling.probe, found.findings)
+    if isinstance(record, PairedRun):
+        two_builds.announce(record)
+    with progress.shown() as show:
+        if isinstance(record, PairedRun):
+            started = pool.launcher.now()
+            return two_builds.fill(pool, jobs, record, _AllRounds(record), show, started, probe)
+        pool.keep_to_one_lane()  # its times are shown, and nothing would cancel a neighbour's work
+        matches = between_builds(jobs, pool.interpreters, [record])
+        checks.check(pool, matches, show, probe, compares_values=False)
+        record.finished = True
+        return matches

@@ -1,0 +1,1 @@
+"""The steps in each case's time over many runs."""

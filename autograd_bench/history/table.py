@@ -1,0 +1,80 @@
+"""The steps in a history, as Markdown or JSON."""
+
+from __future__ import annotations
+
+from autograd_bench.comparison.table import ratio_cells
+from autograd_bench.history.steps import History, Step
+from autograd_bench.output import json_text, markdown
+from autograd_bench.output.environment import build_name
+from autograd_bench.results.records import Run
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
+from autograd_bench.units import counted
+
+_HEADER = ("model", "task", "speedup", "interval", "verdict", "from", "to", "note")
+
+
+def headline(history: History) -> str:
+    steps = sum(len(series.steps) for series in history.series)
+    cases, runs = counted(len(history.series), "case"), counted(len(history.runs), "run")
+    return f"{counted(steps, 'step')} in {cases} over {runs}"
+
+
+def run_name(run: Run) -> str:
+    return f"{run.started[:16].replace('T', ' ')}, {build_name(run)}"
+
+
+def legend(history: History) -> str:
+    text = (
+        f"A step is a change of more than {100 * history.margin:g}% that neither noise nor the "
+        "machine's drift accounts for; smaller ones may be hidden. Speedup is before / after. The "
+        f"intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence. Values are not "
+        "compared."
+    )
+    if broken := sum(len(series.stretches) > 1 for series in history.series):
+        text += (
+            f" For {counted(broken, 'case')} the workload, the threads, the allocator or the kind "
+            "of machine changed along the way, and only like runs are compared."
+        )
+    return text
+
+
+def as_markdown(history: History, aligned: bool = False) -> str:
+    steps = [(step, series.row) for series in history.series for step in series.steps]
+    lines = [
+        [
+            markdown.literal(row.model),
+            markdown.literal(row.task_label),
+            *ratio_cells(step.speedup, step.bounds),
+            f"**{step.verdict}**",
+            *(markdown.literal(run_name(history.runs[at])) for at in (step.since, step.run)),
+            markdown.literal(step.note or ""),
+        ]
+        for step, row in sorted(steps, key=lambda entry: -entry[0].run)
+    ]
+    paragraphs = [
+        f"**{headline(history)}**",
+        markdown.table(*markdown.without_empty_column(_HEADER, lines), aligned) if lines else "",
+        markdown.warning_lines(history.warnings),
+        legend(history),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def as_json(history: History) -> str:
+    rows = [
+        {
+            **series.row._asdict(),
+            "seconds": [times.get(run) for run in range(len(history.runs))],
+            "steps": list(map(_json_step, series.steps)),
+        }
+        for series in history.series
+        for times in [{point.run: point.seconds for point in series.points}]
+    ]
+    runs = [{"started": run.started, **vars(run.build)} for run in history.runs]
+    return json_text.dumps({"rows": rows, "runs": runs, "warnings": history.warnings})
+
+
+def _json_step(step: Step) -> dict[str, object]:
+    fields = dict(vars(step))
+    low, high = fields.pop("bounds") or (None, None)
+    return fields | {"low": low, "high": high}

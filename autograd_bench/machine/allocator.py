@@ -1,0 +1,44 @@
+"""Which policy the workers' memory allocator follows.
+
+Whether glibc hands a call's memory back to the system, and pays page faults for it again in the
+next call, is luck that lasts for the whole process. It moves a large model's time by 10% or more.
+The retaining policy never hands memory back.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Mapping
+
+from autograd_bench.errors import InputError
+from autograd_bench.results.records import Allocator
+
+_RETAINING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+# glibc's and jemalloc's variables, glibc's tunables, and another allocator in its place.
+_OWN_SETTING = re.compile(r"MALLOC_\w+=|GLIBC_TUNABLES=.*malloc|LD_PRELOAD=.*alloc")
+
+
+def own_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted(environment.items())
+        if _OWN_SETTING.match(f"{name}={value}")
+    }
+
+
+def choose(asked: Allocator | None, of_sides: Iterable[Mapping[str, str]] = ()) -> Allocator:
+    """One side's own setting leaves all sides alone, since that setting is what is compared."""
+    has_glibc = platform.libc_ver()[0] == "glibc"
+    if asked == "retain" and not has_glibc:
+        raise InputError("--allocator retain needs Linux with glibc")
+    has_own = any(map(own_settings, [os.environ, *of_sides]))
+    return asked or ("retain" if has_glibc and not has_own else "system")
+
+
+def variables(policy: Allocator) -> dict[str, str]:
+    """For a worker's environment, where the user has not set them."""
+    if policy == "system":
+        return {}
+    return {name: value for name, value in _RETAINING.items() if name not in os.environ}

@@ -1,0 +1,98 @@
+"""What this machine is, and how much of it a run may use."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from autograd_bench.errors import InputError
+from autograd_bench.machine.cgroup import Cgroup, text_or_nothing
+from autograd_bench.results.records import Machine
+
+_MOST_DEFAULT_THREADS = 10
+# The rest is room for the controller, and for what a worker takes between two looks at it.
+_SHARE_OF_FREE_MEMORY = 0.85
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+_AT_THE_START = allowed_cpus()
+
+
+@contextlib.contextmanager
+def unpinned() -> Iterator[None]:
+    """For starting what is not timed, such as a build, on every CPU that we were given."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux":
+            stack.callback(os.sched_setaffinity, 0, allowed_cpus())
+            os.sched_setaffinity(0, _AT_THE_START)
+        yield
+
+
+def pin_to(cpus: list[int]) -> None:
+    """Keep this process, and so the workers that it starts, on these CPUs."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise InputError("--cpus needs Linux")
+    allowed = allowed_cpus()
+    if missing := sorted(set(cpus) - set(allowed)):
+        choices = ",".join(map(str, allowed))
+        raise InputError(f"--cpus: CPU {missing[0]} is not one of ours, which are {choices}")
+    os.sched_setaffinity(0, cpus)
+
+
+def usable_cores() -> int:
+    cpus = len(allowed_cpus())
+    return max(1, int(min(cpus, psutil.cpu_count(logical=False) or cpus, Cgroup().cores() or cpus)))
+
+
+def thread_count(variable: str | None) -> int | None:
+    # OpenMP takes a list, with a count for each level of nesting.
+    asked = (variable or "").partition(",")[0].strip()
+    return int(asked) or None if asked.isdecimal() and len(asked) < 5 else None
+
+
+def default_threads() -> int:
+    asked = thread_count(os.environ.get("OMP_NUM_THREADS"))
+    return asked or min(usable_cores(), _MOST_DEFAULT_THREADS)
+
+
+def default_memory_limit() -> int:
+    free = [psutil.virtual_memory().available, Cgroup().free_bytes()]
+    return int(_SHARE_OF_FREE_MEMORY * min(count for count in free if count is not None))
+
+
+def describe() -> Machine:
+    named = re.search(r"^model name\s*: (.+)", text_or_nothing(Path("/proc/cpuinfo")), re.MULTILINE)
+    identity = text_or_nothing(Path("/etc/machine-id")) + platform.node()
+    governor = Path(f"/sys/devices/system/cpu/cpu{allowed_cpus()[0]}/cpufreq/scaling_governor")
+    return Machine(
+        processor=named.group(1) if named else platform.processor() or platform.machine(),
+        cores=usable_cores(),
+        cpus=len(allowed_cpus()),
+        memory_bytes=psutil.virtual_memory().total,
+        system=f"{platform.system()} {platform.machine()}",
+        # Short enough that countless names share each value.
+        id=hashlib.sha256(identity.encode()).hexdigest()[:4],
+        governor=text_or_nothing(governor).strip() or None,
+    )
+
+
+def physical_cores() -> list[list[int]]:
+    """The allowed CPUs, with those of one core together."""
+    cores: dict[str, list[int]] = {}
+    for cpu in allowed_cpus():
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(text_or_nothing(siblings) or str(cpu), []).append(cpu)
+    return list(cores.values())

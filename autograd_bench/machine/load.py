@@ -1,0 +1,51 @@
+"""Measures what else the machine did while a case was being timed."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+
+from autograd_bench.machine.cgroup import Cgroup
+from autograd_bench.machine.host import allowed_cpus, usable_cores
+from autograd_bench.results.records import Reading
+
+
+class _Counters(NamedTuple):
+    wall: float
+    busy: float
+    ours: float
+    throttled: float
+
+
+class LoadMeter:
+    """Starts when it is made. `workers_cpu_seconds` counts the CPU time of our live workers."""
+
+    def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
+        self._workers_cpu_seconds = workers_cpu_seconds
+        self._cgroup, self._cores = Cgroup(), usable_cores()
+        self._clock = round(time.time(), 3)
+        self._start = self._counters()
+
+    def reading(self, round_index: int, model: str) -> Reading:
+        wall, busy, ours, throttled = (
+            end - start for start, end in zip(self._start, self._counters(), strict=True)
+        )
+        other_load = max(0.0, busy - ours) / wall
+        return Reading(
+            round_index, model, self._clock, wall, round(other_load, 3), round(max(0, throttled), 3)
+        )
+
+    def _counters(self) -> _Counters:
+        allowed = set(allowed_cpus())
+        cpus = [times for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if cpu in allowed]
+        stolen = sum(getattr(times, "steal", 0.0) for times in cpus)
+        return _Counters(
+            wall=time.perf_counter(),
+            busy=sum(times.user + times.system + getattr(times, "nice", 0.0) for times in cpus),
+            ours=sum(os.times()[:4]) + self._workers_cpu_seconds(),
+            throttled=self._cgroup.throttled_seconds() / self._cores + stolen / max(1, len(cpus)),
+        )

@@ -1,0 +1,1 @@
+"""The writers and the wording that all features share."""

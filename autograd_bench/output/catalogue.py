@@ -1,0 +1,43 @@
+"""What can be timed: models, tasks and sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autograd_bench.output import json_text, markdown
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS
+from autograd_bench.plan.workloads import SIZES, Workload
+
+
+def as_markdown(workloads: Sequence[Workload], aligned: bool = False) -> str:
+    models = [
+        [
+            model.name,
+            "all" if list(model.tasks) == GENERAL_TASKS else " ".join(model.tasks),
+            model.summary,
+            " ".join(model.parameters or ()),
+        ]
+        for model in workloads
+    ]
+    tasks = [
+        [task.name, " ".join(api for api in APIS if task.recipe(api)), task.summary]
+        for task in TASKS.values()
+    ]
+    tables = [
+        (("model", "default tasks", "what it is", "parameters for --set"), models),
+        (("task", "APIs", "what it computes"), tasks),
+        (("size", "what it is"), [list(size) for size in SIZES.items()]),
+    ]
+    return "\n\n".join(markdown.table(*table, aligned=aligned) for table in tables) + "\n"
+
+
+def as_json(workloads: Sequence[Workload]) -> str:
+    rows = [
+        {"model": model.name, "task": task.name, "api": api, "default": task.name in model.tasks}
+        for model in workloads
+        for task in TASKS.values()
+        for api in APIS
+        if task.recipe(api) and (task.suits_any_model or task.name in model.tasks)
+    ]
+    sizes = {model.name: model.sizes for model in workloads}
+    return json_text.dumps({"rows": rows, "sizes": sizes})

@@ -1,0 +1,48 @@
+"""Results go to standard output, and lines for the user to standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from autograd_bench.output.markdown import printable
+from autograd_bench.plan.selection import Selection, choose_tasks, choose_workloads
+from autograd_bench.plan.workloads import Workload
+from autograd_bench.results.writing import write_in_place
+
+
+def deliver(text_of: Callable[[bool], str], output: Path | None = None) -> None:
+    """`text_of` is told whether to align its tables, which is for a terminal alone."""
+    aligned = sys.stdout.isatty()
+    text = text_of(aligned)
+    try:
+        if output:
+            write_in_place(output, text_of(False) if aligned else text)
+    finally:  # a full disk must not cost the printed result too
+        sys.stdout.write(text)
+        sys.stdout.flush()  # so that a log has later notes under it
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def warning(text: str) -> None:
+    note(f"warning: {text}")
+
+
+def error(text: str) -> None:
+    note(f"error: {text}")
+
+
+def chosen_workloads(selection: Selection) -> list[Workload]:
+    """With a word on what the selection leaves out."""
+    workloads = choose_workloads(selection)
+    tasks = choose_tasks(selection, workloads)
+    if idle := [model for model in tasks if not tasks[model]]:
+        note(
+            f"left out, as no chosen task is one of their defaults: {', '.join(idle)}; "
+            "--run-slow-tasks adds them"
+        )
+    return workloads

@@ -1,0 +1,47 @@
+"""The figures without noise, and how they changed, in a few words each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from autograd_bench.results.counts import AMOUNTS, Counts
+from autograd_bench.units import format_bytes
+
+
+def loops(fallbacks: list[str] | None) -> str:
+    return f"vmap loops over {', '.join(fallbacks)}" if fallbacks else ""
+
+
+def more_or_less(change: float, spell: Callable[[float], str]) -> str:
+    return f"{spell(abs(change))} {'more' if change > 0 else 'less'}"
+
+
+def bytes_change(old: int, new: int) -> str:
+    if format_bytes(old) != format_bytes(new):
+        return f"{format_bytes(new)}, was {format_bytes(old)}"
+    return f"{format_bytes(new)}, {more_or_less(new - old, format_bytes)}"
+
+
+def changes(before: Counts, after: Counts) -> str:
+    parts = []
+    for amount in AMOUNTS:
+        old, new = amount.of(before), amount.of(after)
+        if old is not None and new is not None and old != new:
+            if amount.in_bytes:
+                parts.append(f"{amount.label} {bytes_change(old, new)}")
+            else:
+                parts.append(f"{new:,} {amount.label}, was {old:,}")
+    if added := after.fallbacks_beyond(before):
+        parts.append(f"now {loops(added)}")
+    if gone := before.fallbacks_beyond(after):
+        parts.append(f"now vectorizes {', '.join(gone)}")
+    return "; ".join(parts)
+
+
+def native_name(symbol: str) -> str:
+    """A C++ function without its template arguments and parameters, which can fill a screen."""
+    name, replaced = symbol.replace("(anonymous namespace)::", ""), 1
+    while replaced:
+        name, replaced = re.subn(r"<[^<>]*>|\([^()]*\)", "", name)
+    return name.removesuffix(" const").strip() or symbol

@@ -1,0 +1,89 @@
+"""A run's build and circumstances, in a line each or fact by fact."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from autograd_bench.output.conditions import other_load
+from autograd_bench.results.likeness import describe_machines, labels
+from autograd_bench.results.records import Run
+from autograd_bench.units import counted
+
+
+def build_name(run: Run) -> str:
+    return f"torch {run.build.version} {(run.build.commit or '')[:10]}".strip()
+
+
+def build_line(run: Run) -> str:
+    build = run.build
+    details = [
+        f"commit {build.commit[:10]}" if build.commit else None,
+        build.build_type,
+        f"Python {build.python}",
+        f"files {build.digest}" if build.digest else None,
+    ]
+    line = f"torch {build.version} ({', '.join(filter(None, details))})"
+    return f"{line} with {_variables(run)}" if build.environment else line
+
+
+def origin(run: Run) -> str:
+    """Where the worker really found torch, which an import hook or a link can decide."""
+    build = run.build
+    elsewhere = [
+        path for path in build.library_folders if not PurePath(path).is_relative_to(build.folder)
+    ]
+    return f"from {build.folder}" + (
+        f", libraries from {', '.join(elsewhere)}" if elsewhere else ""
+    )
+
+
+def setting_line(run: Run) -> str:
+    return f"{_setting(run)}; {describe_machines(run)}"
+
+
+def _setting(run: Run) -> str:
+    cases = [result.case for result in run.results]
+    parameters = {name: value for case in cases for name, value in case.parameters.items()}
+    counts = [len(result.rounds) for result in run.results if result.is_timed]
+    parts = [
+        *(f"size {case.size}" for case in cases if case.size),
+        *(f"{name}={value}" for name, value in parameters.items()),
+        *(case.dtype for case in cases),
+        *(f"compiled by {case.compile}" for case in cases if case.compile),
+        run.device.name or run.device.kind,
+        *(f"{name} {value}" for name, value in run.device.settings.items()),
+        counted(run.settings.threads, "thread"),
+        *(f"{name} {value}" for name, value in labels(run).items() if name != "threads"),
+        *(f"{name}={value}" for name, value in run.settings.allocator_variables.items()),
+        *([f"shard {run.shard}"] if run.shard else []),
+        *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),
+    ]
+    if counts:
+        fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
+        parts.append(fewest + counted(max(counts), "round"))
+    return ", ".join(dict.fromkeys(parts))
+
+
+def facts(run: Run) -> dict[str, str]:
+    build = run.build
+    found = {
+        "torch": build.version,
+        "commit": build.commit,
+        "digest of the files": build.digest,
+        "build type": build.build_type,
+        "loaded": origin(run),
+        "variables": _variables(run),
+        "Python": build.python,
+        "setting": _setting(run),
+        "seed": str(run.settings.seed),
+        "machine": describe_machines(run),
+        "pinned CPUs": ",".join(map(str, run.settings.cpus or ())),
+        "governor": run.machine.governor,
+        "other load": f"{other_load(run):.1f} cores",
+        "started": run.started,
+    }
+    return {name: fact for name, fact in found.items() if fact}
+
+
+def _variables(run: Run) -> str:
+    return " ".join(f"{name}={value}" for name, value in run.build.environment.items())

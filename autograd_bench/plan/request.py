@@ -1,0 +1,88 @@
+"""What a command that times something is asked to do. The command line and the API build these.
+
+A field has its flag's name, and carries that flag's check, so the two accept the same values.
+"""
+
+from __future__ import annotations
+
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from autograd_bench.errors import InputError
+from autograd_bench.plan import validation
+from autograd_bench.plan.selection import Selection, spelled_wrt
+from autograd_bench.plan.tasks import APIS
+from autograd_bench.plan.validation import Check
+from autograd_bench.plan.workloads import SIZES, SUITES
+
+DEFAULT_THRESHOLD = 2.0
+DTYPES = ("float32", "float64")
+ALLOCATORS = ("retain", "system")
+_MOST_THREADS = 1024
+
+
+def checked(check: Check, default: object = None) -> Any:
+    return field(default=default, metadata={"check": check})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Selection):
+    suite: str | None = checked(validation.one_of(SUITES))
+    api: Any = checked(validation.one_of(APIS))
+    size: str = checked(validation.one_of(SIZES))
+    dtype: str = checked(validation.one_of(DTYPES), "float32")
+    wrt: Any = checked(validation.with_respect_to)
+    quick: bool = False
+    seed: int = checked(validation.whole_number(-(2**63), 2**64), 0)
+    gpu: int = checked(validation.whole_number(-2, 1023), -2)
+    num_threads: int | None = checked(validation.whole_number(1, _MOST_THREADS))
+    cpus: list[int] | None = None
+    timeout: float = checked(validation.positive_number, 600.0)
+    max_memory: int | None = checked(validation.byte_count)
+    allocator: Any = checked(validation.one_of(ALLOCATORS))
+    rounds: int | None = checked(validation.round_count)
+    typed: list[str] | None = None
+    """The command line, if there was one."""
+
+    def __post_init__(self) -> None:
+        for entry in fields(self):
+            value, check = getattr(self, entry.name), entry.metadata.get("check")
+            if check and value is not None:
+                try:
+                    object.__setattr__(self, entry.name, check(value))
+                except ValueError as error:
+                    raise InputError(f"argument {_flag(entry.name)}: {error}") from None
+        if self.size is None:
+            object.__setattr__(self, "size", "tiny" if self.quick else "small")
+
+    @property
+    def arguments(self) -> list[str]:
+        """A command line that asks for the same. It is stored, so that --resume can finish a run."""
+        if self.typed is not None:
+            return self.typed
+        words = [f"--set={name}={value!r}" for name, value in self.parameters.items()]
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            default = entry.default if entry.default_factory is MISSING else entry.default_factory()
+            if value != default and entry.name != "parameters":
+                values = [spelled_wrt(value)] if entry.name == "wrt" else value
+                listed = values if isinstance(values, list) else [values]
+                words += [_flag(entry.name) + ("" if one is True else f"={one}") for one in listed]
+        return words
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgingRequest(Request):
+    """One that ends in verdicts."""
+
+    threshold: float = checked(validation.percentage, DEFAULT_THRESHOLD)
+    """In percent."""
+    budget: float | None = checked(validation.positive_number)
+
+    @property
+    def margin(self) -> float:
+        return self.threshold / 100
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

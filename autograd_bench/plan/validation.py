@@ -1,0 +1,104 @@
+"""Checks of a request's values. Each takes a flag's text, or the value itself."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from autograd_bench.errors import suggestion
+from autograd_bench.plan.tasks import Wrt
+from autograd_bench.units import parse_bytes
+
+Check = Callable[[Any], Any]
+"""Returns the value in its proper type, or raises a ValueError that says what is wrong."""
+
+MOST_ROUNDS = 10_000
+
+
+def whole_number(least: int, most: int = 10**9) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        try:
+            number = int(value) if isinstance(value, str) else operator.index(value)
+            if least <= number <= most:
+                return number
+        except (ValueError, TypeError):
+            pass
+        raise ValueError(f"{value!r} is not a whole number from {least} to {most}")
+
+    return check
+
+
+round_count = whole_number(1, MOST_ROUNDS)
+
+
+def positive_number(value: Any) -> float:
+    try:
+        if 0 < float(value) < math.inf:
+            return float(value)
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(f"{value!r} is not a positive number")
+
+
+def percentage(value: Any) -> float:
+    """`2` or `2%`."""
+    number = str(value).removesuffix("%")
+    return 0.0 if re.fullmatch(r"0+(\.0*)?", number) else positive_number(number)
+
+
+def byte_count(value: Any) -> int:
+    return parse_bytes(str(value))
+
+
+def one_of(choices: Iterable[str]) -> Callable[[Any], str]:
+    names = list(choices)
+
+    def check(value: Any) -> str:
+        if value not in names:
+            raise ValueError(f"invalid choice {value!r}; {suggestion(str(value), names)}")
+        return str(value)
+
+    return check
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def cpu_list(text: str) -> list[int]:
+    """CPUs as taskset writes them: `2,4-7`."""
+    cpus: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip())
+        if not span or int(span[1]) > int(span[2] or span[1]):
+            raise ValueError(f"{text!r} is not a list of CPUs such as 2,4-7")
+        cpus.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+    return sorted(cpus)
+
+
+def shard_of(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text, re.ASCII)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/3")
+    return int(found[1]), int(found[2])
+
+
+def with_respect_to(value: Any) -> Wrt:
+    if value == "parameters":
+        return "parameters"
+    if value == "inputs":
+        return "inputs"
+    if isinstance(value, str):
+        positions = value.split(",")
+    else:
+        positions = list(value) if isinstance(value, Iterable) else [value]
+    try:
+        return sorted(set(map(whole_number(0, 10**6), positions))) or None
+    except ValueError:
+        raise ValueError(f"{value!r} is not parameters, inputs or a list such as 0,2") from None

@@ -1,0 +1,384 @@
+"""The messages between the controller and a worker: one line of JSON each.
+
+A process starts as a parent. After `Prepare` it either answers each `Fork` with a fresh worker, or
+serves as the one worker itself. A worker takes `Start`, then `Load` for a model, then `Choose` or
+`Attempt` for the call that the further requests speak of.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, is_dataclass
+from typing import Any, Dict, Generic, List, Optional, TypeVar, Union
+
+from autograd_bench.errors import Status
+from autograd_bench.plan.tasks import Api, Wrt
+from autograd_bench.plan.wants import Form
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.profiles import Profile, Tally
+from autograd_bench.results.records import Build, Device, TensorPrint
+
+Reply = TypeVar("Reply")
+
+LINE_START = '{"message"'
+"""A start-up script can print before the pipe is the worker's own. Such lines lack this."""
+END_OF_OUTPUT = b"\0end of output\0"
+"""A parent writes this to standard error after the last words of a fork."""
+_TYPE = "$type"
+
+
+class Request(Generic[Reply]):
+    """Its parameter is the type of the reply. Any request may get a `Failure` or a `Refusal`."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    message: str
+    tried: bool = True
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+
+
+# Processes
+
+
+@dataclass(frozen=True)
+class Ready:
+    stamp: str
+    """Changes when torch's files do."""
+    can_fork: bool
+
+
+@dataclass(frozen=True)
+class Prepare(Request[Ready]):
+    """Import torch, and what these APIs import at their first use."""
+
+    apis: list[Api]
+    may_fork: bool
+
+
+@dataclass(frozen=True)
+class Forked:
+    pid: int
+
+
+@dataclass(frozen=True)
+class Fork(Request[Forked]):
+    """The fork takes over the pipes until it ends, which the parent reports as `Exited`."""
+
+
+@dataclass(frozen=True)
+class Exited:
+    status: int
+    """Negative for a signal."""
+
+
+@dataclass(frozen=True)
+class Start(Request[None]):
+    threads: int
+    gpu: int
+    dtype: str
+    memory_limit: int
+    cpus: list[int] | None
+
+
+# Builds
+
+
+@dataclass(frozen=True)
+class Description:
+    build: Build
+    device: Device
+
+
+@dataclass(frozen=True)
+class Describe(Request[Description]):
+    with_digest: bool
+
+
+@dataclass(frozen=True)
+class ListFiles(Request[Dict[str, str]]):
+    """All that a copy of this build needs, by the path that it has in a wheel."""
+
+
+@dataclass(frozen=True)
+class ListFilesOutside(Request[List[str]]):
+    """Those of torch's loaded files that do not lie in the folder."""
+
+    folder: str
+
+
+# Models and their values
+
+
+@dataclass(frozen=True)
+class Model:
+    path: str
+    getter: str
+    name: str
+    arguments: dict[str, str]
+    wrt: Wrt
+    seed: int
+
+
+@dataclass(frozen=True)
+class ListParameters(Request[Optional[List[str]]]):
+    """A getter's; None if it takes any."""
+
+    path: str
+    getter: str
+
+
+@dataclass(frozen=True)
+class Loaded:
+    signature: str
+    """The inputs' types and shapes."""
+    unplayed: int
+    """Tensors that the tape could not supply."""
+    data: float
+    """Equal, but for rounding, for equal data."""
+    output: list[float]
+    """The norm of the function's value, and its projections."""
+
+
+@dataclass(frozen=True)
+class Load(Request[Loaded]):
+    model: Model
+    tape: str | None
+
+
+@dataclass(frozen=True)
+class DigestData(Request[int]):
+    """Equal on two builds that drew the very same data."""
+
+
+@dataclass(frozen=True)
+class Choose(Request[None]):
+    task: str
+    api: Api
+    backend: str | None
+
+
+@dataclass(frozen=True)
+class TakeFingerprint(Request[List[TensorPrint]]):
+    nudge: int = 0
+    """1 or -1 moves the inputs by a few roundings, in opposite directions."""
+
+
+@dataclass(frozen=True)
+class InFloat64:
+    data: float
+    plain: list[TensorPrint]
+    nudged: list[list[TensorPrint]]
+
+
+@dataclass(frozen=True)
+class TakeFingerprintsInFloat64(Request[InFloat64]):
+    """Of a second model. The loaded one stays as it is."""
+
+    model: Model
+    task: str
+    api: Api
+
+
+# Timing
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a stretch of calls took in all, the untimed ones too."""
+
+    calls: int
+    seconds: float
+    """On the wall clock, less the time for which other processes held the CPU."""
+    cpu_seconds: float
+    """Of the calling thread."""
+    blocked_seconds: float | None
+    """Asleep, or waiting for a lock, a thread or a device. None where that cannot be told."""
+    other_threads_seconds: float
+    """Their CPU time since the last stretch ended."""
+    page_faults: int
+
+
+@dataclass(frozen=True)
+class Timed:
+    wall: list[float]
+    cpu: list[float]
+    """Each call's seconds, on the wall clock and in its thread's CPU time."""
+    usage: Usage
+    last_cpu: int | None
+
+
+@dataclass(frozen=True)
+class WarmUp(Request[Timed]):
+    """Call until the code is warm and, under the retaining allocator, the heap has grown."""
+
+    retains_memory: bool
+
+
+@dataclass(frozen=True)
+class Time(Request[Timed]):
+    calls: int
+    seconds: float | None = None
+    """Ends the slice sooner."""
+    untimed_calls: int = 0
+    """Made first, to refill the caches."""
+    cpu: int | None = None
+    """Move there first."""
+    stay: bool = False
+    """Whether to stay there even though it is busy."""
+
+
+@dataclass(frozen=True)
+class TimeControl(Request[Dict[str, float]]):
+    """The seconds of each kind of work that no change to torch can touch."""
+
+
+# Profiling
+
+
+@dataclass(frozen=True)
+class Count(Request[Counts]):
+    pass
+
+
+@dataclass(frozen=True)
+class Costs:
+    counted: Profile
+    flops: int | None
+    saved_bytes: int | None
+    seconds: float
+    forward_seconds: float
+
+
+@dataclass(frozen=True)
+class MeasureCosts(Request[Costs]):
+    seconds: float
+    """To spend on timing the call beside the plain forward pass."""
+
+
+@dataclass(frozen=True)
+class Profiled:
+    profile: Profile
+    python: dict[str, float]
+    """Each Python function's self time in a call under cProfile."""
+    last_cpu: int | None = None
+
+
+@dataclass(frozen=True)
+class TakeProfile(Request[Profiled]):
+    calls: int
+    cpu: int | None
+    with_python: bool
+
+
+@dataclass(frozen=True)
+class WriteTrace(Request[None]):
+    path: str
+
+
+@dataclass(frozen=True)
+class CountInstructions(Request[None]):
+    """Leaves the counts in Callgrind's next dump."""
+
+    calls: int
+    vgdb: list[str]
+
+
+# Ranking
+
+
+@dataclass(frozen=True)
+class TryCompiling(Request[None]):
+    backend: str
+
+
+@dataclass(frozen=True)
+class Posed:
+    form: Form
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Pose(Request[Posed]):
+    want: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The derivative along a few probes, by finite differences in float64."""
+
+    values: list[float]
+    doubt: float
+    """How far the differences disagree among themselves."""
+    size: float
+    """Of the function's own value."""
+    is_zero: bool
+    """As far as the differences can tell."""
+    uses_gradient: bool
+    """Whether it is from differences of the gradient, itself checked, and not of the values."""
+
+
+@dataclass(frozen=True)
+class TakeDifferences(Request[Reference]):
+    pass
+
+
+@dataclass(frozen=True)
+class Attempt(Request[None]):
+    """As `Choose`, for a strategy's code."""
+
+    want: str
+    code: str
+    arguments: list[str]
+    backend: str | None
+
+
+@dataclass(frozen=True)
+class MakeFirstCall(Request[float]):
+    """Its seconds. The result is kept for `ProjectFirstCall`, which can take longer than it."""
+
+
+@dataclass(frozen=True)
+class ProjectFirstCall(Request[List[float]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Project(Request[List[float]]):
+    nudge: int = 0
+    in_float64: bool = False
+
+
+@dataclass(frozen=True)
+class CountCompiledGraphs(Request[int]):
+    pass
+
+
+Call = Union[Choose, Attempt]
+
+_TYPES = {
+    kind.__name__: kind
+    for kind in (*globals().values(), Tally)
+    if isinstance(kind, type) and is_dataclass(kind)
+}
+
+
+def encode(message: object) -> bytes:
+    line = json.dumps({"message": message}, default=lambda m: {_TYPE: type(m).__name__, **vars(m)})
+    return f"\n{line}\n".encode()
+
+
+def is_message(line: bytes) -> bool:
+    return line.startswith(LINE_START.encode()) and line.endswith(b"\n")
+
+
+def decode(line: bytes) -> Any:
+    def rebuilt(fields: dict[str, Any]) -> object:
+        return _TYPES[fields.pop(_TYPE)](**fields) if _TYPE in fields else fields
+
+    return json.loads(line, object_hook=rebuilt)["message"]

@@ -1,0 +1,1 @@
+"""`rank`: the fastest correct way to differentiate a function."""

@@ -1,0 +1,173 @@
+"""`rank`: for each function, the strategies' checks and then their rounds."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from autograd_bench import protocol
+from autograd_bench.engine import preflight
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.schedule import Listener, Step, Stop
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.output import progress
+from autograd_bench.plan import validation
+from autograd_bench.plan.request import ALLOCATORS, JudgingRequest, checked
+from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
+from autograd_bench.plan.wants import WANTS
+from autograd_bench.plan.workloads import Workload
+from autograd_bench.ranking import checks, rounds
+from autograd_bench.ranking.order import Ranked, rank
+from autograd_bench.ranking.records import Contest, Entry
+from autograd_bench.ranking.strategies import strategies
+from autograd_bench.results.records import Run
+
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 9
+DEFAULT_BUDGET = 20
+
+Deliver = Callable[[list[Ranked], Run], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankRequest(JudgingRequest):
+    want: str = checked(validation.one_of(WANTS), "gradient")
+    strategy: list[str] = field(default_factory=list)
+    """Names or globs; none means all."""
+    no_check: bool = False
+    sweep: tuple[str, Sequence[object]] | None = None
+    # The winner is pasted into a process with the system's allocator, whose page faults count.
+    allocator: str = checked(validation.one_of(ALLOCATORS), "system")
+
+    def limits(self, now: float) -> Stop:
+        most = self.rounds or (FEWEST_ROUNDS if self.quick else MOST_ROUNDS)
+        fewest = 1 if self.budget else self.rounds or FEWEST_ROUNDS
+        return Stop(most, now + (self.budget or DEFAULT_BUDGET), fewest)
+
+    def variants(self) -> list[Selection]:
+        # A job needs some task, and it is the strategies that get compiled.
+        plain = replace(self, task_filter="vjp", run_slow_tasks=True, compile=None)
+        if not self.sweep:
+            return [plain]
+        name, values = self.sweep
+        return [replace(plain, parameters={**self.parameters, name: value}) for value in values]
+
+
+def measure(
+    request: RankRequest,
+    workloads: Sequence[Workload] = (),
+    deliver: Deliver | None = None,
+    shows_progress: bool = True,
+) -> tuple[list[Ranked], Run]:
+    """`deliver` gets the rankings also after an interruption, with what was found until then."""
+    workloads = workloads or choose_workloads(request)
+    if request.sweep and len(workloads) > 1:
+        raise InputError(f"--sweep takes one model, and {len(workloads)} are selected")
+    setup = claim_machine(request)
+    with Pool(setup, [Interpreter()], request.apis) as pool:
+        ranker = _Ranker(pool, request)
+        (description,) = preflight.identify(pool, with_digest=False)
+        workloads = preflight.with_parameters(pool, workloads)
+        planned = [
+            Contest(job, request.want)
+            for variant in request.variants()
+            for job in plan_jobs(variant, workloads, description.device.kind)
+        ]
+        settings = setup.settings(request.limits(0).rounds)
+        run = preflight.new_run([], settings, description, request.typed or [])
+        try:
+            with progress.shown(shows_progress) as show:
+                ranker.hold_all(planned, show)
+        finally:
+            rankings = [rank(contest, request.margin) for contest in planned]
+            if deliver and any(entry.status for c in planned for entry in c.entries):
+                deliver(rankings, run)
+    failures = [contest.failure for contest in planned if contest.failure]
+    if len(failures) == len(planned):
+        raise InputError(failures[0].message)
+    return rankings, run
+
+
+class _Ranker:
+    def __init__(self, pool: Pool, request: RankRequest) -> None:
+        self._pool, self._request = pool, request
+        self._started = pool.launcher.now()
+        self._compiling: dict[Entry, Interpreter] = {}
+
+    def hold_all(self, planned: Sequence[Contest], show: Listener) -> None:
+        if self._request.compile:
+            show(Step("warming up", "the compiler"))
+            self._pool.with_room(self._warm_the_compiler)
+        for index, contest in enumerate(planned):
+
+            def tell(step: Step, done: int = index) -> None:
+                show(replace(step, share_done=(done + step.share_done) / len(planned)))
+
+            self._hold(contest, tell)
+            self._started = self._pool.launcher.now()
+
+    def _hold(self, contest: Contest, tell: Listener) -> None:
+        pool, request, name = self._pool, self._request, contest.job.workload.name
+        tell(Step("loading", name))
+        pool.apis = list(request.apis)
+        try:
+            pool.with_room(
+                lambda lane: checks.pose(lane.worker(pool.interpreters[0]), contest), name
+            )
+            contest.entries = _entries(contest, request)
+        except CaseFailure as failure:
+            contest.failure = failure
+            pool.first.end_workers()
+        else:
+            if request.no_check:
+                contest.unchecked = "--no-check was given"
+            checks.Checks(pool, contest, self._interpreter_of).run(tell)
+            rounds.play(pool, contest, self._interpreter_of, request.limits(self._started), tell)
+        contest.finished = True
+
+    def _warm_the_compiler(self, lane: Lane) -> None:
+        """What torch does once for a machine, such as probing the CPU, is no strategy's cost."""
+        assert self._request.compile
+        with contextlib.closing(lane.worker(self._with_cache("warm"))) as worker:
+            try:
+                worker.start()
+                worker.ask(protocol.TryCompiling(self._request.compile))
+            except CaseFailure as failure:
+                raise InputError(f"torch.compile does not work here: {failure.message}") from None
+
+    def _interpreter_of(self, entry: Entry) -> Interpreter:
+        """A compiled strategy has a cache of its own, so that its first compilation is whole."""
+        if not entry.strategy.backend:
+            return self._pool.interpreters[0]
+        if entry not in self._compiling:
+            name, warm = str(len(self._compiling)), self._pool.scratch / "warm"
+            if warm.exists():
+                shutil.copytree(warm, self._pool.scratch / name)
+            self._compiling[entry] = self._with_cache(name)
+        return self._compiling[entry]
+
+    def _with_cache(self, name: str) -> Interpreter:
+        return Interpreter(settings={"TORCHINDUCTOR_CACHE_DIR": str(self._pool.scratch / name)})
+
+
+def _entries(contest: Contest, request: RankRequest) -> list[Entry]:
+    assert contest.form
+    found = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
+    names = [strategy.name for strategy in found]
+    # Neither ends a sweep: which strategies there are depends on the sizes.
+    contest.unmatched = [
+        f"no strategy matches {pattern!r}; {suggestion(pattern, names)}"
+        for pattern in request.strategy
+        if not any(fnmatchcase(name, pattern) for name in names)
+    ]
+    found = [s for s in found if any(fnmatchcase(s.name, p) for p in request.strategy or ["*"])]
+    if not found:
+        lack = f"--api {request.api} has no strategy for this; try the other API"
+        raise CaseFailure("unsupported", contest.unmatched[0] if names else lack)
+    backend = request.compile
+    compiled = [strategy.compiled(backend) for strategy in found] if backend else []
+    return [Entry(strategy) for strategy in (*found, *compiled)]

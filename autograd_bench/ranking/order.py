@@ -1,0 +1,162 @@
+"""From the heats of a contest to ranks, in which what cannot be told apart is tied."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from autograd_bench.ranking.records import Contest, Entry, Heat
+from autograd_bench.stats.intervals import Interval, at_one_look, locate
+from autograd_bench.stats.ratios import round_log_ratio
+from autograd_bench.stats.summary import log_time
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, bounds, judge
+
+# No luck doubles a time in one round, or adds a quarter to it in each of three. So few rounds have
+# next to no interval, and such a gap needs none.
+_BEYOND_LUCK = math.log(2)
+
+
+@dataclass(frozen=True)
+class Standing:
+    entry: Entry
+    rank: int | None = None
+    is_tied: bool = False
+    seconds: float | None = None
+    relative: float | None = None
+    """Its time over the quickest strategy's."""
+    bounds: tuple[float, float] | None = None
+    is_rough: bool = False
+    """Whether it had no paired rounds."""
+    calls_to_repay: int | None = None
+    """Its compilation, by what it saves over the best uncompiled strategy."""
+
+
+@dataclass(frozen=True)
+class Ranked:
+    contest: Contest
+    standings: list[Standing]
+    """The best first, and those without a rank last."""
+
+    @property
+    def winners(self) -> list[Standing]:
+        return [standing for standing in self.standings if standing.rank == 1]
+
+    @property
+    def recommended(self) -> Standing | None:
+        """Of equals, the quickest that needs no compiler."""
+        return min(self.winners, key=lambda s: bool(s.entry.strategy.backend), default=None)
+
+    @property
+    def best_uncompiled(self) -> Standing | None:
+        return next((s for s in self.standings if s.rank and not s.entry.strategy.backend), None)
+
+
+class _Times:
+    def __init__(self, contest: Contest, margin: float) -> None:
+        self._rounds, self._margin = [_log_times(heats) for heats in contest.rounds], margin
+        timed = sum(self.is_paired(entry) for entry in contest.sound)
+        # Every pair counts, since the times themselves decide which pairs are compared.
+        self._error_rate = TABLE_ERROR_RATE / max(1, math.comb(timed, 2))
+
+    def is_paired(self, entry: Entry) -> bool:
+        return bool(self._rounds) and all(entry in of_round for of_round in self._rounds)
+
+    def log_time(self, entry: Entry) -> float:
+        if self.is_paired(entry):
+            return statistics.fmean(of_round[entry] for of_round in self._rounds)
+        assert entry.estimate
+        return math.log(entry.estimate)
+
+    def _gaps(self, entry: Entry, other: Entry) -> list[float]:
+        if self.is_paired(entry) and self.is_paired(other):
+            return [of_round[entry] - of_round[other] for of_round in self._rounds]
+        return [self.log_time(entry) - self.log_time(other)]
+
+    def gap(self, entry: Entry, other: Entry) -> Interval:
+        return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
+
+    def is_slower(self, entry: Entry, other: Entry) -> bool:
+        is_shown = judge(self.gap(other, entry), self._margin) == "slower"
+        gaps = self._gaps(entry, other)
+        return is_shown or min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
+
+
+def _log_times(heats: Sequence[Heat]) -> dict[Entry, float]:
+    """By each one's ratio to the anchor, in which the machine's pace cancels."""
+    anchor = next(iter(heats[0]))
+    level = log_time(heats[0][anchor])
+    return {
+        entry: level + round_log_ratio(round_, heat[anchor])
+        for heat in heats
+        for entry, round_ in heat.items()
+    }
+
+
+def rank(contest: Contest, margin: float) -> Ranked:
+    times = _Times(contest, margin)
+    ordered = sorted(contest.sound, key=times.log_time)
+    plain = next((entry for entry in ordered if not entry.strategy.backend), None)
+    standings: list[Standing] = []
+    for group in _ties(ordered, times):
+        place = len(standings) + 1
+        for entry in group:
+            gap = times.gap(entry, ordered[0])
+            standing = Standing(
+                entry,
+                place,
+                is_tied=len(group) > 1,
+                seconds=math.exp(times.log_time(entry)),
+                relative=math.exp(gap.estimate),
+                bounds=None if entry is ordered[0] else bounds(gap),
+                is_rough=not times.is_paired(entry),
+            )
+            if (
+                plain
+                and entry.compile_seconds
+                and times.gap(plain, entry).estimate > math.log1p(margin)
+            ):
+                saved = math.exp(times.log_time(plain)) - math.exp(times.log_time(entry))
+                standing = replace(
+                    standing, calls_to_repay=math.ceil(entry.compile_seconds / saved)
+                )
+            standings.append(standing)
+    return Ranked(contest, standings + [Standing(e) for e in contest.entries if e not in ordered])
+
+
+def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:
+    """A group lasts until a strategy is shown to be slower than the group's first."""
+    group: list[Entry] = []
+    for entry in ordered:
+        if group and times.is_slower(entry, group[0]):
+            yield group
+            group = []
+        group.append(entry)
+    if group:
+        yield group
+
+
+class Crossing(NamedTuple):
+    earlier: Ranked
+    later: Ranked
+    outgoing: str
+
+
+def crossings(sweep: Sequence[Ranked]) -> list[Crossing]:
+    """Where the lead changes hands. Swaps within a tie do not count."""
+    found = []
+    decided = [ranked for ranked in sweep if ranked.winners]
+    leaders = _names_of_winners(decided[0]) if decided else []
+    for earlier, later in pairwise(decided):
+        staying = [name for name in leaders if name in _names_of_winners(later)]
+        if not staying:
+            found.append(Crossing(earlier, later, leaders[0]))
+        leaders = staying or _names_of_winners(later)
+    return found
+
+
+def _names_of_winners(ranked: Ranked) -> list[str]:
+    return [standing.entry.strategy.name for standing in ranked.winners]

@@ -1,0 +1,78 @@
+"""What `rank` finds out about one function. It is printed, and never stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from autograd_bench.errors import CaseFailure, Status
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.wants import Form
+from autograd_bench.protocol import Attempt, Reference
+from autograd_bench.ranking.strategies import Strategy
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import Round
+
+
+@dataclass
+class Evidence:
+    """A strategy's result along the same probes. The later parts are taken where it is off."""
+
+    reference: Reference
+    epsilon: float
+    found: list[float]
+    nudged: list[list[float]] = field(default_factory=list)
+    in_float64: list[float] | None = None
+
+
+@dataclass(eq=False)
+class Entry:
+    strategy: Strategy
+    status: Status | None = None
+    message: str | None = None
+    was_hopeless: bool = False
+    """Whether it was stopped, as far slower than the best, before one call had ended."""
+    evidence: Evidence | None = None
+    counts: Counts = field(default_factory=Counts)
+    estimate: float | None = None
+    """The quickest of a few calls, in the worker that checked it."""
+    compile_seconds: float | None = None
+
+    def fail(self, failure: CaseFailure) -> None:
+        self.status, self.message = failure.status, failure.message
+
+
+Heat = dict[Entry, Round]
+"""Strategies that took turns, slice for slice. The first one is in every heat of its round."""
+
+
+@dataclass
+class Contest:
+    job: Job
+    want: str
+    form: Form | None = None
+    failure: CaseFailure | None = None
+    """Why no strategy could be tried."""
+    warnings: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    """A line for each name of a strategy that was asked for in vain."""
+    unchecked: str | None = None
+    """Why there is no reference."""
+    entries: list[Entry] = field(default_factory=list)
+    rounds: list[list[Heat]] = field(default_factory=list)
+    finished: bool = False
+
+    def call_of(self, entry: Entry) -> Attempt:
+        strategy = entry.strategy
+        return Attempt(self.want, strategy.code, list(strategy.arguments), strategy.backend)
+
+    @property
+    def sound(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.status == "ok"]
+
+    @property
+    def has_failed(self) -> bool:
+        """A strategy that torch lacks, or that is far too slow, is an answer and no failure."""
+        if self.failure:
+            return self.failure.status != "unsupported"
+        fine = (None, "ok", "unsupported")
+        return not self.sound or any(not (e.status in fine or e.was_hopeless) for e in self.entries)

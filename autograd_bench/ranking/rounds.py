@@ -1,0 +1,112 @@
+"""The timed rounds of `rank`, as matches for the engine.
+
+The uncompiled strategies share a worker. Each compiled one has its own, and takes turns with the
+best uncompiled one, the anchor, through which all can be compared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from autograd_bench.engine import schedule
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Contestant, Match
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.schedule import Listener, Stop
+from autograd_bench.engine.turns import Pace
+from autograd_bench.ranking.records import Contest, Entry
+from autograd_bench.results.records import Result
+
+# A strategy this far behind the anchor gets no rounds, unless they cost next to nothing.
+_HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 4, 0.01
+_SECONDS_A_STRATEGY = 0.1
+_LEAST_SECONDS_A_MATCH = 0.6
+
+
+@dataclass
+class _UntilOneFails(Stop):
+    """The times themselves never decide the number of rounds, which would bend the intervals."""
+
+    has_failed: bool = False
+
+    def is_open(self, match: Match) -> bool:
+        return not self.has_failed
+
+    def observe(self, match: Match) -> None:
+        self.has_failed |= not match.can_run
+
+    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
+        return Pace(max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(match.contestants)))
+
+
+def play(
+    pool: Pool,
+    contest: Contest,
+    interpreter_of: Callable[[Entry], Interpreter],
+    limits: Stop,
+    listener: Listener,
+) -> None:
+    """When a strategy fails, the others go on without it, perhaps with another anchor."""
+    while (field := contenders(contest)) and (done := len(contest.rounds)) < limits.rounds:
+        plain = [entry for entry in field if not entry.strategy.backend]
+        groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
+        matches = [_match(contest, group, interpreter_of) for group in groups]
+        fewest = max(0, limits.fewest_rounds - done)
+        stop = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
+        try:
+            schedule.measure(pool, matches, stop, listener)
+        finally:
+            _collect(contest, groups, matches)
+        if not stop.has_failed:
+            return
+
+
+def contenders(contest: Contest) -> list[Entry]:
+    """The anchor first, and the compiled ones last. None without an anchor."""
+    estimates = {entry: entry.estimate for entry in contest.sound if entry.estimate}
+    ordered = sorted(estimates, key=lambda entry: (bool(entry.strategy.backend), estimates[entry]))
+    if ordered and ordered[0].strategy.backend:
+        return []
+    return [
+        entry
+        for entry in ordered
+        if estimates[entry] < _HOPELESS_FACTOR * estimates[ordered[0]]
+        or (estimates[entry] < _NEGLIGIBLE_SECONDS and not entry.strategy.backend)
+    ]
+
+
+def _match(
+    contest: Contest, entries: Sequence[Entry], interpreter_of: Callable[[Entry], Interpreter]
+) -> Match:
+    case = contest.job.cases[0]
+    return Match(
+        contest.job,
+        [
+            Contestant(
+                interpreter_of(entry),
+                contest.call_of(entry),
+                Result(replace(case, api=entry.strategy.api), "ok"),
+            )
+            for entry in entries
+        ],
+    )
+
+
+def _collect(contest: Contest, groups: list[list[Entry]], matches: Sequence[Match]) -> None:
+    """Only the rounds that every match has played."""
+    results = [dict(zip(g, m.results, strict=True)) for g, m in zip(groups, matches, strict=True)]
+    played = ({round_.index for round_ in match.results[0].rounds} for match in matches)
+    for index in sorted(set.intersection(*played)):
+        contest.rounds.append(
+            [
+                {
+                    e: next(r for r in result.rounds if r.index == index)
+                    for e, result in of_match.items()
+                }
+                for of_match in results
+            ]
+        )
+    for entry, result in (item for of_match in results for item in of_match.items()):
+        if result.status != "ok":
+            entry.status, entry.message = result.status, result.message

@@ -1,0 +1,41 @@
+"""A strategy as a few lines to paste: the very code that was checked and timed."""
+
+from __future__ import annotations
+
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.wants import WANTS
+from autograd_bench.ranking.records import Contest
+from autograd_bench.ranking.strategies import Strategy
+
+
+def code(contest: Contest, strategy: Strategy) -> str:
+    """`f` and `x` stay inside a function: the user's own code is likely to have such names too."""
+    assert contest.form
+    want = WANTS[contest.want]
+    imports, _, definition = strategy.code.rpartition("\n\n")
+    if strategy.backend:
+        backend = f"backend={strategy.backend!r}, " * (strategy.backend != "inductor")
+        definition = f"@torch.compile({backend}dynamic=False)\n{definition}"
+    lines = list(filter(None, contest.form.source.splitlines()))
+    if want.has_vector:
+        vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
+        lines.append(f"v = {vector}  # your vector")
+    lines.append(f"return {want.function_name}({', '.join(strategy.arguments)})")
+    blocks = [
+        f"import torch\n{imports}".rstrip(),
+        definition,
+        "\n    ".join(["def differentiate(function, inputs):", *lines]),
+        _call(contest.job),
+    ]
+    return "\n\n\n".join(blocks) + "\n"
+
+
+def _call(job: Job) -> str:
+    """Only a user's own getter is at hand where the code is pasted."""
+    workload, case = job.workload, job.cases[0]
+    if workload.is_built_in or workload.fixed_arguments:
+        return "result = differentiate(function, inputs)  # the two that were ranked"
+    given = [f"{name}={value}" for name, value in job.arguments.items()]
+    arguments = ", ".join([f'torch.device("{case.device}")', *given])
+    dtype = "torch.set_default_dtype(torch.float64)\n" * (case.dtype == "float64")
+    return f"{dtype}result = differentiate(*{workload.getter}({arguments}))"

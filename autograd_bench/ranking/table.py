@@ -1,0 +1,239 @@
+"""A ranking as Markdown, which ends with the winner's code, or as JSON."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Iterator, Sequence
+
+from autograd_bench.output import conditions, json_text, markdown
+from autograd_bench.output.counts import loops
+from autograd_bench.output.environment import build_line, setting_line
+from autograd_bench.ranking import accuracy, snippet
+from autograd_bench.ranking.order import Ranked, Standing, crossings
+from autograd_bench.ranking.records import Contest
+from autograd_bench.results.records import Run
+from autograd_bench.units import counted, format_bytes, format_seconds
+
+_HEADER = (
+    *("rank", "strategy", "status", "time", "relative", "interval", "peak memory"),
+    *("compile time", "repaid after", "note"),
+)
+
+
+def as_markdown(rankings: Sequence[Ranked], run: Run, swept: str | None, aligned: bool) -> str:
+    paragraphs = [paragraph for ranked in rankings for paragraph in _section(ranked, aligned)]
+    if swept and len(rankings) > 1:
+        paragraphs += _sweep(rankings, swept, aligned)
+    paragraphs += [
+        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
+        markdown.warning_lines(list(conditions.setup_warnings(run))),
+        _legend(rankings),
+        *_recommendations(rankings),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _getter_settings(contest: Contest) -> dict[str, str]:
+    given = contest.job.cases[0].parameters
+    return {name: literal for name, literal in given.items() if name != "--wrt"}
+
+
+def title(contest: Contest) -> str:
+    case = contest.job.cases[0]
+    settings = [f"size {case.size}"] * bool(case.size)
+    settings += [f"{name}={value}" for name, value in _getter_settings(contest).items()]
+    return ", ".join([case.model, *settings])
+
+
+def _section(ranked: Ranked, aligned: bool) -> list[str]:
+    contest = ranked.contest
+    heading = f"### {contest.want} of {markdown.literal(title(contest))}"
+    if contest.failure:
+        return [
+            heading,
+            f"**{contest.failure.status}**: {markdown.literal(contest.failure.message)}",
+        ]
+    if not (form := contest.form):
+        return [heading, "Not reached."]
+    samples = f", for {counted(form.samples, 'sample')}" * bool(form.samples)
+    lines = [_cells(standing) for standing in ranked.standings]
+    used = [column for column in range(len(_HEADER)) if any(line[column] for line in lines)]
+    header, *lines = ([line[column] for column in used] for line in (_HEADER, *lines))
+    inputs = form.signature.partition(", shapes ")[0]  # their digest says nothing to a reader
+    return [
+        heading,
+        f"With respect to {form.subject} ({markdown.literal(inputs)}){samples}."
+        + _checked_how(contest),
+        markdown.table(header, lines, aligned),
+        markdown.warning_lines(warnings(contest)),
+    ]
+
+
+def _checked_how(contest: Contest) -> str:
+    reference = next((e.evidence.reference for e in contest.entries if e.evidence), None)
+    if not reference or contest.unchecked:
+        return ""
+    source = " of the gradient, which was checked likewise" * reference.uses_gradient
+    outcome = "; as far as they can tell, the derivative is zero" * reference.is_zero
+    return f" Each result was checked against finite differences in float64{source}{outcome}."
+
+
+def warnings(contest: Contest) -> list[str]:
+    found = [*contest.warnings, *contest.unmatched]
+    if contest.unchecked:
+        found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
+    if not contest.sound and any(entry.evidence for entry in contest.entries):
+        found.append(
+            "no strategy agrees with finite differences: is a custom backward wrong, or a gradient "
+            "stopped by .data or no_grad? If that is meant, --no-check ranks them"
+        )
+    if not contest.finished:
+        found.append("the ranking was interrupted")
+    return found
+
+
+def _cells(standing: Standing) -> list[str]:
+    entry, roughly = standing.entry, "about " * standing.is_rough
+    repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "no gain"
+    return [
+        f"{standing.rank}{'=' * standing.is_tied}" if standing.rank else "",
+        entry.strategy.name,
+        "**wrong**" if entry.status == "wrong" else entry.status or "not reached",
+        roughly + format_seconds(standing.seconds) if standing.seconds else "",
+        f"{_factor(standing.relative)}x" if standing.relative else "",
+        " to ".join(map(_factor, standing.bounds or ())),
+        "" if entry.counts.peak_bytes is None else format_bytes(entry.counts.peak_bytes),
+        format_seconds(entry.compile_seconds) if entry.compile_seconds else "",
+        repaid if entry.compile_seconds and standing.rank else "",
+        markdown.literal(_note(standing) or ""),
+    ]
+
+
+def _factor(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def _note(standing: Standing) -> str | None:
+    entry = standing.entry
+    remark = entry.evidence and entry.status == "ok" and accuracy.remark(entry.evidence)
+    parts = [entry.message, remark, loops(entry.counts.fallbacks)]
+    return "; ".join(part for part in parts if part) or None
+
+
+def _legend(rankings: Sequence[Ranked]) -> str:
+    standings = [standing for ranked in rankings for standing in ranked.standings]
+    sentences = []
+    if counts := sorted({len(ranked.contest.rounds) for ranked in rankings} - {0}):
+        span = f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], "round")
+        sentences.append(f"The strategies took turns in {span} of fresh processes.")
+    if any(standing.is_tied for standing in standings):
+        sentences.append("= marks a tie with the first of that rank; more --rounds may break it.")
+    if any(standing.is_rough for standing in standings):
+        sentences.append('A time after "about" is from a few calls, and had no rounds.')
+    if any(standing.entry.compile_seconds for standing in standings):
+        sentences.append("A compilation is repaid against the best uncompiled strategy.")
+    return " ".join(sentences)
+
+
+def swept_value(ranked: Ranked, name: str) -> str:
+    return ranked.contest.job.cases[0].parameters[name]
+
+
+def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
+    def label(ranked: Ranked) -> str:
+        return markdown.literal(f"{name}={swept_value(ranked, name)}")
+
+    def cell(standing: Standing | None) -> str:
+        if not (standing and standing.seconds):
+            return standing.entry.status or "" if standing else ""
+        time = "about " * standing.is_rough + format_seconds(standing.seconds)
+        return f"**{time}**" if standing.rank == 1 else time
+
+    columns = [{s.entry.strategy.name: s for s in ranked.standings} for ranked in rankings]
+    strategies = dict.fromkeys(strategy for column in reversed(columns) for strategy in column)
+    lines = [[s, *(cell(column.get(s)) for column in columns)] for s in strategies]
+    changes = [
+        f"Between {label(earlier)} and {label(later)}, the lead goes from {outgoing} to "
+        f"{_winner(later)}."
+        for earlier, later, outgoing in crossings(rankings)
+    ]
+    header = ["strategy", *(label(ranked).replace("|", r"\|") for ranked in rankings)]
+    return [
+        f"### By {markdown.literal(name)}",
+        markdown.table(header, lines, aligned),
+        " ".join(["The winners are in bold.", *(changes or ["The lead does not change hands."])]),
+    ]
+
+
+def _winner(ranked: Ranked) -> str:
+    assert ranked.recommended
+    return ranked.recommended.entry.strategy.name
+
+
+def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
+    """For a sweep, once for each winner, at the last value at which it wins."""
+    last = {(r.contest.job.workload.name, _winner(r)): r for r in rankings if r.recommended}
+    for ranked in last.values():
+        best, plain = ranked.recommended, ranked.best_uncompiled
+        assert best
+        text = f"For {markdown.literal(title(ranked.contest))}, use **{best.entry.strategy.name}**"
+        if best.calls_to_repay and plain:
+            text += (
+                f", or {plain.entry.strategy.name} for under {counted(best.calls_to_repay, 'call')}"
+            )
+        elif others := len(ranked.winners) - 1:
+            text += f", the quickest in a tie with {counted(others, 'other')}"
+        yield f"{text}:\n\n```python\n{snippet.code(ranked.contest, best.entry.strategy)}```"
+
+
+def _parameters(contest: Contest) -> dict[str, object]:
+    def value(literal: str) -> object:
+        try:
+            return json.loads(json.dumps(ast.literal_eval(literal), allow_nan=False))
+        except (ValueError, TypeError, SyntaxError):
+            return literal
+
+    return {name: value(literal) for name, literal in _getter_settings(contest).items()}
+
+
+def json_rows(ranked: Ranked) -> list[dict[str, object]]:
+    contest = ranked.contest
+    shared = {"model": contest.job.workload.name, "task": contest.want}
+    return [
+        {
+            **shared,
+            "api": standing.entry.strategy.api,
+            "parameters": _parameters(contest),
+            "strategy": standing.entry.strategy.name,
+            "status": standing.entry.status,
+            "rank": standing.rank,
+            "seconds": standing.seconds,
+            "relative": standing.relative,
+            "low": standing.bounds[0] if standing.bounds else None,
+            "high": standing.bounds[1] if standing.bounds else None,
+            **vars(standing.entry.counts),
+            "checked": bool(
+                standing.entry.evidence and accuracy.is_checked(standing.entry.evidence)
+            ),
+            "compile_seconds": standing.entry.compile_seconds,
+            "calls_to_repay": standing.calls_to_repay,
+            "message": _note(standing),
+            "code": snippet.code(contest, standing.entry.strategy) if standing.rank else None,
+            "recommended": standing is ranked.recommended,
+        }
+        for standing in ranked.standings
+    ]
+
+
+def all_warnings(rankings: Sequence[Ranked], run: Run) -> list[str]:
+    found = []
+    for contest in (ranked.contest for ranked in rankings):
+        own = [contest.failure.message] if contest.failure else warnings(contest)
+        found += [f"{title(contest)}: " * (len(rankings) > 1) + warning for warning in own]
+    return [*found, *conditions.setup_warnings(run)]
+
+
+def as_json(rankings: Sequence[Ranked], run: Run) -> str:
+    rows = [row for ranked in rankings for row in json_rows(ranked)]
+    return json_text.dumps({"rows": rows, "warnings": all_warnings(rankings, run)})

@@ -1,1 +1,0 @@
-"""Tables and exports. Nothing here computes a statistic."""

@@ -1,0 +1,1 @@
+"""`report`: pages, and exports to other tools."""

@@ -1,0 +1,153 @@
+"""One build's times, in the formats of the services that track them over time."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from urllib.parse import quote
+
+from autograd_bench.output import json_text
+from autograd_bench.output.environment import build_line, setting_line
+from autograd_bench.output.markdown import printable
+from autograd_bench.plan.case import Case
+from autograd_bench.results import likeness
+from autograd_bench.results.records import Result, Run
+from autograd_bench.stats.summary import Summary, log_times, summarize
+
+_SUITE = "functional-autograd-benchmark"
+_NANOSECONDS, _MILLISECONDS = 1e9, 1e3
+
+
+def _timed(run: Run) -> Iterator[tuple[Result, Summary]]:
+    return ((result, found) for result in run.results if (found := summarize(result)))
+
+
+def _identity(case: Case, run: Run) -> dict[str, str]:
+    """All that makes two cases unlike, so that no service draws one line through both."""
+    parts = {
+        **case.row._asdict(),
+        "size": case.size,
+        "version": case.version,
+        **{f"set.{name}": value for name, value in sorted(case.parameters.items())},
+        "compile": case.compile,
+        **likeness.labels(run),
+        "dtype": case.dtype,
+        "device": case.device,
+    }
+    return {key: str(value) for key, value in parts.items() if value is not None}
+
+
+def _name(case: Case, run: Run) -> str:
+    details = [f"{key}={value}" for key, value in _identity(case, run).items()][len(case.row) :]
+    return f"{case.row} [{' '.join(details)}]"
+
+
+def github_action_benchmark(run: Run) -> str:
+    """For its tool `customSmallerIsBetter`. The unit is fixed, as it compares bare numbers."""
+    extra = f"{build_line(run)}\n{setting_line(run)}"
+    return json_text.dumps(
+        [
+            {
+                "name": _name(result.case, run),
+                "unit": "ms",
+                "value": found.seconds * _MILLISECONDS,
+                "range": " to ".join(
+                    f"{seconds * _MILLISECONDS:.4g}"
+                    for seconds in (found.fastest_round, found.slowest_round)
+                ),
+                "extra": extra,
+            }
+            for result, found in _timed(run)
+        ]
+    )
+
+
+def bencher(run: Run) -> str:
+    """Version 0 of its format, which projects of either version take through `json_v0`."""
+    return json_text.dumps(
+        {
+            _name(result.case, run): {
+                "latency": {
+                    "value": found.seconds * _NANOSECONDS,
+                    "lower_value": found.fastest_round * _NANOSECONDS,
+                    "upper_value": found.slowest_round * _NANOSECONDS,
+                }
+            }
+            for result, found in _timed(run)
+        }
+    )
+
+
+def torchbench(run: Run) -> str:
+    metrics = {}
+    for result, found in _timed(run):
+        metrics[f"{_name(result.case, run)} latency_ms"] = found.seconds * _MILLISECONDS
+        if result.peak_bytes is not None:
+            metrics[f"{_name(result.case, run)} peak_bytes"] = float(result.peak_bytes)
+    environ = {
+        "metrics_version": "v0.1",
+        "pytorch_git_version": run.build.commit or "",
+        "pytorch_version": run.build.version,
+    }
+    return json_text.dumps({"name": _SUITE, "environ": environ, "metrics": metrics})
+
+
+def pytorch_v3(run: Run) -> str:
+    records = []
+    for result, _ in _timed(run):
+        case = result.case
+        metrics = {"latency_ms": [math.exp(log) * _MILLISECONDS for log in log_times(result)]}
+        if result.peak_bytes is not None:
+            metrics["peak_bytes"] = [result.peak_bytes]
+        extra = _identity(case, run) | {"torch": run.build.version}
+        records += [
+            {
+                "benchmark": {
+                    "name": _SUITE,
+                    "mode": case.row.task_label,
+                    "dtype": case.dtype,
+                    "extra_info": extra,
+                },
+                "model": {
+                    "name": case.model,
+                    "type": "model",
+                    "backend": case.compile or "eager",
+                    "origins": [_SUITE if case.version else "user"],
+                },
+                "metric": {"name": name, "benchmark_values": values},
+            }
+            for name, values in metrics.items()
+        ]
+    return json_text.dumps(records)
+
+
+OF_ONE_BUILD: dict[str, Callable[[Run], str]] = {
+    "github-action-benchmark": github_action_benchmark,
+    "bencher": bencher,
+    "torchbench": torchbench,
+    "pytorch-v3": pytorch_v3,
+}
+
+
+def benchstat(runs: Mapping[str, Run]) -> str:
+    """A line for each process. The build is a comment: as a key it would split the table."""
+    lines = [f"pkg: {_SUITE}"]
+    for label, run in runs.items():
+        lines += [f"# {printable(build_line(run))}", f"cpu: {printable(run.machine.processor)}"]
+        if len(runs) > 1:
+            lines.append(f"run: {label}")
+        for result, _ in _timed(run):
+            parts = (f"/{_word(k)}={_word(v)}" for k, v in _identity(result.case, run).items())
+            name = f"BenchmarkAutograd{''.join(parts)}"
+            memory = "" if result.peak_bytes is None else f" {result.peak_bytes} peak-B"
+            lines += [
+                f"{name} {len(round_.seconds)} {math.exp(log) * _NANOSECONDS:.1f} ns/op{memory}"
+                for round_, log in zip(result.rounds, log_times(result), strict=True)
+            ]
+    return "\n".join(lines) + "\n"
+
+
+def _word(text: str) -> str:
+    """With what would end a part of the name, or the name, escaped as in a URL."""
+    return re.sub(r"[\s/=%]", lambda mark: quote(mark[0], safe=""), printable(text))

@@ -1,0 +1,151 @@
+"""The report as one page of HTML, which needs no other file and no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from autograd_bench.comparison import table as comparison_text
+from autograd_bench.history import table as history_text
+from autograd_bench.history.steps import History
+from autograd_bench.output import conditions, counts, environment
+from autograd_bench.output.markdown import printable
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.workloads import built_in_workloads
+from autograd_bench.report import axes
+from autograd_bench.report.groups import means_by
+from autograd_bench.results.records import Result, Run, Table
+from autograd_bench.stats.ratios import log_ratios
+from autograd_bench.stats.summary import log_times, summarize
+from autograd_bench.stats.verdicts import Comparison
+from autograd_bench.units import counted, format_bytes, format_seconds, time_unit
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+class Rounds(NamedTuple):
+    """Each round's number, for a strip of dots."""
+
+    times: dict[str, list[float]]
+    speedups: list[float]
+
+
+def of_comparison(comparison: Comparison) -> str:
+    sides = {"before": comparison.before, "after": comparison.after}
+    results = {
+        name: {result.case.row: result for result in side.results}
+        for name, side in sides.items()
+        if isinstance(side, Run)
+    }
+    domains = {workload.name: workload.domain for workload in built_in_workloads(None)}
+    users = {row for side in results.values() for row in side if side[row].case.version is None}
+
+    def domain_of(row: Row) -> str:
+        return (row not in users and domains.get(row.model)) or "your own"
+
+    def rounds_of(row: Row) -> Rounds:
+        of_row = {name: side[row] for name, side in results.items() if row in side}
+        return _rounds(of_row, is_paired=comparison.paired_seconds is not None)
+
+    return _render(
+        "comparison.html",
+        title=comparison_text.tally(comparison),
+        comparison=comparison,
+        rows=sorted(comparison.rows, key=comparison_text.urgency),
+        axis=axes.of_speedups(comparison.rows, comparison.margin),
+        rounds_of=rounds_of,
+        domain_of=domain_of,
+        groups={
+            "domain": means_by(comparison.rows, domain_of),
+            "task": means_by(comparison.rows, lambda row: row.task),
+            "API": means_by(comparison.rows, lambda row: row.api),
+        },
+        environments=_environments(sides),
+        warnings=comparison.warnings,
+        legend=" ".join(
+            filter(None, [comparison_text.legend(comparison), comparison.advice])
+        ).replace("`", ""),
+    )
+
+
+def of_run(run: Run) -> str:
+    summaries = [summarize(result) for result in run.results]
+    ends = (end for s in summaries if s for end in (s.fastest_round, s.slowest_round))
+    return _render(
+        "run.html",
+        title=f"{counted(len(run.results), 'case')} on torch {run.build.version}",
+        rows=[
+            (result, summary, _rounds({"rounds": result}, is_paired=False))
+            for result, summary in zip(run.results, summaries, strict=True)
+        ],
+        axis=axes.around(ends, least_span=math.log(10)),
+        environments=_environments({"this run": run}),
+        warnings=list(conditions.warnings_of_both(run, run)),
+        legend="A time is that of a typical call. Its line spans the rounds, each a fresh process.",
+    )
+
+
+def of_history(history: History) -> str:
+    return _render(
+        "history.html",
+        title=history_text.headline(history),
+        history=history,
+        by_last_step=sorted(history.series, key=lambda s: -s.steps[-1].run if s.steps else 0),
+        run_names=[printable(history_text.run_name(run)) for run in history.runs],
+        environments=_environments({"oldest": history.runs[0], "newest": history.runs[-1]}),
+        warnings=history.warnings,
+        legend=f"{history_text.legend(history)} The plots are adjusted for the machine's drift.",
+    )
+
+
+def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
+    times = {name: list(map(math.exp, log_times(r))) for name, r in results.items() if r.rounds}
+    return Rounds(times, list(map(math.exp, log_ratios(*results.values()))) if is_paired else [])
+
+
+def _environments(sides: dict[str, Run | Table]) -> tuple[list[str], dict[str, Sequence[str]]]:
+    """The sides' names, and each fact for all of them."""
+    facts = [
+        environment.facts(side) if isinstance(side, Run) else {"torch": "not recorded"}
+        for side in sides.values()
+    ]
+    names = dict.fromkeys(name for of_side in facts for name in of_side)
+    return list(sides), {name: [of_side.get(name, "") for of_side in facts] for name in names}
+
+
+def _as_text(value: object) -> object:
+    return printable(value) if type(value) is str else "" if value is None else value
+
+
+def _render(template: str, **content: object) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"seconds": format_seconds, "bytes": format_bytes}
+    pages.globals |= {
+        "axes": axes,
+        "counts": counts,
+        "time_unit": time_unit,
+        "ratio_cells": comparison_text.ratio_cells,
+        "ratio_text": comparison_text.ratio_text,
+        "urgency": comparison_text.urgency,
+    }
+    style, script = ((_TEMPLATES / name).read_text("ascii") for name in ("page.css", "page.js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = pages.get_template(template).render(
+        content, style=Markup(style), script=Markup(script), script_digest=digest
+    )
+    # Whatever encoding it is written in, it stays what it says it is.
+    return page.encode("ascii", "xmlcharrefreplace").decode()

@@ -1,0 +1,54 @@
+"""CSV, in which a user's text does not become a formula."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+
+from autograd_bench.comparison import table as comparison_text
+from autograd_bench.output.markdown import printable
+from autograd_bench.results import likeness
+from autograd_bench.results.records import Run
+from autograd_bench.runs import table as run_text
+from autograd_bench.stats.verdicts import Comparison
+
+_FORMULA_MARKS = ("=", "+", "-", "@")
+
+
+def of_comparison(comparison: Comparison) -> str:
+    return _text([comparison_text.json_row(compared) for compared in comparison.rows])
+
+
+def of_runs(runs: Sequence[Run]) -> str:
+    """A line for each case of each run."""
+    return _text(
+        [
+            row
+            | {key: value for key, value in vars(result.case).items() if key not in row}
+            | {"threads": run.settings.threads, "started": run.started}
+            | {"torch": run.build.version, "commit": run.build.commit}
+            | likeness.values(run, likeness.Effect.OWN_NAME)
+            for run in runs
+            for row, result in zip(run_text.json_rows(run), run.results, strict=True)
+        ]
+    )
+
+
+def _text(rows: Sequence[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0] if rows else ("model", "task", "api"))
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        value = [f"{name}={setting}" for name, setting in value.items()]
+    if isinstance(value, list):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_MARKS) else text

@@ -1,0 +1,55 @@
+"""What one call uses, which has no noise.
+
+A count is declared here and taken in `worker/profile/profiler.py`. Files, tables, notes, pages and
+JSON all follow from this class.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from autograd_bench.units import format_bytes
+
+
+def _amount(label: str, in_bytes: bool = False) -> Any:
+    return field(default=None, metadata={"label": label, "in_bytes": in_bytes})
+
+
+@dataclass
+class Counts:
+    """Each is None where it is not known."""
+
+    peak_bytes: int | None = _amount("peak memory", in_bytes=True)
+    operator_calls: int | None = _amount("operator calls")
+    allocated_bytes: int | None = _amount("allocated", in_bytes=True)
+    fallbacks: list[str] | None = None
+    """The operators that a vmap ran in a loop."""
+
+    def fallbacks_beyond(self, other: Counts) -> list[str]:
+        """Those that the other lacks; none unless both are known."""
+        if self.fallbacks is None or other.fallbacks is None:
+            return []
+        return [name for name in self.fallbacks if name not in other.fallbacks]
+
+
+class Amount(NamedTuple):
+    """A count that is a number."""
+
+    name: str
+    label: str
+    in_bytes: bool
+
+    def of(self, counts: Counts) -> int | None:
+        value: int | None = getattr(counts, self.name)
+        return value
+
+    def text(self, counts: Counts) -> str:
+        value = self.of(counts)
+        if value is None:
+            return ""
+        return format_bytes(value) if self.in_bytes else f"{value:,}"
+
+
+NAMES = [count.name for count in fields(Counts)]
+AMOUNTS = [Amount(count.name, **count.metadata) for count in fields(Counts) if count.metadata]

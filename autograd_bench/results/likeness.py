@@ -1,0 +1,157 @@
+"""What makes two runs unlike, and what each command does about it. This is the only such list."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+from autograd_bench.results.records import Machine, Result, Run
+from autograd_bench.units import counted, format_bytes
+
+
+class Effect(enum.Flag):
+    NO_RESUME = enum.auto()
+    NO_MERGE = enum.auto()
+    WARNING = enum.auto()
+    """In a comparison."""
+    NEW_SERIES = enum.auto()
+    """In a history."""
+    OWN_NAME = enum.auto()
+    """In an export, so that no service draws one line through both."""
+    NO_VERDICT = enum.auto()
+
+
+_ONE_TABLE = Effect.NO_RESUME | Effect.NO_MERGE
+_MOVES_TIMES = _ONE_TABLE | Effect.WARNING
+_ANOTHER_MEASUREMENT = _MOVES_TIMES | Effect.NEW_SERIES | Effect.OWN_NAME
+
+
+class Condition(NamedTuple):
+    name: str
+    of: Callable[[Run], object]
+    effects: Effect
+    unsaid: object = None
+    """A value that names and tables leave out. Files from before the condition have it."""
+    remedy: str = ""
+    """How to make a like run, with `{}` for the value."""
+
+
+def _listed(variables: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in variables.items()) or "none"
+
+
+def describe_machines(run: Run) -> str:
+    """Of a merged run, each kind of machine once, with the ids in the order of the shards."""
+    ids: dict[str, list[str]] = {}
+    for machine in run.machines:
+        ids.setdefault(_kind_of(machine), []).append(machine.id)
+    return " and ".join(
+        f"{kind}, id {' '.join(dict.fromkeys(of_kind))}" for kind, of_kind in ids.items()
+    )
+
+
+def _kind_of(machine: Machine) -> str:
+    cores, memory = counted(machine.cores, "core"), format_bytes(machine.memory_bytes)
+    return f"{machine.processor}, {cores}, {memory}, {machine.system}"
+
+
+CONDITIONS = (
+    Condition(
+        "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
+    ),
+    Condition("environment", lambda run: _listed(run.build.environment), _ONE_TABLE),
+    Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
+    Condition("calls", lambda run: run.settings.calls, _ONE_TABLE),
+    Condition("threads", lambda run: run.settings.threads, _ANOTHER_MEASUREMENT),
+    Condition(
+        "allocator",
+        lambda run: run.settings.allocator,
+        _ANOTHER_MEASUREMENT | Effect.NO_VERDICT,
+        unsaid="system",
+        remedy="--allocator {}",
+    ),
+    Condition(
+        "allocator variables", lambda r: _listed(r.settings.allocator_variables), _MOVES_TIMES
+    ),
+    Condition("seed", lambda run: run.settings.seed, _MOVES_TIMES),
+    Condition("Python", lambda run: run.build.python, _MOVES_TIMES),
+    Condition("build type", lambda run: run.build.build_type, _MOVES_TIMES),
+    Condition("device", lambda r: r.device.name or r.device.kind, _MOVES_TIMES | Effect.NEW_SERIES),
+    Condition("device settings", lambda run: _listed(run.device.settings), _MOVES_TIMES),
+    # Shards may come from different machines, and a run may be finished on another of its kind.
+    Condition("machines", describe_machines, Effect.WARNING),
+    Condition("processor", lambda run: run.machine.processor, Effect.NO_RESUME),
+    Condition(
+        "pinned CPUs", lambda r: r.settings.cpus or "none", Effect.NO_RESUME | Effect.WARNING
+    ),
+)
+
+
+class Difference(NamedTuple):
+    name: str
+    first: object
+    second: object
+    remedy: str = ""
+
+
+def values(run: Run, effect: Effect) -> dict[str, object]:
+    return {c.name: c.of(run) for c in CONDITIONS if effect & c.effects}
+
+
+def labels(run: Run) -> dict[str, object]:
+    """What sets its cases apart from the same cases of other runs."""
+    found = ((c, c.of(run)) for c in CONDITIONS if Effect.OWN_NAME & c.effects)
+    return {c.name: value for c, value in found if value != c.unsaid}
+
+
+def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]:
+    for condition in CONDITIONS:
+        if effect & condition.effects and (old := condition.of(first)) != (
+            new := condition.of(second)
+        ):
+            yield Difference(condition.name, old, new, condition.remedy)
+    if effect & _MOVES_TIMES:
+        earlier, later = (
+            {r.case.model: r.source_digest for r in run.results} for run in (first, second)
+        )
+        for model in earlier:
+            if earlier[model] != later.get(model, earlier[model]):
+                yield Difference(f"contents of the file of {model}", earlier[model], later[model])
+
+
+def case_differences(first: Result, second: Result) -> list[Difference]:
+    """Only cases without any are ever compared."""
+    old, new = vars(first.case), vars(second.case)
+    if old == new and first.inputs and second.inputs:
+        old, new = {"inputs": first.inputs}, {"inputs": second.inputs}
+    return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
+
+
+def series_of(run: Run, result: Result) -> tuple[object, ...]:
+    """Equal for the results of a history that lie on one line."""
+    machine = run.machine_of(result)
+    workload = result.case, result.inputs, result.source_digest
+    return *workload, machine.processor, machine.cores, *values(run, Effect.NEW_SERIES).values()
+
+
+def obstacle_to_resuming(stored: Run, planned: Run) -> str | None:
+    """The stored samples have to stay comparable with the new ones."""
+    old, new = _plan(stored), _plan(planned)
+    found = [
+        *differences(stored, planned, Effect.NO_RESUME),
+        *(Difference(name, old[name], new.get(name)) for name in old if old[name] != new.get(name)),
+    ]
+    return "it had {} {}, and now it is {}".format(*found[0]) if found else None
+
+
+def _plan(run: Run) -> dict[str, object]:
+    plan: dict[str, object] = {
+        "the shard": run.shard and f"{run.shard} of plan {run.shard.plan}",
+        "a case count of": len(run.results),
+    }
+    for position, result in enumerate(run.results, 1):
+        plan[f"as case {position}"] = result.case.row
+        plan |= {f"for {result.case.row} the {k}": v for k, v in asdict(result.case).items()}
+    return plan

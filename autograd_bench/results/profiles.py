@@ -1,0 +1,36 @@
+"""What torch's profiler saw of a call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+PATH_SEPARATOR = " > "
+
+
+@dataclass(frozen=True)
+class Tally:
+    calls: int = 0
+    seconds: float = 0.0
+    """Without the operators that it called."""
+    total_seconds: float = 0.0
+    bytes: int = 0
+    """Allocated by itself."""
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One typical call under torch's profiler."""
+
+    seconds: float
+    operators: dict[str, Tally]
+    """By their path from the outermost operator, such as `aten::clone > aten::copy_`."""
+    nodes: dict[str, Tally]
+    allocations: int
+    allocated_bytes: int
+
+    @property
+    def outside_seconds(self) -> float:
+        return self.seconds - sum(tally.seconds for tally in self.operators.values())

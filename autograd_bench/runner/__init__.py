@@ -1,1 +1,0 @@
-"""Builds, worker processes, schedules and limits."""

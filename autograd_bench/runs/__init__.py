@@ -1,0 +1,1 @@
+"""`run`: the times of one build."""

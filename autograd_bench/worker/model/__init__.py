@@ -1,0 +1,1 @@
+"""Loads a model, binds its derivatives, and reduces their values to a few numbers."""

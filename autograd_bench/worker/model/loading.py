@@ -1,0 +1,117 @@
+"""Loads a model, built-in or the user's, from its file."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+
+from autograd_bench.errors import CaseFailure, InputError, suggestion
+from autograd_bench.plan import arguments
+from autograd_bench.protocol import Model
+from autograd_bench.worker.model import tape
+from autograd_bench.worker.model.binding import is_bare, mapped
+from autograd_bench.worker.model.problem import Problem, seed_everything
+
+_BUILT_IN = "autograd_bench.models"
+_user_modules: dict[Path, ModuleType] = {}
+
+
+def find_getter(path: Path, name: str) -> Callable[..., Any]:
+    module = _import(path)
+    getter: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(getter):
+        functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        raise InputError(f"{path.name} has no function {name!r}; {suggestion(name, functions)}")
+    if inspect.isclass(getter) and issubclass(getter, torch.nn.Module):
+        raise InputError(
+            f"{name} is a module; name a getter, which takes a device and returns (module, inputs)"
+        )
+    return getter
+
+
+def _import(path: Path) -> ModuleType:
+    if str(path.parent) in sys.modules[_BUILT_IN].__path__:
+        return importlib.import_module(f"{_BUILT_IN}.{path.stem}")
+    if path not in _user_modules:
+        _user_modules[path] = _run_user_file(path)
+    return _user_modules[path]
+
+
+def forget(path: Path) -> None:
+    """Have a user's file run afresh when it is next needed."""
+    _user_modules.pop(path, None)
+
+
+def _run_user_file(path: Path) -> ModuleType:
+    # Compiled afresh: a cached file misses an edit of the same length within the same second.
+    try:
+        code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path.name} is not valid Python: {error}") from error
+    module = ModuleType(path.stem if path.stem not in sys.modules else f"_model_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.parent))  # so that it can import its neighbours
+    seed_everything(0)  # for data that the file draws as it is imported
+    exec(code, vars(module))
+    return module
+
+
+def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
+    """The names that `--set` can set, or None when the getter takes any."""
+    parameters = list(inspect.signature(getter).parameters.values())[1:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return [parameter.name for parameter in parameters]
+
+
+def load(device: torch.device, model: Model, tape_path: str | None = None) -> tuple[Problem, int]:
+    """The model, and how many of its tensors the tape, if any, could not supply."""
+    # Its own seed, so that a model's data does not depend on which others run.
+    own_seed = zlib.crc32(f"{model.name} {model.seed}".encode())
+    made: list[Any] = []
+    is_one = False
+
+    def make() -> list[Any]:
+        nonlocal is_one
+        get = find_getter(Path(model.path), model.getter)
+        seed_everything(own_seed)
+        values = {key: arguments.decode(text) for key, text in model.arguments.items()}
+        function, inputs = _checked(model.name, get(device, **values))
+        is_one = is_bare(inputs)
+        given = [inputs] if is_one else list(inputs)
+        made.extend([function, *mapped(given, lambda value: _placed(value, device))])
+        return made
+
+    unplayed = 0
+    if tape_path:
+        forget(Path(model.path))  # a file may draw its data as it is imported
+        unplayed = tape.through(tape_path, make)
+    else:
+        make()
+    return Problem(made[0], made[1] if is_one else made[1:], own_seed, model.wrt), unplayed
+
+
+def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
+    if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
+        found = type(made).__name__
+        raise CaseFailure(
+            "failed", f"{name} must return (function, inputs), but returned a {found}"
+        )
+    return made[0], made[1]
+
+
+def _placed(value: object, device: torch.device) -> object:
+    """An input as the run will report it: on its device, and no coarser than its dtype."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.dtype == torch.float32:
+        value = value.to(torch.get_default_dtype())
+    return value.to(device) if value.is_floating_point() else value

@@ -1,0 +1,82 @@
+"""Finds the inputs of a loss that hold its samples, one in each row."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from autograd_bench.worker.model.binding import Binding, has_parameters
+
+if TYPE_CHECKING:
+    from autograd_bench.worker.model.problem import Problem
+
+# Far above rounding, which differs between a batch and its rows.
+_SAME_LOSS, _FEW_ROUNDINGS = 1e-3, 4
+
+
+def among_constants(problem: Problem, must_add_up: bool = False) -> Binding | None:
+    """The problem's binding with its samples named, if the function takes them one at a time.
+
+    A loss for each sample has to equal the function's own. One loss for the batch may have a
+    penalty in it, so it has to be their sum or their mean only where that is asked for.
+    """
+    if len(problem.outputs) > 1:
+        return None
+    output = problem.output.flatten()
+    for found, count in _candidates(problem.binding):
+        needs_all = (must_add_up or len(output) > 1) and not problem.is_random
+        try:
+            losses = _losses(problem, found, count if needs_all else 1)
+        except Exception:  # the function says, in its own way, that these are not its samples
+            continue
+        if len(output) in (1, count) and (not needs_all or _add_up(losses, output)):
+            return found
+    return None
+
+
+def _candidates(binding: Binding) -> list[tuple[Binding, int]]:
+    """The constants of each length, the likeliest first: a bias or a prior stands alone."""
+    groups: dict[int, list[int]] = defaultdict(list)
+    for position, value in enumerate(binding.inputs):
+        if position not in binding.varied and isinstance(value, Tensor) and value.dim():
+            groups[len(value)].append(position)
+
+    def likelihood(count: int) -> tuple[int, int]:
+        return len(groups[count]), sum(binding.inputs[at].numel() for at in groups[count])
+
+    counts = sorted((count for count in groups if count > 1), key=likelihood, reverse=True)
+    return [(replace(binding, samples=tuple(groups[count])), count) for count in counts]
+
+
+def _add_up(losses: Tensor, output: Tensor) -> bool:
+    share = max(_SAME_LOSS, _FEW_ROUNDINGS * torch.finfo(output.dtype).eps)
+    losses, output = losses.double(), output.double()
+    slack = share * max(float(losses.abs().max()), float(output.abs().max()))
+    totals = [losses] if len(output) > 1 else [losses.sum(), losses.mean()]
+    return any(float((total - output).abs().max()) <= slack for total in totals)
+
+
+def _losses(problem: Problem, binding: Binding, count: int) -> Tensor:
+    scope = binding.run()
+    rows = zip(*(tensor[:count] for tensor in scope["samples"]))
+    return torch.stack([problem.evaluate(scope["loss_of"](row)).detach() for row in rows])
+
+
+def separated(problem: Problem) -> tuple[Problem, Binding] | None:
+    """As `among_constants`, but where nobody said which inputs are the parameters."""
+    binding = problem.binding
+    if has_parameters(binding.function):
+        guess = problem.varying("parameters")
+        return (guess, found) if (found := among_constants(guess)) else None
+    # The parameters come first, and the samples after them. As few inputs as add up are taken for
+    # samples: a bias of zeros that is as long as the batch would add up too.
+    for count in range(len(binding.varied), 0, -1):
+        guess = problem.varying(binding.varied[:count])
+        found = among_constants(guess, must_add_up=True)
+        if found and all(position >= found.samples[0] for position in binding.varied[count:]):
+            return guess, found
+    return None

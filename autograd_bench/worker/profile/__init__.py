@@ -1,0 +1,1 @@
+"""Counts and profiles a call."""

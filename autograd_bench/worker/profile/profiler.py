@@ -1,0 +1,129 @@
+"""What torch's profiler sees of a call. Its private interfaces are used here and nowhere else.
+
+Only the profiler sees CPU tensors: tracemalloc misses them, and RSS includes torch itself. And a
+dispatch mode would change which operators run.
+"""
+
+from __future__ import annotations
+
+import gc
+import statistics
+from collections import defaultdict
+from itertools import accumulate
+from typing import Any, Callable
+
+import torch
+
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.profiles import Profile, Tally
+from autograd_bench.worker.profile import fallbacks
+
+_MEMORY = "[memory]"
+_ENGINE = "autograd::engine::evaluate_function: "
+_ONE_CALL = "autograd-bench call"
+
+
+def _is_operator(name: str) -> bool:
+    return "::" in name and not name.startswith(("autograd::", "torch::autograd::"))
+
+
+def _record(work: Callable[[], object], memory: bool) -> Any:
+    gc.collect()  # so that collections, which free tensors, fall alike in every process
+    # Without shapes: recording them keeps tensors alive.
+    with torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True) as recording:
+        work()
+    return recording.kineto_results
+
+
+def counts(call: Callable[[], object], device: torch.device) -> Counts:
+    """Nested operator calls count too. The peak is the most held at once beyond the inputs."""
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats(device)
+        held_before = torch.cuda.memory_allocated(device)
+    with fallbacks.watching() as looped:
+        events = [(event.name(), event) for event in _record(call, memory=not on_gpu).events()]
+    # The events come in the order of time. A release has a negative size.
+    changes = [event.nbytes() for name, event in events if name == _MEMORY]
+    peak = max(accumulate(changes, initial=0))
+    return Counts(
+        peak_bytes=torch.cuda.max_memory_allocated(device) - held_before if on_gpu else peak,
+        operator_calls=sum(_is_operator(name) for name, _ in events),
+        allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
+        fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
+    )
+
+
+def _empty_tally() -> dict[str, float]:
+    return {"calls": 0, "seconds": 0.0, "total_seconds": 0.0, "bytes": 0}
+
+
+class _Call:
+    """The tallies of one call: operators by their path from the outermost one, nodes by name."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.operators: dict[str, dict[str, float]] = defaultdict(_empty_tally)
+        self.nodes: dict[str, dict[str, float]] = defaultdict(_empty_tally)
+        self.allocations: list[int] = []
+
+    def add(self, event: Any, path: str = "", parent: str = "") -> None:
+        name = event.name
+        if name == _MEMORY:
+            if (size := event.extra_fields.alloc_size) > 0:
+                self.allocations.append(size)
+                if path:
+                    self.operators[path]["bytes"] += size
+            return
+        children, tally = event.children, None
+        if parent == _ENGINE + name:
+            tally = self.nodes[name]
+        elif _is_operator(name):
+            path = f"{path} > {name}" if path else name
+            tally = self.operators[path]
+        if tally is not None:
+            whole = event.duration_time_ns
+            tally["calls"] += 1
+            tally["total_seconds"] += whole / 1e9
+            tally["seconds"] += (whole - sum(child.duration_time_ns for child in children)) / 1e9
+        for child in children:
+            self.add(child, path, name)
+
+
+def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
+    """The typical one of so many calls. Recording memory slows them, and skews their times."""
+
+    def work() -> None:
+        for _ in range(calls):
+            with torch.autograd.profiler.record_function(_ONE_CALL):
+                call()
+
+    found: list[_Call] = []
+    recorded = _record(work, memory)
+    # A GPU's backward pass runs in another thread, so it is a root that follows its call's.
+    for root in sorted(recorded.experimental_event_tree(), key=lambda root: root.start_time_ns):
+        if root.name == _ONE_CALL:
+            found.append(_Call(root.duration_time_ns / 1e9))
+        if found:
+            found[-1].add(root)
+    return Profile(
+        seconds=statistics.median_low(one.seconds for one in found),
+        operators=_typical([one.operators for one in found]),
+        nodes=_typical([one.nodes for one in found]),
+        allocations=len(found[-1].allocations),
+        allocated_bytes=sum(found[-1].allocations),
+    )
+
+
+def _typical(of_calls: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
+    return {
+        name: Tally(**{k: statistics.median_low(one[name][k] for one in of_calls) for k in tally})
+        for name, tally in of_calls[-1].items()
+    }
+
+
+def export_trace(call: Callable[[], object], path: str) -> None:
+    with torch.profiler.profile(profile_memory=True) as recording:
+        call()
+    recording.export_chrome_trace(path)

@@ -1,0 +1,1 @@
+"""Runs the strategies of `rank`, and the finite differences that check them."""

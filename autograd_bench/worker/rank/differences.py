@@ -1,0 +1,172 @@
+"""The derivative by finite differences in float64, with a bound on how far off that can be.
+
+Differences to either side, and one over a wider step, agree where the function is smooth. A kink
+within the step, or rounding, sets them apart.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.protocol import Reference
+from autograd_bench.worker.rank.float64 import Float64
+from autograd_bench.worker.rank.question import PROBES, Question, Tensors
+
+# As shares of the inputs' size, the likeliest first. Short steps cross few kinks.
+_STEPS_OF_VALUES = (1e-7, 1e-5, 1e-9, 1e-3)
+_STEPS_OF_SLOPES = (1e-5, 1e-4, 1e-3)
+_STEPS_OF_GRADIENTS = (1e-7, 1e-9, 1e-11)
+# Doubt as a share of the derivative: so little ends the search, and more is of no use.
+_SHARP, _USABLE = 3e-5, 1e-3
+_ROUGH, _MARGIN = 0.1, 10
+_FEW_ROUNDINGS = 100
+_EPSILON = torch.finfo(torch.float64).eps
+
+Line = Callable[[float, float], float]
+"""From a distance along the probe's last direction, and the step in use, to a value."""
+
+
+class Estimate(NamedTuple):
+    values: list[float]
+    spread: float
+    rounding: float
+
+    @property
+    def doubt(self) -> float:
+        return self.spread + self.rounding
+
+    @property
+    def share_in_doubt(self) -> float:
+        norm = math.hypot(*self.values)
+        return self.doubt / norm if 0 < norm < math.inf and self.doubt < math.inf else math.inf
+
+    @property
+    def is_zero(self) -> bool:
+        return math.hypot(*self.values) + self.spread < _FEW_ROUNDINGS * self.rounding
+
+    def contradicts(self, other: Estimate) -> bool:
+        distance = math.dist(self.values, other.values)
+        return self.share_in_doubt < _ROUGH and distance > _MARGIN * (self.doubt + other.doubt)
+
+
+class _Probe:
+    def __init__(self, question: Question, index: int, mode: Float64, inputs: Tensors) -> None:
+        self._terms, self._mode = question.weighted_terms(index), mode
+        self._inputs = inputs
+        self._held: list[Tensor] = []
+        directions = question.directions(index)
+        self.first, self.last = directions[0], directions[-1]
+        terms, again = (self._terms_at(self._inputs).detach() for _ in range(2))
+        self.size = float(terms.abs().sum())
+        if float((terms - again).abs().sum()) > _FEW_ROUNDINGS * _EPSILON * self.size:
+            raise CaseFailure("failed", "the function gives another value each time")
+
+    def _terms_at(self, inputs: Tensors) -> Tensor:
+        # Or a function that differentiates inside would detach them, and they would be held.
+        inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        terms: Tensor = self._mode.call(lambda: self._terms(inputs), self._held)
+        return terms
+
+    def _moved(self, along_first: float, along_last: float) -> list[Tensor]:
+        moved = [x.add(u, alpha=along_first) for x, u in zip(self._inputs, self.first)]
+        return (
+            [x.add_(v, alpha=along_last) for x, v in zip(moved, self.last)] if along_last else moved
+        )
+
+    def value(self, along_first: float, along_last: float) -> float:
+        return float(self._terms_at(self._moved(along_first, along_last)).detach().sum())
+
+    def slope_by_values(self, distance: float, step: float) -> float:
+        return (self.value(step, distance) - self.value(-step, distance)) / (2 * step)
+
+    def slope_by_backward(self, distance: float, _step: float) -> float:
+        inputs = [x.requires_grad_() for x in self._moved(0, distance)]
+        gradients = torch.autograd.grad(self._terms_at(inputs).sum(), inputs, allow_unused=True)
+        return math.fsum(
+            float((g * u).sum()) for g, u in zip(gradients, self.first) if g is not None
+        )
+
+
+def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
+    """`noise` is what rounding does to a line's value."""
+    values, spreads = [], []
+    for line in lines:
+        behind, here, ahead = (line(distance, step) for distance in (-step, 0, step))
+        wide = (line(3 * step, 3 * step) - line(-3 * step, 3 * step)) / (6 * step)
+        values.append((ahead - behind) / (2 * step))
+        spreads += [(ahead - here) / step - values[-1], wide - values[-1]]
+    # Adding a step to an input rounds it, alike on both sides.
+    rounding = (noise + _EPSILON * math.hypot(*values)) / step
+    return Estimate(values, math.hypot(*spreads), rounding)
+
+
+def _ladder(
+    lines: Sequence[Line], steps: Sequence[float], size: float, order: int = 1
+) -> list[Estimate]:
+    tried = []
+    for step in steps:
+        tried.append(_at_step(lines, step, _EPSILON * size / step ** (order - 1)))
+        if tried[-1].share_in_doubt <= _SHARP:
+            break
+    return tried
+
+
+def _best(tried: Sequence[Estimate]) -> Estimate | None:
+    best = min(tried, key=lambda estimate: estimate.share_in_doubt)
+    if best.share_in_doubt <= _USABLE:
+        return best
+    # At every step, since a short one can vanish in a rounding inside the function.
+    if all(estimate.is_zero for estimate in tried):
+        return min(tried, key=lambda estimate: estimate.doubt)
+    return None
+
+
+def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    def line_of(probe: _Probe) -> Line:
+        return lambda distance, _step: probe.value(distance, 0)
+
+    tried = _ladder([line_of(probe) for probe in probes], _STEPS_OF_VALUES, size)
+    best = _best(tried)
+    # To a short step, a part that stays in float32 is constant. A longer one sees it, if roughly.
+    return None if best and any(other.contradicts(best) for other in tried) else best
+
+
+def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    """For a large ReLU network, where any step that suits a second difference crosses kinks."""
+    first = _first_order(probes, size)
+    try:
+        slopes = [probe.slope_by_backward(0, 0) for probe in probes]
+    except RuntimeError:
+        return None
+    if not first or not math.dist(slopes, first.values) <= _USABLE * math.hypot(*first.values):
+        return None
+    lines = [probe.slope_by_backward for probe in probes]
+    return _best(_ladder(lines, _STEPS_OF_GRADIENTS, math.hypot(*slopes)))
+
+
+def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    lines = [probe.slope_by_values for probe in probes]
+    return _best(_ladder(lines, _STEPS_OF_SLOPES, size, order=2))
+
+
+def reference(question: Question) -> Reference:
+    """What `Question.projections` has to give. A failure says why that cannot be known."""
+    if question.problem.is_random:
+        raise CaseFailure("failed", "the function is random", tried=False)
+    mode, inputs = Float64(), [tensor.double() for tensor in question.problem.inputs]
+    probes = [_Probe(question, index, mode, inputs) for index in range(PROBES)]
+    size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
+    if question.want.order == 1:
+        found = _first_order(probes, size)
+    elif not (found := _second_order(probes, size)):
+        found, uses_gradient = _through_the_gradient(probes, size), True
+    if not found:
+        cause = "finite differences do not settle at these inputs, as at a kink"
+        raise CaseFailure("failed", cause, tried=False)
+    is_zero = found.share_in_doubt > _USABLE
+    return Reference(found.values, found.doubt, size, is_zero, uses_gradient)

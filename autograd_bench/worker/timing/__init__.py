@@ -1,0 +1,1 @@
+"""Times calls, and keeps the machine's accidents out of those times."""

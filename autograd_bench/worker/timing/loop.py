@@ -1,0 +1,91 @@
+"""The timed loop."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import time
+from typing import Callable
+
+import torch
+
+from autograd_bench.protocol import Timed
+from autograd_bench.worker.timing import heap, pages, placement
+from autograd_bench.worker.timing.usage import Meter
+
+Clock = Callable[[], int]
+"""Reads nanoseconds."""
+Work = Callable[[], object]
+
+# Enough for the interpreter to specialize the code.
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 20, 0.02
+_CALLS_A_TURN, _MOST_TURNS = 10, 100
+
+
+def clock_for(device: torch.device) -> Clock:
+    """It is read once the device has finished all that it was given."""
+    if device.type != "cuda":
+        return time.perf_counter_ns
+
+    def synchronized() -> int:
+        torch.cuda.synchronize(device)
+        return time.perf_counter_ns()
+
+    return synchronized
+
+
+def time_calls(
+    call: Work,
+    clock: Clock,
+    calls: int,
+    seconds: float | None = None,
+    cpu_clock: Clock = time.thread_time_ns,
+) -> tuple[list[float], list[float]]:
+    """The wall and CPU time of each of `calls` calls, or of fewer once they add up to `seconds`."""
+    wall: list[float] = []
+    cpu: list[float] = []
+    total = 0.0
+    while len(wall) < calls and (seconds is None or total < seconds):
+        cpu_start = cpu_clock()
+        start = clock()
+        call()  # the result is freed here, inside the timed region
+        elapsed = clock() - start
+        # The CPU clock is read outside the other, so the lesser is free of its cost.
+        used = min(cpu_clock() - cpu_start, elapsed)
+        wall.append(max(elapsed, 1) / 1e9)
+        cpu.append(max(used, 1) / 1e9)
+        total += wall[-1]
+    return wall, cpu
+
+
+class Timer:
+    def __init__(self, device: torch.device) -> None:
+        self._clock = clock_for(device)
+        self._meter = Meter(waits_for_a_device=device.type != "cpu")
+
+    def time(
+        self, call: Work, calls: int, seconds: float | None = None, untimed_calls: int = 0
+    ) -> Timed:
+        self._meter.start()
+        for _ in range(untimed_calls):
+            call()
+        wall, cpu = time_calls(call, self._clock, calls, seconds)
+        usage = self._meter.stop(untimed_calls + len(wall))
+        return Timed(wall, cpu, usage, placement.current_cpu())
+
+    def warm_up(self, call: Work, retains_memory: bool) -> Timed:
+        self._meter.forget_other_threads()
+        with heap.with_headroom() if retains_memory else contextlib.nullcontext():
+            timed = self.time(call, _WARM_UP_CALLS, _WARM_UP_SECONDS)
+        pages.make_private()
+        self._meter.forget_other_threads()
+        return timed
+
+    def typical(self, works: list[Work], seconds: float) -> list[float]:
+        """The typical time of each, from short slices that together last about `seconds`."""
+        turns: list[list[float]] = []
+        while seconds > 0 and len(turns) < _MOST_TURNS:
+            samples = [self.time(work, _CALLS_A_TURN, _WARM_UP_SECONDS).wall for work in works]
+            seconds -= sum(map(sum, samples))
+            turns.append([statistics.median(of_one) for of_one in samples])
+        return [statistics.median(of_one) for of_one in zip(*turns)]

@@ -1,0 +1,40 @@
+"""Lets workers that take turns compute on the same CPU.
+
+CPUs of one machine differ from moment to moment, by their clocks and by what runs on their sibling
+threads. Pinning would cancel that too, but would also hold a worker on a CPU that turns busy, and
+the threads that torch starts later would inherit it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+from typing import Iterator
+
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def current_cpu() -> int | None:
+    return int(_LIBC.sched_getcpu()) if _LIBC else None
+
+
+def keep_to(cpus: list[int] | None) -> None:
+    """The threads that start later inherit this."""
+    if sys.platform == "linux" and cpus:
+        os.sched_setaffinity(0, cpus)
+
+
+@contextlib.contextmanager
+def on(cpu: int | None, stay: bool = False) -> Iterator[None]:
+    """Move this thread there. Unless it is to stay, the scheduler is free to move it on."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and cpu is not None and (stay or cpu != current_cpu()):
+            allowed = os.sched_getaffinity(0)
+            if cpu in allowed:
+                os.sched_setaffinity(0, {cpu})
+                stack.callback(os.sched_setaffinity, 0, allowed)
+            if not stay:
+                stack.close()
+        yield

@@ -1,0 +1,75 @@
+"""Where a stretch of wall time went: to this thread, to other processes, or to waiting.
+
+A thread that never blocks loses wall time only while another process has its CPU. Its CPU time is
+then what the wall clock would show on an idle machine. Only Linux tells enough to know that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from typing import NamedTuple
+
+from autograd_bench.protocol import Usage
+
+if sys.platform == "linux":
+    import resource
+
+
+class _Counters(NamedTuple):
+    wall: float
+    cpu: float
+    queued: float = 0.0
+    """Ready to run, while something else had the CPU."""
+    sleeps: float = 0
+    page_faults: float = 0
+
+
+class Meter:
+    """Of the thread that makes it."""
+
+    def __init__(self, waits_for_a_device: bool = False) -> None:
+        # A thread that waits for a GPU spins, and would seem to compute.
+        self._statistics = None if waits_for_a_device else _open_scheduler_statistics()
+        self.forget_other_threads()
+
+    def forget_other_threads(self) -> None:
+        self._other_threads = time.process_time() - time.thread_time()
+
+    def start(self) -> None:
+        self._start = self._counters()
+
+    def stop(self, calls: int) -> Usage:
+        spent = _Counters(*(end - start for start, end in zip(self._start, self._counters())))
+        earlier = self._other_threads
+        self.forget_other_threads()
+        seconds = max(spent.wall - spent.queued, spent.cpu)
+        # Without a sleep, what is left over is time that a hypervisor took.
+        blocked = seconds - spent.cpu if spent.sleeps else 0.0
+        return Usage(
+            calls,
+            seconds,
+            spent.cpu,
+            None if self._statistics is None else blocked,
+            max(0.0, self._other_threads - earlier),
+            int(spent.page_faults),
+        )
+
+    def _counters(self) -> _Counters:
+        if sys.platform != "linux" or self._statistics is None:
+            return _Counters(time.perf_counter(), time.thread_time())
+        used = resource.getrusage(resource.RUSAGE_THREAD)
+        queued = int(os.pread(self._statistics, 128, 0).split()[1]) / 1e9
+        wall, cpu = time.perf_counter(), time.thread_time()
+        return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt)
+
+
+def _open_scheduler_statistics() -> int | None:
+    with contextlib.suppress(OSError):
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        # A kernel that keeps none shows zeros.
+        if os.pread(descriptor, 128, 0).split() != [b"0"] * 3:
+            return descriptor
+    return None

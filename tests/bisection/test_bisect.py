@@ -1,0 +1,248 @@
+"""`bisect`: its marks, its handling of a real git checkout, and a search through a real torch."""
+
+import math
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import layouts
+import psutil
+import pytest
+from commands import DATA, LIGHT, ROOT, commands_in_docs, is_gone, refusal, tool, wait_until
+from factories import paired_run
+from histories import commit, git, linear
+
+from autograd_bench.bisection import commits, marks, state
+from autograd_bench.bisection import outcome as render
+from autograd_bench.bisection.checkout import Checkout
+from autograd_bench.comparison import paired
+from autograd_bench.errors import InputError
+
+SLOWDOWN = -math.log(1.1)
+
+
+def sampled_until(decide, truth, generator, spread=0.03):
+    logs = []
+    while True:
+        logs.append(truth + spread * (generator.expovariate(1) - 1))
+        if outcome := decide(paired_run({"a": logs})):
+            return outcome
+
+
+def test_no_step_goes_wrong_under_skewed_noise_and_each_builds_own_luck():
+    generator, wrong = random.Random(0), 0
+    for _ in range(40):
+        symptom = sampled_until(marks.symptom_of, SLOWDOWN, generator)
+        for truth, expected in [(0, "good"), (SLOWDOWN, "bad")] * 3:
+            lucky = truth + generator.uniform(-0.01, 0.01)
+            found = sampled_until(lambda run, s=symptom: marks.mark(run, s), lucky, generator)
+            wrong += found != expected
+    assert wrong == 0
+
+
+def slower():
+    return marks.symptom_of(paired_run({"a": [SLOWDOWN + 0.001 * (n % 2) for n in range(8)]}))
+
+
+def test_a_commit_is_not_marked_on_few_or_scattered_rounds():
+    assert marks.mark(paired_run({"a": [SLOWDOWN] * 2}), slower()) is None
+    assert marks.mark(paired_run({"a": [0.2, -0.3] * 5}), slower()) is None
+
+
+def test_a_commit_with_half_of_the_slowdown_gets_a_mark_too():
+    assert sampled_until(lambda run: marks.mark(run, slower()), SLOWDOWN / 2, random.Random(0))
+
+
+def test_ends_that_are_alike_or_faster_have_no_symptom():
+    run = paired_run({"same": [0.001, -0.001] * 4, "faster": [0.2, 0.21] * 4})
+    assert (marks.symptom_of(run), marks.is_no_worse(run)) == (None, True)
+    assert not marks.is_no_worse(paired_run({"unsure": [0.2, -0.2] * 4}))
+
+
+def ending(status, message=None, rounds=8):
+    run = paired_run({"a": [0.0] * rounds})
+    run.after.results[0].status, run.after.results[0].message = status, message
+    del run.before.readings[rounds:]
+    return run
+
+
+def test_only_the_same_breakage_is_bad_and_a_late_one_needs_patience():
+    symptom = marks.symptom_of(ending("failed", "KeyError in a.py, line 7", rounds=2))
+    marks = {
+        "bad": [ending("failed", "KeyError in a.py, line 12")],
+        "skip": [ending("failed", "TypeError in a.py, line 7"), ending("crashed")],
+        None: [ending("ok", rounds=5)],
+        "good": [ending("ok", rounds=6)],
+    }
+    for expected, runs in marks.items():
+        assert {marks.mark(run, symptom) for run in runs} == {expected}
+    assert marks.mark(ending("crashed"), slower()) == "skip"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    (folder := tmp_path / "repo").mkdir()
+    linear(folder, 9)
+    return folder
+
+
+def assert_at_home(repo):
+    assert git(repo, "status", "--short", "--branch", "--untracked-files=no") == "## work"
+    assert not (repo / ".git" / "BISECT_START").exists()
+
+
+def narrowed(repo, culprit, skipped=(), good="work~8"):
+    def mark_of(commit, _left):
+        assert checkout.build(commit, "cp number built", repo / "log") == 0
+        number = int((repo / "built").read_text())
+        return "skip" if number in skipped else "bad" if number >= culprit else "good"
+
+    with Checkout(repo, print) as checkout:
+        ends = checkout.commit(good), checkout.commit("work")
+        found = commits.suspects(checkout, *ends, mark_of)
+    assert_at_home(repo)
+    return [int(suspect.subject) for suspect in found]
+
+
+@pytest.mark.parametrize(
+    ("culprit", "skipped", "suspects"),
+    [(1, [], [1]), (8, [], [8]), (7, [4, 5], [7]), (5, [4, 5], [6, 5, 4]), (8, [7], [8, 7])],
+)
+def test_the_search_names_the_commit_or_the_range(repo, culprit, skipped, suspects):
+    assert narrowed(repo, culprit, skipped) == suspects
+
+
+def test_a_good_end_on_a_release_branch(repo):
+    git(repo, "switch", "--create", "release", "work~6")
+    commit(repo, "2", {"notes": ""})
+    git(repo, "switch", "work")
+    assert narrowed(repo, culprit=3, good="release") == [3]
+    for skipped in ([], [2]):
+        with pytest.raises(InputError, match="common ancestor"):
+            narrowed(repo, culprit=1, skipped=skipped, good="release")
+    assert_at_home(repo)
+
+
+def test_between_neighbours_there_is_nothing_to_try(repo):
+    with Checkout(repo, print) as checkout:
+        good, bad = checkout.commit("HEAD~4"), checkout.commit("HEAD~3")
+        assert commits.suspects(checkout, good, bad, mark_of=None) == [bad]
+
+
+def test_a_checkout_that_is_moved_meanwhile_gives_no_mark_and_loses_no_commit(repo):
+    said, command = [], "git -c user.name=a -c user.email=a@a commit --allow-empty -m Mine"
+    with pytest.raises(InputError, match="moved"), Checkout(repo, said.append) as checkout:
+        checkout.build(checkout.commit("HEAD~3"), command, repo / "log")
+    assert said[0].endswith(" Mine")
+    assert_at_home(repo)
+
+
+def test_an_ignored_file_is_not_overwritten(repo):
+    commit(repo, "Track it", {"notes": "old"})
+    git(repo, "rm", "notes")
+    commit(repo, "Ignore it", {".gitignore": "notes"})
+    (repo / "notes").write_text("precious")
+    with pytest.raises(InputError, match="notes"), Checkout(repo, print) as checkout:
+        checkout.build(checkout.commit("HEAD~"), "true", repo / "log")
+    assert (repo / "notes").read_text() == "precious"
+
+
+def test_what_changes_during_a_search_is_kept_as_a_patch(repo):
+    with Checkout(repo, print) as checkout:
+        checkout.build(checkout.commit("HEAD~3"), "echo precious > number", repo / "log")
+    assert_at_home(repo)
+    (patch,) = checkout.store.glob("*.patch")
+    assert "+precious" in patch.read_text()
+
+
+BUILDS_FOREVER = """
+import signal, sys
+from pathlib import Path
+from autograd_bench.runner.checkout import Checkout
+signal.signal(signal.SIGINT, signal.default_int_handler)
+repo = Path(sys.argv[1])
+with Checkout(repo, print) as checkout:
+    checkout.build(checkout.commit("HEAD~3"), "touch begun; sleep 600 & wait", repo / "log")
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_the_checkout_comes_back_from_a_stopped_search(repo, how):
+    command = [sys.executable, "-c", BUILDS_FOREVER, repo]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.DEVNULL) as process:
+        searcher = psutil.Process(process.pid)
+        wait_until(lambda: (repo / "begun").exists() and len(searcher.children(True)) == 2)
+        build = searcher.children(recursive=True)
+        with pytest.raises(InputError, match="still runs"), Checkout(repo, print):
+            pass
+        process.send_signal(how)
+    if how == signal.SIGKILL:
+        for member in build:
+            member.kill()
+        wait_until(lambda: all(map(is_gone, build)))
+        with Checkout(repo, print) as checkout:
+            assert checkout.commit("HEAD").subject == "8"
+    assert all(map(is_gone, build))
+    assert_at_home(repo)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "flags", "cause"),
+    [
+        ("echo 9 > number", [], "uncommitted changes, as in number"),
+        ("git bisect start", [], "end it with git bisect reset"),
+        ("rm -rf .git", [], "not a git repository"),
+        ("", ["--good", "absent"], "has no commit 'absent'"),
+        ("", ["--good=--all"], "has no commit '--all'"),
+        ("", ["--good", "work"], "the same commit"),
+        ("", ["--good", "work", "--bad", "work~2"], "swap them"),
+        ("", ["--model", "repo/number:getter"], "would change with each commit"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_touches_nothing(cli, repo, spoil, flags, cause):
+    subprocess.run(spoil, shell=True, cwd=repo, capture_output=True, check=True)
+    before = (repo / "number").read_text()
+    ends = ("--good", "work~8", "--bad", "work", "--build-command", "false")
+    assert cause in refusal(cli("bisect", "--repo", repo, *ends, *flags))
+    assert (repo / "number").read_text() == before
+
+
+def test_a_stored_search_opens_and_a_range_names_each_commit(tmp_path):
+    stored = state.load(shutil.copy(DATA / "search-1.json", tmp_path / "search.json"))
+    assert (stored.symptom.verdict, stored.symptom.case.model) == ("slower", "ppl_simple_reg")
+    by_mark = {judgement.mark: hash_ for hash_, judgement in stored.judgements.items()}
+    suspects = [(by_mark["bad"], "Thank @name"), (by_mark["skip"], "Break it")]
+    comparison = replace(paired.compare(paired_run({"a": [SLOWDOWN] * 8}), 0.02), advice=None)
+    text = render.as_markdown("0" * 40, suspects, stored, comparison, aligned=False)
+    assert text.startswith("The first bad commit is one of these 2")
+    assert f"- {by_mark['bad']} `Thank @name" in text and "its build exited with 1" in text
+
+
+def test_a_wrong_gradient_is_found_in_a_real_torch_and_nothing_is_built_twice(tmp_path):
+    layout = layouts.develop(tmp_path)
+    repo, file = layout.sources, "torch/autograd/functional.py"
+    source = (repo / file).read_text()
+    wrong = source + "vjp = lambda f, x, v, right=vjp: right(f, x, 1.01 * v)\n"
+    git(repo, "init", "--initial-branch", "work")
+    texts = {"Start": source, "Tidy": source + "\n", "Scale": wrong, "Slip": "(", "End": wrong}
+    hashes = {subject: commit(repo, subject, {file: text}) for subject, text in texts.items()}
+    command = (
+        *next(words for words in commands_in_docs() if words[0] == "bisect"),
+        *("--repo", repo, "--good", hashes["Start"], "--bad", "HEAD"),
+        *("--build-command", f"echo >> builds; {sys.executable} -m py_compile {file}"),
+        *("--build", layout.environment),
+    )
+    done = tool(*command, *LIGHT)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(f"First bad commit: {hashes['Scale']} Scale\n")
+    assert "| **differs** |" in done.stdout
+    assert "vjp: The values differ: relative" in done.stdout.splitlines()[-1]
+    assert_at_home(repo)
+
+    builds = (repo / "builds").read_text()
+    assert tool(*command, *LIGHT).stdout == done.stdout
+    assert (repo / "builds").read_text() == builds
+    assert not list(repo.glob(".git/autograd-bench/*/good"))

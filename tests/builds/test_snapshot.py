@@ -1,0 +1,98 @@
+"""A snapshot keeps a real torch, however that lies on disk, through a rebuild."""
+
+import json
+import re
+import shutil
+import sys
+
+import layouts
+import pytest
+from commands import DATA, LIGHT, refusal, rows_of, tool
+
+from autograd_bench.builds import finding, snapshots
+from autograd_bench.errors import InputError
+from autograd_bench.results.reading import read
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the layouts are Linux's")
+
+BREAK_VJP = b"\ndef vjp(*args, **kwargs):\n    raise RuntimeError('rebuilt')\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield tmp_path
+    shutil.rmtree(tmp_path)  # pytest would keep gigabytes
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [layouts.wheel, layouts.develop, layouts.editable],
+)
+def test_a_snapshot_outlives_a_rebuild(folder, arrange):
+    layout, kept, output = arrange(folder), folder / "kept", folder / "ab.json"
+    done = tool("snapshot", kept, "--build", layout.environment)
+    assert done.returncode == 0, done.stderr
+    files = [file for file in kept.rglob("*") if not file.is_dir()]
+    assert not any(file.is_symlink() or file.stat().st_nlink > 1 for file in files)
+
+    layouts.rewrite(layout.sources / "torch/autograd/functional.py", lambda old: old + BREAK_VJP)
+    layouts.rewrite(layout.libraries / "libc10.so", lambda old: old + b"rebuilt")
+    sides = ("--before", kept, "--after", layout.environment)
+    flags = ("--model", "ppl_simple_reg", "--task-filter", "vjp", "--num-iters", 0, *LIGHT)
+    row = rows_of(tool("ab", *sides, *flags, "--format", "json", "--output", output))
+    assert row["ppl_simple_reg"]["verdict"] == "broken"
+    assert re.match(
+        r"failed: functional.py, line \d+: RuntimeError: rebuilt", row["ppl_simple_reg"]["note"]
+    )
+
+    before, after = read(output).before.build, read(output).after.build
+    assert f"(files {before.digest})" in done.stdout
+    assert before.digest != after.digest
+    assert all(path.endswith("kept/site-packages/torch/lib") for path in before.library_folders)
+
+
+def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
+    layout = layouts.wheel(folder)
+    library = layout.libraries / "libc10.so"
+    preload = f"import ctypes; ctypes.CDLL({str(library)!r})\n"
+    (layout.sources / "preload.pth").write_text(preload)
+    message = refusal(tool("snapshot", folder / "kept", "--build", layout.environment))
+    assert f"refused the snapshot: torch loads {library} from outside" in message
+    assert [path.name for path in folder.iterdir()] == ["environment"]
+
+
+def test_free_space_is_checked_before_anything_is_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "_reflink", lambda *_: False)
+    huge = tmp_path / "huge.so"
+    with huge.open("wb") as file:
+        file.truncate(2**40)
+    copies = 2 + shutil.disk_usage(tmp_path).free // 2**40
+    with pytest.raises(InputError, match=r"the snapshot needs .* TiB, and its disk has"):
+        snapshots._copy({f"torch/lib/{index}.so": huge for index in range(copies)}, tmp_path / "to")
+    assert not list((tmp_path / "to").iterdir())
+
+
+def test_a_folder_that_is_in_use_is_refused(cli, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "exists already" in refusal(cli("snapshot", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 2}, "newer than this tool's"),
+        ({"python": "/absent/python"}, "/absent/python, which is gone"),
+        ({"python": 3}, "damaged"),
+        ({"format": "other"}, "damaged"),
+    ],
+)
+def test_a_bad_manifest_is_refused(cli, tmp_path, change, cause):
+    manifest = json.loads((DATA / "snapshot-1.json").read_text()) | change
+    (tmp_path / "snapshot.json").write_text(json.dumps(manifest))
+    assert cause in refusal(cli("ab", "--before", tmp_path))
+
+
+def test_the_stored_manifest_still_opens(tmp_path):
+    shutil.copy(DATA / "snapshot-1.json", tmp_path / "snapshot.json")
+    expected = finding.Launcher("/usr/bin/env", {}, tmp_path.resolve() / "site-packages")
+    assert finding.find_build(str(tmp_path), {}) == expected

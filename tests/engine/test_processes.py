@@ -1,0 +1,98 @@
+"""Real parents and forks: what they are given, and what is left when one is killed."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from commands import LIGHT, command_line, is_gone, models, rows_of, tool, wait_until
+
+from autograd_bench.results.reading import read
+
+BRIEFLY = (*LIGHT, "--task-filter", "vjp")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and needs glibc")
+
+
+def circumstances(folder, *flags, command="run", **variables):
+    """Of each worker that loaded the model: its parent, and the allocator's variables."""
+    environment = os.environ | {"LOGS": str(folder)} | variables
+    getter = models("two_sided.py", "logs_its_circumstances")
+    output = ("--output", folder / "out.json", "--num-iters", 2)
+    done = tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
+    assert done.returncode == 0, done.stderr
+    return [line.split() for line in (folder / "circumstances").read_text().splitlines()]
+
+
+def test_workers_are_forks_of_a_new_parent_in_each_round_and_retain_memory(tmp_path):
+    logged = circumstances(tmp_path)
+    assert {(origin, retains) for origin, _, retains in logged} == {("forked", "0")}
+    assert len({parent for _, parent, _ in logged}) == 3
+    assert read(tmp_path / "out.json")[0].settings.allocator == "retain"
+
+
+def test_a_process_that_has_started_a_thread_is_not_forked(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import threading, time\nthreading.Thread(target=time.sleep, args=[999], daemon=True).start()"
+    )
+    logged = circumstances(tmp_path, "--allocator", "system", PYTHONPATH=str(tmp_path))
+    assert {(origin, retains) for origin, _, retains in logged} == {("spawned", "None")}
+
+
+def test_one_sides_own_allocator_setting_leaves_both_sides_alone(tmp_path):
+    logged = circumstances(tmp_path, "--after-env", "MALLOC_MMAP_MAX_=7", command="ab")
+    assert {retains for *_, retains in logged} == {"None", "7"}
+    assert read(tmp_path / "out.json").after.settings.allocator == "system"
+
+
+def test_bytecode_is_cached_outside_a_build_that_has_none(tmp_path):
+    (tmp_path / "neighbour.py").write_text("def fail(x):\n    raise ValueError('first')\n")
+    (tmp_path / "model.py").write_text(
+        "import neighbour, torch\ndef model(device): return neighbour.fail, torch.rand(1)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def message():
+        flags = ("--model", tmp_path / "model.py:model", *BRIEFLY, "--format", "json")
+        return rows_of(tool("run", *flags, env=environment))["model"]["message"]
+
+    assert message().startswith("neighbour.py, line 2: ValueError: first")
+    (cached,) = [f for f in tmp_path.glob("cache/*/*/*/*") if b"neighbour.py" in f.read_bytes()]
+    assert not (tmp_path / "__pycache__").exists()
+    cached.write_bytes(cached.read_bytes().replace(b"first", b"FIRST"))
+    assert "ValueError: FIRST" in message()
+
+    # An edit of the same length, at the same time, is still another file.
+    source, times = tmp_path / "neighbour.py", (tmp_path / "neighbour.py").stat()
+    source.write_text(source.read_text().replace("first", "later"))
+    os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert "ValueError: later" in message()
+
+
+@pytest.mark.parametrize("victim", ["tool", "parent", "fork"])
+def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, victim):
+    output, seen = tmp_path / "ab.json", set()
+    getters = models("two_sided.py", "doubles_after", "waits_once_the_other_is_decided")
+    flags = ("--after-env", "SIDE=after", "--threshold", 20, "--rounds", 14, "--format", "json")
+    command = command_line("ab", *getters, *BRIEFLY, *flags, "--output", output)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, env=os.environ | {"LOGS": str(tmp_path)}) as process:
+        assert any(line.startswith("decided: doubles_after vjp: slower") for line in process.stderr)
+        (tmp_path / "decided").touch()
+        waiting = tmp_path / "waiting"
+        fork = psutil.Process(
+            int(wait_until(lambda: waiting.exists() and waiting.read_text()).split()[0])
+        )
+        seen.update(psutil.Process(process.pid).children(recursive=True))
+        target = {"tool": process.pid, "parent": fork.ppid(), "fork": fork.pid}[victim]
+        os.kill(target, signal.SIGKILL)
+        (tmp_path / "decided").unlink()
+        process.communicate()
+    wait_until(lambda: all(map(is_gone, seen)))
+    assert len(seen) >= 4
+    assert process.returncode == (-signal.SIGKILL if victim == "tool" else 0)
+    rows = rows_of(tool("compare", output, "--format", "json"))
+    assert rows["doubles_after"]["verdict"] == "slower"
+    assert rows["waits_once_the_other_is_decided"]["verdict"] in ("same", "unsure")

@@ -1,0 +1,245 @@
+"""The one schedule, on fake processes and a scripted clock."""
+
+import random
+from itertools import groupby
+
+import fakes
+import pytest
+from fakes import GIB, Cost, FakeBuild, FakeLauncher, ab, taking
+
+from autograd_bench import protocol
+from autograd_bench.comparison import paired
+from autograd_bench.engine import checks, schedule
+from autograd_bench.engine.matches import between_builds
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.process import Killed
+from autograd_bench.engine.schedule import Stop
+from autograd_bench.errors import CaseFailure
+from autograd_bench.stats.ratios import log_ratios
+
+
+@pytest.fixture(autouse=True)
+def seeded_orders():
+    random.seed(0)
+
+
+def measure(builds, stop, models=("a",), launcher=None, **changes):
+    launcher, jobs = launcher or FakeLauncher(), fakes.jobs_of(*models)
+    with Pool(fakes.setup(**changes), builds, launcher=launcher) as pool:
+        runs = fakes.new_runs(pool, jobs, stop.rounds)
+        matches = between_builds(jobs, builds, runs)
+        checks.check(pool, matches, lambda _step: None)
+        schedule.measure(pool, matches, stop, lambda _step: None)
+    assert not any(process.is_alive for process in launcher.processes)
+    return runs, launcher
+
+
+def indices(run, position=0):
+    return sorted(round_.index for round_ in run.results[position].rounds)
+
+
+def verdicts(run):
+    return [row.verdict for row in paired.compare(run, run.margin).rows]
+
+
+def failing(failure, when=protocol.Time, times=10**6, model=None):
+    left = [times]
+
+    def mishap(process, request):
+        if isinstance(request, when) and left[0] and model in (None, process.model):
+            left[0] -= 1
+            raise failure()
+
+    return mishap
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count):
+    runs, _ = measure([taking(0.001 * (1 + index)) for index in range(count)], Stop(3))
+    for index, run in enumerate(runs):
+        assert indices(run) == [0, 1, 2]
+        for round_, first in zip(run.results[0].rounds, runs[0].results[0].rounds, strict=True):
+            assert len(round_.slices) == len(first.slices)
+            assert round_.seconds == pytest.approx([0.001 * (1 + index)] * len(round_.seconds))
+            assert bool(round_.control) == (count == 1)
+
+
+def test_the_passes_go_there_and_back():
+    _, launcher = measure([taking(0.003) for _ in range(3)], Stop(1))
+    order = [process.build for process, _ in launcher.requests(protocol.Time)]
+    groups = [order[start : start + 6] for start in range(0, len(order), 6)]
+    assert all(len(set(group)) == 3 and group == group[::-1] for group in groups)
+    assert len(set(map(tuple, groups))) > 1
+
+
+def test_only_one_contestant_is_awake_at_a_turn():
+    def cost(process):
+        if isinstance(launcher.log[-1][1], protocol.Time):
+            others = [p for p in launcher.processes if p is not process and p.is_alive]
+            assert others and all(other.is_paused for other in others)
+        return Cost(0.001)
+
+    launcher = FakeLauncher()
+    measure([FakeBuild(cost=cost), FakeBuild(cost=cost)], Stop(2), launcher=launcher)
+    assert launcher.requests(protocol.Time)
+
+
+def test_each_round_has_its_own_parents_and_each_model_its_own_fork():
+    _, launcher = measure([taking(0.01), taking(0.01)], Stop(3), models="ab")
+    timers = list(dict.fromkeys(process for process, _ in launcher.requests(protocol.Time)))
+    # The first round's parents have also forked the workers that checked the two models.
+    assert sorted(process.forks for process in timers) == [2, 2, 2, 2, 4, 4]
+    seeds = [process.defaults["PYTHONHASHSEED"] for process in timers]
+    assert seeds[0::2] == seeds[1::2] and len(set(seeds)) == 3
+
+
+def test_where_forking_is_not_safe_each_model_gets_a_process():
+    runs, launcher = measure([taking(0.01, can_fork=False)], Stop(3), models="ab")
+    assert indices(runs[0], 1) == [0, 1, 2]
+    assert not launcher.requests(protocol.Fork)
+    assert len(launcher.processes) == 2 * (1 + 3)
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "shares"),
+    [(4, 1, [(0,), (1,), (2,), (3,)]), (4, 2, [(0, 1), (2, 3)]), (4, 3, [()])],
+)
+def test_rounds_run_side_by_side_on_the_cores_that_the_threads_leave(cores, threads, shares):
+    builds, launcher = [taking(0.01), taking(0.01)], FakeLauncher(cores)
+    runs, _ = measure(builds, Stop(4), launcher=launcher, threads=threads)
+    assert indices(runs[0]) == indices(runs[1]) == [0, 1, 2, 3]
+    last = {process: tuple(r.cpus or ()) for process, r in launcher.requests(protocol.Start)}
+    assert sorted({last[process] for process, _ in launcher.requests(protocol.Time)}) == shares
+
+
+def test_a_lone_contestant_has_the_machine_to_itself_and_its_parents_start_together():
+    _, launcher = measure([taking(0.01)], Stop(5), launcher=FakeLauncher(4))
+    assert {request.cpus for _, request in launcher.requests(protocol.Start)} == {None}
+    kinds = [type(r) for _, r in launcher.log if isinstance(r, protocol.Prepare | protocol.Time)]
+    assert [len(list(run)) for kind, run in groupby(kinds) if kind is protocol.Prepare] == [1, 4]
+
+
+def test_fixed_calls_are_dealt_out_over_the_rounds():
+    runs, _ = measure([taking(0.01), taking(0.5)], Stop(3, calls=500))
+    for run in runs:
+        assert [len(round_.seconds) for round_ in run.results[0].rounds] == [167, 167, 166]
+
+
+@pytest.mark.parametrize(
+    ("after", "threads", "shares_a_cpu", "clock"),
+    [
+        (Cost(0.1), 1, True, "cpu"),
+        (Cost(0.1), 2, False, "cpu"),
+        (Cost(0.3), 1, False, "cpu"),
+        (Cost(0.1, blocked=0.001), 1, False, "wall"),
+        (Cost(0.1, other_threads=0.001), 1, False, "wall"),
+    ],
+)
+def test_long_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_a_cpu, clock):
+    builds = [taking(0.1), FakeBuild(cost=lambda _: after)]
+    runs, launcher = measure(builds, Stop(1), threads=threads)
+    assert {request.stay for _, request in launcher.requests(protocol.Time)} == {shares_a_cpu}
+    assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]
+
+
+def test_the_budget_ends_the_rounds_but_never_the_first():
+    launcher = FakeLauncher()
+    run = ab(taking(0.01), taking(0.01), "ab", launcher, budget=0.1)
+    assert indices(run.before, 0) == indices(run.before, 1) == [0]
+    launcher = FakeLauncher()
+    run = ab(taking(0.01, parent_luck=0.3), taking(0.01), "ab", launcher, budget=100)
+    assert 95 < launcher.clock == run.seconds < 102
+
+
+def test_a_decided_row_is_sampled_no_further():
+    def cost(process):
+        return Cost(0.02 if process.model == "a" else 0.0102)
+
+    run = ab(taking(0.01, parent_luck=0.05), FakeBuild(cost=cost), "ab", budget=200)
+    assert verdicts(run) == ["slower", "unsure"]
+    assert len(indices(run.before, 0)) < 8 < 20 < len(indices(run.before, 1))
+
+
+def test_a_crash_costs_its_row_alone():
+    mishap = failing(lambda: CaseFailure("crashed", "killed by SIGSEGV"), model="a")
+    run = ab(taking(0.01), taking(0.01, mishap=mishap), "ab")
+    assert verdicts(run) == ["broken", "same"]
+    assert run.after.results[0].message == "killed by SIGSEGV"
+
+
+def test_a_hang_ends_at_the_time_limit():
+    launcher = FakeLauncher()
+    run = ab(
+        taking(0.01), taking(0.01, mishap=failing(TimeoutError)), launcher=launcher, timeout=30
+    )
+    assert run.after.results[0].status == "timeout"
+    assert 30 < launcher.clock < 40
+
+
+@pytest.mark.parametrize("when", [protocol.Prepare, protocol.Load, protocol.Time])
+def test_one_kill_from_outside_costs_nothing_but_time(when):
+    mishap = failing(lambda: Killed("crashed", "killed by SIGKILL"), when, times=1)
+    run = ab(taking(0.01), taking(0.01, mishap=mishap), launcher=FakeLauncher(2))
+    assert (verdicts(run), run.by_process) == (["same"], [])
+
+
+def test_a_case_that_is_killed_even_alone_is_broken():
+    mishap = failing(lambda: Killed("crashed", "killed by SIGKILL"))
+    assert verdicts(ab(taking(0.01), taking(0.01, mishap=mishap))) == ["broken"]
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "lanes", "by_process", "status"),
+    [
+        (1, 2, [], "ok"),
+        (3, 1, [], "ok"),
+        (6, 1, ["large"], "ok"),
+        (9, 0, ["large"], "out-of-memory"),
+    ],
+)
+def test_a_large_model_gets_the_company_that_memory_allows(gibibytes, lanes, by_process, status):
+    def size(model):
+        return gibibytes * GIB if model == "large" else GIB // 4
+
+    def watch(step):
+        """Whether two lanes happen to hold the model at once is left to their threads."""
+        if step.results and step.subject == "large" and step.stage != "checking":
+            shares.update(tuple(p.cpus or ()) for p in launcher.processes if p.model == "large")
+
+    shares, launcher = set(), FakeLauncher(2)
+    builds = [taking(0.1, resident_bytes=size) for _ in range(2)]
+    run = ab(*builds, ["large", "small"], launcher, rounds=4, listener=watch, memory_limit=8 * GIB)
+    assert (run.by_process, run.after.results[0].status) == (by_process, status)
+    assert indices(run.before, 1) == [0, 1, 2, 3]
+    if lanes:
+        assert log_ratios(*run.pairs[0]) == pytest.approx([0] * 4)
+    if lanes == 2:
+        assert {(0,), (1,)} <= shares
+
+
+def test_an_error_in_one_lane_stops_the_others_and_keeps_the_records_whole():
+    def interrupt(step):
+        if len(seen := steps) > 8:
+            raise KeyboardInterrupt
+        seen.append(step)
+
+    steps, launcher = [], FakeLauncher(4)
+    with pytest.raises(KeyboardInterrupt):
+        ab(taking(0.01), taking(0.01), "abc", launcher, listener=interrupt)
+    assert not any(process.is_alive for process in launcher.processes)
+    assert {result.status for step in steps for result in step.results} == {"ok"}
+
+
+@pytest.mark.parametrize(("allocator", "value"), [("retain", "0"), ("system", None)])
+def test_the_allocators_policy_reaches_every_process(allocator, value):
+    _, launcher = measure([taking(0.01)], Stop(2), allocator=allocator)
+    assert {process.defaults.get("MALLOC_MMAP_MAX_") for process in launcher.processes} == {value}
+
+
+def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
+    def nudges(builds):
+        _, launcher = measure(builds, Stop(0))
+        return sorted(request.nudge for _, request in launcher.requests(protocol.TakeFingerprint))
+
+    assert nudges([taking(0.01), taking(0.01)]) == [0, 0]
+    assert nudges([taking(0.01)]) == [-1, 0, 1]

@@ -1,0 +1,207 @@
+"""Processes that answer the protocol from a script, on a clock that only their work moves."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autograd_bench import protocol
+from autograd_bench.comparison import measure as two_builds
+from autograd_bench.comparison.stopping import UntilDecided
+from autograd_bench.engine import preflight
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.setup import Setup
+from autograd_bench.plan.case import Case
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.workloads import Workload
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import Build, Device, PairedRun, Reading, TensorPrint
+
+GIB = 2**30
+START_UP_SECONDS = 2.0
+DESCRIPTION = protocol.Description(
+    Build("2.13.0", None, "3.11.7", "Release", "~/torch", "0123456789ab"), Device("cpu", None, {})
+)
+
+
+class Cost(NamedTuple):
+    cpu: float
+    blocked: float = 0.0
+    other_threads: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class FakeBuild(Interpreter):
+    cost: Callable = lambda _process: Cost(0.01)
+    """Of the process's next call."""
+    parent_luck: float = 0.0
+    allocated_bytes: int = 2**20
+    resident_bytes: Callable = lambda _model: GIB // 4
+    can_fork: bool = True
+    mishap: Callable = lambda _process, _request: None
+    """May raise a failure, or a TimeoutError for a request that hangs."""
+
+
+def taking(seconds, **details):
+    return FakeBuild(cost=lambda _process: Cost(seconds), **details)
+
+
+class FakeProcess:
+    def __init__(self, launcher, build, defaults):
+        self.launcher, self.build, self.defaults = launcher, build, defaults
+        self.luck = math.exp(launcher.generator.gauss(0, build.parent_luck))
+        self.is_alive, self.is_paused, self.forks = True, False, 0
+        self._requests = deque()
+        self.end_fork()
+
+    def end_fork(self):
+        self.model, self.calls, self.cpus = None, 0, None
+        self._requests.clear()
+
+    def close(self):
+        self.is_alive = False
+
+    def pause(self):
+        self.is_paused = True
+
+    def resident_bytes(self):
+        return self.build.resident_bytes(self.model)
+
+    def cpu_seconds(self):
+        return 0.0
+
+    def send(self, request):
+        self.is_paused = False
+        self._requests.append(request)
+        self.launcher.log.append((self, request))
+
+    def receive(self, seconds):
+        try:
+            self.build.mishap(self, self._requests[0])
+        except TimeoutError:
+            self.launcher.clock += seconds
+            raise
+        return self._answer(self._requests.popleft())
+
+    def _answer(self, request):  # noqa: C901
+        match request:
+            case protocol.Prepare():
+                self.launcher.clock += START_UP_SECONDS / self.launcher.core_count
+                return protocol.Ready("stamp", self.build.can_fork and request.may_fork)
+            case protocol.Fork():
+                self.forks += 1
+                return protocol.Forked(1)
+            case protocol.Start():
+                self.cpus = request.cpus
+            case protocol.Load():
+                self.model = request.model.name
+                self.launcher.clock += 0.05
+                return protocol.Loaded("float32[3]", 0, 0.0, [1.0])
+            case protocol.DigestData():
+                return 0
+            case protocol.TakeFingerprint():
+                return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
+            case protocol.Count():
+                return Counts(GIB // 1024, 10, self.build.allocated_bytes, [])
+            case protocol.WarmUp():
+                return self._timed(1, 0)
+            case protocol.Time():
+                return self._timed(request.calls, request.untimed_calls)
+            case protocol.TimeControl():
+                return {"interpreter": 1e-3}
+        return None
+
+    def _timed(self, calls, untimed_calls):
+        costs = []
+        for _ in range(untimed_calls + calls):
+            self.calls += 1
+            cost = self.build.cost(self)
+            costs.append(cost._replace(cpu=self.luck * cost.cpu))
+        cpu, blocked, other_threads = map(sum, zip(*costs, strict=True))
+        self.launcher.clock += (cpu + blocked) / (
+            1 if self.cpus is None else self.launcher.core_count
+        )
+        usage = protocol.Usage(len(costs), cpu + blocked, cpu, blocked, other_threads, 0)
+        timed = costs[untimed_calls:]
+        return protocol.Timed([c.cpu + c.blocked for c in timed], [c.cpu for c in timed], usage, 0)
+
+
+@dataclass
+class FakeLauncher:
+    core_count: int = 1
+    generator: random.Random = field(default_factory=lambda: random.Random(0))
+    clock: float = 0.0
+    processes: list = field(default_factory=list)
+    log: list = field(default_factory=list)
+
+    def launch(self, interpreter, defaults):
+        self.processes.append(FakeProcess(self, interpreter, defaults))
+        return self.processes[-1]
+
+    def now(self):
+        return self.clock
+
+    def cores(self):
+        return [[cpu] for cpu in range(self.core_count)]
+
+    def usable_cores(self):
+        return self.core_count
+
+    def load_meter(self, _workers_cpu_seconds):
+        return _Meter(self, self.clock)
+
+    def requests(self, kind):
+        return [(process, request) for process, request in self.log if isinstance(request, kind)]
+
+
+class _Meter(NamedTuple):
+    launcher: FakeLauncher
+    began: float
+
+    def reading(self, index, model):
+        return Reading(index, model, self.began, max(self.launcher.clock - self.began, 1e-6), 0, 0)
+
+
+def jobs_of(*models):
+    return [
+        Job(
+            Workload(model, "model.py", model, ("vjp",), version=1),
+            (Case(model, "vjp", "autograd", "small", {}, "float32", "cpu", 1),),
+            {},
+            {},
+        )
+        for model in models
+    ]
+
+
+def setup(**changes):
+    return Setup(**{"memory_limit": 64 * GIB, "allocator": "retain"} | changes)
+
+
+def new_runs(pool, jobs, rounds, calls=None):
+    settings = pool.setup.settings(rounds, calls)
+    return [preflight.new_run(jobs, settings, DESCRIPTION, []) for _ in pool.interpreters]
+
+
+def ab(
+    before,
+    after,
+    models=("a",),
+    launcher=None,
+    budget=600,
+    rounds=200,
+    margin=0.02,
+    run=None,
+    listener=lambda _step: None,
+    **changes,
+):
+    """The real checks, schedule and stopping rule. `run` is one to go on with."""
+    launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
+    with Pool(setup(**changes), [before, after], launcher=launcher) as pool:
+        run = run or PairedRun(*new_runs(pool, jobs, rounds), margin)
+        stop = UntilDecided(run, launcher.clock + budget, pool.setup.timeout)
+        two_builds.fill(pool, jobs, run, stop, listener, launcher.clock)
+    return run

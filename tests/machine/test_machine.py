@@ -1,0 +1,62 @@
+"""What the tool reads of the machine, and what it keeps to itself."""
+
+import pytest
+
+from autograd_bench import privacy
+from autograd_bench.machine import host
+from autograd_bench.machine.cgroup import Cgroup
+
+VERSION_2 = {
+    "membership": "0::/job/step\n",
+    "job/cpu.max": "250000 100000",
+    "job/step/cpu.max": "max 100000",
+    "job/cpu.stat": "usage_usec 9\nthrottled_usec 1500000",
+    "job/memory.max": "1000",
+    "job/memory.current": "700",
+    "job/memory.stat": "active_file 50\ninactive_file 150",
+    "job/step/memory.max": "max",
+    "job/step/memory.current": "10",
+}
+VERSION_1 = {
+    "membership": "4:cpu,cpuacct:/job\n3:memory:/job\n",
+    "cpu/cpu.cfs_quota_us": "-1",
+    "cpu/cpu.cfs_period_us": "100000",
+    "cpu/job/cpu.cfs_quota_us": "250000",
+    "cpu/job/cpu.cfs_period_us": "100000",
+    "cpu/job/cpu.stat": "throttled_time 1500000000",
+    "memory/job/memory.limit_in_bytes": "1000",
+    "memory/job/memory.usage_in_bytes": "700",
+    "memory/job/memory.stat": "inactive_file 1\ntotal_inactive_file 200",
+}
+
+
+@pytest.mark.parametrize("files", [VERSION_1, VERSION_2], ids=["version 1", "version 2"])
+def test_a_cgroups_limits(tmp_path, files):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    group = Cgroup(tmp_path, tmp_path / "membership")
+    assert (group.cores(), group.free_bytes(), group.throttled_seconds()) == (2.5, 500, 1.5)
+
+
+def test_without_cgroups_there_are_no_limits(tmp_path):
+    group = Cgroup(tmp_path, tmp_path / "absent")
+    assert (group.cores(), group.free_bytes(), group.throttled_seconds()) == (None, None, 0)
+
+
+@pytest.mark.parametrize(
+    ("variable", "cores", "threads"),
+    [("", 2, 2), ("", 64, 10), ("32", 2, 32), ("4,2", 8, 4), ("0", 3, 3), ("many", 3, 3)],
+)
+def test_the_default_threads(monkeypatch, variable, cores, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr(host, "usable_cores", lambda: cores)
+    assert host.default_threads() == threads
+
+
+def test_names_and_the_home_folder_are_hidden_and_can_be_restored(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    monkeypatch.setattr(privacy, "_secrets", lambda: {"<host>": "lab-7", "<user>": "ada"})
+    text = "/home/ada/m.py on lab-7, /scratch/ada/x, /home/adam and adaptive"
+    assert privacy.scrub(text) == "~/m.py on <host>, /scratch/<user>/x, /home/<user> and adaptive"
+    assert privacy.restore(privacy.scrub_reversibly(text)) == text
