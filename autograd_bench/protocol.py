@@ -202,6 +202,8 @@ class Usage:
     other_threads_seconds: float
     """Their CPU time since the last stretch ended."""
     page_faults: int
+    preempted_seconds: float = 0.0
+    """For which any of the threads was ready to run, and something else had its CPU."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +219,8 @@ class Timed:
 class WarmUp(Request[Timed]):
     """Call until the code is warm and, under the retaining allocator, the heap has grown."""
 
+    seconds: float
+    """For the calls after the first."""
     retains_memory: bool
 
 

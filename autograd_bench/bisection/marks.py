@@ -13,7 +13,7 @@ from autograd_bench.bisection.state import Mark, Symptom
 from autograd_bench.comparison import paired, pairing
 from autograd_bench.results.records import PairedRun, Result
 from autograd_bench.stats import values
-from autograd_bench.stats.intervals import Interval, at_one_look
+from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
 from autograd_bench.stats.ratios import locate_ratio
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
 
@@ -22,11 +22,14 @@ from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
 _LEEWAY = 0.25
 # A failure that took some rounds to show may take longer the next time.
 _PATIENCE = 3
+_SHARE_OF_THE_ERROR_RATE = 0.25
+# A search is for a change of many times the spread between rounds. This saves one round of five.
+_PRIOR_PRECISION = 0.02
 
 
 def _so_far(run: PairedRun, before: Result, after: Result) -> Interval:
-    location = locate_ratio(before, after)
-    return paired.interval(location, paired.row_error_rate(run), run.margin, is_last_look=False)
+    error_rate = paired.row_error_rate(run) * _SHARE_OF_THE_ERROR_RATE
+    return at_any_look(locate_ratio(before, after), error_rate, _PRIOR_PRECISION)
 
 
 def _timed(run: PairedRun) -> list[tuple[Result, Result]]:

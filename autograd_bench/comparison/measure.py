@@ -140,7 +140,7 @@ def _tell(follower: progress.Follower, stop: UntilDecided, step: Step) -> None:
         before, after = match.results
         row = paired.compare_row(run, before, after, stop.error_rate, run.margin)
         outcome = f"{row.verdict}, {table.ratio_text(row.speedup, row.bounds)}"
-        console.note(f"decided: {row.row}: {outcome}" + (f"; {row.note}" if row.note else ""))
+        console.note(f"verdict on {row.row}: {outcome}" + (f"; {row.note}" if row.note else ""))
     for result in step.results:
         if result.status != "ok":
             side = "before" if any(result is other for other in run.before.results) else "after"

@@ -17,9 +17,8 @@ from autograd_bench.stats import ratios
 # slices, which more time does. So each side is timed for about as long as it takes to start.
 _SECONDS_A_ROUND = 1.5
 _LEAST_SECONDS_A_CASE = 0.075
-# Loading a model and warming it up cost about as much as these.
-_LEAST_CALLS = 4
-_LONGEST_SECONDS_FOR_LEAST_CALLS = 4.0
+# Three ABBA groups, so that one which met a burst of page faults can be left out.
+_LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
 _ROUNDS_BEFORE_LOOKING_FOR_STALLS = 2
 _MOST_OF_THE_TIME_LEFT = 0.25
 
@@ -44,8 +43,7 @@ class Paired(Stop):
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         seconds = max(_SECONDS_A_ROUND / open_matches, _LEAST_SECONDS_A_CASE)
-        is_affordable = _LEAST_CALLS * _seconds_a_call(match) < _LONGEST_SECONDS_FOR_LEAST_CALLS
-        return Pace(seconds, _LEAST_CALLS if is_affordable else 0)
+        return Pace(seconds, _LEAST_CALLS, _MOST_SECONDS_FOR_THEM)
 
     @property
     def error_rate(self) -> float:
@@ -71,12 +69,11 @@ class UntilDecided(Paired):
         if not (match.can_run and before.rounds) or self.calls is not None:
             return
         verdict, doubt = paired.so_far(self.run, before, after, self.error_rate)
+        is_unproven = verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after)
         self._doubted.discard(match)
-        if doubt and not doubt.is_final:
+        if (doubt and not doubt.is_final) or (is_unproven and not doubt):
             self._doubted.add(match)
-            return
-        is_enough = verdict != "unsure" and not hidden_costs.could_miss_a_stall(after)
-        if is_enough or doubt or verdict == "slower":
+        elif verdict != "unsure":
             self.open.discard(match)
             self._newly_decided.append(match)
 
@@ -85,25 +82,22 @@ class UntilDecided(Paired):
         return decided
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        usual = super().pace(match, open_matches, seconds_left)
-        seconds = 2 * hidden_costs.CALLS_IN_A_ROW * _seconds_a_call(match)
+        usual, calls = super().pace(match, open_matches, seconds_left), self._calls_wanted(match)
+        if calls <= usual.least_calls:
+            return usual
+        seconds = 2 * calls * statistics.fmean(match.results[-1].rounds[-1].seconds)
+        # One side may take as long as both should, since other load can stretch its calls.
         is_affordable = seconds < _MOST_OF_THE_TIME_LEFT * min(seconds_left, self._timeout)
-        if is_affordable and self._needs_a_long_round(match):
-            return Pace(usual.seconds, hidden_costs.CALLS_IN_A_ROW)
-        return usual
+        return Pace(usual.seconds, calls, most_seconds=seconds) if is_affordable else usual
 
-    def _needs_a_long_round(self, match: Match) -> bool:
+    def _calls_wanted(self, match: Match) -> int:
+        """In the next round, so that a rare stall would show. A slower row needs no such proof."""
         before, after = match.results
         if len(before.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
-            return False
-        looks_slower = ratios.locate_ratio(before, after).centre < -math.log1p(self.run.margin)
-        return match in self._doubted or (
-            hidden_costs.could_miss_a_stall(after) and not looks_slower
-        )
-
-
-def _seconds_a_call(match: Match) -> float:
-    """Of the slower side; infinite before the first round."""
-    if not match.results[0].rounds:
-        return math.inf
-    return max(statistics.fmean(result.rounds[-1].seconds) for result in match.results)
+            return 0
+        if match in self._doubted:
+            return hidden_costs.CALLS_IN_A_ROW
+        if ratios.locate_ratio(before, after).centre < -math.log1p(self.run.margin):
+            return 0
+        has_a_long_round = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
+        return 0 if has_a_long_round else hidden_costs.CALLS_IN_A_ROW

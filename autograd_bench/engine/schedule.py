@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -175,7 +175,7 @@ class _Schedule:
         if stop.calls is None:
             return pace
         calls = stop.calls // stop.rounds + (index < stop.calls % stop.rounds)
-        return Pace(pace.seconds, calls=calls, most_slices=pace.most_slices)
+        return replace(pace, calls=calls)
 
     def _play(self, lane: Lane, match: Match, pace: Pace, index: int) -> None:
         lane.keep_only(match.interpreters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,8 +21,9 @@ from autograd_bench.results.records import SHORTEST_SECONDS, Round
 Slice = TypeVar("Slice")
 
 _MOST_CALLS_A_SLICE = 50
-# Empty caches cost a call about 0.6 ms, which is 1% of this.
-_LONGEST_CALL_TO_REWARM = 0.06
+_MOST_SECONDS_TO_WARM_UP = 0.02
+# Empty caches cost about this much, spread over the first calls. Of a long call that is 1%.
+_SECONDS_TO_REWARM, _LONGEST_CALL_TO_REWARM = 0.0006, 0.06
 # Sharing a CPU helps calls that span several of the kernel's time slices, of about 4 ms.
 _SHORTEST_CALL_TO_SHARE_A_CPU = 0.02
 # The slower call ends alone, and so with warmer caches. Within this factor that is negligible.
@@ -29,6 +31,9 @@ _LARGEST_GAP_TO_SHARE_A_CPU = 1.5
 # Sharing stretches a call, which must not bring it near --timeout.
 _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
 _NEGLIGIBLE_SHARE = 0.002
+# When one of a call's threads loses its CPU, the others spin, and the call takes up to ten times as
+# long. Such a pass is made again. Waking a thread alone takes less than this.
+_LEAST_PREEMPTED_SHARE, _LEAST_PREEMPTED_SECONDS, _MOST_ATTEMPTS = 0.05, 0.0005, 4
 _SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS, _MOST_PASSES_TO_SETTLE = 2e-6, 0.02, 2
 
 
@@ -38,9 +43,10 @@ class Pace:
 
     seconds: float
     least_calls: int = 0
-    """Even if they take longer."""
+    most_seconds: float = math.inf
+    """The least calls are made even if they take longer than `seconds`, up to this."""
     calls: int | None = None
-    """Exactly so many, in place of the two above."""
+    """Exactly so many, in place of all the above."""
     slice_seconds: float = 0.003
     """Short enough that neighbouring slices meet the same machine."""
     most_slices: int = 160
@@ -102,20 +108,24 @@ class _Timing:
         self._cpu: int | None = None
         self._passes = self._calls_done = 0
         self._seconds_done = 0.0
+        self._usages: list[list[Usage]] = [[] for _ in self._workers]
+        """Of the repeated passes too, so that no cost can hide in those."""
+        self._may_repeat = self._count > 1 and pace.calls is None
 
-        warm_ups = {i: self._warm_up(i) for i in random.sample(range(self._count), self._count)}
-        self._estimates = [median_low(warm_ups[i].wall) for i in range(self._count)]
-        self._shares_a_cpu = self._may_share_a_cpu(list(warm_ups.values()))
-
-    def rounds(self, index: int) -> list[Round]:
         if self._controls is not None:
             self._time_control()
-        slices = take_turns(self._count, self._settled_pass, self._is_enough)
-        usages = [[timed.usage for timed in of_one] for of_one in slices]
-        is_computing = all(map(_is_computing_alone, usages))
+        warm_ups = {i: self._warm_up(i) for i in random.sample(range(self._count), self._count)}
+        self._plan([warm_ups[index] for index in range(self._count)])
+
+    def rounds(self, index: int) -> list[Round]:
+        slices = take_turns(self._count, self._play, self._is_enough)
+        is_computing = all(map(_is_computing_alone, self._usages))
         self._match.needs_wall_clock |= not is_computing
         uses_cpu_time = self._shares_a_cpu or (is_computing and self._count > 1)
-        return [self._round(index, of_one, uses_cpu_time) for of_one in slices]
+        return [
+            self._round(index, *of_one, uses_cpu_time)
+            for of_one in zip(slices, self._usages, strict=True)
+        ]
 
     @contextlib.contextmanager
     def _turn(self, index: int) -> Iterator[Worker]:
@@ -135,10 +145,16 @@ class _Timing:
         with self._turn(index) as worker:
             if isinstance(worker.call, protocol.Attempt):
                 worker.ask(protocol.Time(1))  # which may compile, or import
-            timed = worker.ask(protocol.WarmUp(self._setup.allocator == "retain"))
+            seconds = min(self._pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
+            timed = worker.ask(protocol.WarmUp(seconds, self._setup.allocator == "retain"))
         self._rest(worker)
-        self._cpu = timed.last_cpu
+        # With several, each one's first turn has to be as cold as the others'.
+        self._cpu, self._last_turn = timed.last_cpu, 0 if self._count == 1 else None
         return timed
+
+    def _plan(self, latest: list[Timed]) -> None:
+        self._estimates = [median_low(timed.wall) for timed in latest]
+        self._shares_a_cpu = self._may_share_a_cpu(latest)
 
     def _may_share_a_cpu(self, warm_ups: list[Timed]) -> bool:
         """The kernel then interleaves them finely, and they meet the very same machine."""
@@ -157,43 +173,73 @@ class _Timing:
         pace = self._pace
         if pace.calls is not None:
             return self._calls_done >= pace.calls
-        if not passes or (self._count > 1 and passes % 2) or self._calls_done < pace.least_calls:
+        if not passes or (self._count > 1 and passes % 2):
             return False
-        return self._seconds_done >= pace.seconds * self._count or passes >= pace.most_slices
+        seconds = self._seconds_done / self._count
+        if self._calls_done < pace.least_calls:
+            return seconds >= pace.most_seconds
+        return seconds >= pace.seconds or passes >= pace.most_slices
 
     def _calls_a_slice(self, index: int) -> int:
-        pace, own, longest = self._pace, self._estimates[index], max(self._estimates)
+        pace = self._pace
         if pace.calls is not None:
             slices_left = min(pace.calls, pace.most_slices) - self._passes
             return (pace.calls - self._calls_done) // slices_left
-        # Those of about one speed get the same number, so that they are treated alike.
-        seconds = longest if own > longest / 2 else own
-        return min(max(1, round(pace.slice_seconds / seconds)), _MOST_CALLS_A_SLICE)
+        return min(max(1, round(pace.slice_seconds / self._estimate(index))), _MOST_CALLS_A_SLICE)
 
-    def _settled_pass(self, order: Sequence[int]) -> list[Timed]:
-        """While the heap still grows, a first pass counts as more warm-up."""
-        play = self._all_at_once if self._shares_a_cpu else self._one_by_one
-        found = play(order)
-        may_settle = not self._passes and self._setup.allocator == "retain"
-        for _ in range(_MOST_PASSES_TO_SETTLE if may_settle else 0):
-            if any(_is_faulting(timed.usage) for timed in found):
-                found = play(order)
+    def _calls_to_rewarm(self, index: int) -> int:
+        seconds = self._estimate(index)
+        return 0 if seconds > _LONGEST_CALL_TO_REWARM else math.ceil(_SECONDS_TO_REWARM / seconds)
+
+    def _estimate(self, index: int) -> float:
+        """A slice's first calls are its slowest, so builds that make one call are treated alike."""
+        calls = [contestant.call for contestant in self._match.contestants]
+        alike = zip(self._estimates, calls, strict=True)
+        return max(seconds for seconds, call in alike if call == calls[index])
+
+    def _pass(self, order: Sequence[int]) -> list[Timed]:
+        return self._all_at_once(order) if self._shares_a_cpu else self._one_by_one(order)
+
+    def _play(self, order: Sequence[int]) -> list[Timed]:
+        found = self._pass(order) if self._passes else self._first_pass(order)
+        attempts = [found]
+        while (
+            self._may_repeat
+            and not self._shares_a_cpu
+            and _disturbance(found)
+            and len(attempts) < _MOST_ATTEMPTS
+        ):
+            attempts.append(found := self._pass(order))
+        found = min(attempts, key=_disturbance)
+        for attempt in attempts:
+            for index, timed in zip(order, attempt, strict=True):
+                self._usages[index].append(timed.usage)
+                self._seconds_done += sum(timed.cpu if self._shares_a_cpu else timed.wall)
         if self._controls is not None:
             self._time_control()
         self._passes += 1
         self._calls_done += min(len(timed.wall) for timed in found)
-        self._seconds_done += sum(
-            sum(timed.cpu if self._shares_a_cpu else timed.wall) for timed in found
-        )
+        return found
+
+    def _first_pass(self, order: Sequence[int]) -> list[Timed]:
+        """It counts as warm-up if the heap still grows, or if the warm-up misled the plan."""
+        found = self._pass(order)
+        for _ in range(_MOST_PASSES_TO_SETTLE):
+            latest = [found[order.index(index)] for index in range(self._count)]
+            if any(map(_is_far_quicker, latest, self._estimates)):
+                self._plan(latest)
+            elif self._setup.allocator != "retain" or not any(map(_is_faulting, latest)):
+                break
+            found = self._pass(order)
         return found
 
     def _one_by_one(self, order: Sequence[int]) -> list[Timed]:
         found = []
         for index in order:
-            is_cold = index != self._last_turn and min(self._estimates) < _LONGEST_CALL_TO_REWARM
+            untimed = 0 if index == self._last_turn else self._calls_to_rewarm(index)
             with self._turn(index) as worker:
                 calls = self._calls_a_slice(index)
-                found.append(worker.ask(protocol.Time(calls, None, int(is_cold), self._cpu)))
+                found.append(worker.ask(protocol.Time(calls, None, untimed, self._cpu)))
             self._rest(worker)
             self._last_turn, self._cpu = index, found[-1].last_cpu
         return found
@@ -214,8 +260,9 @@ class _Timing:
             self._controls.append(worker.ask(protocol.TimeControl()))
         self._last_turn = None
 
-    def _round(self, index: int, slices: list[Timed], uses_cpu_time: bool) -> Round:
-        usages = [timed.usage for timed in slices]
+    def _round(
+        self, index: int, slices: list[Timed], usages: list[Usage], uses_cpu_time: bool
+    ) -> Round:
         calls = sum(usage.calls for usage in usages)
         cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
         spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
@@ -238,6 +285,18 @@ def _is_computing_alone(usages: Sequence[Usage]) -> bool:
     return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
 
 
+def _disturbance(found: Sequence[Timed]) -> float:
+    """The seconds that a pass lost to other load, where CPU time cannot leave them out."""
+    if all(_is_computing_alone([timed.usage]) for timed in found):
+        return 0.0
+    return sum(
+        lost
+        for timed in found
+        if (lost := timed.usage.preempted_seconds)
+        > max(_LEAST_PREEMPTED_SHARE * timed.usage.seconds, _LEAST_PREEMPTED_SECONDS)
+    )
+
+
 def _own_seconds(usage: Usage) -> float:
     return usage.cpu_seconds + (usage.blocked_seconds or 0)
 
@@ -248,5 +307,11 @@ def _in_cpu_time(timed: Timed) -> list[float]:
     return [seconds + wait for seconds in timed.cpu]
 
 
-def _is_faulting(usage: Usage) -> bool:
+def _is_far_quicker(timed: Timed, estimate: float) -> bool:
+    """A first call that sets off imports makes a short call seem long."""
+    return timed.usage.seconds / timed.usage.calls < min(estimate / 4, _LONGEST_CALL_TO_REWARM)
+
+
+def _is_faulting(timed: Timed) -> bool:
+    usage = timed.usage
     return usage.page_faults * _SECONDS_A_PAGE_FAULT > _NOTABLE_SHARE_IN_FAULTS * usage.seconds

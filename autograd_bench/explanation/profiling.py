@@ -80,7 +80,7 @@ class _Profiling:
         with self._findings[index].noting_failure(self._row):
             if worker.call is not contestant.call:
                 worker.choose(self._match.job, contestant.call)
-                worker.ask(protocol.WarmUp(retains_memory=False))
+                worker.ask(protocol.WarmUp(_SECONDS_A_TURN, retains_memory=False))
             yield worker
         worker.pause()
 

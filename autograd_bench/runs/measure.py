@@ -20,12 +20,14 @@ from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import classic, likeness
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Result, Run
 from autograd_bench.results.writing import Output
 
 DEFAULT_ROUNDS, _QUICK_ROUNDS = 8, 5
+# Slow calls are most of a run's time, and the retaining allocator takes away most of their luck.
+_SLOW_CALL_SECONDS, _DEFAULT_ROUNDS_FOR_SLOW_CALLS = 0.05, 5
 # More calls would only sharpen one process's number, while the doubt lies between processes.
-_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.1, 0.02
+_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.1, 0.03
 # A shared machine changes pace several times a second, so the control work has to lie close.
 _SLICES_A_ROUND = 4
 
@@ -41,7 +43,18 @@ class RunRequest(Request):
         return count if self.num_iters is None else min(count, self.num_iters)
 
 
+@dataclass
 class _AllRounds(Stop):
+    rounds_for_slow_calls: int | None = None
+
+    def is_open(self, match: Match) -> bool:
+        return match.can_run and not self.is_complete(match.results[0])
+
+    def is_complete(self, result: Result) -> bool:
+        is_slow = result.rounds and min(result.rounds[0].seconds) > _SLOW_CALL_SECONDS
+        most = self.rounds_for_slow_calls if is_slow else None
+        return len(result.rounds) >= (most or self.rounds)
+
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         is_tiny = match.results[0].case.size == "tiny"
         seconds = _SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND
@@ -65,14 +78,17 @@ def measure(
         run = stored or run
         for warning in conditions.setup_warnings(run):
             console.warning(warning)
+        stop = _AllRounds(settings.rounds, calls=settings.calls)
+        if setup.allocator == "retain" and not request.rounds and settings.calls is None:
+            stop.rounds_for_slow_calls = _DEFAULT_ROUNDS_FOR_SLOW_CALLS
         with progress.following(run, output, "run", shows_progress) as follower:
-            fill(pool, jobs, run, partial(_tell, follower, run, prints_results))
+            _fill(pool, jobs, run, stop, partial(_tell, follower, stop, prints_results))
     for warning in conditions.load_warnings(run):
         console.warning(warning)
     return run
 
 
-def fill(pool: Pool, jobs: Sequence[Job], run: Run, listener: Listener) -> None:
+def _fill(pool: Pool, jobs: Sequence[Job], run: Run, stop: Stop, listener: Listener) -> None:
     """Whatever the run still lacks, which is all of it unless it is being resumed."""
     matches = between_builds(jobs, pool.interpreters, [run])
     checks.check(pool, matches, listener)
@@ -82,14 +98,13 @@ def fill(pool: Pool, jobs: Sequence[Job], run: Run, listener: Listener) -> None:
     if not run.settings.rounds:
         for model, of_model in by_model(unproven).items():
             pool.with_room(partial(same_data.confirm_repeatable, matches=of_model), model)
-    stop = _AllRounds(run.settings.rounds, calls=run.settings.calls)
     probe = same_data.note_whether_repeatable if unproven else None
     schedule.measure(pool, matches, stop, listener, [run.readings], probe)
     run.finished = True
 
 
-def _tell(follower: progress.Follower, run: Run, prints_results: bool, step: Step) -> None:
-    done = [r for r in step.results if r.status != "ok" or len(r.rounds) == run.settings.rounds]
+def _tell(follower: progress.Follower, stop: _AllRounds, prints_results: bool, step: Step) -> None:
+    done = [r for r in step.results if r.status != "ok" or stop.is_complete(r)]
     # Within a model's round, the samples of quick cases wait for each other.
     is_within_a_round = bool(step.results) and all(result.is_timed for result in step.results)
     follower.report(step, is_urgent=not is_within_a_round)

@@ -85,7 +85,9 @@ def at_one_look(location: Location, error_rate: float) -> Interval:
     return Interval(location.centre, quantile * math.sqrt(location.variance))
 
 
-def at_any_look(location: Location, error_rate: float) -> Interval:
+def at_any_look(
+    location: Location, error_rate: float, prior_precision: float = _PRIOR_PRECISION
+) -> Interval:
     """An interval that holds at every number of samples at once: a confidence sequence.
 
     Take the likelihood ratio of the t statistic, averaged over a normal prior on the effect size.
@@ -93,7 +95,7 @@ def at_any_look(location: Location, error_rate: float) -> Interval:
     with at most that chance. The interval holds the centres at which it stays below.
     """
     count = location.kept
-    shrinkage = _PRIOR_PRECISION / (count + _PRIOR_PRECISION)
+    shrinkage = prior_precision / (count + prior_precision)
     level = (error_rate**2 * shrinkage) ** (1 / count)
     if level <= shrinkage:
         return Interval(location.centre, math.inf)

@@ -148,7 +148,7 @@ def _take_fingerprints_in_float64(
 
 @_answer.register(protocol.WarmUp)
 def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
-    return session.timer.warm_up(session.call, request.retains_memory)
+    return session.timer.warm_up(session.call, request.seconds, request.retains_memory)
 
 
 @_answer.register(protocol.Time)

@@ -71,13 +71,13 @@ def ending(status, message=None, rounds=8):
 
 def test_only_the_same_breakage_is_bad_and_a_late_one_needs_patience():
     symptom = marks.symptom_of(ending("failed", "KeyError in a.py, line 7", rounds=2))
-    marks = {
+    by_mark = {
         "bad": [ending("failed", "KeyError in a.py, line 12")],
         "skip": [ending("failed", "TypeError in a.py, line 7"), ending("crashed")],
         None: [ending("ok", rounds=5)],
         "good": [ending("ok", rounds=6)],
     }
-    for expected, runs in marks.items():
+    for expected, runs in by_mark.items():
         assert {marks.mark(run, symptom) for run in runs} == {expected}
     assert marks.mark(ending("crashed"), slower()) == "skip"
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import statistics
 import subprocess
 import sys
 from itertools import groupby, pairwise
@@ -30,7 +31,8 @@ def log(folder, name):
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logged")
-    return folder, *ab(folder, ["logs_its_calls"], "--rounds", 2)
+    # With so little memory, the rounds come one after the other.
+    return folder, *ab(folder, ["logs_its_calls"], "--rounds", 2, "--max-memory", "3G")
 
 
 def test_each_round_has_fresh_workers_with_one_hash_seed(logged):
@@ -48,8 +50,8 @@ def test_the_sides_take_turns_in_abba_order_and_never_compute_at_once(logged):
     assert all(float(first[4]) <= float(second[3]) for first, second in pairwise(calls))
     slices = run.before.results[0].rounds[-1].slices
     turns = [len(list(turn)) for _, turn in groupby(call[0] for call in calls)]
-    # Each inner turn is two slices, after one untimed call.
-    assert set(turns[-len(slices) : -1]) == {2 * len(slices[0]) + 1}
+    # Each inner turn is two slices, after some untimed calls.
+    assert statistics.mode(turns[-len(slices) : -1]) > 2 * len(slices[0])
 
 
 def test_compare_reads_the_saved_file_to_the_same_table(logged):
@@ -87,7 +89,7 @@ def test_both_sides_get_the_same_data_when_their_generators_differ(tmp_path):
     values = log(tmp_path, "values")
     before, after = ({value for side, value in values if side == s} for s in ("before", "after"))
     assert before == after
-    assert len(before) == 3  # at the inputs, and at their two nudges
+    assert len(before) == 1
     assert not run.unequal_data
 
 
@@ -144,15 +146,21 @@ def test_a_decided_row_is_sampled_no_further(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_a_readable_file_and_no_frozen_worker(tmp_path, how):
     output = tmp_path / "ab.json"
-    command = command_line("ab", "--model", "ppl_simple_reg", *BRIEFLY, "--output", output)
+    command = command_line(
+        "ab", "--model", "ppl_simple_reg", *BRIEFLY, "--threshold", 0, "--output", output
+    )
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         wait_until(lambda: output.exists() and read(output).before.results[0].rounds)
-        workers = wait_until(psutil.Process(process.pid).children)
+        workers = wait_until(lambda: psutil.Process(process.pid).children(recursive=True))
         process.send_signal(how)
         assert ("| ppl_simple_reg | vjp |" in process.stdout.read()) == (how != signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, workers)))
     assert workers
     assert "interrupted" in tool("compare", output).stdout
+    kept = read(output).before.results[0].rounds
+    done = tool("ab", "--resume", "--output", output, "--rounds", len(kept) + 1)
+    assert done.returncode == 0 and "interrupted" not in done.stdout
+    assert read(output).before.results[0].rounds[:-1] == kept
 
 
 @pytest.mark.parametrize(
@@ -173,3 +181,20 @@ def test_an_interpreter_without_torch_is_refused(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     message = refusal(tool("ab", "--before", tmp_path))
     assert f"{Path(tmp_path, 'bin', 'python')} has no torch" in message
+
+
+def test_resume_adds_rounds_to_a_finished_comparison_with_its_own_flags(tmp_path):
+    _, first = ab(tmp_path, ["unchanged"], "--rounds", 2, "--threshold", 0)
+    resume = ("ab", "--resume", "--output", tmp_path / "ab.txt")
+    done = tool(*resume, "--rounds", 4, "--budget", 300)
+    second = read(tmp_path / "ab.txt")
+    assert done.returncode == 0 and "with SIDE=after" in done.stdout
+    for old, new in zip(first.pairs[0], second.pairs[0], strict=True):
+        assert (new.rounds[:2], len(new.rounds), new.last_look) == (old.rounds, 4, 2)
+    assert second.finished and second.seconds > first.seconds
+    assert tool("compare", tmp_path / "ab.txt").stdout == done.stdout
+
+    assert "it had seed 0, and now it is 1" in refusal(tool(*resume, "--seed", 1))
+    assert "sampled for --threshold 0" in refusal(tool(*resume, "--threshold", 5))
+    assert "use ab --resume" in refusal(tool("run", *resume[1:]))
+    assert read(tmp_path / "ab.txt") == second

@@ -79,7 +79,9 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
     command = command_line("ab", *getters, *BRIEFLY, *flags, "--output", output)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes, env=os.environ | {"LOGS": str(tmp_path)}) as process:
-        assert any(line.startswith("decided: doubles_after vjp: slower") for line in process.stderr)
+        assert any(
+            line.startswith("verdict on doubles_after vjp: slower") for line in process.stderr
+        )
         (tmp_path / "decided").touch()
         waiting = tmp_path / "waiting"
         fork = psutil.Process(

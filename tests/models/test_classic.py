@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensors import META, dot
 from torch.utils.flop_counter import FlopCounterMode
 
 import models
@@ -15,7 +16,7 @@ from autograd_bench.worker.model.problem import Problem
 from models import _sequences, detr
 
 WORKLOADS = {workload.name: workload for workload in built_in_workloads()}
-CPU, META = torch.device("cpu"), torch.device("meta")
+CPU = torch.device("cpu")
 PRODUCTS = ("vjp", "jvp", "vhp", "hvp")
 
 TENSORS_AND_PARAMETERS = {
@@ -97,10 +98,6 @@ def test_every_tensor_follows_the_device(name, without_validation):
     function, inputs = build(name, "tiny", META)
     _, gradients = torch.autograd.functional.vjp(function, inputs)
     assert {tensor.device for tensor in (*inputs, *gradients)} == {META}
-
-
-def dot(first, second):
-    return sum((a * b).sum() for a, b in zip(first, second, strict=True))
 
 
 @pytest.mark.parametrize("api", APIS)

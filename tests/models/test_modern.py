@@ -3,7 +3,7 @@
 import pytest
 import torch
 from commands import models, refusal, tool
-from test_models import META, dot
+from tensors import META, dot
 
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
 from autograd_bench.plan.tasks import TASKS

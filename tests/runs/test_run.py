@@ -180,11 +180,12 @@ def test_a_stopped_run_leaves_readable_files_and_no_worker_and_resumes(tmp_path,
     arguments = ["run", *getters, "--task-filter", "vjp", *LIGHT, "--rounds", 1, "--output", output]
     with subprocess.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True) as process:
         wait_until((tmp_path / "waiting").exists)
-        (worker,) = psutil.Process(process.pid).children()
+        wait_until(lambda: output.exists() and stored(output).results[0].status)
+        workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
         assert process.wait() == status
         assert "Traceback" not in process.stderr.read()
-    wait_until(lambda: is_gone(worker))
+    wait_until(lambda: workers and all(map(is_gone, workers)))
     assert [result.status for result in stored(output).results] == ["ok", None]
     assert not stored(output).finished
 

@@ -1,18 +1,22 @@
 """The parts of a worker that need no process of their own."""
 
 import itertools
+import os
 import re
 import sys
+import threading
 import time
+from dataclasses import replace
+from unittest.mock import ANY
 
 import pytest
 import torch
 
-from autograd_bench.results.records import TensorPrint
+from autograd_bench.results.counts import Counts
 from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.profile import profiler
-from autograd_bench.worker.timing import control, loop
+from autograd_bench.worker.timing import loop
 
 CPU = torch.device("cpu")
 
@@ -33,30 +37,32 @@ class Stopwatch:
 
 def test_calls_are_timed_one_by_one_until_the_budget_is_spent():
     watch = Stopwatch(1, 2, 3)
-    assert loop.time_calls(watch.call, watch.clock, 2) == [0.001, 0.002]
-    assert loop.time_calls(watch.call, watch.clock, 99, 0.0055) == [0.003, 0.001, 0.002]
+    assert loop.time_calls(watch.call, watch.clock, 2)[0] == [0.001, 0.002]
+    assert loop.time_calls(watch.call, watch.clock, 99, 0.0055)[0] == [0.003, 0.001, 0.002]
 
 
-@pytest.mark.parametrize(
-    ("milliseconds", "calls", "seconds", "slices"),
-    [
-        (1, 7, None, [1, 2, 2, 2]),
-        (1, 1, None, [1]),
-        (11, 200, 0.2, [5, 5, 5, 4]),
-        (900, 200, 0.2, [1]),
-    ],
-)
-def test_a_round_is_split_into_slices_among_control_work(milliseconds, calls, seconds, slices):
-    watch = Stopwatch(milliseconds)
-    found, typical = control.time_among_control(watch.call, watch.clock, calls, seconds)
-    assert list(map(len, found)) == slices
-    assert list(typical) == ["interpreter", "arithmetic", "memory"]
+def test_cpu_time_leaves_out_a_wait_and_never_exceeds_the_wall_clock():
+    watch = Stopwatch(4)
+    assert loop.time_calls(watch.call, watch.clock, 1, None, lambda: watch.now // 4)[1] == [0.001]
+    assert loop.time_calls(watch.call, watch.clock, 1, None, lambda: watch.now * 2)[1] == [0.004]
 
 
-def test_a_long_call_is_warmed_up_once_and_never_rewarmed():
-    watch = Stopwatch(900)
-    control.time_among_control(watch.call, watch.clock, 3, None)
-    assert watch.calls == 1 + 3
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="needs Linux")
+def test_a_sleep_counts_as_blocked_and_another_threads_work_as_its_own():
+    def compute():
+        end = time.thread_time() + 0.02
+        while time.thread_time() < end:
+            pass
+
+    def delegate():
+        thread = threading.Thread(target=compute)
+        thread.start()
+        thread.join()
+
+    timer = loop.Timer(CPU)
+    assert timer.time(lambda: time.sleep(0.02), 1).usage.blocked_seconds > 0.019
+    assert timer.time(delegate, 1).usage.other_threads_seconds > 0.019
+    assert timer.time(compute, 2, untimed_calls=1).usage.cpu_seconds > 0.059
 
 
 def test_the_peak_is_exact():
@@ -65,12 +71,12 @@ def test_the_peak_is_exact():
         del first
         return second, torch.ones(250)
 
-    assert profiler.counts(call, CPU)["peak_bytes"] == 4 * 1500
+    assert profiler.counts(call, CPU) == Counts(4 * 1500, ANY, 4 * 1750, [])
 
 
 def prints(*tensors):
     found = fingerprint.of_result(tensors)
-    return [TensorPrint(**tensor, noise=1e-6 * tensor["norm"]) for tensor in found]
+    return [replace(tensor, noise=1e-6 * tensor.norm) for tensor in found]
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1.0, 1e15])
@@ -105,6 +111,6 @@ def test_a_warmed_up_worker_has_its_own_pages_of_torch_s_code_and_still_computes
         with open("/proc/self/smaps") as file:
             return re.search(r" r-xp .*libc10\.so\n(?:.*\n)*?Anonymous: +(\d+)", file.read())
 
-    loop.warm_up(lambda: torch.ones(3).sin(), time.perf_counter_ns)
+    loop.Timer(CPU).warm_up(lambda: torch.ones(3).sin(), 0.01, retains_memory=False)
     assert int(state()[1]) > 0
     assert torch.ones(3).sum() == 3

@@ -18,8 +18,8 @@ Clock = Callable[[], int]
 Work = Callable[[], object]
 
 # Enough for the interpreter to specialize the code.
-_WARM_UP_CALLS, _WARM_UP_SECONDS = 20, 0.02
-_CALLS_A_TURN, _MOST_TURNS = 10, 100
+_WARM_UP_CALLS = 20
+_CALLS_A_TURN, _SECONDS_A_TURN, _MOST_TURNS = 10, 0.02, 100
 
 
 def clock_for(device: torch.device) -> Clock:
@@ -73,10 +73,12 @@ class Timer:
         usage = self._meter.stop(untimed_calls + len(wall))
         return Timed(wall, cpu, usage, placement.current_cpu())
 
-    def warm_up(self, call: Work, retains_memory: bool) -> Timed:
+    def warm_up(self, call: Work, seconds: float, retains_memory: bool) -> Timed:
         self._meter.forget_other_threads()
         with heap.with_headroom() if retains_memory else contextlib.nullcontext():
-            timed = self.time(call, _WARM_UP_CALLS, _WARM_UP_SECONDS)
+            timed = self.time(call, 1)
+            if timed.wall[0] < 2 * seconds:
+                timed = self.time(call, _WARM_UP_CALLS, seconds)
         pages.make_private()
         self._meter.forget_other_threads()
         return timed
@@ -85,7 +87,7 @@ class Timer:
         """The typical time of each, from short slices that together last about `seconds`."""
         turns: list[list[float]] = []
         while seconds > 0 and len(turns) < _MOST_TURNS:
-            samples = [self.time(work, _CALLS_A_TURN, _WARM_UP_SECONDS).wall for work in works]
+            samples = [self.time(work, _CALLS_A_TURN, _SECONDS_A_TURN).wall for work in works]
             seconds -= sum(map(sum, samples))
             turns.append([statistics.median(of_one) for of_one in samples])
         return [statistics.median(of_one) for of_one in zip(*turns)]

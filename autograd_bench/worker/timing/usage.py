@@ -39,6 +39,7 @@ class Meter:
         self._other_threads = time.process_time() - time.thread_time()
 
     def start(self) -> None:
+        self._queued = self._queued_in_all_threads()
         self._start = self._counters()
 
     def stop(self, calls: int) -> Usage:
@@ -55,7 +56,16 @@ class Meter:
             None if self._statistics is None else blocked,
             max(0.0, self._other_threads - earlier),
             int(spent.page_faults),
+            max(0.0, self._queued_in_all_threads() - self._queued),
         )
+
+    def _queued_in_all_threads(self) -> float:
+        total = 0
+        for thread in () if self._statistics is None else os.listdir("/proc/self/task"):
+            path = f"/proc/self/task/{thread}/schedstat"
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as statistics:
+                total += int(statistics.read(128).split()[1])
+        return total / 1e9
 
     def _counters(self) -> _Counters:
         if sys.platform != "linux" or self._statistics is None:
