@@ -15,7 +15,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from autograd_bench.output.markdown import literal
+from autograd_bench.markdown import literal
 
 _COMMENTS_A_PAGE = 100
 _LONGEST_NAME = 200

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Sequence
 
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 _BYTE_PREFIXES = "KMGT"
@@ -47,3 +48,8 @@ def parse_bytes(text: str) -> int:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def counted_range(counts: Sequence[int], noun: str) -> str:
+    fewest, most = min(counts), max(counts)
+    return f"{fewest} to {counted(most, noun)}" if fewest < most else counted(most, noun)

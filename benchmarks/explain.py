@@ -17,8 +17,8 @@ from pathlib import Path
 from unittest import mock
 
 from autograd_bench.cli.main import main as tool
-from autograd_bench.engine import fingerprints
-from autograd_bench.output.markdown import literal, table
+from autograd_bench.engine import checks, fingerprints
+from autograd_bench.markdown import literal, table
 from autograd_bench.results.reading import read
 from autograd_bench.results.writing import Output
 from autograd_bench.stats import agreement
@@ -88,7 +88,7 @@ def default_run(torch_copy):
 
         return mock.patch.object(owner, name, wrapper)
 
-    parts = [(checking, "count"), (Output, "save")]
+    parts = [(checks, "count"), (Output, "save")]
     parts += [(fingerprints, "with_rounding_noise"), (fingerprints, "in_float64")]
     with contextlib.ExitStack() as stack:
         for part in parts:

@@ -18,11 +18,14 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from autograd_bench.builds.finding import Launcher
+from autograd_bench import protocol
 from autograd_bench.cli.main import main as tool
-from autograd_bench.engine.handle import Bench, Setup
+from autograd_bench.engine.handle import call_of
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
-from autograd_bench.output.markdown import table
+from autograd_bench.markdown import table
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
 from autograd_bench.results.records import Round
 from tests import factories
@@ -56,14 +59,15 @@ def beside_a_bare_loop(processes=8, turns=100, calls=10):
     for _ in range(processes):
         with (
             subprocess.Popen([sys.executable, "-c", BARE_LOOP], **pipes) as bare,
-            Bench(Launcher(), Setup(host.default_memory_limit())) as bench,
+            Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool,
         ):
-            bench.choose(job, job.cases[0].row)
+            worker = pool.first.worker(pool.interpreters[0])
+            worker.choose(job, call_of(job, job.cases[0].row))
             ratios = []
             for _ in range(turns):
                 print(calls, file=bare.stdin, flush=True)
                 theirs = float(bare.stdout.readline())
-                ours = statistics.fmean(bench.ask("time", calls=5 + calls, seconds=None)[5:])
+                ours = statistics.fmean(worker.ask(protocol.Time(calls, untimed_calls=5)).wall)
                 ratios.append(math.log(ours / theirs))
             logs.append(statistics.median(ratios))
     return math.exp(statistics.fmean(logs))

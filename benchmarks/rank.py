@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.output.markdown import table
+from autograd_bench.markdown import table
 from benchmarks import functions
 from benchmarks.method.conditions import TOOL
 

@@ -31,7 +31,7 @@ class Commit(NamedTuple):
 
 
 @dataclass
-class _Loan:
+class _SavedState:
     """On disk for as long as it lasts, so that the next search can end it after a SIGKILL."""
 
     branch: str | None
@@ -48,10 +48,10 @@ class Checkout:
         self._git_folder = Path(self.git("rev-parse", "--absolute-git-dir"))
         self.store = self._git_folder / "autograd-bench"
         """Out of the reach of `git clean`, which a build command may run."""
-        self._loan_file = self.store / "loan.json"
+        self._state_file = self.store / "loan.json"
 
     def __enter__(self) -> Checkout:
-        self._end_a_lapsed_loan()
+        self._restore_after_a_killed_search()
         # PyTorch's own settings hide the changes within most of its submodules.
         tracked = "--untracked-files=no", "--ignore-submodules=untracked"
         if changed := self.git("status", "--porcelain", *tracked).splitlines():
@@ -62,7 +62,7 @@ class Checkout:
         if (self._git_folder / "BISECT_START").exists():
             raise InputError(f"{self.git.folder} is in a git bisect; end it with git bisect reset")
         branch = self.git("branch", "--show-current") or None
-        self._loan = _Loan(branch, self.commit("HEAD").hash, [], {})
+        self._saved = _SavedState(branch, self.commit("HEAD").hash, [], {})
         try:
             self.store.mkdir(exist_ok=True)
         except OSError as error:
@@ -71,7 +71,7 @@ class Checkout:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._give_back(self._loan)
+        self._restore(self._saved)
 
     def commit(self, revision: str) -> Commit:
         found = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
@@ -88,7 +88,7 @@ class Checkout:
         """The command's exit status at that commit."""
         if remark := self._set_changes_aside():
             self._tell(remark)
-        self._loan.visited.append(commit.hash)
+        self._saved.visited.append(commit.hash)
         self._note()
         self.git("switch", *_CAREFULLY, "--detach", commit.hash)
         status = build_command.run(command, self._build_folder, log, self._note)
@@ -102,44 +102,44 @@ class Checkout:
     def _note(self, pid: int | None = None) -> None:
         if pid:
             with contextlib.suppress(psutil.Error):
-                self._loan.processes[str(pid)] = psutil.Process(pid).create_time()
-        replace_atomically(self._loan_file, json.dumps(vars(self._loan)))
+                self._saved.processes[str(pid)] = psutil.Process(pid).create_time()
+        replace_atomically(self._state_file, json.dumps(vars(self._saved)))
 
-    def _end_a_lapsed_loan(self) -> None:
+    def _restore_after_a_killed_search(self) -> None:
         try:
-            loan = decode(_Loan, json.loads(self._loan_file.read_bytes()))
+            saved = decode(_SavedState, json.loads(self._state_file.read_bytes()))
         except (OSError, ValueError, DecodeError):
             return
-        for pid, born in loan.processes.items():
+        for pid, born in saved.processes.items():
             with contextlib.suppress(psutil.Error, ValueError):
                 process = psutil.Process(int(pid))
                 if abs(process.create_time() - born) < 2 and process.status() != "zombie":
                     raise InputError(f"another search or its build still runs, as process {pid}")
         # Or the user has come back by hand, and may have moved on.
         is_away = not self.git("branch", "--show-current")
-        if not (is_away and self.commit("HEAD").hash in loan.visited):
-            loan.visited.clear()
-        self._give_back(loan)
+        if not (is_away and self.commit("HEAD").hash in saved.visited):
+            saved.visited.clear()
+        self._restore(saved)
 
-    def _give_back(self, loan: _Loan) -> None:
+    def _restore(self, saved: _SavedState) -> None:
         with uninterrupted():
             if self.git.attempt("rev-parse", "--verify", "BISECT_HEAD"):
                 self.git("bisect", "reset")
-            remarks = self._go_home(loan) if loan.visited else []
-            self._loan_file.unlink(missing_ok=True)
+            remarks = self._go_home(saved) if saved.visited else []
+            self._state_file.unlink(missing_ok=True)
         # Last, since the terminal may be gone.
         for remark in filter(None, remarks):
             self._tell(remark)
 
-    def _go_home(self, loan: _Loan) -> list[str | None]:
+    def _go_home(self, saved: _SavedState) -> list[str | None]:
         remarks, last = [self._set_changes_aside()], self.commit("HEAD")
-        if last.hash not in (*loan.visited, loan.head):
+        if last.hash not in (*saved.visited, saved.head):
             remarks.append(f"the checkout had been moved to {last}")
         # Only a file that a build made can be in the way of one that was tracked here.
-        switch, home = ("switch", "--force", "--no-recurse-submodules"), loan.branch
+        switch, home = ("switch", "--force", "--no-recurse-submodules"), saved.branch
         if not home or self.git.attempt(*switch, "--no-guess", "--", home) is None:
-            home = loan.head[:12]
-            self.git(*switch, "--detach", loan.head)
+            home = saved.head[:12]
+            self.git(*switch, "--detach", saved.head)
         self.git.attempt("submodule", "update", "--recursive", "--no-fetch")
         return [*remarks, f"back on {home}, which needs a rebuild"]
 

@@ -79,7 +79,7 @@ class Judge:
     def measure(
         self, interpreters: Sequence[Interpreter], symptom: Symptom | None
     ) -> tuple[PairedRun, list[Findings]]:
-        """It profiles as it goes, since building the culprit again to explain it may take an hour."""
+        """It profiles as it goes, since building the culprit again could take an hour."""
         margin, findings = self.request.margin, [Findings() for _ in interpreters]
 
         def probe(lane: Lane, matches: Sequence[Match]) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from autograd_bench import markdown
 from autograd_bench.bisection.state import Judgement, Mark, Search
 from autograd_bench.comparison import paired
 from autograd_bench.comparison import table as render
 from autograd_bench.explanation.causes import explain
 from autograd_bench.explanation.causes_text import sentence
 from autograd_bench.explanation.profiling import Findings
-from autograd_bench.output import json_text, markdown
+from autograd_bench.output import json_text
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import PairedRun
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
@@ -27,7 +28,7 @@ def judgement(mark: Mark, followed: Row, run: PairedRun, findings: Sequence[Find
     """The sentences are kept as text, since the profiles behind them are never stored."""
     rows = {compared.row: compared for compared in paired.compare(run, run.margin).rows}
     sentences = {
-        str(row): sentence(explain(compared, *(side.anatomies.get(row) for side in findings)))
+        str(row): sentence(explain(compared, *(side.profiles.get(row) for side in findings)))
         for row, compared in rows.items()
         if compared.verdict in _FOR_THE_WORSE
     }

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Case
-from autograd_bench.results.decoding import DecodeError, decode
 from autograd_bench.results.records import Allocator
 from autograd_bench.results.text import read_text
+from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically
 
-# Every version has a file under tests/data/, which has to keep opening.
-_HEADER = {"format": "autograd-bench search", "version": 1}
+_FORMAT = Format(
+    "autograd-bench search", 1, "stored search", "; delete its folder to search afresh"
+)
 
 Mark = Literal["good", "bad", "skip"]
 
@@ -60,20 +59,8 @@ class Search:
 
 
 def load(path: Path) -> Search:
-    if not path.exists():
-        return Search()
-    try:
-        data = json.loads(read_text(path))
-        if data["format"] != _HEADER["format"]:
-            raise ValueError
-        if data["version"] != _HEADER["version"]:
-            raise InputError(
-                f"{path}: format version {data['version']!r} is not one of this tool's"
-            )
-        return decode(Search, data)
-    except (ValueError, KeyError, TypeError, RecursionError, DecodeError):
-        raise InputError(f"{path} is damaged; delete its folder to search afresh") from None
+    return _FORMAT.loads(Search, read_text(path), path) if path.exists() else Search()
 
 
 def save(search: Search, path: Path) -> None:
-    replace_atomically(path, json.dumps(_HEADER | vars(search), default=vars, indent=2) + "\n")
+    replace_atomically(path, _FORMAT.dumps(search, indent=2))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.results.text import read_text
+from autograd_bench.results.versioned import Format
 
 MANIFEST = "snapshot.json"
-_MANIFEST_FORMAT, _MANIFEST_VERSION = "autograd-bench snapshot", 1
+_FORMAT = Format("autograd-bench snapshot", 1, "manifest of a snapshot")
 _INTERPRETERS_IN_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 
 
@@ -20,9 +21,14 @@ def packages_of(snapshot: Path) -> Path:
     return snapshot.resolve() / "site-packages"
 
 
+@dataclass
+class _Manifest:
+    python: str
+    torch: str = ""
+
+
 def manifest_text(python: str, version: str) -> str:
-    manifest = {"format": _MANIFEST_FORMAT, "version": _MANIFEST_VERSION}
-    return json.dumps(manifest | {"python": python, "torch": version}, indent=2) + "\n"
+    return _FORMAT.dumps(_Manifest(python, version), indent=2)
 
 
 def find_build(text: str | None, settings: dict[str, str]) -> Interpreter:
@@ -44,16 +50,7 @@ def find_build(text: str | None, settings: dict[str, str]) -> Interpreter:
 
 
 def _interpreter_of(path: Path) -> str:
-    try:
-        manifest = json.loads(read_text(path))
-        is_ours, version = manifest["format"] == _MANIFEST_FORMAT, manifest["version"]
-        if is_ours and version > _MANIFEST_VERSION:
-            raise InputError(f"{path}: format version {version} is newer than this tool's")
-        python = manifest["python"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        is_ours, python = False, None
-    if not is_ours or not isinstance(python, str):
-        raise InputError(f"{path} is damaged, or was not written by `autograd-bench snapshot`")
+    python = _FORMAT.loads(_Manifest, read_text(path), path).python
     if not os.path.isfile(python):
         raise InputError(f'the snapshot needs {python}, which is gone; edit "python" in {path}')
     return python

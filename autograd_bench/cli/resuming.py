@@ -30,6 +30,6 @@ def stored(options: argparse.Namespace, kind: type[Record]) -> Record:
 
 
 def with_stored_flags(parser: Parser, typed: list[str], run: Run) -> argparse.Namespace:
-    """Those typed now come last, and so count. The allocator may have been a default at the time."""
+    """Those typed now come last, and so count. The stored allocator may be a default."""
     earlier = [f"--allocator={run.settings.allocator}", *map(privacy.restore, run.arguments)]
     return parser.parse([*earlier, *typed])

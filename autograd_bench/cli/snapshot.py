@@ -10,7 +10,7 @@ from autograd_bench.builds import finding, snapshots
 from autograd_bench.cli.parser import Parser
 from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
-from autograd_bench.output.markdown import printable
+from autograd_bench.markdown import printable
 from autograd_bench.units import format_bytes
 
 

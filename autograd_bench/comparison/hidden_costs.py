@@ -89,15 +89,28 @@ def _contradiction(
         yield Doubt(f"with {what} counted, {math.exp(found.estimate):.2f}x", is_final=True)
     # Only these means are free of other load, and so good for more than a test of significance.
     elif all(round_.mean_seconds for side in sides for round_ in side.rounds):
+        edge = math.log1p(evidence.margin)
+        for overall in _overall_ratios(evidence, cost_of):
+            if (verdict == "same" and abs(overall) > edge) or (verdict == "faster" and overall < 0):
+                yield Doubt(f"with {what} counted, {math.exp(overall):.2f}x", is_final=False)
+
+
+def _overall_ratios(
+    evidence: Evidence, cost_of: Callable[[Round], float | None]
+) -> Iterator[float]:
+    """Of all rounds, and of the long ones: a stall that goes by a counter spares the others."""
+    for least_calls in (1, CALLS_IN_A_ROW) if evidence.typical is None else (1,):
         old, new = (
-            sum(cost * len(r.seconds) for cost, r in zip(known, side.rounds, strict=True))
-            / sum(len(r.seconds) for r in side.rounds)
-            for known, side in zip(costs, sides, strict=True)
+            [
+                cost_of(r) or 0
+                for r in side.rounds
+                if len(r.seconds) >= least_calls
+                for _ in r.slices
+            ]
+            for side in (evidence.before, evidence.after)
         )
-        overall = math.log(old / new) + _drift(evidence)
-        is_beyond = abs(overall) > math.log1p(evidence.margin)
-        if (verdict == "same" and is_beyond) or (verdict == "faster" and overall < 0):
-            yield Doubt(f"with {what} counted, {math.exp(overall):.2f}x", is_final=False)
+        if old and new:
+            yield math.log(statistics.fmean(old) / statistics.fmean(new)) + _drift(evidence)
 
 
 def _interval(evidence: Evidence, old: list[float], new: list[float]) -> Interval:

@@ -8,7 +8,8 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 
-from autograd_bench.output import json_text, markdown
+from autograd_bench import markdown
+from autograd_bench.output import json_text
 from autograd_bench.output.counts import changes
 from autograd_bench.output.environment import build_line, origin, setting_line
 from autograd_bench.results import classic
@@ -69,8 +70,7 @@ def _footer(comparison: Comparison) -> list[str]:
 
 
 def _table(rows: list[ComparedRow], aligned: bool = False) -> str:
-    cells = markdown.without_empty_column(_HEADER, [_cells(row) for row in rows])
-    return markdown.table(*cells, aligned=aligned)
+    return markdown.table(_HEADER, map(_cells, rows), aligned)
 
 
 def _folded(rows: list[ComparedRow]) -> Iterator[str]:
@@ -187,8 +187,7 @@ def as_classic(comparison: Comparison) -> str:
         row = compared.row
         old, new = before.get(row), after.get(row)
         names = (markdown.literal(name) for name in (row.model, classic.task_label(row)))
-        cells = (name.replace("|", r"\|") for name in names)
-        lines.append([*cells, *classic.comparison_cells(old, new, bool(compared.speedup))])
+        lines.append([*names, *classic.comparison_cells(old, new, bool(compared.speedup))])
     return classic.table_text(classic.COMPARISON_COLUMNS, lines)
 
 

@@ -21,7 +21,7 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.results.records import Fingerprint, Result
 from autograd_bench.stats import values
-from autograd_bench.stats.agreement import Prints, are_equal, is_blurred, mismatch
+from autograd_bench.stats.agreement import Prints, are_equal, is_noisy, mismatch
 
 
 def check(
@@ -146,7 +146,7 @@ class _Look:
             self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
                 self.prints[row]
             )
-            if row in measured and result.case.dtype != "float64" and is_blurred(measured[row]):
+            if row in measured and result.case.dtype != "float64" and is_noisy(measured[row]):
                 result.fine_fingerprint = fingerprints.in_float64(
                     worker, self.job, row, measured[row]
                 )

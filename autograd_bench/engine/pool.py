@@ -157,7 +157,7 @@ class Pool:
             lane.close()
 
     def launch_every_lane(self, models: int, rounds: int) -> None:
-        """Those that will be needed, so that they start while the first one is being asked things."""
+        """Those that will be needed, so that they start while the first one is busy."""
         if self.setup.gpu < 0:
             for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
                 lane.launch(self.interpreters)
@@ -183,7 +183,7 @@ class Pool:
         return self.lanes[:count]
 
     def rounds_to_start(self, models: Iterable[str | None], interpreters: int, most: int) -> int:
-        """At once in a lone lane, which otherwise leaves most cores idle while torch is imported."""
+        """At once in a lone lane, which otherwise leaves most cores idle while torch loads."""
         if self._least_room(models) <= _MOST_LANES:
             return 1
         workers = min(self._cores, self._workers_that_fit // 2)

@@ -98,9 +98,9 @@ class Process:
 
     def end_fork(self) -> None:
         """Afterwards the parent is ready to fork again, or it is dead too."""
-        self._signal("SIGKILL", psutil.Process.kill)
         try:
             while self._fork:
+                self._signal("SIGKILL", psutil.Process.kill)
                 self.receive(_SECONDS_TO_DIE)
         except CaseFailure:
             pass

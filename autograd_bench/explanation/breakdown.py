@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from autograd_bench.explanation.records import Anatomy
+from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
 
 
@@ -31,16 +31,16 @@ def by_name(profile: Profile) -> dict[str, Tally]:
     return grouped(profile, lambda path: path[-1])
 
 
-def breakdown(anatomy: Anatomy) -> Breakdown | None:
-    profiles = [turn.profile for turns in anatomy.rounds for turn in turns]
+def breakdown(case_profile: CaseProfile) -> Breakdown | None:
+    profiles = [turn.profile for turns in case_profile.rounds for turn in turns]
     if not profiles:
         return None
     typical = sorted(profiles, key=lambda profile: profile.seconds)[(len(profiles) - 1) // 2]
     return Breakdown(
         typical.seconds,
         typical.outside_seconds,
-        _longest_first(by_name(anatomy.counted), by_name(typical)),
-        _longest_first(anatomy.counted.nodes, typical.nodes),
+        _longest_first(by_name(case_profile.counted), by_name(typical)),
+        _longest_first(case_profile.counted.nodes, typical.nodes),
     )
 
 

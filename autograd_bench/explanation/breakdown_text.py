@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+from autograd_bench import markdown
 from autograd_bench.explanation.breakdown import Breakdown, breakdown
-from autograd_bench.explanation.records import Anatomy
-from autograd_bench.output import json_text, markdown
+from autograd_bench.explanation.records import CaseProfile
+from autograd_bench.output import json_text
 from autograd_bench.output.counts import loops, native_name
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.case import Row
@@ -20,13 +21,13 @@ from autograd_bench.units import format_bytes, format_seconds
 MOST_LINES = 10
 
 
-def figures(counts: Counts, anatomy: Anatomy) -> dict[str, tuple[int | None, str]]:
+def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | None, str]]:
     """Each exact figure by its name, as a number and as text."""
     amounts = {
-        "FLOPs": anatomy.flops,
-        "allocations": anatomy.counted.allocations,
+        "FLOPs": case_profile.flops,
+        "allocations": case_profile.counted.allocations,
     }
-    sizes = {"saved for backward": anatomy.saved_bytes}
+    sizes = {"saved for backward": case_profile.saved_bytes}
     return {
         **{a.label: (a.of(counts), a.text(counts) or "unknown") for a in AMOUNTS},
         **{name: (n, "unknown" if n is None else f"{n:,}") for name, n in amounts.items()},
@@ -35,12 +36,12 @@ def figures(counts: Counts, anatomy: Anatomy) -> dict[str, tuple[int | None, str
 
 
 def as_markdown(
-    run: Run, anatomies: Mapping[Row, Anatomy], warnings: Sequence[str], aligned: bool
+    run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str], aligned: bool
 ) -> str:
     paragraphs = [
         paragraph
         for result in run.results
-        for paragraph in _section(result, anatomies.get(result.case.row), aligned)
+        for paragraph in _section(result, profiles.get(result.case.row), aligned)
     ]
     paragraphs += [
         markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
@@ -51,32 +52,32 @@ def as_markdown(
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _section(result: Result, anatomy: Anatomy | None, aligned: bool) -> list[str]:
+def _section(result: Result, case_profile: CaseProfile | None, aligned: bool) -> list[str]:
     title = f"### {markdown.literal(str(result.case.row))}"
     if result.status is None:
         return [title, "Not reached."]
     if result.status != "ok":
         return [title, f"**{result.status}**: {markdown.literal(result.message or '')}"]
-    if not anatomy:
+    if not case_profile:
         return [title, "It runs, but could not be profiled."]
-    found, exact = breakdown(anatomy), figures(result.counts, anatomy)
+    found, exact = breakdown(case_profile), figures(result.counts, case_profile)
     parts = [
         title,
-        _summary(result, anatomy, found),
+        _summary(result, case_profile, found),
         markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
     ]
     if found:
         parts += [_operators(found, aligned), _nodes(found, aligned)]
-    if anatomy.instructions:
-        parts += _instructions(anatomy.instructions, aligned)
+    if case_profile.instructions:
+        parts += _instructions(case_profile.instructions, aligned)
     return parts
 
 
-def _summary(result: Result, anatomy: Anatomy, found: Breakdown | None) -> str:
-    case, times = result.case, anatomy.seconds / anatomy.forward_seconds
+def _summary(result: Result, case_profile: CaseProfile, found: Breakdown | None) -> str:
+    case, times = result.case, case_profile.seconds / case_profile.forward_seconds
     sentences = [
         f"The task: {TASKS[case.task].summary}, through {API_NAMES[case.api]}.",
-        f"A call takes {format_seconds(anatomy.seconds)}, which is "
+        f"A call takes {format_seconds(case_profile.seconds)}, which is "
         f"{times:,.{int(times < 100)}f} times the plain forward pass.",
     ]
     if found:
@@ -139,16 +140,16 @@ def _largest_first(instructions: dict[str, float]) -> dict[str, float]:
     return dict(sorted(instructions.items(), key=lambda entry: -entry[1]))
 
 
-def json_details(counts: Counts, anatomy: Anatomy | None) -> dict[str, object]:
-    found = anatomy and breakdown(anatomy)
-    instructions = anatomy and anatomy.instructions
+def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, object]:
+    found = case_profile and breakdown(case_profile)
+    instructions = case_profile and case_profile.instructions
     return {
         **vars(counts),
-        "seconds": anatomy and anatomy.seconds,
-        "forward_seconds": anatomy and anatomy.forward_seconds,
-        "flops": anatomy and anatomy.flops,
-        "allocations": anatomy and anatomy.counted.allocations,
-        "saved_bytes": anatomy and anatomy.saved_bytes,
+        "seconds": case_profile and case_profile.seconds,
+        "forward_seconds": case_profile and case_profile.forward_seconds,
+        "flops": case_profile and case_profile.flops,
+        "allocations": case_profile and case_profile.counted.allocations,
+        "saved_bytes": case_profile and case_profile.saved_bytes,
         "profiled_seconds": found and found.profiled_seconds,
         "outside_seconds": found and found.outside_seconds,
         "operators": found and _json_tallies(found.operators),
@@ -162,13 +163,13 @@ def _json_tallies(tallies: dict[str, Tally]) -> list[dict[str, object]]:
     return [{"name": name, **vars(tally)} for name, tally in tallies.items()]
 
 
-def as_json(run: Run, anatomies: Mapping[Row, Anatomy], warnings: Sequence[str]) -> str:
+def as_json(run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str]) -> str:
     rows = [
         {
             **result.case.row._asdict(),
             "status": result.status,
             "message": result.message,
-            **json_details(result.counts, anatomies.get(result.case.row)),
+            **json_details(result.counts, profiles.get(result.case.row)),
         }
         for result in run.results
     ]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from autograd_bench.explanation.breakdown import by_name, grouped
-from autograd_bench.explanation.records import Anatomy
+from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.protocol import Profiled
 from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
 from autograd_bench.stats.intervals import at_one_look, locate
@@ -53,7 +53,7 @@ class Cause:
 @dataclass(frozen=True)
 class Explanation:
     compared: ComparedRow
-    anatomies: tuple[Anatomy, Anatomy] | None
+    profiles: tuple[CaseProfile, CaseProfile] | None
     causes: list[Cause]
     """The one to name first, then the exact ones and then the timed ones, largest first."""
 
@@ -63,8 +63,8 @@ class _Changes:
 
     def __init__(
         self,
-        before: Anatomy,
-        after: Anatomy,
+        before: CaseProfile,
+        after: CaseProfile,
         change: float,
         parts_of: Callable[[Profiled], Mapping[str, float]],
     ) -> None:
@@ -108,7 +108,9 @@ class _Changes:
         return sorted(found, key=lambda cause: -(cause.share or 0))
 
 
-def explain(compared: ComparedRow, before: Anatomy | None, after: Anatomy | None) -> Explanation:
+def explain(
+    compared: ComparedRow, before: CaseProfile | None, after: CaseProfile | None
+) -> Explanation:
     causes = [Cause("values", compared.note or "")] if compared.verdict == "differs" else []
     change = 0.0
     if compared.verdict in ("faster", "slower"):
@@ -132,7 +134,7 @@ def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
     )
 
 
-def _in_the_profiles(before: Anatomy, after: Anatomy, change: float) -> list[Cause]:
+def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
     direction = (change > 0) - (change < 0)
     owner, operators = _operator_changes(before.counted, after.counted)
     changes = _Changes(
@@ -218,7 +220,7 @@ def _caller(before: Profile, after: Profile, name: str) -> str | None:
     return callers.pop() if len(callers) == 1 and name not in callers else None
 
 
-def _node_changes(before: Anatomy, after: Anatomy, direction: int) -> list[Cause]:
+def _node_changes(before: CaseProfile, after: CaseProfile, direction: int) -> list[Cause]:
     """Only their counts: a node's own time is part of what lies outside the operators."""
     calls = _calls(before.counted.nodes, after.counted.nodes)
     changed = [name for name, (was, now) in calls.items() if was != now]
@@ -226,13 +228,13 @@ def _node_changes(before: Anatomy, after: Anatomy, direction: int) -> list[Cause
     return [Cause("node", name, calls[name]) for name in changed]
 
 
-def instruction_totals(before: Anatomy, after: Anatomy) -> tuple[int, int] | None:
+def instruction_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int] | None:
     if not (before.instructions and after.instructions):
         return None
     return round(sum(before.instructions.values())), round(sum(after.instructions.values()))
 
 
-def _in_instructions(before: Anatomy, after: Anatomy) -> list[Cause]:
+def _in_instructions(before: CaseProfile, after: CaseProfile) -> list[Cause]:
     was, now = instruction_totals(before, after) or (0, 0)
     if abs(now - was) <= LEAST_CHANGE_IN_INSTRUCTIONS * was:
         return []

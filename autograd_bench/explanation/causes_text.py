@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from autograd_bench import markdown
 from autograd_bench.comparison import table as render
 from autograd_bench.explanation.breakdown_text import MOST_LINES, figures, json_details
 from autograd_bench.explanation.causes import Cause, Explanation, instruction_totals
-from autograd_bench.output import json_text, markdown
+from autograd_bench.output import json_text
 from autograd_bench.output.counts import bytes_change, more_or_less, native_name
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import counted, format_bytes, format_seconds
@@ -41,7 +42,7 @@ def _first_cause(found: Explanation, quote: Quote) -> str | None:
     if cause.kind == "outside":
         return f"{_outside(found, quote)}; {_share_of_change(cause, found.compared)}"
 
-    calls = f"{new:,} call{'s' * (new != 1)}"
+    calls = counted(new, "call")
     text = f"{name}: {calls}, was {old:,}" if old != new else f"{name}: {calls} as before"
     if cause.inside:
         text += f", inside {quote(cause.inside)}"
@@ -82,14 +83,14 @@ def _peak(compared: ComparedRow) -> str | None:
 
 
 def _instruction_change(found: Explanation) -> str | None:
-    if not (totals := found.anatomies and instruction_totals(*found.anatomies)):
+    if not (totals := found.profiles and instruction_totals(*found.profiles)):
         return None
     old, new = totals
     return f"{new:,} instructions, was {old:,} ({new / old - 1:+.2%})"
 
 
 def _no_cause(found: Explanation) -> str:
-    if not found.anatomies:
+    if not found.profiles:
         return "No cause found: it could not be profiled"
     if found.compared.verdict in ("faster", "slower"):
         return (
@@ -144,8 +145,8 @@ def _outcome(compared: ComparedRow) -> str:
 
 def _changed_figures(found: Explanation) -> list[list[str]]:
     lines = []
-    if found.anatomies:
-        old, new = map(figures, found.compared.counts, found.anatomies)
+    if found.profiles:
+        old, new = map(figures, found.compared.counts, found.profiles)
         for name in old:
             (was, old_text), (now, new_text) = old[name], new[name]
             if None not in (was, now) and was != now:
@@ -153,7 +154,7 @@ def _changed_figures(found: Explanation) -> list[list[str]]:
                 lines.append(
                     [name, *([f"{was:,} B", f"{now:,} B"] if alike else [old_text, new_text])]
                 )
-        if totals := instruction_totals(*found.anatomies):
+        if totals := instruction_totals(*found.profiles):
             change = f"{totals[1] / totals[0] - 1:+.2%}"
             lines.append(["instructions", f"{totals[0]:,}", f"{totals[1]:,} ({change})"])
     for cause in found.causes:
@@ -177,7 +178,7 @@ def _timing(cause: Cause) -> list[str]:
 
 
 def _part_line(cause: Cause) -> list[str]:
-    name = markdown.literal(cause.name) + " (node)" * (cause.kind == "node")
+    name = markdown.literal(cause.name) + (" (node)" if cause.kind == "node" else "")
     return [
         f"{name}, inside {markdown.literal(cause.inside)}" if cause.inside else name,
         *([f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]),
@@ -203,7 +204,7 @@ def as_json(comparison: Comparison, explanations: Sequence[Explanation]) -> str:
             "causes": [_json_cause(cause) for cause in found.causes],
             **{
                 name: json_details(
-                    found.compared.counts[side], (found.anatomies or [None] * 2)[side]
+                    found.compared.counts[side], (found.profiles or [None] * 2)[side]
                 )
                 for side, name in enumerate(("before", "after"))
             },

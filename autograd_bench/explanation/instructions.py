@@ -19,7 +19,7 @@ from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.explanation import callgrind
 from autograd_bench.explanation.profiling import Findings
-from autograd_bench.explanation.records import Anatomy
+from autograd_bench.explanation.records import CaseProfile
 
 # Callgrind runs some fifty times slower. Quick calls are repeated, to even out the allocator.
 _CALLS = 50
@@ -43,8 +43,8 @@ def require_valgrind() -> None:
 def count(
     setup: Setup, matches: Sequence[Match], findings: Sequence[Findings], listener: Listener
 ) -> None:
-    """Add to each anatomy, from workers that are like the matches' own."""
-    due = [m for m in matches if all(m.results[0].case.row in f.anatomies for f in findings)]
+    """Add to each case_profile, from workers that are like the matches' own."""
+    due = [m for m in matches if all(m.results[0].case.row in f.profiles for f in findings)]
     if not due:
         return
     with contextlib.ExitStack() as stack:
@@ -64,7 +64,7 @@ def _count_one(
     match: Match, folders: Sequence[Path], findings: Sequence[Findings], lane: Lane
 ) -> None:
     row, counters = match.results[0].case.row, lane.pool.interpreters
-    calls = _CALLS if all(_is_light(of_side.anatomies[row]) for of_side in findings) else 1
+    calls = _CALLS if all(_is_light(of_side.profiles[row]) for of_side in findings) else 1
     lane.launch(counters)
     for counter, folder, of_side in zip(counters, folders, findings, strict=True):
         for dump in folder.glob("dump.*"):
@@ -73,16 +73,16 @@ def _count_one(
             worker = lane.worker(counter)
             worker.choose(match.job, match.contestants[0].call)
             worker.ask(protocol.CountInstructions(calls, ["vgdb", _pipes(folder)]))
-            of_side.anatomies[row].instructions = _read_dump(folder, calls)
+            of_side.profiles[row].instructions = _read_dump(folder, calls)
 
 
-def _is_light(anatomy: Anatomy) -> bool:
+def _is_light(case_profile: CaseProfile) -> bool:
     """By its counts and not by its time, or other load could change the number of calls."""
-    counted = anatomy.counted
+    counted = case_profile.counted
     return (
         sum(tally.calls for tally in counted.operators.values()) <= _MOST_OPERATOR_CALLS
         and counted.allocated_bytes <= _MOST_BYTES
-        and (anatomy.flops or 0) <= _MOST_FLOPS
+        and (case_profile.flops or 0) <= _MOST_FLOPS
     )
 
 

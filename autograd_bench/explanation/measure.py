@@ -47,14 +47,14 @@ class Explained:
     def text(self, format_name: str, aligned: bool) -> str:
         if isinstance(self.record, Run):
             warnings = [*conditions.setup_warnings(self.record), *self._limits()]
-            parts = self.record, self.findings[0].anatomies, warnings
+            parts = self.record, self.findings[0].profiles, warnings
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
         comparison = paired.compare(self.record, self.record.margin)
         comparison.warnings.extend(self._limits())
         explanations = [
-            explain(compared, *(of_side.anatomies.get(compared.row) for of_side in self.findings))
+            explain(compared, *(of_side.profiles.get(compared.row) for of_side in self.findings))
             for compared in comparison.rows
         ]
         if format_name == "json":
@@ -72,7 +72,7 @@ class Explained:
 
     def _limits(self) -> Iterator[str]:
         if self.record.sides[0].device.kind != "cpu":
-            yield "an operator's time is the host's, not its GPU kernels'; --trace shows the kernels"
+            yield "an operator's time is the host's; --trace shows its GPU kernels"
         gaps = {row: gap for of_side in self.findings for row, gap in of_side.gaps.items()}
         for row, gap in gaps.items():
             yield f"{row} could not be profiled in full: {gap}"
@@ -105,7 +105,7 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
                 with progress.shown() as show:
                     instructions.count(setup, matches, found.findings, show)
         finally:
-            if record.finished or found.findings[-1].anatomies:
+            if record.finished or found.findings[-1].profiles:
                 deliver(found)
     return record
 

@@ -14,7 +14,7 @@ from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane
 from autograd_bench.engine.turns import take_turns
 from autograd_bench.errors import CaseFailure
-from autograd_bench.explanation.records import Anatomy
+from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.plan.case import Row
 
 _SECONDS_BESIDE_FORWARD = 0.2
@@ -27,7 +27,7 @@ class Findings:
     """Of one build."""
 
     trace_folder: Path | None = None
-    anatomies: dict[Row, Anatomy] = field(default_factory=dict)
+    profiles: dict[Row, CaseProfile] = field(default_factory=dict)
     traces: dict[Row, Path] = field(default_factory=dict)
     gaps: dict[Row, str] = field(default_factory=dict)
     """Why a case that runs could not be looked into in full."""
@@ -62,16 +62,16 @@ class _Profiling:
     def run(self, with_times: bool) -> None:
         if any(self._row in of_build.gaps for of_build in self._findings):
             return
-        anatomies = [self._anatomy(index) for index in range(len(self._findings))]
+        profiles = [self._case_profile(index) for index in range(len(self._findings))]
         if not with_times:
             return
-        seconds = max(anatomy.seconds for anatomy in anatomies)
+        seconds = max(case_profile.seconds for case_profile in profiles)
         self._calls = min(max(1, round(_SECONDS_A_TURN / seconds)), _MOST_CALLS_A_TURN)
         passes = min(max(1, round(_SECONDS_A_ROUND / seconds)), _MOST_TURNS_A_ROUND)
-        turns = take_turns(len(anatomies), self._one_pass, lambda done: done == passes)
+        turns = take_turns(len(profiles), self._one_pass, lambda done: done == passes)
         with self._lane.pool.lock:
-            for anatomy, taken in zip(anatomies, turns, strict=True):
-                anatomy.rounds.append(taken)
+            for case_profile, taken in zip(profiles, turns, strict=True):
+                case_profile.rounds.append(taken)
 
     @contextlib.contextmanager
     def _turn(self, index: int) -> Iterator[Worker]:
@@ -84,17 +84,17 @@ class _Profiling:
             yield worker
         worker.pause()
 
-    def _anatomy(self, index: int) -> Anatomy:
+    def _case_profile(self, index: int) -> CaseProfile:
         findings = self._findings[index]
-        if self._row not in findings.anatomies:
+        if self._row not in findings.profiles:
             with self._turn(index) as worker:
                 costs = worker.ask(protocol.MeasureCosts(_SECONDS_BESIDE_FORWARD))
-                findings.anatomies.setdefault(self._row, Anatomy(**vars(costs)))
+                findings.profiles.setdefault(self._row, CaseProfile(**vars(costs)))
                 if findings.trace_folder:
                     path = findings.trace_folder / f"{uuid.uuid4()}.json"
                     worker.ask(protocol.WriteTrace(str(path)))
                     findings.traces[self._row] = path
-        return findings.anatomies[self._row]
+        return findings.profiles[self._row]
 
     def _one_pass(self, order: Sequence[int]) -> list[protocol.Profiled]:
         found = []

@@ -9,7 +9,7 @@ from autograd_bench.results.profiles import Profile
 
 
 @dataclass
-class Anatomy:
+class CaseProfile:
     counted: Profile
     """Its counts are exact. Its times are not used: recording memory skews them."""
     flops: int | None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from autograd_bench import markdown
 from autograd_bench.comparison.table import ratio_cells
 from autograd_bench.history.steps import History, Step
-from autograd_bench.output import json_text, markdown
+from autograd_bench.output import json_text
 from autograd_bench.output.environment import build_name
 from autograd_bench.results.records import Run
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
@@ -53,7 +54,7 @@ def as_markdown(history: History, aligned: bool = False) -> str:
     ]
     paragraphs = [
         f"**{headline(history)}**",
-        markdown.table(*markdown.without_empty_column(_HEADER, lines), aligned) if lines else "",
+        markdown.table(_HEADER, lines, aligned) if lines else "",
         markdown.warning_lines(history.warnings),
         legend(history),
     ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from autograd_bench.output import json_text, markdown
+from autograd_bench import markdown
+from autograd_bench.output import json_text
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS
 from autograd_bench.plan.workloads import SIZES, Workload
 

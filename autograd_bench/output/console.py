@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from autograd_bench.output.markdown import printable
+from autograd_bench.markdown import printable
 from autograd_bench.plan.selection import Selection, choose_tasks, choose_workloads
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.writing import write_in_place

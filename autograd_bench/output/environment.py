@@ -7,7 +7,7 @@ from pathlib import PurePath
 from autograd_bench.output.conditions import other_load
 from autograd_bench.results.likeness import describe_machines, labels
 from autograd_bench.results.records import Run
-from autograd_bench.units import counted
+from autograd_bench.units import counted, counted_range
 
 
 def build_name(run: Run) -> str:
@@ -59,8 +59,7 @@ def _setting(run: Run) -> str:
         *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),
     ]
     if counts:
-        fewest = f"{min(counts)} to " if min(counts) < max(counts) else ""
-        parts.append(fewest + counted(max(counts), "round"))
+        parts.append(counted_range(counts, "round"))
     return ", ".join(dict.fromkeys(parts))
 
 

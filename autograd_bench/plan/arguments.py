@@ -51,7 +51,11 @@ def _pickled(value: object) -> bytes:
         raise InputError(f"cannot copy {value!r} into a worker: {error}") from error
 
 
+def is_literal(encoded: str) -> bool:
+    return not encoded.startswith(_PICKLED)
+
+
 def decode(encoded: str) -> object:
-    if encoded.startswith(_PICKLED):
+    if not is_literal(encoded):
         return pickle.loads(base64.b64decode(encoded[len(_PICKLED) :]))
     return ast.literal_eval(encoded)

@@ -57,7 +57,7 @@ class Request(Selection):
 
     @property
     def arguments(self) -> list[str]:
-        """A command line that asks for the same. It is stored, so that --resume can finish a run."""
+        """A command line that asks for the same. It is stored, for --resume."""
         if self.typed is not None:
             return self.typed
         words = [f"--set={name}={value!r}" for name, value in self.parameters.items()]

@@ -40,7 +40,7 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
 
 
 def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
-    """Deal out whole models; and while the result is uneven, break up the dearest that is left."""
+    """Deal out whole models; while the result is uneven, break up the costliest one left."""
     if count > (most := sum(len(_by_task(job)) for job in jobs)):
         raise InputError(f"the selected cases fill at most {counted(most, 'shard')}, not {count}")
     whole = sorted(jobs, key=lambda job: -cost([job]))
@@ -79,7 +79,7 @@ def _by_task(job: Job) -> list[Job]:
 
 
 def _dealt(parts: Sequence[Job], count: int) -> list[list[Job]]:
-    """The dearest first, each to the shard that it lengthens to the least."""
+    """The costliest first, each to the shard that it lengthens to the least."""
     ordered = sorted(parts, key=lambda part: -cost([part]))
     hands = [[part] for part in ordered[:count]]
     for part in ordered[count:]:

@@ -1,4 +1,4 @@
-"""From the heats of a contest to ranks, in which what cannot be told apart is tied."""
+"""From the matches of a contest to ranks, in which what cannot be told apart is tied."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from autograd_bench.ranking.records import Contest, Entry, Heat
+from autograd_bench.ranking.records import Contest, Entry, MatchRound
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
 from autograd_bench.stats.ratios import round_log_ratio
 from autograd_bench.stats.summary import log_time
@@ -57,7 +57,7 @@ class Ranked:
 
 class _Times:
     def __init__(self, contest: Contest, margin: float) -> None:
-        self._rounds, self._margin = [_log_times(heats) for heats in contest.rounds], margin
+        self._rounds, self._margin = [_log_times(matches) for matches in contest.rounds], margin
         timed = sum(self.is_paired(entry) for entry in contest.sound)
         # Every pair counts, since the times themselves decide which pairs are compared.
         self._error_rate = TABLE_ERROR_RATE / max(1, math.comb(timed, 2))
@@ -85,14 +85,14 @@ class _Times:
         return is_shown or min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
-def _log_times(heats: Sequence[Heat]) -> dict[Entry, float]:
+def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
     """By each one's ratio to the anchor, in which the machine's pace cancels."""
-    anchor = next(iter(heats[0]))
-    level = log_time(heats[0][anchor])
+    anchor = next(iter(matches[0]))
+    level = log_time(matches[0][anchor])
     return {
-        entry: level + round_log_ratio(round_, heat[anchor])
-        for heat in heats
-        for entry, round_ in heat.items()
+        entry: level + round_log_ratio(round_, match[anchor])
+        for match in matches
+        for entry, round_ in match.items()
     }
 
 

@@ -41,8 +41,8 @@ class Entry:
         self.status, self.message = failure.status, failure.message
 
 
-Heat = dict[Entry, Round]
-"""Strategies that took turns, slice for slice. The first one is in every heat of its round."""
+MatchRound = dict[Entry, Round]
+"""Strategies that took turns, slice for slice. The first one is in every match of its round."""
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Contest:
     unchecked: str | None = None
     """Why there is no reference."""
     entries: list[Entry] = field(default_factory=list)
-    rounds: list[list[Heat]] = field(default_factory=list)
+    rounds: list[list[MatchRound]] = field(default_factory=list)
     finished: bool = False
 
     def call_of(self, entry: Entry) -> Attempt:

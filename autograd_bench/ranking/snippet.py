@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autograd_bench.plan.arguments import is_literal
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.wants import WANTS
 from autograd_bench.ranking.records import Contest
@@ -14,7 +15,7 @@ def code(contest: Contest, strategy: Strategy) -> str:
     want = WANTS[contest.want]
     imports, _, definition = strategy.code.rpartition("\n\n")
     if strategy.backend:
-        backend = f"backend={strategy.backend!r}, " * (strategy.backend != "inductor")
+        backend = "" if strategy.backend == "inductor" else f"backend={strategy.backend!r}, "
         definition = f"@torch.compile({backend}dynamic=False)\n{definition}"
     lines = list(filter(None, contest.form.source.splitlines()))
     if want.has_vector:
@@ -35,7 +36,10 @@ def _call(job: Job) -> str:
     workload, case = job.workload, job.cases[0]
     if workload.is_built_in or workload.fixed_arguments:
         return "result = differentiate(function, inputs)  # the two that were ranked"
-    given = [f"{name}={value}" for name, value in job.arguments.items()]
+    given = [
+        f"{name}={value if is_literal(value) else case.parameters[name]}"
+        for name, value in job.arguments.items()
+    ]
     arguments = ", ".join([f'torch.device("{case.device}")', *given])
-    dtype = "torch.set_default_dtype(torch.float64)\n" * (case.dtype == "float64")
+    dtype = "torch.set_default_dtype(torch.float64)\n" if case.dtype == "float64" else ""
     return f"{dtype}result = differentiate(*{workload.getter}({arguments}))"

@@ -49,10 +49,10 @@ class _Words:
     def __init__(self, form: Form) -> None:
         self.form, self._is_tuple = form, form.is_tuple
         self.args, self.xs, self.vs = ("*x", "x", "v") if form.is_tuple else ("x", "(x,)", "(v,)")
-        self.argnums = ", argnums=tuple(range(len(x)))" * form.is_tuple
+        self.argnums = ", argnums=tuple(range(len(x)))" if form.is_tuple else ""
         self.only = "" if form.is_tuple else "[0]"
         """Unpacks a result that torch gives as a tuple even for one tensor."""
-        self.zeros = ", materialize_grads=True" * (form.is_tuple and form.can_materialize)
+        self.zeros = ", materialize_grads=True" if form.is_tuple and form.can_materialize else ""
         """Has torch.autograd.grad give zeros for a tensor that goes unused, as the others do."""
         self.track = f"x = {self.each('{t}.detach().requires_grad_()')}"
         self.duals = (
@@ -285,12 +285,14 @@ def strategies(want: str, form: Form) -> list[Strategy]:
 def _strategy(name: str, form: Form, way: _Way) -> Strategy:
     want = WANTS[name]
     api: Api = "func" if "torch.func." in way.body else "autograd"
-    arguments = ("loss_of", "x", "samples") if way.by_sample else ("f", "x", *"v" * want.has_vector)
+    arguments = ("f", "x", "v") if want.has_vector else ("f", "x")
+    if way.by_sample:
+        arguments = ("loss_of", "x", "samples")
     # Or torch records a graph of the result. Second derivatives need that graph's formulas.
     needs_no_graph = want.order == 1 and "torch.autograd." not in way.body
     code = (
-        "from torch.autograd import forward_ad\n\n" * ("forward_ad" in way.body)
-        + "@torch.no_grad()\n" * needs_no_graph
+        ("from torch.autograd import forward_ad\n\n" if "forward_ad" in way.body else "")
+        + ("@torch.no_grad()\n" if needs_no_graph else "")
         + f"def {want.function_name}({', '.join(arguments)}):\n"
         + textwrap.indent(way.body, "    ")
     )

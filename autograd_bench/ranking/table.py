@@ -6,14 +6,15 @@ import ast
 import json
 from collections.abc import Iterator, Sequence
 
-from autograd_bench.output import conditions, json_text, markdown
+from autograd_bench import markdown
+from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import loops
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.ranking import accuracy, snippet
 from autograd_bench.ranking.order import Ranked, Standing, crossings
 from autograd_bench.ranking.records import Contest
 from autograd_bench.results.records import Run
-from autograd_bench.units import counted, format_bytes, format_seconds
+from autograd_bench.units import counted, counted_range, format_bytes, format_seconds
 
 _HEADER = (
     *("rank", "strategy", "status", "time", "relative", "interval", "peak memory"),
@@ -41,7 +42,7 @@ def _getter_settings(contest: Contest) -> dict[str, str]:
 
 def title(contest: Contest) -> str:
     case = contest.job.cases[0]
-    settings = [f"size {case.size}"] * bool(case.size)
+    settings = [f"size {case.size}"] if case.size else []
     settings += [f"{name}={value}" for name, value in _getter_settings(contest).items()]
     return ", ".join([case.model, *settings])
 
@@ -56,16 +57,14 @@ def _section(ranked: Ranked, aligned: bool) -> list[str]:
         ]
     if not (form := contest.form):
         return [heading, "Not reached."]
-    samples = f", for {counted(form.samples, 'sample')}" * bool(form.samples)
+    samples = f", for {counted(form.samples, 'sample')}" if form.samples else ""
     lines = [_cells(standing) for standing in ranked.standings]
-    used = [column for column in range(len(_HEADER)) if any(line[column] for line in lines)]
-    header, *lines = ([line[column] for column in used] for line in (_HEADER, *lines))
     inputs = form.signature.partition(", shapes ")[0]  # their digest says nothing to a reader
     return [
         heading,
         f"With respect to {form.subject} ({markdown.literal(inputs)}){samples}."
         + _checked_how(contest),
-        markdown.table(header, lines, aligned),
+        markdown.table(_HEADER, lines, aligned, optional=_HEADER),
         markdown.warning_lines(warnings(contest)),
     ]
 
@@ -74,8 +73,8 @@ def _checked_how(contest: Contest) -> str:
     reference = next((e.evidence.reference for e in contest.entries if e.evidence), None)
     if not reference or contest.unchecked:
         return ""
-    source = " of the gradient, which was checked likewise" * reference.uses_gradient
-    outcome = "; as far as they can tell, the derivative is zero" * reference.is_zero
+    source = " of the gradient, which was checked likewise" if reference.uses_gradient else ""
+    outcome = "; as far as they can tell, the derivative is zero" if reference.is_zero else ""
     return f" Each result was checked against finite differences in float64{source}{outcome}."
 
 
@@ -94,13 +93,13 @@ def warnings(contest: Contest) -> list[str]:
 
 
 def _cells(standing: Standing) -> list[str]:
-    entry, roughly = standing.entry, "about " * standing.is_rough
+    entry = standing.entry
     repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "no gain"
     return [
-        f"{standing.rank}{'=' * standing.is_tied}" if standing.rank else "",
+        f"{standing.rank}{'=' if standing.is_tied else ''}" if standing.rank else "",
         entry.strategy.name,
         "**wrong**" if entry.status == "wrong" else entry.status or "not reached",
-        roughly + format_seconds(standing.seconds) if standing.seconds else "",
+        _time(standing),
         f"{_factor(standing.relative)}x" if standing.relative else "",
         " to ".join(map(_factor, standing.bounds or ())),
         "" if entry.counts.peak_bytes is None else format_bytes(entry.counts.peak_bytes),
@@ -108,6 +107,12 @@ def _cells(standing: Standing) -> list[str]:
         repaid if entry.compile_seconds and standing.rank else "",
         markdown.literal(_note(standing) or ""),
     ]
+
+
+def _time(standing: Standing) -> str:
+    if not standing.seconds:
+        return ""
+    return ("about " if standing.is_rough else "") + format_seconds(standing.seconds)
 
 
 def _factor(value: float) -> str:
@@ -125,7 +130,7 @@ def _legend(rankings: Sequence[Ranked]) -> str:
     standings = [standing for ranked in rankings for standing in ranked.standings]
     sentences = []
     if counts := sorted({len(ranked.contest.rounds) for ranked in rankings} - {0}):
-        span = f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], "round")
+        span = counted_range(counts, "round")
         sentences.append(f"The strategies took turns in {span} of fresh processes.")
     if any(standing.is_tied for standing in standings):
         sentences.append("= marks a tie with the first of that rank; more --rounds may break it.")
@@ -147,7 +152,7 @@ def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
     def cell(standing: Standing | None) -> str:
         if not (standing and standing.seconds):
             return standing.entry.status or "" if standing else ""
-        time = "about " * standing.is_rough + format_seconds(standing.seconds)
+        time = _time(standing)
         return f"**{time}**" if standing.rank == 1 else time
 
     columns = [{s.entry.strategy.name: s for s in ranked.standings} for ranked in rankings]
@@ -158,7 +163,7 @@ def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
         f"{_winner(later)}."
         for earlier, later, outgoing in crossings(rankings)
     ]
-    header = ["strategy", *(label(ranked).replace("|", r"\|") for ranked in rankings)]
+    header = ["strategy", *map(label, rankings)]
     return [
         f"### By {markdown.literal(name)}",
         markdown.table(header, lines, aligned),
@@ -230,7 +235,7 @@ def all_warnings(rankings: Sequence[Ranked], run: Run) -> list[str]:
     found = []
     for contest in (ranked.contest for ranked in rankings):
         own = [contest.failure.message] if contest.failure else warnings(contest)
-        found += [f"{title(contest)}: " * (len(rankings) > 1) + warning for warning in own]
+        found += [f"{title(contest)}: {text}" for text in own] if len(rankings) > 1 else own
     return [*found, *conditions.setup_warnings(run)]
 
 

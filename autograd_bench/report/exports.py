@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import quote
 
+from autograd_bench.markdown import printable
 from autograd_bench.output import json_text
 from autograd_bench.output.environment import build_line, setting_line
-from autograd_bench.output.markdown import printable
 from autograd_bench.plan.case import Case
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run

@@ -15,12 +15,13 @@ from markupsafe import Markup
 from autograd_bench.comparison import table as comparison_text
 from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History
+from autograd_bench.markdown import printable
 from autograd_bench.output import conditions, counts, environment
-from autograd_bench.output.markdown import printable
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.workloads import built_in_workloads
 from autograd_bench.report import axes
 from autograd_bench.report.groups import means_by
+from autograd_bench.results.counts import AMOUNTS
 from autograd_bench.results.records import Result, Run, Table
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
@@ -135,6 +136,7 @@ def _render(template: str, **content: object) -> str:
     )
     pages.filters |= {"seconds": format_seconds, "bytes": format_bytes}
     pages.globals |= {
+        "amounts": AMOUNTS,
         "axes": axes,
         "counts": counts,
         "time_unit": time_unit,

@@ -7,7 +7,7 @@ import io
 from collections.abc import Mapping, Sequence
 
 from autograd_bench.comparison import table as comparison_text
-from autograd_bench.output.markdown import printable
+from autograd_bench.markdown import printable
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Run
 from autograd_bench.runs import table as run_text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from autograd_bench import markdown
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Moments, PairedRun, Result, Run, Table
 
@@ -40,8 +41,7 @@ def as_table(run: Run) -> Table:
 
 
 def table_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [columns, ["--"] * len(columns), *rows]
-    return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
+    return markdown.table(columns, rows) + "\n"
 
 
 def comparison_cells(old: Moments | None, new: Moments | None, comparable: bool) -> list[object]:

@@ -1,7 +1,7 @@
 """What a run stores: samples and their context. Everything else is derived when it is read.
 
 These classes are the file format, field for field. A new field needs a default, so that older
-files still open; any other change needs a new `FORMAT_VERSION` and a migration.
+files still open; any other change needs a new `FORMAT.version` and a migration.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ class Result(Counts, _Outcome):
     rounds: list[Round] = field(default_factory=list)
     fingerprint: Fingerprint | None = None
     fine_fingerprint: Fingerprint | None = None
-    """In float64; taken where rounding blurs the other."""
+    """In float64; taken where rounding drowns the other."""
     repeats: bool = False
     """Whether the model is known to give the same values in every process."""
     shard: int | None = None

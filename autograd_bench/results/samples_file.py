@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from autograd_bench import __version__
 from autograd_bench.errors import InputError
-from autograd_bench.results.decoding import DecodeError, decode
 from autograd_bench.results.records import PairedRun, Run
 from autograd_bench.results.text import read_text
+from autograd_bench.results.versioned import Format
 
-FORMAT = "autograd-bench"
-# Every version has a file under tests/data/, which has to keep opening.
-# 2: a run has an allocator, a round may be in CPU time, and a comparison may have been resumed.
-#    The defaults of those fields are what version 1 meant.
-FORMAT_VERSION = 2
+# In version 2 a run has an allocator, a round may be in CPU time, and a comparison may have been
+# resumed. The defaults of those fields are what version 1 meant.
+FORMAT = Format("autograd-bench", 2, "result file")
 
+_HEADER = re.compile(rf'\A\s*\{{.*?"format"\s*:\s*"{FORMAT.name}"', re.DOTALL)
 _KINDS: dict[str, type[Run | PairedRun]] = {"run": Run, "paired": PairedRun}
 
 
@@ -37,8 +36,7 @@ def without_twins(paths: Sequence[Path]) -> list[Path]:
 
 def dumps(record: Run | PairedRun) -> str:
     kind = next(name for name, record_type in _KINDS.items() if isinstance(record, record_type))
-    header = {"format": FORMAT, "version": FORMAT_VERSION, "kind": kind, "tool": __version__}
-    return json.dumps(header | vars(record), default=vars, allow_nan=False) + "\n"
+    return FORMAT.dumps(record, kind=kind, tool=__version__)
 
 
 def _without_values(found: dict[str, object]) -> dict[str, object]:
@@ -49,33 +47,11 @@ def _without_values(found: dict[str, object]) -> dict[str, object]:
 
 def loads(text: str, name: str, with_values: bool = True) -> Run | PairedRun:
     """Checking the values' fingerprints is most of the work, which a long history leaves out."""
-    try:
-        data = json.loads(text, object_hook=None if with_values else _without_values)
-    except json.JSONDecodeError as error:
-        cause = "cut off" if not text.rstrip().endswith("}") else "not valid"
-        raise InputError(
-            f"{name}, line {error.lineno}: the JSON is {cause} ({error.msg})"
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(
-            f"{name}, line 1: the JSON nests too deeply or has a huge number"
-        ) from None
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
-        raise InputError(f"{name}, line 1: this JSON is not a result file, as --output writes it")
-
-    version = data.get("version")
-    if type(version) is int and version > FORMAT_VERSION:
-        raise InputError(
-            f"{name}, line {_line_of_version(text)}: format version {version} is newer than this "
-            f"tool's {FORMAT_VERSION}; upgrade functional-autograd-benchmark"
-        )
-    if version not in range(1, FORMAT_VERSION + 1) or str(data.get("kind")) not in _KINDS:
-        raise InputError(f"{name}, line {_line_of_version(text)}: unknown format version or kind")
+    data = FORMAT.parse(text, name, None if with_values else _without_values)
+    if str(data.get("kind")) not in _KINDS:
+        raise InputError(f"{name}, line 1: unknown kind of result file")
     _complete_the_earliest_form(data)
-    try:
-        return decode(_KINDS[data["kind"]], data)
-    except DecodeError as error:
-        raise InputError(f"{name}: the result file is damaged: {error}") from None
+    return FORMAT.build(_KINDS[data["kind"]], data, name)
 
 
 def _complete_the_earliest_form(data: dict[str, Any]) -> None:
@@ -87,13 +63,9 @@ def _complete_the_earliest_form(data: dict[str, Any]) -> None:
                 reading["began"] = 0.0
 
 
-def _line_of_version(text: str) -> int:
-    return text.partition('"version"')[0].count("\n") + 1
-
-
 def is_ours(path: Path) -> bool:
     """Whether a file is a result file, sound or not, and not something else of the same name."""
     try:
-        return f'"{FORMAT}"' in read_text(path)
+        return bool(_HEADER.search(read_text(path)))
     except InputError:
         return False

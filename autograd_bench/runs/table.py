@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from autograd_bench.output import json_text, markdown
+from autograd_bench import markdown
+from autograd_bench.output import json_text
 from autograd_bench.output.counts import loops
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.results.counts import AMOUNTS
@@ -18,9 +19,8 @@ _HEADER = (
 
 
 def as_markdown(run: Run, aligned: bool = False) -> str:
-    cells = markdown.without_empty_column(_HEADER, [_cells(result) for result in run.results])
     footer = markdown.literal(f"{build_line(run)}; {setting_line(run)}")
-    return f"{markdown.table(*cells, aligned=aligned)}\n\n{footer}\n"
+    return f"{markdown.table(_HEADER, map(_cells, run.results), aligned)}\n\n{footer}\n"
 
 
 def _cells(result: Result) -> list[str]:

@@ -61,7 +61,7 @@ def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
     return math.sqrt(max(tensor.epsilon, least_epsilon)) * tensor.norm + margin * tensor.noise
 
 
-def is_blurred(result: Prints) -> bool:
+def is_noisy(result: Prints) -> bool:
     """Whether rounding could hide an error of 1% in some tensor, as in any deep ReLU network."""
     largest = _largest_norm(result)
     return any(not _is_sharp(t) or _may_be_constant_rounding(t, largest) for t in result)

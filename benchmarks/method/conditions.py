@@ -76,7 +76,7 @@ for _entry in __import__("os").environ.get("SLOWDOWN", "").split():
 
 
 def make_slowable_torch(folder: Path) -> None:
-    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3:sleeps"`, in percent."""
+    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3:sleeps"`, in %."""
     copy_torch_and_append(folder, "autograd/functional.py", WRAPPER + _SWITCH)
 
 

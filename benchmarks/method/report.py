@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from autograd_bench.output.markdown import table
+from autograd_bench.markdown import table
 from benchmarks.method.conditions import HIDDEN_KINDS
 from benchmarks.method.trials import CONTESTS
 

@@ -161,7 +161,7 @@ def test_what_changes_during_a_search_is_kept_as_a_patch(repo):
 BUILDS_FOREVER = """
 import signal, sys
 from pathlib import Path
-from autograd_bench.runner.checkout import Checkout
+from autograd_bench.bisection.checkout import Checkout
 signal.signal(signal.SIGINT, signal.default_int_handler)
 repo = Path(sys.argv[1])
 with Checkout(repo, print) as checkout:

@@ -83,7 +83,7 @@ def test_a_folder_that_is_in_use_is_refused(cli, tmp_path):
         ({"version": 2}, "newer than this tool's"),
         ({"python": "/absent/python"}, "/absent/python, which is gone"),
         ({"python": 3}, "damaged"),
-        ({"format": "other"}, "damaged"),
+        ({"format": "other"}, "not a manifest of a snapshot"),
     ],
 )
 def test_a_bad_manifest_is_refused(cli, tmp_path, change, cause):
@@ -94,5 +94,5 @@ def test_a_bad_manifest_is_refused(cli, tmp_path, change, cause):
 
 def test_the_stored_manifest_still_opens(tmp_path):
     shutil.copy(DATA / "snapshot-1.json", tmp_path / "snapshot.json")
-    expected = finding.Launcher("/usr/bin/env", {}, tmp_path.resolve() / "site-packages")
-    assert finding.find_build(str(tmp_path), {}) == expected
+    found = finding.find_build(str(tmp_path), {})
+    assert (found.python, found.snapshot) == ("/usr/bin/env", tmp_path.resolve() / "site-packages")

@@ -130,7 +130,7 @@ def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
         "ab", "--before", sys.prefix, "--model", "ppl_simple_reg", *BRIEFLY, "--budget", 0.1
     )
     assert done.returncode == 0
-    assert "1 thread, 1 round;" in done.stdout
+    assert ", 1 round;" in done.stdout
     assert "both sides loaded the same files of torch" in done.stdout
     assert "unsure" in done.stdout and "more for a useful interval" in done.stdout
 

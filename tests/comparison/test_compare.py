@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from autograd_bench.comparison import saved_runs
 from autograd_bench.comparison.table import as_markdown
-from autograd_bench.output.markdown import printable
+from autograd_bench.markdown import printable
 
 NOISY = (1.0, 1.2, 0.9, 1.1, 0.8, 1.0, 1.3, 0.95)
 CRASH = {"status": "crashed", "message": "killed by SIGSEGV"}
@@ -173,3 +173,14 @@ def test_text_survives_a_shell_without_a_locale(tmp_path):
     bare = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     done = tool("compare", table, table, env=bare, encoding="utf-8")
     assert f"| {name} |" in done.stdout and "200 µs" in done.stdout
+
+
+def test_runs_under_different_allocators_get_no_verdict_and_a_way_to_one(cli, tmp_path):
+    before, after = run(steady("a", 2.0)), run(steady("a", 1.0))
+    after.settings = replace(after.settings, allocator="retain")
+    files = save(before, tmp_path / "before.json"), save(after, tmp_path / "after.json")
+    done = cli("compare", *files, "--format", "json", "--fail-on", "slower")
+    (row,) = json.loads(done.stdout)["rows"]
+    assert (row["verdict"], row["low"], row["speedup"]) == ("unsure", None, pytest.approx(2))
+    assert "make the after run again with --allocator system" in done.stderr
+    assert (done.returncode, "as the allocator of the two runs differs" in done.stderr) == (1, True)

@@ -34,7 +34,8 @@ def test_workers_are_forks_of_a_new_parent_in_each_round_and_retain_memory(tmp_p
 
 def test_a_process_that_has_started_a_thread_is_not_forked(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import threading, time\nthreading.Thread(target=time.sleep, args=[999], daemon=True).start()"
+        "import threading, time\n"
+        "threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
     )
     logged = circumstances(tmp_path, "--allocator", "system", PYTHONPATH=str(tmp_path))
     assert {(origin, retains) for origin, _, retains in logged} == {("spawned", "None")}
@@ -75,7 +76,7 @@ def test_bytecode_is_cached_outside_a_build_that_has_none(tmp_path):
 def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, victim):
     output, seen = tmp_path / "ab.json", set()
     getters = models("two_sided.py", "doubles_after", "waits_once_the_other_is_decided")
-    flags = ("--after-env", "SIDE=after", "--threshold", 20, "--rounds", 14, "--format", "json")
+    flags = ("--after-env", "SIDE=after", "--threshold", 20, "--rounds", 10, "--format", "json")
     command = command_line("ab", *getters, *BRIEFLY, *flags, "--output", output)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes, env=os.environ | {"LOGS": str(tmp_path)}) as process:

@@ -12,9 +12,11 @@ from autograd_bench.comparison import paired
 from autograd_bench.explanation import callgrind
 from autograd_bench.explanation import causes_text as render
 from autograd_bench.explanation.causes import explain
-from autograd_bench.explanation.records import Anatomy, Profile, Tally, Turn
+from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.output.counts import native_name
 from autograd_bench.plan.case import Row
+from autograd_bench.protocol import Profiled
+from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.results.records import Counts
 from autograd_bench.stats.verdicts import ComparedRow
 
@@ -24,7 +26,7 @@ UNKNOWN = Counts(), Counts()
 CLONES = {"aten::clone": (12, 10), "aten::clone > aten::copy_": (12, 60)}
 
 
-def anatomy(operators=(), python=0, noise=0.005, seed=0, instructions=None):
+def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None):
     generator, operators = random.Random(seed), BASE | dict(operators)
 
     def turn():
@@ -37,42 +39,46 @@ def anatomy(operators=(), python=0, noise=0.005, seed=0, instructions=None):
             "check in functional.py": noisy(9 + python),
         }
         seconds = sum(tally.seconds for tally in tallies.values()) + sum(functions.values())
-        return Turn(Profile(seconds, tallies, {}, 0, 0), functions)
+        return Profiled(Profile(seconds, tallies, {}, 0, 0), functions)
 
     rounds = [[turn()] for _ in range(5)]
-    return Anatomy(rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds, instructions)
+    return CaseProfile(rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds, instructions)
 
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):
     times = (1e-3, 0.95e-3 if verdict == "faster" else 1.05e-3)
     compared = ComparedRow(Row("a", "vjp", "autograd"), verdict, *times, 0.95, counts=counts)
-    return explain(compared, before or anatomy(seed=1), after)
+    return explain(compared, before or case_profile(seed=1), after)
 
 
 @pytest.mark.parametrize(
     ("after", "verdict", "sentence"),
     [
-        (anatomy(CLONES, 30), "slower", "aten::clone: 12 calls, was 0; about 70% of the slowdown"),
-        (anatomy(CLONES, 30), "unsure", "aten::clone: 12 calls, was 0"),
         (
-            anatomy({"aten::mm > aten::clone": (4, 100)}, 100),
+            case_profile(CLONES, 30),
+            "slower",
+            "aten::clone: 12 calls, was 0; about 70% of the slowdown",
+        ),
+        (case_profile(CLONES, 30), "unsure", "aten::clone: 12 calls, was 0"),
+        (
+            case_profile({"aten::mm > aten::clone": (4, 100)}, 100),
             "slower",
             "aten::clone: 4 calls, was 0, inside aten::mm; about 50% of the slowdown",
         ),
         (
-            anatomy(python=100),
+            case_profile(python=100),
             "slower",
             "No operator changed: the time is outside them, most of all in check in functional.py; "
             "about all of the slowdown",
         ),
         (
-            anatomy({"aten::view": (1, 1)}, python=300),
+            case_profile({"aten::view": (1, 1)}, python=300),
             "slower",
             "The time is outside the operators, most of all in check in functional.py; "
             "about all of the slowdown",
         ),
         (
-            anatomy(python=100),
+            case_profile(python=100),
             "unsure",
             "No cause found: the same operators run, and no change in time was shown",
         ),
@@ -83,32 +89,32 @@ def test_the_sentence(after, verdict, sentence):
 
 
 def test_a_kernel_that_got_faster():
-    sentence = render.sentence(explained(anatomy({"aten::mm": (4, 200)}), "faster"))
+    sentence = render.sentence(explained(case_profile({"aten::mm": (4, 200)}), "faster"))
     assert sentence.startswith("aten::mm: 4 calls as before, taking ")
     assert sentence.endswith(" µs less; about all of the gain")
 
 
 def test_a_new_fallback_comes_before_the_calls_that_it_causes():
     counts = Counts(fallbacks=[]), Counts(fallbacks=["aten::mm"])
-    found = explained(anatomy({"aten::mm": (64, 4000)}), counts=counts)
+    found = explained(case_profile({"aten::mm": (64, 4000)}), counts=counts)
     assert render.sentence(found) == "vmap now loops over aten::mm"
 
 
 def test_a_loop_that_went_away_does_not_explain_a_slowdown():
     counts = Counts(fallbacks=["aten::view"]), Counts(fallbacks=[])
-    assert render.sentence(explained(anatomy(CLONES), counts=counts)).startswith("aten::clone")
+    assert render.sentence(explained(case_profile(CLONES), counts=counts)).startswith("aten::clone")
 
 
 def test_a_share_is_of_the_real_change_where_the_profiles_show_less():
     found = explained(
-        anatomy({"aten::to": (2, 12)}, noise=1e-4), before=anatomy(noise=1e-4, seed=1)
+        case_profile({"aten::to": (2, 12)}, noise=1e-4), before=case_profile(noise=1e-4, seed=1)
     )
     assert found.causes == []
 
 
 def test_noise_is_seldom_a_cause_even_after_a_false_verdict():
     def has_cause(seed):
-        before, after = (anatomy(noise=0.1, seed=2 * seed + side) for side in (0, 1))
+        before, after = (case_profile(noise=0.1, seed=2 * seed + side) for side in (0, 1))
         return bool(explained(after, before=before).causes)
 
     assert sum(map(has_cause, range(400))) <= 0.05 * 400
@@ -116,8 +122,8 @@ def test_noise_is_seldom_a_cause_even_after_a_false_verdict():
 
 @pytest.mark.parametrize(("added", "named"), [(1000, False), (10_000, True)])
 def test_instructions_are_a_cause_only_beyond_their_spread(added, named):
-    before = anatomy(instructions={"malloc": 500_000, "f<int>(int)": 500_000})
-    after = anatomy(instructions={"malloc": 500_000, "f<int>(int)": 500_000 + added})
+    before = case_profile(instructions={"malloc": 500_000, "f<int>(int)": 500_000})
+    after = case_profile(instructions={"malloc": 500_000, "f<int>(int)": 500_000 + added})
     sentence = render.sentence(explained(after, "unsure", before))
     assert named == (sentence == "1,010,000 instructions, was 1,000,000 (+1.00%), most of all in f")
     assert named != sentence.startswith("No cause found")
@@ -125,8 +131,8 @@ def test_instructions_are_a_cause_only_beyond_their_spread(added, named):
 
 def test_the_whole_explanation():
     comparison = paired.compare(paired_run({"a": [-0.14, -0.141, -0.139, -0.14, -0.142]}), 0.02)
-    after = anatomy(CLONES | {"my|lib::<b>": (1, 5)}, python=150)
-    found = explain(comparison.rows[0], anatomy(seed=1), after)
+    after = case_profile(CLONES | {"my|lib::<b>": (1, 5)}, python=150)
+    found = explain(comparison.rows[0], case_profile(seed=1), after)
     assert render.as_markdown(comparison, [found], False) == (DATA / "explanation.md").read_text()
 
 

@@ -115,7 +115,7 @@ def test_a_remedy_works(function, task, api, remedy):
 
     with pytest.raises(RuntimeError) as raised:
         differentiate(remedied=False)
-    assert remedy in failures.describe(raised.value)["message"]
+    assert remedy in failures.describe(raised.value).message
     assert all(tensor.isfinite().all() for tensor in torch.atleast_1d(differentiate(remedied=True)))
 
 

@@ -85,3 +85,16 @@ def test_levels_without_noise_are_cut_exactly(levels):
     assert proposals(values, 1e-4) == [
         i for i in range(1, len(values)) if values[i] != values[i - 1]
     ]
+
+
+@pytest.mark.parametrize("change", ["allocator", "inputs"])
+def test_unlike_runs_are_not_joined_by_a_step(change):
+    runs = nightly(*([steady("a", seconds)] for seconds in (1, 1, 2, 2)))
+    assert len(history(runs, 0.02).series[0].steps) == 1
+    for run in runs[2:]:
+        if change == "allocator":
+            run.settings = replace(run.settings, allocator="retain")
+        else:
+            run.results[0].inputs = "float32[8]"
+    (series,) = history(runs, 0.02).series
+    assert (series.steps, len(series.stretches)) == ([], 2)

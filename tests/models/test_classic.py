@@ -206,8 +206,8 @@ def test_a_fused_kernel_gives_the_same_value_or_names_what_it_lacks(
     with pytest.raises(RuntimeError) as raised:
         problem.bind(TASKS[task], api)()
     failure = failures.describe(raised.value)
-    assert failure["status"] == "unsupported"
-    assert operator in failure["message"]
+    assert failure.status == "unsupported"
+    assert operator in failure.message
 
 
 @pytest.mark.parametrize("parameter", ["lstm", "ctc"])
@@ -219,7 +219,7 @@ def test_no_task_merely_fails_on_a_fused_kernel(parameter, api, task):
     try:
         result = problem.bind(TASKS[task], api)()
     except RuntimeError as error:
-        assert failures.describe(error)["status"] == "unsupported", error
+        assert failures.describe(error).status == "unsupported", error
     else:
         torch.testing.assert_close(result, expected, rtol=1e-2, atol=1e-2)
 

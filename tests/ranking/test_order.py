@@ -1,4 +1,4 @@
-"""From the heats of a contest to its table."""
+"""From the matches of a contest to its table."""
 
 import math
 import random
@@ -40,15 +40,15 @@ def contest(times, luck=0.002, seed=0, rounds=5, setting="n=30"):
     entries = {
         Entry(STRATEGIES[name], "ok", estimate=seconds): seconds for name, seconds in times.items()
     }
-    generator, heats = random.Random(seed), []
+    generator, matches = random.Random(seed), []
     for index in range(rounds):
         pace = generator.uniform(0.7, 1.4)
-        heat = {
+        match = {
             entry: Round(index, [[pace * seconds * math.exp(generator.gauss(0, luck))]] * 2)
             for entry, seconds in entries.items()
         }
-        heats.append([heat])
-    return Contest(job, "jacobian", FORM, entries=list(entries), rounds=heats, finished=True)
+        matches.append([match])
+    return Contest(job, "jacobian", FORM, entries=list(entries), rounds=matches, finished=True)
 
 
 def ranks(found):
@@ -59,10 +59,10 @@ def add_compiled(found, name, seconds, compile_seconds):
     entry = Entry(STRATEGIES[name].compiled("inductor"), "ok", estimate=seconds)
     entry.compile_seconds = compile_seconds
     anchor = found.entries[0]
-    for index, heats in enumerate(found.rounds):
+    for index, matches in enumerate(found.rounds):
         # At another moment, when the machine was three times slower.
         both = {anchor: anchor.estimate, entry: seconds}
-        heats.append({one: Round(index, [[3 * time]] * 2) for one, time in both.items()})
+        matches.append({one: Round(index, [[3 * time]] * 2) for one, time in both.items()})
     found.entries.append(entry)
 
 
@@ -123,7 +123,7 @@ def test_the_whole_table():
         Entry(STRATEGIES["jacfwd loop"], "wrong", "off from finite differences", estimate=1e-5),
         Entry(STRATEGIES["functional.jacobian loop"], "ok", estimate=0.1),
     ]
-    small.entries[2].counts = Counts(2**20, 10, ["aten::<b>"])
+    small.entries[2].counts = Counts(2**20, 10, fallbacks=["aten::<b>"])
     large = contest({"jacfwd": 9e-3, "jacrev": 3e-3}, setting="n=512")
     large.unchecked = "the function is random"
     add_compiled(large, "jacrev", 1e-3, compile_seconds=12)

@@ -122,12 +122,12 @@ def gather(question, strategy, reference):
 def faults(function, inputs, want):
     """Of the strategies that torch supports for this function."""
     question, found = ask(function, inputs, want)
-    reference, gathered = Reference(**differences.reference(question)), {}
+    reference, gathered = differences.reference(question), {}
     for strategy in found:
         try:
             gathered[strategy.name] = gather(question, strategy, reference)
         except (CaseFailure, RuntimeError) as error:
-            assert failures.describe(error)["status"] == "unsupported", (strategy.name, error)
+            assert failures.describe(error).status == "unsupported", (strategy.name, error)
     least = accuracy.least_error(gathered.values())
     assert gathered
     return {name: accuracy.fault(one, least) for name, one in gathered.items()}
@@ -143,7 +143,7 @@ def wrong_ones(*question):
 def test_each_strategy_passes_the_check_and_its_pasted_code_gives_the_same(form, want):
     function, inputs, wrt = FORMS[form][1]()
     question, found = ask(function, inputs, want, wrt)
-    reference, results = Reference(**differences.reference(question)), []
+    reference, results = differences.reference(question), []
     assert not reference.is_zero
     assert len({strategy.name for strategy in found}) == len(found) >= 3
     assert gather(question, found[0], reference).in_float64 == pytest.approx(
@@ -281,7 +281,7 @@ def test_a_function_that_calls_the_functional_api_keeps_that_term():
         return jacobian.square().sum() + x.sum()
 
     question, (strategy, *_) = ask(function, [torch.rand(3)], "gradient")
-    reference = Reference(**differences.reference(question))
+    reference = differences.reference(question)
     assert accuracy.agrees(gather(question, strategy, reference))
 
 
@@ -312,7 +312,7 @@ def test_a_second_derivative_among_many_kinks_is_checked_through_the_gradient():
     question, (strategy, *_) = ask(
         lambda w: (data @ w).relu().mean().square(), [torch.randn(3)], "hvp"
     )
-    reference = Reference(**differences.reference(question))
+    reference = differences.reference(question)
     assert reference.uses_gradient
     assert not accuracy.fault(gather(question, strategy, reference))
 

@@ -69,6 +69,14 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
     assert read(tmp_path / "table") == [Table(EXPECTED)]
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_a_name_is_the_same_in_every_encoding(tmp_path, encoding):
+    (tmp_path / "table").write_bytes(TABLE.replace("resnet18", "modèle_été").encode(encoding))
+    assert {row.model for row in read(tmp_path / "table")[0].rows} == {"modèle_été"}
+
+
 def test_seven_columns_hold_both_sides():
     rows = [["a", "vjp", 2.0, 0.5, 0.1, 0.25, 0.2], ["b", "jvp", None, None, None, 3.0, 0.3]]
     before, after = pasted.parse(classic.table_text(classic.COMPARISON_COLUMNS, rows), "")
@@ -201,7 +209,7 @@ def test_a_paired_run_opens_by_either_name(tmp_path):
 
 
 def test_someone_elses_json_is_not_overwritten(cli, tmp_path):
-    (tmp_path / "config.json").write_text('{"precious": 1}')
+    (tmp_path / "config.json").write_text('{"dependencies": ["autograd-bench"]}')
     assert "would overwrite config.json" in refusal(cli("run", "--output", "config.txt"))
 
 
@@ -224,7 +232,7 @@ def test_every_stored_format_opens_whole(file):
 
 def test_the_current_format_has_its_stored_files():
     for kind in ("run", "paired"):
-        assert (DATA / f"format-{samples_file.FORMAT_VERSION}-{kind}.json").is_file()
+        assert (DATA / f"format-{samples_file.FORMAT.version}-{kind}.json").is_file()
 
 
 def test_the_earliest_form_opens_with_all_of_its_samples():

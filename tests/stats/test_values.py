@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from autograd_bench.comparison import saved_runs
 from autograd_bench.engine.fingerprints import shortened
 from autograd_bench.plan.tasks import APIS, TASKS
-from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.results.records import Fingerprint
 from autograd_bench.stats import agreement
 from autograd_bench.worker.model import fingerprint
 from autograd_bench.worker.model.problem import Problem
@@ -67,7 +67,7 @@ def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
 
 
 def printed(*tensors):
-    return [TensorPrint(**found) for found in fingerprint.of_result(tensors)]
+    return fingerprint.of_result(tensors)
 
 
 def with_values(result, tensor, data=0.0, noise=1e-6, **fields):
@@ -117,7 +117,8 @@ def test_changed_counts_stand_in_the_table(cli, tmp_path):
     before = replace(steady("a", 1.0), peak_bytes=2**20, operator_calls=1000, fallbacks=[])
     after = replace(before, peak_bytes=2**20 + 4, operator_calls=1012, fallbacks=["aten::sum"])
     files = save(run(before), tmp_path / "before.txt"), save(run(after), tmp_path / "after.txt")
-    note = "peak 1 MiB, 4 B more; 1,012 operator calls, was 1,000; now vmap loops over aten::sum"
+    note = "peak memory 1 MiB, 4 B more; "
+    note += "1,012 operator calls, was 1,000; now vmap loops over aten::sum"
     assert f"| {note} |" in cli("compare", *files).stdout
     assert "| note |" not in cli("compare", files[0], files[0]).stdout
 
@@ -162,7 +163,7 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
     )
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
-    nudged = [[TensorPrint(**t) for t in p] for p in fingerprint.of_nudged_calls(problem, call)]
+    nudged = [fingerprint.of_call(problem, call, nudge) for nudge in (1, -1)]
     found = agreement.with_noise(found, nudged)
     assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
 

@@ -153,7 +153,7 @@ class Binding:
         if not self.varied:
             assert isinstance(self.function, torch.nn.Module)
             is_partly_frozen = len({p.requires_grad for p in self.function.parameters()}) > 1
-            return _PARAMETERS.format(condition=" if p.requires_grad" * is_partly_frozen)
+            return _PARAMETERS.format(condition=" if p.requires_grad" if is_partly_frozen else "")
         if not self.is_tuple:
             return f"x = {self._input(self.varied[0])}"
         if self._varies_all:
@@ -162,10 +162,10 @@ class Binding:
             self._input(position)
             if isinstance(self.inputs[position], Tensor)
             else f"*{self._input(position)}"
-            + ".values()" * isinstance(self.inputs[position], Mapping)
+            + (".values()" if isinstance(self.inputs[position], Mapping) else "")
             for position in self.varied
         ]
-        return f"x = ({', '.join(parts)}{',' * (len(parts) == 1)})"
+        return f"x = ({', '.join(parts)}{',' if len(parts) == 1 else ''})"
 
     def _f(self) -> str:
         if self._varies_all and self.outputs == WHOLE:

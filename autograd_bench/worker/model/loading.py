@@ -17,7 +17,8 @@ from autograd_bench.plan import arguments
 from autograd_bench.protocol import Model
 from autograd_bench.worker.model import tape
 from autograd_bench.worker.model.binding import is_bare, mapped
-from autograd_bench.worker.model.problem import Problem, seed_everything
+from autograd_bench.worker.model.function import seed_everything
+from autograd_bench.worker.model.problem import Problem
 
 _BUILT_IN = "autograd_bench.models"
 _user_modules: dict[Path, ModuleType] = {}

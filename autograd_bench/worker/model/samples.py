@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from autograd_bench.worker.model.binding import Binding, has_parameters
-
-if TYPE_CHECKING:
-    from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.model.function import Function, Subclass
 
 # Far above rounding, which differs between a batch and its rows.
 _SAME_LOSS, _FEW_ROUNDINGS = 1e-3, 4
 
 
-def among_constants(problem: Problem, must_add_up: bool = False) -> Binding | None:
+def among_constants(problem: Function, must_add_up: bool = False) -> Binding | None:
     """The problem's binding with its samples named, if the function takes them one at a time.
 
     A loss for each sample has to equal the function's own. One loss for the batch may have a
@@ -60,13 +57,13 @@ def _add_up(losses: Tensor, output: Tensor) -> bool:
     return any(float((total - output).abs().max()) <= slack for total in totals)
 
 
-def _losses(problem: Problem, binding: Binding, count: int) -> Tensor:
+def _losses(problem: Function, binding: Binding, count: int) -> Tensor:
     scope = binding.run()
     rows = zip(*(tensor[:count] for tensor in scope["samples"]))
     return torch.stack([problem.evaluate(scope["loss_of"](row)).detach() for row in rows])
 
 
-def separated(problem: Problem) -> tuple[Problem, Binding] | None:
+def separated(problem: Subclass) -> tuple[Subclass, Binding] | None:
     """As `among_constants`, but where nobody said which inputs are the parameters."""
     binding = problem.binding
     if has_parameters(binding.function):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
 _ACTIVE = re.compile(r"[\\`*\[\]<>&~$#]|@\S|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
@@ -26,24 +26,26 @@ def literal(text: str) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], aligned: bool) -> str:
-    """Aligned for a terminal; otherwise compact, because a GitHub comment has a size limit."""
-    rows = [[cell.replace("|", r"\|") for cell in row] for row in rows]
-    if aligned and rows and importlib.util.find_spec("tabulate"):
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    aligned: bool = False,
+    optional: Collection[str] = ("note",),
+) -> str:
+    """Aligned for a terminal; otherwise compact, because a GitHub comment has a size limit.
+
+    An optional column is left out when no row has anything in it.
+    """
+    lines = [[str(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    kept = [
+        i for i, name in enumerate(header) if name not in optional or any(r[i] for r in lines[1:])
+    ]
+    head, *body = ([line[column] for column in kept] for line in lines)
+    if aligned and body and importlib.util.find_spec("tabulate"):
         from tabulate import tabulate
 
-        return tabulate(rows, header, tablefmt="github", disable_numparse=True)
-    lines = [header, ["--"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def without_empty_column(
-    header: Sequence[str], rows: Sequence[Sequence[str]]
-) -> tuple[Sequence[str], Sequence[Sequence[str]]]:
-    """Drop the last column, that of the notes, when no row has one."""
-    if any(row[-1] for row in rows):
-        return header, rows
-    return header[:-1], [row[:-1] for row in rows]
+        return tabulate(body, head, tablefmt="github", disable_numparse=True)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["--"] * len(head), *body))
 
 
 def warning_lines(warnings: Sequence[str]) -> str:

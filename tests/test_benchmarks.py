@@ -1,0 +1,52 @@
+"""The scripts under benchmarks/ still run. What they measure is asserted nowhere."""
+
+import importlib
+import json
+import pkgutil
+import sys
+
+import pytest
+from commands import DATA, ROOT, execute
+
+import benchmarks
+from benchmarks import overhead
+from benchmarks.method import conditions, report, trials
+
+MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_script_imports_and_says_what_it_is_for(name):
+    assert importlib.import_module(name).__doc__
+
+
+def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):
+    arena = trials.Arena(ROOT, tmp_path)
+    tasks = ("vjp", "vhp", "jvp", "hvp", "jacobian", "hessian")
+    kinds = zip(tasks, conditions.HIDDEN_KINDS, strict=True)
+    slowdown = " ".join(f"{task}=10:{kind}" for task, kind in kinds)
+    flags = ("--model", "ppl_simple_reg", "--task-filter", ",".join(tasks), *trials.ONE_THREAD)
+    trial = trials.ab((*flags, "--rounds", 1), 600, slowdown, arena, 0)
+    assert [row[:2] for row in trial["rows"]] == [[10, "unsure"]] * 6
+    context = {"tool": "this", "contest": "sleeps", "loaded": False, "machine": "some"}
+    assert "| 0 of 6 / - | 0 of 6 / - |" in report.markdown([context | trial])
+
+
+def test_the_figures_are_those_of_the_stored_trials():
+    lines = (ROOT / "benchmarks" / "method" / "trials.jsonl").read_text().splitlines()
+    _, *tables = report.markdown(list(map(json.loads, lines))).split("\n\n")
+    figures = (ROOT / "docs" / "figures.md").read_text()
+    assert tables and all(table in figures for table in tables)
+
+
+def test_the_bare_loop_and_a_rival_time_the_same_kind_of_call(tmp_path):
+    assert overhead.beside_a_bare_loop(processes=1, turns=2) > 0
+    execute([sys.executable, "-m", "benchmarks.method.rival", "classic", tmp_path / "mean"])
+    assert float((tmp_path / "mean").read_text()) > 0
+
+
+def test_the_history_of_made_up_runs_is_plotted(tmp_path):
+    files = DATA / "format-2-run.json", tmp_path / "page.html"
+    done = execute([sys.executable, "-m", "benchmarks.history", *files])
+    assert "steps marked at their run" in done.stdout
+    assert "over 100 runs" in files[1].read_text()
