@@ -13,6 +13,7 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
 from autograd_bench.comparison import stored
 from autograd_bench.comparison import table as comparison_text
 from autograd_bench.errors import InputError, Status, require_package
+from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.request import JudgingRequest
 from autograd_bench.plan.tasks import Api, Wrt
 from autograd_bench.plan.workloads import pickled_workload
@@ -20,7 +21,6 @@ from autograd_bench.ranking import measure as ranking
 from autograd_bench.ranking import table as ranking_text
 from autograd_bench.results import records
 from autograd_bench.results.reading import read
-from autograd_bench.results.records import Allocator
 from autograd_bench.runs import measure as runs
 from autograd_bench.runs import table as run_text
 from autograd_bench.stats.verdicts import Verdict
@@ -28,7 +28,6 @@ from autograd_bench.stats.verdicts import Verdict
 __all__ = ["Comparison", "InputError", "Ranking", "Run", "compare", "rank", "run"]
 
 Size = Literal["tiny", "small", "classic"]
-Dtype = Literal["float32", "float64"]
 Names = str | Sequence[str]
 File = str | os.PathLike[str]
 

@@ -88,7 +88,7 @@ def default_run(torch_copy):
 
         return mock.patch.object(owner, name, wrapper)
 
-    parts = [(checks, "count"), (Output, "save")]
+    parts = [(checks, "_count"), (Output, "save")]
     parts += [(fingerprints, "with_rounding_noise"), (fingerprints, "in_float64")]
     with contextlib.ExitStack() as stack:
         for part in parts:

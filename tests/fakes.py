@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autograd_bench import protocol
-from autograd_bench.comparison import measure as two_builds
+from autograd_bench.comparison import two_builds
 from autograd_bench.comparison.stopping import UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
@@ -203,5 +203,5 @@ def ab(
     with Pool(setup(**changes), [before, after], launcher=launcher) as pool:
         run = run or PairedRun(*new_runs(pool, jobs, rounds), margin)
         stop = UntilDecided(run, launcher.clock + budget, pool.setup.timeout)
-        two_builds.fill(pool, jobs, run, stop, listener, launcher.clock)
+        two_builds.measure(pool, jobs, run, stop, listener, launcher.clock)
     return run

@@ -70,6 +70,12 @@ def is_no_worse(run: PairedRun) -> bool:
     )
 
 
+def hidden_cost(run: PairedRun) -> str | None:
+    """A row that typical calls show no worse, although something else does."""
+    rows = (row for row in paired.compare(run, run.margin).rows if not row.may_yet_be_decided)
+    return next((f"{row.row}: {row.note}" for row in rows), None)
+
+
 def looks_slower(before: Result, after: Result, *, margin: float) -> bool:
     """A mere guess, which decides only whether a case is worth profiling."""
     return bool(before.rounds) and locate_ratio(before, after).centre < -math.log1p(margin)
@@ -95,7 +101,7 @@ def mark(run: PairedRun, symptom: Symptom) -> Mark | None:
             return "skip"
     elif after.status != "ok":
         return "bad" if _fails_alike(after, symptom) else "skip"
-    has_lasted = _rounds_begun(run) >= _PATIENCE * symptom.rounds
+    has_lasted = len(before.rounds) >= _PATIENCE * symptom.rounds
     return "good" if has_lasted else None if pairing.may_be_timed(before, after) else "skip"
 
 

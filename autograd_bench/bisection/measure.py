@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
-from autograd_bench.comparison import measure as two_builds
+from autograd_bench.comparison import two_builds
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
@@ -83,7 +83,8 @@ class Judge:
         margin, findings = self.request.margin, [Findings() for _ in interpreters]
 
         def probe(lane: Lane, matches: Sequence[Match]) -> None:
-            suspects = [m for m in matches if marks.looks_slower(*m.results, margin=margin)]
+            with lane.pool.lock:
+                suspects = [m for m in matches if marks.looks_slower(*m.results, margin=margin)]
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
         with Pool(self._setup_for(symptom), interpreters, self.request.apis) as pool:
@@ -98,7 +99,7 @@ class Judge:
             run = PairedRun(before, after, margin)
             stop = _UntilMarked(run, started + self.request.budget, symptom)
             with progress.shown() as show:
-                two_builds.fill(pool, jobs, run, stop, show, started, probe)
+                two_builds.measure(pool, jobs, run, stop, show, started, probe)
         return run, findings
 
     def _setup_for(self, symptom: Symptom | None) -> Setup:

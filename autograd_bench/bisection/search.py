@@ -156,6 +156,8 @@ class Searcher:
             raise Inconclusive("no selected case runs at the good end", run)
         if not marks.is_no_worse(run):
             raise Inconclusive(f"the ends do not differ clearly enough; {_REMEDY}", run)
+        if cost := marks.hidden_cost(run):
+            raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
         self._discard_the_snapshot()
         raise Inconclusive("no case is slower, broken or different at the bad end", run)
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from autograd_bench.plan.case import Case
-from autograd_bench.results.records import Allocator
+from autograd_bench.plan.case import Allocator, Case
 from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically

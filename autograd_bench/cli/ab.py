@@ -55,8 +55,13 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
 def _resumed(parser: Parser, typed: argparse.Namespace, stored: PairedRun) -> argparse.Namespace:
     """An interrupted comparison gets the rest of its budget, and one that ended gets it again."""
     options = resuming.with_stored_flags(parser, typed.typed, stored.before)
-    if stored.finished and options.num_iters is None:
+    has_ended = stored.finished or any(r.last_look is not None for r in stored.before.results)
+    if has_ended and options.num_iters is None:
         options.rounds = typed.rounds
-    elif not typed.budget and (seconds := request_from(options, AbRequest).seconds) < math.inf:
+    if (
+        not stored.finished
+        and not typed.budget
+        and (seconds := request_from(options, AbRequest).seconds) < math.inf
+    ):
         options.budget = seconds - stored.seconds % seconds
     return options

@@ -60,7 +60,7 @@ def add_arguments(parser: Parser) -> None:
     comparing.add_threshold(parser)
     add("--output", type=Path, metavar="FILE", help="write the ranking here too")
     parser.add_format()
-    selecting.add_arguments(parser, with_tasks=False)
+    selecting.add_arguments(parser, with_tasks=False, allocator=RankRequest.allocator)
 
 
 def _sweep(text: str) -> tuple[str, list[object]]:

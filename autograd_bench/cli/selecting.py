@@ -24,7 +24,11 @@ _CLASSIC_FLAGS = (
 
 
 def add_arguments(
-    parser: Parser, with_tasks: bool = True, with_compile: bool = True, with_shard: bool = False
+    parser: Parser,
+    with_tasks: bool = True,
+    with_compile: bool = True,
+    with_shard: bool = False,
+    allocator: str = "retain",
 ) -> None:
     parser.classic_flags = _CLASSIC_FLAGS
     of_rank = dict.fromkeys(("--want", "--strategy"), "here, choose with --task-filter and --api")
@@ -103,8 +107,7 @@ def add_arguments(
     add(
         "--allocator",
         choices=ALLOCATORS,
-        help="retain keeps freed memory in the process, which steadies the times"
-        + (" (default: retain)" if with_tasks else " (default: system)"),
+        help=f"retain keeps freed memory, which steadies the times (default: {allocator})",
     )
 
 

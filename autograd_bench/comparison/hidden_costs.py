@@ -29,7 +29,7 @@ class Doubt(NamedTuple):
     """Whether more rounds would leave it standing."""
 
 
-class Evidence(NamedTuple):
+class TimedRow(NamedTuple):
     before: Result
     after: Result
     settings: Settings
@@ -40,31 +40,34 @@ class Evidence(NamedTuple):
     """For runs that were made apart, the log speedup with the machine's drift taken out."""
 
 
-def doubt(verdict: Verdict, evidence: Evidence) -> Doubt | None:
+def doubt(verdict: Verdict, timed_row: TimedRow) -> Doubt | None:
     """Why the verdict on typical calls cannot stand, if it cannot."""
     if verdict == "unsure":
         return None
-    return next(_doubts(verdict, evidence), None)
+    return next(_doubts(verdict, timed_row), None)
 
 
-def _doubts(verdict: Verdict, evidence: Evidence) -> Iterator[Doubt]:
-    if verdict != "slower" and evidence.settings.allocator == "retain":
-        yield from _allocation(evidence.before, evidence.after)
-    yield from _contradiction(verdict, evidence, _mean_seconds, "the rare slow calls")
+def _doubts(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
+    if timed_row.settings.allocator == "retain":
+        if verdict != "slower":
+            yield from _allocation(timed_row.before, timed_row.after, "more", "costs")
+        if verdict != "faster":
+            yield from _allocation(timed_row.after, timed_row.before, "less", "saves")
+    yield from _contradiction(verdict, timed_row, _mean_seconds, "the rare slow calls")
     # With several threads, more CPU time is a fair price for less wall time.
-    if verdict == "same" or (verdict == "faster" and evidence.settings.threads == 1):
-        yield from _contradiction(verdict, evidence, _cpu_seconds, "the CPU time of all threads")
+    if verdict == "same" or (verdict == "faster" and timed_row.settings.threads == 1):
+        yield from _contradiction(verdict, timed_row, _cpu_seconds, "the CPU time of all threads")
 
 
-def _allocation(before: Result, after: Result) -> Iterator[Doubt]:
+def _allocation(lesser: Result, greater: Result, direction: str, effect: str) -> Iterator[Doubt]:
     for old, new in (
-        (before.allocated_bytes, after.allocated_bytes),
-        (before.peak_bytes, after.peak_bytes),
+        (lesser.allocated_bytes, greater.allocated_bytes),
+        (lesser.peak_bytes, greater.peak_bytes),
     ):
         if old is not None and new and new >= max(_MUCH_MORE * old, old + _LEAST_EXTRA_BYTES):
             yield Doubt(
-                f"it allocates {format_bytes(new - old)} more, and the retaining allocator hides "
-                "what that costs; time it with --allocator system",
+                f"it allocates {format_bytes(new - old)} {direction}, and the retaining allocator "
+                f"hides what that {effect}; time it with --allocator system",
                 is_final=True,
             )
 
@@ -78,28 +81,28 @@ def _cpu_seconds(round_: Round) -> float | None:
 
 
 def _contradiction(
-    verdict: Verdict, evidence: Evidence, cost_of: Callable[[Round], float | None], what: str
+    verdict: Verdict, timed_row: TimedRow, cost_of: Callable[[Round], float | None], what: str
 ) -> Iterator[Doubt]:
-    sides = evidence.before, evidence.after
+    sides = timed_row.before, timed_row.after
     costs = [[cost for r in side.rounds if (cost := cost_of(r))] for side in sides]
     if any(len(known) < len(side.rounds) for known, side in zip(costs, sides, strict=True)):
         return
-    found = _interval(evidence, *([math.log(cost) for cost in known] for known in costs))
-    if judge(found, evidence.margin) not in ("same", "unsure", verdict):
+    found = _interval(timed_row, *([math.log(cost) for cost in known] for known in costs))
+    if judge(found, timed_row.margin) not in ("same", "unsure", verdict):
         yield Doubt(f"with {what} counted, {math.exp(found.estimate):.2f}x", is_final=True)
     # Only these means are free of other load, and so good for more than a test of significance.
     elif all(round_.mean_seconds for side in sides for round_ in side.rounds):
-        edge = math.log1p(evidence.margin)
-        for overall in _overall_ratios(evidence, cost_of):
+        edge = math.log1p(timed_row.margin)
+        for overall in _overall_ratios(timed_row, cost_of):
             if (verdict == "same" and abs(overall) > edge) or (verdict == "faster" and overall < 0):
                 yield Doubt(f"with {what} counted, {math.exp(overall):.2f}x", is_final=False)
 
 
 def _overall_ratios(
-    evidence: Evidence, cost_of: Callable[[Round], float | None]
+    timed_row: TimedRow, cost_of: Callable[[Round], float | None]
 ) -> Iterator[float]:
     """Of all rounds, and of the long ones: a stall that goes by a counter spares the others."""
-    for least_calls in (1, CALLS_IN_A_ROW) if evidence.typical is None else (1,):
+    for least_calls in (1, CALLS_IN_A_ROW) if timed_row.typical is None else (1,):
         old, new = (
             [
                 cost_of(r) or 0
@@ -107,24 +110,24 @@ def _overall_ratios(
                 if len(r.seconds) >= least_calls
                 for _ in r.slices
             ]
-            for side in (evidence.before, evidence.after)
+            for side in (timed_row.before, timed_row.after)
         )
         if old and new:
-            yield math.log(statistics.fmean(old) / statistics.fmean(new)) + _drift(evidence)
+            yield math.log(statistics.fmean(old) / statistics.fmean(new)) + _drift(timed_row)
 
 
-def _interval(evidence: Evidence, old: list[float], new: list[float]) -> Interval:
-    if evidence.typical is not None:
-        return difference(locate(old), locate(new), evidence.error_rate)
+def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interval:
+    if timed_row.typical is not None:
+        return difference(locate(old), locate(new), timed_row.error_rate)
     gaps = [first - second for first, second in zip(old, new, strict=True)]
-    return at_one_look(locate(gaps, trimmed_share=0), evidence.error_rate)
+    return at_one_look(locate(gaps, trimmed_share=0), timed_row.error_rate)
 
 
-def _drift(evidence: Evidence) -> float:
-    if evidence.typical is None:
+def _drift(timed_row: TimedRow) -> float:
+    if timed_row.typical is None:
         return 0.0
-    old, new = (locate(log_times(side)).centre for side in (evidence.before, evidence.after))
-    return evidence.typical - (old - new)
+    old, new = (locate(log_times(side)).centre for side in (timed_row.before, timed_row.after))
+    return timed_row.typical - (old - new)
 
 
 def could_miss_a_stall(result: Result) -> bool:

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.builds.finding import find_build
-from autograd_bench.comparison import paired, table
-from autograd_bench.comparison.stopping import Paired, UntilDecided
-from autograd_bench.engine import checks, preflight, schedule
-from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, between_builds
+from autograd_bench.comparison import paired, table, two_builds
+from autograd_bench.comparison.stopping import UntilDecided
+from autograd_bench.engine import preflight
 from autograd_bench.engine.pool import Pool
-from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.engine.schedule import Step
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import InputError
-from autograd_bench.output import conditions, console, progress
-from autograd_bench.output.environment import build_line, origin
+from autograd_bench.output import console, saving
 from autograd_bench.plan import validation
-from autograd_bench.plan.request import JudgingRequest, checked
-from autograd_bench.plan.selection import Job
+from autograd_bench.plan.request import checked
 from autograd_bench.results import likeness
 from autograd_bench.results.records import PairedRun
 from autograd_bench.results.writing import Output
@@ -32,23 +27,7 @@ _ROUNDS_FOR_FIXED_CALLS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoBuildsRequest(JudgingRequest):
-    before: str | None = None
-    after: str | None = None
-    before_env: list[tuple[str, str]] = field(default_factory=list)
-    after_env: list[tuple[str, str]] = field(default_factory=list)
-
-    @property
-    def names_a_build(self) -> bool:
-        return (self.before, self.after) != (None, None) or bool(self.before_env or self.after_env)
-
-    def interpreters(self) -> list[Interpreter]:
-        sides = (self.before, self.before_env), (self.after, self.after_env)
-        return [find_build(build, dict(variables)) for build, variables in sides]
-
-
-@dataclass(frozen=True, kw_only=True)
-class AbRequest(TwoBuildsRequest):
+class AbRequest(two_builds.TwoBuildsRequest):
     num_iters: int | None = checked(validation.whole_number(0))
     output: Path | None = None
 
@@ -82,27 +61,17 @@ def measure(
         run = PairedRun(sides[0], sides[1], request.margin)
         if stored:
             run = _resumed(stored, run, request)
-        warned_of = announce(run)
+        warned_of = two_builds.announce(run)
         if paired.would_gain_from_one_thread(run):
             console.note(paired.ONE_THREAD_ADVICE)
         try:
-            with progress.following(run, output, "ab") as follower:
+            with saving.as_it_grows(run, output, "ab") as saver:
                 stop = UntilDecided(run, started + request.seconds, setup.timeout)
-                fill(pool, jobs, run, stop, partial(_tell, follower, stop), started)
+                two_builds.measure(pool, jobs, run, stop, partial(_tell, saver, stop), started)
         finally:
             if run.finished or any(result.rounds for result in run.before.results):
                 deliver(run, warned_of)
     return run
-
-
-def announce(run: PairedRun) -> list[str]:
-    """Say what each side loaded, and return the warnings that were given."""
-    for name, side in (("before", run.before), ("after", run.after)):
-        console.note(f"{name}: {build_line(side)} {origin(side)}")
-    warnings = list(conditions.paired_warnings(run))
-    for warning in warnings:
-        console.warning(warning)
-    return warnings
 
 
 def _resumed(stored: PairedRun, planned: PairedRun, request: AbRequest) -> PairedRun:
@@ -128,14 +97,12 @@ def reopen(run: PairedRun) -> None:
     run.before.finished = run.after.finished = False
 
 
-def _tell(follower: progress.Follower, stop: UntilDecided, step: Step) -> None:
+def _tell(saver: saving.Saver, stop: UntilDecided, step: Step) -> None:
     """A decided row is saved and shown at once."""
     run = stop.run
     decided = [match for match in stop.take_newly_decided() if match.can_run]
     is_first = not run.before.readings
-    follower.report(
-        replace(step, stage=f"{step.stage}{_undecided(stop)}"), bool(decided) or is_first
-    )
+    saver.report(replace(step, stage=f"{step.stage}{_undecided(stop)}"), bool(decided) or is_first)
     for match in decided:
         before, after = match.results
         row = paired.compare_row(run, before, after, stop.error_rate, run.margin)
@@ -150,34 +117,3 @@ def _tell(follower: progress.Follower, stop: UntilDecided, step: Step) -> None:
 def _undecided(stop: UntilDecided) -> str:
     count = sum(map(stop.is_open, stop.open))
     return f", {count} undecided" if count else ""
-
-
-def fill(
-    pool: Pool,
-    jobs: Sequence[Job],
-    run: PairedRun,
-    stop: Paired,
-    listener: Listener,
-    started: float,
-    probe: Probe | None = None,
-) -> list[Match]:
-    """The untimed pass and the first round are always completed."""
-    earlier_seconds = run.seconds
-
-    def keep_time(step: Step) -> None:
-        run.seconds = earlier_seconds + pool.launcher.now() - started
-        listener(step)
-
-    matches = between_builds(jobs, pool.interpreters, run.sides)
-    unequal = checks.check(pool, matches, keep_time, probe)
-    run.unequal_data = list(dict.fromkeys([*run.unequal_data, *unequal]))
-    readings = [side.readings for side in run.sides]
-    stop.begin(matches)
-    try:
-        schedule.measure(pool, matches, stop, keep_time, readings, probe)
-    finally:
-        models = [job.workload.name for job in jobs]
-        run.by_process = [m for m in models if m in run.by_process or pool.is_too_large_for_two(m)]
-        run.seconds = earlier_seconds + pool.launcher.now() - started
-    run.before.finished = run.after.finished = True
-    return matches

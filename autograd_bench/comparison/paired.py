@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autograd_bench.comparison import hidden_costs, pairing
-from autograd_bench.comparison.hidden_costs import Doubt, Evidence
+from autograd_bench.comparison.hidden_costs import Doubt, TimedRow
 from autograd_bench.output import conditions
 from autograd_bench.results.records import PairedRun, Result
 from autograd_bench.stats.intervals import Interval, Location, at_any_look, at_one_look
@@ -21,6 +21,7 @@ _FEWEST_ROUNDS_TO_FORECAST = 3
 _MOST_ROUNDS_TO_FORECAST = 2000
 # Rounds that run side by side end together, so the pace shows only over several.
 _RECENT_ROUNDS = 8
+_TOO_FEW_CALLS = "too few calls to rule out a rare stall; raise --budget and --timeout"
 ONE_THREAD_ADVICE = "Unless the change is about threads, --num-threads 1 decides much sooner."
 
 
@@ -49,15 +50,15 @@ def _has_its_last_look(run: PairedRun, result: Result) -> bool:
     return run.finished if result.last_look is None else result.last_look == len(result.rounds)
 
 
-def so_far(
+def verdict_so_far(
     run: PairedRun, before: Result, after: Result, error_rate: float
 ) -> tuple[Verdict, Doubt | None]:
     """The verdict on typical calls, and why it cannot stand."""
     is_last_look = _has_its_last_look(run, before)
     found = interval(locate_ratio(before, after), error_rate, run.margin, is_last_look)
     verdict = judge(found, run.margin)
-    evidence = Evidence(before, after, run.after.settings, error_rate, run.margin)
-    return verdict, hidden_costs.doubt(verdict, evidence)
+    timed_row = TimedRow(before, after, run.after.settings, error_rate, run.margin)
+    return verdict, hidden_costs.doubt(verdict, timed_row)
 
 
 def compare(run: PairedRun, margin: float) -> Comparison:
@@ -108,10 +109,10 @@ def compare_row(
     location = locate_ratio(before, after)
     found = interval(location, error_rate, run.margin, _has_its_last_look(run, before))
     compared = pairing.with_timing(
-        found, Evidence(before, after, run.after.settings, error_rate, margin)
+        found, TimedRow(before, after, run.after.settings, error_rate, margin)
     )
     if compared.verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after):
-        compared = replace(compared, note="too few calls to rule out a rare stall")
+        compared = replace(compared, note=_TOO_FEW_CALLS)
         # A rare stall can undo 2%, but seldom a gain. And --num-iters asks for so few calls.
         if compared.verdict == "same" and run.after.settings.calls is None:
             return replace(compared, verdict="unsure")

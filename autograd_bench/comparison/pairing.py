@@ -7,7 +7,7 @@ import statistics
 from dataclasses import replace
 
 from autograd_bench.comparison import hidden_costs
-from autograd_bench.comparison.hidden_costs import Evidence
+from autograd_bench.comparison.hidden_costs import TimedRow
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run
@@ -28,10 +28,10 @@ def without_timing(row: Row, before: Result | None, after: Result | None) -> Com
     return None
 
 
-def with_timing(speedup: Interval, evidence: Evidence) -> ComparedRow:
+def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
     """The row for an interval on the log speedup of typical calls."""
-    before, after, verdict = evidence.before, evidence.after, judge(speedup, evidence.margin)
-    doubt = hidden_costs.doubt(verdict, evidence)
+    before, after, verdict = timed_row.before, timed_row.after, judge(speedup, timed_row.margin)
+    doubt = hidden_costs.doubt(verdict, timed_row)
     # Each side's own typical time would carry the machine's drift, and contradict the ratio.
     level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
     return ComparedRow(
@@ -49,11 +49,8 @@ def with_timing(speedup: Interval, evidence: Evidence) -> ComparedRow:
 
 def may_be_timed(before: Result, after: Result) -> bool:
     """Whether nothing known so far settles the row without its times."""
-    return may_both_run(before, after) and not values.difference(before, after)
-
-
-def may_both_run(before: Result, after: Result) -> bool:
-    return {before.status, after.status} <= {None, "ok"} and not _unlike(before, after)
+    may_both_run = {before.status, after.status} <= {None, "ok"}
+    return may_both_run and not _unlike(before, after) and not values.difference(before, after)
 
 
 def without_bystanders(rows: list[ComparedRow], after: Run) -> list[ComparedRow]:

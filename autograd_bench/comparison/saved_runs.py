@@ -7,7 +7,7 @@ import statistics
 from dataclasses import replace
 
 from autograd_bench.comparison import pairing
-from autograd_bench.comparison.hidden_costs import Evidence
+from autograd_bench.comparison.hidden_costs import TimedRow
 from autograd_bench.output import conditions
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic, likeness
@@ -44,7 +44,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     judged = {
         row: pairing.with_timing(
             found.speedup,
-            Evidence(
+            TimedRow(
                 old[row], new[row], after.settings, error_rate, margin, found.speedup.estimate
             ),
         )

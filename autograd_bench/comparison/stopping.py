@@ -54,7 +54,7 @@ class Paired(Stop):
 class UntilDecided(Paired):
     def __init__(self, run: PairedRun, deadline: float, timeout: float) -> None:
         super().__init__(run, deadline)
-        self._timeout = timeout
+        self._timeout, self._seconds_left = timeout, math.inf
         self._doubted: set[Match] = set()
         self._newly_decided: list[Match] = []
 
@@ -68,10 +68,12 @@ class UntilDecided(Paired):
         before, after = match.results
         if not (match.can_run and before.rounds) or self.calls is not None:
             return
-        verdict, doubt = paired.so_far(self.run, before, after, self.error_rate)
+        verdict, doubt = paired.verdict_so_far(self.run, before, after, self.error_rate)
         is_unproven = verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after)
         self._doubted.discard(match)
-        if (doubt and not doubt.is_final) or (is_unproven and not doubt):
+        if (doubt and not doubt.is_final) or (
+            is_unproven and not doubt and self._seconds_for_a_long_round(match)
+        ):
             self._doubted.add(match)
         elif verdict != "unsure":
             self.open.discard(match)
@@ -82,22 +84,24 @@ class UntilDecided(Paired):
         return decided
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        usual, calls = super().pace(match, open_matches, seconds_left), self._calls_wanted(match)
-        if calls <= usual.least_calls:
-            return usual
-        seconds = 2 * calls * statistics.fmean(match.results[-1].rounds[-1].seconds)
-        # One side may take as long as both should, since other load can stretch its calls.
-        is_affordable = seconds < _MOST_OF_THE_TIME_LEFT * min(seconds_left, self._timeout)
-        return Pace(usual.seconds, calls, most_seconds=seconds) if is_affordable else usual
+        usual, self._seconds_left = super().pace(match, open_matches, seconds_left), seconds_left
+        if self._wants_a_long_round(match) and (seconds := self._seconds_for_a_long_round(match)):
+            # One side may take as long as both should, since other load can stretch its calls.
+            return Pace(usual.seconds, hidden_costs.CALLS_IN_A_ROW, most_seconds=seconds)
+        return usual
 
-    def _calls_wanted(self, match: Match) -> int:
-        """In the next round, so that a rare stall would show. A slower row needs no such proof."""
+    def _seconds_for_a_long_round(self, match: Match) -> float | None:
+        """Of both sides; None if the budget or the time limit has no room for one."""
+        call = statistics.fmean(match.results[-1].rounds[-1].seconds)
+        seconds = 2 * hidden_costs.CALLS_IN_A_ROW * call
+        limit = _MOST_OF_THE_TIME_LEFT * min(self._seconds_left, self._timeout)
+        return seconds if seconds < limit else None
+
+    def _wants_a_long_round(self, match: Match) -> bool:
+        """So that a rare stall would show. A slower row needs no such proof."""
         before, after = match.results
         if len(before.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
-            return 0
-        if match in self._doubted:
-            return hidden_costs.CALLS_IN_A_ROW
-        if ratios.locate_ratio(before, after).centre < -math.log1p(self.run.margin):
-            return 0
-        has_a_long_round = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
-        return 0 if has_a_long_round else hidden_costs.CALLS_IN_A_ROW
+            return False
+        has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
+        looks_slower = ratios.locate_ratio(before, after).centre < -math.log1p(self.run.margin)
+        return match in self._doubted or not (has_had_one or looks_slower)

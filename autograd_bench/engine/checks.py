@@ -32,7 +32,7 @@ def check(
     compares_values: bool = True,
 ) -> list[str]:
     """Give each result a status. Returns the models whose data differs between the builds."""
-    waiting = deque(of_model for of_model in by_model(matches).values() if _needs_a_look(of_model))
+    waiting = deque(of_model for of_model in by_model(matches).values() if _needs_a_check(of_model))
     unequal_data: list[str] = []
 
     def work(lane: Lane) -> None:
@@ -55,6 +55,8 @@ def check(
 
     while waiting:
         pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
+    for model in by_model(matches):
+        pool.forget_shortage(model)
     return unequal_data
 
 
@@ -65,7 +67,7 @@ def _take(waiting: deque[list[Match]]) -> list[Match] | None:
         return None
 
 
-def _needs_a_look(matches: Sequence[Match]) -> bool:
+def _needs_a_check(matches: Sequence[Match]) -> bool:
     """A resumed comparison has to give its builds the same data again."""
     is_untried = any(result.status is None for match in matches for result in match.results)
     return is_untried or len(matches[0].contestants) > 1
@@ -83,23 +85,23 @@ def _check_model(
 
     untried = [match for match in matches if any(r.status is None for r in match.results)]
     groups = [list(of_task) for _, of_task in groupby(untried, lambda m: m.results[0].case.task)]
-    looks = [
-        [_Look(job, interpreter, [match.results[side] for match in group]) for group in groups]
+    task_checks = [
+        [_TaskCheck(job, interpreter, [match.results[side] for match in group]) for group in groups]
         for side, interpreter in enumerate(interpreters)
     ]
-    for look in (look for of_build in looks for look in of_build):
-        look.run_once(lane)
-    is_settled = [_agree_plainly(of_task) for of_task in zip(*looks, strict=True)]
-    for of_build in looks:
-        for look, settled in zip(of_build, is_settled, strict=True):
+    for task in (task for of_build in task_checks for task in of_build):
+        task.run_once(lane)
+    is_settled = [_agree_plainly(of_task) for of_task in zip(*task_checks, strict=True)]
+    for of_build in task_checks:
+        for task, settled in zip(of_build, is_settled, strict=True):
             if compares_values and not settled:
-                look.allow_for_rounding(lane)
+                task.allow_for_rounding(lane)
 
     # All at once and last, so that an interrupted check is made again on every API and build.
-    results = [result for of_build in looks for look in of_build for result in look.results]
+    results = [result for of_build in task_checks for task in of_build for result in task.results]
     with lane.pool.lock:
-        for look in (look for of_build in looks for look in of_build):
-            look.conclude()
+        for task in (task for of_build in task_checks for task in of_build):
+            task.conclude()
     if any(_seems_to_differ(match) and not match.results[0].repeats for match in matches):
         same_data.confirm_repeatable(lane, matches)
     with lane.pool.lock:
@@ -113,8 +115,8 @@ def _seems_to_differ(match: Match) -> bool:
 
 
 @dataclass
-class _Look:
-    """At one task on one build, under each API."""
+class _TaskCheck:
+    """Of one task on one build, under each API."""
 
     job: Job
     interpreter: Interpreter
@@ -132,7 +134,7 @@ class _Look:
             except CaseFailure as failure:
                 self.failures[row] = failure
         for result in self._that_ran():
-            count(worker, self.job, result)
+            _count(worker, self.job, result)
         worker.pause()
 
     def allow_for_rounding(self, lane: Lane) -> None:
@@ -175,14 +177,14 @@ class _Look:
         return rows
 
 
-def _agree_plainly(looks: Sequence[_Look]) -> bool:
+def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
     """Then rounding need not be measured. A lone build's values are stored for an unknown other."""
-    first, *others = [prints for look in looks for prints in look.prints.values()] or [[]]
-    is_whole = len(looks) > 1 and not any(look.failures for look in looks)
+    first, *others = [prints for task in task_checks for prints in task.prints.values()] or [[]]
+    is_whole = len(task_checks) > 1 and not any(task.failures for task in task_checks)
     return is_whole and all(are_equal(first, other) for other in others)
 
 
-def count(worker: Worker, job: Job, result: Result) -> None:
+def _count(worker: Worker, job: Job, result: Result) -> None:
     # The profiler's own appetite, or its absence from a build, costs the figures and not the case.
     with contextlib.suppress(CaseFailure):
         worker.choose(job, call_of(job, result.case.row))

@@ -13,6 +13,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -61,7 +62,7 @@ class Lane:
         if not self._spares and not self._current.workers:
             self._spares += (_Parents(random.getrandbits(32), {}) for _ in range(rounds - 1))
         for interpreter in interpreters:
-            for parents in (self._current, *self._spares):
+            for parents in (self._current, *islice(self._spares, rounds - 1)):
                 self._worker(parents, interpreter).launch()
 
     def wait_for_start_ups(self) -> None:
@@ -136,7 +137,7 @@ class Pool:
         )
         self.lanes = [Lane(self) for _ in range(max(1, count))]
         self.first = self.lanes[0]
-        self._room: dict[str | None, int] = {}
+        self._most_lanes: dict[str | None, int] = {}
         """For a model that ran out of memory, the most lanes; with 0, one worker at a time."""
         self._is_cancelled, self._looked_at = False, 0.0
         # Its threads last: on Linux a process dies with the thread that started it.
@@ -169,7 +170,7 @@ class Pool:
 
     def lanes_for(self, models: Iterable[str | None], most: int) -> list[Lane]:
         """As many as the cores and the memory allow, each with its share of the cores."""
-        count = max(1, min(most, len(self.lanes), self._least_room(models)))
+        count = max(1, min(most, len(self.lanes), self._lanes_that_fit(models)))
         cores = self.launcher.cores()
         share = len(cores) // count
         for index, lane in enumerate(self.lanes[:count]):
@@ -177,23 +178,27 @@ class Pool:
             if lane.cpus != (cpus := own if count > 1 else None):
                 lane.end_workers()
                 lane.cpus = cpus
-        if self._room:
+        if self._most_lanes:
             for lane in self.lanes[count:]:
                 lane.close()
         return self.lanes[:count]
 
     def rounds_to_start(self, models: Iterable[str | None], interpreters: int, most: int) -> int:
         """At once in a lone lane, which otherwise leaves most cores idle while torch loads."""
-        if self._least_room(models) <= _MOST_LANES:
+        if self._lanes_that_fit(models) <= _MOST_LANES:
             return 1
         workers = min(self._cores, self._workers_that_fit // 2)
         return max(1, min(workers // interpreters, _MOST_ROUNDS_STARTED_AHEAD, most))
 
-    def is_too_large_for_two(self, model: str | None) -> bool:
-        return self._least_room([model]) == 0
+    def forget_shortage(self, model: str) -> None:
+        """What needed the room has ended, such as a row that did not fit even alone."""
+        self._most_lanes.pop(model, None)
 
-    def _least_room(self, models: Iterable[str | None]) -> int:
-        return min(self._room.get(model, _MOST_LANES + 1) for model in (None, *models))
+    def is_too_large_for_two(self, model: str | None) -> bool:
+        return self._lanes_that_fit([model]) == 0
+
+    def _lanes_that_fit(self, models: Iterable[str | None]) -> int:
+        return min(self._most_lanes.get(model, _MOST_LANES + 1) for model in (None, *models))
 
     def in_parallel(self, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> bool:
         """False if a lane had to give up. If it lacked memory, the next attempt has more room."""
@@ -211,7 +216,9 @@ class Pool:
 
         self._run_all([self._threads.submit(attempt, lane) for lane in lanes])
         for model in {retry.model for retry in retries if retry.needs_room}:
-            self._room[model] = max(len(lanes) // 2, int(has_company and model not in self._room))
+            self._most_lanes[model] = max(
+                len(lanes) // 2, int(has_company and model not in self._most_lanes)
+            )
         return not retries
 
     def with_room(self, work: Callable[[Lane], Outcome], model: str | None = None) -> Outcome:

@@ -61,12 +61,12 @@ class Process:
 
     def send(self, request: protocol.Request[Any]) -> None:
         assert self._popen.stdin
+        if self._is_paused:  # first, or a long request would fill the pipe and wait for ever
+            self._is_paused = False
+            self._signal("SIGCONT", psutil.Process.resume)
         with contextlib.suppress(OSError, ValueError):  # it has died, and `receive` will say how
             self._popen.stdin.write(protocol.encode(request))
             self._popen.stdin.flush()
-        if self._is_paused:
-            self._is_paused = False
-            self._signal("SIGCONT", psutil.Process.resume)
 
     def receive(self, seconds: float) -> Any:
         """The next message; a TimeoutError if none comes, or a CaseFailure if the sender died."""

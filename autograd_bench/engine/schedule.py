@@ -188,6 +188,7 @@ class _Schedule:
                 lane.end_workers()  # a worker's past shows in its times, so all are fresh or none
             with self.pool.lock:
                 failed.contestant.result.fail(failed.failure)
+                self.pool.forget_shortage(match.model)
                 self._conclude(match, index)
             return
         with self.pool.lock:

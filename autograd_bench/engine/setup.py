@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.machine import allocator, host
+from autograd_bench.plan.case import Allocator
 from autograd_bench.plan.request import Request
 from autograd_bench.privacy import scrub
-from autograd_bench.results.records import Allocator, Settings
+from autograd_bench.results.records import Settings
 
 # Importing torch from a cold network disk can take minutes, and is no case's fault.
 START_UP_SECONDS = 600

@@ -43,7 +43,7 @@ def require_valgrind() -> None:
 def count(
     setup: Setup, matches: Sequence[Match], findings: Sequence[Findings], listener: Listener
 ) -> None:
-    """Add to each case_profile, from workers that are like the matches' own."""
+    """Add to each case's profile, from workers that are like the matches' own."""
     due = [m for m in matches if all(m.results[0].case.row in f.profiles for f in findings)]
     if not due:
         return

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.comparison import measure as two_builds
-from autograd_bench.comparison import paired
+from autograd_bench.comparison import paired, two_builds
+from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import checks, preflight
 from autograd_bench.engine.launch import Interpreter
@@ -29,7 +29,7 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.results.records import PairedRun, Run
 
 DEFAULT_ROUNDS = 5
-_SECONDS_A_CASE = 0.15
+_SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +78,9 @@ class Explained:
             yield f"{row} could not be profiled in full: {gap}"
 
 
-class _AllRounds(Paired):
+class _ShortRounds(Paired):
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        return Pace(_SECONDS_A_CASE)
+        return Pace(_SECONDS_A_CASE, CALLS_IN_A_ROW, _MOST_SECONDS_A_CASE)
 
 
 def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run | PairedRun:
@@ -117,7 +117,9 @@ def _profile(pool: Pool, jobs: Sequence[Job], found: Explained) -> list[Match]:
     with progress.shown() as show:
         if isinstance(record, PairedRun):
             started = pool.launcher.now()
-            return two_builds.fill(pool, jobs, record, _AllRounds(record), show, started, probe)
+            return two_builds.measure(
+                pool, jobs, record, _ShortRounds(record), show, started, probe
+            )
         pool.keep_to_one_lane()  # its times are shown, and nothing would cancel a neighbour's work
         matches = between_builds(jobs, pool.interpreters, [record])
         checks.check(pool, matches, show, probe, compares_values=False)

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from autograd_bench.errors import InputError
-from autograd_bench.results.records import Allocator
+from autograd_bench.plan.case import Allocator
 
 _RETAINING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 # glibc's and jemalloc's variables, glibc's tunables, and another allocator in its place.

@@ -54,7 +54,7 @@ def _setting(run: Run) -> str:
         *(f"{name} {value}" for name, value in run.device.settings.items()),
         counted(run.settings.threads, "thread"),
         *(f"{name} {value}" for name, value in labels(run).items() if name != "threads"),
-        *(f"{name}={value}" for name, value in run.settings.allocator_variables.items()),
+        *(f"{name}={value}" for name, value in (run.settings.allocator_variables or {}).items()),
         *([f"shard {run.shard}"] if run.shard else []),
         *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),
     ]

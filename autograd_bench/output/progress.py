@@ -7,56 +7,12 @@ import importlib.util
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
-from autograd_bench.engine.schedule import Listener, Step
+from autograd_bench.engine.schedule import Listener
 from autograd_bench.output import console
-from autograd_bench.results.records import PairedRun, Run
-from autograd_bench.results.writing import Output
 
 Report = Callable[[str, float], None]
 """Takes what is being done, and the share of the whole that is done already."""
-
-
-@dataclass
-class Follower:
-    """Shows each step, and saves the record as it grows."""
-
-    record: Run | PairedRun
-    output: Output | None
-    show: Listener
-    has_results: bool
-    is_unsaved: bool = False
-
-    def report(self, step: Step, is_urgent: bool) -> None:
-        """Unless it is urgent, saving waits until it takes a negligible share of the time."""
-        self.show(step)
-        self.has_results |= bool(step.results)
-        self.is_unsaved |= bool(step.results)
-        if self.output and self.is_unsaved and (is_urgent or not self.output.was_just_saved):
-            self.output.save(self.record)
-            self.is_unsaved = False
-
-
-@contextlib.contextmanager
-def following(
-    record: Run | PairedRun, output: Output | None, command: str, is_shown: bool = True
-) -> Iterator[Follower]:
-    is_resumed = any(result.status for result in record.sides[0].results)
-    if record.sides[0].shard and not output:
-        console.warning("without --output, this shard leaves nothing to merge")
-    with shown(is_shown) as show:
-        follower = Follower(record, output, show, is_resumed)
-        try:
-            yield follower
-        finally:
-            # An earlier file gives way only to results.
-            if output and follower.has_results:
-                output.save(record)
-                if output.samples and not record.finished:
-                    console.note(
-                        f"results so far are in {output.samples}; {command} --resume goes on"
-                    )
 
 
 @contextlib.contextmanager

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from autograd_bench.plan.tasks import Api
+
+Dtype = Literal["float32", "float64"]
+Allocator = Literal["retain", "system"]
 
 
 class Row(NamedTuple):

@@ -6,18 +6,18 @@ A field has its flag's name, and carries that flag's check, so the two accept th
 from __future__ import annotations
 
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from typing import Any, get_args
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan import validation
+from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.selection import Selection, spelled_wrt
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.validation import Check
 from autograd_bench.plan.workloads import SIZES, SUITES
 
 DEFAULT_THRESHOLD = 2.0
-DTYPES = ("float32", "float64")
-ALLOCATORS = ("retain", "system")
+DTYPES, ALLOCATORS = get_args(Dtype), get_args(Allocator)
 _MOST_THREADS = 1024
 
 

@@ -31,6 +31,7 @@ _ANOTHER_MEASUREMENT = _MOVES_TIMES | Effect.NEW_SERIES | Effect.OWN_NAME
 class Condition(NamedTuple):
     name: str
     of: Callable[[Run], object]
+    """None where a run does not record it, which differs from nothing."""
     effects: Effect
     unsaid: object = None
     """A value that names and tables leave out. Files from before the condition have it."""
@@ -38,7 +39,9 @@ class Condition(NamedTuple):
     """How to make a like run, with `{}` for the value."""
 
 
-def _listed(variables: dict[str, str]) -> str:
+def _listed(variables: dict[str, str] | None) -> str | None:
+    if variables is None:
+        return None
     return " ".join(f"{name}={value}" for name, value in variables.items()) or "none"
 
 
@@ -63,7 +66,11 @@ CONDITIONS = (
     ),
     Condition("environment", lambda run: _listed(run.build.environment), _ONE_TABLE),
     Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
-    Condition("calls", lambda run: run.settings.calls, _ONE_TABLE),
+    Condition(
+        "calls",
+        lambda run: "fitted" if run.settings.calls is None else run.settings.calls,
+        _ONE_TABLE,
+    ),
     Condition("threads", lambda run: run.settings.threads, _ANOTHER_MEASUREMENT),
     Condition(
         "allocator",
@@ -108,9 +115,8 @@ def labels(run: Run) -> dict[str, object]:
 
 def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]:
     for condition in CONDITIONS:
-        if effect & condition.effects and (old := condition.of(first)) != (
-            new := condition.of(second)
-        ):
+        old, new = condition.of(first), condition.of(second)
+        if effect & condition.effects and old != new and None not in (old, new):
             yield Difference(condition.name, old, new, condition.remedy)
     if effect & _MOVES_TIMES:
         earlier, later = (

@@ -74,7 +74,7 @@ def _refuse_foreign(pieces: Sequence[_Piece]) -> None:
     usual = max(facts, key=facts.count)
     for piece, own in zip(pieces, facts, strict=True):
         for name, value in usual.items():
-            if own.get(name) != value:
+            if own.get(name) != value and None not in (own.get(name, ""), value):
                 raise InputError(
                     f"{piece.name} is a foreign shard: for {name} it has {own.get(name)}, and "
                     f"{pieces[facts.index(usual)].name} has {value}"

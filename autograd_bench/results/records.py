@@ -11,15 +11,13 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from autograd_bench.errors import CaseFailure, Status
-from autograd_bench.plan.case import Case, Row, Shard
+from autograd_bench.plan.case import Allocator, Case, Row, Shard
 from autograd_bench.results.counts import NAMES as COUNT_NAMES
 from autograd_bench.results.counts import Counts
 
 # No call is quicker than the clock, or slower than a decade. Ratios within this range are finite.
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-12, 1e9
 _PROJECTIONS = 8
-
-Allocator = Literal["retain", "system"]
 
 
 def _require_times(seconds: list[float]) -> None:
@@ -183,8 +181,8 @@ class Settings:
     """Timed calls per case in all; None when they were fitted to a time budget."""
     cpus: list[int] | None = None
     allocator: Allocator = "system"
-    allocator_variables: dict[str, str] = field(default_factory=dict)
-    """The user's own settings of the allocator, from the environment."""
+    allocator_variables: dict[str, str] | None = None
+    """The user's own settings of the allocator, from the environment; None where not recorded."""
 
 
 @dataclass(frozen=True)

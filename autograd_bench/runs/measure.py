@@ -15,7 +15,7 @@ from autograd_bench.engine.schedule import Listener, Step, Stop
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
-from autograd_bench.output import conditions, console, progress
+from autograd_bench.output import conditions, console, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
@@ -44,7 +44,7 @@ class RunRequest(Request):
 
 
 @dataclass
-class _AllRounds(Stop):
+class _FixedRounds(Stop):
     rounds_for_slow_calls: int | None = None
 
     def is_open(self, match: Match) -> bool:
@@ -78,11 +78,11 @@ def measure(
         run = stored or run
         for warning in conditions.setup_warnings(run):
             console.warning(warning)
-        stop = _AllRounds(settings.rounds, calls=settings.calls)
+        stop = _FixedRounds(settings.rounds, calls=settings.calls)
         if setup.allocator == "retain" and not request.rounds and settings.calls is None:
             stop.rounds_for_slow_calls = _DEFAULT_ROUNDS_FOR_SLOW_CALLS
-        with progress.following(run, output, "run", shows_progress) as follower:
-            _fill(pool, jobs, run, stop, partial(_tell, follower, stop, prints_results))
+        with saving.as_it_grows(run, output, "run", shows_progress) as saver:
+            _fill(pool, jobs, run, stop, partial(_tell, saver, stop, prints_results))
     for warning in conditions.load_warnings(run):
         console.warning(warning)
     return run
@@ -103,11 +103,11 @@ def _fill(pool: Pool, jobs: Sequence[Job], run: Run, stop: Stop, listener: Liste
     run.finished = True
 
 
-def _tell(follower: progress.Follower, stop: _AllRounds, prints_results: bool, step: Step) -> None:
+def _tell(saver: saving.Saver, stop: _FixedRounds, prints_results: bool, step: Step) -> None:
     done = [r for r in step.results if r.status != "ok" or stop.is_complete(r)]
     # Within a model's round, the samples of quick cases wait for each other.
     is_within_a_round = bool(step.results) and all(result.is_timed for result in step.results)
-    follower.report(step, is_urgent=not is_within_a_round)
+    saver.report(step, is_urgent=not is_within_a_round)
     for result in done:
         if result.status != "ok":
             console.note(f"{result.case.row}: {result.status}: {result.message}")

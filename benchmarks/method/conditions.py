@@ -20,21 +20,23 @@ TOOL = (sys.executable, "-m", "autograd_bench")
 # the share is exact whatever the machine does. The other kinds hide from one clock or another.
 WRAPPER = """
 
-def _spin(seconds):
-    from time import perf_counter
-
+def _spin(seconds, perf_counter=__import__("time").perf_counter):
     end = perf_counter() + seconds
     while perf_counter() < end:
         pass
 
 
-def _slowed(function, share, wait=_spin):
+def _slowed(function, share, wait=None):
     from time import perf_counter
 
     def slowed(*args, **kwargs):
         start = perf_counter()
         result = function(*args, **kwargs)
-        wait((perf_counter() - start) * share)
+        end = start + (perf_counter() - start) * (1 + share)
+        if wait:
+            wait((end - start) * share / (1 + share))
+        while not wait and perf_counter() < end:  # in line, as a cold call would add to the share
+            pass
         return result
 
     return slowed
@@ -70,8 +72,9 @@ def _allocates(_seconds):
 HIDDEN_KINDS = ("sleeps", "locks", "joins", "delegates", "stalls", "allocates")
 _SWITCH = """
 for _entry in __import__("os").environ.get("SLOWDOWN", "").split():
-    _name, _percent, _kind = [*_entry.replace(":", "=").split("="), "spin"][:3]
-    globals()[_name] = _slowed(globals()[_name], float(_percent) / 100, globals()["_" + _kind])
+    _name, _percent, _kind = [*_entry.replace(":", "=").split("="), ""][:3]
+    _wait = _kind and globals()["_" + _kind]
+    globals()[_name] = _slowed(globals()[_name], float(_percent) / 100, _wait)
 """
 
 

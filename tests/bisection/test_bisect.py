@@ -246,3 +246,18 @@ def test_a_wrong_gradient_is_found_in_a_real_torch_and_nothing_is_built_twice(tm
     assert tool(*command, *LIGHT).stdout == done.stdout
     assert (repo / "builds").read_text() == builds
     assert not list(repo.glob(".git/autograd-bench/*/good"))
+
+
+def test_a_good_mark_counts_the_followed_cases_own_rounds():
+    symptom = marks.symptom_of(ending("failed", "KeyError", rounds=2))
+    run = ending("ok", rounds=5)
+    run.before.readings = ending("ok", rounds=8).before.readings  # other models are further on
+    assert marks.mark(run, symptom) is None
+
+
+def test_ends_that_differ_only_in_allocation_are_not_called_alike():
+    run = paired_run({"a": [0.001, -0.001] * 4})
+    assert marks.hidden_cost(run) is None
+    run.after.settings = replace(run.after.settings, allocator="retain")
+    run.before.results[0].allocated_bytes, run.after.results[0].allocated_bytes = 2**20, 2**22
+    assert marks.hidden_cost(run).endswith("time it with --allocator system")

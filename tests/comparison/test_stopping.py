@@ -144,8 +144,16 @@ def test_a_stall_by_chance_is_seldom_missed():
 
 
 def test_too_few_calls_to_see_a_stall_are_not_called_same():
-    (row,) = rows(ab(taking(10, parent_luck=0.001), taking(10)))
-    assert (row.verdict, row.note) == ("unsure", "too few calls to rule out a rare stall")
+    for seconds, verdict in ((10, "unsure"), (5, "faster")):
+        run = ab(taking(10, parent_luck=0.001), taking(seconds), budget=6000)
+        (row,) = rows(run)
+        assert row.verdict == verdict and row.note.startswith("too few calls to rule out")
+        assert run.seconds < 600
+
+
+def test_the_retaining_allocator_does_not_hide_much_less_allocation():
+    (row,) = rows(ab(taking(0.01, allocated_bytes=2**22, parent_luck=0.002), taking(0.01)))
+    assert (row.verdict, "allocates 3 MiB less" in row.note) == ("unsure", True)
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_a_case_that_is_killed_even_alone_is_broken():
         (1, 2, [], "ok"),
         (3, 1, [], "ok"),
         (6, 1, ["large"], "ok"),
-        (9, 0, ["large"], "out-of-memory"),
+        (9, 0, [], "out-of-memory"),
     ],
 )
 def test_a_large_model_gets_the_company_that_memory_allows(gibibytes, lanes, by_process, status):
