@@ -203,7 +203,9 @@ class Usage:
     """Their CPU time since the last stretch ended."""
     page_faults: int
     preempted_seconds: float = 0.0
-    """For which any of the threads was ready to run, and something else had its CPU."""
+    """Within the timed calls, for which any thread was ready to run and had no CPU."""
+    waking_seconds: float = 0.0
+    """The same before them, when the threads have just been woken."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class _UntilMarked(Paired):
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         """A large slowdown shows in short rounds. They lengthen for as long as it does not."""
         usual = super().pace(match, open_matches, seconds_left)
-        share = min(1.0, (1 + len(match.results[0].rounds) // 2) / 8)
+        share = min(1.0, (1 + len(match.results[0].rounds) // 2) / 4)
         return replace(usual, seconds=share * usual.seconds)
 
     def _is_enough(self) -> bool:

@@ -21,6 +21,8 @@ _LEAST_EXTRA_BYTES, _MUCH_MORE = 2**17, 1.25
 # A stall on one call in twenty needs that many in one process if it goes by a counter. If it goes
 # by chance, three times as many show it 95 times in 100.
 CALLS_IN_A_ROW, _CALLS_IN_ALL = 20, 60
+# Idle OpenMP threads spin for as long as they happen to wait, and that counts as CPU time.
+_NOISE_OF_SPINNING_THREADS = 0.1
 
 
 class Doubt(NamedTuple):
@@ -56,7 +58,13 @@ def _doubts(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
     yield from _contradiction(verdict, timed_row, _mean_seconds, "the rare slow calls")
     # With several threads, more CPU time is a fair price for less wall time.
     if verdict == "same" or (verdict == "faster" and timed_row.settings.threads == 1):
+        if any(map(_has_busy_threads, timed_row.before.rounds)):
+            timed_row = timed_row._replace(margin=max(timed_row.margin, _NOISE_OF_SPINNING_THREADS))
         yield from _contradiction(verdict, timed_row, _cpu_seconds, "the CPU time of all threads")
+
+
+def _has_busy_threads(round_: Round) -> bool:
+    return (round_.cpu_seconds or 0) > _MUCH_MORE * (round_.mean_seconds or math.inf)
 
 
 def _allocation(lesser: Result, greater: Result, direction: str, effect: str) -> Iterator[Doubt]:

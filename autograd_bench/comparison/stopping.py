@@ -14,9 +14,10 @@ from autograd_bench.results.records import PairedRun
 from autograd_bench.stats import ratios
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
-# slices, which more time does. So each side is timed for about as long as it takes to start.
-_SECONDS_A_ROUND = 1.5
-_LEAST_SECONDS_A_CASE = 0.075
+# slices, which more time does. While rounds are few, each one also narrows the sequence a lot. So
+# a side is timed for about half as long as it takes to start.
+_SECONDS_A_ROUND = 0.8
+_LEAST_SECONDS_A_CASE = 0.1
 # Three ABBA groups, so that one which met a burst of page faults can be left out.
 _LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
 _ROUNDS_BEFORE_LOOKING_FOR_STALLS = 2

@@ -23,6 +23,7 @@ from autograd_bench.errors import CaseFailure, InputError
 # Finding a worker's children reads every process on the machine, so it is done rarely.
 _SECONDS_BETWEEN_CHILD_SEARCHES = 1.0
 _OUTPUT_CHUNKS_KEPT = 64
+_BYTES_THAT_ANY_PIPE_HOLDS = 512
 # Giving back many gigabytes takes a moment.
 _SECONDS_TO_DIE = 10
 
@@ -61,12 +62,20 @@ class Process:
 
     def send(self, request: protocol.Request[Any]) -> None:
         assert self._popen.stdin
-        if self._is_paused:  # first, or a long request would fill the pipe and wait for ever
+        line = protocol.encode(request)
+        # A worker that wakes to no request sleeps again, and its spinning threads take its CPU.
+        # But a long request would fill the pipe of a paused one, and wait for ever.
+        if len(line) > _BYTES_THAT_ANY_PIPE_HOLDS:
+            self._resume()
+        with contextlib.suppress(OSError, ValueError):  # it has died, and `receive` will say how
+            self._popen.stdin.write(line)
+            self._popen.stdin.flush()
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._is_paused:
             self._is_paused = False
             self._signal("SIGCONT", psutil.Process.resume)
-        with contextlib.suppress(OSError, ValueError):  # it has died, and `receive` will say how
-            self._popen.stdin.write(protocol.encode(request))
-            self._popen.stdin.flush()
 
     def receive(self, seconds: float) -> Any:
         """The next message; a TimeoutError if none comes, or a CaseFailure if the sender died."""

@@ -7,6 +7,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean, median_low
 from typing import TypeVar
 
@@ -32,8 +33,9 @@ _LARGEST_GAP_TO_SHARE_A_CPU = 1.5
 _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
 _NEGLIGIBLE_SHARE = 0.002
 # When one of a call's threads loses its CPU, the others spin, and the call takes up to ten times as
-# long. Such a pass is made again. Waking a thread alone takes less than this.
-_LEAST_PREEMPTED_SHARE, _LEAST_PREEMPTED_SECONDS, _MOST_ATTEMPTS = 0.05, 0.0005, 4
+# long. Such a pass is made again.
+_NOTABLE_SHARE_LOST, _MOST_ATTEMPTS = 0.1, 4
+_LEAST_SHARE_UNDISTURBED = 0.25
 _SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS, _MOST_PASSES_TO_SETTLE = 2e-6, 0.02, 2
 
 
@@ -109,7 +111,7 @@ class _Timing:
         self._passes = self._calls_done = 0
         self._seconds_done = 0.0
         self._usages: list[list[Usage]] = [[] for _ in self._workers]
-        """Of the repeated passes too, so that no cost can hide in those."""
+        """Of the repeated passes too."""
         self._may_repeat = self._count > 1 and pace.calls is None
 
         if self._controls is not None:
@@ -119,6 +121,8 @@ class _Timing:
 
     def rounds(self, index: int) -> list[Round]:
         slices = take_turns(self._count, self._play, self._is_enough)
+        for worker in self._workers:
+            self._rest(worker)
         is_computing = all(map(_is_computing_alone, self._usages))
         self._match.needs_wall_clock |= not is_computing
         uses_cpu_time = self._shares_a_cpu or (is_computing and self._count > 1)
@@ -154,6 +158,7 @@ class _Timing:
 
     def _plan(self, latest: list[Timed]) -> None:
         self._estimates = [median_low(timed.wall) for timed in latest]
+        self._quickest = [min(timed.wall) for timed in latest]
         self._shares_a_cpu = self._may_share_a_cpu(latest)
 
     def _may_share_a_cpu(self, warm_ups: list[Timed]) -> bool:
@@ -202,15 +207,10 @@ class _Timing:
 
     def _play(self, order: Sequence[int]) -> list[Timed]:
         found = self._pass(order) if self._passes else self._first_pass(order)
-        attempts = [found]
-        while (
-            self._may_repeat
-            and not self._shares_a_cpu
-            and _disturbance(found)
-            and len(attempts) < _MOST_ATTEMPTS
-        ):
+        attempts, lost = [found], partial(self._seconds_lost, order)
+        while self._may_repeat and lost(found) and len(attempts) < _MOST_ATTEMPTS:
             attempts.append(found := self._pass(order))
-        found = min(attempts, key=_disturbance)
+        found = min(attempts, key=lost)
         for attempt in attempts:
             for index, timed in zip(order, attempt, strict=True):
                 self._usages[index].append(timed.usage)
@@ -220,6 +220,18 @@ class _Timing:
         self._passes += 1
         self._calls_done += min(len(timed.wall) for timed in found)
         return found
+
+    def _seconds_lost(self, order: Sequence[int], found: Sequence[Timed]) -> float:
+        """To other load, where CPU time cannot leave that out."""
+        if self._shares_a_cpu or all(_is_computing_alone([timed.usage]) for timed in found):
+            return 0.0
+        lost = 0.0
+        for index, timed in zip(order, found, strict=True):
+            self._quickest[index] = min(self._quickest[index], *timed.wall)
+            expected = self._quickest[index] * len(timed.wall)
+            excess = min(sum(timed.wall) - expected, timed.usage.preempted_seconds)
+            lost += excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
+        return lost
 
     def _first_pass(self, order: Sequence[int]) -> list[Timed]:
         """It counts as warm-up if the heap still grows, or if the warm-up misled the plan."""
@@ -237,10 +249,11 @@ class _Timing:
         found = []
         for index in order:
             untimed = 0 if index == self._last_turn else self._calls_to_rewarm(index)
+            if self._last_turn is not None and self._last_turn != index:
+                self._rest(self._workers[self._last_turn])
             with self._turn(index) as worker:
                 calls = self._calls_a_slice(index)
                 found.append(worker.ask(protocol.Time(calls, None, untimed, self._cpu)))
-            self._rest(worker)
             self._last_turn, self._cpu = index, found[-1].last_cpu
         return found
 
@@ -263,6 +276,8 @@ class _Timing:
     def _round(
         self, index: int, slices: list[Timed], usages: list[Usage], uses_cpu_time: bool
     ) -> Round:
+        if any(worker.threads > 1 for worker in self._workers) and not uses_cpu_time:
+            usages = _undisturbed(usages)
         calls = sum(usage.calls for usage in usages)
         cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
         spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
@@ -285,16 +300,17 @@ def _is_computing_alone(usages: Sequence[Usage]) -> bool:
     return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
 
 
-def _disturbance(found: Sequence[Timed]) -> float:
-    """The seconds that a pass lost to other load, where CPU time cannot leave them out."""
-    if all(_is_computing_alone([timed.usage]) for timed in found):
-        return 0.0
-    return sum(
-        lost
-        for timed in found
-        if (lost := timed.usage.preempted_seconds)
-        > max(_LEAST_PREEMPTED_SHARE * timed.usage.seconds, _LEAST_PREEMPTED_SECONDS)
-    )
+def _undisturbed(usages: list[Usage]) -> list[Usage]:
+    """A wait for a CPU cannot be subtracted from a call of several threads, as the others spin.
+
+    Where most stretches had one, the build's own threads may be the cause, and all of them count.
+    """
+    clean = [
+        usage
+        for usage in usages
+        if usage.preempted_seconds + usage.waking_seconds < _NOTABLE_SHARE_LOST * usage.seconds
+    ]
+    return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
 
 
 def _own_seconds(usage: Usage) -> float:

@@ -69,6 +69,7 @@ class Timer:
         self._meter.start()
         for _ in range(untimed_calls):
             call()
+        self._meter.start_timing()
         wall, cpu = time_calls(call, self._clock, calls, seconds)
         usage = self._meter.stop(untimed_calls + len(wall))
         return Timed(wall, cpu, usage, placement.current_cpu())

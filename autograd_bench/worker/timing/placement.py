@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import threading
 from typing import Iterator
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -37,4 +38,16 @@ def on(cpu: int | None, stay: bool = False) -> Iterator[None]:
                 stack.callback(os.sched_setaffinity, 0, allowed)
             if not stay:
                 stack.close()
+        _send_other_threads_away()
         yield
+
+
+def _send_other_threads_away() -> None:
+    """Threads that wake together often land on one CPU, where one spins until the next tick."""
+    if sys.platform != "linux":
+        return
+    for thread in {*map(int, os.listdir("/proc/self/task"))} - {threading.get_native_id()}:
+        with contextlib.suppress(OSError):  # it has ended, or may run nowhere else
+            allowed = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, allowed - {current_cpu() or 0})
+            os.sched_setaffinity(thread, allowed)

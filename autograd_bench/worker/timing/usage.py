@@ -39,8 +39,12 @@ class Meter:
         self._other_threads = time.process_time() - time.thread_time()
 
     def start(self) -> None:
-        self._queued = self._queued_in_all_threads()
+        self._queued_at_first = self._queued_in_all_threads()
         self._start = self._counters()
+
+    def start_timing(self) -> None:
+        """Threads that have just woken wait for a CPU, which need not spoil later calls."""
+        self._queued = self._queued_in_all_threads()
 
     def stop(self, calls: int) -> Usage:
         spent = _Counters(*(end - start for start, end in zip(self._start, self._counters())))
@@ -57,6 +61,7 @@ class Meter:
             max(0.0, self._other_threads - earlier),
             int(spent.page_faults),
             max(0.0, self._queued_in_all_threads() - self._queued),
+            max(0.0, self._queued - self._queued_at_first),
         )
 
     def _queued_in_all_threads(self) -> float:
