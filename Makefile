@@ -10,10 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.ready
 	mkdir -p build/demo
-	$(BIN)/autograd-bench run --quick --output build/demo/before.txt > /dev/null
-	$(BIN)/autograd-bench run --quick --output build/demo/after.txt > /dev/null
-	$(BIN)/autograd-bench compare build/demo/before.txt build/demo/after.txt
-	$(BIN)/autograd-bench report build/demo/before.txt build/demo/after.txt --output build/demo/report.html
+	$(BIN)/autograd-bench ab --after-env ATEN_CPU_CAPABILITY=default --model-filter transformer \
+		--task-filter vjp,jvp --api autograd --num-threads 1 --output build/demo/ab.json
+	$(BIN)/autograd-bench report build/demo/ab.json --output build/demo/report.html
 
 test: .venv/.ready
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

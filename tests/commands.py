@@ -49,7 +49,7 @@ def commands_in_docs():
     text = "".join(
         page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     )
-    lines = re.findall(r"^    (?:autograd-bench |python (?=\w+\.py))(.+)", text, re.MULTILINE)
+    lines = re.findall(r"^ {4,}(?:autograd-bench |python (?=\w+\.py))(.+)", text, re.MULTILINE)
     commands = [shlex.split(line, comments=True) for line in dict.fromkeys(lines)]
     return [[scripts.get(first, first), *rest] for first, *rest in commands]
 

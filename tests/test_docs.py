@@ -58,7 +58,13 @@ def test_a_command_that_reads_files(cli, tmp_path, words):
         save(part, tmp_path / f"shard-{index}.json")
     done = cli(*(found for word in words for found in glob.glob(word) or [word]))
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / words[-1]).stat().st_size if "--output" in words else done.stdout
+    text = (tmp_path / words[-1]).read_text() if "--output" in words else done.stdout
+    model = (
+        "a"
+        if any(word.startswith(("before", "after", "nightly")) for word in words) or len(words) == 1
+        else "model3"
+    )
+    assert re.search(rf"(?<![\w-]){model}(?:\W+|/task=|.*?task\W+)vjp", text), text[:2000]
 
 
 @pytest.fixture(scope="module")
@@ -78,17 +84,34 @@ def home(tmp_path_factory):
     shutil.rmtree(folder / "base")
 
 
+def what_it_shows(words):
+    """Patterns for a timed row, or for the part of the output that is the command's point."""
+    time = r"[\d.]+ [µm]?s"
+    if words[0] == "rank":
+        return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", r"def fastest_jacobian\("]
+    if words[0] == "explain":
+        if "--instructions" in words:
+            return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
+        return [r"### \w+ \w+: unsure, [\d.]+x" if "--before" in words else r"\| aten::\w+ \|"]
+    if words[0] == "ab":
+        return [rf"\| \w+ \| v[jh]p \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
+    return [rf"\| \w+ \| vjp \| ok \| {time} \|"]
+
+
 @pytest.mark.parametrize("words", of(*BRIEFLY))
 def test_a_command_that_times_something(home, words):
     if "--instructions" in words and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
     cases = () if "--model" in " ".join(words) else ("--model", "ppl_simple_reg")
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
-    environment = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}
-    done = tool(
-        words[0], *LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate, cwd=home, env=environment
-    )
-    assert (done.returncode, f"torch {version('torch')}" in done.stdout) == (0, True), done.stderr
+    brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
+    options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}
+    if "--resume" in words:
+        tool(words[0], *(word for word in brief if word != "--resume"), **options)
+    done = tool(words[0], *brief, **options)
+    assert done.returncode == 0, done.stderr
+    for pattern in [re.escape(f"torch {version('torch')}"), *what_it_shows(words)]:
+        assert re.search(pattern, done.stdout), done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,10 +8,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from operator import truediv
 from typing import NamedTuple
 
 from autograd_bench.results.records import Result, Round, Settings
 from autograd_bench.stats.intervals import Interval, at_one_look, difference, locate
+from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import Verdict, judge
 from autograd_bench.units import format_bytes
@@ -101,27 +103,37 @@ def _contradiction(
     # Only these means are free of other load, and so good for more than a test of significance.
     elif all(round_.mean_seconds for side in sides for round_ in side.rounds):
         edge = math.log1p(timed_row.margin)
-        for overall in _overall_ratios(timed_row, cost_of):
+        for overall in _overall_ratios(timed_row, *costs):
             if (verdict == "same" and abs(overall) > edge) or (verdict == "faster" and overall < 0):
                 yield Doubt(f"with {what} counted, {math.exp(overall):.2f}x", is_final=False)
 
 
-def _overall_ratios(
-    timed_row: TimedRow, cost_of: Callable[[Round], float | None]
-) -> Iterator[float]:
-    """Of all rounds, and of the long ones: a stall that goes by a counter spares the others."""
-    for least_calls in (1, CALLS_IN_A_ROW) if timed_row.typical is None else (1,):
-        old, new = (
-            [
-                cost_of(r) or 0
-                for r in side.rounds
-                if len(r.seconds) >= least_calls
-                for _ in r.slices
-            ]
-            for side in (timed_row.before, timed_row.after)
-        )
-        if old and new:
-            yield math.log(statistics.fmean(old) / statistics.fmean(new)) + _drift(timed_row)
+def _overall_ratios(timed_row: TimedRow, old: list[float], new: list[float]) -> Iterator[float]:
+    """The log speedup of typical calls, plus what the mean costs add to it.
+
+    Within a round, the two share their processes' luck, which so drops out of the addition.
+    """
+    before, after = timed_row.before, timed_row.after
+    if timed_row.typical is not None:
+        added = [
+            math.log(statistics.fmean(map(truediv, costs, map(math.exp, log_times(side)))))
+            for costs, side in ((old, before), (new, after))
+        ]
+        yield timed_row.typical + added[0] - added[1]
+        return
+    typical = log_ratios(before, after)
+    # Also of the long rounds alone: a stall that goes by a counter spares the others.
+    for least_calls in (1, CALLS_IN_A_ROW):
+        rounds = [
+            (len(round_.seconds), second / first * math.exp(ratio))
+            for round_, first, second, ratio in zip(after.rounds, old, new, typical, strict=True)
+            if len(round_.seconds) >= least_calls
+        ]
+        if rounds:
+            factor = sum(calls * added for calls, added in rounds) / sum(
+                calls for calls, _ in rounds
+            )
+            yield statistics.fmean(typical) - math.log(factor)
 
 
 def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interval:
@@ -129,13 +141,6 @@ def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interv
         return difference(locate(old), locate(new), timed_row.error_rate)
     gaps = [first - second for first, second in zip(old, new, strict=True)]
     return at_one_look(locate(gaps, trimmed_share=0), timed_row.error_rate)
-
-
-def _drift(timed_row: TimedRow) -> float:
-    if timed_row.typical is None:
-        return 0.0
-    old, new = (locate(log_times(side)).centre for side in (timed_row.before, timed_row.after))
-    return timed_row.typical - (old - new)
 
 
 def could_miss_a_stall(result: Result) -> bool:

@@ -21,6 +21,8 @@ _LEAST_SECONDS_A_CASE = 0.1
 # Three ABBA groups, so that one which met a burst of page faults can be left out.
 _LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
 _ROUNDS_BEFORE_LOOKING_FOR_STALLS = 2
+# Five can give a verdict, but the sixth halves the interval, which says by how much.
+_FEWEST_ROUNDS = 6
 _MOST_OF_THE_TIME_LEFT = 0.25
 
 
@@ -76,7 +78,7 @@ class UntilDecided(Paired):
             is_unproven and not doubt and self._seconds_for_a_long_round(match)
         ):
             self._doubted.add(match)
-        elif verdict != "unsure":
+        elif verdict != "unsure" and len(before.rounds) >= _FEWEST_ROUNDS:
             self.open.discard(match)
             self._newly_decided.append(match)
 

@@ -167,3 +167,9 @@ def test_the_retaining_allocator_does_not_hide_much_more_allocation(allocated, a
     assert row.verdict == verdict
     assert verdict == "faster" or "allocates 3 MiB more" in row.note
     assert len(run.before.results[0].rounds) < 10
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_one_thread_is_advised_only_where_more_were_used(threads):
+    run = ab(taking(0.01, parent_luck=0.1), taking(0.01), rounds=3, threads=threads)
+    assert ("--num-threads 1" in paired.compare(run, run.margin).advice) == (threads > 1)

@@ -243,3 +243,15 @@ def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
 
     assert nudges([taking(0.01), taking(0.01)]) == [0, 0]
     assert nudges([taking(0.01)]) == [-1, 0, 1]
+
+
+@pytest.mark.parametrize(("preempted", "ratio"), [(0.3, 1), (0, 1 / 4)])
+def test_a_pass_is_repeated_when_other_load_spoilt_it_and_not_when_the_build_did(preempted, ratio):
+    def threaded(process):
+        is_slow = process.build is builds[1] and process.calls % 3 != 1
+        return Cost(0.1, 0.3 * is_slow, 0.1, preempted * is_slow)
+
+    builds = [FakeBuild(cost=threaded), FakeBuild(cost=threaded)]
+    runs, _ = measure(builds, Stop(1), threads=2)
+    before, after = (run.results[0].rounds[0].seconds for run in runs)
+    assert [old / new for old, new in zip(before, after, strict=True)] == pytest.approx([ratio] * 2)

@@ -140,6 +140,15 @@ def test_no_result_file_is_overwritten_and_a_classic_table_is_not_exported(cli, 
 def test_the_first_versions_files_go_into_every_format(cli, format_name, file):
     done = cli("report", DATA / file, "--format", format_name)
     assert (done.returncode, "ppl_simple_reg" in done.stdout) == (0, True)
+    # So that a tracking service draws them on the lines that they have always been on.
+    assert "allocator=" not in done.stdout and '"allocator"' not in done.stdout
+
+
+def test_the_first_versions_comparison_keeps_its_figures(cli):
+    done = cli("compare", DATA / "format-1-paired.json", "--format", "json")
+    expected = json.loads((DATA / "compared-1.json").read_text())
+    for found, row in zip(json.loads(done.stdout)["rows"], expected, strict=True):
+        assert {key: found[key] for key in row} == pytest.approx(row)
 
 
 def test_the_groups_factors_multiply_to_the_total():

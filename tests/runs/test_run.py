@@ -163,8 +163,13 @@ def test_list_and_compare_work_while_torch_is_broken(tmp_path, classic_run):
     (tmp_path / "torch.py").write_text("raise ImportError('half rebuilt')")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     table = classic_run[0] / "before.txt"
-    for arguments in (["list"], ["compare", table, table], ["ab", "--help"]):
-        assert tool(*arguments, env=environment).returncode == 0
+    for arguments, text in (
+        (["list"], "| resnet18 |"),
+        (["compare", table, table], "**0 faster, 0 slower, "),
+        (["ab", "--help"], "--before-env"),
+    ):
+        done = tool(*arguments, env=environment)
+        assert (done.returncode, text in done.stdout) == (0, True)
     assert refusal(tool("run", env=environment)).endswith("ImportError: half rebuilt")
 
 
@@ -209,3 +214,16 @@ def test_a_model_file_that_is_edited_in_the_middle_ends_the_run(tmp_path):
     done = tool("run", "--model", f"{model}:restless", "--task-filter", "vjp", *LIGHT)
     assert done.returncode == 2
     assert done.stderr.endswith("error: restless.py changed in the middle of the run\n")
+
+
+def test_an_interrupted_run_of_version_1_is_finished_under_the_system_allocator(tmp_path):
+    output = tmp_path / "run.json"
+    tool("run", *CUBES, "--rounds", 2, "--allocator", "system", "--output", output)
+    data = json.loads(output.read_text()) | {"version": 1, "finished": False}
+    data["arguments"] = [w for w in data["arguments"] if w not in ("--allocator", "system")]
+    del data["settings"]["allocator"], data["settings"]["allocator_variables"]
+    del data["results"][0]["rounds"][1]
+    output.write_text(json.dumps(data))
+    assert tool("run", "--resume", "--output", output).returncode == 0
+    run = stored(output)
+    assert (run.settings.allocator, len(run.results[0].rounds)) == ("system", 2)
