@@ -78,7 +78,9 @@ class UntilDecided(Paired):
             is_unproven and not doubt and self._seconds_for_a_long_round(match)
         ):
             self._doubted.add(match)
-        elif verdict != "unsure" and len(before.rounds) >= _FEWEST_ROUNDS:
+        elif verdict != "unsure" and len(before.rounds) >= min(
+            _FEWEST_ROUNDS, before.last_look or math.inf
+        ):
             self.open.discard(match)
             self._newly_decided.append(match)
 
