@@ -36,6 +36,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
+    if "--resume" in arguments:
+        parser.hints = {**parser.hints, "": "the file to resume is named with --output"}
     options, stored = parser.parse(arguments), None
     if options.resume:
         stored = resuming.stored(options, PairedRun)

@@ -59,9 +59,8 @@ def measure(
         pool.launch_every_lane(len(workloads), request.most_rounds)
         jobs, sides = preflight.prepare(pool, request, workloads, settings, request.arguments)
         run = PairedRun(sides[0], sides[1], request.margin)
-        if stored:
-            run = _resumed(stored, run, request)
-        warned_of = two_builds.announce(run)
+        planned, run = run, _resumed(stored, run, request) if stored else run
+        warned_of = two_builds.announce(planned)
         if paired.would_gain_from_one_thread(run):
             console.note(paired.ONE_THREAD_ADVICE)
         try:

@@ -17,7 +17,7 @@ from autograd_bench.units import format_duration
 # That last interval is about 40% narrower than one that has to hold at every round.
 _SHARE_FOR_STOPPING_EARLY = 0.25
 # With fewer rounds, their spread says too little to forecast from.
-_FEWEST_ROUNDS_TO_FORECAST = 3
+_FEWEST_ROUNDS_TO_FORECAST, _FEWEST_ROUNDS_FOR_A_VERDICT = 3, 5
 _MOST_ROUNDS_TO_FORECAST = 2000
 # Rounds that run side by side end together, so the pace shows only over several.
 _RECENT_ROUNDS = 8
@@ -96,10 +96,9 @@ def _advice(run: PairedRun, rows: list[ComparedRow]) -> str | None:
     rounds = max(len(result.rounds) for result in run.before.results)
     limit = "--rounds" if rounds >= settings.rounds else "--budget"
     fewer = " or select fewer cases" if len(rows) > 1 else ""
-    advice = (
-        f"A verdict takes five rounds or more. For the unsure rows, raise {limit}{fewer}; "
-        "`ab --resume` adds to a saved comparison."
-    )
+    advice = f"For the unsure rows, raise {limit}{fewer}; `ab --resume` adds to a saved comparison."
+    if rounds < _FEWEST_ROUNDS_FOR_A_VERDICT:
+        advice = f"A verdict usually takes five rounds or more. {advice}"
     return f"{advice} {ONE_THREAD_ADVICE}" if would_gain_from_one_thread(run) else advice
 
 
@@ -145,7 +144,7 @@ def _rounds_to_decide(
 ) -> int | None:
     """In all, if the estimate and the spread between rounds stay as they are."""
     if rounds < _FEWEST_ROUNDS_TO_FORECAST:
-        return _FEWEST_ROUNDS_TO_FORECAST + 2
+        return _FEWEST_ROUNDS_FOR_A_VERDICT
     total = rounds
     while total < _MOST_ROUNDS_TO_FORECAST:
         total += 1 + total // 10

@@ -61,8 +61,8 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     shifts = [abs(found.shift) for found in timed.values()]
     if shifts and (moved := math.expm1(statistics.median(shifts))) > max(margin, _NOTABLE_SHIFT):
         warnings.append(
-            f"the machine moved between the runs: work without torch changed by {moved:.0%}, and "
-            "the table allows for it; autograd-bench ab cancels such drift"
+            f"the machine's speed changed by {moved:.0%} between the runs, and the table allows "
+            "for it; autograd-bench ab cancels such drift"
         )
     return Comparison(before, after, rows, margin, warnings, _advice(rows))
 

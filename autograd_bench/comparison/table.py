@@ -128,6 +128,8 @@ def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tu
     low, high = bounds or (0.0, math.inf)
     # A third decimal only where the interval is narrow enough to support it.
     decimals = 3 if high - low < 0.05 else 2
+    if 1 < low < 1.005 or 0.995 <= high < 1:  # or an interval that excludes 1 would seem to hold it
+        decimals = 3
     return (
         f"{_ratio(speedup, decimals)}x" if speedup else "",
         f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if bounds else "",
@@ -171,8 +173,8 @@ def legend(comparison: Comparison) -> str:
         sentences.append("The times are adjusted for the machine's drift.")
     if any(row.bounds for row in comparison.rows):
         sentences.append(
-            f"The intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence, and a change "
-            f"within {100 * comparison.margin:g}% counts as same."
+            f"With {1 - TABLE_ERROR_RATE:.0%} confidence, all intervals hold their true speedups. "
+            f"A change within {100 * comparison.margin:g}% counts as same."
         )
     return " ".join(sentences)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from autograd_bench.output.conditions import other_load
-from autograd_bench.results.likeness import describe_machines, labels
+from autograd_bench.results import likeness
 from autograd_bench.results.records import Run
 from autograd_bench.units import counted, counted_range
 
@@ -38,13 +38,14 @@ def origin(run: Run) -> str:
 
 
 def setting_line(run: Run) -> str:
-    return f"{_setting(run)}; {describe_machines(run)}"
+    return f"{_setting(run)}; {likeness.describe_machines(run)}"
 
 
 def _setting(run: Run) -> str:
     cases = [result.case for result in run.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
     counts = [len(result.rounds) for result in run.results if result.is_timed]
+    conditions = likeness.values(run, likeness.Effect.OWN_NAME)
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
@@ -53,7 +54,7 @@ def _setting(run: Run) -> str:
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
         counted(run.settings.threads, "thread"),
-        *(f"{name} {value}" for name, value in labels(run).items() if name != "threads"),
+        *(f"{name} {value}" for name, value in conditions.items() if name != "threads"),
         *(f"{name}={value}" for name, value in (run.settings.allocator_variables or {}).items()),
         *([f"shard {run.shard}"] if run.shard else []),
         *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),
@@ -75,7 +76,7 @@ def facts(run: Run) -> dict[str, str]:
         "Python": build.python,
         "setting": _setting(run),
         "seed": str(run.settings.seed),
-        "machine": describe_machines(run),
+        "machine": likeness.describe_machines(run),
         "pinned CPUs": ",".join(map(str, run.settings.cpus or ())),
         "governor": run.machine.governor,
         "other load": f"{other_load(run):.1f} cores",

@@ -34,7 +34,7 @@ class Condition(NamedTuple):
     """None where a run does not record it, which differs from nothing."""
     effects: Effect
     unsaid: object = None
-    """A value that names and tables leave out. Files from before the condition have it."""
+    """A value that an export's names leave out. Files from before the condition have it."""
     remedy: str = ""
     """How to make a like run, with `{}` for the value."""
 

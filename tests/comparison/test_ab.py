@@ -169,6 +169,7 @@ def test_a_stopped_run_leaves_a_readable_file_and_no_frozen_worker(tmp_path, how
         (["--before", "absent"], "no build at 'absent'"),
         (["--after", "."], "neither bin/python nor snapshot.json"),
         (["--after-env", "NAME"], "not NAME=VALUE"),
+        (["--resume", "ab.json"], "named with --output"),
         (["--budget", "0"], "not a positive number"),
         (["--before", __file__], "cannot start"),
     ],
@@ -189,6 +190,7 @@ def test_resume_adds_rounds_to_a_finished_comparison_with_its_own_flags(tmp_path
     done = tool(*resume, "--rounds", 4, "--budget", 300)
     second = read(tmp_path / "ab.txt")
     assert done.returncode == 0 and "with SIDE=after" in done.stdout
+    assert "interrupted" not in done.stderr
     for old, new in zip(first.pairs[0], second.pairs[0], strict=True):
         assert (new.rounds[:2], len(new.rounds), new.last_look) == (old.rounds, 4, 2)
     assert second.finished and second.seconds > first.seconds
