@@ -94,7 +94,7 @@ def what_it_shows(words):
             return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
         return [r"### \w+ \w+: unsure, [\d.]+x" if "--before" in words else r"\| aten::\w+ \|"]
     if words[0] == "ab":
-        return [rf"\| \w+ \| v[jh]p \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
+        return [rf"\| \w+ \| \w+ \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
     return [rf"\| \w+ \| vjp \| ok \| {time} \|"]
 
 

@@ -131,7 +131,7 @@ def test_what_spoils_a_comparison_is_named_with_its_figure(compare, after, warni
 def test_a_machine_that_moved_gives_no_verdict_and_points_to_ab(compare):
     done = compare(BASE, run(steady("a", 1.2, control=[1.2e-3] * len(STEADY))), "--format", "json")
     assert rows_of(done)["a"]["verdict"] == "unsure"
-    assert "work without torch changed by 20%" in done.stderr and "autograd-bench ab" in done.stderr
+    assert "speed changed by 20%" in done.stderr and "autograd-bench ab" in done.stderr
 
 
 def test_sharing_the_cores_in_one_run_gives_no_verdict(compare):

@@ -98,4 +98,4 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
     assert process.returncode == (-signal.SIGKILL if victim == "tool" else 0)
     rows = rows_of(tool("compare", output, "--format", "json"))
     assert rows["doubles_after"]["verdict"] == "slower"
-    assert rows["waits_once_the_other_is_decided"]["verdict"] in ("same", "unsure")
+    assert rows["waits_once_the_other_is_decided"]["verdict"] == "unsure"

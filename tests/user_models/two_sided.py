@@ -186,8 +186,12 @@ def doubles_after(device):
 
 
 def waits_once_the_other_is_decided(device):
-    """Its time differs so much between processes that it is never decided."""
-    flag, seconds = os.path.join(os.environ["LOGS"], "decided"), 0.03 * os.urandom(1)[0] / 256
+    """The after side is far slower and far faster in turns, so it is never decided."""
+    flag, seconds = os.path.join(os.environ["LOGS"], "decided"), 0.005
+    if SIDE == "after":
+        _log("loads", ".")
+        loads = os.path.getsize(os.path.join(os.environ["LOGS"], "loads")) // 2
+        seconds = 0.025 if loads % 2 else 0.001
     if os.path.exists(flag):
         _log("waiting", os.getpid())
     while os.path.exists(flag):
