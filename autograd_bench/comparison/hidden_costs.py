@@ -130,9 +130,8 @@ def _overall_ratios(timed_row: TimedRow, old: list[float], new: list[float]) -> 
             if len(round_.seconds) >= least_calls
         ]
         if rounds:
-            factor = sum(calls * added for calls, added in rounds) / sum(
-                calls for calls, _ in rounds
-            )
+            all_calls = sum(calls for calls, _ in rounds)
+            factor = sum(calls * added for calls, added in rounds) / all_calls
             yield statistics.fmean(typical) - math.log(factor)
 
 

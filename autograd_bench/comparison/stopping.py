@@ -73,14 +73,12 @@ class UntilDecided(Paired):
             return
         verdict, doubt = paired.verdict_so_far(self.run, before, after, self.error_rate)
         is_unproven = verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after)
+        can_be_proven = is_unproven and self._seconds_for_a_long_round(match)
+        has_enough_rounds = len(before.rounds) >= min(_FEWEST_ROUNDS, before.last_look or math.inf)
         self._doubted.discard(match)
-        if (doubt and not doubt.is_final) or (
-            is_unproven and not doubt and self._seconds_for_a_long_round(match)
-        ):
+        if (not doubt.is_final) if doubt else can_be_proven:
             self._doubted.add(match)
-        elif verdict != "unsure" and len(before.rounds) >= min(
-            _FEWEST_ROUNDS, before.last_look or math.inf
-        ):
+        elif verdict != "unsure" and has_enough_rounds:
             self.open.discard(match)
             self._newly_decided.append(match)
 

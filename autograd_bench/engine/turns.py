@@ -12,12 +12,13 @@ from statistics import geometric_mean, median_low
 from typing import TypeVar
 
 from autograd_bench import protocol
+from autograd_bench.engine import clocks
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Timed, Usage
-from autograd_bench.results.records import SHORTEST_SECONDS, Round
+from autograd_bench.results.records import Round
 
 Slice = TypeVar("Slice")
 
@@ -31,12 +32,10 @@ _SHORTEST_CALL_TO_SHARE_A_CPU = 0.02
 _LARGEST_GAP_TO_SHARE_A_CPU = 1.5
 # Sharing stretches a call, which must not bring it near --timeout.
 _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
-_NEGLIGIBLE_SHARE = 0.002
 # When one of a call's threads loses its CPU, the others spin, and the call takes up to ten times as
 # long. Such a pass is made again.
-_NOTABLE_SHARE_LOST, _MOST_ATTEMPTS = 0.1, 4
-_LEAST_SHARE_UNDISTURBED = 0.25
-_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS, _MOST_PASSES_TO_SETTLE = 2e-6, 0.02, 2
+_MOST_ATTEMPTS = 4
+_MOST_PASSES_TO_SETTLE = 2
 
 
 @dataclass(frozen=True)
@@ -123,12 +122,15 @@ class _Timing:
         slices = take_turns(self._count, self._play, self._is_enough)
         for worker in self._workers:
             self._rest(worker)
-        is_computing = all(map(_is_computing_alone, self._usages))
+        is_computing = all(map(clocks.is_computing_alone, self._usages))
         self._match.needs_wall_clock |= not is_computing
         uses_cpu_time = self._shares_a_cpu or (is_computing and self._count > 1)
+        controls = self._controls or [{}]
+        control = {kind: geometric_mean(each[kind] for each in controls) for kind in controls[0]}
+        is_threaded = any(worker.threads > 1 for worker in self._workers)
         return [
-            self._round(index, *of_one, uses_cpu_time)
-            for of_one in zip(slices, self._usages, strict=True)
+            clocks.as_round(index, of_one, usages, control, uses_cpu_time, is_threaded)
+            for of_one, usages in zip(slices, self._usages, strict=True)
         ]
 
     @contextlib.contextmanager
@@ -163,14 +165,14 @@ class _Timing:
 
     def _may_share_a_cpu(self, warm_ups: list[Timed]) -> bool:
         """The kernel then interleaves them finely, and they meet the very same machine."""
-        shortest, longest = min(self._estimates), max(self._estimates)
+        longest = max(self._estimates)
+        least = max(_SHORTEST_CALL_TO_SHARE_A_CPU, longest / _LARGEST_GAP_TO_SHARE_A_CPU)
         return (
             len(self._match.interpreters) == self._count > 1
             and not self._match.needs_wall_clock
             and all(worker.threads == 1 for worker in self._workers)
-            and all(_is_computing_alone([timed.usage]) for timed in warm_ups)
-            and shortest
-            >= max(_SHORTEST_CALL_TO_SHARE_A_CPU, longest / _LARGEST_GAP_TO_SHARE_A_CPU)
+            and all(clocks.is_computing_alone([timed.usage]) for timed in warm_ups)
+            and min(self._estimates) >= least
             and longest <= _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU * self._setup.timeout
         )
 
@@ -223,14 +225,12 @@ class _Timing:
 
     def _seconds_lost(self, order: Sequence[int], found: Sequence[Timed]) -> float:
         """To other load, where CPU time cannot leave that out."""
-        if self._shares_a_cpu or all(_is_computing_alone([timed.usage]) for timed in found):
+        if self._shares_a_cpu or all(clocks.is_computing_alone([timed.usage]) for timed in found):
             return 0.0
         lost = 0.0
         for index, timed in zip(order, found, strict=True):
             self._quickest[index] = min(self._quickest[index], *timed.wall)
-            expected = self._quickest[index] * len(timed.wall)
-            excess = min(sum(timed.wall) - expected, timed.usage.preempted_seconds)
-            lost += excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
+            lost += clocks.seconds_lost(timed, self._quickest[index])
         return lost
 
     def _first_pass(self, order: Sequence[int]) -> list[Timed]:
@@ -240,7 +240,7 @@ class _Timing:
             latest = [found[order.index(index)] for index in range(self._count)]
             if any(map(_is_far_quicker, latest, self._estimates)):
                 self._plan(latest)
-            elif self._setup.allocator != "retain" or not any(map(_is_faulting, latest)):
+            elif self._setup.allocator != "retain" or not any(map(clocks.is_faulting, latest)):
                 break
             found = self._pass(order)
         return found
@@ -273,61 +273,7 @@ class _Timing:
             self._controls.append(worker.ask(protocol.TimeControl()))
         self._last_turn = None
 
-    def _round(
-        self, index: int, slices: list[Timed], usages: list[Usage], uses_cpu_time: bool
-    ) -> Round:
-        if any(worker.threads > 1 for worker in self._workers) and not uses_cpu_time:
-            usages = _undisturbed(usages)
-        calls = sum(usage.calls for usage in usages)
-        cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
-        spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
-        controls = self._controls or [{}]
-        return Round(
-            index,
-            [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
-            {kind: geometric_mean(control[kind] for control in controls) for kind in controls[0]},
-            "cpu" if uses_cpu_time else "wall",
-            mean_seconds=spent / calls,
-            cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,
-        )
-
-
-def _is_computing_alone(usages: Sequence[Usage]) -> bool:
-    """Whether the calling thread's CPU time misses nothing."""
-    if any(usage.blocked_seconds is None for usage in usages):
-        return False
-    missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
-    return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
-
-
-def _undisturbed(usages: list[Usage]) -> list[Usage]:
-    """A wait for a CPU cannot be subtracted from a call of several threads, as the others spin.
-
-    Where most stretches had one, the build's own threads may be the cause, and all of them count.
-    """
-    clean = [
-        usage
-        for usage in usages
-        if usage.preempted_seconds + usage.waking_seconds < _NOTABLE_SHARE_LOST * usage.seconds
-    ]
-    return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
-
-
-def _own_seconds(usage: Usage) -> float:
-    return usage.cpu_seconds + (usage.blocked_seconds or 0)
-
-
-def _in_cpu_time(timed: Timed) -> list[float]:
-    """A rare call may block although the warm-up did not, and that wait has to count."""
-    wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
-    return [seconds + wait for seconds in timed.cpu]
-
 
 def _is_far_quicker(timed: Timed, estimate: float) -> bool:
     """A first call that sets off imports makes a short call seem long."""
     return timed.usage.seconds / timed.usage.calls < min(estimate / 4, _LONGEST_CALL_TO_REWARM)
-
-
-def _is_faulting(timed: Timed) -> bool:
-    usage = timed.usage
-    return usage.page_faults * _SECONDS_A_PAGE_FAULT > _NOTABLE_SHARE_IN_FAULTS * usage.seconds

@@ -20,14 +20,12 @@ from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import classic, likeness
-from autograd_bench.results.records import Result, Run
+from autograd_bench.results.records import Run
 from autograd_bench.results.writing import Output
 
 DEFAULT_ROUNDS, _QUICK_ROUNDS = 8, 5
-# Slow calls are most of a run's time, and the retaining allocator takes away most of their luck.
-_SLOW_CALL_SECONDS, _DEFAULT_ROUNDS_FOR_SLOW_CALLS = 0.05, 5
 # More calls would only sharpen one process's number, while the doubt lies between processes.
-_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.1, 0.03
+_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.15, 0.05
 # A shared machine changes pace several times a second, so the control work has to lie close.
 _SLICES_A_ROUND = 4
 
@@ -43,18 +41,7 @@ class RunRequest(Request):
         return count if self.num_iters is None else min(count, self.num_iters)
 
 
-@dataclass
 class _FixedRounds(Stop):
-    rounds_for_slow_calls: int | None = None
-
-    def is_open(self, match: Match) -> bool:
-        return match.can_run and not self.is_complete(match.results[0])
-
-    def is_complete(self, result: Result) -> bool:
-        is_slow = result.rounds and min(result.rounds[0].seconds) > _SLOW_CALL_SECONDS
-        most = self.rounds_for_slow_calls if is_slow else None
-        return len(result.rounds) >= (most or self.rounds)
-
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         is_tiny = match.results[0].case.size == "tiny"
         seconds = _SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND
@@ -79,8 +66,6 @@ def measure(
         for warning in conditions.setup_warnings(run):
             console.warning(warning)
         stop = _FixedRounds(settings.rounds, calls=settings.calls)
-        if setup.allocator == "retain" and not request.rounds and settings.calls is None:
-            stop.rounds_for_slow_calls = _DEFAULT_ROUNDS_FOR_SLOW_CALLS
         with saving.as_it_grows(run, output, "run", shows_progress) as saver:
             _fill(pool, jobs, run, stop, partial(_tell, saver, stop, prints_results))
     for warning in conditions.load_warnings(run):
@@ -103,8 +88,8 @@ def _fill(pool: Pool, jobs: Sequence[Job], run: Run, stop: Stop, listener: Liste
     run.finished = True
 
 
-def _tell(saver: saving.Saver, stop: _FixedRounds, prints_results: bool, step: Step) -> None:
-    done = [r for r in step.results if r.status != "ok" or stop.is_complete(r)]
+def _tell(saver: saving.Saver, stop: Stop, prints_results: bool, step: Step) -> None:
+    done = [r for r in step.results if r.status != "ok" or len(r.rounds) == stop.rounds]
     # Within a model's round, the samples of quick cases wait for each other.
     is_within_a_round = bool(step.results) and all(result.is_timed for result in step.results)
     saver.report(step, is_urgent=not is_within_a_round)

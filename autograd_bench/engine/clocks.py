@@ -1,0 +1,79 @@
+"""Which of a worker's clocks to believe, and the round that its slices then make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autograd_bench.protocol import Timed, Usage
+from autograd_bench.results.records import SHORTEST_SECONDS, Round
+
+_NEGLIGIBLE_SHARE = 0.002
+_NOTABLE_SHARE_LOST = 0.1
+_LEAST_SHARE_UNDISTURBED = 0.25
+_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS = 2e-6, 0.02
+
+
+def as_round(
+    index: int,
+    slices: list[Timed],
+    usages: list[Usage],
+    control: dict[str, float],
+    uses_cpu_time: bool,
+    is_threaded: bool,
+) -> Round:
+    if is_threaded and not uses_cpu_time:
+        usages = _undisturbed(usages)
+    calls = sum(usage.calls for usage in usages)
+    cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
+    spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
+    return Round(
+        index,
+        [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
+        control,
+        "cpu" if uses_cpu_time else "wall",
+        mean_seconds=spent / calls,
+        cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,
+    )
+
+
+def seconds_lost(timed: Timed, quickest_call: float) -> float:
+    """To other load. A slice has to be slow too, since the kernel books some waits late."""
+    expected = quickest_call * len(timed.wall)
+    excess = min(sum(timed.wall) - expected, timed.usage.preempted_seconds)
+    return excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
+
+
+def is_computing_alone(usages: Sequence[Usage]) -> bool:
+    """Whether the calling thread's CPU time misses nothing."""
+    if any(usage.blocked_seconds is None for usage in usages):
+        return False
+    missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
+    return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
+
+
+def _undisturbed(usages: list[Usage]) -> list[Usage]:
+    """A wait for a CPU cannot be subtracted from a call of several threads, as the others spin.
+
+    Where most stretches had one, the build's own threads may be the cause, and all of them count.
+    """
+    clean = [
+        usage
+        for usage in usages
+        if usage.preempted_seconds + usage.waking_seconds < _NOTABLE_SHARE_LOST * usage.seconds
+    ]
+    return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
+
+
+def _own_seconds(usage: Usage) -> float:
+    return usage.cpu_seconds + (usage.blocked_seconds or 0)
+
+
+def _in_cpu_time(timed: Timed) -> list[float]:
+    """A rare call may block although the warm-up did not, and that wait has to count."""
+    wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
+    return [seconds + wait for seconds in timed.cpu]
+
+
+def is_faulting(timed: Timed) -> bool:
+    usage = timed.usage
+    return usage.page_faults * _SECONDS_A_PAGE_FAULT > _NOTABLE_SHARE_IN_FAULTS * usage.seconds
