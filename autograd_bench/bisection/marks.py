@@ -76,11 +76,6 @@ def hidden_cost(run: PairedRun) -> str | None:
     return next((f"{row.row}: {row.note}" for row in rows), None)
 
 
-def looks_slower(before: Result, after: Result, *, margin: float) -> bool:
-    """A mere guess, which decides only whether a case is worth profiling."""
-    return bool(before.rounds) and locate_ratio(before, after).centre < -math.log1p(margin)
-
-
 def followed(run: PairedRun, symptom: Symptom) -> tuple[Result, Result]:
     return next(pair for pair in run.pairs if pair[0].case == symptom.case)
 

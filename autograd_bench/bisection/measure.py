@@ -25,6 +25,7 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.stats.ratios import looks_slower
 
 DEFAULT_BUDGET = 600
 
@@ -84,7 +85,7 @@ class Judge:
 
         def probe(lane: Lane, matches: Sequence[Match]) -> None:
             with lane.pool.lock:
-                suspects = [m for m in matches if marks.looks_slower(*m.results, margin=margin)]
+                suspects = [m for m in matches if looks_slower(*m.results, margin=margin)]
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
         with Pool(self._setup_for(symptom), interpreters, self.request.apis) as pool:

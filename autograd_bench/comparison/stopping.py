@@ -106,5 +106,5 @@ class UntilDecided(Paired):
         if len(before.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
             return False
         has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
-        looks_slower = ratios.locate_ratio(before, after).centre < -math.log1p(self.run.margin)
+        looks_slower = ratios.looks_slower(before, after, margin=self.run.margin)
         return match in self._doubted or not (has_had_one or looks_slower)

@@ -89,7 +89,8 @@ def _check_model(
         [_TaskCheck(job, interpreter, [match.results[side] for match in group]) for group in groups]
         for side, interpreter in enumerate(interpreters)
     ]
-    for task in (task for of_build in task_checks for task in of_build):
+    every_check = [task for of_build in task_checks for task in of_build]
+    for task in every_check:
         task.run_once(lane)
     is_settled = [_agree_plainly(of_task) for of_task in zip(*task_checks, strict=True)]
     for of_build in task_checks:
@@ -98,9 +99,9 @@ def _check_model(
                 task.allow_for_rounding(lane)
 
     # All at once and last, so that an interrupted check is made again on every API and build.
-    results = [result for of_build in task_checks for task in of_build for result in task.results]
+    results = [result for task in every_check for result in task.results]
     with lane.pool.lock:
-        for task in (task for of_build in task_checks for task in of_build):
+        for task in every_check:
             task.conclude()
     if any(_seems_to_differ(match) and not match.results[0].repeats for match in matches):
         same_data.confirm_repeatable(lane, matches)

@@ -12,7 +12,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -47,7 +47,7 @@ class Lane:
         """Whether its parents have had their round."""
         self.one_at_a_time = False
         """Whether a worker has to end before another starts, for want of memory."""
-        self._current = _Parents(random.getrandbits(32), {})
+        self._current = _Parents()
         self._spares: deque[_Parents] = deque()
 
     def worker(self, interpreter: Interpreter) -> Worker:
@@ -60,7 +60,7 @@ class Lane:
         if self.one_at_a_time:
             return
         if not self._spares and not self._current.workers:
-            self._spares += (_Parents(random.getrandbits(32), {}) for _ in range(rounds - 1))
+            self._spares += (_Parents() for _ in range(rounds - 1))
         for interpreter in interpreters:
             for parents in (self._current, *islice(self._spares, rounds - 1)):
                 self._worker(parents, interpreter).launch()
@@ -74,9 +74,7 @@ class Lane:
     def renew(self) -> None:
         """From now on fresh parents. They share a hash seed, so their dicts collide alike."""
         self.keep_only([])
-        self._current = (
-            self._spares.popleft() if self._spares else _Parents(random.getrandbits(32), {})
-        )
+        self._current = self._spares.popleft() if self._spares else _Parents()
         self.is_used = False
 
     def end_workers(self) -> None:
@@ -105,8 +103,8 @@ class Lane:
 
 @dataclass
 class _Parents:
-    hash_seed: int
-    workers: dict[Interpreter, Worker]
+    hash_seed: int = field(default_factory=lambda: random.getrandbits(32))
+    workers: dict[Interpreter, Worker] = field(default_factory=dict)
 
 
 class Pool:

@@ -32,3 +32,8 @@ def log_ratios(before: Result, after: Result) -> list[float]:
 def locate_ratio(before: Result, after: Result) -> Location:
     """Untrimmed: pairing has dealt with bursts, and trimming would widen intervals by a fifth."""
     return locate(log_ratios(before, after), trimmed_share=0)
+
+
+def looks_slower(before: Result, after: Result, *, margin: float) -> bool:
+    """A mere guess, which decides how a case is examined and never its verdict."""
+    return bool(before.rounds) and locate_ratio(before, after).centre < -math.log1p(margin)
