@@ -79,7 +79,7 @@ def test_the_compare_script_finds_its_default_files(classic_run):
         (folder / f"after.{ending}").write_bytes((folder / f"before.{ending}").read_bytes())
     done = execute([sys.executable, COMPARE_SCRIPT], cwd=folder)
     assert done.stdout.startswith("**0 faster, 0 slower, ")
-    assert done.stdout.count("| 1.00") == 36
+    assert len(re.findall(r"\| 1\.000?x", done.stdout)) == 36
 
 
 def test_nothing_names_the_host_the_user_or_their_home(classic_run):
