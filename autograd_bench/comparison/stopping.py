@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autograd_bench.comparison import hidden_costs, paired, pairing
 from autograd_bench.engine.matches import Match
@@ -18,6 +19,8 @@ from autograd_bench.stats import ratios
 # a side is timed for about half as long as it takes to start.
 _SECONDS_A_ROUND = 0.8
 _LEAST_SECONDS_A_CASE = 0.1
+# On a noisy machine a round is longer, as far as the budget still has room for this many.
+_ROUNDS_TO_AFFORD, _MOST_SECONDS_A_CASE = 20, 1.0
 # Three ABBA groups, so that one which met a burst of page faults can be left out.
 _LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
 _ROUNDS_BEFORE_LOOKING_FOR_STALLS = 2
@@ -58,7 +61,9 @@ class UntilDecided(Paired):
     def __init__(self, run: PairedRun, deadline: float, timeout: float) -> None:
         super().__init__(run, deadline)
         self._timeout, self._seconds_left = timeout, math.inf
+        self._budget = 0.0
         self._doubted: set[Match] = set()
+        self._in_a_long_round: set[Match] = set()
         self._newly_decided: list[Match] = []
 
     def begin(self, matches: Sequence[Match]) -> None:
@@ -69,6 +74,7 @@ class UntilDecided(Paired):
 
     def observe(self, match: Match) -> None:
         before, after = match.results
+        self._in_a_long_round.discard(match)
         if not (match.can_run and before.rounds) or self.calls is not None:
             return
         verdict, doubt = paired.verdict_so_far(self.run, before, after, self.error_rate)
@@ -89,9 +95,21 @@ class UntilDecided(Paired):
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         usual, self._seconds_left = super().pace(match, open_matches, seconds_left), seconds_left
         if self._wants_a_long_round(match) and (seconds := self._seconds_for_a_long_round(match)):
+            self._in_a_long_round.add(match)
             # One side may take as long as both should, since other load can stretch its calls.
             return Pace(usual.seconds, hidden_costs.CALLS_IN_A_ROW, most_seconds=seconds)
-        return usual
+        if self.deadline == math.inf:
+            return usual
+        self._budget = self._budget or seconds_left
+        affordable = self._budget / _ROUNDS_TO_AFFORD / open_matches / len(match.contestants)
+        longest = min(affordable, _MOST_SECONDS_A_CASE)
+        return replace(usual, precision=self._precision(match), seconds_for_precision=longest)
+
+    def _precision(self, match: Match) -> float:
+        """What a round's error has to be for a verdict in about ten rounds."""
+        before, after = match.results
+        change = abs(ratios.locate_ratio(before, after).centre) if before.rounds else 0.0
+        return max(self.run.margin, change / 2) / 3
 
     def _seconds_for_a_long_round(self, match: Match) -> float | None:
         """Of both sides; None if the budget or the time limit has no room for one."""
@@ -107,4 +125,5 @@ class UntilDecided(Paired):
             return False
         has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
         looks_slower = ratios.looks_slower(before, after, margin=self.run.margin)
-        return match in self._doubted or not (has_had_one or looks_slower)
+        is_under_way = match in self._in_a_long_round  # in another lane
+        return match in self._doubted or not (has_had_one or is_under_way or looks_slower)

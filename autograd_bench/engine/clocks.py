@@ -10,7 +10,8 @@ from autograd_bench.results.records import SHORTEST_SECONDS, Round
 _NEGLIGIBLE_SHARE = 0.002
 _NOTABLE_SHARE_LOST = 0.1
 _LEAST_SHARE_UNDISTURBED = 0.25
-_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS = 2e-6, 0.02
+# In a virtual machine a fault can take ten times as long.
+_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS = 2e-6, 0.002
 
 
 def as_round(

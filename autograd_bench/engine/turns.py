@@ -19,6 +19,7 @@ from autograd_bench.engine.pool import Lane
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Timed, Usage
 from autograd_bench.results.records import Round
+from autograd_bench.stats import ratios
 
 Slice = TypeVar("Slice")
 
@@ -36,6 +37,7 @@ _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
 # long. Such a pass is made again.
 _MOST_ATTEMPTS = 4
 _MOST_PASSES_TO_SETTLE = 2
+_PASSES_BETWEEN_LOOKS = 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ class Pace:
     slice_seconds: float = 0.003
     """Short enough that neighbouring slices meet the same machine."""
     most_slices: int = 160
-    """By then the noise between slices lies well below the processes' luck."""
+    """By then the noise between slices usually lies well below the processes' luck."""
+    precision: float = math.inf
+    seconds_for_precision: float = 0.0
+    """While the noise between slices is above `precision`, the round goes on for up to this."""
 
 
 class Failed(Exception):
@@ -62,18 +67,20 @@ class Failed(Exception):
 
 
 def take_turns(
-    count: int, play: Callable[[Sequence[int]], list[Slice]], is_enough: Callable[[int], bool]
+    count: int,
+    play: Callable[[Sequence[int]], list[Slice]],
+    is_enough: Callable[[list[list[Slice]]], bool],
 ) -> list[list[Slice]]:
     """Each contestant's slices, from passes there and back (ABBA), in which a trend cancels.
 
     `play` gives a slice for each contestant, in the order that it is told. `is_enough` is told the
-    number of passes so far.
+    slices so far.
     """
     # Not by --seed: with one order for every table, its luck would be a bias.
     order = random.sample(range(count), count)
     slices: list[list[Slice]] = [[] for _ in order]
-    while not is_enough(passes := len(slices[0])):
-        if passes % 2 == 0:
+    while not is_enough(slices):
+        if len(slices[0]) % 2 == 0:
             order[1:] = random.sample(order[1:], count - 1)
         for index, found in zip(order, play(order), strict=True):
             slices[index].append(found)
@@ -108,7 +115,9 @@ class _Timing:
         self._last_turn: int | None = None
         self._cpu: int | None = None
         self._passes = self._calls_done = 0
-        self._seconds_done = 0.0
+        self._spare_passes = _MOST_PASSES_TO_SETTLE
+        """To make again a pass in which the heap grew, as it can at any call."""
+        self._seconds_done, self._shares_a_cpu = 0.0, False
         self._usages: list[list[Usage]] = [[] for _ in self._workers]
         """Of the repeated passes too."""
         self._may_repeat = self._count > 1 and pace.calls is None
@@ -116,7 +125,7 @@ class _Timing:
         if self._controls is not None:
             self._time_control()
         warm_ups = {i: self._warm_up(i) for i in random.sample(range(self._count), self._count)}
-        self._plan([warm_ups[index] for index in range(self._count)])
+        self._plan([warm_ups[index] for index in range(self._count)], is_first=True)
 
     def rounds(self, index: int) -> list[Round]:
         slices = take_turns(self._count, self._play, self._is_enough)
@@ -158,26 +167,28 @@ class _Timing:
         self._cpu, self._last_turn = timed.last_cpu, 0 if self._count == 1 else None
         return timed
 
-    def _plan(self, latest: list[Timed]) -> None:
-        self._estimates = [median_low(timed.wall) for timed in latest]
-        self._quickest = [min(timed.wall) for timed in latest]
-        self._shares_a_cpu = self._may_share_a_cpu(latest)
+    def _plan(self, latest: list[Timed], is_first: bool = False) -> None:
+        calls = [timed.cpu if self._shares_a_cpu else timed.wall for timed in latest]
+        self._estimates, self._quickest = list(map(median_low, calls)), list(map(min, calls))
+        self._shares_a_cpu = self._may_share_a_cpu(latest, is_first)
 
-    def _may_share_a_cpu(self, warm_ups: list[Timed]) -> bool:
+    def _may_share_a_cpu(self, warm_ups: list[Timed], is_first: bool) -> bool:
         """The kernel then interleaves them finely, and they meet the very same machine."""
         longest = max(self._estimates)
-        least = max(_SHORTEST_CALL_TO_SHARE_A_CPU, longest / _LARGEST_GAP_TO_SHARE_A_CPU)
+        # Page faults can double one side's first call, so the first pass has to tell.
+        is_gap_unknown = is_first and any(map(clocks.is_faulting, warm_ups))
         return (
             len(self._match.interpreters) == self._count > 1
             and not self._match.needs_wall_clock
             and all(worker.threads == 1 for worker in self._workers)
             and all(clocks.is_computing_alone([timed.usage]) for timed in warm_ups)
-            and min(self._estimates) >= least
+            and min(self._estimates) >= _SHORTEST_CALL_TO_SHARE_A_CPU
+            and (is_gap_unknown or _are_close(self._estimates))
             and longest <= _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU * self._setup.timeout
         )
 
-    def _is_enough(self, passes: int) -> bool:
-        pace = self._pace
+    def _is_enough(self, slices: list[list[Timed]]) -> bool:
+        pace, passes = self._pace, len(slices[0])
         if pace.calls is not None:
             return self._calls_done >= pace.calls
         if not passes or (self._count > 1 and passes % 2):
@@ -185,7 +196,17 @@ class _Timing:
         seconds = self._seconds_done / self._count
         if self._calls_done < pace.least_calls:
             return seconds >= pace.most_seconds
-        return seconds >= pace.seconds or passes >= pace.most_slices
+        if seconds < pace.seconds and passes < pace.most_slices:
+            return False
+        return seconds >= pace.seconds_for_precision or self._is_precise(slices)
+
+    def _is_precise(self, slices: list[list[Timed]]) -> bool:
+        """It depends on the scatter alone, so stopping on it favours neither side."""
+        if len(slices[0]) % _PASSES_BETWEEN_LOOKS:
+            return False
+        is_computing = all(map(clocks.is_computing_alone, self._usages))
+        first, *others = ([t.cpu if is_computing else t.wall for t in own] for own in slices)
+        return all(ratios.slice_noise(first, other) <= self._pace.precision for other in others)
 
     def _calls_a_slice(self, index: int) -> int:
         pace = self._pace
@@ -210,9 +231,12 @@ class _Timing:
     def _play(self, order: Sequence[int]) -> list[Timed]:
         found = self._pass(order) if self._passes else self._first_pass(order)
         attempts, lost = [found], partial(self._seconds_lost, order)
+        if self._may_repeat and self._spare_passes and self._is_heap_growing(found):
+            self._spare_passes -= 1
+            attempts.append(found := self._pass(order))
         while self._may_repeat and lost(found) and len(attempts) < _MOST_ATTEMPTS:
             attempts.append(found := self._pass(order))
-        found = min(attempts, key=lost)
+        found = min(reversed(attempts), key=lost)
         for attempt in attempts:
             for index, timed in zip(order, attempt, strict=True):
                 self._usages[index].append(timed.usage)
@@ -236,14 +260,21 @@ class _Timing:
     def _first_pass(self, order: Sequence[int]) -> list[Timed]:
         """It counts as warm-up if the heap still grows, or if the warm-up misled the plan."""
         found = self._pass(order)
-        for _ in range(_MOST_PASSES_TO_SETTLE):
+        for left in reversed(range(_MOST_PASSES_TO_SETTLE)):
             latest = [found[order.index(index)] for index in range(self._count)]
-            if any(map(_is_far_quicker, latest, self._estimates)):
+            is_uneven = self._shares_a_cpu and not _are_close([min(t.cpu) for t in latest])
+            is_growing = self._is_heap_growing(latest)
+            if any(map(_is_far_quicker, latest, self._estimates)) or (
+                is_uneven and not (is_growing and left)
+            ):
                 self._plan(latest)
-            elif self._setup.allocator != "retain" or not any(map(clocks.is_faulting, latest)):
+            elif not is_growing:
                 break
             found = self._pass(order)
         return found
+
+    def _is_heap_growing(self, found: Sequence[Timed]) -> bool:
+        return self._setup.allocator == "retain" and any(map(clocks.is_faulting, found))
 
     def _one_by_one(self, order: Sequence[int]) -> list[Timed]:
         found = []
@@ -272,6 +303,10 @@ class _Timing:
         with self._turn(0) as worker:
             self._controls.append(worker.ask(protocol.TimeControl()))
         self._last_turn = None
+
+
+def _are_close(seconds: Sequence[float]) -> bool:
+    return max(seconds) <= _LARGEST_GAP_TO_SHARE_A_CPU * min(seconds)
 
 
 def _is_far_quicker(timed: Timed, estimate: float) -> bool:

@@ -68,7 +68,7 @@ class _Profiling:
         seconds = max(case_profile.seconds for case_profile in profiles)
         self._calls = min(max(1, round(_SECONDS_A_TURN / seconds)), _MOST_CALLS_A_TURN)
         passes = min(max(1, round(_SECONDS_A_ROUND / seconds)), _MOST_TURNS_A_ROUND)
-        turns = take_turns(len(profiles), self._one_pass, lambda done: done == passes)
+        turns = take_turns(len(profiles), self._one_pass, lambda done: len(done[0]) == passes)
         with self._lane.pool.lock:
             for case_profile, taken in zip(profiles, turns, strict=True):
                 case_profile.rounds.append(taken)

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Sequence
 
 from autograd_bench.results.records import Result, Round
 from autograd_bench.stats.intervals import Location, locate
+
+Slices = Sequence[Sequence[float]]
+
+# For normal noise: the range is 1.35 deviations, and the middle half's mean errs by 1.09 of them.
+_ERROR_PER_QUARTILE_RANGE = 0.81
 
 
 def round_log_ratio(before: Round, after: Round) -> float:
@@ -16,13 +22,26 @@ def round_log_ratio(before: Round, after: Round) -> float:
     an ABBA group, which also cancels a trend and the cost of going first. The middle half of the
     groups is kept: the others met a burst of other work on one side.
     """
-    ratios = [
-        math.log(sum(old) / len(old) / (sum(new) / len(new)))
-        for old, new in zip(before.slices, after.slices, strict=True)
-    ]
-    groups = sorted(statistics.fmean(ratios[i : i + 2]) for i in range(0, len(ratios), 2))
+    groups = _sorted_groups(before.slices, after.slices)
     cut = (len(groups) + 1) // 4
     return statistics.fmean(groups[cut : len(groups) - cut])
+
+
+def slice_noise(before: Slices, after: Slices) -> float:
+    """The standard error that the scatter between slices adds to a round's log speedup."""
+    groups = _sorted_groups(before, after)
+    if len(groups) < 4:
+        return math.inf
+    low, _, high = statistics.quantiles(groups)
+    return _ERROR_PER_QUARTILE_RANGE * (high - low) / math.sqrt(len(groups))
+
+
+def _sorted_groups(before: Slices, after: Slices) -> list[float]:
+    ratios = [
+        math.log(sum(old) / len(old) / (sum(new) / len(new)))
+        for old, new in zip(before, after, strict=True)
+    ]
+    return sorted(statistics.fmean(ratios[i : i + 2]) for i in range(0, len(ratios), 2))
 
 
 def log_ratios(before: Result, after: Result) -> list[float]:
