@@ -29,10 +29,17 @@ outputs:
 runs:
   using: composite
   steps:
-    # In an environment of its own, so that neither build is touched.
+    # With a Python and an environment of its own, so that neither build is touched.
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false
     - shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        python3 -m venv "$RUNNER_TEMP/autograd-bench"
+        "$PYTHON" -m venv "$RUNNER_TEMP/autograd-bench"
         "$RUNNER_TEMP/autograd-bench/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
     - id: compare
       shell: bash

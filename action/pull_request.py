@@ -20,6 +20,7 @@ from autograd_bench.markdown import literal
 _COMMENTS_A_PAGE = 100
 _LONGEST_NAME = 200
 _SECONDS_FOR_A_REQUEST = 60
+_THE_JOBS_LOGIN = "github-actions[bot]"
 
 
 def main(environment: Mapping[str, str]) -> int:
@@ -68,21 +69,42 @@ def _append(path: str, text: str) -> None:
         file.write(text + "\n")
 
 
+def _request(environment: Mapping[str, str], method: str, url: str, content: object = None) -> Any:
+    call = urllib.request.Request(
+        url,
+        data=None if content is None else json.dumps(content).encode(),
+        headers={
+            "Accept": "application/vnd.github+json",
+            "Authorization": f"Bearer {environment['INPUT_TOKEN']}",
+            "Content-Type": "application/json",
+        },
+        method=method,
+    )
+    with urllib.request.urlopen(call, timeout=_SECONDS_FOR_A_REQUEST) as response:
+        return json.load(response)
+
+
+def _own_login(environment: Mapping[str, str]) -> str:
+    """Through GraphQL, since the REST API's /user refuses a job's or an app's token."""
+    try:
+        query = {"query": "{ viewer { login } }"}
+        reply = _request(environment, "POST", environment["GITHUB_GRAPHQL_URL"], query)
+        return str(reply["data"]["viewer"]["login"])
+    except (OSError, KeyError, TypeError):
+        return _THE_JOBS_LOGIN
+
+
+def _is_by(comment: Any, login: str) -> bool:
+    """An app's login may come without the suffix that its comments have."""
+    return (comment.get("user") or {}).get("login") in (login, f"{login}[bot]")
+
+
 def _keep_comment(environment: Mapping[str, str], number: int, name: str, text: str) -> None:
     def request(method: str, path: str, content: object = None) -> Any:
-        call = urllib.request.Request(
-            f"{environment['GITHUB_API_URL']}/repos/{environment['GITHUB_REPOSITORY']}/{path}",
-            data=None if content is None else json.dumps(content).encode(),
-            headers={
-                "Accept": "application/vnd.github+json",
-                "Authorization": f"Bearer {environment['INPUT_TOKEN']}",
-                "Content-Type": "application/json",
-            },
-            method=method,
-        )
-        with urllib.request.urlopen(call, timeout=_SECONDS_FOR_A_REQUEST) as response:
-            return json.load(response)
+        url = f"{environment['GITHUB_API_URL']}/repos/{environment['GITHUB_REPOSITORY']}/{path}"
+        return _request(environment, method, url, content)
 
+    login = _own_login(environment)
     marker = f"<!-- autograd-bench {hashlib.sha256(name.encode()).hexdigest()[:12]} -->"
     content = {"body": f"{marker}\n{text}"}
     for page in count(1):
@@ -90,7 +112,7 @@ def _keep_comment(environment: Mapping[str, str], number: int, name: str, text: 
             "GET", f"issues/{number}/comments?per_page={_COMMENTS_A_PAGE}&page={page}"
         )
         for comment in comments:
-            if comment["body"].startswith(marker):  # a reply that quotes it starts with ">"
+            if comment["body"].startswith(marker) and _is_by(comment, login):
                 request("PATCH", f"issues/comments/{comment['id']}", content)
                 return
         if len(comments) < _COMMENTS_A_PAGE:

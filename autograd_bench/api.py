@@ -270,7 +270,11 @@ def _pickle(function: object, inputs: object, file: Path) -> None:
             cloudpickle.dump([os.path.abspath(entry) for entry in sys.path], stream)
             cloudpickle.dump((function, inputs), stream)
     except Exception as error:  # each unpicklable type has an exception of its own
-        raise InputError(f"cannot copy the function into a worker: {error}") from error
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise InputError(
+            f"cannot copy the function into a worker: {cause}; write a getter that makes it, and "
+            'pass "file.py:getter"'
+        ) from error
 
 
 def _name_of(function: object) -> str:

@@ -8,7 +8,7 @@ serves as the one worker itself. A worker takes `Start`, then `Load` for a model
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Dict, Generic, List, Optional, TypeVar, Union
 
 from autograd_bench.errors import Status
@@ -143,6 +143,10 @@ class Loaded:
     """Equal, but for rounding, for equal data."""
     output: list[float]
     """The norm of the function's value, and its projections."""
+    note: str | None = None
+    """What had to be done to make it callable again and again."""
+    device_settings: dict[str, str] = field(default_factory=dict)
+    """Those that the model's file changed."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +158,11 @@ class Load(Request[Loaded]):
 @dataclass(frozen=True)
 class DigestData(Request[int]):
     """Equal on two builds that drew the very same data."""
+
+
+@dataclass(frozen=True)
+class FindWhereModesPart(Request[Optional[str]]):
+    """What in the function gives forward mode another derivative than backpropagation's."""
 
 
 @dataclass(frozen=True)
@@ -259,6 +268,7 @@ class Costs:
     saved_bytes: int | None
     seconds: float
     forward_seconds: float
+    python_calls: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -307,6 +317,7 @@ class TryCompiling(Request[None]):
 class Posed:
     form: Form
     warnings: list[str]
+    where_modes_part: str | None
 
 
 @dataclass(frozen=True)
@@ -350,8 +361,19 @@ class MakeFirstCall(Request[float]):
 
 
 @dataclass(frozen=True)
-class ProjectFirstCall(Request[List[float]]):
+class Answer:
+    projections: list[float]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class ProjectFirstCall(Request[Answer]):
     pass
+
+
+@dataclass(frozen=True)
+class Diagnose(Request[List[str]]):
+    """What about the function could make a sound strategy disagree with finite differences."""
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,11 @@ jobs:
         run: |
           git show HEAD^:requirements.txt > "$RUNNER_TEMP/before.txt"
           cp requirements.txt "$RUNNER_TEMP/after.txt"
+          pip install --quiet uv
+          # CPU wheels: two CUDA builds would nearly fill the runner's disk.
           for side in before after; do
-            python -m venv "$RUNNER_TEMP/$side"
-            "$RUNNER_TEMP/$side/bin/pip" install --quiet --requirement "$RUNNER_TEMP/$side.txt"
+            uv venv "$RUNNER_TEMP/$side"
+            uv pip install --python "$RUNNER_TEMP/$side" --torch-backend cpu -r "$RUNNER_TEMP/$side.txt"
           done
       # From another repository: OWNER/functional-autograd-benchmark@COMMIT
       - uses: ./

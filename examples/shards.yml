@@ -27,11 +27,12 @@ jobs:
       # The shards need the very same files of torch: build a wheel once, or pin a release.
       - name: Install the tool and both builds
         run: |
-          pip install --quiet "$TOOL"
-          python -m venv before
-          python -m venv after
-          before/bin/pip install --quiet scipy "$BEFORE"
-          after/bin/pip install --quiet scipy "$AFTER"
+          pip install --quiet uv "$TOOL"
+          uv venv before
+          uv venv after
+          # CPU wheels: two CUDA builds would nearly fill the runner's disk.
+          uv pip install --python before --torch-backend cpu scipy "$BEFORE"
+          uv pip install --python after --torch-backend cpu scipy "$AFTER"
       - name: Time this shard
         env:
           INDEX: ${{ matrix.index }}

@@ -30,7 +30,7 @@ _COMMANDS = {
     "report": "show saved results as a page, or export them",
     "merge": "join the shards of a run",
 }
-_DEPENDENCIES = ("psutil", "scipy")
+_DEPENDENCIES = ("filelock", "psutil", "scipy")
 
 
 def main(arguments: Sequence[str] | None = None, script_for: str | None = None) -> int:

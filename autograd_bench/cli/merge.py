@@ -35,7 +35,8 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     ):
         raise InputError("--output would overwrite one of the shards")
     whole = merging.merge([(str(path), read_samples(path)) for path in files])
-    output.save(whole)
+    with writing.claimed(options.output):
+        output.save(whole)
     shards, cases = len(files), len(whole.sides[0].results)
     command = "compare" if isinstance(whole, PairedRun) else "report"
     console.note(

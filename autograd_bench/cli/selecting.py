@@ -35,7 +35,7 @@ def add_arguments(
     parser.hints = {"": "a model is named with --model", **of_rank, **parser.hints}
     add = parser.add_argument_group("what to time").add_argument
     add("--suite", choices=SUITES, help="of built-in models (default: classic)")
-    add("--model-filter", metavar="NAMES", help="models, by name or glob")
+    add("--model-filter", metavar="NAMES", help="models, by name or glob; !NAME leaves one out")
     if with_tasks:
         add("--task-filter", metavar="NAMES", help="tasks, by name or glob")
         add("--run-slow-tasks", action="store_true", help="every task, not only the default ones")
@@ -81,7 +81,7 @@ def add_arguments(
     add(
         "--gpu",
         metavar="N",
-        help="a GPU's number, -1 for the CPU, or -2 for GPU 0 if there is one (default)",
+        help="a GPU's number, -1 for the CPU, or -2 for CUDA's GPU 0 if there is one (default)",
     )
     add(
         "--num-threads",

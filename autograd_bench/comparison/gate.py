@@ -36,6 +36,8 @@ def objections(comparison: Comparison, fail_on: Collection[Verdict]) -> list[str
 def reservations(comparison: Comparison) -> Iterator[str]:
     """What a gate that passed did not see."""
     counts = comparison.counts
+    if bad := [f"{counts[v]} {v}" for v in ("broken", "differs", "slower") if counts[v]]:
+        yield f"--fail-on lets {' and '.join(bad)} through"
     if undecided := [f"{counts[v]} {v}" for v in ("unsure", "unpaired") if counts[v]]:
         yield f"it could not judge {' and '.join(undecided)} of {counted(counts.total(), 'row')}"
     if isinstance(comparison.after, Run) and comparison.after.shard:

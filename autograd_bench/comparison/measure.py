@@ -18,9 +18,8 @@ from autograd_bench.errors import InputError
 from autograd_bench.output import console, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
-from autograd_bench.results import likeness
+from autograd_bench.results import likeness, writing
 from autograd_bench.results.records import PairedRun
-from autograd_bench.results.writing import Output
 
 DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
@@ -50,10 +49,9 @@ def measure(
     """`deliver` gets the run, and the warnings given so far. It does so after an interruption too,
     since the intervals hold whenever the sampling stops.
     """
-    output = Output(request.output) if request.output else None
     interpreters, workloads = request.interpreters(), console.chosen_workloads(request)
     setup = claim_machine(request, interpreters)
-    with Pool(setup, interpreters, request.apis) as pool:
+    with writing.claimed(request.output) as output, Pool(setup, interpreters, request.apis) as pool:
         started = pool.launcher.now()
         settings = setup.settings(request.most_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), request.most_rounds)

@@ -44,6 +44,7 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
         note=doubt.note if doubt else None,
         counts=(before.counts, after.counts),
         may_yet_be_decided=not (doubt and doubt.is_final),
+        values_agree=values.agree(before, after),
     )
 
 

@@ -90,7 +90,9 @@ def _compare_means(before: Run | Table, after: Run | Table, margin: float) -> Co
     rows = [_by_means(row, old, new) for row in old.rows | new.rows]
     warnings = [table.note for table in (old, new) if table.note]
     if isinstance(after, Run):
-        failures = {r.case.row: pairing.cause(r) for r in after.results if r.message}
+        failures = {
+            r.case.row: pairing.cause(r) for r in after.results if r.status not in (None, "ok")
+        }
         rows = [
             replace(row, verdict="broken", note=failures[row.row])
             if row.before_seconds and row.row in failures

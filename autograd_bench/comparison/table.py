@@ -15,7 +15,7 @@ from autograd_bench.output.environment import build_line, origin, setting_line
 from autograd_bench.results import classic
 from autograd_bench.results.records import Run, Table
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
-from autograd_bench.units import format_duration, format_seconds, time_unit
+from autograd_bench.units import counted, format_duration, format_seconds, time_unit
 
 _HEADER = ("model", "task", "speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
@@ -45,7 +45,7 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     if len(footer.encode()) > _MOST_FOOTER_BYTES:
         kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
         footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
-    rows.sort(key=lambda compared: compared.verdict == "same")  # the first to be left out
+    rows.sort(key=lambda row: row.verdict == "same" and not has_news(row))  # left out first
 
     def with_rows(count: int) -> str:
         paragraphs = [headline(comparison), _left_out(rows[count:]), *_folded(rows[:count]), footer]
@@ -74,9 +74,11 @@ def _table(rows: list[ComparedRow], aligned: bool = False) -> str:
 
 
 def _folded(rows: list[ComparedRow]) -> Iterator[str]:
-    unsure, same = ([row for row in rows if row.verdict == v] for v in ("unsure", "same"))
+    """A count that changed is a fact, whatever the times say, so its row stays in view."""
+    quiet = [row for row in rows if not has_news(row)]
+    unsure, same = ([row for row in quiet if row.verdict == v] for v in ("unsure", "same"))
     folds = {"unsure": unsure if len(unsure) > _MOST_UNSURE_ROWS_SHOWN else [], "same": same}
-    if shown := [row for row in rows if not folds.get(row.verdict)]:
+    if shown := [row for row in rows if has_news(row) or not folds.get(row.verdict)]:
         yield _table(shown)
     for verdict, folded in folds.items():
         if folded:
@@ -92,8 +94,13 @@ def _left_out(rows: list[ComparedRow]) -> str | None:
     return f"**Left out, to fit a GitHub comment: {listed}.** `--format json` has every row."
 
 
+def has_news(compared: ComparedRow) -> bool:
+    old, new = compared.counts
+    return old != new and bool(changes(old, new))
+
+
 def urgency(compared: ComparedRow) -> int:
-    return _BY_URGENCY.index(compared.verdict)
+    return 2 * _BY_URGENCY.index(compared.verdict) + (not has_news(compared))
 
 
 def tally(comparison: Comparison) -> str:
@@ -106,9 +113,15 @@ def tally(comparison: Comparison) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    mean = comparison.geometric_mean
-    speedup = f"; geometric mean speedup {_ratio(mean, 2)}x" if mean else ""
-    return f"**{tally(comparison)}**{speedup}"
+    return "; ".join([f"**{tally(comparison)}**", *findings(comparison)])
+
+
+def findings(comparison: Comparison) -> Iterator[str]:
+    """What the verdicts leave unsaid. A mean without an interval would be read as one."""
+    if changed := sum(map(has_news, comparison.rows)):
+        yield f"exact counts changed in {counted(changed, 'row')}"
+    if bounds := comparison.mean_bounds:
+        yield f"geometric mean speedup {ratio_text(comparison.geometric_mean, bounds)}"
 
 
 def _cells(compared: ComparedRow) -> list[str]:
@@ -171,6 +184,12 @@ def legend(comparison: Comparison) -> str:
         sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
     elif isinstance(comparison.before, Run) and isinstance(comparison.after, Run):
         sentences.append("The times are adjusted for the machine's drift.")
+    timed = sum(bool(row.speedup) for row in comparison.rows)
+    if agreeing := sum(row.values_agree for row in comparison.rows):
+        which = "every timed row" if agreeing == timed else f"{agreeing} of the {timed} timed rows"
+        sentences.append(f"The values were compared, and agree, in {which}.")
+    elif timed:
+        sentences.append("The values of the timed rows were not compared.")
     if any(row.bounds for row in comparison.rows):
         sentences.append(
             f"With {1 - TABLE_ERROR_RATE:.0%} confidence, all intervals hold their true speedups. "

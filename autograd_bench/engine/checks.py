@@ -125,6 +125,7 @@ class _TaskCheck:
     prints: dict[Row, Prints] = field(default_factory=dict)
     failures: dict[Row, CaseFailure] = field(default_factory=dict)
     loaded: protocol.Loaded | None = None
+    where_modes_part: str | None = None
 
     def run_once(self, lane: Lane) -> None:
         worker = lane.worker(self.interpreter)
@@ -143,7 +144,12 @@ class _TaskCheck:
         measured = fingerprints.with_rounding_noise(worker, self.job, self.prints)
         if len(self.prints) == 2 and (difference := mismatch(*(self.prints | measured).values())):
             cause = f"torch.autograd.functional and torch.func disagree: {difference}"
-            self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
+            if TASKS[self.results[0].case.task].uses_forward_mode:
+                with contextlib.suppress(CaseFailure):
+                    worker.load(self.job)
+                    self.where_modes_part = worker.ask(protocol.FindWhereModesPart())
+            if not self.where_modes_part:
+                self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
         for result in self._that_ran():
             row = result.case.row
             self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
@@ -158,8 +164,12 @@ class _TaskCheck:
     def conclude(self) -> None:
         for result in self.results:
             row, result.status = result.case.row, "ok"
-            result.inputs = self.loaded.signature if self.loaded else None
-            result.cross_checked = len(self.prints) == 2
+            result.cross_checked = len(self.prints) == 2 and not self.where_modes_part
+            if self.loaded:
+                result.inputs, result.message = self.loaded.signature, self.loaded.note
+                result.device_settings = self.loaded.device_settings
+            if self.where_modes_part:
+                result.message = f"the two APIs give different values: {self.where_modes_part}"
             if self.loaded and row in self.prints:
                 tensors = fingerprints.shortened(self.prints[row])
                 result.fingerprint = Fingerprint(self.loaded.data, tensors)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Reply = TypeVar("Reply")
 
 _SECONDS_A_WAIT = 0.025
-_LONGEST_MESSAGE = 300
+_LONGEST_MESSAGE = 800
 
 
 class TryAgain(Exception):

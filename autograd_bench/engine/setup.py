@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_bench.engine.launch import Interpreter
+from autograd_bench.errors import require_package
 from autograd_bench.machine import allocator, host
 from autograd_bench.plan.case import Allocator
-from autograd_bench.plan.request import Request
+from autograd_bench.plan.request import JudgingRequest, Request
 from autograd_bench.privacy import scrub
 from autograd_bench.results.records import Settings
 
@@ -36,6 +37,8 @@ class Setup:
 
 def claim_machine(request: Request, interpreters: Sequence[Interpreter] = ()) -> Setup:
     """This also pins the process to the chosen CPUs."""
+    if isinstance(request, JudgingRequest):
+        require_package("scipy")  # it is imported only for the first interval
     if request.cpus:
         host.pin_to(request.cpus)
     return Setup(

@@ -26,6 +26,7 @@ def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | 
     amounts = {
         "FLOPs": case_profile.flops,
         "allocations": case_profile.counted.allocations,
+        "Python calls": sum(case_profile.python_calls.values()) or None,
     }
     sizes = {"saved for backward": case_profile.saved_bytes}
     return {
@@ -149,6 +150,7 @@ def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, 
         "forward_seconds": case_profile and case_profile.forward_seconds,
         "flops": case_profile and case_profile.flops,
         "allocations": case_profile and case_profile.counted.allocations,
+        "python_calls": case_profile and sum(case_profile.python_calls.values()),
         "saved_bytes": case_profile and case_profile.saved_bytes,
         "profiled_seconds": found and found.profiled_seconds,
         "outside_seconds": found and found.outside_seconds,

@@ -154,20 +154,41 @@ def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> 
 
     counted = [cause for cause in operators.values() if cause.is_exact]
     exact = [changes.timed(cause, cause.name, len(counted)) for cause in counted]
-    exact.sort(key=weight, reverse=True)
+    exact.sort(key=lambda cause: ((cause.share or 0) > 0, weight(cause)), reverse=True)
     timed = changes.notable({n: c for n, c in operators.items() if not c.is_exact})
     timed += changes.notable({_OUTSIDE: Cause("outside", _OUTSIDE)})
     timed.sort(key=weight, reverse=True)
 
     first = []
-    if timed and (not exact or weight(timed[0]) > _FACTOR_TO_OUTRANK_A_COUNT * weight(exact[0])):
+    best = weight(exact[0]) if exact and (exact[0].share or 0) > 0 else 0.0
+    if timed and (not best or weight(timed[0]) > _FACTOR_TO_OUTRANK_A_COUNT * best):
         first = [timed.pop(0)]
     nodes = _node_changes(before, after, direction)
     python = []
     if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
         functions = _Changes(before, after, change, lambda turn: turn.python)
         python = functions.notable({n: Cause("python", n) for n in functions.sizes})
-    return [*first, *exact, *nodes, *timed, *python]
+    return [*first, *exact, *nodes, *timed, *_with_calls(python, before, after, direction)]
+
+
+def python_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int]:
+    return sum(before.python_calls.values()), sum(after.python_calls.values())
+
+
+def _with_calls(
+    timed: list[Cause], before: CaseProfile, after: CaseProfile, direction: int
+) -> list[Cause]:
+    """The Python functions whose time moved, and then those whose calls alone were seen to."""
+    old, new = before.python_calls, after.python_calls
+    was, now = python_totals(before, after)
+    calls = {name: (old.get(name, 0), new.get(name, 0)) for name in old | new}
+    changed = [name for name, both in calls.items() if both[0] != both[1]] if was != now else []
+    changed.sort(key=lambda name: (direction or now - was) * (calls[name][0] - calls[name][1]))
+    named = {cause.name for cause in timed}
+    return [
+        *(replace(cause, counts=calls.get(cause.name)) for cause in timed),
+        *(Cause("python", name, calls[name]) for name in changed if name not in named),
+    ]
 
 
 def _seconds(tallies: dict[str, Tally]) -> dict[str, float]:

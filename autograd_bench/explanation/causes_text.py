@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from autograd_bench import markdown
 from autograd_bench.comparison import table as render
 from autograd_bench.explanation.breakdown_text import MOST_LINES, figures, json_details
-from autograd_bench.explanation.causes import Cause, Explanation, instruction_totals
+from autograd_bench.explanation.causes import Cause, Explanation, instruction_totals, python_totals
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import bytes_change, more_or_less, native_name
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
@@ -26,14 +26,14 @@ def sentence(found: Explanation, quote: Quote = str) -> str:
         return f"The values differ: {compared.note}"
     if compared.speedup is None:
         return quote(compared.note or "")
-    clauses = list(filter(None, [_first_cause(found, quote), _peak(compared)]))
+    clauses = list(filter(None, [_first_cause(found, quote), _python(found), _peak(compared)]))
     return "; ".join(clauses) or _no_cause(found)
 
 
 def _first_cause(found: Explanation, quote: Quote) -> str | None:
     if not found.causes:
         return None
-    cause, (old, new) = found.causes[0], found.causes[0].counts or (0, 0)
+    cause, (_, new) = found.causes[0], found.causes[0].counts or (0, 0)
     name = quote(cause.name)
     if cause.kind == "fallback":
         return f"vmap now {'loops over' if new else 'vectorizes'} {name}"
@@ -41,7 +41,13 @@ def _first_cause(found: Explanation, quote: Quote) -> str | None:
         return f"{_instruction_change(found)}, most of all in {quote(native_name(cause.name))}"
     if cause.kind == "outside":
         return f"{_outside(found, quote)}; {_share_of_change(cause, found.compared)}"
+    if cause.kind == "python":
+        return f"No operator changed, but Python did, most of all in {name}"
+    return _operator_cause(cause, found.compared, quote)
 
+
+def _operator_cause(cause: Cause, compared: ComparedRow, quote: Quote) -> str:
+    name, (old, new) = quote(cause.name), cause.counts or (0, 0)
     calls = counted(new, "call")
     text = f"{name}: {calls}, was {old:,}" if old != new else f"{name}: {calls} as before"
     if cause.inside:
@@ -50,14 +56,27 @@ def _first_cause(found: Explanation, quote: Quote) -> str | None:
         text += f", allocating {more_or_less(cause.bytes, format_bytes)}"
     elif old == new and cause.seconds:
         text += f", taking {more_or_less(cause.seconds, format_seconds)}"
-    return f"{text}; {_share_of_change(cause, found.compared)}" if cause.share else text
+    if cause.share:
+        return f"{text}; {_share_of_change(cause, compared)}"
+    if compared.verdict in ("faster", "slower"):
+        return f"No part's time moved beyond its noise, but a count did: {text}"
+    return text
+
+
+def _python(found: Explanation) -> str | None:
+    """Added operators bring their own Python, so it is news only where they are not the cause."""
+    first = found.causes[0] if found.causes else None
+    if not (found.profiles and first) or (first.kind not in ("outside", "python")):
+        return None
+    old, new = python_totals(*found.profiles)
+    return f"{counted(new, 'Python call')}, was {old:,}" if old != new else None
 
 
 def _outside(found: Explanation, quote: Quote) -> str:
     text = "No operator changed: the time is outside them"
     if any(cause.kind == "operator" for cause in found.causes):
         text = "The time is outside the operators"
-    functions = [cause.name for cause in found.causes if cause.kind == "python"]
+    functions = [cause.name for cause in found.causes if cause.kind == "python" and cause.share]
     return f"{text}, most of all in {quote(functions[0])}" if functions else text
 
 
@@ -125,7 +144,10 @@ def _section(found: Explanation, aligned: bool) -> list[str]:
             ["what changed", "calls before", "calls after", "allocated", "time", "share"],
             [*_first_lines(exact, _part_line), *_first_lines(timed, _part_line)],
         ),
-        (["Python function", "self time", "share"], _first_lines(of_kinds("python"), _python_line)),
+        (
+            ["Python function", "calls before", "calls after", "self time", "share"],
+            _first_lines(of_kinds("python"), _python_line),
+        ),
         (
             ["native function", "instructions before", "after", "share"],
             _first_lines(of_kinds("instructions"), _instructions_line),
@@ -188,7 +210,8 @@ def _part_line(cause: Cause) -> list[str]:
 
 
 def _python_line(cause: Cause) -> list[str]:
-    return [markdown.literal(cause.name), *_timing(cause)]
+    calls = [f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]
+    return [markdown.literal(cause.name), *calls, *_timing(cause)]
 
 
 def _instructions_line(cause: Cause) -> list[str]:

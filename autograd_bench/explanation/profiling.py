@@ -94,6 +94,7 @@ class _Profiling:
                     path = findings.trace_folder / f"{uuid.uuid4()}.json"
                     worker.ask(protocol.WriteTrace(str(path)))
                     findings.traces[self._row] = path
+                    worker.retire()  # a GPU's tracer stays attached, and slows every launch
         return findings.profiles[self._row]
 
     def _one_pass(self, order: Sequence[int]) -> list[protocol.Profiled]:

@@ -20,3 +20,5 @@ class CaseProfile:
     """For each fresh worker. With two builds, the rounds and turns correspond one to one."""
     instructions: dict[str, float] | None = None
     """Each native function's own, for one call."""
+    python_calls: dict[str, int] = field(default_factory=dict)
+    """Of each Python function, with those that it makes of built-ins."""

@@ -48,6 +48,8 @@ class Series:
     """One for each workload, kind of machine and way of running."""
     steps: list[Step]
     newest: Result
+    overall: Step | None
+    """All steps of the newest stretch together, or what broke it since; None without a step."""
 
     @property
     def points(self) -> list[Point]:
@@ -102,13 +104,28 @@ def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
         proposed = partition.proposals(adjusted, error_rate)
         steps += _confirmed(timed, rounds, proposed, error_rate, margin)
     newest = samples[-1].result
-    return Series(newest.case.row, stretches, sorted(steps, key=lambda step: step.run), newest)
+    steps.sort(key=lambda step: step.run)
+    latest = max(stretches, key=lambda stretch: stretch[-1].run, default=[])
+    return Series(newest.case.row, stretches, steps, newest, _overall(steps, latest, margin))
+
+
+def _overall(steps: list[Step], stretch: list[Point], margin: float) -> Step | None:
+    """The steps' intervals hold together, so their product holds too."""
+    runs = {point.run for point in stretch}
+    timed = [step for step in steps if step.speedup and step.bounds and step.run in runs]
+    if not timed or steps[-1].verdict == "broken":
+        return steps[-1] if steps and not steps[-1].speedup else None
+    estimate = sum(math.log(step.speedup or 1) for step in timed)
+    high = sum(math.log(step.bounds[1]) for step in timed if step.bounds)
+    whole = Interval(estimate, high - estimate)
+    return Step(
+        timed[-1].run, timed[0].since, judge(whole, margin), math.exp(estimate), bounds(whole)
+    )
 
 
 def _change_of_status(old: _Sample, new: _Sample) -> Step | None:
-    if (old.result.status == "ok") == (
-        new.result.status == "ok"
-    ) or old.result.case != new.result.case:
+    is_unchanged = (old.result.status == "ok") == (new.result.status == "ok")
+    if is_unchanged or old.result.case.canonical != new.result.case.canonical:
         return None
     if old.result.status == "ok":
         return Step(new.position, old.position, "broken", note=pairing.cause(new.result))

@@ -17,6 +17,8 @@ _HEADER = ("model", "task", "speedup", "interval", "verdict", "from", "to", "not
 def headline(history: History) -> str:
     steps = sum(len(series.steps) for series in history.series)
     cases, runs = counted(len(history.series), "case"), counted(len(history.runs), "run")
+    if 0 < (stepped := sum(bool(series.steps) for series in history.series)) < len(history.series):
+        cases = f"{stepped} of {cases}"
     return f"{counted(steps, 'step')} in {cases} over {runs}"
 
 

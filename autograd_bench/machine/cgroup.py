@@ -26,16 +26,18 @@ class Cgroup:
     def free_bytes(self) -> int | None:
         headrooms = []
         for folder in self._folders("memory"):
-            limit = _words(folder, "memory.max", "memory.limit_in_bytes")
+            # Past memory.high nothing is killed, but every allocation is held up.
+            words = _words(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
+            limits = [int(word) for word in words if word.isdigit()]
             used = _words(folder, "memory.current", "memory.usage_in_bytes")
-            if limit and used and limit[0].isdigit():
+            if limits and used:
                 # The page cache counts as used, but gives way.
                 counters = _counters(folder / "memory.stat")
                 cache = sum(
                     counters.get(f"total_{name}", counters.get(name, 0))
                     for name in ("active_file", "inactive_file")
                 )
-                headrooms.append(max(0, int(limit[0]) - int(used[0]) + cache))
+                headrooms.append(max(0, min(limits) - int(used[0]) + cache))
         return min(headrooms, default=None)
 
     def throttled_seconds(self) -> float:

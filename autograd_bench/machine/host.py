@@ -7,6 +7,7 @@ import hashlib
 import os
 import platform
 import re
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ import psutil
 
 from autograd_bench.errors import InputError
 from autograd_bench.machine.cgroup import Cgroup, text_or_nothing
+from autograd_bench.plan.validation import cpu_list
 from autograd_bench.results.records import Machine
 
 _MOST_DEFAULT_THREADS = 10
@@ -54,7 +56,22 @@ def pin_to(cpus: list[int]) -> None:
 
 def usable_cores() -> int:
     cpus = len(allowed_cpus())
-    return max(1, int(min(cpus, psutil.cpu_count(logical=False) or cpus, Cgroup().cores() or cpus)))
+    cores = _performance_cores() or psutil.cpu_count(logical=False) or cpus
+    return max(1, int(min(cpus, cores, Cgroup().cores() or cpus)))
+
+
+def _performance_cores() -> int | None:
+    """On Apple Silicon, a thread on an efficiency core would hold up all the others."""
+    if platform.system() != "Darwin":
+        return None
+    command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    return thread_count(subprocess.run(command, capture_output=True, text=True).stdout)
+
+
+def online_cpus() -> list[int]:
+    """In the order of the system's statistics, which skip a CPU that is offline."""
+    listed = text_or_nothing(Path("/sys/devices/system/cpu/online")).strip()
+    return cpu_list(listed) if listed else list(range(os.cpu_count() or 1))
 
 
 def thread_count(variable: str | None) -> int | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from autograd_bench.machine.cgroup import Cgroup
-from autograd_bench.machine.host import allowed_cpus, usable_cores
+from autograd_bench.machine.host import allowed_cpus, online_cpus, usable_cores
 from autograd_bench.results.records import Reading
 
 
@@ -41,7 +41,8 @@ class LoadMeter:
 
     def _counters(self) -> _Counters:
         allowed = set(allowed_cpus())
-        cpus = [times for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if cpu in allowed]
+        each = zip(online_cpus(), psutil.cpu_times(percpu=True), strict=False)
+        cpus = [times for cpu, times in each if cpu in allowed]
         stolen = sum(getattr(times, "steal", 0.0) for times in cpus)
         return _Counters(
             wall=time.perf_counter(),

@@ -68,9 +68,12 @@ def paired_warnings(run: PairedRun) -> Iterator[str]:
         outcome = "this is one build against itself" if all_alike else "only their settings differ"
         yield f"both sides loaded {copies} of torch: {outcome}"
     if run.by_process:
+        place, remedy = "in memory", "; a larger --max-memory avoids that"
+        if run.before.device.kind != "cpu":
+            place, remedy = "on the GPU", ""
         yield (
-            f"two workers of {', '.join(run.by_process)} did not fit in memory, so the sides took "
-            "turns by whole processes, which is noisier; a larger --max-memory avoids that"
+            f"two workers of {', '.join(run.by_process)} did not fit {place}, so the sides took "
+            f"turns by whole processes, which is noisier{remedy}"
         )
     if run.unequal_data:
         yield (
@@ -113,11 +116,11 @@ def differences(before: Run, after: Run) -> Iterator[str]:
 
 
 def _values_not_compared(before: Run, after: Run) -> Iterator[str]:
-    earlier = {result.case: result for result in before.results if result.fingerprint}
+    earlier = {result.case.canonical: result for result in before.results if result.fingerprint}
     doubts = {
         result.case.model: doubt
         for result in after.results
-        if result.case in earlier and (doubt := values.doubt(earlier[result.case], result))
+        if (old := earlier.get(result.case.canonical)) and (doubt := values.doubt(old, result))
     }
     for doubt in dict.fromkeys(doubts.values()):
         models = ", ".join(model for model in doubts if doubts[model] == doubt)

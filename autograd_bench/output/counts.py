@@ -17,10 +17,20 @@ def more_or_less(change: float, spell: Callable[[float], str]) -> str:
     return f"{spell(abs(change))} {'more' if change > 0 else 'less'}"
 
 
+def bytes_before(old: int, new: int | None) -> str:
+    """What follows the new size: the old one, unless both would read the same."""
+    if new is None or format_bytes(old) != format_bytes(new):
+        return f"was {format_bytes(old)}"
+    return more_or_less(new - old, format_bytes)
+
+
 def bytes_change(old: int, new: int) -> str:
-    if format_bytes(old) != format_bytes(new):
-        return f"{format_bytes(new)}, was {format_bytes(old)}"
-    return f"{format_bytes(new)}, {more_or_less(new - old, format_bytes)}"
+    return f"{format_bytes(new)}, {bytes_before(old, new)}"
+
+
+def unchanged(before: Counts, after: Counts) -> str:
+    same = (a for a in AMOUNTS if a.of(before) == a.of(after) is not None)
+    return ", ".join(f"{amount.label} {amount.text(after)}" for amount in same)
 
 
 def changes(before: Counts, after: Counts) -> str:

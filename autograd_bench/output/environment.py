@@ -53,6 +53,11 @@ def _setting(run: Run) -> str:
         *(f"compiled by {case.compile}" for case in cases if case.compile),
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
+        *(
+            f"{name} {value} for {result.case.model}"
+            for result in run.results
+            for name, value in result.device_settings.items()
+        ),
         counted(run.settings.threads, "thread"),
         *(f"{name} {value}" for name, value in conditions.items() if name != "threads"),
         *(f"{name}={value}" for name, value in (run.settings.allocator_variables or {}).items()),

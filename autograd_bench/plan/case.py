@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from autograd_bench.plan.tasks import Api
@@ -44,6 +44,13 @@ class Case:
     @property
     def row(self) -> Row:
         return Row(self.model, self.task, self.api)
+
+    @property
+    def canonical(self) -> Case:
+        """Without a default that was spelled out. Where it is none, the inputs' shapes tell."""
+        if self.parameters.get("--wrt") != "inputs":
+            return self
+        return replace(self, parameters={k: v for k, v in self.parameters.items() if k != "--wrt"})
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan import arguments
 from autograd_bench.plan.arguments import Argument
 from autograd_bench.plan.case import Case
-from autograd_bench.plan.filters import select
+from autograd_bench.plan.filters import only_excludes, select
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS, Api, Wrt
 from autograd_bench.plan.workloads import Workload, built_in_workloads, user_workload
 from autograd_bench.privacy import scrub
@@ -106,7 +106,7 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
-        insisted_on = bool(named) and not (workload.is_built_in and task in recommended)
+        insisted_on = not only_excludes(text) and not (workload.is_built_in and task in recommended)
         is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
         return is_slow_task or task in workload.tasks or insisted_on
 
@@ -136,6 +136,8 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
             jobs.append(Job(workload, cases, own, least, selection.wrt or workload.wrt))
     if not jobs:
         chosen = ", ".join(dict.fromkeys(task for of_one in tasks.values() for task in of_one))
+        if not chosen:
+            raise InputError(f"the task filter {selection.task_filter!r} leaves no default task")
         raise InputError(
             f"nothing to run: --api {selection.api} has no {chosen}; try the other API"
         )

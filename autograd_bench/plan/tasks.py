@@ -36,6 +36,8 @@ class Task:
     """From the numbers of inputs and outputs, a lower bound on the elements held at once."""
     checked_against: str | None = None
     """For a task that torch.func lacks, the task of torch.func that has the same result."""
+    uses_forward_mode: bool = False
+    """Under some API."""
     cost: float = 10
     """Roughly, in vjps. It only balances the shards."""
 
@@ -89,6 +91,7 @@ _TABLE = (
         lambda api, f, x, v: api.jvp(f, x, v)[1],
         lambda api, f, x, v: api.jvp(f, x, v)[1],
         direction="inputs",
+        uses_forward_mode=True,
         cost=2,
     ),
     Task(
@@ -98,6 +101,7 @@ _TABLE = (
         lambda api, f, x, v: api.jvp(api.grad_and_value(f, _each(x)), x, v)[1][0],
         direction="inputs",
         needs_scalar=True,
+        uses_forward_mode=True,
         cost=5,
     ),
     Task(
@@ -113,6 +117,7 @@ _TABLE = (
         "Hessian; a Python loop under autograd",
         lambda api, f, x, v: api.hessian(f, x),
         lambda api, f, x, v: api.hessian(f, _each(x))(*x),
+        uses_forward_mode=True,
         needs_scalar=True,
         dense_elements=_hessian_elements,
     ),
@@ -123,6 +128,7 @@ _TABLE = (
             f, x, vectorize=True, outer_jacobian_strategy="forward-mode"
         ),
         lambda api, f, x, v: api.jacfwd(api.jacrev(f, _each(x)), _each(x))(*x),
+        uses_forward_mode=True,
         needs_scalar=True,
         dense_elements=_hessian_elements,
     ),
@@ -139,6 +145,7 @@ _TABLE = (
         "Jacobian, vectorized, forward mode",
         lambda api, f, x, v: api.jacobian(f, x, vectorize=True, strategy="forward-mode"),
         lambda api, f, x, v: api.jacfwd(f, _each(x))(*x),
+        uses_forward_mode=True,
         dense_elements=lambda inputs, outputs: inputs * (inputs + outputs),
     ),
     Task(
@@ -162,6 +169,7 @@ _TABLE = (
         _hessians_of_rows,
         lambda api, f, x, v: api.vmap(api.hessian(f))(x[0]),
         needs_rows=True,
+        uses_forward_mode=True,
     ),
 )
 

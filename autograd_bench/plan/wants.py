@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Sequence
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,7 @@ class Form:
     epsilon: float
     can_materialize: bool = True
     """Whether torch.autograd.grad has `materialize_grads`, as from torch 2.1."""
+    is_random: bool = False
+    complex_inputs: Sequence[int] = ()
+    complex_outputs: Sequence[int] = ()
+    """Which tensors of `x`, and of `f`'s value, stand for complex ones along their last axis."""

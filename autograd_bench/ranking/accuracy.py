@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from autograd_bench.protocol import Reference
-from autograd_bench.ranking.records import Evidence
+from autograd_bench.ranking.records import Entry, Evidence
 from autograd_bench.stats.agreement import FLOAT32_EPSILON
 
 # The doubt and the noise are each measured along a few probes, and can come out small by chance.
@@ -74,3 +74,12 @@ def remark(evidence: Evidence) -> str | None:
     if evidence.in_float64:
         return f"{error}, but right in float64"
     return f"not checked: {error}, which rounding may explain"
+
+
+def disagreement(entry: Entry, anchor: Entry, epsilon: float) -> float | None:
+    """The relative distance between two answers, if rounding cannot explain it."""
+    assert entry.answer and anchor.answer
+    found, expected = entry.answer.projections, anchor.answer.projections
+    if _is_near(found, Reference(expected, anchor.noise + entry.noise, 0, False, False), epsilon):
+        return None
+    return math.dist(found, expected) / max(math.hypot(*found), math.hypot(*expected))

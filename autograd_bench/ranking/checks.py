@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -31,6 +32,7 @@ def pose(worker: Worker, contest: Contest) -> None:
     worker.load(contest.job)
     posed = worker.ask(protocol.Pose(contest.want))
     contest.form, contest.warnings = posed.form, posed.warnings
+    contest.where_modes_part = posed.where_modes_part
 
 
 class Checks:
@@ -47,17 +49,27 @@ class Checks:
         for entry in plain.values():
             listener(Step("checking", entry.strategy.name))
             self._pool.with_room(partial(self._check, entry), model)
-        self._pool.first.end_workers()
         self._judge_again()
+        if any(entry.status == "wrong" for entry in entries):
+            self._pool.with_room(self._diagnose, model)
+        self._pool.first.end_workers()
         for entry in (entry for entry in entries if entry.strategy.backend):
             twin = plain[entry.strategy.code]
-            if twin.status != "ok":
+            if twin not in self._contest.sound:
                 entry.status, entry.was_hopeless = twin.status, twin.was_hopeless
-                entry.message = f"not tried, as {twin.strategy.name} is not ok"
+                entry.dissents = twin.dissents
+                entry.message = f"not tried, as {twin.strategy.name} has no rank"
                 continue
             listener(Step("compiling", entry.strategy.name))
             self._pool.with_room(partial(self._check, entry), model)
         self._judge_again()
+        self._note_what_differs()
+
+    def _diagnose(self, lane: Lane) -> None:
+        worker = lane.worker(self._pool.interpreters[0])
+        with contextlib.suppress(CaseFailure):
+            pose(worker, self._contest)
+            self._contest.causes = worker.ask(protocol.Diagnose())
 
     def _check(self, entry: Entry, lane: Lane) -> None:
         interpreter = self._interpreter_of(entry)
@@ -67,7 +79,11 @@ class Checks:
             self._refuse_if_too_large(entry)
             reference = self._reference(worker)
             first_seconds = self._first_call(worker, entry)
-            found = worker.ask(protocol.ProjectFirstCall())
+            entry.answer = worker.ask(protocol.ProjectFirstCall())
+            entry.data, found = (
+                tuple(worker.load(self._contest.job).output),
+                entry.answer.projections,
+            )
             samples = worker.ask(_FOR_AN_ESTIMATE).wall
             entry.estimate = min(first_seconds, *samples)
             if entry.strategy.backend:
@@ -76,9 +92,12 @@ class Checks:
                 entry.message = None if is_compiled else "torch compiled none of it"
             if reference:
                 entry.evidence = self._evidence(worker, entry, reference, found)
+            else:
+                nudged = self._nudged(worker, entry)
+                entry.noise = max((math.dist(found, other) for other in nudged), default=0.0)
             entry.counts = self._ask_if_it_can(worker, entry, protocol.Count()) or Counts()
             if fault := entry.evidence and accuracy.fault(entry.evidence):
-                raise CaseFailure("wrong", fault)
+                raise self._failure(entry, fault)
             entry.status = "ok"
         except CaseFailure as failure:
             entry.fail(failure)
@@ -132,10 +151,14 @@ class Checks:
         assert self._contest.form
         gathered = Evidence(reference, self._contest.form.epsilon, found)
         if not accuracy.agrees(gathered):
-            again = partial(self._ask_if_it_can, worker, entry)
-            gathered.in_float64 = again(protocol.Project(in_float64=True))
-            gathered.nudged = list(filter(None, (again(protocol.Project(n)) for n in (1, -1))))
+            in_float64 = protocol.Project(in_float64=True)
+            gathered.in_float64 = self._ask_if_it_can(worker, entry, in_float64)
+            gathered.nudged = self._nudged(worker, entry)
         return gathered
+
+    def _nudged(self, worker: Worker, entry: Entry) -> list[list[float]]:
+        found = (self._ask_if_it_can(worker, entry, protocol.Project(sign)) for sign in (1, -1))
+        return list(filter(None, found))
 
     def _ask_if_it_can(
         self, worker: Worker, entry: Entry, request: protocol.Request[Reply]
@@ -152,4 +175,39 @@ class Checks:
         least = accuracy.least_error(judged.values())
         for entry, gathered in judged.items():
             if fault := accuracy.fault(gathered, least):
-                entry.fail(CaseFailure("wrong", fault))
+                entry.fail(self._failure(entry, fault))
+        if self._contest.unchecked:
+            self._compare_with_each_other()
+
+    def _failure(self, entry: Entry, fault: str) -> CaseFailure:
+        if entry.strategy.uses_forward_mode and self._contest.where_modes_part:
+            return CaseFailure("unsupported", self._contest.where_modes_part)
+        return CaseFailure("wrong", fault)
+
+    def _compare_with_each_other(self) -> None:
+        anchor, contest = self._contest.anchor, self._contest
+        for entry in contest.sound:
+            assert anchor and contest.form
+            # A compiler draws its own random numbers, and a getter may draw other data each time.
+            if entry.data != anchor.data or (entry.strategy.backend and contest.form.is_random):
+                continue
+            if distance := accuracy.disagreement(entry, anchor, contest.form.epsilon):
+                entry.dissents = True
+                entry.remark(
+                    f"not ranked, as it differs from {anchor.strategy.name} by a relative "
+                    f"{distance:.1g}"
+                )
+                if entry.strategy.uses_forward_mode and contest.where_modes_part:
+                    entry.remark(contest.where_modes_part)
+
+    def _note_what_differs(self) -> None:
+        anchor, parting = self._contest.anchor, self._contest.where_modes_part
+        for entry in self._contest.sound:
+            assert anchor and anchor.answer and entry.answer
+            if entry.answer.dtype != anchor.answer.dtype:
+                entry.remark(
+                    f"returns {entry.answer.dtype}, where {anchor.strategy.name} returns "
+                    f"{anchor.answer.dtype}"
+                )
+            if parting and entry.strategy.uses_forward_mode:
+                entry.remark(f"it may differ on other data, as {parting}")

@@ -80,9 +80,10 @@ class _Times:
         return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
-        is_shown = judge(self.gap(other, entry), self._margin) == "slower"
+        if bounds(gap := self.gap(other, entry)):
+            return judge(gap, self._margin) == "slower"
         gaps = self._gaps(entry, other)
-        return is_shown or min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
+        return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
 def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from autograd_bench.errors import CaseFailure, Status
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.wants import Form
-from autograd_bench.protocol import Attempt, Reference
+from autograd_bench.protocol import Answer, Attempt, Reference
 from autograd_bench.ranking.strategies import Strategy
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Round
@@ -36,6 +36,16 @@ class Entry:
     estimate: float | None = None
     """The quickest of a few calls, in the worker that checked it."""
     compile_seconds: float | None = None
+    answer: Answer | None = None
+    data: tuple[float, ...] = ()
+    """Stands for the data that it was checked on."""
+    noise: float = 0.0
+    """Without a reference, how far its answer moved under a nudge."""
+    dissents: bool = False
+    """Whether, without a reference, it differs from backpropagation. It then has no rank."""
+
+    def remark(self, text: str) -> None:
+        self.message = f"{self.message}; {text}" if self.message else text
 
     def fail(self, failure: CaseFailure) -> None:
         self.status, self.message = failure.status, failure.message
@@ -57,6 +67,9 @@ class Contest:
     """A line for each name of a strategy that was asked for in vain."""
     unchecked: str | None = None
     """Why there is no reference."""
+    where_modes_part: str | None = None
+    causes: list[str] = field(default_factory=list)
+    """What about the function explains the wrong results."""
     entries: list[Entry] = field(default_factory=list)
     rounds: list[list[MatchRound]] = field(default_factory=list)
     finished: bool = False
@@ -67,7 +80,12 @@ class Contest:
 
     @property
     def sound(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.status == "ok"]
+        return [entry for entry in self.entries if entry.status == "ok" and not entry.dissents]
+
+    @property
+    def anchor(self) -> Entry | None:
+        """What the others' results are held against: backpropagation, if it ran."""
+        return min(self.sound, key=lambda entry: entry.strategy.uses_forward_mode, default=None)
 
     @property
     def has_failed(self) -> bool:

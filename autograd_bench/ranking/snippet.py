@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_bench.plan.arguments import is_literal
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.wants import WANTS
+from autograd_bench.plan.wants import WANTS, Form, Want
 from autograd_bench.ranking.records import Contest
 from autograd_bench.ranking.strategies import Strategy
 
@@ -21,7 +21,7 @@ def code(contest: Contest, strategy: Strategy) -> str:
     if want.has_vector:
         vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
         lines.append(f"v = {vector}  # your vector")
-    lines.append(f"return {want.function_name}({', '.join(strategy.arguments)})")
+    lines += _returned(f"{want.function_name}({', '.join(strategy.arguments)})", want, contest.form)
     blocks = [
         f"import torch\n{imports}".rstrip(),
         definition,
@@ -29,6 +29,24 @@ def code(contest: Contest, strategy: Strategy) -> str:
         _call(contest.job),
     ]
     return "\n\n\n".join(blocks) + "\n"
+
+
+def _returned(call: str, want: Want, form: Form) -> list[str]:
+    """A result that is shaped like the inputs, or like the outputs, gets their complex numbers."""
+    if want.needs_scalar or want.by_sample:
+        indices, is_tuple = form.complex_inputs, form.is_tuple
+    elif want.has_vector:
+        indices, is_tuple = form.complex_outputs, form.output_tensors > 1
+    elif form.complex_inputs or form.complex_outputs:
+        return ["# A complex tensor has a last axis of 2: real and imaginary.", f"return {call}"]
+    else:
+        indices, is_tuple = (), False
+    if not indices:
+        return [f"return {call}"]
+    if not is_tuple:
+        return [f"return as_complex({call})"]
+    each = f"as_complex(t) if i in {list(indices)} else t for i, t in enumerate(result)"
+    return [f"result = {call}", f"return tuple({each})"]
 
 
 def _call(job: Job) -> str:

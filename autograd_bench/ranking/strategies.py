@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 
 from autograd_bench.plan.tasks import Api
-from autograd_bench.plan.wants import WANTS, Form
+from autograd_bench.plan.wants import WANTS, Form, Want
 
 _CHUNKS = (8, 64, 512)
 # For one output, forward mode makes a pass for each input. With more it only fills the memory.
@@ -27,6 +28,10 @@ class Strategy:
     """A lower bound on its peak memory."""
     backend: str | None = None
     """Of torch.compile."""
+
+    @property
+    def uses_forward_mode(self) -> bool:
+        return bool(re.search(r"func\.jvp|jacfwd|forward_ad|forward-mode", self.code))
 
     def compiled(self, backend: str) -> Strategy:
         return replace(self, name=f"compile({self.name})", backend=backend)
@@ -166,10 +171,9 @@ def _by_rows(w: _Words, y: str, rows: int) -> Iterator[_Way]:
 def _by_columns(w: _Words, name: str, function: str) -> Iterator[_Way]:
     """The Jacobian of one tensor in forward mode, in chunks, which jacfwd itself cannot do."""
     inputs, like = w.form.input_elements, "x[0]" if w.form.is_tuple else "x"
+    sizes = "sizes = [t.numel() for t in x]\n" if w.form.is_tuple else ""
     start = (
-        "sizes = [t.numel() for t in x]\n"
-        * w.form.is_tuple
-        + f"basis = torch.eye({'sum(sizes)' if w.form.is_tuple else 'x.numel()'}, "
+        f"{sizes}basis = torch.eye({'sum(sizes)' if w.form.is_tuple else 'x.numel()'}, "
         f"dtype={like}.dtype, device={like}.device)\n"
         f"def column(v):\n    v = {w.each('{part}.view_as({t})', 'v.split(sizes)', 'v')}\n"
         f"    return torch.func.jvp({function}, {w.xs}, {w.vs})[1]\n"
@@ -282,19 +286,32 @@ def strategies(want: str, form: Form) -> list[Strategy]:
     return [_strategy(want, form, way) for way in ways]
 
 
+def _with_result_detached(body: str, want: Want, form: Form) -> str:
+    start, _, result = body.rpartition("return ")
+    depth = (form.output_tensors > 1) + form.is_tuple * (want.order - want.has_vector)
+    names = [*("t", "row", "rows")[:depth], result]
+    detached = f"{names[0]}.detach()"
+    for part, whole in pairwise(names):
+        detached = f"tuple({detached} for {part} in {whole})"
+    return f"{start}return {detached}"
+
+
 def _strategy(name: str, form: Form, way: _Way) -> Strategy:
     want = WANTS[name]
     api: Api = "func" if "torch.func." in way.body else "autograd"
     arguments = ("f", "x", "v") if want.has_vector else ("f", "x")
     if way.by_sample:
         arguments = ("loss_of", "x", "samples")
-    # Or torch records a graph of the result. Second derivatives need that graph's formulas.
-    needs_no_graph = want.order == 1 and "torch.autograd." not in way.body
+    # These record a graph of their result, wherever the function has parameters of its own.
+    records = api == "func" or "forward" in way.body
+    needs_no_graph, body = records and want.order == 1, way.body
+    if records and want.order == 2:  # under no_grad, some backward formulas have no derivative
+        body = _with_result_detached(body, want, form)
     code = (
         ("from torch.autograd import forward_ad\n\n" if "forward_ad" in way.body else "")
         + ("@torch.no_grad()\n" if needs_no_graph else "")
         + f"def {want.function_name}({', '.join(arguments)}):\n"
-        + textwrap.indent(way.body, "    ")
+        + textwrap.indent(body, "    ")
     )
     rows = form.samples or form.output_elements
     result = rows * form.input_elements ** (want.order - want.has_vector)

@@ -81,11 +81,18 @@ def _checked_how(contest: Contest) -> str:
 def warnings(contest: Contest) -> list[str]:
     found = [*contest.warnings, *contest.unmatched]
     if contest.unchecked:
+        found = [text for text in found if text not in contest.unchecked]
         found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
-    if not contest.sound and any(entry.evidence for entry in contest.entries):
+    if any(entry.dissents for entry in contest.entries):
         found.append(
-            "no strategy agrees with finite differences: is a custom backward wrong, or a gradient "
-            "stopped by .data or no_grad? If that is meant, --no-check ranks them"
+            "the strategies disagree with each other, and only those that agree with "
+            f"{contest.anchor.strategy.name if contest.anchor else 'the first'} are ranked"
+        )
+    found += contest.causes
+    if not (contest.sound or contest.causes) and any(entry.evidence for entry in contest.entries):
+        found.append(
+            "no strategy agrees with finite differences: does the function compute some part "
+            "outside torch? If that is meant, --no-check ranks them"
         )
     if not contest.finished:
         found.append("the ranking was interrupted")

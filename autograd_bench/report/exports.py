@@ -10,7 +10,6 @@ from urllib.parse import quote
 from autograd_bench.markdown import printable
 from autograd_bench.output import json_text
 from autograd_bench.output.environment import build_line, setting_line
-from autograd_bench.plan.case import Case
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats.summary import Summary, log_times, summarize
@@ -23,13 +22,16 @@ def _timed(run: Run) -> Iterator[tuple[Result, Summary]]:
     return ((result, found) for result in run.results if (found := summarize(result)))
 
 
-def _identity(case: Case, run: Run) -> dict[str, str]:
+def _identity(result: Result, run: Run) -> dict[str, str]:
     """All that makes two cases unlike, so that no service draws one line through both."""
+    is_users = result.case.version is None
+    case = result.case.canonical if is_users else result.case
     parts = {
         **case.row._asdict(),
         "size": case.size,
         "version": case.version,
         **{f"set.{name}": value for name, value in sorted(case.parameters.items())},
+        "inputs": result.inputs if is_users else None,
         "compile": case.compile,
         **likeness.labels(run),
         "dtype": case.dtype,
@@ -38,9 +40,10 @@ def _identity(case: Case, run: Run) -> dict[str, str]:
     return {key: str(value) for key, value in parts.items() if value is not None}
 
 
-def _name(case: Case, run: Run) -> str:
-    details = [f"{key}={value}" for key, value in _identity(case, run).items()][len(case.row) :]
-    return f"{case.row} [{' '.join(details)}]"
+def _name(result: Result, run: Run) -> str:
+    row = result.case.row
+    details = [f"{key}={value}" for key, value in _identity(result, run).items()][len(row) :]
+    return f"{row} [{' '.join(details)}]"
 
 
 def github_action_benchmark(run: Run) -> str:
@@ -49,7 +52,7 @@ def github_action_benchmark(run: Run) -> str:
     return json_text.dumps(
         [
             {
-                "name": _name(result.case, run),
+                "name": _name(result, run),
                 "unit": "ms",
                 "value": found.seconds * _MILLISECONDS,
                 "range": " to ".join(
@@ -67,7 +70,7 @@ def bencher(run: Run) -> str:
     """Version 0 of its format, which projects of either version take through `json_v0`."""
     return json_text.dumps(
         {
-            _name(result.case, run): {
+            _name(result, run): {
                 "latency": {
                     "value": found.seconds * _NANOSECONDS,
                     "lower_value": found.fastest_round * _NANOSECONDS,
@@ -82,9 +85,9 @@ def bencher(run: Run) -> str:
 def torchbench(run: Run) -> str:
     metrics = {}
     for result, found in _timed(run):
-        metrics[f"{_name(result.case, run)} latency_ms"] = found.seconds * _MILLISECONDS
+        metrics[f"{_name(result, run)} latency_ms"] = found.seconds * _MILLISECONDS
         if result.peak_bytes is not None:
-            metrics[f"{_name(result.case, run)} peak_bytes"] = float(result.peak_bytes)
+            metrics[f"{_name(result, run)} peak_bytes"] = float(result.peak_bytes)
     environ = {
         "metrics_version": "v0.1",
         "pytorch_git_version": run.build.commit or "",
@@ -100,7 +103,7 @@ def pytorch_v3(run: Run) -> str:
         metrics = {"latency_ms": [math.exp(log) * _MILLISECONDS for log in log_times(result)]}
         if result.peak_bytes is not None:
             metrics["peak_bytes"] = [result.peak_bytes]
-        extra = _identity(case, run) | {"torch": run.build.version}
+        extra = _identity(result, run) | {"torch": run.build.version}
         records += [
             {
                 "benchmark": {
@@ -138,7 +141,7 @@ def benchstat(runs: Mapping[str, Run]) -> str:
         if len(runs) > 1:
             lines.append(f"run: {label}")
         for result, _ in _timed(run):
-            parts = (f"/{_word(k)}={_word(v)}" for k, v in _identity(result.case, run).items())
+            parts = (f"/{_word(k)}={_word(v)}" for k, v in _identity(result, run).items())
             name = f"BenchmarkAutograd{''.join(parts)}"
             memory = "" if result.peak_bytes is None else f" {result.peak_bytes} peak-B"
             lines += [

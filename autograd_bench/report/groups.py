@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from autograd_bench.plan.case import Row
-from autograd_bench.stats.verdicts import ComparedRow
+from autograd_bench.stats.verdicts import ComparedRow, mean_bounds
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,6 @@ class Group:
     rows: int
     speedup: float
     bounds: tuple[float, float] | None
-    """The means of its rows' bounds. Those hold together, so these do, with room to spare."""
     factor: float
     """Its part in the total. The factors of all groups multiply to the geometric mean."""
 
@@ -35,8 +34,4 @@ def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list
 
 def _group(name: str, rows: list[ComparedRow], total: int) -> Group:
     mean = statistics.geometric_mean(row.speedup for row in rows if row.speedup)
-    known, bounds = [row.bounds for row in rows if row.bounds], None
-    if len(known) == len(rows):
-        low, high = map(statistics.geometric_mean, zip(*known, strict=True))
-        bounds = low, high
-    return Group(name, len(rows), mean, bounds, mean ** (len(rows) / total))
+    return Group(name, len(rows), mean, mean_bounds(rows), mean ** (len(rows) / total))

@@ -23,6 +23,7 @@ from autograd_bench.report import axes
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
 from autograd_bench.results.records import Result, Run, Table
+from autograd_bench.stats import drift
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
 from autograd_bench.stats.verdicts import Comparison
@@ -59,6 +60,7 @@ def of_comparison(comparison: Comparison) -> str:
         "comparison.html",
         title=comparison_text.tally(comparison),
         comparison=comparison,
+        findings="; ".join(comparison_text.findings(comparison)),
         rows=sorted(comparison.rows, key=comparison_text.urgency),
         axis=axes.of_speedups(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
@@ -102,13 +104,25 @@ def of_history(history: History) -> str:
         run_names=[printable(history_text.run_name(run)) for run in history.runs],
         environments=_environments({"oldest": history.runs[0], "newest": history.runs[-1]}),
         warnings=history.warnings,
-        legend=f"{history_text.legend(history)} The plots are adjusted for the machine's drift.",
+        legend=f"{history_text.legend(history)} The times are adjusted for the machine's drift.",
     )
 
 
 def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
-    times = {name: list(map(math.exp, log_times(r))) for name, r in results.items() if r.rounds}
-    return Rounds(times, list(map(math.exp, log_ratios(*results.values()))) if is_paired else [])
+    """By the estimate that the verdict rests on, or a round's times could contradict its ratio."""
+    timed = {name: result for name, result in results.items() if result.rounds}
+    logs, ratios = list(map(log_times, timed.values())), []
+    if len(timed) == 2 and is_paired:
+        ratios = log_ratios(*timed.values())
+        levels = [(old + new) / 2 for old, new in zip(*logs, strict=True)]
+        logs = [
+            [level + sign * ratio / 2 for level, ratio in zip(levels, ratios, strict=True)]
+            for sign in (1, -1)
+        ]
+    elif len(timed) == 2:
+        logs = drift.adjusted_sides(*(result.rounds for result in timed.values()))
+    times = {name: list(map(math.exp, own)) for name, own in zip(timed, logs, strict=True)}
+    return Rounds(times, list(map(math.exp, ratios)))
 
 
 def _environments(sides: dict[str, Run | Table]) -> tuple[list[str], dict[str, Sequence[str]]]:
@@ -134,7 +148,7 @@ def _render(template: str, **content: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"seconds": format_seconds, "bytes": format_bytes}
+    pages.filters |= {"seconds": format_seconds, "bytes": format_bytes, "ratio": "{:.3f}x".format}
     pages.globals |= {
         "amounts": AMOUNTS,
         "axes": axes,

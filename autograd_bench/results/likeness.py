@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class Effect(enum.Flag):
 _ONE_TABLE = Effect.NO_RESUME | Effect.NO_MERGE
 _MOVES_TIMES = _ONE_TABLE | Effect.WARNING
 _ANOTHER_MEASUREMENT = _MOVES_TIMES | Effect.NEW_SERIES | Effect.OWN_NAME
+
+_WHEELS = {"cpu": "CPU only", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU"}
 
 
 class Condition(NamedTuple):
@@ -60,6 +63,12 @@ def _kind_of(machine: Machine) -> str:
     return f"{machine.processor}, {cores}, {memory}, {machine.system}"
 
 
+def _built_for(run: Run) -> str | None:
+    """Wheels for different devices differ on the CPU too, in their libraries and compilers."""
+    tag = re.search(r"\+(cpu|cu|rocm|xpu)", run.build.version)
+    return _WHEELS[tag[1]] if tag else run.build.built_for
+
+
 CONDITIONS = (
     Condition(
         "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
@@ -85,6 +94,7 @@ CONDITIONS = (
     Condition("seed", lambda run: run.settings.seed, _MOVES_TIMES),
     Condition("Python", lambda run: run.build.python, _MOVES_TIMES),
     Condition("build type", lambda run: run.build.build_type, _MOVES_TIMES),
+    Condition("kind of build", _built_for, _MOVES_TIMES),
     Condition("device", lambda r: r.device.name or r.device.kind, _MOVES_TIMES | Effect.NEW_SERIES),
     Condition("device settings", lambda run: _listed(run.device.settings), _MOVES_TIMES),
     # Shards may come from different machines, and a run may be finished on another of its kind.
@@ -129,7 +139,7 @@ def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]
 
 def case_differences(first: Result, second: Result) -> list[Difference]:
     """Only cases without any are ever compared."""
-    old, new = vars(first.case), vars(second.case)
+    old, new = vars(first.case.canonical), vars(second.case.canonical)
     if old == new and first.inputs and second.inputs:
         old, new = {"inputs": first.inputs}, {"inputs": second.inputs}
     return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
@@ -138,7 +148,7 @@ def case_differences(first: Result, second: Result) -> list[Difference]:
 def series_of(run: Run, result: Result) -> tuple[object, ...]:
     """Equal for the results of a history that lie on one line."""
     machine = run.machine_of(result)
-    workload = result.case, result.inputs, result.source_digest
+    workload = result.case.canonical, result.inputs, result.source_digest
     return *workload, machine.processor, machine.cores, *values(run, Effect.NEW_SERIES).values()
 
 

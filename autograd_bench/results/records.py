@@ -107,6 +107,8 @@ class Result(Counts, _Outcome):
     """In a merged run, the one that it came from."""
     last_look: int | None = None
     """In a resumed comparison, the rounds that it had when the comparison first ended."""
+    device_settings: dict[str, str] = field(default_factory=dict)
+    """Those of the run's that the model's file changed."""
 
     @property
     def counts(self) -> Counts:
@@ -141,6 +143,8 @@ class Build:
     library_folders: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     """The variables that were set for this side of a paired run alone."""
+    built_for: str | None = None
+    """CUDA, ROCm, XPU or "CPU only"."""
 
     @property
     def is_debug(self) -> bool:

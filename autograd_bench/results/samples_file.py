@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from autograd_bench.results.versioned import Format
 # resumed. The defaults of those fields are what version 1 meant.
 FORMAT = Format("autograd-bench", 2, "result file")
 
-_HEADER = re.compile(rf'\A\s*\{{.*?"format"\s*:\s*"{FORMAT.name}"', re.DOTALL)
+_OPENING = re.compile(rf'\s*\{{\s*"format"\s*:\s*"{FORMAT.name}"')
 _KINDS: dict[str, type[Run | PairedRun]] = {"run": Run, "paired": PairedRun}
 
 
@@ -64,8 +65,10 @@ def _complete_the_earliest_form(data: dict[str, Any]) -> None:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether a file is a result file, sound or not, and not something else of the same name."""
+    """Whether a file is a result file, even a cut-off one, and no other JSON of the same name."""
+    text = ""
     try:
-        return bool(_HEADER.search(read_text(path)))
-    except InputError:
-        return False
+        data = json.loads(text := read_text(path))
+    except (InputError, ValueError, RecursionError):
+        return bool(_OPENING.match(text))
+    return isinstance(data, dict) and data.get("format") == FORMAT.name and "version" in data

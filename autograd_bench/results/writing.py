@@ -7,12 +7,13 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from autograd_bench.errors import InputError
-from autograd_bench.results import classic, samples_file
+from autograd_bench.results import classic, pasted, samples_file
 from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results.text import read_text
 
 _SHARE_FOR_SAVING = 0.01
 
@@ -29,7 +30,7 @@ class Output:
             return
         require_writable(self.samples)
         _require_writable_folder(self.samples)
-        in_the_way = self._table and self.samples.exists() and self.samples.stat().st_size
+        in_the_way = self.samples.exists() and self.samples.stat().st_size
         if in_the_way and not samples_file.is_ours(self.samples):
             raise InputError(
                 f"the samples would overwrite {self.samples}, which is not a result file; "
@@ -49,6 +50,31 @@ class Output:
         if self._table and (self.samples or run.finished):
             write_in_place(self._table, classic.result_text(run))
         self._fresh_until = started + (time.monotonic() - started) / _SHARE_FOR_SAVING
+
+
+@contextlib.contextmanager
+def claimed(path: Path | None) -> Iterator[Output | None]:
+    """The output, which no other command may write meanwhile. The system ends the lock with us."""
+    output = Output(path) if path else None
+    if not (output and output.samples):
+        yield output
+        return
+    import filelock  # it takes a quarter of the start-up
+
+    samples = output.samples.resolve()
+    lock = filelock.FileLock(samples.with_name(f".{samples.name}.lock"), timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another command is writing {path}; choose another --output") from None
+    except (OSError, NotImplementedError):
+        pass  # some network file systems have no locks, which must not stop a lone run
+    try:
+        yield output
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(lock.lock_file)
+        lock.release()
 
 
 def _is_stream(path: Path) -> bool:
@@ -74,9 +100,20 @@ def require_spare(outputs: Mapping[str, Path | None], inputs: Sequence[Path] = (
             require_writable(path)
             if (other := flags.setdefault(path.resolve(), flag)) != flag:
                 raise InputError(f"{other} and {flag} name the same file")
-            is_stored = path.is_file() and samples_file.is_ours(samples_file.path_beside(path))
-            if is_stored or is_among(path, inputs):
+            if is_among(path, inputs) or _holds_results(path, inputs):
                 raise InputError(f"{flag} would overwrite the results in {path}")
+
+
+def _holds_results(path: Path, inputs: Sequence[Path]) -> bool:
+    """As samples, or as the classic table beside them. An input's comparison can be made again."""
+    beside = samples_file.path_beside(path)
+    if not (path.is_file() and samples_file.is_ours(beside)):
+        return False
+    try:
+        sides = pasted.parse(read_text(path), str(path))
+    except InputError:
+        return beside == path
+    return len(sides) == 1 or not is_among(beside, inputs)
 
 
 def is_among(path: Path, results: Sequence[Path]) -> bool:

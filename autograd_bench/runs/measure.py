@@ -19,9 +19,8 @@ from autograd_bench.output import conditions, console, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
-from autograd_bench.results import classic, likeness
+from autograd_bench.results import classic, likeness, writing
 from autograd_bench.results.records import Run
-from autograd_bench.results.writing import Output
 
 DEFAULT_ROUNDS, _QUICK_ROUNDS = 8, 5
 # More calls would only sharpen one process's number, while the doubt lies between processes.
@@ -54,9 +53,11 @@ def measure(
     shows_progress: bool = True,
     prints_results: bool = False,
 ) -> Run:
-    output = Output(request.output) if request.output else None
     workloads, setup = console.chosen_workloads(request), claim_machine(request)
-    with Pool(setup, [Interpreter()], request.apis) as pool:
+    with (
+        writing.claimed(request.output) as output,
+        Pool(setup, [Interpreter()], request.apis) as pool,
+    ):
         settings = setup.settings(request.all_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), rounds=1)
         jobs, (run,) = preflight.prepare(pool, request, workloads, settings, request.arguments)

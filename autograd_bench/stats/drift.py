@@ -53,6 +53,18 @@ def compare(
     return Drifted(Interval(found.estimate, found.radius + doubt), shift)
 
 
+def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list[float]]:
+    """Each round's log time as `compare` weighs it, at the two runs' middle pace."""
+    kinds = shared_kinds([*before, *after])
+    times = [list(map(log_time, side)) for side in (before, after)]
+    controls = [_log_control(side, kinds) for side in (before, after)]
+    slope, usual = _slope(controls, times, 1)[0], statistics.fmean(map(statistics.fmean, controls))
+    return [
+        [time - slope * (control - usual) for control, time in zip(*side, strict=True)]
+        for side in zip(controls, times, strict=True)
+    ]
+
+
 def adjusted(rounds: Sequence[Round]) -> list[float]:
     """Log times at the machine's usual pace. Fitted to neighbours, the slope ignores steps."""
     times, controls = list(map(log_time, rounds)), _log_control(rounds, shared_kinds(rounds))

@@ -52,3 +52,8 @@ def doubt(before: Result, after: Result) -> str | None:
     if has_moved and not _on_the_same_data(before.fine_fingerprint, after.fine_fingerprint):
         return f"rounding may explain their {has_moved}, and there is no float64 check"
     return None
+
+
+def agree(before: Result, after: Result) -> bool:
+    """Of two results without a `difference`."""
+    return bool(before.fingerprint and after.fingerprint) and not doubt(before, after)

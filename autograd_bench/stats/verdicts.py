@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -50,6 +51,8 @@ class ComparedRow:
     counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
     may_yet_be_decided: bool = True
     """False for an unsure row that more rounds would leave so."""
+    values_agree: bool = False
+    """Whether they were compared, and found the same."""
 
 
 @dataclass(frozen=True)
@@ -72,3 +75,16 @@ class Comparison:
     def geometric_mean(self) -> float | None:
         speedups = [row.speedup for row in self.rows if row.speedup]
         return statistics.geometric_mean(speedups) if speedups else None
+
+    @property
+    def mean_bounds(self) -> tuple[float, float] | None:
+        return mean_bounds(self.rows)
+
+
+def mean_bounds(rows: Sequence[ComparedRow]) -> tuple[float, float] | None:
+    """Of the geometric mean. The rows' bounds hold together, so these do, with room to spare."""
+    timed = [row.bounds for row in rows if row.speedup]
+    if not timed or None in timed:
+        return None
+    low, high = map(statistics.geometric_mean, zip(*filter(None, timed), strict=True))
+    return low, high

@@ -1,4 +1,4 @@
-"""What this worker really loaded, and the device that it computes on."""
+"""Which build of torch this worker really loaded."""
 
 from __future__ import annotations
 
@@ -10,41 +10,8 @@ from pathlib import Path
 
 import torch
 
-from autograd_bench.errors import InputError
-from autograd_bench.results.records import Build, Device
+from autograd_bench.results.records import Build
 from autograd_bench.worker import layout
-
-_ANY_GPU, _CPU = -2, -1
-
-
-def choose_device(gpu: int) -> torch.device:
-    count = 0 if gpu == _CPU else torch.cuda.device_count()
-    if gpu == _CPU or (gpu == _ANY_GPU and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index = max(gpu, 0)
-    if index >= count or not torch.cuda.is_available():
-        has_cuda = torch.backends.cuda.is_built()
-        cause = f"it can use {count} GPU(s)" if has_cuda else "it was built without CUDA"
-        raise InputError(
-            f"torch {torch.__version__} has no GPU {index}: {cause}; --gpu -1 selects the CPU"
-        )
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
-
-
-def device(chosen: torch.device) -> Device:
-    if chosen.type == "cpu":
-        return Device("cpu", None, {})
-    settings = {
-        "CUDA": torch.version.cuda or torch.version.hip,
-        "cuDNN": torch.backends.cudnn.version() if torch.backends.cudnn.enabled else "off",
-        "cuDNN benchmark": torch.backends.cudnn.benchmark,
-        "cuDNN deterministic": torch.backends.cudnn.deterministic,
-        "cuDNN TF32": torch.backends.cudnn.allow_tf32,
-        "matmul TF32": torch.backends.cuda.matmul.allow_tf32,
-    }
-    as_text = {name: str(value) for name, value in settings.items()}
-    return Device("cuda", torch.cuda.get_device_name(chosen), as_text)
 
 
 def _stamp() -> str:
@@ -79,6 +46,8 @@ def build(with_digest: bool) -> Build:
     found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = found.group(1) if found else None
     libraries = layout.loaded_libraries().values()
+    toolkits = {"cuda": "CUDA", "hip": "ROCm", "xpu": "XPU"}
+    built_for = [name for key, name in toolkits.items() if getattr(torch.version, key, None)]
     return Build(
         version=str(torch.__version__),
         commit=getattr(torch.version, "git_version", None),
@@ -87,6 +56,7 @@ def build(with_digest: bool) -> Build:
         folder=str(Path(torch.__file__).parent.resolve()),
         digest=_digest() if with_digest else "",
         library_folders=sorted({str(file.parent) for file in libraries}),
+        built_for=built_for[0] if built_for else "CPU only",
     )
 
 

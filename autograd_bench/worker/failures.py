@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import re
-import sysconfig
+import textwrap
 import traceback
 
-import torch
-
-import autograd_bench
-from autograd_bench.errors import CaseFailure, InputError, Status
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.protocol import Failure, Refusal
-from autograd_bench.worker.model.binding import GENERATED
+from autograd_bench.worker import source_lines
+from autograd_bench.worker.model.look import Look
 from autograd_bench.worker.remedies import with_remedy
 
-# Torch has no exception types for these, only messages. Each of the unsupported ones names the op.
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
+# Torch has no exception types for these, only messages.
+_HOST_IS_FULL = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
+_DEVICE_IS_FULL = re.compile(
+    r"(?:CUDA|HIP|XPU|MPS backend)(?: error:)? out of memory|_STATUS_\w*ALLOC(?:ATION)?_FAILED"
+    r"|[Uu]nable to find (?:an engine|a valid cuDNN algorithm)|_OUT_OF_DEVICE_MEMORY"
+)
+# So the driver answers a second process where the GPU's compute mode is exclusive.
+_DEVICE_IS_TAKEN = re.compile(r"(?:is/)?are busy or unavailable")
+# Each of these names the op.
 _UNSUPPORTED = re.compile(
     r"derivative for .* is not implemented"
     r"|Trying to use forward AD with"
@@ -29,39 +33,75 @@ _UNSUPPORTED = re.compile(
     r"|Double backwards is not supported|does not currently support double backward"
     r"|don't yet support saved tensor hooks"
 )
-# The one such gap whose message names no op.
-_LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_NOT_THE_MODEL = (
-    _TORCH,
-    os.path.dirname(autograd_bench.__file__) + os.sep,
-    sysconfig.get_path("stdlib") + os.sep,
-    "<frozen",
-    GENERATED,
+# Once the function itself has run, these are limits of one way to differentiate it.
+_LIMITS = re.compile(
+    r"appears to not have been used in the graph|does not require grad and does not have a grad_fn"
+    r"|^vmap: |functorch transform|Cannot access data pointer|mutate a captured Tensor"
+    r"|ZeroTensors are immutable|[Ss]parse|Could not run '|cudnn RNN backward can only be called"
 )
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
-_LONGEST_SOURCE_LINE = 80
+_LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
+_LONGEST_SOURCE_LINE, _LONGEST_CAUSE = 80, 240
 
 
-def describe(error: BaseException) -> Failure | Refusal:
+def describe(
+    error: BaseException, look: Look | None = None, is_ranking: bool = False
+) -> Failure | Refusal:
+    """`look` is of the function, once that has run."""
     if isinstance(error, InputError):
         return Refusal(str(error))
     if isinstance(error, CaseFailure):
         return Failure(error.status, error.message, error.tried)
     first_line = _first_line(error)
-    if _LSTM_WITHOUT_WORKSPACE in first_line:
-        message = "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
-        return Failure("unsupported", with_remedy(message))
-    status = _status(error)
-    if status == "unsupported":
-        return Failure(status, _first_sentence(error))
+    if shortage := _shortage(error, first_line):
+        return Failure("out-of-memory", shortage)
+    if isinstance(error, RuntimeError):
+        if look and (cause := _in_a_changing_layer(error, look)):
+            return Failure("unsupported", cause)
+        if limit := _limit(error, first_line, has_run=bool(look)):
+            return Failure("unsupported", with_remedy(limit, is_ranking))
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-    return Failure(status, _placed(cause, error))
+    return Failure("failed", _placed(cause, error))
 
 
-def unsupported(error: BaseException) -> CaseFailure:
-    """For an error that the model's own line set off."""
-    return CaseFailure("unsupported", _placed(_first_sentence(error), error))
+def _shortage(error: BaseException, first_line: str) -> str | None:
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    if _DEVICE_IS_TAKEN.search(text):
+        return f"{first_line}; the GPU admits one process at a time, and another one has it"
+    if _DEVICE_IS_FULL.search(text):
+        cause = ". ".join(first_line.split(". ")[:2]).rstrip(".")
+        return _placed(cause, error) + "; the GPU's own memory is full: try a smaller size"
+    if isinstance(error, MemoryError) or _HOST_IS_FULL.search(text):
+        return _placed(f"{type(error).__name__}: {first_line}".rstrip(": "), error)
+    return None
+
+
+def _in_a_changing_layer(error: BaseException, look: Look) -> str | None:
+    inside = {id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)}
+    layers = [layer for layer in look.changing_layers if id(layer) in inside]
+    if layers or "modified by an inplace operation" in str(error):
+        return look.change_of_state(layers)
+    return None
+
+
+def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
+    sentence = first_line.partition(". ")[0]  # what follows is advice for torch's own developers
+    if _LSTM_WITHOUT_WORKSPACE in first_line:
+        return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
+    if has_run and _is_in_a_cudnn_rnn(error):
+        return "aten::_cudnn_rnn cannot be differentiated by torch.func"
+    if has_run and first_line.startswith("vmap: It looks like"):
+        return _placed(sentence, error)
+    if _UNSUPPORTED.search(str(error)):
+        return sentence
+    is_limit = isinstance(error, NotImplementedError) or _LIMITS.search(str(error))
+    return _placed(sentence, error, even_in_torch=False) if has_run and is_limit else None
+
+
+def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
+    """cuDNN reads the addresses of the weights, which a transform's wrappers do not have."""
+    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    lacks_storage = re.search(r"data pointer|doesn't have storage|access storage", str(error))
+    return bool(lacks_storage) and any(re.search(r"modules[/\\]rnn\.py$", file) for file in files)
 
 
 def _first_line(error: BaseException) -> str:
@@ -69,25 +109,15 @@ def _first_line(error: BaseException) -> str:
     return f"{first} {second}".strip() if first.endswith(":") else first
 
 
-def _first_sentence(error: BaseException) -> str:
-    """What follows it is advice for torch's own developers."""
-    return with_remedy(_first_line(error).partition(". ")[0])
-
-
-def _status(error: BaseException) -> Status:
-    from_torch = isinstance(error, RuntimeError)
-    if isinstance(error, MemoryError) or (from_torch and _OUT_OF_MEMORY.search(str(error))):
-        return "out-of-memory"
-    return "unsupported" if from_torch and _UNSUPPORTED.search(str(error)) else "failed"
-
-
-def _placed(cause: str, error: BaseException) -> str:
-    """With the innermost line of the model's own code, or else of a library, or else of torch."""
-    frames = traceback.extract_tb(error.__traceback__)
-    outside = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_MODEL)]
-    outside = outside or [frame for frame in frames if frame.filename.startswith(_TORCH)]
-    if not outside:
+def _placed(cause: str, error: BaseException, even_in_torch: bool = True) -> str:
+    """Only torch's own words are cut short, so that the place and a remedy always show."""
+    if len(cause) > _LONGEST_CAUSE:
+        cause = textwrap.wrap(cause, _LONGEST_CAUSE)[0] + "..."
+    frames = source_lines.culprits(traceback.extract_tb(error.__traceback__))
+    if not frames or not (even_in_torch or source_lines.is_the_models(frames[0].filename)):
         return cause
-    frame = ([f for f in outside if not _INSTALLED.search(f.filename)] or outside)[-1]
-    line = f" (in: {frame.line[:_LONGEST_SOURCE_LINE]})" if frame.line else ""
-    return f"{os.path.basename(frame.filename)}, line {frame.lineno}: {cause}{line}"
+    code = frames[0].line
+    details = [f"in: {code[:_LONGEST_SOURCE_LINE]}"] if code else []
+    details += [f"called from {source_lines.spelled(frame)}" for frame in frames[1:]]
+    remark = f" ({'; '.join(details)})" if details else ""
+    return f"{source_lines.spelled(frames[0])}: {cause}{remark}"

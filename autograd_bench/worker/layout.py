@@ -59,8 +59,10 @@ def roots() -> list[Path]:
 
 
 def python_files() -> dict[str, Path]:
+    """Where a checkout has a stale copy of a generated file, such as version.py, the loaded one."""
+    loaded = loaded_modules()
     return {
-        place: file
+        place: loaded.get(place, file)
         for root in reversed(roots())
         for place, file in _walk(root, "torch")
         if place.endswith(".py")

@@ -13,11 +13,12 @@ from autograd_bench import protocol
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorPrint
-from autograd_bench.worker import environment, failures, layout
-from autograd_bench.worker.model import compiling, fingerprint, loading, tape
+from autograd_bench.worker import device, environment, failures, layout
+from autograd_bench.worker.device import Device
+from autograd_bench.worker.model import compiling, fingerprint, graph, loading, tape, values
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.profile import callgrind, costs, profiler, python_time
-from autograd_bench.worker.rank import differences
+from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.question import Question
 from autograd_bench.worker.timing import control, placement
@@ -27,7 +28,8 @@ from autograd_bench.worker.timing.loop import Timer
 class Session:
     """What the requests so far have set up."""
 
-    device: torch.device
+    device: Device = device.CPU
+    settings_at_the_start: dict[str, str]
     memory_limit: int
     timer: Timer
     problem: Problem
@@ -56,7 +58,10 @@ def reply_to(request: object, session: Session) -> object:
     try:
         return _answer(request, session)
     except BaseException as error:  # a model may even call sys.exit
-        return failures.describe(error)
+        look = session.problem.look if "problem" in vars(session) else None
+        return failures.describe(error, look, is_ranking="question" in vars(session))
+    finally:
+        session.device.leave_room()
 
 
 @singledispatch
@@ -70,14 +75,15 @@ def _start(request: protocol.Start, session: Session) -> None:
     torch.set_num_threads(request.threads)
     torch.set_num_interop_threads(request.threads)
     torch.set_default_dtype(getattr(torch, request.dtype))
-    session.device = environment.choose_device(request.gpu)
+    session.device = device.choose(request.gpu)
+    session.settings_at_the_start = session.device.settings()
     session.memory_limit, session.timer = request.memory_limit, Timer(session.device)
 
 
 @_answer.register(protocol.Describe)
 def _describe(request: protocol.Describe, session: Session) -> protocol.Description:
     build = environment.build(request.with_digest)
-    return protocol.Description(build, environment.device(session.device))
+    return protocol.Description(build, session.device.describe())
 
 
 @_answer.register(protocol.ListFiles)
@@ -101,12 +107,19 @@ def _load(request: protocol.Load, session: Session) -> protocol.Loaded:
     problem, unplayed = loading.load(session.device, request.model, request.tape)
     session.problem = problem
     data = fingerprint.of_data(problem, is_taped=bool(request.tape))
-    return protocol.Loaded(problem.signature, unplayed, data, fingerprint.of_output(problem))
+    changed = session.device.settings().items() - session.settings_at_the_start.items()
+    output, note = fingerprint.of_output(problem), problem.change_of_inputs
+    return protocol.Loaded(problem.signature, unplayed, data, output, note, dict(sorted(changed)))
 
 
 @_answer.register(protocol.DigestData)
 def _digest_data(_request: protocol.DigestData, session: Session) -> int:
-    return tape.digest(session.problem.inputs)
+    return tape.digest([*session.problem.inputs, *session.device.next_draws()])
+
+
+@_answer.register(protocol.FindWhereModesPart)
+def _find_where_modes_part(_request: protocol.FindWhereModesPart, session: Session) -> str | None:
+    return graph.ignored_by_forward_mode(graph.breaks_in(session.problem))
 
 
 @_answer.register(protocol.Choose)
@@ -177,7 +190,9 @@ def _measure_costs(request: protocol.MeasureCosts, session: Session) -> protocol
     problem.reseed()
     counted = profiler.profile(call, 1, memory=True)
     flops, saved_bytes = costs.flops(call), costs.saved_bytes(problem)
-    return protocol.Costs(counted, flops, saved_bytes, seconds, forward_seconds)
+    problem.reseed()
+    python_calls = python_time.counts(call)
+    return protocol.Costs(counted, flops, saved_bytes, seconds, forward_seconds, python_calls)
 
 
 @_answer.register(protocol.TakeProfile)
@@ -190,7 +205,7 @@ def _take_profile(request: protocol.TakeProfile, session: Session) -> protocol.P
 
 @_answer.register(protocol.WriteTrace)
 def _write_trace(request: protocol.WriteTrace, session: Session) -> None:
-    profiler.export_trace(session.call, request.path)
+    profiler.export_trace(session.call, session.device, request.path)
 
 
 @_answer.register(protocol.CountInstructions)
@@ -201,13 +216,19 @@ def _count_instructions(request: protocol.CountInstructions, session: Session) -
 @_answer.register(protocol.TryCompiling)
 def _try_compiling(request: protocol.TryCompiling, session: Session) -> None:
     function = compiling.compiled(lambda x: x.sin().sum(), request.backend)
-    function(torch.ones(64, device=session.device))
+    function(torch.ones(64, device=session.device.where))
 
 
 @_answer.register(protocol.Pose)
 def _pose(request: protocol.Pose, session: Session) -> protocol.Posed:
     question = session.pose(request.want)
-    return protocol.Posed(question.form, question.warnings)
+    ignored = graph.ignored_by_forward_mode(question.breaks)
+    return protocol.Posed(question.form, question.warnings, ignored)
+
+
+@_answer.register(protocol.Diagnose)
+def _diagnose(_request: protocol.Diagnose, session: Session) -> list[str]:
+    return diagnosis.causes(session.question)
 
 
 @_answer.register(protocol.TakeDifferences)
@@ -233,8 +254,10 @@ def _make_first_call(_request: protocol.MakeFirstCall, session: Session) -> floa
 
 
 @_answer.register(protocol.ProjectFirstCall)
-def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -> list[float]:
-    return session.question.projections(vars(session).pop("first_result"))
+def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -> protocol.Answer:
+    result = vars(session).pop("first_result")
+    dtypes = sorted({str(tensor.dtype).rpartition(".")[2] for tensor in values.tensors(result)})
+    return protocol.Answer(session.question.projections(result), " and ".join(dtypes))
 
 
 @_answer.register(protocol.Project)

@@ -12,6 +12,7 @@ from commands import DATA, LIGHT, refusal, rows_of, tool
 from autograd_bench.builds import finding, snapshots
 from autograd_bench.errors import InputError
 from autograd_bench.results.reading import read
+from autograd_bench.worker import layout as torch_layout
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the layouts are Linux's")
 
@@ -96,3 +97,17 @@ def test_the_stored_manifest_still_opens(tmp_path):
     shutil.copy(DATA / "snapshot-1.json", tmp_path / "snapshot.json")
     found = finding.find_build(str(tmp_path), {})
     assert (found.python, found.snapshot) == ("/usr/bin/env", tmp_path.resolve() / "site-packages")
+
+
+def test_a_stale_version_file_in_the_checkout_is_not_taken_for_the_loaded_one(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "version.py").write_text("__version__ = 'stale'")
+    roots = [tmp_path, *torch_layout.roots()]
+    monkeypatch.setattr(torch_layout, "roots", lambda: roots)
+    loaded = torch_layout.loaded_modules()["torch/version.py"]
+    assert (
+        torch_layout.python_files()["torch/version.py"]
+        == torch_layout.all_files()["torch/version.py"]
+        == loaded
+    )

@@ -65,6 +65,18 @@ def test_the_gate_takes_any_verdict_and_nothing_else(cli, tmp_path):
     assert "names no verdict" in refusal(cli("ab", "--fail-on", ""))
 
 
+def test_a_gate_that_passes_names_the_bad_rows_that_it_let_through(cli, tmp_path):
+    save(run(steady("a", 1.0), steady("b", 1.0)), tmp_path / "before.txt")
+    save(
+        run(steady("a", 1.0), result("b", status="failed", message="Error")), tmp_path / "after.txt"
+    )
+    done = cli("compare", "--fail-on", "slower")
+    assert (done.returncode, done.stderr) == (
+        0,
+        "gate passed; but --fail-on lets 1 broken through\n",
+    )
+
+
 def table_of(same, slower, name="model"):
     times = [1.0] * same + [2.0] * slower
     before = run(*(steady(f"{name}{index}", 1.0) for index in range(len(times))))
@@ -100,12 +112,18 @@ class GitHub(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         assert address.path == "/repos/owner/project/issues/7/comments"
         page, size = (int(parse_qs(address.query)[key][0]) for key in ("page", "per_page"))
-        comments = [{"id": id_, "body": body} for id_, body in enumerate(self.server.comments)]
+        comments = [
+            {"id": id_, "body": body, "user": {"login": "other" if id_ < 150 else "an-app[bot]"}}
+            for id_, body in enumerate(self.server.comments)
+        ]
         self.reply(200, comments[(page - 1) * size : page * size])
 
     def do_POST(self):
+        if self.path == "/graphql":
+            self.rfile.read(int(self.headers["Content-Length"]))
+            return self.reply(200, {"data": {"viewer": {"login": "an-app"}}})
         assert self.path == "/repos/owner/project/issues/7/comments"
-        self.write(len(self.server.comments))
+        return self.write(len(self.server.comments))
 
     def do_PATCH(self):
         self.write(int(self.path.removeprefix("/repos/owner/project/issues/comments/")))
@@ -144,6 +162,7 @@ def action(tmp_path):
         environment = {
             **{f"INPUT_{name.upper()}": value for name, value in inputs.items()},
             "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
+            "GITHUB_GRAPHQL_URL": f"http://127.0.0.1:{server.server_port}/graphql",
             "GITHUB_REPOSITORY": "owner/project",
             "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
             "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
@@ -164,6 +183,7 @@ def test_the_action_gates_and_keeps_one_comment_for_each_name(action, tmp_path):
     assert step().returncode == step(name="@other").returncode == 2
     assert "### `@other`: failed" in comments[151]
     comments.append(f"> {comments[150]}")
+    comments[0] = comments[150]  # somebody else's, with our marker
 
     sides = "--before-env SIDE=before --after-env SIDE=after --num-iters 0 --task-filter vjp"
     model = f"--model '{USER_MODELS / 'two_sided.py'}:crashes_after'"

@@ -255,3 +255,33 @@ def test_a_pass_is_repeated_when_other_load_spoilt_it_and_not_when_the_build_did
     runs, _ = measure(builds, Stop(1), threads=2)
     before, after = (run.results[0].rounds[0].seconds for run in runs)
     assert [old / new for old, new in zip(before, after, strict=True)] == pytest.approx([ratio] * 2)
+
+
+def test_a_gpu_that_admits_one_process_gets_one_worker_at_a_time():
+    def exclusive(process, request):
+        others = (other for other in launcher.processes if other is not process and other.is_alive)
+        if isinstance(request, protocol.Load) and any(other.model for other in others):
+            raise CaseFailure("out-of-memory", "the GPU admits one process at a time")
+
+    launcher = FakeLauncher()
+    run = ab(taking(0.01, mishap=exclusive), taking(0.02, mishap=exclusive), launcher=launcher)
+    assert (verdicts(run), run.by_process) == (["slower"], ["a"])
+
+
+def test_a_noisy_round_is_longer_than_a_quiet_one_as_far_as_the_budget_allows():
+    def seconds_timed(noise, budget):
+        generator = random.Random(0)
+        builds = [FakeBuild(cost=lambda _: Cost(generator.lognormvariate(-6, noise))) for _ in "ab"]
+        run = ab(*builds, "abcdef", budget=budget, rounds=1)
+        return sum(run.after.results[0].rounds[0].seconds)
+
+    assert seconds_timed(0.001, 600) < 0.2 < seconds_timed(0.3, 90) < 0.5 < seconds_timed(0.3, 600)
+
+
+def test_a_pass_in_which_the_heap_grew_is_made_again():
+    def cost(process):
+        return Cost(0.2, page_faults=10_000) if process.calls == 4 else Cost(0.1)
+
+    run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
+    assert len(run.before.results[0].rounds[0].seconds) >= 6
+    assert max(run.before.results[0].rounds[0].seconds) == pytest.approx(0.1)

@@ -161,3 +161,21 @@ def test_a_dump_gives_each_function_its_own_cost_and_not_its_callees(functions):
             if not is_a_call:
                 expected[name] = expected.get(name, 0) + cost
     assert callgrind.self_costs(f"{line}\n" for line in [*lines, "", "totals: 99"]) == expected
+
+
+def test_python_calls_are_a_cause_where_no_time_stands_out():
+    before, after = case_profile(noise=0.5, seed=1), case_profile(noise=0.5, seed=1)
+    before.python_calls = {"vjp in functional.py": 50, "apply in function.py": 50}
+    after.python_calls = {"vjp in functional.py": 50, "apply in function.py": 150}
+    assert render.sentence(explained(after, before=before)) == (
+        "No operator changed, but Python did, most of all in apply in function.py; "
+        "200 Python calls, was 100"
+    )
+
+
+def test_an_operator_without_a_time_never_leads_as_if_it_were_the_cause():
+    untimed = {"aten::mm": (5, 400)}
+    assert render.sentence(explained(case_profile(untimed, python=30))).startswith("The time is")
+    assert render.sentence(explained(case_profile(untimed, seed=1))) == (
+        "No part's time moved beyond its noise, but a count did: aten::mm: 5 calls, was 4"
+    )

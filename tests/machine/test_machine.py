@@ -1,9 +1,13 @@
 """What the tool reads of the machine, and what it keeps to itself."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
+from commands import refusal
 
 from autograd_bench import privacy
-from autograd_bench.machine import host
+from autograd_bench.machine import host, load
 from autograd_bench.machine.cgroup import Cgroup
 
 VERSION_2 = {
@@ -60,3 +64,39 @@ def test_names_and_the_home_folder_are_hidden_and_can_be_restored(monkeypatch):
     text = "/home/ada/m.py on lab-7, /scratch/ada/x, /home/adam and adaptive"
     assert privacy.scrub(text) == "~/m.py on <host>, /scratch/<user>/x, /home/<user> and adaptive"
     assert privacy.restore(privacy.scrub_reversibly(text)) == text
+
+
+def test_a_cgroups_soft_limit_binds_too(tmp_path):
+    files = {
+        "membership": "0::/",
+        "memory.max": "max",
+        "memory.high": "900",
+        "memory.current": "700",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert Cgroup(tmp_path, tmp_path / "membership").free_bytes() == 200
+
+
+@pytest.mark.parametrize(("answer", "cores"), [("8\n", 8), ("", 12)], ids=["Apple's", "Intel's"])
+def test_a_macs_efficiency_cores_get_no_threads(monkeypatch, answer, cores):
+    monkeypatch.setattr(host.platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(host.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=answer))
+    monkeypatch.setattr(host.psutil, "cpu_count", lambda logical: 12)
+    monkeypatch.setattr(host, "allowed_cpus", lambda: list(range(12)))
+    monkeypatch.setattr(Cgroup, "cores", lambda _self: None)
+    assert host.usable_cores() == cores
+
+
+def test_load_is_read_from_our_own_cpus_when_others_are_offline(monkeypatch):
+    times = [SimpleNamespace(user=seconds, system=0) for seconds in (1, 20, 300)]
+    monkeypatch.setattr(load.psutil, "cpu_times", lambda percpu: times)
+    monkeypatch.setattr(host, "text_or_nothing", lambda _path: "0,2-3\n")
+    monkeypatch.setattr(load, "allowed_cpus", lambda: [2])
+    assert load.LoadMeter(lambda: 0)._counters().busy == 20
+
+
+@pytest.mark.parametrize("command", [["ab"], ["rank", "--model", "maml", "--want", "jvp"]])
+def test_a_missing_scipy_is_noticed_before_any_measuring(cli, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    assert "missing scipy" in refusal(cli(*command))

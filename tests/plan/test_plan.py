@@ -127,3 +127,26 @@ def test_a_printed_size_reads_back(count):
 )
 def test_times_have_three_digits(seconds, text):
     assert format_seconds(seconds) == text
+
+
+def planned(**flags):
+    selection = Selection(**flags)
+    jobs = plan_jobs(selection, choose_workloads(selection), "cpu")
+    return {(case.model, case.task) for job in jobs for case in job.cases}
+
+
+def test_an_exclamation_mark_leaves_out_and_adds_nothing():
+    everything = planned()
+    assert planned(model_filter="!detr") == {row for row in everything if row[0] != "detr"}
+    assert planned(task_filter="!vjp,!h*") == {
+        (model, task) for model, task in everything if task != "vjp" and task[0] != "h"
+    }
+    assert {model for model, _ in planned(model_filter="ppl_* !*robust*")} == {"ppl_simple_reg"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("-detr", "write '!detr'"), ("!*", "leaves no"), ("!dtr", "mean detr")]
+)
+def test_an_exclusion_that_cannot_be_meant_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        planned(model_filter=text)

@@ -79,11 +79,11 @@ def test_equal_strategies_are_seldom_told_apart(rounds):
 
 
 @given(st.lists(st.floats(1e-6, 10), min_size=1, max_size=8), st.integers(0, 3))
-def test_ranks_follow_the_times_and_a_large_gap_is_never_a_tie(times, rounds):
+def test_ranks_follow_the_times_and_a_large_gap_is_a_tie_only_within_its_interval(times, rounds):
     ranked = rank(contest(dict(zip(STRATEGIES, times, strict=False)), rounds=rounds), 0.02)
     assert [s.rank for s in ranked.standings] == sorted(s.rank for s in ranked.standings)
     assert [s.seconds for s in ranked.standings] == sorted(s.seconds for s in ranked.standings)
-    assert all(standing.relative < 2.1 for standing in ranked.winners)
+    assert all(s.relative < 2.1 or s.bounds[0] <= 1 for s in ranked.winners)
 
 
 def test_a_compilation_is_repaid_against_the_best_uncompiled_strategy():
@@ -129,3 +129,12 @@ def test_the_whole_table():
     add_compiled(large, "jacrev", 1e-3, compile_seconds=12)
     text = render.as_markdown([rank(small, 0.02), rank(large, 0.02)], run(), "n", aligned=False)
     assert text == (DATA / "ranking.md").read_text()
+
+
+def test_a_strategy_whose_interval_reaches_below_the_best_is_tied_with_it():
+    found = contest({"jacfwd": 1e-3, "jacrev": 2.4e-3}, luck=0, rounds=3)
+    for (match,), factor in zip(found.rounds, (0.65, 1, 1.5), strict=True):
+        slower = found.entries[1]
+        match[slower] = Round(0, [[factor * match[slower].seconds[0]]] * 2)
+    best, other = rank(found, 0.02).standings
+    assert other.bounds[0] < 1 and (best.rank, other.rank) == (1, 1)

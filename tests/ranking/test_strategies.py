@@ -1,7 +1,7 @@
 """Every strategy's code gives the derivative, for each form that a function can take."""
 
+import itertools
 import random
-from collections import namedtuple
 from pathlib import Path
 
 import pytest
@@ -23,6 +23,7 @@ from autograd_bench.worker.rank.question import Question
 from models._parts import Classification
 
 (JOB,) = plan_jobs(Selection(), [pickled_workload("given", Path("unused"))], "cpu")
+COUNTER = itertools.count()
 OF_A_LOSS, OF_ANY = ("gradient", "hvp", "hessian"), ("jvp", "jacobian", "hessian")
 
 
@@ -127,7 +128,10 @@ def faults(function, inputs, want):
         try:
             gathered[strategy.name] = gather(question, strategy, reference)
         except (CaseFailure, RuntimeError) as error:
-            assert failures.describe(error).status == "unsupported", (strategy.name, error)
+            assert failures.describe(error, question.problem.look).status == "unsupported", (
+                strategy.name,
+                error,
+            )
     least = accuracy.least_error(gathered.values())
     assert gathered
     return {name: accuracy.fault(one, least) for name, one in gathered.items()}
@@ -195,11 +199,6 @@ def test_an_unused_input_costs_plain_autograd_nothing():
     inputs = [torch.rand(3), torch.rand(2)]
     assert faults(lambda a, _: a.sin().sum(), inputs, "gradient")["autograd.grad"] is None
     assert faults(lambda a, _: a.sin().sum(), inputs, "hvp")["autograd.grad twice"] is None
-
-
-def test_a_named_tuple_is_held_constant():
-    batch = namedtuple("Batch", "points")(torch.rand(3))
-    assert Problem(lambda w, b: w * b.points, [torch.rand(1), batch], 0).signature == "float32[1]"
 
 
 def test_a_result_that_is_far_worse_than_the_others_is_not_excused_by_its_formula():
@@ -324,7 +323,8 @@ def test_a_second_derivative_among_many_kinks_is_checked_through_the_gradient():
         (lambda x: x.relu().sum(), "as at a kink"),
         (lambda x: x.sign().sum() + 1, "as at a kink"),
         (lambda x: nn.functional.dropout(x + 1).sum(), "the function is random"),
-        (lambda x: x.sum() + random.random(), "another value each time"),
+        (lambda x: x.sum() + random.random(), "the function is random"),
+        (lambda x: x.sum() + next(COUNTER), "another value each time"),
     ],
 )
 def test_where_no_check_is_possible_the_cause_is_named(function, cause, want):

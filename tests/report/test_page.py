@@ -1,9 +1,14 @@
 """The report's page, in a real Chromium."""
 
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
-from factories import AWKWARD_NAMES, nightly, paired_run, result, save, steady
+from factories import AWKWARD_NAMES, nightly, paired_run, result, run, save, steady
+
+from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import Fingerprint, Round, TensorPrint
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
@@ -95,14 +100,122 @@ def test_names_stay_text_on_a_narrow_dark_screen(show, count):
 def test_a_history_marks_its_step_and_reads_out_a_run(show):
     page = show(*nightly(*([steady("a", time), steady("b", 1.0)] for time in [1] * 5 + [2] * 5)))
     (step,) = page.locator("line.step").all()
-    assert step.get_attribute("x1") == "50.0%"
+    assert step.get_attribute("x1") == "55.0%"
     plot = page.locator(".history .plot").first
     plot.hover(position={"x": 0.55 * plot.bounding_box()["width"], "y": 30})
     readout = page.locator("#readout").inner_text()
-    assert readout.startswith("Run 6, 2026-01-06") and readout.endswith("2.00 s as measured")
+    assert readout.startswith("Run 6, 2026-01-06") and readout.endswith(
+        "2.00 s (2.00 s as measured)"
+    )
 
 
 def test_without_scripts_everything_shows(show):
     page = show(paired_run(SPEEDUPS), java_script_enabled=False)
     assert page.locator("circle:visible").count() == 4 * 3 * 6
     assert page.locator("#controls").is_hidden()
+
+
+def test_rows_without_a_speedup_have_their_word_their_shape_and_their_cause(show):
+    def with_values(found, norm):
+        found.repeats = True
+        found.fingerprint = Fingerprint(0.0, [TensorPrint(4, 2**-23, norm, [norm] * 8)])
+        return found
+
+    def crash(name):
+        return result(name, status="crashed", message="SIGSEGV")
+
+    before = run(steady("a", 1.0), steady("b", 1.0), with_values(steady("c", 1.0), 1.0), crash("d"))
+    after = run(steady("a", 1.0), crash("b"), with_values(steady("c", 1.0), 2.0), steady("d", 1.0))
+    page = show(before, after)
+    assert page.locator("#cases .badge").all_inner_texts() == ["broken", "differs", "fixed", "same"]
+    notes = page.locator("#cases .note:visible").all_inner_texts()
+    assert [note.split()[0] for note in notes] == ["crashed:", "relative", "was"]
+    assert page.locator("#cases .figure .mark").count() == 1
+
+
+@pytest.mark.parametrize("width", [360, 896, 900, 1024])
+def test_headings_stand_over_their_columns_and_names_stay_whole(show, width):
+    logs = dict.fromkeys(["gpt_checkpointed", "ppl_robust_reg"], SPEEDUPS["detr"])
+    record = paired_run(logs)
+    for index, found in enumerate([*record.before.results, *record.after.results]):
+        found.case, found.peak_bytes = (
+            replace(found.case, task="hessian_fwdrev"),
+            10**8 * (1 + index),
+        )
+    page = show(record, viewport={"width": width, "height": 700})
+    headings = page.locator("#environments thead th").all()
+    cells = page.locator("#environments tbody tr").first.locator("td").all()
+    assert [h.bounding_box()["x"] for h in headings] == [c.bounding_box()["x"] for c in cells]
+    assert all(name.bounding_box()["height"] < 30 for name in page.locator(".case bdi").all())
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_an_opened_case_agrees_with_itself_and_has_its_counts_and_a_scale(show):
+    record = paired_run({"a": [0.0] * 6})
+    (old, new), fast, slow = record.pairs[0], 2e-4, 5e-4
+    old.rounds = [Round(index, [[fast, fast, slow]] * 2) for index in range(6)]
+    new.rounds = [Round(index, [[fast] * 3] * 2) for index in range(6)]
+    old.counts, new.counts = Counts(10_650, 88), Counts(10_660, 88)
+    page = show(record)
+    page.get_by_role("button", name="a vjp").click()
+    lists = page.locator(".strip > :nth-child(3)").all_inner_texts()
+    before, after, speedup = (float(re.match(r"[\d.]+", text)[0]) for text in lists)
+    assert before / after == pytest.approx(speedup, rel=0.01) == 1.5
+    text = page.locator("#cases tbody").inner_text()
+    assert "Unchanged: operator calls 88" in text and "10 B more" in text and "was 10.4" not in text
+    assert [len(scale.locator("span").all()) for scale in page.locator(".scale").all()] == [2, 2]
+
+
+def test_a_history_is_judged_as_a_whole_and_by_the_times_that_it_plots(show):
+    page = show(*nightly(*([steady("a", time), steady("b", 1.0)] for time in (1e-3, 3e-3, 2.4e-3))))
+    assert page.locator("h1").inner_text() == "2 steps in 1 of 2 cases over 3 runs"
+    assert page.locator("#cases .kind .badge").all_inner_texts() == ["slower"]
+    page.locator(".history .mark").first.hover()
+    assert page.locator("#readout").inner_text().startswith("Run 2,")
+
+    paces = [1, 1.3, 0.9, 1.2, 1, 1.1, 0.8, 1, 1.5]
+    page = show(*nightly(*([result("a", [pace] * 8, control=[pace] * 8)] for pace in paces)))
+    assert page.locator("#cases .main").inner_text() == "1.00 s"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("func", ["ppl_b"]),
+        ("ppl_*", ["ppl_a", "ppl_b"]),
+        ("ppl_a, custom_function", ["custom_function", "ppl_a"]),
+        ("ppl_? autograd", ["ppl_a"]),
+        ("!ppl_a", ["custom_function", "ppl_b"]),
+        ("cus", ["custom_function"]),
+        ("[", []),
+    ],
+)
+def test_the_filter_reads_names_as_the_command_line_does(show, text, shown):
+    page = show(
+        run(steady("custom_function", 1), steady("ppl_a", 1), steady("ppl_b", 1, api="func"))
+    )
+    page.get_by_label("Filter").fill(text)
+    assert names(page) == shown
+
+
+def test_after_back_the_controls_show_what_is_applied(show):
+    page = show(paired_run(SPEEDUPS))
+    first = names(page)
+    page.get_by_label("Filter").fill("detr")
+    page.get_by_label("Sort by").select_option(label="case ↓")
+    page.goto("about:blank")
+    page.go_back()
+    controls = [page.get_by_label(label).input_value() for label in ("Filter", "Sort by")]
+    assert (controls, names(page)) in [(["", ""], first), (["detr", "1 -1"], ["detr"])]
+
+
+def test_the_sticky_heading_leaves_the_row_in_focus_in_view(show):
+    page = show(
+        run(*(steady(f"m{i}", 1) for i in range(40))), viewport={"width": 1100, "height": 400}
+    )
+    page.locator("[aria-expanded]").last.focus()
+    heading = page.locator("#cases thead th").first
+    for _ in range(30):
+        page.keyboard.press("Shift+Tab")
+        box = heading.bounding_box()
+        assert page.locator(":focus").bounding_box()["y"] >= box["y"] + box["height"]

@@ -171,3 +171,16 @@ def test_a_history_as_json(report):
 @pytest.mark.parametrize("name", [".", "/", "", "absent"])
 def test_what_is_no_file_gets_one_line(cli, command, name):
     assert "cannot read" in refusal(cli(*command, name))
+
+
+@pytest.mark.parametrize("format_name", ["bencher", "benchstat", "pytorch-v3", "torchbench"])
+def test_a_users_model_is_exported_under_its_inputs_shapes(cli, tmp_path, format_name):
+    def exported(inputs):
+        found = steady("mine", 1.0, size=None, version=None)
+        found.inputs = inputs
+        return cli(
+            "report", save(run(found), tmp_path / "run.json"), "--format", format_name
+        ).stdout
+
+    assert exported("float32[3]").replace("[3]", "[4]") == exported("float32[4]")
+    assert "float32[3]" in exported("float32[3]")

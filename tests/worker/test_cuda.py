@@ -6,6 +6,7 @@ import pytest
 import torch
 from commands import models, refusal, rows_of, tool
 
+from autograd_bench.worker.device import Accelerator
 from autograd_bench.worker.timing import loop
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -36,7 +37,11 @@ def test_every_model_runs_and_the_gpu_is_recorded(tmp_path, dtype):
 def test_the_clock_waits_for_the_chosen_device_and_not_the_current_one():
     device = torch.device("cuda", GPUS - 1)
     matrix = torch.rand(8192, 8192, device=device)
-    loop.time_calls(lambda: matrix @ matrix, loop.clock_for(device), calls=3)
+    loop.time_calls(
+        lambda: matrix @ matrix,
+        Accelerator(device, getattr(torch, "accelerator", None), torch.cuda).clock,
+        calls=3,
+    )
     assert torch.cuda.current_stream(device).query()
 
 

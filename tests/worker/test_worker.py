@@ -14,11 +14,10 @@ import torch
 
 from autograd_bench.results.counts import Counts
 from autograd_bench.stats.agreement import mismatch
+from autograd_bench.worker.device import CPU
 from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.profile import profiler
 from autograd_bench.worker.timing import loop
-
-CPU = torch.device("cpu")
 
 
 class Stopwatch:

@@ -5,13 +5,33 @@ const table = byId("cases");
 const cases = [...table.tBodies];
 const columns = [...table.querySelectorAll("[data-sort]")];
 
+const wordsOf = (entry) => entry.dataset.words.toLowerCase().split(" ");
+const allWords = cases.flatMap(wordsOf);
+
+// A whole name or a glob, as in --model-filter. While none matches, the beginning of a name will do.
+function matcher(glob) {
+  const source = glob.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".");
+  const whole = new RegExp(`^${source}$`);
+  const pattern = allWords.some((word) => whole.test(word)) ? whole : new RegExp(`^${source}`);
+  return (word) => pattern.test(word);
+}
+
+// Commas separate alternatives, and ! leaves out what follows it.
+function condition(term) {
+  const globs = term.split(",").filter((glob) => glob && glob !== "!");
+  const wanted = globs.filter((glob) => glob[0] !== "!").map(matcher);
+  const unwanted = globs.filter((glob) => glob[0] === "!").map((glob) => matcher(glob.slice(1)));
+  const hasAny = (words, matchers) => matchers.some((matches) => words.some(matches));
+  return (words) => (!wanted.length || hasAny(words, wanted)) && !hasAny(words, unwanted);
+}
+
 function filter() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
+  const text = byId("search").value.toLowerCase().replace(/[()]/g, "").replace(/\s*,\s*/g, ",");
+  const conditions = text.split(/\s+/).map(condition);
   const kind = byId("kind").value;
   for (const entry of cases) {
-    const text = `${entry.dataset.name} ${entry.dataset.words}`.toLowerCase();
     const isOfKind = !kind || entry.dataset.kind === kind;
-    entry.hidden = !(isOfKind && words.every((word) => text.includes(word)));
+    entry.hidden = !(isOfKind && conditions.every((holds) => holds(wordsOf(entry))));
   }
   byId("shown").value = `${cases.filter((entry) => !entry.hidden).length} of ${cases.length}`;
 }
@@ -39,7 +59,7 @@ function readOut(event) {
   const place = Math.floor(((event.clientX - box.left) / box.width) * runs.length);
   const run = Math.min(Math.max(place, 0), runs.length - 1);
   const times = new Map(history.dataset.points.split(";").map((point) => point.split(":")));
-  const time = times.has(`${run}`) ? `${times.get(`${run}`)} as measured` : "no time";
+  const time = times.get(`${run}`) ?? "no time";
   byId("readout").value = `Run ${run + 1}, ${runs[run].textContent}: ${time}`;
 }
 

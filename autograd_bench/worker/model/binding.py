@@ -5,10 +5,10 @@ The step is written out as Python source, so that the code which `rank` prints i
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Sequence, cast
+from functools import cached_property
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -16,39 +16,23 @@ from torch import Tensor
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.tasks import Wrt
 from autograd_bench.units import counted
+from autograd_bench.worker.model import values
+from autograd_bench.worker.model.values import WHOLE, Pick
+from autograd_bench.worker.source_lines import GENERATED
 
-GENERATED = "<autograd-bench>"
-"""The file name of generated code, in a traceback."""
-WHOLE = ("",)
-
-_PARAMETERS = (
-    "names, x = zip(*((name, p.detach()) for name, p in function.named_parameters(){condition}))"
-)
+PARAMETERS = -1
+"""The position of a module's parameters, as if they were one more input."""
 
 
-def is_differentiable(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
+class Place(NamedTuple):
+    """Of a tensor: which input holds it, and as which of its leaves."""
+
+    position: int
+    leaf: int
 
 
 def is_bare(inputs: object) -> bool:
     return isinstance(inputs, (Tensor, Mapping))
-
-
-def tensors_of(value: object) -> list[Tensor]:
-    """Of a floating-point tensor, or of a list or a dict that holds nothing else."""
-    if type(value) in (dict, OrderedDict):
-        value = list(cast(Any, value).values())
-    # No subclass, such as a named tuple: the function would get a plain one back.
-    members: list[Any] = list(cast(Any, value)) if type(value) in (list, tuple) else [value]
-    return members if all(map(is_differentiable, members)) else []
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    if type(value) is dict:
-        return {key: mapped(member, change) for key, member in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(mapped(member, change) for member in value)
-    return change(value)
 
 
 def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
@@ -57,69 +41,84 @@ def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
     return scope
 
 
-def has_parameters(function: object) -> bool:
-    return isinstance(function, torch.nn.Module) and bool(list(function.parameters()))
+def parameters_of(function: object) -> dict[str, Tensor]:
+    return dict(function.named_parameters()) if isinstance(function, torch.nn.Module) else {}
 
 
-def varied_positions(function: object, inputs: Sequence[Any], wrt: Wrt) -> tuple[int, ...]:
-    """Of the inputs to differentiate by. There are none where a module's parameters are meant."""
-    floating = tuple(position for position, value in enumerate(inputs) if tensors_of(value))
-    if wrt == "parameters" or (wrt is None and has_parameters(function) and not floating):
-        if not has_parameters(function):
+def _tensors_by_place(function: object, inputs: Sequence[Any]) -> dict[Place, Tensor]:
+    return {
+        Place(position, index): leaf
+        for position, value in enumerate([parameters_of(function), *inputs], PARAMETERS)
+        for index, leaf in enumerate(values.leaves(value))
+        if isinstance(leaf, Tensor)
+    }
+
+
+def varied_places(function: object, inputs: Sequence[Any], wrt: Wrt) -> tuple[Place, ...]:
+    """Of the tensors to differentiate by."""
+    tensors = _tensors_by_place(function, inputs)
+    able = [place for place, tensor in tensors.items() if values.is_differentiable(tensor)]
+    own = [place for place in able if place.position == PARAMETERS]
+    given = [place for place in able if place.position != PARAMETERS]
+    if wrt == "parameters" or (wrt is None and own and not given):
+        if not own:
             raise CaseFailure("failed", "--wrt parameters needs an nn.Module that has some")
-        if not all(map(is_differentiable, cast(torch.nn.Module, function).parameters())):
-            raise CaseFailure("unsupported", "the module has complex or integer parameters")
-        return ()
+        return tuple([place for place in own if tensors[place].requires_grad] or own)
     if wrt is None or isinstance(wrt, str):
-        if not floating:
-            raise CaseFailure("failed", "none of the inputs is a floating-point tensor")
-        return floating
+        if not given:
+            raise CaseFailure(
+                "failed",
+                "none of the inputs is a floating-point or complex tensor, or holds one in "
+                "tuples, lists and dicts",
+            )
+        # A sparse matrix beside dense inputs is nearly always data, such as a graph's edges.
+        meant = [p for p in given if tensors[p].requires_grad or not values.is_sparse(tensors[p])]
+        return tuple(meant or given)
+    floating = sorted({place.position for place in given})
     for position in wrt:
         if position not in floating:
             raise CaseFailure(
                 "failed",
                 f"--wrt {position}: of the {counted(len(inputs), 'input')}, counted from 0, "
-                f"the floating-point ones are {list(floating)}",
+                f"the floating-point ones are {floating}",
             )
-    return tuple(sorted(set(wrt)))
-
-
-def output_paths(output: object) -> tuple[str, ...]:
-    """How to pick the floating-point tensors out of a function's value."""
-    paths = tuple(_paths(output))
-    if not paths:
-        found = output.dtype if isinstance(output, Tensor) else type(output).__name__
-        raise CaseFailure(
-            "failed", f"the function must return a floating-point tensor, not {found}"
-        )
-    is_plain = type(output) is tuple and len(tensors_of(output)) > 1
-    return WHOLE if is_plain else paths
-
-
-def _paths(value: object) -> Iterator[str]:
-    if is_differentiable(value):
-        yield ""
-    elif isinstance(value, (Mapping, list, tuple)):
-        for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from (f"[{key!r}]{rest}" for rest in _paths(member))
+    return tuple(place for place in given if place.position in wrt)
 
 
 @dataclass(frozen=True)
 class Binding:
     function: Callable[..., Any]
     inputs: Sequence[Any]
-    varied: tuple[int, ...]
+    varied: tuple[Place, ...]
     is_bare: bool = False
     """Whether the user's `inputs` is the one input itself, and not a tuple of it."""
-    outputs: tuple[str, ...] = WHOLE
-    """What follows the function's value, to give each output of `f`."""
-    samples: tuple[int, ...] = ()
-    """The positions of the inputs that hold a sample in each row."""
+    outputs: tuple[Pick, ...] = WHOLE
+    samples: tuple[Place, ...] = ()
+    """The tensors that hold a sample in each row."""
+    cloned: tuple[Place, ...] = ()
+    """The tensors that the function changes in place."""
 
-    @property
+    @cached_property
+    def tensors(self) -> dict[Place, Tensor]:
+        return _tensors_by_place(self.function, self.inputs)
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """Of the inputs that hold a varied tensor."""
+        return sorted({place.position for place in self.varied})
+
+    @cached_property
     def is_tuple(self) -> bool:
         """Whether `x` is a tuple of tensors, and not one tensor."""
-        return len(self.varied) != 1 or not isinstance(self.inputs[self.varied[0]], Tensor)
+        position = self.positions[0]
+        return len(self.varied) > 1 or position == PARAMETERS or position in self._spread
+
+    def name_of(self, place: Place) -> str:
+        if place.position == PARAMETERS:
+            return f"the parameter {self._names[place.leaf]!r}"
+        whole = f"input {place.position}" if len(self.inputs) > 1 else "its input"
+        is_whole = isinstance(self.inputs[place.position], Tensor)
+        return whole if is_whole else f"a tensor in {whole}"
 
     def run(self) -> dict[str, Any]:
         """`f` and `x`; with samples also `samples`, and `loss_of`, which gives one sample's `f`."""
@@ -127,75 +126,148 @@ class Binding:
         return execute(self.source(), {"function": self.function, "inputs": inputs})
 
     def source(self) -> str:
-        parts = [self._x(), self._f()]
+        lines = [
+            f"leaves{position}, spec{position} = tree_flatten({self._input(position)})"
+            for position in range(len(self.inputs))
+            if self._is_taken_apart(position)
+        ]
+        lines += [self._x(), self._f()]
         if self.samples:
-            held = ", ".join(map(self._input, self.samples))
-            parts[0] += f"\nsamples = [{held}]"
-            parts.append(
-                f"def loss_of(sample):\n    return lambda {self._parameters}: "
-                f"{self._call(self.samples)}{self.outputs[0]}.reshape(())"
-            )
-        return "\n".join(parts) if parts[-1] == "f = function" else "\n\n".join(parts)
+            lines += [
+                f"samples = [{', '.join(map(self._given, self.samples))}]",
+                f"def loss_of(sample):\n    return lambda {self._x_as_arguments}: "
+                f"{self.outputs[0].of(self._call(self.samples))}.reshape(())",
+            ]
+        body = "\n".join(lines)
+        needed = body + ("as_complex(" if "as_real(" in body else "")  # for the printed result
+        return "\n".join([*(code for use, code in values.HELPERS.items() if use in needed), body])
+
+    # What is given
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(parameters_of(self.function))
+
+    @cached_property
+    def _index(self) -> dict[Place, int]:
+        return {place: index for index, place in enumerate(self.varied)}
+
+    def _is_plain(self, place: Place) -> bool:
+        is_varied = place in self._index
+        return is_varied and values.is_plain(self.tensors[place]) and place not in self.cloned
+
+    @cached_property
+    def _spread(self) -> set[int]:
+        """The inputs that are a flat list, tuple or dict of tensors, all of which go into `x`."""
+        return {
+            position
+            for position, value in enumerate(self.inputs)
+            if type(value) in (list, tuple, dict)
+            and value
+            and all(map(values.is_plain, value.values() if type(value) is dict else value))
+            and all(self._is_plain(Place(position, leaf)) for leaf in range(len(value)))
+        }
+
+    def _is_taken_apart(self, position: int) -> bool:
+        is_touched = any(p.position == position for p in self.varied + self.samples + self.cloned)
+        is_whole = isinstance(self.inputs[position], Tensor) or position in self._spread
+        return is_touched and not is_whole
 
     def _input(self, position: int) -> str:
         return "inputs" if self.is_bare else f"inputs[{position}]"
 
-    @property
-    def _parameters(self) -> str:
-        return "*x" if self.is_tuple else "x"
+    def _given(self, place: Place) -> str:
+        if place.position == PARAMETERS:
+            return f"function.get_parameter({self._names[place.leaf]!r}).detach()"
+        if isinstance(self.inputs[place.position], Tensor):
+            return self._input(place.position)
+        return f"leaves{place.position}[{place.leaf}]"
 
     @property
     def _varies_all(self) -> bool:
-        are_tensors = all(isinstance(value, Tensor) for value in self.inputs)
-        return are_tensors and 0 < len(self.varied) == len(self.inputs)
+        return (
+            all(isinstance(value, Tensor) for value in self.inputs)
+            and self.positions == list(range(len(self.inputs)))
+            and all(map(self._is_plain, self.varied))
+        )
+
+    @property
+    def _has_plain_parameters(self) -> bool:
+        own = [self.tensors[place] for place in self.varied]
+        is_by_rule = len(own) == len(self._names) or own[0].requires_grad
+        return (
+            self.positions == [PARAMETERS] and is_by_rule and all(map(self._is_plain, self.varied))
+        )
 
     def _x(self) -> str:
-        if not self.varied:
-            assert isinstance(self.function, torch.nn.Module)
-            is_partly_frozen = len({p.requires_grad for p in self.function.parameters()}) > 1
-            return _PARAMETERS.format(condition=" if p.requires_grad" if is_partly_frozen else "")
-        if not self.is_tuple:
-            return f"x = {self._input(self.varied[0])}"
-        if self._varies_all:
+        if self._has_plain_parameters:
+            some = " if p.requires_grad" if len(self.varied) < len(self._names) else ""
+            pairs = f"(name, p.detach()) for name, p in function.named_parameters(){some}"
+            return f"names, x = zip(*({pairs}))"
+        if self._varies_all and self.is_tuple:
             return "x = tuple(inputs)"
-        parts = [
-            self._input(position)
-            if isinstance(self.inputs[position], Tensor)
-            else f"*{self._input(position)}"
-            + (".values()" if isinstance(self.inputs[position], Mapping) else "")
-            for position in self.varied
-        ]
-        return f"x = ({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+        parts = []
+        for place in self.varied:
+            if place.position not in self._spread:
+                parts.append(values.to_real(self._given(place), self.tensors[place]))
+            elif not place.leaf:
+                is_dict = type(self.inputs[place.position]) is dict
+                parts.append(f"*{self._input(place.position)}{'.values()' if is_dict else ''}")
+        return f"x = {_as_tuple(parts) if self.is_tuple else parts[0]}"
+
+    # What is passed
+
+    @property
+    def _x_as_arguments(self) -> str:
+        return "*x" if self.is_tuple else "x"
 
     def _f(self) -> str:
         if self._varies_all and self.outputs == WHOLE:
             return "f = function"
         if len(self.outputs) == 1:
-            body = f"return {self._call()}{self.outputs[0]}"
+            body = f"return {self.outputs[0].of(self._call())}"
         else:
-            picked = ", ".join(f"output{path}" for path in self.outputs)
+            picked = ", ".join(pick.of("output") for pick in self.outputs)
             body = f"output = {self._call()}\n    return {picked}"
-        return f"def f({self._parameters}):\n    {body}"
+        return f"def f({self._x_as_arguments}):\n    {body}"
 
-    def _call(self, samples: Sequence[int] = ()) -> str:
-        arguments = ", ".join(self._arguments(samples))
-        if not self.varied:
-            arguments = f"({arguments},)" if samples or self.is_bare else "tuple(inputs)"
-            return f"torch.func.functional_call(function, dict(zip(names, x)), {arguments})"
-        return f"function({self._parameters if self._varies_all else arguments})"
+    def _call(self, samples: Sequence[Place] = ()) -> str:
+        arguments = [self._argument(position, samples) for position in range(len(self.inputs))]
+        if self.positions != [PARAMETERS]:
+            return f"function({self._x_as_arguments if self._varies_all else ', '.join(arguments)})"
+        named = "dict(zip(names, x))"
+        if not self._has_plain_parameters:
+            entries = (f"{self._names[p.leaf]!r}: {self._passed(p, ())}" for p in self.varied)
+            named = f"{{{', '.join(entries)}}}"
+        is_as_given = not (samples or self.cloned or self.is_bare)
+        rest = "tuple(inputs)" if is_as_given else _as_tuple(arguments)
+        return f"torch.func.functional_call(function, {named}, {rest})"
 
-    def _arguments(self, samples: Sequence[int]) -> Iterator[str]:
-        used = 0
-        for position, value in enumerate(self.inputs):
-            if position in samples:
-                yield f"sample[{samples.index(position)}][None]"  # a batch of one
-            elif position not in self.varied:
-                yield self._input(position)
-            else:
-                start, used = used, used + len(tensors_of(value))
-                if isinstance(value, Tensor):
-                    yield f"x[{start}]" if self.is_tuple else "x"
-                elif isinstance(value, Mapping):
-                    yield f"dict(zip({self._input(position)}, x[{start}:{used}]))"
-                else:
-                    yield f"{'list' if isinstance(value, list) else 'tuple'}(x[{start}:{used}])"
+    def _argument(self, position: int, samples: Sequence[Place]) -> str:
+        value = self.inputs[position]
+        if isinstance(value, Tensor):
+            return self._passed(Place(position, 0), samples)
+        if position in self._spread:
+            start = self._index[Place(position, 0)]
+            part = f"x[{start}:{start + len(value)}]"
+            if type(value) is dict:
+                return f"dict(zip({self._input(position)}, {part}))"
+            return f"{type(value).__name__}({part})"
+        if not any(place.position == position for place in (*self.varied, *samples, *self.cloned)):
+            return self._input(position)
+        places = (Place(position, leaf) for leaf in range(len(values.leaves(value))))
+        passed = ", ".join(self._passed(place, samples) for place in places)
+        return f"tree_unflatten([{passed}], spec{position})"
+
+    def _passed(self, place: Place, samples: Sequence[Place]) -> str:
+        source = self._given(place)
+        if place in samples:
+            source = f"sample[{samples.index(place)}][None]"  # a batch of one
+        elif place in self._index:
+            own = f"x[{self._index[place]}]" if self.is_tuple else "x"
+            source = values.from_real(own, source, self.tensors[place])
+        return f"{source}.clone()" if place in self.cloned else source
+
+
+def _as_tuple(parts: Sequence[str]) -> str:
+    return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"

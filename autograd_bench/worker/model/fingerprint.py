@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import random
 from functools import lru_cache
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.results.records import TensorPrint
+from autograd_bench.worker.model import values
 from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.tape import generator_samples
@@ -21,15 +22,13 @@ _PROJECTIONS = 8
 _ROWS, _COLUMNS = 509, 1021
 # A nudge has to move a result by clearly more than its rounding does.
 _NUDGE_IN_EPSILONS = 32
-# CUDA may round float32 operands to TF32's ten bits.
-_TF32_EPSILON = 2.0**-10
 # Sums of finite values can overflow, and JSON has no infinity.
 _LARGEST = 1e300
 
 
 def of_call(problem: Problem, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
     problem.reseed()  # so that dropout drops the same values each time
-    return of_result(call(nudged(problem.inputs, nudge) if nudge else problem.inputs))
+    return of_result(call(nudged(problem, nudge) if nudge else problem.inputs))
 
 
 def of_result(result: Any) -> list[TensorPrint]:
@@ -37,11 +36,7 @@ def of_result(result: Any) -> list[TensorPrint]:
 
 
 def tensors_in(result: Any) -> Iterator[Tensor]:
-    if isinstance(result, Tensor):
-        yield result
-    else:
-        for part in result:
-            yield from tensors_in(part)
+    return map(values.dense, values.tensors(result))
 
 
 @lru_cache(maxsize=None)
@@ -56,22 +51,22 @@ def _of_tensor(tensor: Tensor, index: int) -> TensorPrint:
     norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
     signs = random.Random(0)
     for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
-        values = part.to("cpu", torch.float64)
-        if not values.isfinite().all():
+        fine = part.cpu().double()
+        if not fine.isfinite().all():
             raise CaseFailure(
                 "wrong", f"tensor {index + 1} of the result has NaN or infinite values"
             )
-        block = torch.cat([values, values.new_zeros(-len(values) % _COLUMNS)]).view(-1, _COLUMNS)
+        block = torch.cat([fine, fine.new_zeros(-len(fine) % _COLUMNS)]).view(-1, _COLUMNS)
         projected = (block @ _weights(_COLUMNS) * _weights(_ROWS)[: len(block)]).sum(0)
         flips = [1 if signs.random() < 0.5 else -1 for _ in range(_PROJECTIONS)]
         projections += projected * torch.tensor(flips)
-        norm = math.hypot(norm, float(values.norm()))
+        norm = math.hypot(norm, float(fine.norm()))
     finite = projections.nan_to_num().clamp(-_LARGEST, _LARGEST).tolist()
     return TensorPrint(tensor.numel(), torch.finfo(tensor.dtype).eps, min(norm, _LARGEST), finite)
 
 
 def of_output(problem: Problem) -> list[float]:
-    flat = [tensor.to_dense().reshape(-1).cpu() for tensor in problem.outputs]
+    flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs]
     found = _of_tensor(torch.cat(flat).nan_to_num(0, 0, 0), 0)
     return [found.norm, *found.projections]
 
@@ -79,18 +74,18 @@ def of_output(problem: Problem) -> list[float]:
 def of_data(problem: Problem, is_taped: bool) -> float:
     """One number from a sample of each tensor. Unlike a checksum, it shrugs off rounding."""
     # A tape makes the generator irrelevant, unless the function itself draws from it.
-    hidden = [] if is_taped and not problem.is_random else generator_samples()
+    hidden = [] if is_taped and not problem.look.is_random else generator_samples()
     total = 0.0
     for index, tensor in enumerate([*problem.inputs, *hidden]):
-        flat = tensor.to_dense().reshape(-1)
-        sample = flat[:: len(flat) // _COLUMNS + 1].to("cpu", torch.float64).nan_to_num(0, 0, 0)
+        flat = tensor.reshape(-1)
+        sample = flat[:: len(flat) // _COLUMNS + 1].cpu().double().nan_to_num(0, 0, 0)
         if norm := float(sample.norm()):
             weights = _weights(_COLUMNS)[:, 0].roll(index)[: len(sample)]
             total += float((sample / norm) @ weights)
     return total
 
 
-def nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
+def nudged(problem: Problem, sign: int) -> tuple[Tensor, ...]:
     """The inputs, each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
@@ -98,11 +93,10 @@ def nudged(inputs: Sequence[Tensor], sign: int) -> tuple[Tensor, ...]:
     """
 
     def step(tensor: Tensor) -> float:
-        if tensor.is_cuda and tensor.dtype == torch.float32:
-            return _TF32_EPSILON
-        return _NUDGE_IN_EPSILONS * torch.finfo(tensor.dtype).eps
+        own = _NUDGE_IN_EPSILONS * torch.finfo(tensor.dtype).eps
+        return max(own, problem.device.float32_epsilon()) if tensor.dtype == torch.float32 else own
 
     return tuple(
         tensor * (1 + sign * step(tensor) * (draw - 0.5).sign())
-        for tensor, draw in zip(inputs, uniform_like(inputs, seed=0))
+        for tensor, draw in zip(problem.inputs, uniform_like(problem.inputs, seed=0))
     )

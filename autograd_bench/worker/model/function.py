@@ -12,15 +12,10 @@ import torch
 from torch import Tensor
 
 from autograd_bench.plan.tasks import Wrt
-from autograd_bench.worker.model.binding import (
-    WHOLE,
-    Binding,
-    is_bare,
-    mapped,
-    output_paths,
-    tensors_of,
-    varied_positions,
-)
+from autograd_bench.worker.device import CPU, Device
+from autograd_bench.worker.model import values
+from autograd_bench.worker.model.binding import PARAMETERS, Binding, Place, is_bare, varied_places
+from autograd_bench.worker.model.look import Look, is_changed
 
 _MOST_SHAPES_SPELLED_OUT = 4
 
@@ -34,46 +29,79 @@ def seed_everything(seed: int) -> None:
         sys.modules["numpy"].random.seed(seed)
 
 
-def _generator_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-
-
 class Function:
-    """A function of floating-point tensors alone: its other arguments are held constant."""
+    """A function of dense real tensors alone: its other arguments are held constant."""
 
     def __init__(
-        self, function: Callable[..., Any], given: Any, seed: int, wrt: Wrt = None
+        self,
+        function: Callable[..., Any],
+        given: Any,
+        seed: int,
+        wrt: Wrt = None,
+        device: Device = CPU,
+        spares_its_inputs: bool = False,
     ) -> None:
         """`given` is a sequence of the function's arguments, or its one tensor or dict."""
-        self.seed, self.wrt, self._given = seed, wrt, given
+        self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
+        self._spares_its_inputs, self.look = spares_its_inputs, Look()
         arguments = [given] if is_bare(given) else given
-        varied = varied_positions(function, arguments, wrt)
-        self._bind(Binding(function, arguments, varied, is_bare(given)))
-        generator_before = _generator_state(self.inputs[0].device)
-        output = self._first_output()
-        self.is_random = not torch.equal(generator_before, _generator_state(self.inputs[0].device))
-        if (paths := output_paths(output)) != WHOLE:
-            self._bind(replace(self.binding, outputs=paths))
+        binding = Binding(function, arguments, varied_places(function, arguments, wrt))
+        self._bind(replace(binding, is_bare=is_bare(given)))
+        with self.look.watching(device):
+            output, cloned = self._first_call()
+        picks = values.outputs_of(output)
+        if cloned or picks != values.WHOLE:
+            self._bind(replace(self.binding, outputs=picks, cloned=cloned))
+            self.look.restore()
             output = self.forward()
-        self.output = mapped(output, Tensor.detach)
+        self.output = values.with_tensors(output, Tensor.detach)
         """One tensor, or a tuple of several."""
-        self.outputs = tuple(tensors_of(self.output))
+        self.outputs = tuple(values.tensors(self.output))
 
     def _bind(self, binding: Binding) -> None:
         scope = binding.run()
         self.binding = binding
         self.function: Callable[..., Any] = scope["f"]
-        self.inputs = tuple(tensor.detach() for tensor in tensors_of(scope["x"]))
+        self.inputs = tuple(tensor.detach() for tensor in values.tensors(scope["x"]))
 
-    def _first_output(self) -> Any:
+    def _first_call(self) -> tuple[Any, tuple[Place, ...]]:
+        """Its value, and the tensors that it changed. It gets copies, so no harm is done."""
+        binding = self.binding
+        if self._spares_its_inputs:
+            return self._first_output(self.function, self.inputs), ()
+        copies = {
+            id(tensor): tensor.detach().clone().requires_grad_(tensor.requires_grad)
+            for place, tensor in binding.tensors.items()
+            if place.position != PARAMETERS and place not in binding.varied
+        }
+        copied = values.with_tensors(list(binding.inputs), lambda t: copies.get(id(t), t))
+        inputs = [tensor.clone() for tensor in self.inputs]
+        output = self._first_output(replace(binding, inputs=copied).run()["f"], inputs)
+        pairs = dict(zip(binding.varied, zip(inputs, self.inputs)))
+        for place, tensor in binding.tensors.items():
+            if id(tensor) in copies:
+                pairs.setdefault(place, (copies[id(tensor)], tensor))
+        return output, tuple(place for place, pair in pairs.items() if is_changed(*pair))
+
+    def _first_output(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
         self.differentiates_itself = False
         try:
-            return self.forward()
+            return self.evaluate(function, inputs)
         except RuntimeError as error:
             if "does not require grad" not in str(error):
                 raise
         self.differentiates_itself = True  # by torch.autograd.grad, as many a PINN does
-        return self.forward()
+        return self.evaluate(function, inputs)
+
+    @property
+    def change_of_inputs(self) -> str | None:
+        if not self.binding.cloned:
+            return None
+        return (
+            f"the function changes {self.binding.name_of(self.binding.cloned[0])} in place, so "
+            "each call gets a clone, which is timed too; clone it in the function, or avoid the "
+            "in-place operator"
+        )
 
     def forward(self) -> Any:
         return self.evaluate(self.function)
@@ -87,10 +115,14 @@ class Function:
             return function(*inputs)
 
     def varying(self: Subclass, wrt: Wrt) -> Subclass:
-        return type(self)(self.binding.function, self._given, self.seed, wrt)
+        self.look.restore()
+        function, spares = self.binding.function, self._spares_its_inputs
+        return type(self)(function, self._given, self.seed, wrt, self.device, spares)
 
     def reseed(self) -> None:
+        """So that the next call draws the same numbers, from layers in the same state."""
         seed_everything(self.seed)
+        self.look.restore()
 
     @property
     def signature(self) -> str:

@@ -8,15 +8,16 @@ import sys
 import zlib
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import torch
 
 from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.plan import arguments
 from autograd_bench.protocol import Model
-from autograd_bench.worker.model import tape
-from autograd_bench.worker.model.binding import is_bare, mapped
+from autograd_bench.worker.device import Device
+from autograd_bench.worker.model import tape, values
+from autograd_bench.worker.model.binding import is_bare
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
 
@@ -37,8 +38,12 @@ def find_getter(path: Path, name: str) -> Callable[..., Any]:
     return getter
 
 
+def _is_built_in(path: Path) -> bool:
+    return str(path.parent) in sys.modules[_BUILT_IN].__path__
+
+
 def _import(path: Path) -> ModuleType:
-    if str(path.parent) in sys.modules[_BUILT_IN].__path__:
+    if _is_built_in(path):
         return importlib.import_module(f"{_BUILT_IN}.{path.stem}")
     if path not in _user_modules:
         _user_modules[path] = _run_user_file(path)
@@ -73,7 +78,7 @@ def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
     return [parameter.name for parameter in parameters]
 
 
-def load(device: torch.device, model: Model, tape_path: str | None = None) -> tuple[Problem, int]:
+def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Problem, int]:
     """The model, and how many of its tensors the tape, if any, could not supply."""
     # Its own seed, so that a model's data does not depend on which others run.
     own_seed = zlib.crc32(f"{model.name} {model.seed}".encode())
@@ -84,11 +89,11 @@ def load(device: torch.device, model: Model, tape_path: str | None = None) -> tu
         nonlocal is_one
         get = find_getter(Path(model.path), model.getter)
         seed_everything(own_seed)
-        values = {key: arguments.decode(text) for key, text in model.arguments.items()}
-        function, inputs = _checked(model.name, get(device, **values))
+        settings = {key: arguments.decode(text) for key, text in model.arguments.items()}
+        function, inputs = _checked(model.name, get(device.where, **settings))
         is_one = is_bare(inputs)
         given = [inputs] if is_one else list(inputs)
-        made.extend([function, *mapped(given, lambda value: _placed(value, device))])
+        made.extend([function, *values.placed(function, given, device.where)])
         return made
 
     unplayed = 0
@@ -97,7 +102,9 @@ def load(device: torch.device, model: Model, tape_path: str | None = None) -> tu
         unplayed = tape.through(tape_path, make)
     else:
         make()
-    return Problem(made[0], made[1] if is_one else made[1:], own_seed, model.wrt), unplayed
+    given, path = made[1] if is_one else made[1:], Path(model.path)
+    is_ours = _is_built_in(path) and path.stem == model.name
+    return Problem(made[0], given, own_seed, model.wrt, device, spares_its_inputs=is_ours), unplayed
 
 
 def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
@@ -106,13 +113,7 @@ def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
         raise CaseFailure(
             "failed", f"{name} must return (function, inputs), but returned a {found}"
         )
+    if not (is_bare(made[1]) or isinstance(made[1], Iterable)):
+        found = type(made[1]).__name__
+        raise CaseFailure("failed", f"{name} must return its inputs as a tuple, not as a {found}")
     return made[0], made[1]
-
-
-def _placed(value: object, device: torch.device) -> object:
-    """An input as the run will report it: on its device, and no coarser than its dtype."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    if value.dtype == torch.float32:
-        value = value.to(torch.get_default_dtype())
-    return value.to(device) if value.is_floating_point() else value

@@ -33,8 +33,7 @@ class Problem(Function):
         inputs, outputs = self.input_elements, self.output_elements
         if task.dense_elements is None or (task.needs_scalar and outputs != 1):
             return
-        if (device := self.outputs[0].device).type == "cuda":
-            memory_limit = torch.cuda.get_device_properties(device).total_memory
+        memory_limit = self.device.memory_bytes() or memory_limit
         needed = task.dense_elements(inputs, outputs) * self.inputs[0].element_size()
         if needed > memory_limit:
             raise CaseFailure(

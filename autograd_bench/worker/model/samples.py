@@ -8,7 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from autograd_bench.worker.model.binding import Binding, has_parameters
+from autograd_bench.worker.model import values
+from autograd_bench.worker.model.binding import PARAMETERS, Binding, Place, parameters_of
 from autograd_bench.worker.model.function import Function, Subclass
 
 # Far above rounding, which differs between a batch and its rows.
@@ -25,7 +26,7 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
         return None
     output = problem.output.flatten()
     for found, count in _candidates(problem.binding):
-        needs_all = (must_add_up or len(output) > 1) and not problem.is_random
+        needs_all = (must_add_up or len(output) > 1) and not problem.look.is_random
         try:
             losses = _losses(problem, found, count if needs_all else 1)
         except Exception:  # the function says, in its own way, that these are not its samples
@@ -37,13 +38,14 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
 
 def _candidates(binding: Binding) -> list[tuple[Binding, int]]:
     """The constants of each length, the likeliest first: a bias or a prior stands alone."""
-    groups: dict[int, list[int]] = defaultdict(list)
-    for position, value in enumerate(binding.inputs):
-        if position not in binding.varied and isinstance(value, Tensor) and value.dim():
-            groups[len(value)].append(position)
+    groups: dict[int, list[Place]] = defaultdict(list)
+    for place, tensor in binding.tensors.items():
+        is_data = place.position != PARAMETERS and place not in binding.varied
+        if is_data and tensor.dim() and not values.is_sparse(tensor):
+            groups[len(tensor)].append(place)
 
     def likelihood(count: int) -> tuple[int, int]:
-        return len(groups[count]), sum(binding.inputs[at].numel() for at in groups[count])
+        return len(groups[count]), sum(binding.tensors[at].numel() for at in groups[count])
 
     counts = sorted((count for count in groups if count > 1), key=likelihood, reverse=True)
     return [(replace(binding, samples=tuple(groups[count])), count) for count in counts]
@@ -66,14 +68,14 @@ def _losses(problem: Function, binding: Binding, count: int) -> Tensor:
 def separated(problem: Subclass) -> tuple[Subclass, Binding] | None:
     """As `among_constants`, but where nobody said which inputs are the parameters."""
     binding = problem.binding
-    if has_parameters(binding.function):
+    if parameters_of(binding.function):
         guess = problem.varying("parameters")
         return (guess, found) if (found := among_constants(guess)) else None
     # The parameters come first, and the samples after them. As few inputs as add up are taken for
     # samples: a bias of zeros that is as long as the batch would add up too.
-    for count in range(len(binding.varied), 0, -1):
-        guess = problem.varying(binding.varied[:count])
+    for count in range(len(binding.positions), 0, -1):
+        guess = problem.varying(binding.positions[:count])
         found = among_constants(guess, must_add_up=True)
-        if found and all(position >= found.samples[0] for position in binding.varied[count:]):
+        if found and all(at >= found.samples[0].position for at in binding.positions[count:]):
             return guess, found
     return None

@@ -15,14 +15,16 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from autograd_bench.worker.model import values
+
 
 def digest(inputs: Sequence[Tensor]) -> int:
     """Equal on two builds that drew the very same data."""
     total = 0
     for tensor in (*inputs, *generator_samples()):
-        values = tensor.to_dense().cpu().contiguous()
-        size = values.numel() * values.element_size()
-        total = zlib.crc32((ctypes.c_char * size).from_address(values.data_ptr()), total)
+        flat = tensor.cpu().contiguous()
+        size = flat.numel() * flat.element_size()
+        total = zlib.crc32((ctypes.c_char * size).from_address(flat.data_ptr()), total)
     return total
 
 
@@ -87,8 +89,8 @@ def _record(path: str, make: Callable[[], Sequence[Any]]) -> None:
     os.replace(path + ".draft", path)
 
 
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
-    return [value for value in values if isinstance(value, Tensor)]
+def _tensors(made: Sequence[Any]) -> list[Tensor]:
+    return [tensor for tensor in values.tensors(list(made)) if not values.is_sparse(tensor)]
 
 
 class _Playback:

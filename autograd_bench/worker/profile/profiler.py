@@ -16,6 +16,7 @@ import torch
 
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
+from autograd_bench.worker.device import Device
 from autograd_bench.worker.profile import fallbacks
 
 _MEMORY = "[memory]"
@@ -35,20 +36,17 @@ def _record(work: Callable[[], object], memory: bool) -> Any:
     return recording.kineto_results
 
 
-def counts(call: Callable[[], object], device: torch.device) -> Counts:
+def counts(call: Callable[[], object], device: Device) -> Counts:
     """Nested operator calls count too. The peak is the most held at once beyond the inputs."""
-    on_gpu = device.type == "cuda"
-    if on_gpu:
-        gc.collect()
-        torch.cuda.reset_peak_memory_stats(device)
-        held_before = torch.cuda.memory_allocated(device)
-    with fallbacks.watching() as looped:
+    on_gpu = device.is_accelerator
+    gc.collect()
+    with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
         events = [(event.name(), event) for event in _record(call, memory=not on_gpu).events()]
     # The events come in the order of time. A release has a negative size.
     changes = [event.nbytes() for name, event in events if name == _MEMORY]
     peak = max(accumulate(changes, initial=0))
     return Counts(
-        peak_bytes=torch.cuda.max_memory_allocated(device) - held_before if on_gpu else peak,
+        peak_bytes=peak_on_gpu() if on_gpu else peak,
         operator_calls=sum(_is_operator(name) for name, _ in events),
         allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
         fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
@@ -123,7 +121,8 @@ def _typical(of_calls: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
     }
 
 
-def export_trace(call: Callable[[], object], path: str) -> None:
+def export_trace(call: Callable[[], object], device: Device, path: str) -> None:
     with torch.profiler.profile(profile_memory=True) as recording:
         call()
+        device.clock()  # so that its last kernels are in the trace
     recording.export_chrome_trace(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cProfile
 import os
+import re
 import statistics
 from collections import defaultdict
 from typing import Any, Callable
@@ -15,19 +16,24 @@ _ABOVE_TORCH = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
 
 def by_function(call: Callable[[], object], calls: int) -> dict[str, float]:
     """Each function's typical self time, under a name that is the same on any build."""
-    found = [_of_one_call(call) for _ in range(calls)]
+    found = [_of_one_call(call, "inlinetime") for _ in range(calls)]
     return {name: statistics.median(one[name] for one in found) for name in found[-1]}
 
 
-def _of_one_call(call: Callable[[], object]) -> dict[str, float]:
+def counts(call: Callable[[], object]) -> dict[str, int]:
+    """The calls that each function gets from the interpreter, with those of its built-ins."""
+    return {name: int(n) for name, n in _of_one_call(call, "callcount").items()}
+
+
+def _of_one_call(call: Callable[[], object], figure: str) -> dict[str, float]:
     profiler = cProfile.Profile()
     profiler.runcall(call)
-    seconds: dict[str, float] = defaultdict(float)
+    totals: dict[str, float] = defaultdict(float)
     for entry in profiler.getstats():
         if not _belongs_to_its_caller(entry.code):
             built_in = (sub for sub in entry.calls or () if _belongs_to_its_caller(sub.code))
-            seconds[_name(entry.code)] += entry.inlinetime + sum(sub.inlinetime for sub in built_in)
-    return seconds
+            totals[_name(entry.code)] += sum(getattr(part, figure) for part in (entry, *built_in))
+    return totals
 
 
 def _belongs_to_its_caller(code: Any) -> bool:
@@ -37,7 +43,7 @@ def _belongs_to_its_caller(code: Any) -> bool:
 
 def _name(code: Any) -> str:
     if isinstance(code, str):
-        return code
+        return re.sub(r" at 0x[0-9a-f]+", "", code)
     file = code.co_filename
     place = file[len(_ABOVE_TORCH) :] if file.startswith(_ABOVE_TORCH) else os.path.basename(file)
     return f"{code.co_name} in {place}"

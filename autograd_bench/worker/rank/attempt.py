@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Sequence
 
 from autograd_bench.errors import CaseFailure
-from autograd_bench.worker import failures
-from autograd_bench.worker.model import compiling, fingerprint
+from autograd_bench.worker.model import compiling, fingerprint, values
 from autograd_bench.worker.rank.float64 import Float64
 from autograd_bench.worker.rank.question import Question
-
-# The function is sound, and this way of differentiating it is not open. Other ways may be.
-_LIMITS = re.compile(
-    r"appears to not have been used in the graph|does not require grad and does not have a grad_fn"
-    r"|^vmap: |functorch transform|Cannot access data pointer|mutate a captured Tensor"
-    r"|ZeroTensors are immutable"
-)
 
 
 class Attempt:
@@ -32,16 +23,17 @@ class Attempt:
         return self._function(*self._arguments)
 
     def run(self, nudge: int = 0) -> Any:
-        """One call, whose failure is told apart as the strategy's limit or as an error."""
-        inputs = self._question.problem.inputs
-        inputs = fingerprint.nudged(inputs, nudge) if nudge else inputs
+        """One call, from the same state as every other strategy's."""
+        problem = self._question.problem
+        inputs = fingerprint.nudged(problem, nudge) if nudge else problem.inputs
+        problem.reseed()
         try:
             answer = self._function(*self._question.arguments(self._names, inputs))
-        except RuntimeError as error:
-            if _LIMITS.search(str(error)):
-                raise failures.unsupported(error) from None
-            raise
-        if answer is None or (isinstance(answer, tuple) and any(part is None for part in answer)):
+        except AttributeError as error:
+            if "'NoneType' object has no attribute 'detach'" not in str(error):
+                raise
+            answer = None
+        if any(leaf is None for leaf in values.leaves(answer)):
             raise CaseFailure("unsupported", "it gives None for a derivative that is zero")
         return answer
 

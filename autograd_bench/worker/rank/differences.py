@@ -1,6 +1,6 @@
 """The derivative by finite differences in float64, with a bound on how far off that can be.
 
-Differences to either side, and one over a wider step, agree where the function is smooth. A kink
+Over a step and over three, a smooth function has the same slope and the same curvature. A kink
 within the step, or rounding, sets them apart.
 """
 
@@ -14,6 +14,9 @@ from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Reference
+from autograd_bench.worker.model import graph
+from autograd_bench.worker.model.values import dense
+from autograd_bench.worker.rank import kinks
 from autograd_bench.worker.rank.float64 import Float64
 from autograd_bench.worker.rank.question import PROBES, Question, Tensors
 
@@ -61,15 +64,18 @@ class _Probe:
         self._held: list[Tensor] = []
         directions = question.directions(index)
         self.first, self.last = directions[0], directions[-1]
-        terms, again = (self._terms_at(self._inputs).detach() for _ in range(2))
-        self.size = float(terms.abs().sum())
-        if float((terms - again).abs().sum()) > _FEW_ROUNDINGS * _EPSILON * self.size:
-            raise CaseFailure("failed", "the function gives another value each time")
+        self._at_rest = self._terms_at(self._inputs).detach()
+        self.size = float(self._at_rest.abs().sum())
 
-    def _terms_at(self, inputs: Tensors) -> Tensor:
+    def repeats(self, holds: bool) -> bool:
+        """Whether another call gives the first one's value, with or without the stops held."""
+        again = self._terms_at(self._inputs, holds).detach()
+        return float((self._at_rest - again).abs().sum()) <= _FEW_ROUNDINGS * _EPSILON * self.size
+
+    def _terms_at(self, inputs: Tensors, holds: bool = True) -> Tensor:
         # Or a function that differentiates inside would detach them, and they would be held.
         inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        terms: Tensor = self._mode.call(lambda: self._terms(inputs), self._held)
+        terms: Tensor = self._mode.call(lambda: self._terms(inputs), self._held if holds else None)
         return terms
 
     def _moved(self, along_first: float, along_last: float) -> list[Tensor]:
@@ -88,7 +94,7 @@ class _Probe:
         inputs = [x.requires_grad_() for x in self._moved(0, distance)]
         gradients = torch.autograd.grad(self._terms_at(inputs).sum(), inputs, allow_unused=True)
         return math.fsum(
-            float((g * u).sum()) for g, u in zip(gradients, self.first) if g is not None
+            float((dense(g) * u).sum()) for g, u in zip(gradients, self.first) if g is not None
         )
 
 
@@ -97,9 +103,12 @@ def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
     values, spreads = [], []
     for line in lines:
         behind, here, ahead = (line(distance, step) for distance in (-step, 0, step))
-        wide = (line(3 * step, 3 * step) - line(-3 * step, 3 * step)) / (6 * step)
+        far_behind, far_ahead = (line(distance, 3 * step) for distance in (-3 * step, 3 * step))
         values.append((ahead - behind) / (2 * step))
-        spreads += [(ahead - here) / step - values[-1], wide - values[-1]]
+        bend, wide_bend = ahead - 2 * here + behind, far_ahead - 2 * here + far_behind
+        # At a kink, the first is half of the jump in the slope.
+        spreads.append(0.75 * (bend - wide_bend / 9) / step)
+        spreads.append((far_ahead - far_behind) / (6 * step) - values[-1])
     # Adding a step to an input rounds it, alike on both sides.
     rounding = (noise + _EPSILON * math.hypot(*values)) / step
     return Estimate(values, math.hypot(*spreads), rounding)
@@ -136,14 +145,20 @@ def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
     return None if best and any(other.contradicts(best) for other in tried) else best
 
 
-def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | None:
-    """For a large ReLU network, where any step that suits a second difference crosses kinks."""
+def _checked_slopes(probes: Sequence[_Probe], size: float) -> list[float] | None:
+    """Backpropagation's, if finite differences bear them out."""
     first = _first_order(probes, size)
     try:
         slopes = [probe.slope_by_backward(0, 0) for probe in probes]
     except RuntimeError:
         return None
-    if not first or not math.dist(slopes, first.values) <= _USABLE * math.hypot(*first.values):
+    is_near = first and math.dist(slopes, first.values) <= _USABLE * math.hypot(*first.values)
+    return slopes if is_near else None
+
+
+def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    """For a large ReLU network, where any step that suits a second difference crosses kinks."""
+    if not (slopes := _checked_slopes(probes, size)):
         return None
     lines = [probe.slope_by_backward for probe in probes]
     return _best(_ladder(lines, _STEPS_OF_GRADIENTS, math.hypot(*slopes)))
@@ -154,19 +169,40 @@ def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
     return _best(_ladder(lines, _STEPS_OF_SLOPES, size, order=2))
 
 
+def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str | None:
+    """Why the differences would be those of another function than autograd sees."""
+    breaks = question.breaks
+    if not probes[0].repeats(holds=False):
+        written = graph.first(breaks, "writes")
+        cause = question.problem.look.change_of_state() or (
+            written and f"{written} changes a tensor that outlives the call; clone that first"
+        )
+        if not cause and (stop := graph.first(breaks, "stops")) and probes[0].repeats(holds=True):
+            return f"the function writes to a tensor through {stop}, which autograd does not see"
+        return "the function gives another value each time" + (f": {cause}" if cause else "")
+    if (altered := graph.first(breaks, "alters")) and not _checked_slopes(probes, size):
+        return f"{altered} changes the gradient on purpose, which finite differences cannot follow"
+    return None
+
+
 def reference(question: Question) -> Reference:
     """What `Question.projections` has to give. A failure says why that cannot be known."""
-    if question.problem.is_random:
+    if question.problem.look.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
+    question.problem.reseed()
     mode, inputs = Float64(), [tensor.double() for tensor in question.problem.inputs]
     probes = [_Probe(question, index, mode, inputs) for index in range(PROBES)]
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
+    if obstacle := _obstacle(question, probes, size):
+        raise CaseFailure("failed", obstacle, tried=False)
     if question.want.order == 1:
         found = _first_order(probes, size)
     elif not (found := _second_order(probes, size)):
         found, uses_gradient = _through_the_gradient(probes, size), True
     if not found:
         cause = "finite differences do not settle at these inputs, as at a kink"
+        if kink := kinks.first(question):
+            cause += f": {kink}"
         raise CaseFailure("failed", cause, tried=False)
     is_zero = found.share_in_doubt > _USABLE
     return Reference(found.values, found.doubt, size, is_zero, uses_gradient)

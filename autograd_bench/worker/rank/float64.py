@@ -8,21 +8,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from autograd_bench.worker.model.binding import mapped
+from autograd_bench.worker.model import graph, values
 
 _FINER = {
     **dict.fromkeys([torch.float32, torch.float16, torch.bfloat16], torch.float64),
     torch.complex64: torch.complex128,
 }
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
-_DETACHING = (Tensor.detach, torch.detach)
 _SET_TRACKING = vars(Tensor.__base__)["requires_grad"].__set__
-
-
-def _is_recorded() -> bool:
-    """Not within a custom Function, where detaching stops no gradient. That may switch reverse mode
-    back on, as an implicit layer does, but leaves forward mode off."""
-    return torch.is_grad_enabled() and getattr(torch._C, "_is_fwd_grad_enabled", lambda: True)()
 
 
 class Float64(TorchFunctionMode):
@@ -30,15 +23,15 @@ class Float64(TorchFunctionMode):
         super().__init__()
         # Each with its original, whose id could otherwise be used again.
         self._copies: dict[int, tuple[Tensor, Tensor]] = {}
-        self._held: list[Tensor] | None = None
-        self._detached = 0
+        self._held: list[Any] | None = None
+        self._stops = 0
 
-    def call(self, work: Callable[[], Any], held: list[Tensor] | None = None) -> Any:
-        """An empty `held` collects what `work` detaches; a filled one takes the place of that.
+    def call(self, work: Callable[[], Any], held: list[Any] | None = None) -> Any:
+        """An empty `held` collects what has its gradient stopped; a filled one replaces that.
 
-        To autograd a detached tensor is a constant, so it must not move with the inputs.
+        To autograd they are constants, so they must not move with the inputs.
         """
-        dtype, self._held, self._detached = torch.get_default_dtype(), held, 0
+        dtype, self._held, self._stops = torch.get_default_dtype(), held, 0
         torch.set_default_dtype(torch.float64)
         try:
             with torch.enable_grad(), self:
@@ -47,16 +40,24 @@ class Float64(TorchFunctionMode):
             torch.set_default_dtype(dtype)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = mapped((args, kwargs or {}), self._finer)
+        args, kwargs = values.mapped((args, kwargs or {}), self._finer)
         if func == _SET_TRACKING and args[0].requires_grad == args[1]:
             return None  # torch allows even that for a leaf alone, and a copy is none
+        found = None if self._held is None else graph.break_at(func, args, kwargs)
         result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
-        if self._held is None or func not in _DETACHING or not _is_recorded():
+        if not found or found.kind != "stops":
             return result
-        if self._detached == len(self._held):
-            self._held.append(result.clone())
-        self._detached += 1
-        return self._held[self._detached - 1].clone()
+        if found.what == graph.PADDING:
+            is_padding = args[0] == kwargs["padding_idx"] % len(args[1])
+            return torch.where(is_padding[..., None], self._hold(result.detach()), result)
+        return values.mapped(result, lambda v: self._hold(v) if graph.is_a_value(v) else v)
+
+    def _hold(self, value: Any) -> Any:
+        assert self._held is not None
+        if self._stops == len(self._held):
+            self._held.append(values.with_tensors(value, Tensor.clone))
+        self._stops += 1
+        return values.with_tensors(self._held[self._stops - 1], Tensor.clone)
 
     def _finer(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):

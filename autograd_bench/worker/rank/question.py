@@ -14,12 +14,11 @@ from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import WANTS, Form
-from autograd_bench.worker.model import samples
-from autograd_bench.worker.model.binding import Binding, execute, has_parameters
+from autograd_bench.worker.model import graph, samples
+from autograd_bench.worker.model.binding import PARAMETERS, Binding, execute, parameters_of
 from autograd_bench.worker.model.fingerprint import tensors_in
 from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.problem import Problem
-from autograd_bench.worker.rank import layers
 
 PROBES = 4
 _SAMPLES_A_PROBE = 8
@@ -32,7 +31,6 @@ class Question:
 
     def __init__(self, problem: Problem, want: str) -> None:
         self.want = WANTS[want]
-        self.warnings = list(layers.warnings(problem, self.want.by_sample))
         if not all(output.isfinite().all() for output in problem.outputs):
             raise CaseFailure("failed", "the function's own value has NaN or infinite values")
         binding = problem.binding
@@ -48,10 +46,10 @@ class Question:
             )
         is_a_loss = self._is_one_value and (self.want.needs_scalar or self.want.order == 2)
         if is_a_loss and self._outputs[0].dim():
-            binding = replace(binding, outputs=(binding.outputs[0] + ".reshape(())",))
+            binding = replace(binding, outputs=(binding.outputs[0].then(".reshape(())"),))
             self._outputs = (self._outputs[0].reshape(()),)
         elif self.want.by_sample and self._outputs[0].dim() > 1:
-            binding = replace(binding, outputs=(binding.outputs[0] + ".flatten()",))
+            binding = replace(binding, outputs=(binding.outputs[0].then(".flatten()"),))
             self._outputs = (self._outputs[0].flatten(),)
         self._binding, self._scope = binding, binding.run()
         self._samples = len(self._scope["samples"][0]) if binding.samples else 0
@@ -64,16 +62,34 @@ class Question:
             return problem, binding
         output, *others = problem.outputs
         is_a_column = not others and output.dim() and 1 < len(output) == output.numel()
-        if is_a_column and (problem.wrt or not has_parameters(problem.binding.function)):
+        if is_a_column and (problem.wrt or not parameters_of(problem.binding.function)):
             return problem, problem.binding
         raise CaseFailure(
             "unsupported",
-            self.warnings[-1]
-            if self.warnings
-            else f"found no samples in a function that returns {problem.output_shapes}; return a "
+            problem.look.mixing_of_samples()
+            or problem.look.randomness()
+            or f"found no samples in a function that returns {problem.output_shapes}; return a "
             "loss for each sample, or take the samples as further inputs and name the parameters "
             "with --wrt",
         )
+
+    @cached_property
+    def breaks(self) -> list[graph.Break]:
+        return graph.breaks_in(self.problem)
+
+    @property
+    def warnings(self) -> list[str]:
+        look = self.problem.look
+        stops = " and ".join(str(found) for found in self.breaks if found.kind == "stops")
+        found = [
+            look.randomness(),
+            (self.want.by_sample and look.mixing_of_samples()) or look.change_of_state(),
+            self.problem.change_of_inputs,
+            stops
+            and f"the function stops a gradient on purpose, by {stops}; the derivative meant here "
+            "is backpropagation's, to which that part is a constant",
+        ]
+        return [text for text in found if text]
 
     @cached_property
     def form(self) -> Form:
@@ -91,13 +107,24 @@ class Question:
             can_materialize="materialize_grads"
             in inspect.signature(torch.autograd.grad).parameters,
             element_bytes=min(tensor.element_size() for tensor in inputs),
-            epsilon=max(torch.finfo(t.dtype).eps for t in (*inputs, *self._outputs)),
+            epsilon=max(map(self._epsilon, (*inputs, *self._outputs))),
+            is_random=self.problem.look.is_random,
+            complex_inputs=[
+                index for index, at in enumerate(binding.varied) if binding.tensors[at].is_complex()
+            ],
+            complex_outputs=[index for index, at in enumerate(binding.outputs) if at.is_complex],
+        )
+
+    def _epsilon(self, tensor: Tensor) -> float:
+        is_float32 = tensor.dtype == torch.float32
+        return (
+            self.problem.device.float32_epsilon() if is_float32 else torch.finfo(tensor.dtype).eps
         )
 
     def _subject(self) -> str:
-        varied = self._binding.varied
+        varied = self._binding.positions
         noun = "inputs" if len(varied) > 1 else "input"
-        if not varied:
+        if varied == [PARAMETERS]:
             return "the parameters"
         is_all = len(varied) == len(self._binding.inputs)
         return f"the {noun}" if is_all else f"{noun} {', '.join(map(str, varied))}"
@@ -187,5 +214,5 @@ def _contracted(block: Tensor, factors: Tensors) -> float:
     if not block.numel():
         return 0.0
     for factor in reversed(factors):
-        block = (block.reshape(-1, factor.numel()) @ factor.flatten().to(block)).double()
+        block = (block.reshape(-1, factor.numel()) @ factor.flatten().to(block)).cpu().double()
     return float(block)

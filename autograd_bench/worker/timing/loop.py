@@ -7,9 +7,8 @@ import statistics
 import time
 from typing import Callable
 
-import torch
-
 from autograd_bench.protocol import Timed
+from autograd_bench.worker.device import Device
 from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
 
@@ -20,18 +19,6 @@ Work = Callable[[], object]
 # Enough for the interpreter to specialize the code.
 _WARM_UP_CALLS = 20
 _CALLS_A_TURN, _SECONDS_A_TURN, _MOST_TURNS = 10, 0.02, 100
-
-
-def clock_for(device: torch.device) -> Clock:
-    """It is read once the device has finished all that it was given."""
-    if device.type != "cuda":
-        return time.perf_counter_ns
-
-    def synchronized() -> int:
-        torch.cuda.synchronize(device)
-        return time.perf_counter_ns()
-
-    return synchronized
 
 
 def time_calls(
@@ -59,13 +46,15 @@ def time_calls(
 
 
 class Timer:
-    def __init__(self, device: torch.device) -> None:
-        self._clock = clock_for(device)
-        self._meter = Meter(waits_for_a_device=device.type != "cpu")
+    def __init__(self, device: Device) -> None:
+        self._device, self._clock = device, device.clock
+        self._meter = Meter(waits_for_a_device=device.is_accelerator)
 
     def time(
         self, call: Work, calls: int, seconds: float | None = None, untimed_calls: int = 0
     ) -> Timed:
+        if self._device.was_emptied:
+            untimed_calls, self._device.was_emptied = max(1, untimed_calls), False
         self._meter.start()
         for _ in range(untimed_calls):
             call()
@@ -78,7 +67,8 @@ class Timer:
         self._meter.forget_other_threads()
         with heap.with_headroom() if retains_memory else contextlib.nullcontext():
             timed = self.time(call, 1)
-            if timed.wall[0] < 2 * seconds:
+            # An accelerator's first call loads and tunes its kernels, however long that takes.
+            if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
                 timed = self.time(call, _WARM_UP_CALLS, seconds)
         pages.make_private()
         self._meter.forget_other_threads()

@@ -1,0 +1,185 @@
+"""The device that a worker computes on: waiting for it, its memory, generator and settings.
+
+Only this file knows one kind of accelerator from another. None has run on real hardware.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Any, Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from autograd_bench.errors import InputError
+from autograd_bench.results import records
+
+_ANY_GPU, _NO_GPU = -2, -1
+_KINDS = ("cuda", "xpu", "mps")
+# Tensor cores may round float32 operands to ten bits.
+_TF32_EPSILON = 2.0**-10
+
+
+class Device:
+    """The CPU, whose work is done when a call returns."""
+
+    where = torch.device("cpu")
+    is_accelerator = False
+    was_emptied = False
+    """Whether the next call has to ask the driver for its memory again."""
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        """Reads nanoseconds, once the device has finished all that it was given."""
+        return time.perf_counter_ns
+
+    def describe(self) -> records.Device:
+        return records.Device("cpu", None, {})
+
+    def settings(self) -> dict[str, str]:
+        return {}
+
+    def float32_epsilon(self) -> float:
+        """Of the coarsest arithmetic that a float32 operator may use."""
+        return torch.finfo(torch.float32).eps
+
+    def generator_states(self) -> list[Tensor]:
+        return [torch.get_rng_state()]
+
+    def next_draws(self) -> list[Tensor]:
+        """Of the accelerator's own generator, which is left as it was."""
+        return []
+
+    def memory_bytes(self) -> int | None:
+        """Of an accelerator."""
+        return None
+
+    @contextlib.contextmanager
+    def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
+        """Gives a reader of the most that was held on an accelerator, beyond what is held now."""
+        yield lambda: None
+
+    def leave_room(self) -> None:
+        """For another worker, before its turn."""
+
+
+CPU = Device()
+
+
+class Accelerator(Device):
+    is_accelerator = True
+
+    def __init__(self, where: torch.device, common: Any, own: Any) -> None:
+        """`common` is torch.accelerator, where torch has it, and `own` a module like torch.cuda."""
+        self.where, self._common, self._own = where, common, own
+        self._index = () if where.type == "mps" else (where.index,)  # its functions take none
+
+    def _function(self, name: str) -> Callable[..., Any] | None:
+        return getattr(self._common, name, None) or getattr(self._own, name, None)
+
+    def _ask(self, name: str) -> Any:
+        """None for a figure that this kind of device does not keep."""
+        function = self._function(name)
+        with contextlib.suppress(RuntimeError):
+            return function(*self._index) if function else None
+        return None
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        wait, index = self._function("synchronize"), self._index
+        assert wait
+
+        def synchronized() -> int:
+            wait(*index)
+            return time.perf_counter_ns()
+
+        return synchronized
+
+    def describe(self) -> records.Device:
+        name = self._ask("get_device_name") or self.where.type.upper()
+        return records.Device(self.where.type, name, self.settings())
+
+    def settings(self) -> dict[str, str]:
+        if self.where.type != "cuda":
+            return {}
+        cudnn = torch.backends.cudnn
+        found = {
+            "CUDA": torch.version.cuda or torch.version.hip,
+            "cuDNN": cudnn.version() if cudnn.enabled else "off",
+            "cuDNN benchmark": cudnn.benchmark,
+            "cuDNN deterministic": cudnn.deterministic,
+            "cuDNN TF32": _allows_tf32(getattr(cudnn, "conv", cudnn)),
+            "matmul TF32": _allows_tf32(torch.backends.cuda.matmul),
+        }
+        return {name: str(value) for name, value in found.items()}
+
+    def float32_epsilon(self) -> float:
+        uses_tf32 = any("TF32" in name and on == "True" for name, on in self.settings().items())
+        return _TF32_EPSILON if uses_tf32 else super().float32_epsilon()
+
+    def generator_states(self) -> list[Tensor]:
+        return [torch.get_rng_state(), self._own.get_rng_state()]
+
+    def next_draws(self) -> list[Tensor]:
+        state = self._own.get_rng_state()
+        try:
+            return [draw(64, device=self.where) for draw in (torch.rand, torch.randn)]
+        finally:
+            self._own.set_rng_state(state)
+
+    def _free_and_total(self) -> tuple[int, int] | None:
+        found: tuple[int, int] | None = self._ask("get_memory_info") or self._ask("mem_get_info")
+        return found
+
+    def memory_bytes(self) -> int | None:
+        found = self._free_and_total()
+        return found[1] if found else None
+
+    @contextlib.contextmanager
+    def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
+        self._ask("reset_peak_memory_stats")
+        held = self._ask("memory_allocated")
+
+        def beyond() -> int | None:
+            peak = self._ask("max_memory_allocated")
+            return None if not peak or held is None else peak - held
+
+        yield beyond
+
+    def leave_room(self) -> None:
+        """Only if a like worker would not fit: a cold cache costs an untimed call at each turn."""
+        found, reserved = self._free_and_total(), self._ask("memory_reserved")
+        if found and reserved and found[0] < reserved and (empty := self._function("empty_cache")):
+            empty()
+            self.was_emptied = True
+
+
+def _allows_tf32(backend: Any) -> bool:
+    """From torch 2.9, reading the older switch fails once the newer one has been used."""
+    precision = getattr(backend, "fp32_precision", None)
+    return bool(backend.allow_tf32 if precision is None else precision == "tf32")
+
+
+def choose(gpu: int) -> Device:
+    """By default only CUDA is taken, as by the classic tool. A number asks for any accelerator."""
+    if gpu == _NO_GPU or (gpu == _ANY_GPU and not torch.cuda.is_available()):
+        return CPU
+    index, kind = max(gpu, 0), next(filter(_count, _KINDS), "cuda")
+    if index >= (count := _count(kind)):
+        is_built = count or torch.backends.cuda.is_built()
+        cause = f"it can use {count} GPU(s)" if is_built else "it was built without CUDA"
+        raise InputError(
+            f"torch {torch.__version__} has no GPU {index}: {cause}; --gpu -1 selects the CPU"
+        )
+    own = getattr(torch, kind)
+    if kind != "mps":
+        own.set_device(index)
+    return Accelerator(torch.device(kind, index), getattr(torch, "accelerator", None), own)
+
+
+def _count(kind: str) -> int:
+    if kind == "mps":
+        return int(torch.backends.mps.is_available())
+    own = getattr(torch, kind, None)
+    return int(own.device_count()) if own and own.is_available() else 0

@@ -1,0 +1,139 @@
+"""Where a function's graph is not that of its formula: on purpose, or by mistake."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Literal, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from autograd_bench.worker import source_lines
+from autograd_bench.worker.model import values
+from autograd_bench.worker.model.function import Function
+
+Kind = Literal["stops", "alters", "leaves", "custom", "writes"]
+"""It stops a gradient; changes one in another deliberate way; takes a value out of the graph; is a
+custom Function; or writes to a tensor that outlives the call."""
+
+PADDING = "padding_idx of an embedding"
+_STOPS_IN_BOTH_MODES = {"detach": ".detach()", "data": ".data"}
+_LEAVING = {
+    "item": ".item()",
+    "tolist": ".tolist()",
+    "numpy": ".numpy()",
+    "__float__": "float()",
+    "__complex__": "complex()",
+    "tensor": "torch.tensor()",
+    "new_tensor": ".new_tensor()",
+}
+_WRITING = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__")
+
+
+class Break(NamedTuple):
+    kind: Kind
+    what: str
+    where: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what} ({self.where})" if self.where else self.what
+
+
+def name_of(func: Any) -> str:
+    name: str = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def _writes(name: str, kwargs: dict[str, Any]) -> bool:
+    is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return is_in_place or name in _WRITING or bool(kwargs.get("inplace"))
+
+
+def _is_in_a_custom_function() -> bool:
+    """Its forward switches both modes off. An implicit layer switches only reverse mode back on."""
+    if torch.is_inference_mode_enabled():
+        return False
+    return not getattr(torch._C, "_is_fwd_grad_enabled", torch.is_grad_enabled)()
+
+
+def break_at(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Break | None:
+    """Of one call that a torch function mode sees."""
+    if not any(tensor.requires_grad for tensor in values.tensors((args, kwargs))):
+        return None
+    name = name_of(func)
+    if _is_in_a_custom_function():
+        return Break("custom", "a custom Function")
+    if name in _STOPS_IN_BOTH_MODES:
+        return Break("stops", _STOPS_IN_BOTH_MODES[name])
+    if torch.is_grad_enabled():
+        return _recorded_break(func, name, kwargs)
+    if _writes(name, kwargs):
+        return Break("alters", f"{name} under no_grad")
+    return Break("stops", "no_grad")
+
+
+def _recorded_break(func: Any, name: str, kwargs: dict[str, Any]) -> Break | None:
+    if name in _LEAVING:
+        return Break("leaves", _LEAVING[name])
+    if func is torch.autograd.grad and not kwargs.get("create_graph"):
+        return Break("leaves", "torch.autograd.grad without create_graph")
+    if name == "register_hook":
+        return Break("alters", "a backward hook")
+    for option in ("max_norm", "scale_grad_by_freq"):
+        if name.startswith("embedding") and kwargs.get(option):
+            return Break("alters", f"{option} of an embedding")
+    is_padded = func is torch.nn.functional.embedding and kwargs.get("padding_idx") is not None
+    return Break("stops", PADDING) if is_padded else None
+
+
+def is_a_value(result: object) -> bool:
+    """And not a fact such as a shape, which has no gradient to stop."""
+    return isinstance(result, float) or values.is_differentiable(result)
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: dict[Break, Break] = {}
+        self.made: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        found = break_at(func, args, kwargs)
+        if not found and args and _writes(name_of(func), kwargs) and self._is_older(args[0]):
+            found = Break("writes", name_of(func))
+        result = func(*args, **kwargs)
+        self.made.update(map(id, values.tensors(result)))
+        counts = found and (found.kind != "stops" or any(map(is_a_value, values.leaves(result))))
+        if found and counts and found not in self.found:
+            self.found[found] = found._replace(where=source_lines.here())
+        return result
+
+    def _is_older(self, target: object) -> bool:
+        if not isinstance(target, Tensor):
+            return False
+        return id(target if target._base is None else target._base) not in self.made
+
+
+def breaks_in(function: Function) -> list[Break]:
+    """The first of each sort, from one call."""
+    watcher, inputs = _Watcher(), [x.detach().requires_grad_() for x in function.inputs]
+    # What was seen until then stands, and the strategies will report the error.
+    with contextlib.suppress(Exception), torch.enable_grad(), watcher:
+        function.function(*inputs)
+    function.reseed()
+    hooks = [Break("alters", "a layer's backward hook")] if function.look.has_backward_hooks else []
+    return [*watcher.found.values(), *hooks]
+
+
+def first(breaks: Sequence[Break], kind: Kind) -> Break | None:
+    return next((found for found in breaks if found.kind == kind), None)
+
+
+def ignored_by_forward_mode(breaks: Sequence[Break]) -> str | None:
+    """There the two modes give different derivatives, and users mean backpropagation's."""
+    for found in breaks:
+        if found.kind in ("stops", "alters") and found.what not in _STOPS_IN_BOTH_MODES.values():
+            return f"forward mode ignores {found}, which backpropagation obeys"
+    return None

@@ -1,0 +1,137 @@
+"""What a function's first call shows: whether it is random, and what it changes besides."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import random
+import sys
+from typing import Iterator, NamedTuple, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.modules.dropout import _DropoutNd
+
+from autograd_bench.units import counted
+from autograd_bench.worker.device import Device
+from autograd_bench.worker.model import values
+
+
+class _Buffer(NamedTuple):
+    layer: nn.Module
+    name: str
+    tensor: Tensor
+    saved: Tensor
+
+
+class Look:
+    def __init__(self) -> None:
+        self.is_random = False
+        self._called: dict[int, nn.Module] = {}
+        """Outermost first. A model that hides in a closure is found too."""
+        self._changed: list[_Buffer] = []
+
+    @contextlib.contextmanager
+    def watching(self, device: Device) -> Iterator[None]:
+        buffers: list[_Buffer] = []
+
+        def note(layer: nn.Module, _inputs: object) -> None:
+            if id(layer) not in self._called:
+                self._called[id(layer)] = layer
+                own = layer.named_buffers(recurse=False)
+                buffers.extend(_Buffer(layer, name, t, t.detach().clone()) for name, t in own)
+
+        before = _generator_states(device)
+        with nn.modules.module.register_module_forward_pre_hook(note):
+            yield
+        self.is_random = before != _generator_states(device)
+        self._changed = [
+            buffer
+            for buffer in buffers
+            if not values.are_equal(getattr(buffer.layer, buffer.name), buffer.saved)
+        ]
+
+    def restore(self) -> None:
+        """The layers' state as the getter left it, so that each checked call starts alike."""
+        for buffer in self._changed:
+            setattr(buffer.layer, buffer.name, buffer.tensor)
+            buffer.tensor.data = buffer.saved.clone()
+
+    @property
+    def changing_layers(self) -> list[nn.Module]:
+        return list({id(buffer.layer): buffer.layer for buffer in self._changed}.values())
+
+    @property
+    def has_backward_hooks(self) -> bool:
+        return any(layer._backward_hooks for layer in self._called.values())
+
+    def randomness(self) -> str | None:
+        if not self.is_random:
+            return None
+        if layers := [m for m in self._called.values() if m.training and _drops(m)]:
+            return (
+                f"{self._named(layers)} is in training mode, so each call drops other values; "
+                "call .eval() on the model"
+            )
+        return (
+            "the function draws random numbers, as dropout does; pass training=False, or draw "
+            "them once outside it"
+        )
+
+    def change_of_state(self, layers: Sequence[nn.Module] = ()) -> str | None:
+        if not (layers := layers or self.changing_layers):
+            return None
+        subject = self._named(layers)
+        if isinstance(layers[0], _NormBase):
+            return (
+                f"{subject} is in training mode and updates its running statistics, which "
+                "torch.func refuses; call .eval() on the model, or "
+                "torch.func.replace_all_batch_norm_modules_(model)"
+            )
+        name = next(buffer.name for buffer in self._changed if buffer.layer is layers[0])
+        if layers[0].training:
+            return (
+                f"{subject} changes its state ({name}) at each call in training mode; "
+                "call .eval() on the model"
+            )
+        return (
+            f"{subject} changes its state ({name}) at each call; update that outside the function"
+        )
+
+    def mixing_of_samples(self) -> str | None:
+        norms = (m for m in self._called.values() if isinstance(m, _BatchNorm))
+        if not (mixing := [m for m in norms if m.training or m.running_mean is None]):
+            return None
+        return (
+            f"{self._named(mixing)} uses the batch's statistics, so no sample has a gradient "
+            "of its own; call .eval() on the model, or use GroupNorm"
+        )
+
+    def _named(self, layers: Sequence[nn.Module]) -> str:
+        first, *others = layers
+        every = (named for root in self._called.values() for named in root.named_modules())
+        path = next(name for name, layer in every if layer is first)
+        text = f"the layer {path!r} ({type(first).__name__})" if path else type(first).__name__
+        return f"{text}, like {counted(len(others), 'other')}," if others else text
+
+
+def _generator_states(device: Device) -> list[object]:
+    numpy = sys.modules["numpy"].random if "numpy" in sys.modules else None
+    return [
+        *(state.tolist() for state in device.generator_states()),
+        random.getstate(),
+        numpy and pickle.dumps(numpy.get_state()),
+    ]
+
+
+def _drops(module: nn.Module) -> bool:
+    if isinstance(module, (nn.MultiheadAttention, nn.RNNBase)):
+        return module.dropout > 0
+    return isinstance(module, _DropoutNd) and module.p > 0
+
+
+def is_changed(copy: Tensor, original: Tensor) -> bool:
+    """Of a fresh clone. The version misses a write through `.data`; the values miss a no-op."""
+    with torch.no_grad():
+        return bool(copy._version) or not values.are_equal(copy, original)

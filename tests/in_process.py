@@ -1,0 +1,56 @@
+"""Workers that answer inside the test's own process: real torch, with no start-up."""
+
+import importlib
+import sys
+from collections import deque
+
+from autograd_bench import protocol
+from autograd_bench.engine.launch import Launcher
+from autograd_bench.worker import server
+from autograd_bench.worker.device import CPU
+from autograd_bench.worker.timing.loop import Timer
+
+
+def session_on(device):
+    """As after `Start`, which would change this process's threads."""
+    sys.modules.setdefault("autograd_bench.models", importlib.import_module("models"))
+    session = server.Session()
+    session.device, session.timer, session.memory_limit = device, Timer(device), 2**33
+    session.settings_at_the_start = device.settings()
+    return session
+
+
+class _Process:
+    is_alive = True
+
+    def __init__(self):
+        self._session, self._replies = session_on(CPU), deque()
+
+    def send(self, request):
+        if isinstance(request, protocol.Prepare):
+            reply = protocol.Ready("stamp", can_fork=False)
+        elif isinstance(request, protocol.Start):
+            reply = None
+        else:
+            reply = server.reply_to(request, self._session)
+        self._replies.append(protocol.decode(protocol.encode(reply).lstrip()))
+
+    def receive(self, _seconds):
+        return self._replies.popleft()
+
+    def close(self):
+        self.is_alive = False
+
+    def pause(self):
+        pass
+
+    def resident_bytes(self):
+        return 0
+
+    def cpu_seconds(self):
+        return 0.0
+
+
+class InProcess(Launcher):
+    def launch(self, interpreter, defaults):
+        return _Process()
