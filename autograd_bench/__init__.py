@@ -6,10 +6,10 @@ Workers import this file under Python 3.8, and `--help` must be quick, so the AP
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autograd_bench.api import Comparison, InputError, Ranking, Run, compare, rank, run
+    from autograd_bench.api import Comparison, InputError, Ranking, Run, ab, compare, rank, run
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "InputError", "Ranking", "Run", "compare", "rank", "run"]
+__all__ = ["Comparison", "InputError", "Ranking", "Run", "ab", "compare", "rank", "run"]
 
 
 def __getattr__(name: str) -> object:

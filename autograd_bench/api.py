@@ -1,20 +1,22 @@
-"""`run`, `compare` and `rank` for a script or a notebook. A keyword means what its flag does."""
+"""`run`, `ab`, `compare` and `rank` for a script or a notebook. A keyword means its flag."""
 
 from __future__ import annotations
 
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cast
 
-from autograd_bench.comparison import stored
+from autograd_bench.comparison import measure as in_turns
+from autograd_bench.comparison import paired, stored
 from autograd_bench.comparison import table as comparison_text
-from autograd_bench.errors import InputError, Status, require_package
+from autograd_bench.errors import InputError, Status, require_package, suggestion
 from autograd_bench.plan.case import Allocator, Dtype
-from autograd_bench.plan.request import JudgingRequest
+from autograd_bench.plan.metrics import MetricName
+from autograd_bench.plan.request import AUTOCAST_DTYPES, JudgingRequest
 from autograd_bench.plan.tasks import Api, Wrt
 from autograd_bench.plan.workloads import pickled_workload
 from autograd_bench.ranking import measure as ranking
@@ -23,9 +25,13 @@ from autograd_bench.results import records
 from autograd_bench.results.reading import read
 from autograd_bench.runs import measure as runs
 from autograd_bench.runs import table as run_text
+from autograd_bench.stats import verdicts
 from autograd_bench.stats.verdicts import Verdict
 
-__all__ = ["Comparison", "InputError", "Ranking", "Run", "compare", "rank", "run"]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["Comparison", "InputError", "Ranking", "Run", "ab", "compare", "rank", "run"]
 
 Size = Literal["tiny", "small", "classic"]
 Names = str | Sequence[str]
@@ -36,9 +42,10 @@ class _Row(TypedDict):
     model: str
     task: str
     api: Api
+    parameters: dict[str, Any]
 
 
-class RunRow(_Row):
+class _Outcome(_Row):
     status: Status | None
     message: str | None
     seconds: float | None
@@ -48,8 +55,11 @@ class RunRow(_Row):
     fallbacks: list[str] | None
 
 
-class RankingRow(RunRow):
-    parameters: dict[str, Any]
+class RunRow(_Outcome):
+    instructions: float | None
+
+
+class RankingRow(_Outcome):
     strategy: str
     rank: int | None
     relative: float | None
@@ -70,6 +80,8 @@ class ComparisonRow(_Row):
     note: str | None
     before_seconds: float | None
     after_seconds: float | None
+    before_instructions: float | None
+    after_instructions: float | None
     before_peak_bytes: int | None
     after_peak_bytes: int | None
     before_operator_calls: int | None
@@ -117,54 +129,94 @@ class Ranking(_Table[RankingRow]):
         return next((row for row in reversed(self.rows) if row["recommended"]), None)
 
 
-def run(
-    model: Names = (),
-    *,
-    suite: Literal["classic", "modern"] | None = None,
-    task_filter: Names = (),
-    api: Api | None = None,
-    size: Size | None = None,
-    parameters: Mapping[str, object] | None = None,
-    wrt: Wrt | int = None,
-    compile: bool | str = False,
-    dtype: Dtype | None = None,
-    seed: int | None = None,
-    rounds: int | None = None,
-    num_iters: int | None = None,
-    num_threads: int | None = None,
-    gpu: int | None = None,
-    timeout: float | None = None,
-    max_memory: int | str | None = None,
-    allocator: Allocator | None = None,
-    output: File | None = None,
-    progress: bool = False,
-) -> Run:
-    """Time this interpreter's torch on built-in models, or on `"file.py:getter"`."""
-    request = runs.RunRequest(
-        **_given(
-            model=_listed(model),
-            suite=suite,
-            task_filter=",".join(_listed(task_filter)),
-            api=api,
-            size=size,
-            parameters=dict(parameters or {}),
-            wrt=wrt,
-            compile=_backend(compile),
-            dtype=dtype,
-            seed=seed,
-            rounds=rounds,
-            num_iters=num_iters,
-            num_threads=num_threads,
-            gpu=gpu,
-            timeout=timeout,
-            max_memory=max_memory,
-            allocator=allocator,
-            output=Path(output) if output else None,
-        )
-    )
-    record = runs.measure(request, shows_progress=progress)
+class Cases(TypedDict, total=False):
+    """The keywords that `run` and `ab` share."""
+
+    suite: Literal["classic", "modern", "overhead"] | None
+    task_filter: Names
+    stmt: Names
+    setup: str
+    grid: Mapping[str, Sequence[object]] | None
+    metric: MetricName | None
+    api: Api | None
+    size: Size | None
+    parameters: Mapping[str, object] | None
+    wrt: Wrt | int
+    compile: bool | str
+    dtype: Dtype | None
+    autocast: bool | str
+    seed: int | None
+    rounds: int | None
+    num_iters: int | None
+    num_threads: int | None
+    gpu: int | None
+    timeout: float | None
+    max_memory: int | str | None
+    allocator: Allocator | None
+    output: File | None
+
+
+def _fields(model: Names, cases: Cases) -> dict[str, Any]:
+    """As a request has them."""
+    if unknown := sorted(cases.keys() - Cases.__annotations__.keys()):
+        hint = suggestion(unknown[0], Cases.__annotations__)
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}; {hint}")
+    autocast, output, grid = cases.get("autocast"), cases.get("output"), cases.get("grid") or {}
+    if any(isinstance(values, str) or not isinstance(values, Iterable) for values in grid.values()):
+        raise InputError("grid takes a list of values for each name, as in {'n': [8, 512]}")
+    converted = {
+        "model": _listed(model),
+        "task_filter": ",".join(_listed(cases.get("task_filter", ()))),
+        "stmt": _listed(cases.get("stmt", ())),
+        "setup": _listed(cases.get("setup") or ()),
+        "grid": None,
+        "axes": {name: list(values) for name, values in grid.items()},
+        "parameters": dict(cases.get("parameters") or {}),
+        "compile": _backend(cases.get("compile", False)),
+        "autocast": AUTOCAST_DTYPES[0] if autocast is True else autocast or None,
+        "output": Path(output) if output else None,
+    }
+    return _given(**{**cases, **converted})
+
+
+def run(model: Names = (), *, progress: bool = False, **cases: Unpack[Cases]) -> Run:
+    """Time this interpreter's torch on built-in models, on `"file.py:getter"`, or on `stmt`."""
+    record = runs.measure(runs.RunRequest(**_fields(model, cases)), shows_progress=progress)
     markdown, aligned = (run_text.as_markdown(record, aligned) for aligned in (False, True))
     return Run(cast(list[RunRow], run_text.json_rows(record)), markdown, aligned, record)
+
+
+def ab(
+    model: Names = (),
+    *,
+    before: File | None = None,
+    after: File | None = None,
+    before_env: Mapping[str, str] | None = None,
+    after_env: Mapping[str, str] | None = None,
+    budget: float | None = None,
+    threshold: float | None = None,
+    progress: bool = False,
+    **cases: Unpack[Cases],
+) -> Comparison:
+    """Time two builds in turns; or, with no build named, several `stmt` against the first."""
+    sides = _given(
+        before=before and os.fspath(before),
+        after=after and os.fspath(after),
+        before_env=[(name, str(value)) for name, value in (before_env or {}).items()],
+        after_env=[(name, str(value)) for name, value in (after_env or {}).items()],
+        budget=budget,
+        threshold=threshold,
+    )
+    record = in_turns.measure(
+        in_turns.AbRequest(**sides, **_fields(model, cases)), is_shown=progress
+    )
+    return _comparison(paired.compare(record, record.margin))
+
+
+def _comparison(found: verdicts.Comparison) -> Comparison:
+    rows = cast(list[ComparisonRow], comparison_text.json_rows(found))
+    markdown, aligned = (comparison_text.as_markdown(found, aligned) for aligned in (False, True))
+    return Comparison(rows, markdown, aligned, found.warnings)
 
 
 def compare(
@@ -177,10 +229,7 @@ def compare(
         ("that", [side._record]) if isinstance(side, Run) else (Path(side), read(Path(side)))
         for side in sides
     ]
-    found = stored.compare(named, percent)
-    rows = cast(list[ComparisonRow], [comparison_text.json_row(row) for row in found.rows])
-    markdown, aligned = (comparison_text.as_markdown(found, aligned) for aligned in (False, True))
-    return Comparison(rows, markdown, aligned, found.warnings)
+    return _comparison(stored.compare(named, percent))
 
 
 def rank(

@@ -13,6 +13,8 @@ _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, a
 
 def printable(text: str) -> str:
     """One line, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
 
 

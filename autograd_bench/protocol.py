@@ -81,7 +81,6 @@ class Exited:
 class Start(Request[None]):
     threads: int
     gpu: int
-    dtype: str
     memory_limit: int
     cpus: list[int] | None
 
@@ -116,6 +115,12 @@ class ListFilesOutside(Request[List[str]]):
 
 
 @dataclass(frozen=True)
+class Statement:
+    setup: str
+    code: str
+
+
+@dataclass(frozen=True)
 class Model:
     path: str
     getter: str
@@ -123,6 +128,10 @@ class Model:
     arguments: dict[str, str]
     wrt: Wrt
     seed: int
+    dtype: str = "float32"
+    autocast: str | None = None
+    statement: Statement | None = None
+    """In place of the getter."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +233,8 @@ class Timed:
     """Each call's seconds, on the wall clock and in its thread's CPU time."""
     usage: Usage
     last_cpu: int | None
+    block: int = 1
+    """The calls of which each of those figures is the mean."""
 
 
 @dataclass(frozen=True)
@@ -246,6 +257,8 @@ class Time(Request[Timed]):
     """Move there first."""
     stay: bool = False
     """Whether to stay there even though it is busy."""
+    block: int = 1
+    """Each of the calls above stands for this many, which are timed together."""
 
 
 @dataclass(frozen=True)
@@ -302,6 +315,11 @@ class CountInstructions(Request[None]):
     """Leaves the counts in Callgrind's next dump."""
 
     calls: int
+    vgdb: list[str]
+
+
+@dataclass(frozen=True)
+class StopInstrumenting(Request[None]):
     vgdb: list[str]
 
 

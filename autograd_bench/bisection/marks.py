@@ -14,7 +14,7 @@ from autograd_bench.comparison import paired, pairing
 from autograd_bench.results.records import PairedRun, Result
 from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
-from autograd_bench.stats.ratios import locate_ratio
+from autograd_bench.stats.ratios import locate_ratio, of_instructions
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
 
 # Of the ends' slowdown. A commit within this of an end must not be taken for the other end. Between
@@ -28,12 +28,21 @@ _PRIOR_PRECISION = 0.02
 
 
 def _so_far(run: PairedRun, before: Result, after: Result) -> Interval:
+    if counted := of_instructions(before, after):
+        return counted
     error_rate = paired.row_error_rate(run) * _SHARE_OF_THE_ERROR_RATE
     return at_any_look(locate_ratio(before, after), error_rate, _PRIOR_PRECISION)
 
 
+def _size(before: Result, after: Result) -> Interval:
+    """Counting again would give the same, so a count is taken as it is."""
+    if counted := of_instructions(before, after):
+        return Interval(counted.estimate, 0)
+    return at_one_look(locate_ratio(before, after), TABLE_ERROR_RATE)
+
+
 def _timed(run: PairedRun) -> list[tuple[Result, Result]]:
-    return [pair for pair in run.pairs if pair[0].rounds and pairing.may_be_timed(*pair)]
+    return [pair for pair in run.pairs if pair[0].is_measured and pairing.may_be_timed(*pair)]
 
 
 def _rounds_begun(run: PairedRun) -> int:
@@ -52,7 +61,7 @@ def symptom_of(run: PairedRun) -> Symptom | None:
         before.case: found.estimate
         for before, after in _timed(run)
         if judge(_so_far(run, before, after), run.margin) == "slower"
-        for found in [at_one_look(locate_ratio(before, after), TABLE_ERROR_RATE)]
+        for found in [_size(before, after)]
         if found.radius <= _LEEWAY * -found.estimate
     }
     if not slowdowns:
@@ -65,7 +74,7 @@ def is_no_worse(run: PairedRun) -> bool:
     """Whether more rounds could show no symptom."""
     in_play = [pair for pair in run.pairs if pairing.may_be_timed(*pair)]
     return all(
-        before.rounds and judge(_so_far(run, before, after), run.margin) in ("same", "faster")
+        before.is_measured and judge(_so_far(run, before, after), run.margin) in ("same", "faster")
         for before, after in in_play
     )
 
@@ -88,6 +97,8 @@ def mark(run: PairedRun, symptom: Symptom) -> Mark | None:
     if symptom.speedup:
         if not pairing.may_be_timed(before, after):
             return "skip"
+        if before.instructions:
+            return _by_time(_size(before, after), symptom.speedup)
         return _by_time(_so_far(run, before, after), symptom.speedup) if before.rounds else None
     if symptom.verdict == "differs":
         if values.difference(before, after):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.bisection import marks
@@ -82,13 +83,16 @@ class Judge:
     ) -> tuple[PairedRun, list[Findings]]:
         """It profiles as it goes, since building the culprit again could take an hour."""
         margin, findings = self.request.margin, [Findings() for _ in interpreters]
+        is_counted = self.request.metric == "instructions"
 
         def probe(lane: Lane, matches: Sequence[Match]) -> None:
             with lane.pool.lock:
-                suspects = [m for m in matches if looks_slower(*m.results, margin=margin)]
+                suspects = [
+                    m for m in matches if is_counted or looks_slower(*m.results, margin=margin)
+                ]
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
-        with Pool(self._setup_for(symptom), interpreters, self.request.apis) as pool:
+        with Pool(self._setup_for(symptom), interpreters, self.request.imports) as pool:
             started = pool.launcher.now()
             pool.launch_every_lane(len(self.workloads), MOST_ROUNDS)
             jobs, (before, after) = self.prepare(pool)
@@ -100,7 +104,9 @@ class Judge:
             run = PairedRun(before, after, margin)
             stop = _UntilMarked(run, started + self.request.budget, symptom)
             with progress.shown() as show:
-                two_builds.measure(pool, jobs, run, stop, show, started, probe)
+                two_builds.measure(
+                    pool, jobs, run, stop, show, started, probe, partial(profiling.keep, findings)
+                )
         return run, findings
 
     def _setup_for(self, symptom: Symptom | None) -> Setup:

@@ -87,7 +87,8 @@ def as_json(suspects: Suspects, search: Search, comparison: Comparison) -> str:
         "commit": suspects[0][0] if len(suspects) == 1 else None,
         "suspects": [{"commit": hash_, "subject": subject} for hash_, subject in suspects[::-1]],
         "rows": [
-            render.json_row(compared) | {"summary": sentences.get(str(compared.row))}
+            render.json_row(compared, comparison.metric)
+            | {"summary": sentences.get(str(compared.row))}
             for compared in comparison.rows
         ],
         "steps": [

@@ -32,7 +32,7 @@ def add_arguments(parser: Parser) -> None:
         "--resume", action="store_true", help="add time to the comparison in --output, or finish it"
     )
     comparing.add_arguments(parser)
-    selecting.add_arguments(parser, with_shard=True)
+    selecting.add_arguments(parser, with_shard=True, with_metric=True)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -38,7 +38,7 @@ def add_arguments(parser: Parser) -> None:
     comparing.add_threshold(parser)
     add("--output", type=Path, metavar="FILE", help="write the outcome here too")
     parser.add_format()
-    selecting.add_arguments(parser)
+    selecting.add_arguments(parser, with_metric=True)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -11,7 +11,7 @@ from autograd_bench.cli.parser import Parser, file_or_none
 from autograd_bench.comparison import stored
 from autograd_bench.errors import InputError
 from autograd_bench.results import writing
-from autograd_bench.results.reading import read
+from autograd_bench.results.reading import read, without_the_collector
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,7 +33,8 @@ def add_arguments(parser: Parser) -> None:
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     paths = _paths(options)
-    comparison = stored.compare([(path, read(path)) for path in paths], options.threshold)
+    with without_the_collector():
+        comparison = stored.compare([(path, read(path)) for path in paths], options.threshold)
     writing.require_spare({"--output": options.output}, paths)
     comparing.show(comparison, options.format, options.output)
     return comparing.gate_status(comparison, options.fail_on)

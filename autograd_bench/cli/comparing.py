@@ -36,7 +36,7 @@ def add_threshold(parser: Parser, reads_files: bool = False) -> None:
         "--threshold",
         type=flag_type(percentage),
         metavar="PERCENT",
-        help=f"in percent; a smaller difference counts as none (default: 2{of_a_file})",
+        help=f"a smaller change counts as none (default: 2; 0.3 for instructions{of_a_file})",
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -65,14 +64,10 @@ def add_arguments(parser: Parser) -> None:
 
 def _sweep(text: str) -> tuple[str, list[object]]:
     name, listed = assignment(text)
-    try:
-        values = [repr(value) for value in ast.literal_eval(f"[{listed}]")]
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        values = [word.strip() for word in listed.split(",")]
-    if not name.isidentifier() or not values or not all(values):
+    values = getter_arguments.listed(listed)
+    if not name.isidentifier() or not values:
         raise ValueError(f"{text!r} is not a sweep such as n=8,64,512")
-    spelled = dict.fromkeys(getter_arguments.of_text(value).encoded for value in values)
-    return name, list(map(getter_arguments.decode, spelled))
+    return name, [getter_arguments.decode(value.encoded) for value in values]
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

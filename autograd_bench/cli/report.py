@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.report import formats
 from autograd_bench.results import writing
+from autograd_bench.results.reading import without_the_collector
 
 _BY_ENDING = {".html": "html", ".csv": "csv", ".json": "json", ".md": "markdown", "": "markdown"}
 
@@ -44,13 +44,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         raise InputError(f"the ending {ending} does not name a format; give --format")
     if format_name == "html":
         require_package("jinja2")
-    # A history is millions of objects, and no garbage: the collector would only walk them.
-    gc.disable()
-    try:
+    with without_the_collector():
         subject = formats.subject_of(options.files, options.threshold)
         text = formats.text(subject, format_name, not options.output and sys.stdout.isatty())
-    finally:
-        gc.enable()
     if options.output:
         writing.write_in_place(options.output, text)
     else:

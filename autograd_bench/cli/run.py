@@ -32,7 +32,7 @@ def add_arguments(parser: Parser) -> None:
         help="timed calls for each case, over all rounds (default: fitted to a time budget)",
     )
     parser.add_format()
-    selecting.add_arguments(parser, with_shard=True)
+    selecting.add_arguments(parser, with_shard=True, with_metric=True)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

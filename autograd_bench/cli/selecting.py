@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from autograd_bench.cli.parser import Parser, flag_type
 from autograd_bench.plan import validation
-from autograd_bench.plan.request import ALLOCATORS, DTYPES
+from autograd_bench.plan.metrics import METRICS
+from autograd_bench.plan.request import ALLOCATORS, AUTOCAST_DTYPES, DTYPES
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.workloads import SIZES, SUITES
 from autograd_bench.results.records import Result
@@ -28,6 +29,7 @@ def add_arguments(
     with_tasks: bool = True,
     with_compile: bool = True,
     with_shard: bool = False,
+    with_metric: bool = False,
     allocator: str = "retain",
 ) -> None:
     parser.classic_flags = _CLASSIC_FLAGS
@@ -67,7 +69,11 @@ def add_arguments(
             metavar="BACKEND",
             help="under torch.compile (default backend: inductor)",
         )
-    add("--dtype", choices=DTYPES, help="(default: float32)")
+    add("--dtype", choices=DTYPES, metavar="DTYPE", help=f"{', '.join(DTYPES)} (default: float32)")
+    if with_tasks:
+        _add_statements_and_grids(add)
+    if with_metric:
+        add("--metric", choices=METRICS, help="instructions need Valgrind (default: time)")
     add("--seed", metavar="N", help="(default: 0)")
 
     add = parser.add_argument_group("where, and within what limits").add_argument
@@ -108,6 +114,29 @@ def add_arguments(
         "--allocator",
         choices=ALLOCATORS,
         help=f"retain keeps freed memory, which steadies the times (default: {allocator})",
+    )
+
+
+def _add_statements_and_grids(add: Callable[..., object]) -> None:
+    add(
+        "--autocast",
+        nargs="?",
+        const=AUTOCAST_DTYPES[0],
+        choices=AUTOCAST_DTYPES,
+        help="run the forward pass under torch.autocast (default dtype: bfloat16)",
+    )
+    add(
+        "--stmt",
+        action="append",
+        metavar="CODE",
+        help="a statement, in place of a model; repeatable",
+    )
+    add("--setup", action="append", metavar="CODE", help="runs once before it, with torch imported")
+    add(
+        "--grid",
+        action="append",
+        metavar="NAME=A,B,C",
+        help="a row for each value of a parameter, dtype or threads; repeatable",
     )
 
 

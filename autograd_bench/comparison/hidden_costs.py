@@ -14,7 +14,6 @@ from typing import NamedTuple
 from autograd_bench.results.records import Result, Round, Settings
 from autograd_bench.stats.intervals import Interval, at_one_look, difference, locate
 from autograd_bench.stats.ratios import log_ratios
-from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import Verdict, judge
 from autograd_bench.units import format_bytes
 
@@ -40,6 +39,8 @@ class TimedRow(NamedTuple):
     """Of the after side."""
     error_rate: float
     margin: float
+    log_times: list[list[float]]
+    """Of each side's rounds."""
     typical: float | None = None
     """For runs that were made apart, the log speedup with the machine's drift taken out."""
 
@@ -59,7 +60,8 @@ def _doubts(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
             yield from _allocation(timed_row.after, timed_row.before, "less", "saves")
     yield from _contradiction(verdict, timed_row, _mean_seconds, "the rare slow calls")
     # With several threads, more CPU time is a fair price for less wall time.
-    if verdict == "same" or (verdict == "faster" and timed_row.settings.threads == 1):
+    threads = timed_row.after.case.threads or timed_row.settings.threads
+    if verdict == "same" or (verdict == "faster" and threads == 1):
         if any(map(_has_busy_threads, timed_row.before.rounds)):
             timed_row = timed_row._replace(margin=max(timed_row.margin, _NOISE_OF_SPINNING_THREADS))
         yield from _contradiction(verdict, timed_row, _cpu_seconds, "the CPU time of all threads")
@@ -116,8 +118,8 @@ def _overall_ratios(timed_row: TimedRow, old: list[float], new: list[float]) -> 
     before, after = timed_row.before, timed_row.after
     if timed_row.typical is not None:
         added = [
-            math.log(statistics.fmean(map(truediv, costs, map(math.exp, log_times(side)))))
-            for costs, side in ((old, before), (new, after))
+            math.log(statistics.fmean(map(truediv, costs, map(math.exp, logs))))
+            for costs, logs in zip((old, new), timed_row.log_times, strict=True)
         ]
         yield timed_row.typical + added[0] - added[1]
         return

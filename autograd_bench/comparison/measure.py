@@ -31,6 +31,10 @@ class AbRequest(two_builds.TwoBuildsRequest):
     output: Path | None = None
 
     @property
+    def compares_statements(self) -> bool:
+        return len(set(self.stmt)) > 1 and not self.names_a_build
+
+    @property
     def seconds(self) -> float:
         if self.budget or self.num_iters is not None:
             return self.budget or math.inf
@@ -44,29 +48,37 @@ class AbRequest(two_builds.TwoBuildsRequest):
 
 
 def measure(
-    request: AbRequest, stored: PairedRun | None, deliver: Callable[[PairedRun, list[str]], None]
+    request: AbRequest,
+    stored: PairedRun | None = None,
+    deliver: Callable[[PairedRun, list[str]], None] | None = None,
+    is_shown: bool = True,
 ) -> PairedRun:
     """`deliver` gets the run, and the warnings given so far. It does so after an interruption too,
     since the intervals hold whenever the sampling stops.
     """
     interpreters, workloads = request.interpreters(), console.chosen_workloads(request)
     setup = claim_machine(request, interpreters)
-    with writing.claimed(request.output) as output, Pool(setup, interpreters, request.apis) as pool:
+    with (
+        writing.claimed(request.output) as output,
+        Pool(setup, interpreters, request.imports) as pool,
+    ):
         started = pool.launcher.now()
         settings = setup.settings(request.most_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), request.most_rounds)
         jobs, sides = preflight.prepare(pool, request, workloads, settings, request.arguments)
         run = PairedRun(sides[0], sides[1], request.margin)
         planned, run = run, _resumed(stored, run, request) if stored else run
-        warned_of = two_builds.announce(planned)
-        if paired.would_gain_from_one_thread(run):
+        warned_of = two_builds.announce(planned) if is_shown else []
+        if is_shown and paired.would_gain_from_one_thread(run):
             console.note(paired.ONE_THREAD_ADVICE)
         try:
-            with saving.as_it_grows(run, output, "ab") as saver:
+            with saving.as_it_grows(run, output, "ab", is_shown) as saver:
                 stop = UntilDecided(run, started + request.seconds, setup.timeout)
-                two_builds.measure(pool, jobs, run, stop, partial(_tell, saver, stop), started)
+                two_builds.measure(
+                    pool, jobs, run, stop, partial(_tell, saver, stop, is_shown), started
+                )
         finally:
-            if run.finished or any(result.rounds for result in run.before.results):
+            if deliver and (run.finished or any(r.is_measured for r in run.before.results)):
                 deliver(run, warned_of)
     return run
 
@@ -94,12 +106,14 @@ def reopen(run: PairedRun) -> None:
     run.before.finished = run.after.finished = False
 
 
-def _tell(saver: saving.Saver, stop: UntilDecided, step: Step) -> None:
+def _tell(saver: saving.Saver, stop: UntilDecided, is_shown: bool, step: Step) -> None:
     """A decided row is saved and shown at once."""
     run = stop.run
     decided = [match for match in stop.take_newly_decided() if match.can_run]
     is_first = not run.before.readings
     saver.report(replace(step, stage=f"{step.stage}{_undecided(stop)}"), bool(decided) or is_first)
+    if not is_shown:
+        return
     for match in decided:
         before, after = match.results
         row = paired.compare_row(run, before, after, stop.error_rate, run.margin)
@@ -112,5 +126,5 @@ def _tell(saver: saving.Saver, stop: UntilDecided, step: Step) -> None:
 
 
 def _undecided(stop: UntilDecided) -> str:
-    count = sum(map(stop.is_open, stop.open))
+    count = sum(stop.is_open(match) and not match.results[0].instructions for match in stop.open)
     return f", {count} undecided" if count else ""

@@ -10,6 +10,7 @@ from autograd_bench.output import conditions
 from autograd_bench.results.records import PairedRun, Result
 from autograd_bench.stats.intervals import Interval, Location, at_any_look, at_one_look
 from autograd_bench.stats.ratios import locate_ratio
+from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict, judge
 from autograd_bench.units import format_duration
 
@@ -57,14 +58,24 @@ def verdict_so_far(
     is_last_look = _has_its_last_look(run, before)
     found = interval(locate_ratio(before, after), error_rate, run.margin, is_last_look)
     verdict = judge(found, run.margin)
-    timed_row = TimedRow(before, after, run.after.settings, error_rate, run.margin)
-    return verdict, hidden_costs.doubt(verdict, timed_row)
+    if verdict == "unsure":
+        return verdict, None
+    return verdict, hidden_costs.doubt(
+        verdict, _timed_row(run, before, after, error_rate, run.margin)
+    )
+
+
+def _timed_row(
+    run: PairedRun, before: Result, after: Result, error_rate: float, margin: float
+) -> TimedRow:
+    logs = [log_times(before), log_times(after)]
+    return TimedRow(before, after, run.after.settings, error_rate, margin, logs)
 
 
 def compare(run: PairedRun, margin: float) -> Comparison:
     error_rate = row_error_rate(run)
     rows = [
-        pairing.without_timing(old.case.row, old, new)
+        pairing.without_timing(old.case.row, old, new, margin)
         or compare_row(run, old, new, error_rate, margin)
         for old, new in run.pairs
     ]
@@ -84,6 +95,7 @@ def would_gain_from_one_thread(run: PairedRun) -> bool:
         and settings.threads > 1
         and run.after.device.kind == "cpu"
         and settings.calls is None
+        and not any(result.case.threads for result in run.after.results)
     )
 
 
@@ -107,9 +119,7 @@ def compare_row(
 ) -> ComparedRow:
     location = locate_ratio(before, after)
     found = interval(location, error_rate, run.margin, _has_its_last_look(run, before))
-    compared = pairing.with_timing(
-        found, TimedRow(before, after, run.after.settings, error_rate, margin)
-    )
+    compared = pairing.with_timing(found, _timed_row(run, before, after, error_rate, margin))
     if compared.verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after):
         compared = replace(compared, note=_TOO_FEW_CALLS)
         # A rare stall can undo 2%, but seldom a gain. And --num-iters asks for so few calls.

@@ -11,20 +11,45 @@ from autograd_bench.comparison.hidden_costs import TimedRow
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run
-from autograd_bench.stats import values
+from autograd_bench.stats import ratios, values
 from autograd_bench.stats.intervals import Interval, locate
-from autograd_bench.stats.summary import log_times, summarize
+from autograd_bench.stats.summary import summarize
 from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
 
 
-def without_timing(row: Row, before: Result | None, after: Result | None) -> ComparedRow | None:
+def without_timing(
+    row: Row, before: Result | None, after: Result | None, margin: float
+) -> ComparedRow | None:
     """The row, when its verdict does not hang on times; None when it does."""
     if outcome := _outcome(before, after):
         verdict, note = outcome
-        compared = ComparedRow(row, verdict, seconds_of(before), seconds_of(after), note=note)
+        compared = ComparedRow(row, verdict, _typical(before), _typical(after), note=note)
         if before and after and not _unlike(before, after):
             return replace(compared, counts=(before.counts, after.counts))
         return compared
+    assert before and after
+    if not (found := ratios.of_instructions(before, after)):
+        return None
+    verdict = judge(found, margin)
+    return ComparedRow(
+        row,
+        verdict,
+        before.instructions,
+        after.instructions,
+        math.exp(found.estimate),
+        bounds(found),
+        "too near the threshold to decide" if verdict == "unsure" else _other_values(before, after),
+        (before.counts, after.counts),
+        may_yet_be_decided=verdict != "unsure",
+        values_agree=values.agree(before, after),
+    )
+
+
+def _other_values(before: Result, after: Result) -> str | None:
+    """Two statements may be meant to differ, so they are still timed."""
+    gives_tensors = all(side.fingerprint and side.fingerprint.tensors for side in (before, after))
+    if after.case.baseline and gives_tensors and values.apparent_difference(before, after):
+        return "its value is not the first statement's"
     return None
 
 
@@ -33,7 +58,7 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
     before, after, verdict = timed_row.before, timed_row.after, judge(speedup, timed_row.margin)
     doubt = hidden_costs.doubt(verdict, timed_row)
     # Each side's own typical time would carry the machine's drift, and contradict the ratio.
-    level = statistics.fmean(locate(log_times(side)).centre for side in (before, after))
+    level = statistics.fmean(locate(logs).centre for logs in timed_row.log_times)
     return ComparedRow(
         before.case.row,
         "unsure" if doubt else verdict,
@@ -41,7 +66,7 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
         math.exp(level - speedup.estimate / 2),
         speedup=math.exp(speedup.estimate),
         bounds=bounds(speedup),
-        note=doubt.note if doubt else None,
+        note=doubt.note if doubt else _other_values(before, after),
         counts=(before.counts, after.counts),
         may_yet_be_decided=not (doubt and doubt.is_final),
         values_agree=values.agree(before, after),
@@ -56,19 +81,21 @@ def may_be_timed(before: Result, after: Result) -> bool:
 
 def without_bystanders(rows: list[ComparedRow], after: Run) -> list[ComparedRow]:
     """When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame."""
-    differing = {row.row[:2] for row in rows if row.verdict == "differs"}
+    differing = {row.row._replace(api="func") for row in rows if row.verdict == "differs"}
     in_dispute = {r.case.row for r in after.results if r.status == "wrong" and r.fingerprint}
     return [
         replace(row, verdict="unpaired", note="not timed, as the other API's values changed")
-        if row.verdict == "broken" and row.row in in_dispute and row.row[:2] in differing
+        if row.verdict == "broken"
+        and row.row in in_dispute
+        and row.row._replace(api="func") in differing
         else row
         for row in rows
     ]
 
 
-def seconds_of(result: Result | None) -> float | None:
+def _typical(result: Result | None) -> float | None:
     summary = summarize(result) if result else None
-    return summary.seconds if summary else None
+    return summary.typical if summary else None
 
 
 def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str] | None:
@@ -81,7 +108,7 @@ def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str]
     if before.status == "ok" and (difference := values.difference(before, after)):
         return "differs", difference
     if before.status == after.status == "ok":
-        return None if before.rounds and after.rounds else ("unpaired", "no timed calls")
+        return None if before.is_measured and after.is_measured else ("unpaired", "no timed calls")
     if before.status == "ok":
         return "broken", cause(after)
     if after.status == "ok":

@@ -21,6 +21,7 @@ _NOTABLE_SHIFT = 0.02
 
 
 def compare(before: Run | Table, after: Run | Table, margin: float) -> Comparison:
+    likeness.require_one_metric([before, after])
     if isinstance(before, Run) and isinstance(after, Run):
         return _compare_runs(before, after, margin)
     return _compare_means(before, after, margin)
@@ -28,15 +29,18 @@ def compare(before: Run | Table, after: Run | Table, margin: float) -> Compariso
 
 def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     old, new = ({result.case.row: result for result in run.results} for run in (before, after))
-    settled = {row: pairing.without_timing(row, old.get(row), new.get(row)) for row in old | new}
+    settled = {
+        row: pairing.without_timing(row, old.get(row), new.get(row), margin) for row in old | new
+    }
     elsewhere = max(before.rows_elsewhere, after.rows_elsewhere)
     error_rate = TABLE_ERROR_RATE / max(1, list(settled.values()).count(None) + elsewhere)
+    crowded_before, crowded_after = drift.crowding(before), drift.crowding(after)
     timed = {
         row: drift.compare(
             old[row].rounds,
             new[row].rounds,
             error_rate,
-            abs(drift.crowding(before, old[row]) - drift.crowding(after, new[row])),
+            abs(crowded_before[row] - crowded_after[row]),
         )
         for row, compared in settled.items()
         if compared is None
@@ -45,7 +49,13 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
         row: pairing.with_timing(
             found.speedup,
             TimedRow(
-                old[row], new[row], after.settings, error_rate, margin, found.speedup.estimate
+                old[row],
+                new[row],
+                after.settings,
+                error_rate,
+                margin,
+                found.log_times,
+                found.speedup.estimate,
             ),
         )
         for row, found in timed.items()
@@ -91,11 +101,13 @@ def _compare_means(before: Run | Table, after: Run | Table, margin: float) -> Co
     warnings = [table.note for table in (old, new) if table.note]
     if isinstance(after, Run):
         failures = {
-            r.case.row: pairing.cause(r) for r in after.results if r.status not in (None, "ok")
+            classic.flat(r.case.row): pairing.cause(r)
+            for r in after.results
+            if r.status not in (None, "ok")
         }
         rows = [
             replace(row, verdict="broken", note=failures[row.row])
-            if row.before_seconds and row.row in failures
+            if row.before and row.row in failures
             else row
             for row in rows
         ]

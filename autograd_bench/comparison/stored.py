@@ -6,14 +6,11 @@ from collections.abc import Sequence
 
 from autograd_bench.comparison import paired, saved_runs
 from autograd_bench.errors import InputError
-from autograd_bench.plan.request import DEFAULT_THRESHOLD
+from autograd_bench.plan.request import margin_of
+from autograd_bench.results import likeness
 from autograd_bench.results.reading import Content
 from autograd_bench.results.records import PairedRun, Run, Table
 from autograd_bench.stats.verdicts import Comparison
-
-
-def margin_of(threshold: float | None, default: float = DEFAULT_THRESHOLD / 100) -> float:
-    return default if threshold is None else threshold / 100
 
 
 def holds_both_sides(content: Content) -> bool:
@@ -40,8 +37,10 @@ def compare(named: Sequence[tuple[object, Content]], threshold: float | None) ->
         if len(named) == 2 and holds_both_sides(content):
             raise holds_both_error(name, content)
         if isinstance(content, PairedRun):
-            return paired.compare(content, margin_of(threshold, content.margin))
+            return paired.compare(content, content.margin if threshold is None else threshold / 100)
         sides.extend(content)
     refuse_unmerged([side for side in sides if isinstance(side, Run)])
     before, after = sides
-    return saved_runs.compare(before, after, margin_of(threshold))
+    return saved_runs.compare(
+        before, after, margin_of(threshold, likeness.require_one_metric(sides).name)
+    )

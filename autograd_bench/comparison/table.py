@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from autograd_bench import markdown
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import changes
-from autograd_bench.output.environment import build_line, origin, setting_line
+from autograd_bench.output.environment import NOT_TIME, build_line, origin, setting_line
+from autograd_bench.output.names import NameColumns
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import INSTRUCTIONS, METRICS, TIME, Metric
 from autograd_bench.results import classic
 from autograd_bench.results.records import Run, Table
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
-from autograd_bench.units import counted, format_duration, format_seconds, time_unit
+from autograd_bench.units import counted, format_duration
 
-_HEADER = ("model", "task", "speedup", "interval", "verdict", "before", "after", "note")
+_HEADER = ("speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
 _IN_HEADLINE: tuple[Verdict, ...] = (
     "broken",
@@ -32,30 +35,34 @@ _IN_HEADLINE: tuple[Verdict, ...] = (
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
 _MOST_UNSURE_ROWS_SHOWN = 12
+_LEAST_BYTES_A_ROW = 24  # of its empty cells, which bounds the work for a huge table
 # A comment holds 65,536 characters, however they are counted. The rest is room for a heading.
 _MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
 
 
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     """Aligned, it is for a terminal, and whole. Otherwise it is folded and fitted for a comment."""
-    rows = sorted(comparison.rows, key=urgency)
+    rows, layout = in_order(comparison), _Layout(comparison, aligned)
     footer = "\n\n".join(filter(None, _footer(comparison)))
+    heading = headline(comparison)
     if aligned:
-        return f"{headline(comparison)}\n\n{_table(rows, aligned)}\n\n{footer}\n"
+        return f"{heading}\n\n{layout.table(rows)}\n\n{footer}\n"
     if len(footer.encode()) > _MOST_FOOTER_BYTES:
         kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
         footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
-    rows.sort(key=lambda row: row.verdict == "same" and not has_news(row))  # left out first
+    if not comparison.baseline:
+        rows.sort(key=lambda row: row.verdict == "same" and not has_news(row))  # left out first
 
     def with_rows(count: int) -> str:
-        paragraphs = [headline(comparison), _left_out(rows[count:]), *_folded(rows[:count]), footer]
+        shown = rows[:count]
+        tables = [layout.table(shown)] if comparison.baseline else _folded(shown, layout)
+        paragraphs = [heading, _left_out(rows[count:]), *tables, footer]
         return "\n\n".join(filter(None, paragraphs)) + "\n"
 
     def is_too_long(count: int) -> bool:
         return len(with_rows(count).encode()) > _MOST_BYTES
 
-    # No row is shorter than its empty cells, which bounds the work for a huge table.
-    count = min(len(rows), _MOST_BYTES // len(_HEADER) // len(" | "))
+    count = min(len(rows), _MOST_BYTES // _LEAST_BYTES_A_ROW)
     if is_too_long(count):
         count = bisect(range(count), False, key=is_too_long) - 1
     return with_rows(count)
@@ -69,21 +76,36 @@ def _footer(comparison: Comparison) -> list[str]:
     ]
 
 
-def _table(rows: list[ComparedRow], aligned: bool = False) -> str:
-    return markdown.table(_HEADER, map(_cells, rows), aligned)
+class _Layout:
+    """A huge table is laid out a dozen times until it fits, so each row's cells are kept."""
+
+    def __init__(self, comparison: Comparison, aligned: bool) -> None:
+        self._metric, self._aligned = comparison.metric, aligned
+        self._names = NameColumns([compared.row for compared in comparison.rows])
+        self._header = [*self._names.header, *_HEADER]
+        if comparison.baseline:
+            self._header[-3:-1] = "the first", "this"
+        self._lines: dict[Row, list[str]] = {}
+
+    def table(self, rows: list[ComparedRow]) -> str:
+        for compared in rows:
+            if compared.row not in self._lines:
+                cells = [*self._names.cells(compared.row), *_cells(compared, self._metric)]
+                self._lines[compared.row] = cells
+        return markdown.table(self._header, (self._lines[c.row] for c in rows), self._aligned)
 
 
-def _folded(rows: list[ComparedRow]) -> Iterator[str]:
+def _folded(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
     """A count that changed is a fact, whatever the times say, so its row stays in view."""
     quiet = [row for row in rows if not has_news(row)]
     unsure, same = ([row for row in quiet if row.verdict == v] for v in ("unsure", "same"))
     folds = {"unsure": unsure if len(unsure) > _MOST_UNSURE_ROWS_SHOWN else [], "same": same}
     if shown := [row for row in rows if has_news(row) or not folds.get(row.verdict)]:
-        yield _table(shown)
+        yield layout.table(shown)
     for verdict, folded in folds.items():
         if folded:
             summary = f"<summary>{len(folded)} {verdict}</summary>"
-            yield f"<details>\n{summary}\n\n{_table(folded)}\n\n</details>"
+            yield f"<details>\n{summary}\n\n{layout.table(folded)}\n\n</details>"
 
 
 def _left_out(rows: list[ComparedRow]) -> str | None:
@@ -92,6 +114,17 @@ def _left_out(rows: list[ComparedRow]) -> str | None:
     counts = Counter(row.verdict for row in rows)
     listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     return f"**Left out, to fit a GitHub comment: {listed}.** `--format json` has every row."
+
+
+def in_order(comparison: Comparison) -> list[ComparedRow]:
+    """The most urgent first. A grid keeps its order, and at each point statements are ranked."""
+    rows = comparison.rows
+    if comparison.baseline:
+        points = list(dict.fromkeys(row.row.point for row in rows))
+        return sorted(rows, key=lambda row: (points.index(row.row.point), -(row.speedup or 0)))
+    if any(row.row.point for row in rows):
+        return sorted(rows, key=lambda row: row.verdict not in ("broken", "differs"))
+    return sorted(rows, key=urgency)
 
 
 def has_news(compared: ComparedRow) -> bool:
@@ -118,21 +151,24 @@ def headline(comparison: Comparison) -> str:
 
 def findings(comparison: Comparison) -> Iterator[str]:
     """What the verdicts leave unsaid. A mean without an interval would be read as one."""
+    if comparison.metric is INSTRUCTIONS:
+        yield "in instructions, which are not time"
+    if comparison.baseline:
+        yield f"against the first statement, {markdown.literal(comparison.baseline)}"
+        return
     if changed := sum(map(has_news, comparison.rows)):
         yield f"exact counts changed in {counted(changed, 'row')}"
     if bounds := comparison.mean_bounds:
         yield f"geometric mean speedup {ratio_text(comparison.geometric_mean, bounds)}"
 
 
-def _cells(compared: ComparedRow) -> list[str]:
-    times = [compared.before_seconds, compared.after_seconds]
-    unit = time_unit(min(filter(None, times), default=1.0))
+def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
+    figures = [compared.before, compared.after]
+    least = min(filter(None, figures), default=1.0)
     return [
-        markdown.literal(compared.row.model),
-        markdown.literal(compared.row.task_label),
         *ratio_cells(compared.speedup, compared.bounds),
         f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict,
-        *(format_seconds(seconds, unit) if seconds else "" for seconds in times),
+        *(metric.spell(figure, least) if figure else "" for figure in figures),
         markdown.literal("; ".join(filter(None, [compared.note, changes(*compared.counts)]))),
     ]
 
@@ -179,8 +215,11 @@ def side_lines(comparison: Comparison) -> list[str]:
 
 
 def legend(comparison: Comparison) -> str:
-    sentences = ["Speedup is before / after."]
-    if comparison.paired_seconds is not None:
+    is_counted, confidence = comparison.metric is INSTRUCTIONS, 1 - TABLE_ERROR_RATE
+    sentences = [f"Speedup is {'the first / this' if comparison.baseline else 'before / after'}."]
+    if is_counted:
+        sentences.append(NOT_TIME)
+    elif comparison.paired_seconds is not None:
         sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
     elif isinstance(comparison.before, Run) and isinstance(comparison.after, Run):
         sentences.append("The times are adjusted for the machine's drift.")
@@ -192,9 +231,11 @@ def legend(comparison: Comparison) -> str:
         sentences.append("The values of the timed rows were not compared.")
     if any(row.bounds for row in comparison.rows):
         sentences.append(
-            f"With {1 - TABLE_ERROR_RATE:.0%} confidence, all intervals hold their true speedups. "
-            f"A change within {100 * comparison.margin:g}% counts as same."
+            "An interval allows for how closely counts repeat."
+            if is_counted
+            else f"With {confidence:.0%} confidence, all intervals hold their true speedups."
         )
+        sentences.append(f"A change within {100 * comparison.margin:g}% counts as same.")
     return " ".join(sentences)
 
 
@@ -205,22 +246,25 @@ def as_classic(comparison: Comparison) -> str:
     )
     lines = []
     for compared in comparison.rows:
-        row = compared.row
+        row = classic.flat(compared.row)
         old, new = before.get(row), after.get(row)
         names = (markdown.literal(name) for name in (row.model, classic.task_label(row)))
         lines.append([*names, *classic.comparison_cells(old, new, bool(compared.speedup))])
     return classic.table_text(classic.COMPARISON_COLUMNS, lines)
 
 
-def json_row(compared: ComparedRow) -> dict[str, object]:
+def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
     return {
-        **compared.row._asdict(),
+        **compared.row.json,
         "speedup": compared.speedup,
         "low": compared.bounds[0] if compared.bounds else None,
         "high": compared.bounds[1] if compared.bounds else None,
         "verdict": compared.verdict,
-        "before_seconds": compared.before_seconds,
-        "after_seconds": compared.after_seconds,
+        **{
+            f"{side}_{each.key}": figure if each is metric else None
+            for each in METRICS.values()
+            for side, figure in (("before", compared.before), ("after", compared.after))
+        },
         "note": compared.note,
         **{
             f"{side}_{name}": value
@@ -230,9 +274,14 @@ def json_row(compared: ComparedRow) -> dict[str, object]:
     }
 
 
+def json_rows(comparison: Comparison) -> list[dict[str, object]]:
+    return [json_row(compared, comparison.metric) for compared in comparison.rows]
+
+
 def as_json(comparison: Comparison) -> str:
     document = {
-        "rows": [json_row(compared) for compared in comparison.rows],
+        "rows": json_rows(comparison),
+        "metric": comparison.metric.name,
         **{
             name: vars(side.build) if isinstance(side, Run) else None
             for name, side in (("before", comparison.before), ("after", comparison.after))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autograd_bench.builds.finding import find_build
 from autograd_bench.comparison.stopping import Paired
-from autograd_bench.engine import checks, schedule
+from autograd_bench.engine import checks, instructions, schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.schedule import Listener, Probe, Step
 from autograd_bench.output import conditions, console
 from autograd_bench.output.environment import build_line, origin
+from autograd_bench.plan.metrics import INSTRUCTIONS
 from autograd_bench.plan.request import JudgingRequest
 from autograd_bench.plan.selection import Job
 from autograd_bench.results.records import PairedRun
@@ -32,7 +33,8 @@ class TwoBuildsRequest(JudgingRequest):
 
     def interpreters(self) -> list[Interpreter]:
         sides = (self.before, self.before_env), (self.after, self.after_env)
-        return [find_build(build, dict(variables)) for build, variables in sides]
+        before, after = (find_build(build, dict(variables)) for build, variables in sides)
+        return [replace(before, runs_the_baseline=self.compares_statements), after]
 
 
 def announce(run: PairedRun) -> list[str]:
@@ -53,6 +55,7 @@ def measure(
     listener: Listener,
     started: float,
     probe: Probe | None = None,
+    on_count: instructions.Receiver | None = None,
 ) -> list[Match]:
     """The untimed pass and the first round are always completed."""
     earlier_seconds = run.seconds
@@ -67,9 +70,15 @@ def measure(
     readings = [side.readings for side in run.sides]
     stop.begin(matches)
     try:
-        schedule.measure(pool, matches, stop, keep_time, readings, probe)
+        if run.before.metric is INSTRUCTIONS:
+            pool.close()
+            instructions.measure(
+                pool.setup, list(filter(stop.is_open, matches)), keep_time, on_count
+            )
+        else:
+            schedule.measure(pool, matches, stop, keep_time, readings, probe)
     finally:
-        models = [job.workload.name for job in jobs]
+        models = [job.name for job in jobs]
         run.by_process = [m for m in models if m in run.by_process or pool.is_too_large_for_two(m)]
         run.seconds = earlier_seconds + pool.launcher.now() - started
     run.before.finished = run.after.finished = True

@@ -106,7 +106,7 @@ def _check_model(
     if any(_seems_to_differ(match) and not match.results[0].repeats for match in matches):
         same_data.confirm_repeatable(lane, matches)
     with lane.pool.lock:
-        listener(Step("checking", job.workload.name, results))
+        listener(Step("checking", job.name, results))
     return alike is not None
 
 
@@ -184,7 +184,7 @@ class _TaskCheck:
         rows = [result.case.row for result in self.results]
         stand_in = TASKS[rows[0].task].checked_against
         if stand_in and any(case.api == "func" for case in self.job.cases):
-            rows.append(Row(self.job.workload.name, stand_in, "func"))
+            rows.append(rows[0]._replace(task=stand_in, api="func"))
         return rows
 
 

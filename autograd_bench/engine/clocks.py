@@ -39,8 +39,8 @@ def as_round(
 
 def seconds_lost(timed: Timed, quickest_call: float) -> float:
     """To other load. A slice has to be slow too, since the kernel books some waits late."""
-    expected = quickest_call * len(timed.wall)
-    excess = min(sum(timed.wall) - expected, timed.usage.preempted_seconds)
+    expected = quickest_call * len(timed.wall) * timed.block
+    excess = min(sum(timed.wall) * timed.block - expected, timed.usage.preempted_seconds)
     return excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
 
 

@@ -93,14 +93,18 @@ class Worker:
                 self.ask(protocol.Fork())
                 self._is_forked = True
             limit, cpus = setup.memory_limit, self._lane.cpus
-            self.ask(protocol.Start(self.threads, setup.gpu, setup.dtype, limit, cpus))
+            self.ask(protocol.Start(self.threads, setup.gpu, limit, cpus))
             self._is_started = True
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:
         if self._unloadable and self._unloadable[0] is job:
             raise self._unloadable[1]
-        self._model = job.workload.name
+        self._model = job.name
+        threads = job.cases[0].threads or self.interpreter.threads(self.setup.threads)
+        if threads != self.threads:
+            self.retire()  # torch sets its inter-op threads once
+            self.threads = threads
         self.start()
         if self._loaded and self._loaded[0] is job:
             return self._loaded[1]
@@ -118,9 +122,14 @@ class Worker:
         return loaded
 
     def model_of(self, job: Job, arguments: dict[str, str]) -> protocol.Model:
-        found = job.workload
-        path, seed = str(found.path), self.setup.seed
-        return protocol.Model(path, found.getter, found.name, arguments, job.wrt, seed)
+        found, case, statement = job.workload, job.cases[0], None
+        if typed := found.statement:
+            code = typed.baseline if self.interpreter.runs_the_baseline else None
+            statement = protocol.Statement(typed.setup, code or typed.code)
+        # Statements with one setup get the same data.
+        name = "" if statement else found.name
+        details = job.wrt, self.setup.seed, case.dtype, case.parameters.get("--autocast"), statement
+        return protocol.Model(str(found.path), found.getter, name, arguments, *details)
 
     def choose(self, job: Job, call: protocol.Call) -> None:
         """Make this the call that requests speak of. They share one time limit."""

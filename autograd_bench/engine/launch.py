@@ -29,6 +29,8 @@ class Interpreter:
     """The folder whose packages take the place of the interpreter's own."""
     wrapper: tuple[str, ...] = ()
     """A command that runs the interpreter, such as Valgrind. It rules out forking."""
+    runs_the_baseline: bool = False
+    """Whether it runs the first statement, where one build's statements are compared."""
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
         environment = os.environ | defaults | self.settings

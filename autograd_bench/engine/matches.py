@@ -9,6 +9,7 @@ from autograd_bench import protocol
 from autograd_bench.engine.handle import call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.plan.selection import Job
+from autograd_bench.plan.tasks import Api
 from autograd_bench.results.records import Result, Run
 
 
@@ -38,7 +39,7 @@ class Match:
 
     @property
     def model(self) -> str:
-        return self.job.workload.name
+        return self.job.name
 
     @property
     def can_run(self) -> bool:
@@ -68,3 +69,7 @@ def by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
     for match in matches:
         groups.setdefault(match.model, []).append(match)
     return groups
+
+
+def imports_of(matches: Sequence[Match]) -> list[Api]:
+    return sorted({api for m in matches for r in m.results for api in m.job.imports(r.case)})

@@ -86,12 +86,16 @@ def with_parameters(pool: Pool, workloads: Sequence[Workload]) -> list[Workload]
     def inspect(lane: Lane) -> list[Workload]:
         worker, inspected = lane.worker(pool.interpreters[-1]), []
         for of_file in files:
-            inspected += [_inspected(worker, w) if w.parameters is None else w for w in of_file]
+            inspected += [_inspected(worker, w) if _is_unknown(w) else w for w in of_file]
             if len(files) > 1 and not of_file[0].is_built_in:
                 worker.retire()  # a file may change torch's settings for the next
         return inspected
 
     return pool.with_room(inspect)
+
+
+def _is_unknown(workload: Workload) -> bool:
+    return workload.parameters is None and not workload.statement
 
 
 def _inspected(worker: Worker, workload: Workload) -> Workload:

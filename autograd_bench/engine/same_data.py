@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ def ensure(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> Job | N
     """The job, with a tape if the builds draw differently; None if not even that works."""
     if len(interpreters) == 1 or job.tape or _draw_alike(lane, job, interpreters):
         return job
-    taped = replace(job, tape=str(lane.pool.scratch / job.workload.name))
+    taped = replace(job, tape=str(lane.pool.scratch / uuid.uuid4().hex))
     unplayed = None
     with contextlib.suppress(CaseFailure):
         unplayed = sum(lane.worker(each).load(taped).unplayed for each in interpreters)

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 
 from autograd_bench.engine import turns
-from autograd_bench.engine.matches import Match, by_model
+from autograd_bench.engine.matches import Match, by_model, imports_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.turns import Pace
 from autograd_bench.results.records import Reading, Result
@@ -123,7 +123,7 @@ class _Schedule:
 
     def _launch(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
         """Once no open match needs torch.func, the parents are spared its imports."""
-        self.pool.apis = sorted({result.case.api for match in due for result in match.results})
+        self.pool.apis = imports_of(due)
         models, interpreters = by_model(due), due[0].interpreters
         ahead = self.pool.rounds_to_start(models, len(interpreters), rounds_left)
         for lane in lanes:

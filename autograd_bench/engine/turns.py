@@ -24,6 +24,8 @@ from autograd_bench.stats import ratios
 Slice = TypeVar("Slice")
 
 _MOST_CALLS_A_SLICE = 50
+# A quick statement is timed in blocks of this length, in which reading the clocks costs nothing.
+_SECONDS_A_BLOCK = 0.0005
 _MOST_SECONDS_TO_WARM_UP = 0.02
 # Empty caches cost about this much, spread over the first calls. Of a long call that is 1%.
 _SECONDS_TO_REWARM, _LONGEST_CALL_TO_REWARM = 0.0006, 0.06
@@ -213,14 +215,24 @@ class _Timing:
         if pace.calls is not None:
             slices_left = min(pace.calls, pace.most_slices) - self._passes
             return (pace.calls - self._calls_done) // slices_left
-        return min(max(1, round(pace.slice_seconds / self._estimate(index))), _MOST_CALLS_A_SLICE)
+        return min(max(1, round(pace.slice_seconds / self._a_sample(index))), _MOST_CALLS_A_SLICE)
 
     def _calls_to_rewarm(self, index: int) -> int:
-        seconds = self._estimate(index)
+        seconds = self._a_sample(index)
         return 0 if seconds > _LONGEST_CALL_TO_REWARM else math.ceil(_SECONDS_TO_REWARM / seconds)
+
+    def _block(self, index: int) -> int:
+        """The calls that make one sample."""
+        is_statement = self._match.job.workload.statement
+        return math.ceil(_SECONDS_A_BLOCK / self._estimate(index)) if is_statement else 1
+
+    def _a_sample(self, index: int) -> float:
+        return self._block(index) * self._estimate(index)
 
     def _estimate(self, index: int) -> float:
         """A slice's first calls are its slowest, so builds that make one call are treated alike."""
+        if self._match.job.cases[0].baseline:
+            return self._estimates[index]
         calls = [contestant.call for contestant in self._match.contestants]
         alike = zip(self._estimates, calls, strict=True)
         return max(seconds for seconds, call in alike if call == calls[index])
@@ -240,7 +252,9 @@ class _Timing:
         for attempt in attempts:
             for index, timed in zip(order, attempt, strict=True):
                 self._usages[index].append(timed.usage)
-                self._seconds_done += sum(timed.cpu if self._shares_a_cpu else timed.wall)
+                self._seconds_done += timed.block * sum(
+                    timed.cpu if self._shares_a_cpu else timed.wall
+                )
         if self._controls is not None:
             self._time_control()
         self._passes += 1
@@ -283,8 +297,10 @@ class _Timing:
             if self._last_turn is not None and self._last_turn != index:
                 self._rest(self._workers[self._last_turn])
             with self._turn(index) as worker:
-                calls = self._calls_a_slice(index)
-                found.append(worker.ask(protocol.Time(calls, None, untimed, self._cpu)))
+                calls, block = self._calls_a_slice(index), self._block(index)
+                found.append(
+                    worker.ask(protocol.Time(calls, None, untimed, self._cpu, block=block))
+                )
             self._last_turn, self._cpu = index, found[-1].last_cpu
         return found
 

@@ -12,7 +12,7 @@ from autograd_bench.output import json_text
 from autograd_bench.output.counts import loops, native_name
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.case import Row
-from autograd_bench.plan.tasks import API_NAMES, TASKS
+from autograd_bench.plan.tasks import API_NAMES, STATEMENT, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
 from autograd_bench.results.profiles import Tally
 from autograd_bench.results.records import Result, Run
@@ -81,6 +81,8 @@ def _summary(result: Result, case_profile: CaseProfile, found: Breakdown | None)
         f"A call takes {format_seconds(case_profile.seconds)}, which is "
         f"{times:,.{int(times < 100)}f} times the plain forward pass.",
     ]
+    if case.task == STATEMENT:
+        sentences = [f"A call takes about {format_seconds(case_profile.seconds)}."]
     if found:
         sentences.append(
             f"Under the profiler it takes {format_seconds(found.profiled_seconds)}, of which "
@@ -168,7 +170,7 @@ def _json_tallies(tallies: dict[str, Tally]) -> list[dict[str, object]]:
 def as_json(run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str]) -> str:
     rows = [
         {
-            **result.case.row._asdict(),
+            **result.case.row.json,
             "status": result.status,
             "message": result.message,
             **json_details(result.counts, profiles.get(result.case.row)),

@@ -114,7 +114,7 @@ def explain(
     causes = [Cause("values", compared.note or "")] if compared.verdict == "differs" else []
     change = 0.0
     if compared.verdict in ("faster", "slower"):
-        change = (compared.after_seconds or 0) - (compared.before_seconds or 0)
+        change = (compared.after or 0) - (compared.before or 0)
     gained, lost = _fallback_changes(compared)
     # A loop that went away does not explain a slowdown.
     leading, trailing = (lost, gained) if change < 0 else (gained, lost)
@@ -122,7 +122,8 @@ def explain(
         leading, trailing = leading + trailing, []
     causes += leading
     if before and after:
-        causes += _in_the_profiles(before, after, change) + _in_instructions(before, after)
+        causes += _in_the_profiles(before, after, change if before.rounds else 0.0)
+        causes += _in_instructions(before, after)
     return Explanation(compared, (before, after) if before and after else None, causes + trailing)
 
 

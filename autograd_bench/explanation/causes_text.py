@@ -43,10 +43,11 @@ def _first_cause(found: Explanation, quote: Quote) -> str | None:
         return f"{_outside(found, quote)}; {_share_of_change(cause, found.compared)}"
     if cause.kind == "python":
         return f"No operator changed, but Python did, most of all in {name}"
-    return _operator_cause(cause, found.compared, quote)
+    return _operator_cause(cause, found, quote)
 
 
-def _operator_cause(cause: Cause, compared: ComparedRow, quote: Quote) -> str:
+def _operator_cause(cause: Cause, found: Explanation, quote: Quote) -> str:
+    compared, is_timed = found.compared, bool(found.profiles and found.profiles[0].rounds)
     name, (old, new) = quote(cause.name), cause.counts or (0, 0)
     calls = counted(new, "call")
     text = f"{name}: {calls}, was {old:,}" if old != new else f"{name}: {calls} as before"
@@ -58,7 +59,7 @@ def _operator_cause(cause: Cause, compared: ComparedRow, quote: Quote) -> str:
         text += f", taking {more_or_less(cause.seconds, format_seconds)}"
     if cause.share:
         return f"{text}; {_share_of_change(cause, compared)}"
-    if compared.verdict in ("faster", "slower"):
+    if compared.verdict in ("faster", "slower") and is_timed:
         return f"No part's time moved beyond its noise, but a count did: {text}"
     return text
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from autograd_bench.comparison import paired, two_builds
 from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
 from autograd_bench.comparison.stopping import Paired
-from autograd_bench.engine import checks, preflight
+from autograd_bench.engine import callgrind, checks, instructions, preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
-from autograd_bench.explanation import breakdown_text, causes_text, instructions, profiling
+from autograd_bench.explanation import breakdown_text, causes_text, profiling
 from autograd_bench.explanation.causes import explain
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import conditions, console, progress
@@ -37,6 +37,11 @@ class ExplainRequest(two_builds.TwoBuildsRequest):
     rounds: int = checked(validation.round_count, DEFAULT_ROUNDS)
     instructions: bool = False
     trace: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.instructions and max(self.grid_threads, default=1) > 1:
+            raise InputError("instructions are counted on one thread; leave the threads out")
 
 
 @dataclass
@@ -86,12 +91,12 @@ class _ShortRounds(Paired):
 def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run | PairedRun:
     """`deliver` is called after an interruption too, with what was found until then."""
     if request.instructions:
-        instructions.require_valgrind()
+        callgrind.versions("--instructions")
     interpreters = request.interpreters() if request.names_a_build else [Interpreter()]
     workloads, setup = console.chosen_workloads(request), claim_machine(request, interpreters)
     with contextlib.ExitStack() as stack:
         traces = Path(stack.enter_context(tempfile.TemporaryDirectory())) if request.trace else None
-        pool = stack.enter_context(Pool(setup, interpreters, request.apis))
+        pool = stack.enter_context(Pool(setup, interpreters, request.imports))
         settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
         jobs, runs = preflight.prepare(pool, request, workloads, settings, request.arguments)
         if request.instructions and runs[0].device.kind != "cpu":
@@ -102,8 +107,10 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
             matches = _profile(pool, jobs, found)
             pool.close()
             if request.instructions:
+                rows = set.intersection(*(set(of_side.profiles) for of_side in found.findings))
+                due = [match for match in matches if match.results[0].case.row in rows]
                 with progress.shown() as show:
-                    instructions.count(setup, matches, found.findings, show)
+                    instructions.count(setup, due, show, partial(profiling.keep, found.findings))
         finally:
             if record.finished or found.findings[-1].profiles:
                 deliver(found)

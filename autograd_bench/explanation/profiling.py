@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autograd_bench import protocol
 from autograd_bench.engine.handle import Worker
+from autograd_bench.engine.instructions import ByFunction
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane
 from autograd_bench.engine.turns import take_turns
@@ -50,6 +51,17 @@ def probe(findings: Sequence[Findings], lane: Lane, matches: Sequence[Match]) ->
             with_times = len(findings) == 1 or all(result.is_timed for result in match.results)
             with contextlib.suppress(CaseFailure):
                 _Profiling(findings, lane, match).run(with_times)
+
+
+def keep(
+    findings: Sequence[Findings], match: Match, side: int, found: ByFunction | CaseFailure
+) -> None:
+    """A case's instructions, beside its profile."""
+    row, own = match.results[side].case.row, findings[side]
+    if isinstance(found, CaseFailure):
+        own.gaps.setdefault(row, f"{found.status}: {found.message}")
+    elif row in own.profiles:
+        own.profiles[row].instructions = found
 
 
 class _Profiling:

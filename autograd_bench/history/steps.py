@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
@@ -13,9 +13,10 @@ from autograd_bench.comparison import pairing
 from autograd_bench.history import partition
 from autograd_bench.output import conditions
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import Metric
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Round, Run
-from autograd_bench.stats import drift
+from autograd_bench.stats import drift, ratios
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Verdict, bounds, judge
@@ -24,9 +25,9 @@ from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Verdict, bounds, jud
 @dataclass(frozen=True)
 class Point:
     run: int
-    seconds: float
-    adjusted_seconds: float
-    """At the usual pace of the machine."""
+    measured: float
+    adjusted: float
+    """To the usual pace of the machine. Both are in the runs' metric."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,17 @@ class History:
     margin: float
     warnings: list[str]
 
+    @property
+    def metric(self) -> Metric:
+        return self.runs[0].metric
+
 
 @dataclass(frozen=True)
 class _Sample:
     position: int
     run: Run
     result: Result
+    crowding: float
 
 
 def history(runs: Sequence[Run], margin: float) -> History:
@@ -76,9 +82,11 @@ def history(runs: Sequence[Run], margin: float) -> History:
     ordered = sorted(runs, key=lambda run: run.started)
     samples: dict[Row, list[_Sample]] = {}
     for position, run in enumerate(ordered):
+        crowding = drift.crowding(run)
         for result in run.results:
             if result.status:
-                samples.setdefault(result.case.row, []).append(_Sample(position, run, result))
+                row = result.case.row
+                samples.setdefault(row, []).append(_Sample(position, run, result, crowding[row]))
     places = sum(len(of_row) - 1 for of_row in samples.values())
     error_rate = TABLE_ERROR_RATE / max(1, places)
     series = [_series(of_row, error_rate, margin) for of_row in samples.values()]
@@ -89,10 +97,15 @@ def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
     steps = [step for both in pairwise(samples) if (step := _change_of_status(*both))]
     alike: dict[Hashable, list[_Sample]] = {}
     for sample in samples:
-        if sample.result.is_timed:
+        if sample.result.is_measured:
             alike.setdefault(likeness.series_of(sample.run, sample.result), []).append(sample)
     stretches = []
     for timed in alike.values():
+        if timed[0].result.instructions:
+            counts = ((sample.position, sample.result.instructions or 0) for sample in timed)
+            stretches.append([Point(position, count, count) for position, count in counts])
+            steps += _steps_in_counts(timed, margin)
+            continue
         rounds = [_as_one_round(sample) for sample in timed]
         adjusted = drift.adjusted(rounds)
         stretches.append(
@@ -123,6 +136,16 @@ def _overall(steps: list[Step], stretch: list[Point], margin: float) -> Step | N
     )
 
 
+def _steps_in_counts(samples: list[_Sample], margin: float) -> Iterator[Step]:
+    """Against the run that began the level, so that many small rises add up to a step."""
+    level = samples[0]
+    for sample in samples[1:]:
+        found = ratios.of_instructions(level.result, sample.result)
+        if found and judge(found, margin) in ("faster", "slower"):
+            yield _step(level, sample, found, margin)
+            level = sample
+
+
 def _change_of_status(old: _Sample, new: _Sample) -> Step | None:
     is_unchanged = (old.result.status == "ok") == (new.result.status == "ok")
     if is_unchanged or old.result.case.canonical != new.result.case.canonical:
@@ -151,12 +174,8 @@ def _confirmed(
 ) -> list[Step]:
     """Drop the weakest proposal, which joins two levels, until each one left has a verdict."""
 
-    @cache
-    def crowding(index: int) -> float:
-        return drift.crowding(samples[index].run, samples[index].result)
-
     def between(old: Sequence[Round], new: Sequence[Round], *places: range) -> Interval:
-        first, second = (statistics.fmean(map(crowding, side)) for side in places)
+        first, second = (statistics.fmean(samples[i].crowding for i in side) for side in places)
         return drift.compare(old, new, error_rate / 2, abs(first - second)).speedup
 
     @cache

@@ -6,12 +6,14 @@ from autograd_bench import markdown
 from autograd_bench.comparison.table import ratio_cells
 from autograd_bench.history.steps import History, Step
 from autograd_bench.output import json_text
-from autograd_bench.output.environment import build_name
+from autograd_bench.output.environment import NOT_TIME, build_name
+from autograd_bench.output.names import NameColumns
+from autograd_bench.plan.metrics import INSTRUCTIONS
 from autograd_bench.results.records import Run
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
 from autograd_bench.units import counted
 
-_HEADER = ("model", "task", "speedup", "interval", "verdict", "from", "to", "note")
+_HEADER = ("speedup", "interval", "verdict", "from", "to", "note")
 
 
 def headline(history: History) -> str:
@@ -33,6 +35,8 @@ def legend(history: History) -> str:
         f"intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence. Values are not "
         "compared."
     )
+    if history.metric is INSTRUCTIONS:
+        text = f"A step is a change of more than {100 * history.margin:g}%. {NOT_TIME}"
     if broken := sum(len(series.stretches) > 1 for series in history.series):
         text += (
             f" For {counted(broken, 'case')} the workload, the threads, the allocator or the kind "
@@ -43,10 +47,10 @@ def legend(history: History) -> str:
 
 def as_markdown(history: History, aligned: bool = False) -> str:
     steps = [(step, series.row) for series in history.series for step in series.steps]
+    names = NameColumns([row for _, row in steps])
     lines = [
         [
-            markdown.literal(row.model),
-            markdown.literal(row.task_label),
+            *names.cells(row),
             *ratio_cells(step.speedup, step.bounds),
             f"**{step.verdict}**",
             *(markdown.literal(run_name(history.runs[at])) for at in (step.since, step.run)),
@@ -56,7 +60,7 @@ def as_markdown(history: History, aligned: bool = False) -> str:
     ]
     paragraphs = [
         f"**{headline(history)}**",
-        markdown.table(_HEADER, lines, aligned) if lines else "",
+        markdown.table([*names.header, *_HEADER], lines, aligned) if lines else "",
         markdown.warning_lines(history.warnings),
         legend(history),
     ]
@@ -66,12 +70,12 @@ def as_markdown(history: History, aligned: bool = False) -> str:
 def as_json(history: History) -> str:
     rows = [
         {
-            **series.row._asdict(),
-            "seconds": [times.get(run) for run in range(len(history.runs))],
+            **series.row.json,
+            history.metric.key: [times.get(run) for run in range(len(history.runs))],
             "steps": list(map(_json_step, series.steps)),
         }
         for series in history.series
-        for times in [{point.run: point.seconds for point in series.points}]
+        for times in [{point.run: point.measured for point in series.points}]
     ]
     runs = [{"started": run.started, **vars(run.build)} for run in history.runs]
     return json_text.dumps({"rows": rows, "runs": runs, "warnings": history.warnings})

@@ -21,7 +21,7 @@ def as_markdown(workloads: Sequence[Workload], aligned: bool = False) -> str:
         for model in workloads
     ]
     tasks = [
-        [task.name, " ".join(api for api in APIS if task.recipe(api)), task.summary]
+        [task.name, " ".join(api for api in APIS if task.has(api)), task.summary]
         for task in TASKS.values()
     ]
     tables = [
@@ -38,7 +38,8 @@ def as_json(workloads: Sequence[Workload]) -> str:
         for model in workloads
         for task in TASKS.values()
         for api in APIS
-        if task.recipe(api) and (task.suits_any_model or task.name in model.tasks)
+        if api in model.apis_of(task.name)
+        and (task.name in model.tasks or (task.is_general and not model.statement))
     ]
     sizes = {model.name: model.sizes for model in workloads}
     return json_text.dumps({"rows": rows, "sizes": sizes})

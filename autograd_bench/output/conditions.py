@@ -26,6 +26,8 @@ def setup_warnings(run: Run) -> Iterator[str]:
             f"torch is a debug build ({run.build.build_type}), whose times say little about a "
             "release; rebuild with DEBUG=0"
         )
+    if run.settings.metric != "time":
+        return
     if run.settings.threads > (cores := min(machine.cores for machine in run.machines)):
         yield (
             f"{run.settings.threads} threads share {counted(cores, 'core')} and will wait for each "
@@ -62,7 +64,7 @@ def load_warnings(run: Run) -> Iterator[str]:
 
 def paired_warnings(run: PairedRun) -> Iterator[str]:
     old, new = run.before.build, run.after.build
-    if old.digest == new.digest:
+    if old.digest == new.digest and not any(result.case.baseline for result in run.after.results):
         copies = "the same files" if old.folder == new.folder else "identical copies"
         all_alike = (old.python, old.environment) == (new.python, new.environment)
         outcome = "this is one build against itself" if all_alike else "only their settings differ"
@@ -141,7 +143,9 @@ def _companions(run: Run) -> dict[Row, set[Row]]:
     of_workers: dict[tuple[str, int | None], set[Row]] = {}
     for result in run.results:
         if result.is_timed:
-            of_workers.setdefault((result.case.model, result.shard), set()).add(result.case.row)
+            of_workers.setdefault((result.case.row.subject, result.shard), set()).add(
+                result.case.row
+            )
     return {row: rows for rows in of_workers.values() for row in rows}
 
 

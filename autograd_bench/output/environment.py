@@ -9,6 +9,11 @@ from autograd_bench.results import likeness
 from autograd_bench.results.records import Run
 from autograd_bench.units import counted, counted_range
 
+NOT_TIME = (
+    "The figures are instructions for one call, counted by Callgrind. Instructions are not time: "
+    "they miss cache misses, waits and the width of vectors."
+)
+
 
 def build_name(run: Run) -> str:
     return f"torch {run.build.version} {(run.build.commit or '')[:10]}".strip()
@@ -44,12 +49,15 @@ def setting_line(run: Run) -> str:
 def _setting(run: Run) -> str:
     cases = [result.case for result in run.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
+    axes = {axis for case in cases for axis in case.grid}
+    parameters = {k: v for k, v in parameters.items() if k not in axes and k != "--against"}
     counts = [len(result.rounds) for result in run.results if result.is_timed]
     conditions = likeness.values(run, likeness.Effect.OWN_NAME)
+    del conditions["threads"], conditions["metric"]
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
-        *(case.dtype for case in cases),
+        *(case.dtype for case in cases if "dtype" not in axes),
         *(f"compiled by {case.compile}" for case in cases if case.compile),
         run.device.name or run.device.kind,
         *(f"{name} {value}" for name, value in run.device.settings.items()),
@@ -58,8 +66,9 @@ def _setting(run: Run) -> str:
             for result in run.results
             for name, value in result.device_settings.items()
         ),
-        counted(run.settings.threads, "thread"),
-        *(f"{name} {value}" for name, value in conditions.items() if name != "threads"),
+        *([] if "threads" in axes else [counted(run.settings.threads, "thread")]),
+        *(f"{name} {value}" for name, value in conditions.items()),
+        *filter(None, [run.settings.counter]),
         *(f"{name}={value}" for name, value in (run.settings.allocator_variables or {}).items()),
         *([f"shard {run.shard}"] if run.shard else []),
         *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import json
 import pickle
+from functools import lru_cache
 from typing import NamedTuple
 
 from autograd_bench.errors import InputError
@@ -49,6 +51,24 @@ def _pickled(value: object) -> bytes:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:  # each unpicklable type has an exception of its own
         raise InputError(f"cannot copy {value!r} into a worker: {error}") from error
+
+
+def listed(text: str) -> list[Argument]:
+    """From `8,64` or `(2,3),(4,5)` on the command line, each value once."""
+    try:
+        words = [repr(value) for value in ast.literal_eval(f"[{text}]")]
+    except _NOT_A_LITERAL:
+        words = [word.strip() for word in text.split(",")]
+    return list(dict.fromkeys(map(of_text, words))) if all(words) else []
+
+
+@lru_cache(maxsize=None)
+def as_json(shown: str) -> object:
+    """The value where JSON has one, and else its spelling."""
+    try:
+        return json.loads(json.dumps(ast.literal_eval(shown), allow_nan=False))
+    except _NOT_A_LITERAL:
+        return shown
 
 
 def is_literal(encoded: str) -> bool:

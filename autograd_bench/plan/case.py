@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from autograd_bench.plan.arguments import as_json
 from autograd_bench.plan.tasks import Api
 
-Dtype = Literal["float32", "float64"]
+Dtype = Literal["float32", "float64", "bfloat16", "float16", "complex64", "complex128"]
 Allocator = Literal["retain", "system"]
 
 
@@ -17,13 +18,32 @@ class Row(NamedTuple):
     model: str
     task: str
     api: Api
+    point: tuple[tuple[str, str], ...] = ()
+    """On a grid, each axis with its value as a literal."""
+
+    @property
+    def values(self) -> dict[str, object]:
+        return {axis: as_json(literal) for axis, literal in self.point}
+
+    @property
+    def place(self) -> str:
+        return " ".join(f"{axis}={value}" for axis, value in self.values.items())
+
+    @property
+    def subject(self) -> str:
+        """What a worker loads for it."""
+        return f"{self.model} [{self.place}]" if self.point else self.model
+
+    @property
+    def json(self) -> dict[str, object]:
+        return {"model": self.model, "task": self.task, "api": self.api, "parameters": self.values}
 
     @property
     def task_label(self) -> str:
         return f"{self.task} (func)" if self.api == "func" else self.task
 
     def __str__(self) -> str:
-        return f"{self.model} {self.task_label}"
+        return f"{self.subject} {self.task_label}"
 
 
 @dataclass(frozen=True)
@@ -40,10 +60,26 @@ class Case:
     version: int | None
     compile: str | None = None
     """The backend of torch.compile."""
+    grid: dict[str, str] = field(default_factory=dict, hash=False)
+    """Its point on a grid. Its `parameters` and its `dtype` follow that."""
 
     @property
     def row(self) -> Row:
-        return Row(self.model, self.task, self.api)
+        return Row(self.model, self.task, self.api, tuple(self.grid.items()))
+
+    @property
+    def threads(self) -> int | None:
+        """Where a grid sets them."""
+        return int(self.grid["threads"]) if "threads" in self.grid else None
+
+    @property
+    def baseline(self) -> str | None:
+        """The statement that the before side runs in place of this one."""
+        return self.parameters.get("--against")
+
+    def __post_init__(self) -> None:
+        if not self.grid.get("threads", "1").isdecimal():
+            raise ValueError("has threads that are no number")
 
     @property
     def canonical(self) -> Case:

@@ -11,14 +11,14 @@ from typing import Any, get_args
 from autograd_bench.errors import InputError
 from autograd_bench.plan import validation
 from autograd_bench.plan.case import Allocator, Dtype
+from autograd_bench.plan.metrics import METRICS, MetricName
 from autograd_bench.plan.selection import Selection, spelled_wrt
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.validation import Check
 from autograd_bench.plan.workloads import SIZES, SUITES
 
-DEFAULT_THRESHOLD = 2.0
 DTYPES, ALLOCATORS = get_args(Dtype), get_args(Allocator)
-_MOST_THREADS = 1024
+AUTOCAST_DTYPES = ("bfloat16", "float16")
 
 
 def checked(check: Check, default: object = None) -> Any:
@@ -32,10 +32,12 @@ class Request(Selection):
     size: str = checked(validation.one_of(SIZES))
     dtype: str = checked(validation.one_of(DTYPES), "float32")
     wrt: Any = checked(validation.with_respect_to)
+    autocast: str | None = checked(validation.one_of(AUTOCAST_DTYPES))
+    metric: Any = checked(validation.one_of(METRICS), "time")
     quick: bool = False
     seed: int = checked(validation.whole_number(-(2**63), 2**64), 0)
     gpu: int = checked(validation.whole_number(-2, 1023), -2)
-    num_threads: int | None = checked(validation.whole_number(1, _MOST_THREADS))
+    num_threads: int | None = checked(validation.thread_count)
     cpus: list[int] | None = None
     timeout: float = checked(validation.positive_number, 600.0)
     max_memory: int | None = checked(validation.byte_count)
@@ -54,6 +56,13 @@ class Request(Selection):
                     raise InputError(f"argument {_flag(entry.name)}: {error}") from None
         if self.size is None:
             object.__setattr__(self, "size", "tiny" if self.quick else "small")
+        threads = self.grid_threads  # which also refuses a bad grid before any work
+        if self.metric == "instructions" and max([*threads, self.num_threads or 1]) > 1:
+            raise InputError("instructions are counted on one thread; leave the threads out")
+
+    @property
+    def grid_threads(self) -> list[int]:
+        return [int(value.shown) for value in self.all_axes.get("threads", ())]
 
     @property
     def arguments(self) -> list[str]:
@@ -61,12 +70,14 @@ class Request(Selection):
         if self.typed is not None:
             return self.typed
         words = [f"--set={name}={value!r}" for name, value in self.parameters.items()]
+        words += [f"--grid={name}={','.join(map(repr, x))}" for name, x in self.axes.items()]
         for entry in fields(self):
             value = getattr(self, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-            if value != default and entry.name != "parameters":
+            if value != default and entry.name not in ("parameters", "axes"):
                 values = [spelled_wrt(value)] if entry.name == "wrt" else value
                 listed = values if isinstance(values, list) else [values]
+                listed = ["=".join(one) if isinstance(one, tuple) else one for one in listed]
                 words += [_flag(entry.name) + ("" if one is True else f"={one}") for one in listed]
         return words
 
@@ -75,13 +86,17 @@ class Request(Selection):
 class JudgingRequest(Request):
     """One that ends in verdicts."""
 
-    threshold: float = checked(validation.percentage, DEFAULT_THRESHOLD)
+    threshold: float | None = checked(validation.percentage)
     """In percent."""
     budget: float | None = checked(validation.positive_number)
 
     @property
     def margin(self) -> float:
-        return self.threshold / 100
+        return margin_of(self.threshold, self.metric)
+
+
+def margin_of(threshold: float | None, metric: MetricName) -> float:
+    return (METRICS[metric].threshold if threshold is None else threshold) / 100
 
 
 def _flag(name: str) -> str:

@@ -7,12 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autograd_bench.errors import InputError, suggestion
-from autograd_bench.plan import arguments
+from autograd_bench.plan import arguments, grids
 from autograd_bench.plan.arguments import Argument
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.filters import only_excludes, select
-from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS, Api, Wrt
-from autograd_bench.plan.workloads import Workload, built_in_workloads, user_workload
+from autograd_bench.plan.metrics import MetricName
+from autograd_bench.plan.statements import on_one_line
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
+from autograd_bench.plan.workloads import (
+    Workload,
+    built_in_workloads,
+    statement_workloads,
+    user_workload,
+)
 from autograd_bench.privacy import scrub
 
 
@@ -33,12 +40,32 @@ class Selection:
     compile: str | None = None
     shard: tuple[int, int] | None = None
     """Which one, from 1, and of how many."""
+    stmt: list[str] = field(default_factory=list)
+    setup: list[str] = field(default_factory=list)
+    grid: list[str] = field(default_factory=list)
+    autocast: str | None = None
+    metric: MetricName = "time"
     parameters: dict[str, object] = field(default_factory=dict)
-    """As `set`, for values that come from Python."""
+    axes: dict[str, list[object]] = field(default_factory=dict)
+    """As `set` and `grid`, for values that come from Python."""
+
+    @property
+    def compares_statements(self) -> bool:
+        """Whether the others are timed against the first, on one build."""
+        return False
+
+    @property
+    def all_axes(self) -> grids.Axes:
+        return grids.axes_of(self.grid, self.axes)
 
     @property
     def apis(self) -> tuple[Api, ...]:
         return (self.api,) if self.api else APIS
+
+    @property
+    def imports(self) -> tuple[Api, ...]:
+        """The APIs whose late imports the first parents make."""
+        return () if self.stmt else self.apis
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,13 @@ class Job:
     """A file through which two builds get the same random data."""
 
     @property
+    def name(self) -> str:
+        return self.cases[0].row.subject
+
+    def imports(self, case: Case) -> tuple[Api, ...]:
+        return self.workload.statement.imports if self.workload.statement else (case.api,)
+
+    @property
     def backend(self) -> str | None:
         return self.cases[0].compile
 
@@ -66,10 +100,15 @@ class Job:
         What a model leaves in the allocator changes the next one's time, and a user's file may
         change torch's settings. The tiny models leave little, and starting is most of their time.
         """
-        return self.cases[0].size == "tiny" and not self.backend
+        is_tiny = self.cases[0].size == "tiny" or self.workload.suite == "overhead"
+        return is_tiny and not self.backend
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
+    if selection.stmt:
+        return _statements(selection)
+    if selection.setup:
+        raise InputError("--setup prepares a statement; give that with --stmt")
     # To the classic tool, `--model resnet18` is an abbreviation of --model-filter.
     files = [text for text in dict.fromkeys(selection.model) if _names_a_file(text)]
     filters = [text for text in (*selection.model, selection.model_filter) if text not in files]
@@ -86,6 +125,17 @@ def choose_workloads(selection: Selection) -> list[Workload]:
         others = [] if selection.suite else [workload.name for workload in workloads]
         names = select(" ".join(filters), names, "model", others)
     return [workload for workload in workloads if workload.name in names]
+
+
+def _statements(selection: Selection) -> list[Workload]:
+    for name in ("model", "model_filter", "suite", "wrt", "compile"):
+        if getattr(selection, name):
+            raise InputError(f"--stmt has no model, so leave out --{name.replace('_', '-')}")
+    codes, setup = list(dict.fromkeys(selection.stmt)), "\n".join(dict.fromkeys(selection.setup))
+    workloads = statement_workloads(codes, setup, selection.compares_statements)
+    if len({workload.name for workload in workloads}) < len(workloads):
+        raise InputError("two statements differ only in their layout; add a comment to one")
+    return workloads
 
 
 def _names_a_file(text: str) -> bool:
@@ -106,6 +156,8 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
+        if workload.statement or task == STATEMENT:
+            return task in workload.tasks
         insisted_on = not only_excludes(text) and not (workload.is_built_in and task in recommended)
         is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
         return is_slow_task or task in workload.tasks or insisted_on
@@ -118,22 +170,11 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
     tasks = choose_tasks(selection, workloads)
     jobs = []
     for workload in workloads:
-        size = selection.size if workload.is_built_in else None
-        own_settings = {name: value for name, value in settings.items() if _takes(workload, name)}
-        parameters = {name: value.encoded for name, value in own_settings.items()}
-        shown = {name: scrub(value.shown) for name, value in own_settings.items()}
-        if selection.wrt is not None:
-            shown["--wrt"] = spelled_wrt(selection.wrt)
-        details = size, shown, selection.dtype, device, workload.version, selection.compile
-        cases = tuple(
-            Case(workload.name, task, api, *details)
-            for task in tasks[workload.name]
-            for api in selection.apis
-            if TASKS[task].recipe(api)
-        )
-        if cases:
-            own, least = (_sized(workload, name) | parameters for name in (selection.size, "tiny"))
-            jobs.append(Job(workload, cases, own, least, selection.wrt or workload.wrt))
+        axes = selection.all_axes.items()
+        own = {name: x for name, x in axes if name in grids.OF_THE_RUN or _takes(workload, name)}
+        for point in grids.points(own):
+            job = _job(selection, workload, tasks[workload.name], settings, point, device)
+            jobs += [job] if job.cases else []
     if not jobs:
         chosen = ", ".join(dict.fromkeys(task for of_one in tasks.values() for task in of_one))
         if not chosen:
@@ -142,6 +183,58 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
             f"nothing to run: --api {selection.api} has no {chosen}; try the other API"
         )
     return jobs
+
+
+def _job(
+    selection: Selection,
+    workload: Workload,
+    tasks: Sequence[str],
+    settings: dict[str, Argument],
+    point: grids.Point,
+    device: str,
+) -> Job:
+    given = settings | {name: x for name, x in point.items() if name not in grids.OF_THE_RUN}
+    given = {name: value for name, value in given.items() if _takes(workload, name)}
+    shown = {name: scrub(value.shown) for name, value in given.items()} | _flags(
+        selection, workload
+    )
+    size = selection.size if workload.sizes else None
+    dtype = str(arguments.as_json(point["dtype"].shown)) if "dtype" in point else selection.dtype
+    grid = {name: scrub(value.shown) for name, value in point.items()}
+    if workload.statement and selection.compile:
+        raise InputError(f"--compile takes models, and {workload.name} is a statement")
+    cases = tuple(
+        Case(
+            workload.name,
+            task,
+            api,
+            size,
+            shown,
+            dtype,
+            device,
+            workload.version,
+            selection.compile,
+            grid,
+        )
+        for task in tasks
+        for api in workload.apis_of(task)
+        if api in selection.apis or selection.stmt
+    )
+    encoded = {name: value.encoded for name, value in given.items()}
+    own, least = (_sized(workload, name) | encoded for name in (selection.size, "tiny"))
+    return Job(workload, cases, own, least, selection.wrt or workload.wrt)
+
+
+def _flags(selection: Selection, workload: Workload) -> dict[str, str]:
+    """Those that change the work. As parameters, they keep unlike cases from being compared."""
+    typed = workload.statement if selection.stmt else None
+    found = {
+        "--wrt": spelled_wrt(selection.wrt),
+        "--autocast": selection.autocast,
+        "--setup": typed and on_one_line(typed.setup),
+        "--against": typed and on_one_line(typed.baseline or ""),
+    }
+    return {flag: scrub(value) for flag, value in found.items() if value}
 
 
 def spelled_wrt(wrt: Wrt) -> str:
@@ -165,7 +258,10 @@ def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, 
             raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
         settings[name] = arguments.of_text(text)
     settings |= {name: arguments.of_value(value) for name, value in selection.parameters.items()}
-    for name in settings:
+    axes = [name for name in selection.all_axes if name not in grids.OF_THE_RUN]
+    if both := [name for name in axes if name in settings]:
+        raise InputError(f"{both[0]} has both a --set and a --grid")
+    for name in [*settings, *axes]:
         if not any(_takes(workload, name) for workload in workloads):
             known = dict.fromkeys(name for model in workloads for name in model.parameters or ())
             raise InputError(

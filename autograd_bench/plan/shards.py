@@ -28,7 +28,7 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
     shares = split(jobs, count)
     cases, own = [case for job in jobs for case in job.cases], set(shares[index - 1])
     plan = [
-        [[vars(case) for case in share] for share in shares],
+        [[_described(case) for case in share] for share in shares],
         [job.workload.source_digest for job in jobs],
     ]
     digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
@@ -37,6 +37,11 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
     return [job for job in narrowed if job.cases], Shard(
         index, count, digest, len(cases), positions
     )
+
+
+def _described(case: Case) -> dict[str, object]:
+    """Without an empty grid, so that a shard that was begun before grids can be resumed."""
+    return {name: value for name, value in vars(case).items() if value or name != "grid"}
 
 
 def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
@@ -61,7 +66,7 @@ def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
 def cost(parts: Sequence[Job]) -> float:
     """Of one round over these parts of models."""
     # Tiny models share one worker.
-    workers = {case.size == "tiny" or case.model for part in parts for case in part.cases}
+    workers = {case.size == "tiny" or part.name for part in parts for case in part.cases}
     return _STARTING_A_WORKER * len(workers) + sum(
         max(_LEAST_FOR_A_CASE, _CALLS_A_ROUND * TASKS[case.task].cost * seconds)
         for part in parts

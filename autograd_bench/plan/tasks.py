@@ -14,6 +14,7 @@ from typing import Any, Callable, Literal, Sequence, Union
 Api = Literal["autograd", "func"]
 APIS: tuple[Api, ...] = ("autograd", "func")
 API_NAMES = {"autograd": "torch.autograd.functional", "func": "torch.func"}
+STATEMENT = "statement"
 
 Wrt = Union[Literal["parameters", "inputs"], Sequence[int], None]
 """What to differentiate by. None is the floating-point inputs, or failing those the parameters."""
@@ -42,8 +43,15 @@ class Task:
     """Roughly, in vjps. It only balances the shards."""
 
     @property
-    def suits_any_model(self) -> bool:
-        return self.direction != "samples" and not self.needs_rows
+    def is_general(self) -> bool:
+        """Whether a glob, or --run-slow-tasks, adds it to any model."""
+        return (
+            bool(self.func or self.autograd) and self.direction != "samples" and not self.needs_rows
+        )
+
+    def has(self, api: Api) -> bool:
+        """A task without a recipe is the worker's own, on plain autograd."""
+        return bool(self.recipe(api)) or (api == "autograd" and not self.func)
 
     def recipe(self, api: Api) -> Recipe | None:
         return self.autograd if api == "autograd" else self.func
@@ -171,7 +179,10 @@ _TABLE = (
         needs_rows=True,
         uses_forward_mode=True,
     ),
+    Task("forward", "the forward pass alone, recording its graph", None, None, cost=0.4),
+    Task("backward", "the backward pass alone, on a graph that is kept", None, None, cost=0.6),
+    Task(STATEMENT, "a statement, as for timeit", None, None, cost=1),
 )
 
 TASKS = {task.name: task for task in _TABLE}
-GENERAL_TASKS = [task.name for task in _TABLE if task.suits_any_model]
+GENERAL_TASKS = [task.name for task in _TABLE if task.is_general]

@@ -32,6 +32,7 @@ def whole_number(least: int, most: int = 10**9) -> Callable[[Any], int]:
 
 
 round_count = whole_number(1, MOST_ROUNDS)
+thread_count = whole_number(1, 1024)
 
 
 def positive_number(value: Any) -> float:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import ast
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.errors import InputError
+from autograd_bench.plan import overhead, statements
 from autograd_bench.plan.filters import select
-from autograd_bench.plan.tasks import GENERAL_TASKS, TASKS, Wrt
+from autograd_bench.plan.statements import Statement
+from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
+from autograd_bench.privacy import scrub
 
 SIZES = {
     "tiny": "narrow and shallow, for a quick look",
     "small": "the default: the full architectures, with small batches and inputs",
     "classic": "the classic tool's inputs; some models need many gigabytes",
 }
-SUITES = ("classic", "modern")
+SUITES = ("classic", "modern", "overhead")
 TORCHVISION = "torchvision:"
 _USER_TASKS = ("vjp", "vhp", "jvp")
 
@@ -44,15 +48,20 @@ class Workload:
     domain: str | None = None
     seconds: dict[str, float] = field(default_factory=dict, hash=False)
     """By size, a rough guess at a vjp's time on two cores. It only balances the shards."""
+    statement: Statement | None = None
+    """What is timed, where there is no getter."""
 
     @property
     def is_built_in(self) -> bool:
         return self.version is not None
 
+    def apis_of(self, task: str) -> list[Api]:
+        return [self.statement.api] if self.statement else list(filter(TASKS[task].has, APIS))
+
     def has_changed(self) -> bool:
         """Each fresh worker reads a user's file again, so an edit would mix two workloads."""
         try:
-            return not self.is_built_in and _digest(self.path) != self.source_digest
+            return bool(self.source_digest) and _digest(self.path) != self.source_digest
         except OSError:
             return True
 
@@ -71,7 +80,45 @@ def built_in_workloads(suite: str | None = "classic") -> list[Workload]:
     """Of one suite, or with None of all."""
     found = [_read_built_in(path) for path in models_folder().glob("[a-z]*.py")]
     found.sort(key=lambda entry: entry[0])
-    return [workload for _, workload in found if suite in (None, workload.suite)]
+    workloads = [*(workload for _, workload in found), *_overhead_workloads()]
+    return [workload for workload in workloads if suite in (None, workload.suite)]
+
+
+def _overhead_workloads() -> list[Workload]:
+    return [
+        replace(
+            _of_statement(name, statement),
+            parameters=("n",),
+            fixed_arguments={"n": overhead.ELEMENTS},
+            summary=summary,
+            version=overhead.VERSION,
+            suite="overhead",
+            domain="overhead",
+        )
+        for name, (summary, statement) in overhead.CASES.items()
+    ]
+
+
+def _of_statement(name: str, statement: Statement) -> Workload:
+    return Workload(name, models_folder(), "", (STATEMENT,), statement=statement)
+
+
+def statement_workloads(
+    codes: Sequence[str], setup: str, against_the_first: bool
+) -> list[Workload]:
+    """A row is named by its statement."""
+    statements.require_valid(setup, "--setup")
+    for code in codes:
+        statements.require_valid(code, "--stmt")
+        if not code.strip():
+            raise InputError("--stmt is empty")
+    baseline, codes = (codes[0], codes[1:]) if against_the_first else (None, codes)
+    return [
+        _of_statement(
+            scrub(statements.on_one_line(code)), Statement(code, setup, baseline=baseline)
+        )
+        for code in codes
+    ]
 
 
 def _read_built_in(path: Path) -> tuple[int, Workload]:

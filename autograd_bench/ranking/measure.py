@@ -65,6 +65,10 @@ def measure(
 ) -> tuple[list[Ranked], Run]:
     """`deliver` gets the rankings also after an interruption, with what was found until then."""
     workloads = workloads or choose_workloads(request)
+    if any(workload.statement for workload in workloads):
+        raise InputError("rank needs a function to differentiate; `ab` compares statements")
+    if request.dtype.startswith("complex"):
+        raise InputError("for rank, make the complex tensors in the getter, and leave out --dtype")
     if request.sweep and len(workloads) > 1:
         raise InputError(f"--sweep takes one model, and {len(workloads)} are selected")
     setup = claim_machine(request)

@@ -59,5 +59,5 @@ def _call(job: Job) -> str:
         for name, value in job.arguments.items()
     ]
     arguments = ", ".join([f'torch.device("{case.device}")', *given])
-    dtype = "torch.set_default_dtype(torch.float64)\n" if case.dtype == "float64" else ""
+    dtype = f"torch.set_default_dtype(torch.{case.dtype})\n" if case.dtype != "float32" else ""
     return f"{dtype}result = differentiate(*{workload.getter}({arguments}))"

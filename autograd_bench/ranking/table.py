@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ast
-import json
 from collections.abc import Iterator, Sequence
 
 from autograd_bench import markdown
 from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import loops
 from autograd_bench.output.environment import build_line, setting_line
+from autograd_bench.plan.arguments import as_json as as_value
 from autograd_bench.ranking import accuracy, snippet
 from autograd_bench.ranking.order import Ranked, Standing, crossings
 from autograd_bench.ranking.records import Contest
@@ -200,13 +199,7 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
 
 
 def _parameters(contest: Contest) -> dict[str, object]:
-    def value(literal: str) -> object:
-        try:
-            return json.loads(json.dumps(ast.literal_eval(literal), allow_nan=False))
-        except (ValueError, TypeError, SyntaxError):
-            return literal
-
-    return {name: value(literal) for name, literal in _getter_settings(contest).items()}
+    return {name: as_value(literal) for name, literal in _getter_settings(contest).items()}
 
 
 def json_rows(ranked: Ranked) -> list[dict[str, object]]:

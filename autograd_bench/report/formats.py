@@ -11,8 +11,9 @@ from autograd_bench.errors import InputError
 from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History, history
 from autograd_bench.output import console
+from autograd_bench.plan.request import margin_of
 from autograd_bench.report import exports, spreadsheet
-from autograd_bench.results import samples_file
+from autograd_bench.results import likeness, samples_file
 from autograd_bench.results.reading import Content, read, samples_in
 from autograd_bench.results.records import PairedRun, Run
 from autograd_bench.runs import table as run_text
@@ -28,7 +29,7 @@ def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
     if len(paths) > 2:
         runs = [_one_run(path, read(path, with_values=False)) for path in paths]
         stored.refuse_unmerged(runs)
-        return history(runs, stored.margin_of(threshold))
+        return history(runs, margin_of(threshold, likeness.require_one_metric(runs).name))
     contents = [(path, read(path)) for path in paths]
     if len(paths) == 1 and not stored.holds_both_sides(contents[0][1]):
         return _one_run(*contents[0])
@@ -109,10 +110,10 @@ def _runs(subject: Subject, format_name: str) -> dict[str, Run]:
 def _note_what_is_missing(runs: Sequence[Run]) -> None:
     """These formats have no place for a failure, which would vanish without a word."""
     results = [result for run in runs for result in run.results]
-    if not any(result.is_timed for result in results):
+    if not any(result.is_measured for result in results):
         raise InputError("no case has a time to export")
     if shard := runs[0].shard:
         console.warning(f"this is shard {shard} alone; autograd-bench merge joins the shards")
-    untimed = (f"{r.case.row} ({r.status or 'not reached'})" for r in results if not r.is_timed)
+    untimed = (f"{r.case.row} ({r.status or 'not reached'})" for r in results if not r.is_measured)
     if names := ", ".join(dict.fromkeys(untimed)):
         console.warning(f"left out, as they have no time: {names}")

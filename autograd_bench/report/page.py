@@ -18,8 +18,9 @@ from autograd_bench.history.steps import History
 from autograd_bench.markdown import printable
 from autograd_bench.output import conditions, counts, environment
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.plan.workloads import built_in_workloads
-from autograd_bench.report import axes
+from autograd_bench.report import axes, curves
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
 from autograd_bench.results.records import Result, Run, Table
@@ -27,7 +28,7 @@ from autograd_bench.stats import drift
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
 from autograd_bench.stats.verdicts import Comparison
-from autograd_bench.units import counted, format_bytes, format_seconds, time_unit
+from autograd_bench.units import counted, format_bytes
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -58,10 +59,12 @@ def of_comparison(comparison: Comparison) -> str:
 
     return _render(
         "comparison.html",
+        comparison.metric,
         title=comparison_text.tally(comparison),
         comparison=comparison,
-        findings="; ".join(comparison_text.findings(comparison)),
-        rows=sorted(comparison.rows, key=comparison_text.urgency),
+        findings="; ".join(comparison_text.findings(comparison)).replace("`", ""),
+        rows=comparison_text.in_order(comparison),
+        curves=curves.along_the_longest_axis(comparison.rows),
         axis=axes.of_speedups(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
         domain_of=domain_of,
@@ -80,9 +83,10 @@ def of_comparison(comparison: Comparison) -> str:
 
 def of_run(run: Run) -> str:
     summaries = [summarize(result) for result in run.results]
-    ends = (end for s in summaries if s for end in (s.fastest_round, s.slowest_round))
+    ends = (end for s in summaries if s for end in s.by_round)
     return _render(
         "run.html",
+        run.metric,
         title=f"{counted(len(run.results), 'case')} on torch {run.build.version}",
         rows=[
             (result, summary, _rounds({"rounds": result}, is_paired=False))
@@ -91,20 +95,24 @@ def of_run(run: Run) -> str:
         axis=axes.around(ends, least_span=math.log(10)),
         environments=_environments({"this run": run}),
         warnings=list(conditions.warnings_of_both(run, run)),
-        legend="A time is that of a typical call. Its line spans the rounds, each a fresh process.",
+        legend="A time is that of a typical call. Its line spans the rounds, each a fresh process."
+        if run.metric is TIME
+        else environment.NOT_TIME,
     )
 
 
 def of_history(history: History) -> str:
     return _render(
         "history.html",
+        history.metric,
         title=history_text.headline(history),
         history=history,
         by_last_step=sorted(history.series, key=lambda s: -s.steps[-1].run if s.steps else 0),
         run_names=[printable(history_text.run_name(run)) for run in history.runs],
         environments=_environments({"oldest": history.runs[0], "newest": history.runs[-1]}),
         warnings=history.warnings,
-        legend=f"{history_text.legend(history)} The times are adjusted for the machine's drift.",
+        legend=history_text.legend(history)
+        + (" The times are adjusted for the machine's drift." if history.metric is TIME else ""),
     )
 
 
@@ -139,7 +147,10 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else "" if value is None else value
 
 
-def _render(template: str, **content: object) -> str:
+def _render(template: str, metric: Metric, **content: object) -> str:
+    def figure(value: float, like: float = 0) -> str:
+        return metric.spell(value, like or value)
+
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -148,12 +159,16 @@ def _render(template: str, **content: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"seconds": format_seconds, "bytes": format_bytes, "ratio": "{:.3f}x".format}
+    pages.filters |= {
+        "figure": figure,
+        "bytes": format_bytes,
+        "ratio": "{:.3f}x".format,
+    }
     pages.globals |= {
         "amounts": AMOUNTS,
         "axes": axes,
         "counts": counts,
-        "time_unit": time_unit,
+        "metric": metric,
         "ratio_cells": comparison_text.ratio_cells,
         "ratio_text": comparison_text.ratio_text,
         "urgency": comparison_text.urgency,

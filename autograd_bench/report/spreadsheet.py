@@ -17,7 +17,7 @@ _FORMULA_MARKS = ("=", "+", "-", "@")
 
 
 def of_comparison(comparison: Comparison) -> str:
-    return _text([comparison_text.json_row(compared) for compared in comparison.rows])
+    return _text(comparison_text.json_rows(comparison))
 
 
 def of_runs(runs: Sequence[Run]) -> str:
@@ -26,9 +26,10 @@ def of_runs(runs: Sequence[Run]) -> str:
         [
             row
             | {key: value for key, value in vars(result.case).items() if key not in row}
-            | {"threads": run.settings.threads, "started": run.started}
-            | {"torch": run.build.version, "commit": run.build.commit}
+            | {"parameters": result.case.parameters}
+            | {"started": run.started, "torch": run.build.version, "commit": run.build.commit}
             | likeness.values(run, likeness.Effect.OWN_NAME)
+            | {"threads": result.case.threads or run.settings.threads}
             for run in runs
             for row, result in zip(run_text.json_rows(run), run.results, strict=True)
         ]

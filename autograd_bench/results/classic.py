@@ -37,7 +37,14 @@ def moments(result: Result) -> Moments:
 
 
 def as_table(run: Run) -> Table:
-    return Table({result.case.row: moments(result) for result in run.results if result.status})
+    return Table(
+        {flat(result.case.row): moments(result) for result in run.results if result.status}
+    )
+
+
+def flat(row: Row) -> Row:
+    """With its point in the model's cell, and without what the classic readers would split at."""
+    return Row(" ".join(row.subject.replace("|", "\N{BROKEN BAR}").split()), row.task, row.api)
 
 
 def table_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -68,4 +75,6 @@ def _paired_text(run: PairedRun) -> str:
 def console_line(result: Result) -> str:
     case, (mean, variance) = result.case, moments(result)
     api = " using Functorch" if case.api == "func" else ""
-    return f"Results for model {case.model} on task {case.task}{api}: {mean}s (var: {variance})"
+    return (
+        f"Results for model {case.row.subject} on task {case.task}{api}: {mean}s (var: {variance})"
+    )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from autograd_bench.results.records import Machine, Result, Run
+from autograd_bench.errors import InputError
+from autograd_bench.plan.metrics import TIME, Metric
+from autograd_bench.results.records import Machine, Result, Run, Table
 from autograd_bench.units import counted, format_bytes
 
 
@@ -69,6 +71,10 @@ def _built_for(run: Run) -> str | None:
     return _WHEELS[tag[1]] if tag else run.build.built_for
 
 
+def _if_timed(of: Callable[[Run], object]) -> Callable[[Run], object]:
+    return lambda run: of(run) if run.settings.metric == "time" else None
+
+
 CONDITIONS = (
     Condition(
         "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
@@ -79,6 +85,10 @@ CONDITIONS = (
         "calls",
         lambda run: "fitted" if run.settings.calls is None else run.settings.calls,
         _ONE_TABLE,
+    ),
+    Condition("metric", lambda run: run.settings.metric, _ANOTHER_MEASUREMENT, unsaid="time"),
+    Condition(
+        "Valgrind or C library", lambda r: r.settings.counter, _MOVES_TIMES | Effect.NEW_SERIES
     ),
     Condition("threads", lambda run: run.settings.threads, _ANOTHER_MEASUREMENT),
     Condition(
@@ -98,10 +108,14 @@ CONDITIONS = (
     Condition("device", lambda r: r.device.name or r.device.kind, _MOVES_TIMES | Effect.NEW_SERIES),
     Condition("device settings", lambda run: _listed(run.device.settings), _MOVES_TIMES),
     # Shards may come from different machines, and a run may be finished on another of its kind.
-    Condition("machines", describe_machines, Effect.WARNING),
+    Condition("machines", _if_timed(describe_machines), Effect.WARNING),
     Condition("processor", lambda run: run.machine.processor, Effect.NO_RESUME),
+    # Torch and the C library choose their kernels by the processor, which changes the counts.
+    Condition("processors", lambda r: r.settings.counter and r.machine.processor, Effect.WARNING),
     Condition(
-        "pinned CPUs", lambda r: r.settings.cpus or "none", Effect.NO_RESUME | Effect.WARNING
+        "pinned CPUs",
+        _if_timed(lambda run: run.settings.cpus or "none"),
+        Effect.NO_RESUME | Effect.WARNING,
     ),
 )
 
@@ -137,6 +151,14 @@ def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]
                 yield Difference(f"contents of the file of {model}", earlier[model], later[model])
 
 
+def require_one_metric(runs: Sequence[Run | Table]) -> Metric:
+    """A classic table holds times."""
+    first, *others = {run.metric if isinstance(run, Run) else TIME for run in runs}
+    if others:
+        raise InputError("instructions cannot be compared with times; give all runs one --metric")
+    return first
+
+
 def case_differences(first: Result, second: Result) -> list[Difference]:
     """Only cases without any are ever compared."""
     old, new = vars(first.case.canonical), vars(second.case.canonical)
@@ -149,7 +171,8 @@ def series_of(run: Run, result: Result) -> tuple[object, ...]:
     """Equal for the results of a history that lie on one line."""
     machine = run.machine_of(result)
     workload = result.case.canonical, result.inputs, result.source_digest
-    return *workload, machine.processor, machine.cores, *values(run, Effect.NEW_SERIES).values()
+    cores = machine.cores if run.settings.metric == "time" else None
+    return *workload, machine.processor, cores, *values(run, Effect.NEW_SERIES).values()
 
 
 def obstacle_to_resuming(stored: Run, planned: Run) -> str | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +23,16 @@ _SAME_MEAN = 1e-9
 
 Content = PairedRun | Sequence[Run | Table]
 """A paired run, or else the one side or the two sides that a file holds."""
+
+
+@contextlib.contextmanager
+def without_the_collector() -> Iterator[None]:
+    """Large files are millions of objects, and no garbage: the collector would only walk them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def read(path: Path, with_values: bool = True) -> Content:
@@ -55,7 +67,12 @@ def _with_samples(tables: list[Table], path: Path, with_values: bool) -> Content
         return without(f"{beside.name} is not a result file, so it was not used")
     stored = samples_file.loads(read_text(beside), str(beside), with_values)
     expected = [classic.as_table(run) for run in stored.sides]
-    if len(tables) != len(expected) or not all(map(_is_part_of, tables, expected)):
+    is_as_written = read_text(path) == classic.result_text(
+        stored
+    )  # a statement can hold any markup
+    if not is_as_written and (
+        len(tables) != len(expected) or not all(map(_is_part_of, tables, expected))
+    ):
         return without(f"{beside.name} is from another run than {path.name}")
     found, whole = len(tables[0].rows), len(expected[0].rows)
     if found < whole:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from autograd_bench.errors import CaseFailure, Status
 from autograd_bench.plan.case import Allocator, Case, Row, Shard
+from autograd_bench.plan.metrics import METRICS, Metric, MetricName
 from autograd_bench.results.counts import NAMES as COUNT_NAMES
 from autograd_bench.results.counts import Counts
 
@@ -109,6 +110,12 @@ class Result(Counts, _Outcome):
     """In a resumed comparison, the rounds that it had when the comparison first ended."""
     device_settings: dict[str, str] = field(default_factory=dict)
     """Those of the run's that the model's file changed."""
+    instructions: float | None = None
+    """For each call, in place of rounds, under that metric."""
+
+    def __post_init__(self) -> None:
+        if self.instructions is not None and (self.rounds or not 1 <= self.instructions < 2**64):
+            raise ValueError("has instructions out of range, or beside rounds")
 
     @property
     def counts(self) -> Counts:
@@ -121,6 +128,10 @@ class Result(Counts, _Outcome):
     @property
     def is_timed(self) -> bool:
         return self.status == "ok" and bool(self.rounds)
+
+    @property
+    def is_measured(self) -> bool:
+        return self.status == "ok" and bool(self.rounds or self.instructions)
 
     @property
     def has_failed(self) -> bool:
@@ -187,6 +198,9 @@ class Settings:
     allocator: Allocator = "system"
     allocator_variables: dict[str, str] | None = None
     """The user's own settings of the allocator, from the environment; None where not recorded."""
+    metric: MetricName = "time"
+    counter: str | None = None
+    """For instructions, the versions of Valgrind and of the C library."""
 
 
 @dataclass(frozen=True)
@@ -230,10 +244,18 @@ class Run:
         for row, count in Counter(result.case.row for result in self.results).items():
             if count > 1:
                 raise ValueError(f"holds the case {row} twice")
+        if any(
+            r.instructions if self.settings.metric == "time" else r.rounds for r in self.results
+        ):
+            raise ValueError("mixes times and instructions")
         if self.shard and len(self.shard.positions) != len(self.results):
             raise ValueError("holds other cases than its shard's")
         if {r.shard for r in self.results} - {None, *range(1, len(self.shard_machines) + 1)}:
             raise ValueError("holds a case of a shard that it does not have")
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.settings.metric]
 
     @property
     def rows_elsewhere(self) -> int:
@@ -267,8 +289,8 @@ class PairedRun:
     """Models whose random data could not be made the same on both builds."""
 
     def __post_init__(self) -> None:
-        if self.before.shard != self.after.shard:
-            raise ValueError("has sides of different shards")
+        if self.before.shard != self.after.shard or self.before.metric != self.after.metric:
+            raise ValueError("has sides of different shards or metrics")
         if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
             raise ValueError("has a margin or a duration out of range")
         if _outline(self.before) != _outline(self.after):

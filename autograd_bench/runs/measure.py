@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.engine import checks, preflight, same_data, schedule
+from autograd_bench.engine import checks, instructions, preflight, same_data, schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds, by_model
 from autograd_bench.engine.pool import Pool
@@ -17,6 +17,7 @@ from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console, saving
 from autograd_bench.plan import validation
+from autograd_bench.plan.metrics import INSTRUCTIONS
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import classic, likeness, writing
@@ -56,7 +57,7 @@ def measure(
     workloads, setup = console.chosen_workloads(request), claim_machine(request)
     with (
         writing.claimed(request.output) as output,
-        Pool(setup, [Interpreter()], request.apis) as pool,
+        Pool(setup, [Interpreter()], request.imports) as pool,
     ):
         settings = setup.settings(request.all_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), rounds=1)
@@ -84,6 +85,9 @@ def _fill(pool: Pool, jobs: Sequence[Job], run: Run, stop: Stop, listener: Liste
     if not run.settings.rounds:
         for model, of_model in by_model(unproven).items():
             pool.with_room(partial(same_data.confirm_repeatable, matches=of_model), model)
+    if run.metric is INSTRUCTIONS:
+        pool.close()
+        instructions.measure(pool.setup, matches, listener)
     probe = same_data.note_whether_repeatable if unproven else None
     schedule.measure(pool, matches, stop, listener, [run.readings], probe)
     run.finished = True
@@ -97,5 +101,5 @@ def _tell(saver: saving.Saver, stop: Stop, prints_results: bool, step: Step) -> 
     for result in done:
         if result.status != "ok":
             console.note(f"{result.case.row}: {result.status}: {result.message}")
-        elif prints_results:
+        elif prints_results and saver.record.sides[0].metric is not INSTRUCTIONS:
             print(classic.console_line(result), flush=True)

@@ -5,50 +5,58 @@ from __future__ import annotations
 from autograd_bench import markdown
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import loops
-from autograd_bench.output.environment import build_line, setting_line
+from autograd_bench.output.environment import NOT_TIME, build_line, setting_line
+from autograd_bench.output.names import NameColumns
+from autograd_bench.plan.metrics import INSTRUCTIONS, METRICS, Metric
 from autograd_bench.results.counts import AMOUNTS
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats.summary import summarize
-from autograd_bench.units import format_seconds, time_unit
 
-_HEADER = (
-    *("model", "task", "status", "time", "range of rounds", "calls"),
-    *(amount.label for amount in AMOUNTS),
-    "note",
-)
+_MEASURED = {
+    "time": ("time", "range of rounds", "calls"),
+    "instructions": ("instructions",),
+}
 
 
 def as_markdown(run: Run, aligned: bool = False) -> str:
-    footer = markdown.literal(f"{build_line(run)}; {setting_line(run)}")
-    return f"{markdown.table(_HEADER, map(_cells, run.results), aligned)}\n\n{footer}\n"
-
-
-def _cells(result: Result) -> list[str]:
-    timing = ["", "", ""]
-    if summary := summarize(result):
-        unit = time_unit(summary.seconds)
-        fastest, slowest = summary.fastest_round, summary.slowest_round
-        timing = [
-            format_seconds(summary.seconds, unit),
-            f"{format_seconds(fastest, unit).split()[0]} to {format_seconds(slowest, unit)}",
-            str(summary.calls),
+    names = NameColumns([result.case.row for result in run.results])
+    measured = _MEASURED[run.metric.name]
+    header = [*names.header, "status", *measured, *(amount.label for amount in AMOUNTS), "note"]
+    lines = (
+        [
+            *names.cells(result.case.row),
+            result.status or "not reached",
+            *_figures(result, run.metric)[: len(measured)],
+            *(amount.text(result) for amount in AMOUNTS),
+            markdown.literal(result.message or loops(result.fallbacks)),
         ]
-    return [
-        markdown.literal(result.case.model),
-        markdown.literal(result.case.row.task_label),
-        result.status or "not reached",
-        *timing,
-        *(amount.text(result) for amount in AMOUNTS),
-        markdown.literal(result.message or loops(result.fallbacks)),
+        for result in run.results
+    )
+    paragraphs = [
+        markdown.table(header, lines, aligned),
+        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
+        NOT_TIME if run.metric is INSTRUCTIONS else "",
     ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _figures(result: Result, metric: Metric) -> list[str]:
+    if not (summary := summarize(result)):
+        return ["", "", ""]
+    typical, least, most = (
+        metric.spell(figure, summary.typical)
+        for figure in (summary.typical, min(summary.by_round), max(summary.by_round))
+    )
+    return [typical, f"{least.split()[0]} to {most}", str(summary.calls)]
 
 
 def json_rows(run: Run) -> list[dict[str, object]]:
     return [
         {
-            **result.case.row._asdict(),
+            **result.case.row.json,
             "status": result.status,
-            "seconds": summary.seconds if (summary := summarize(result)) else None,
+            **dict.fromkeys(metric.key for metric in METRICS.values()),
+            run.metric.key: summary.typical if (summary := summarize(result)) else None,
             **vars(result.counts),
             "message": result.message,
         }
@@ -57,4 +65,4 @@ def json_rows(run: Run) -> list[dict[str, object]]:
 
 
 def as_json(run: Run) -> str:
-    return json_text.dumps({"rows": json_rows(run)})
+    return json_text.dumps({"rows": json_rows(run), "metric": run.metric.name})

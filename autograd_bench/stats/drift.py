@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from autograd_bench.results.records import Result, Round, Run
+from autograd_bench.plan.case import Row
+from autograd_bench.results.records import Reading, Round, Run
 from autograd_bench.stats.intervals import Interval, difference, locate, t_quantile
 from autograd_bench.stats.summary import log_time
 
@@ -29,6 +31,8 @@ class Drifted:
     """Of the log times."""
     shift: float
     """The log speedup of the control work."""
+    log_times: list[list[float]]
+    """Of each side's rounds, as measured."""
 
 
 def compare(
@@ -44,13 +48,14 @@ def compare(
         for side in zip(controls, times, strict=True)
     )
     found = difference(old, new, error_rate, fitted=1 if slope else 0)
-    shift = _shift(before, after, kinds)
+    shifts = [_shift(before, after, kind) for kind in kinds] or [0.0]
+    shift = sum(shifts) / len(shifts)
     # Noise in the control flattens a fitted slope, so any steeper one remains possible.
     doubt = abs(shift) * max(slope - flattest, _STEEPEST_SLOPE - slope)
     # Where one kind moved apart from the others, the case may have followed that kind alone.
-    doubt += max((abs(_shift(before, after, [kind]) - shift) for kind in kinds), default=0.0)
+    doubt += max(abs(own - shift) for own in shifts)
     doubt += _CROWDING_FACTOR * crowding
-    return Drifted(Interval(found.estimate, found.radius + doubt), shift)
+    return Drifted(Interval(found.estimate, found.radius + doubt), shift, times)
 
 
 def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list[float]]:
@@ -80,13 +85,16 @@ def shared_kinds(rounds: Sequence[Round]) -> list[str]:
 
 def _log_control(rounds: Sequence[Round], kinds: Sequence[str]) -> list[float]:
     return [
-        statistics.fmean([math.log(round_.control[kind]) for kind in kinds]) if kinds else 0.0
+        sum([math.log(round_.control[kind]) for kind in kinds]) / len(kinds) if kinds else 0.0
         for round_ in rounds
     ]
 
 
-def _shift(before: Sequence[Round], after: Sequence[Round], kinds: Sequence[str]) -> float:
-    old, new = (statistics.fmean(_log_control(side, kinds)) for side in (before, after))
+def _shift(before: Sequence[Round], after: Sequence[Round], kind: str) -> float:
+    old, new = (
+        sum([math.log(round_.control[kind]) for round_ in side]) / len(side)
+        for side in (before, after)
+    )
     return old - new
 
 
@@ -107,15 +115,21 @@ def _slope(
     return min(max(slope, 0.0), _STEEPEST_SLOPE), min(max(flattest, 0.0), _STEEPEST_SLOPE)
 
 
-def crowding(run: Run, result: Result) -> float:
-    """The log of how far a case's rounds had to share their cores, or were throttled.
+def crowding(run: Run) -> dict[Row, float]:
+    """For each case, the log of how far its rounds had to share their cores, or were throttled.
 
     The control work is too short to be interrupted often, so it does not show this.
     """
-    shares = [
-        max(1.0, (run.settings.threads + reading.other_load) / run.machine_of(result).cpus)
-        * (1 + reading.throttled_seconds / reading.seconds)
-        for reading in run.readings
-        if reading.model == result.case.model and reading.shard == result.shard
-    ]
-    return statistics.fmean(map(math.log, shares)) if shares else 0.0
+    readings: dict[tuple[str, int | None], list[Reading]] = defaultdict(list)
+    for reading in run.readings:
+        readings[reading.model, reading.shard].append(reading)
+    found = {}
+    for result in run.results:
+        row, threads = result.case.row, result.case.threads or run.settings.threads
+        shares = [
+            max(1.0, (threads + reading.other_load) / run.machine_of(result).cpus)
+            * (1 + reading.throttled_seconds / reading.seconds)
+            for reading in readings[row.subject, result.shard]
+        ]
+        found[row] = sum(map(math.log, shares)) / len(shares) if shares else 0.0
+    return found

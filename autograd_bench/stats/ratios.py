@@ -7,12 +7,13 @@ import statistics
 from collections.abc import Sequence
 
 from autograd_bench.results.records import Result, Round
-from autograd_bench.stats.intervals import Location, locate
+from autograd_bench.stats.intervals import Interval, Location, locate
 
 Slices = Sequence[Sequence[float]]
 
 # For normal noise: the range is 1.35 deviations, and the middle half's mean errs by 1.09 of them.
 _ERROR_PER_QUARTILE_RANGE = 0.81
+_COUNTS_REPEAT_WITHIN = 0.001  # see docs/figures.md
 
 
 def round_log_ratio(before: Round, after: Round) -> float:
@@ -42,6 +43,13 @@ def _sorted_groups(before: Slices, after: Slices) -> list[float]:
         for old, new in zip(before, after, strict=True)
     ]
     return sorted(statistics.fmean(ratios[i : i + 2]) for i in range(0, len(ratios), 2))
+
+
+def of_instructions(before: Result, after: Result) -> Interval | None:
+    """The log speedup by two counts. Its radius is no estimate, but a bound on how they repeat."""
+    if not (before.instructions and after.instructions):
+        return None
+    return Interval(math.log(before.instructions / after.instructions), _COUNTS_REPEAT_WITHIN)
 
 
 def log_ratios(before: Result, after: Result) -> list[float]:

@@ -1,4 +1,4 @@
-"""One case's samples, as a time and a spread."""
+"""One case's samples, as a typical figure and its spread."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from autograd_bench.stats.intervals import locate, trimmed
 
 @dataclass(frozen=True)
 class Summary:
-    seconds: float
-    fastest_round: float
-    slowest_round: float
+    """In the run's metric."""
+
+    typical: float
+    by_round: list[float]
     calls: int
 
 
 def log_time(round_: Round) -> float:
     """A round's calls share one process's luck, so together they give one number."""
-    return statistics.fmean(trimmed([math.log(statistics.median(s)) for s in round_.slices]))
+    logs = trimmed([math.log(statistics.median(s)) for s in round_.slices])
+    return sum(logs) / len(logs)
 
 
 def log_times(result: Result) -> list[float]:
@@ -28,12 +30,13 @@ def log_times(result: Result) -> list[float]:
 
 
 def summarize(result: Result) -> Summary | None:
-    if not result.is_timed:
+    if not result.is_measured:
         return None
+    if result.instructions:
+        return Summary(result.instructions, [result.instructions], 1)
     rounds = log_times(result)
     return Summary(
-        seconds=math.exp(locate(rounds).centre),
-        fastest_round=math.exp(min(rounds)),
-        slowest_round=math.exp(max(rounds)),
+        typical=math.exp(locate(rounds).centre),
+        by_round=list(map(math.exp, rounds)),
         calls=sum(len(round_.seconds) for round_ in result.rounds),
     )

@@ -9,6 +9,7 @@ from autograd_bench.stats.agreement import (
     COARSEST_USEFUL_TOLERANCE,
     FLOAT32_EPSILON,
     Prints,
+    are_equal,
     mismatch,
 )
 
@@ -28,25 +29,34 @@ def apparent_difference(before: Result, after: Result) -> str | None:
     ):
         both = _on_the_same_data(old, new)
         # Whatever its dtype, a model may compute some part in float32.
-        if both and (found := mismatch(*both, least_epsilon=FLOAT32_EPSILON)):
+        if (
+            both
+            and not are_equal(*both)
+            and (found := mismatch(*both, least_epsilon=FLOAT32_EPSILON))
+        ):
             return found + remark
     return None
 
 
 def difference(before: Result, after: Result) -> str | None:
     """If only the after build fails to repeat its values, that is its fault and not the model's."""
-    return apparent_difference(before, after) if before.repeats else None
+    return (
+        apparent_difference(before, after) if before.repeats and not after.case.baseline else None
+    )
 
 
 def doubt(before: Result, after: Result) -> str | None:
     """Why a change in the values could have gone unreported; None when it could not."""
-    if not (before.fingerprint and after.fingerprint) or difference(before, after):
+    if not _have_values(before, after) or after.case.baseline:
         return None
     both = _on_the_same_data(before.fingerprint, after.fingerprint)
     if not both:
         return "the two sides had different data, from another --seed or another generator"
     if apparent_difference(before, after):
-        return "they are not known to repeat; is there a draw that no seed governs?"
+        cause = "they are not known to repeat; is there a draw that no seed governs?"
+        return None if before.repeats else cause
+    if are_equal(*both):
+        return None
     old, new = ([replace(t, noise=0.0, sideways_noise=0.0) for t in side] for side in both)
     has_moved = mismatch(old, new, least_epsilon=COARSEST_USEFUL_TOLERANCE**2)
     if has_moved and not _on_the_same_data(before.fine_fingerprint, after.fine_fingerprint):
@@ -56,4 +66,12 @@ def doubt(before: Result, after: Result) -> str | None:
 
 def agree(before: Result, after: Result) -> bool:
     """Of two results without a `difference`."""
-    return bool(before.fingerprint and after.fingerprint) and not doubt(before, after)
+    if not _have_values(before, after):
+        return False
+    return not (apparent_difference if after.case.baseline else doubt)(before, after)
+
+
+def _have_values(before: Result, after: Result) -> bool:
+    """A statement need not give a tensor."""
+    old, new = before.fingerprint, after.fingerprint
+    return bool(old and new and old.tensors and new.tensors)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Run, Table
 from autograd_bench.stats.intervals import Interval
@@ -43,8 +44,9 @@ def bounds(interval: Interval) -> tuple[float, float] | None:
 class ComparedRow:
     row: Row
     verdict: Verdict
-    before_seconds: float | None = None
-    after_seconds: float | None = None
+    before: float | None = None
+    after: float | None = None
+    """For a call, in the comparison's metric."""
     speedup: float | None = None
     bounds: tuple[float, float] | None = None
     note: str | None = None
@@ -66,6 +68,16 @@ class Comparison:
     """What it would take to decide the unsure rows."""
     paired_seconds: float | None = None
     """How long the two sides took turns; None for runs that were made apart."""
+
+    @property
+    def metric(self) -> Metric:
+        return self.after.metric if isinstance(self.after, Run) else TIME
+
+    @property
+    def baseline(self) -> str | None:
+        """The first statement, where the others of one build are compared with it."""
+        results = self.after.results if isinstance(self.after, Run) else []
+        return results[0].case.baseline if results and self.paired_seconds is not None else None
 
     @property
     def counts(self) -> Counter[Verdict]:

@@ -63,6 +63,15 @@ def describe(
     return Failure("failed", _placed(cause, error))
 
 
+def unrepeatable(error: BaseException) -> CaseFailure:
+    """For a statement that ran once."""
+    cause = f"{type(error).__name__}: {_first_line(error).partition('. ')[0].rstrip('.')}"
+    remedy = "make in the statement whatever it uses up"
+    if "a second time" in cause:
+        remedy = "pass retain_graph=True, or build the graph in the statement"
+    return CaseFailure("failed", f"the statement cannot be repeated: {cause}; {remedy}")
+
+
 def _shortage(error: BaseException, first_line: str) -> str | None:
     text = str(error) if isinstance(error, RuntimeError) else ""
     if _DEVICE_IS_TAKEN.search(text):

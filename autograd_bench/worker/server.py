@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from dataclasses import replace
 from functools import singledispatch
 from pathlib import Path
 from typing import Any, Callable, cast
@@ -10,13 +11,14 @@ from typing import Any, Callable, cast
 import torch
 
 from autograd_bench import protocol
-from autograd_bench.plan.tasks import TASKS
+from autograd_bench.plan.tasks import TASKS, Api
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorPrint
 from autograd_bench.worker import device, environment, failures, layout
 from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import compiling, fingerprint, graph, loading, tape, values
 from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.model.statement import Statement
 from autograd_bench.worker.profile import callgrind, costs, profiler, python_time
 from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
@@ -32,7 +34,7 @@ class Session:
     settings_at_the_start: dict[str, str]
     memory_limit: int
     timer: Timer
-    problem: Problem
+    problem: loading.Loaded
     question: Question
     calls: dict[str, Callable[..., Any]]
     call: Callable[..., Any]
@@ -46,7 +48,7 @@ class Session:
 
     def pose(self, want: str) -> Question:
         if "question" not in vars(self):
-            self.question = Question(self.problem, want)
+            self.question = Question(cast(Problem, self.problem), want)
         return self.question
 
     @property
@@ -74,7 +76,6 @@ def _start(request: protocol.Start, session: Session) -> None:
     placement.keep_to(request.cpus)
     torch.set_num_threads(request.threads)
     torch.set_num_interop_threads(request.threads)
-    torch.set_default_dtype(getattr(torch, request.dtype))
     session.device = device.choose(request.gpu)
     session.settings_at_the_start = session.device.settings()
     session.memory_limit, session.timer = request.memory_limit, Timer(session.device)
@@ -119,20 +120,26 @@ def _digest_data(_request: protocol.DigestData, session: Session) -> int:
 
 @_answer.register(protocol.FindWhereModesPart)
 def _find_where_modes_part(_request: protocol.FindWhereModesPart, session: Session) -> str | None:
-    return graph.ignored_by_forward_mode(graph.breaks_in(session.problem))
+    return graph.ignored_by_forward_mode(graph.breaks_in(cast(Problem, session.problem)))
 
 
 @_answer.register(protocol.Choose)
 def _choose(request: protocol.Choose, session: Session) -> None:
-    task, key = TASKS[request.task], repr(request)
-    session.problem.refuse_if_too_dense(task, session.memory_limit)
-    if key not in session.calls:
-        call = session.problem.bind(task, request.api)
+    if (key := repr(request)) not in session.calls:
+        call = _bound(session.problem, request.task, request.api, request.backend, session)
         if request.backend:
-            call = compiling.compiled(call, request.backend)
             call()  # or the warm-up would take the compilation for a call's time
         session.calls[key] = call
     session.call = session.calls[key]
+
+
+def _bound(
+    problem: loading.Loaded, task: str, api: Api, backend: str | None, session: Session
+) -> Callable[..., Any]:
+    if isinstance(problem, Statement):
+        return problem
+    problem.refuse_if_too_dense(TASKS[task], session.memory_limit)
+    return problem.bind(TASKS[task], api, backend)
 
 
 @_answer.register(protocol.TakeFingerprint)
@@ -144,14 +151,13 @@ def _take_fingerprint(request: protocol.TakeFingerprint, session: Session) -> li
 def _take_fingerprints_in_float64(
     request: protocol.TakeFingerprintsInFloat64, session: Session
 ) -> protocol.InFloat64:
-    dtype, task, file = torch.get_default_dtype(), TASKS[request.task], Path(request.model.path)
-    torch.set_default_dtype(torch.float64)
+    dtype, file = torch.get_default_dtype(), Path(request.model.path)
+    finer = "complex128" if "complex" in request.model.dtype else "float64"
     loading.forget(file)  # the getter may draw into its file's globals
     try:
-        problem, _ = loading.load(session.device, request.model)
+        problem, _ = loading.load(session.device, replace(request.model, dtype=finer))
         data = fingerprint.of_data(problem, is_taped=False)
-        problem.refuse_if_too_dense(task, session.memory_limit)
-        call = problem.bind(task, request.api)
+        call = _bound(problem, request.task, request.api, None, session)
         plain, *nudged = (fingerprint.of_call(problem, call, nudge) for nudge in (0, 1, -1))
         return protocol.InFloat64(data, plain, nudged)
     finally:
@@ -168,7 +174,7 @@ def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
 def _time(request: protocol.Time, session: Session) -> protocol.Timed:
     with placement.on(request.cpu, request.stay):
         return session.timer.time(
-            session.call, request.calls, request.seconds, request.untimed_calls
+            session.call, request.calls, request.seconds, request.untimed_calls, request.block
         )
 
 
@@ -189,7 +195,8 @@ def _measure_costs(request: protocol.MeasureCosts, session: Session) -> protocol
     seconds, forward_seconds = session.timer.typical([call, problem.forward], request.seconds)
     problem.reseed()
     counted = profiler.profile(call, 1, memory=True)
-    flops, saved_bytes = costs.flops(call), costs.saved_bytes(problem)
+    flops = costs.flops(call)
+    saved_bytes = costs.saved_bytes(problem) if isinstance(problem, Problem) else None
     problem.reseed()
     python_calls = python_time.counts(call)
     return protocol.Costs(counted, flops, saved_bytes, seconds, forward_seconds, python_calls)
@@ -210,7 +217,13 @@ def _write_trace(request: protocol.WriteTrace, session: Session) -> None:
 
 @_answer.register(protocol.CountInstructions)
 def _count_instructions(request: protocol.CountInstructions, session: Session) -> None:
-    callgrind.count(session.call, request.calls, request.vgdb)
+    session.problem.reseed()
+    callgrind.count(session.call, request.calls, request.vgdb, isinstance(session.call, Statement))
+
+
+@_answer.register(protocol.StopInstrumenting)
+def _stop_instrumenting(request: protocol.StopInstrumenting, _session: Session) -> None:
+    callgrind.instrument(False, request.vgdb)
 
 
 @_answer.register(protocol.TryCompiling)

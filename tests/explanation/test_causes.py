@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autograd_bench.comparison import paired
-from autograd_bench.explanation import callgrind
+from autograd_bench.engine import callgrind
 from autograd_bench.explanation import causes_text as render
 from autograd_bench.explanation.causes import explain
 from autograd_bench.explanation.records import CaseProfile

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_flatten, tree_map
 
 from autograd_bench.worker.model import fingerprint, values
+from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
 
 Pair = namedtuple("Pair", "first second")
@@ -101,7 +102,7 @@ def test_a_getter_that_used_the_device_keeps_its_lengths_on_the_cpu():
     assert [tensor.is_meta for tensor in placed] == [True, True, False]
 
 
-def test_float64_reaches_complex_inputs_too(float64):
+def test_float64_reaches_complex_inputs_too():
     inputs = [torch.ones(1, dtype=dtype) for dtype in (torch.float32, torch.complex64, torch.int32)]
-    dtypes = [tensor.dtype for tensor in values.placed(None, inputs, torch.device("cpu"))]
+    dtypes = [Precision(torch.float64).cast(tensor).dtype for tensor in inputs]
     assert dtypes == [torch.float64, torch.complex128, torch.int32]

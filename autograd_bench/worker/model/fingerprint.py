@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Callable, Iterator
 
@@ -13,8 +14,8 @@ from torch import Tensor
 from autograd_bench.errors import CaseFailure
 from autograd_bench.results.records import TensorPrint
 from autograd_bench.worker.model import values
+from autograd_bench.worker.model.loading import Loaded
 from autograd_bench.worker.model.noise import uniform_like
-from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.tape import generator_samples
 
 _PROJECTIONS = 8
@@ -22,13 +23,19 @@ _PROJECTIONS = 8
 _ROWS, _COLUMNS = 509, 1021
 # A nudge has to move a result by clearly more than its rounding does.
 _NUDGE_IN_EPSILONS = 32
+_LARGEST_NUDGE = 0.004  # in half precision, that many would make it another input
 # Sums of finite values can overflow, and JSON has no infinity.
 _LARGEST = 1e300
 
 
-def of_call(problem: Problem, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
+def of_call(problem: Loaded, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
     problem.reseed()  # so that dropout drops the same values each time
-    return of_result(call(nudged(problem, nudge) if nudge else problem.inputs))
+    result = call(nudged(problem, nudge) if nudge else problem.inputs)
+    dtypes = (tensor.dtype for tensor in values.tensors(result))
+    return [
+        replace(found, epsilon=problem.precision.epsilon(dtype))
+        for found, dtype in zip(of_result(result), dtypes)
+    ]
 
 
 def of_result(result: Any) -> list[TensorPrint]:
@@ -65,13 +72,13 @@ def _of_tensor(tensor: Tensor, index: int) -> TensorPrint:
     return TensorPrint(tensor.numel(), torch.finfo(tensor.dtype).eps, min(norm, _LARGEST), finite)
 
 
-def of_output(problem: Problem) -> list[float]:
-    flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs]
+def of_output(problem: Loaded) -> list[float]:
+    flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs] or [torch.zeros(1)]
     found = _of_tensor(torch.cat(flat).nan_to_num(0, 0, 0), 0)
     return [found.norm, *found.projections]
 
 
-def of_data(problem: Problem, is_taped: bool) -> float:
+def of_data(problem: Loaded, is_taped: bool) -> float:
     """One number from a sample of each tensor. Unlike a checksum, it shrugs off rounding."""
     # A tape makes the generator irrelevant, unless the function itself draws from it.
     hidden = [] if is_taped and not problem.look.is_random else generator_samples()
@@ -85,7 +92,7 @@ def of_data(problem: Problem, is_taped: bool) -> float:
     return total
 
 
-def nudged(problem: Problem, sign: int) -> tuple[Tensor, ...]:
+def nudged(problem: Loaded, sign: int) -> tuple[Tensor, ...]:
     """The inputs, each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
@@ -93,7 +100,8 @@ def nudged(problem: Problem, sign: int) -> tuple[Tensor, ...]:
     """
 
     def step(tensor: Tensor) -> float:
-        own = _NUDGE_IN_EPSILONS * torch.finfo(tensor.dtype).eps
+        epsilon = problem.precision.epsilon(tensor.dtype)
+        own = min(_NUDGE_IN_EPSILONS * epsilon, max(_LARGEST_NUDGE, 2 * epsilon))
         return max(own, problem.device.float32_epsilon()) if tensor.dtype == torch.float32 else own
 
     return tuple(

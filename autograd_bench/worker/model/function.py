@@ -16,8 +16,10 @@ from autograd_bench.worker.device import CPU, Device
 from autograd_bench.worker.model import values
 from autograd_bench.worker.model.binding import PARAMETERS, Binding, Place, is_bare, varied_places
 from autograd_bench.worker.model.look import Look, is_changed
+from autograd_bench.worker.model.precision import Precision
 
 _MOST_SHAPES_SPELLED_OUT = 4
+_FLOAT32 = Precision()
 
 Subclass = TypeVar("Subclass", bound="Function")
 
@@ -27,6 +29,15 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
+
+
+def signature_of(tensors: Sequence[Tensor]) -> str:
+    shapes = [f"{str(x.dtype).split('.')[-1]}{list(x.shape)}" for x in tensors]
+    spelled_out = ", ".join(shapes)
+    if len(shapes) <= _MOST_SHAPES_SPELLED_OUT:
+        return spelled_out
+    digest, elements = zlib.crc32(spelled_out.encode()), sum(x.numel() for x in tensors)
+    return f"{len(shapes)} tensors, {elements} values, shapes {digest:08x}"
 
 
 class Function:
@@ -39,11 +50,12 @@ class Function:
         seed: int,
         wrt: Wrt = None,
         device: Device = CPU,
+        precision: Precision = _FLOAT32,
         spares_its_inputs: bool = False,
     ) -> None:
         """`given` is a sequence of the function's arguments, or its one tensor or dict."""
         self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
-        self._spares_its_inputs, self.look = spares_its_inputs, Look()
+        self.precision, self._spares_its_inputs, self.look = precision, spares_its_inputs, Look()
         arguments = [given] if is_bare(given) else given
         binding = Binding(function, arguments, varied_places(function, arguments, wrt))
         self._bind(replace(binding, is_bare=is_bare(given)))
@@ -61,7 +73,7 @@ class Function:
     def _bind(self, binding: Binding) -> None:
         scope = binding.run()
         self.binding = binding
-        self.function: Callable[..., Any] = scope["f"]
+        self.function: Callable[..., Any] = self.precision.around(scope["f"])
         self.inputs = tuple(tensor.detach() for tensor in values.tensors(scope["x"]))
 
     def _first_call(self) -> tuple[Any, tuple[Place, ...]]:
@@ -76,7 +88,8 @@ class Function:
         }
         copied = values.with_tensors(list(binding.inputs), lambda t: copies.get(id(t), t))
         inputs = [tensor.clone() for tensor in self.inputs]
-        output = self._first_output(replace(binding, inputs=copied).run()["f"], inputs)
+        function = self.precision.around(replace(binding, inputs=copied).run()["f"])
+        output = self._first_output(function, inputs)
         pairs = dict(zip(binding.varied, zip(inputs, self.inputs)))
         for place, tensor in binding.tensors.items():
             if id(tensor) in copies:
@@ -117,7 +130,9 @@ class Function:
     def varying(self: Subclass, wrt: Wrt) -> Subclass:
         self.look.restore()
         function, spares = self.binding.function, self._spares_its_inputs
-        return type(self)(function, self._given, self.seed, wrt, self.device, spares)
+        return type(self)(
+            function, self._given, self.seed, wrt, self.device, self.precision, spares
+        )
 
     def reseed(self) -> None:
         """So that the next call draws the same numbers, from layers in the same state."""
@@ -127,12 +142,7 @@ class Function:
     @property
     def signature(self) -> str:
         """The inputs' types and shapes, which tell two sizes of a user's model apart."""
-        shapes = [f"{str(x.dtype).split('.')[-1]}{list(x.shape)}" for x in self.inputs]
-        spelled_out = ", ".join(shapes)
-        if len(shapes) <= _MOST_SHAPES_SPELLED_OUT:
-            return spelled_out
-        digest = zlib.crc32(spelled_out.encode())
-        return f"{len(shapes)} tensors, {self.input_elements} values, shapes {digest:08x}"
+        return signature_of(self.inputs)
 
     @property
     def input_elements(self) -> int:

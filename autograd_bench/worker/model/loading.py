@@ -8,7 +8,7 @@ import sys
 import zlib
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, Union
 
 import torch
 
@@ -16,10 +16,13 @@ from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.plan import arguments
 from autograd_bench.protocol import Model
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import tape, values
+from autograd_bench.worker.model import statement, tape, values
 from autograd_bench.worker.model.binding import is_bare
 from autograd_bench.worker.model.function import seed_everything
+from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
+
+Loaded = Union[Problem, statement.Statement]
 
 _BUILT_IN = "autograd_bench.models"
 _user_modules: dict[Path, ModuleType] = {}
@@ -78,33 +81,40 @@ def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
     return [parameter.name for parameter in parameters]
 
 
-def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Problem, int]:
+def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Loaded, int]:
     """The model, and how many of its tensors the tape, if any, could not supply."""
     # Its own seed, so that a model's data does not depend on which others run.
-    own_seed = zlib.crc32(f"{model.name} {model.seed}".encode())
+    seed, path = zlib.crc32(f"{model.name} {model.seed}".encode()), Path(model.path)
+    autocast = getattr(torch, model.autocast) if model.autocast else None
+    precision = Precision(getattr(torch, model.dtype), autocast, device.where.type)
+    if tape_path or torch.get_default_dtype() != precision.real_dtype:
+        forget(path)  # a file may draw its data as it is imported
+        torch.set_default_dtype(precision.real_dtype)
+    settings = {key: arguments.decode(text) for key, text in model.arguments.items()}
     made: list[Any] = []
-    is_one = False
 
     def make() -> list[Any]:
-        nonlocal is_one
-        get = find_getter(Path(model.path), model.getter)
-        seed_everything(own_seed)
-        settings = {key: arguments.decode(text) for key, text in model.arguments.items()}
-        function, inputs = _checked(model.name, get(device.where, **settings))
-        is_one = is_bare(inputs)
-        given = [inputs] if is_one else list(inputs)
-        made.extend([function, *values.placed(function, given, device.where)])
-        return made
+        """Returns the inputs."""
+        get = None if model.statement else find_getter(path, model.getter)
+        seed_everything(seed)
+        if model.statement:
+            variables = {"device": device.where, "dtype": precision.dtype, **settings}
+            with precision.making():
+                made.append(statement.set_up(model.statement, variables))
+            return statement.tensors_of(made[0])
+        assert get
+        with precision.making():
+            function, inputs = _checked(model.name, get(device.where, **settings))
+        given = values.with_tensors([inputs] if is_bare(inputs) else list(inputs), precision.cast)
+        given = values.placed(function, given, device.where)
+        made.extend([function, given[0] if is_bare(inputs) else given])
+        return list(given)
 
-    unplayed = 0
-    if tape_path:
-        forget(Path(model.path))  # a file may draw its data as it is imported
-        unplayed = tape.through(tape_path, make)
-    else:
-        make()
-    given, path = made[1] if is_one else made[1:], Path(model.path)
+    unplayed = tape.through(tape_path, make)
+    if model.statement:
+        return statement.Statement(model.statement, made[0], seed, device, precision), unplayed
     is_ours = _is_built_in(path) and path.stem == model.name
-    return Problem(made[0], given, own_seed, model.wrt, device, spares_its_inputs=is_ours), unplayed
+    return Problem(made[0], made[1], seed, model.wrt, device, precision, is_ours), unplayed
 
 
 def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:

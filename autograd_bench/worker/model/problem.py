@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Callable, Sequence
 
 import torch
@@ -11,9 +11,13 @@ from torch import Tensor
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.tasks import Api, Task
 from autograd_bench.units import format_bytes
-from autograd_bench.worker.model import samples
+from autograd_bench.worker.model import compiling, samples, values
 from autograd_bench.worker.model.function import Function
 from autograd_bench.worker.model.noise import uniform_like
+
+
+def _tracked(inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.detach().requires_grad_() for tensor in inputs]
 
 
 class Problem(Function):
@@ -29,6 +33,9 @@ class Problem(Function):
             "unsupported", "found no samples among the inputs; name the parameters with --wrt"
         )
 
+    def _loss_of(self, sample: Sequence[Tensor]) -> Callable[..., Any]:
+        return self.precision.around(self._by_sample["loss_of"](sample))
+
     def refuse_if_too_dense(self, task: Task, memory_limit: int) -> None:
         inputs, outputs = self.input_elements, self.output_elements
         if task.dense_elements is None or (task.needs_scalar and outputs != 1):
@@ -43,8 +50,36 @@ class Problem(Function):
                 tried=False,
             )
 
-    def bind(self, task: Task, api: Api) -> Callable[..., Any]:
+    def bind(self, task: Task, api: Api, backend: str | None = None) -> Callable[..., Any]:
         """The call to time. Given other inputs, it differentiates there instead."""
+        if task.name in ("forward", "backward"):
+            function = compiling.compiled(self.function, backend) if backend else self.function
+            return self._forward(function) if task.name == "forward" else self._backward(function)
+        call = self._by_recipe(task, api)
+        return compiling.compiled(call, backend) if backend else call
+
+    def _forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        tracked = _tracked(self.inputs)
+        return lambda inputs=None: function(*(_tracked(inputs) if inputs else tracked))
+
+    def _backward(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """On one graph that is kept, so that no count, profile or mean holds a forward pass."""
+        directions = uniform_like(self.outputs, self.seed)
+
+        def pass_at(inputs: Sequence[Tensor]) -> Callable[[], Any]:
+            tracked = _tracked(inputs)
+            pairs = zip(values.tensors(function(*tracked)), directions)
+            if not (live := [pair for pair in pairs if pair[0].requires_grad]):
+                raise CaseFailure("unsupported", "no output depends on the inputs")
+            outputs, weights = zip(*live)
+            options = {"retain_graph": True, "allow_unused": True}
+            return partial(torch.autograd.grad, outputs, tracked, weights, **options)
+
+        self.reseed()
+        kept = pass_at(self.inputs)
+        return lambda inputs=None: pass_at(inputs)() if inputs else kept()
+
+    def _by_recipe(self, task: Task, api: Api) -> Callable[..., Any]:
         recipe = task.recipe(api)
         assert recipe is not None
         function = self._as_scalar(task) if task.needs_scalar else self.function
@@ -55,7 +90,7 @@ class Problem(Function):
             drawn = uniform_like(self.outputs, self.seed)
             direction = drawn if len(drawn) > 1 else drawn[0]
         elif task.direction == "samples":
-            function, direction = self._by_sample["loss_of"], self._by_sample["samples"]
+            function, direction = self._loss_of, self._by_sample["samples"]
         if task.needs_rows and (
             len(self.inputs) + len(self.outputs) > 2 or self.inputs[0].dim() != 2
         ):

@@ -63,11 +63,14 @@ class _AfterEachDraw(TorchDispatchMode):
         return result
 
 
-def through(path: str, make: Callable[[], Sequence[Any]]) -> int:
-    """Call `make`, which draws data and returns the inputs, against the tape at `path`.
+def through(path: str | None, make: Callable[[], Sequence[Any]]) -> int:
+    """Call `make`, which draws data and returns the inputs, against the tape at `path`, if any.
 
     The first call records the tape. Returns how many tensors could not be played back.
     """
+    if not path:
+        make()
+        return 0
     if not os.path.exists(path):
         _record(path, make)
         return 0

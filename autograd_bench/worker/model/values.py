@@ -67,18 +67,15 @@ def are_equal(first: Tensor, second: Tensor) -> bool:
 
 
 def placed(function: object, inputs: Any, where: torch.device) -> Any:
-    """The inputs as the run will report them: on its device, and no coarser than its dtype.
+    """The inputs on the run's device.
 
     A getter that used the device is trusted with its integers: lengths belong on the CPU.
     """
     is_aware = any(tensor.device == where for tensor in tensors(inputs))
     if isinstance(function, torch.nn.Module) and not is_aware:
         function.to(where)
-    least = torch.get_default_dtype()
 
     def place(tensor: Tensor) -> Tensor:
-        if tensor.dtype in (torch.float32, torch.complex64):
-            tensor = tensor.to(torch.promote_types(tensor.dtype, least))
         return tensor if is_aware and not is_differentiable(tensor) else tensor.to(where)
 
     return with_tensors(inputs, place)

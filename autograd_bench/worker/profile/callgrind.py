@@ -11,41 +11,46 @@ from typing import Callable
 import torch
 
 from autograd_bench.errors import CaseFailure
+from autograd_bench.worker.timing.loop import in_a_row
 
-_MOST_WARM_UP_CALLS = 20
-_CALLS_TO_SETTLE_A_THREAD = 5
+_MOST_WARM_UP_CALLS = 64
+_is_instrumenting = False
 
 
-def count(call: Callable[[], object], calls: int, vgdb: list[str]) -> None:
-    """Leaves the counts in Callgrind's next dump."""
+def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_thread: bool) -> None:
+    """Leaves the counts in Callgrind's next dump.
+
+    Callgrind missed the start of this thread's stack, and books some functions' costs to their
+    neighbours. It sees a new thread whole, but that lacks the modes which a setup may have set.
+    """
     if not torch._C._valgrind_supported_platform():
         raise CaseFailure("failed", f"torch {torch.__version__} was built without Valgrind's hooks")
-    for _ in range(min(calls, _MOST_WARM_UP_CALLS)):
-        call()
-    _instrument("on", vgdb)
-    try:
-        # Callgrind missed the start of this thread's stack, and books some functions' costs to
-        # their neighbours. It sees a new thread whole.
+    call()
+    instrument(True, vgdb)
+    if in_this_thread:
+        _collect(call, calls)
+    else:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(_collect, call, calls).result()
-    finally:
-        _instrument("off", vgdb)
 
 
 def _collect(call: Callable[[], object], calls: int) -> None:
-    for _ in range(min(calls, _CALLS_TO_SETTLE_A_THREAD)):
-        call()
+    in_a_row(call, min(calls, _MOST_WARM_UP_CALLS))()
+    work = in_a_row(call, calls)
     gc.collect()
     torch._C._valgrind_toggle()
     try:
-        for _ in range(calls):
-            call()
+        work()
     finally:
         torch._C._valgrind_toggle_and_dump_stats()
 
 
-def _instrument(state: str, vgdb: list[str]) -> None:
+def instrument(is_on: bool, vgdb: list[str]) -> None:
     """Importing torch with the instrumentation on would take minutes."""
+    global _is_instrumenting
+    if is_on == _is_instrumenting:
+        return
+    _is_instrumenting, state = is_on, "on" if is_on else "off"
     command = [*vgdb, f"--pid={os.getpid()}", "--max-invoke-ms=0", "instrumentation", state]
     process = subprocess.Popen(command)
     # Valgrind hears a command only while its program runs, and waking it would need ptrace.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 import time
+from functools import partial
 from typing import Callable
 
 from autograd_bench.protocol import Timed
@@ -19,6 +20,18 @@ Work = Callable[[], object]
 # Enough for the interpreter to specialize the code.
 _WARM_UP_CALLS = 20
 _CALLS_A_TURN, _SECONDS_A_TURN, _MOST_TURNS = 10, 0.02, 100
+
+
+def in_a_row(call: Work, count: int) -> Work:
+    """A statement has a loop of its own, which costs no call of a function."""
+    if repeat := getattr(call, "repeat", None):
+        return partial(repeat, count)
+
+    def calls() -> None:
+        for _ in range(count):
+            call()
+
+    return calls
 
 
 def time_calls(
@@ -51,8 +64,15 @@ class Timer:
         self._meter = Meter(waits_for_a_device=device.is_accelerator)
 
     def time(
-        self, call: Work, calls: int, seconds: float | None = None, untimed_calls: int = 0
+        self,
+        call: Work,
+        calls: int,
+        seconds: float | None = None,
+        untimed_calls: int = 0,
+        block: int = 1,
     ) -> Timed:
+        if block > 1:
+            call = in_a_row(call, block)
         if self._device.was_emptied:
             untimed_calls, self._device.was_emptied = max(1, untimed_calls), False
         self._meter.start()
@@ -60,8 +80,10 @@ class Timer:
             call()
         self._meter.start_timing()
         wall, cpu = time_calls(call, self._clock, calls, seconds)
-        usage = self._meter.stop(untimed_calls + len(wall))
-        return Timed(wall, cpu, usage, placement.current_cpu())
+        usage = self._meter.stop(block * (untimed_calls + len(wall)))
+        if block > 1:
+            wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
+        return Timed(wall, cpu, usage, placement.current_cpu(), block)
 
     def warm_up(self, call: Work, seconds: float, retains_memory: bool) -> Timed:
         self._meter.forget_other_threads()

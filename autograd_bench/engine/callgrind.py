@@ -1,0 +1,63 @@
+"""Callgrind: its command line, and its dumps, which have one event and no compression."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from autograd_bench.errors import InputError
+
+_VALGRIND = (
+    *("valgrind", "--tool=callgrind", "--quiet", "--instr-atstart=no", "--collect-atstart=no"),
+    *("--compress-strings=no", "--compress-pos=no"),
+    "--trace-children=yes",  # the interpreter may be a wrapper script
+    "--trace-children-skip=*vgdb",
+)
+
+
+def versions(flag: str) -> str:
+    """Of what decides the counts besides the build. `flag` is the one that needs Valgrind."""
+    if not (shutil.which("valgrind") and shutil.which("vgdb")):
+        raise InputError(
+            f"{flag} needs Valgrind; install it with `apt install valgrind` or "
+            "`dnf install valgrind`"
+        )
+    valgrind = subprocess.run(["valgrind", "--version"], capture_output=True, text=True).stdout
+    return f"{valgrind.strip()} with {'-'.join(platform.libc_ver())}"
+
+
+def wrapper(folder: Path) -> tuple[str, ...]:
+    return *_VALGRIND, _pipes(folder), f"--callgrind-out-file={folder / 'dump.%p'}"
+
+
+def remote_control(folder: Path) -> list[str]:
+    return ["vgdb", _pipes(folder)]
+
+
+def _pipes(folder: Path) -> str:
+    return f"--vgdb-prefix={folder / 'pipe'}"
+
+
+def self_costs(lines: Iterable[str]) -> Counter[str]:
+    """The instructions that each function ran itself, under a name that holds across builds."""
+    costs: Counter[str] = Counter()
+    library = function = ""
+    follows_a_call = False
+    for line in lines:
+        key, _, value = line.rstrip("\n").partition("=")
+        if key == "ob":
+            library = os.path.basename(value)
+        elif key == "fn":
+            # A function without a symbol goes by its address, which moves with every build.
+            function = f"unnamed code in {library}" if value.startswith("0x") else value
+            function = re.sub(r"'\d+$", "", function)  # the depth of a recursion
+        elif line[:1].isdigit() and not follows_a_call:  # that cost is the callee's
+            costs[function] += sum(map(int, line.split()[1:2]))
+        follows_a_call = key == "calls"
+    return +costs

@@ -1,0 +1,125 @@
+"""Counts instructions under Callgrind, which other load on the machine cannot move.
+
+Torch takes half a minute to import there, so each build has one process for all its cases.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from autograd_bench import protocol
+from autograd_bench.engine import callgrind
+from autograd_bench.engine.handle import Worker
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Match, imports_of
+from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.schedule import Listener, Step
+from autograd_bench.engine.setup import Setup
+from autograd_bench.errors import CaseFailure
+
+ByFunction = dict[str, float]
+"""Each native function's own instructions, for one call."""
+Receiver = Callable[[Match, int, ByFunction | CaseFailure], None]
+"""Gets the outcome for one contestant of a match, by its index."""
+
+_STAGE = "counting instructions"
+# A quick call is repeated, which dilutes the switch and any rare step. This takes about 0.3 s.
+_INSTRUCTIONS_A_CASE, _MOST_CALLS = 2**24, 2**12
+# How long an allocator searches depends on all that the process has allocated before.
+_ALLOCATORS_SEARCH = re.compile(
+    r"_int_(malloc|free|memalign|realloc)\w*|malloc_consolidate|unlink_chunk.*|sysmalloc.*"
+    r"|malloc|free|_mid_memalign.*|_PyObject_(Malloc|Free)|pymalloc_\w+|allocate_from_new_pool"
+)
+
+
+def measure(
+    setup: Setup, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
+) -> None:
+    """Give each result that lacks one its count."""
+
+    def store(match: Match, index: int, found: ByFunction | CaseFailure) -> None:
+        if isinstance(found, CaseFailure):
+            match.results[index].fail(found)
+        else:
+            match.results[index].instructions = max(1.0, round(sum(found.values()), 1))
+        if also:
+            also(match, index, found)
+        if index == len(match.results) - 1:
+            listener(
+                Step(
+                    _STAGE,
+                    str(match.results[0].case.row),
+                    match.results,
+                    due.index(match) / len(due),
+                )
+            )
+
+    due = [m for m in matches if m.can_run and not all(r.instructions for r in m.results)]
+    count(setup, due, listener, store)
+
+
+def count(setup: Setup, matches: Sequence[Match], listener: Listener, receive: Receiver) -> None:
+    """In workers that are like the matches' own."""
+    if not matches:
+        return
+    with contextlib.ExitStack() as stack:
+        interpreters = matches[0].interpreters
+        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in interpreters]
+        counters = list(map(_under_callgrind, interpreters, folders))
+        pool = stack.enter_context(Pool(setup, counters, imports_of(matches)))
+        for done, match in enumerate(matches):
+            row = str(match.results[0].case.row)
+            listener(Step(_STAGE, row, (), done / len(matches)))
+            for index, found in enumerate(
+                pool.with_room(partial(_of_each, match, folders), match.model)
+            ):
+                receive(match, index, found)
+
+
+def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
+    # One thread: a waiting one spins for as long as Valgrind's scheduler happens to let it.
+    steady = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    settings = interpreter.settings | steady
+    return replace(interpreter, wrapper=callgrind.wrapper(folder), settings=settings)
+
+
+def _of_each(match: Match, folders: Sequence[Path], lane: Lane) -> list[ByFunction | CaseFailure]:
+    lane.launch(lane.pool.interpreters)
+    found: list[ByFunction | CaseFailure] = []
+    for counter, folder in zip(lane.pool.interpreters, folders, strict=True):
+        try:
+            found.append(_of_one(lane.worker(counter), match, folder))
+        except CaseFailure as failure:
+            found.append(failure)
+    return found
+
+
+def _of_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
+    """One call's count says how many to make: its time would depend on other load."""
+    worker.choose(match.job, match.contestants[0].call)
+    found = _of_calls(worker, 1, folder)
+    fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, sum(found.values()))), _MOST_CALLS)
+    if fitting > 1:
+        found = _of_calls(worker, 2 ** (fitting.bit_length() - 1), folder)
+    if not match.job.shares_its_worker:  # or the next model would load many times slower
+        worker.ask(protocol.StopInstrumenting(callgrind.remote_control(folder)))
+    return found
+
+
+def _of_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
+    for dump in folder.glob("dump.*"):
+        dump.unlink()
+    worker.ask(protocol.CountInstructions(calls, callgrind.remote_control(folder)))
+    # A dump that was asked for has a number after the process's. A child's last one has none.
+    dumps = list(folder.glob("dump.*.*"))
+    if len(dumps) != 1:
+        raise CaseFailure("failed", f"Callgrind wrote {len(dumps)} dumps in place of one")
+    with dumps[0].open(errors="replace") as lines:
+        costs = callgrind.self_costs(lines).items()
+    return {name: cost / calls for name, cost in costs if not _ALLOCATORS_SEARCH.fullmatch(name)}

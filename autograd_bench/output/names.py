@@ -1,0 +1,21 @@
+"""The columns that say which case a line of a table is about."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autograd_bench import markdown
+from autograd_bench.plan.case import Row
+
+
+class NameColumns:
+    """The model, the task, and a column for each axis of a grid."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._axes = list(dict.fromkeys(axis for row in rows for axis, _ in row.point))
+        self.header = ["model", "task", *map(markdown.literal, self._axes)]
+
+    def cells(self, row: Row) -> list[str]:
+        values = row.values
+        texts = [row.model, row.task_label, *(str(values.get(axis, "")) for axis in self._axes)]
+        return list(map(markdown.literal, texts))

@@ -1,0 +1,33 @@
+"""A grid's rows as curves of the speedup along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autograd_bench.plan.case import Row
+from autograd_bench.stats.verdicts import ComparedRow
+
+
+class Curve(NamedTuple):
+    row: Row
+    """With the other axes as its point."""
+    axis: str
+    points: list[tuple[str, ComparedRow]]
+    """Each value of the axis, in the order that was given."""
+
+
+def along_the_longest_axis(rows: Sequence[ComparedRow]) -> list[Curve]:
+    """Of equally long axes, the first."""
+    values: dict[str, set[str]] = {}
+    for axis, value in (entry for compared in rows for entry in compared.row.point):
+        values.setdefault(axis, set()).add(value)
+    axis = max(values, key=lambda name: len(values[name]), default="")
+    curves: dict[Row, Curve] = {}
+    for compared in rows:
+        if axis in compared.row.values:
+            others = tuple(entry for entry in compared.row.point if entry[0] != axis)
+            row = compared.row._replace(point=others)
+            curve = curves.setdefault(row, Curve(row, axis, []))
+            curve.points.append((str(compared.row.values[axis]), compared))
+    return [curve for curve in curves.values() if len(curve.points) > 1]

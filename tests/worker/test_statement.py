@@ -1,0 +1,158 @@
+"""Statements, one pass alone, dtypes and autocast, in a worker's session."""
+
+import re
+import time
+
+import pytest
+import torch
+from in_process import session_on
+
+from autograd_bench import protocol
+from autograd_bench.plan import overhead
+from autograd_bench.plan.workloads import models_folder
+from autograd_bench.stats.agreement import are_equal, mismatch
+from autograd_bench.worker import server
+from autograd_bench.worker.device import CPU
+from autograd_bench.worker.model import loading
+
+
+@pytest.fixture
+def session():
+    yield (found := session_on(CPU))
+    found.unload()
+    torch.set_default_dtype(torch.float32)
+
+
+def load(session, task="statement", statement=None, arguments=None, **details):
+    path = str(models_folder() / "any.py")
+    model = protocol.Model(
+        path, "any", "", arguments or {}, None, 0, statement=statement, **details
+    )
+    loaded = server.reply_to(protocol.Load(model, None), session)
+    if not isinstance(loaded, protocol.Failure):
+        assert server.reply_to(protocol.Choose(task, "autograd", None), session) is None
+    return loaded
+
+
+def state(session, code, setup="", **details):
+    return load(session, statement=protocol.Statement(setup, code), **details)
+
+
+def value(session, nudge=0):
+    return server.reply_to(protocol.TakeFingerprint(nudge), session)
+
+
+def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: now.__setitem__(0, now[0] + 100) or now[0])
+    session.timer = type(session.timer)(CPU)
+    monkeypatch.setattr(time, "fake_now", now, raising=False)
+    state(session, "now[0] += 1000", "import time; now = time.fake_now")
+    timed = server.reply_to(protocol.Time(3, untimed_calls=1, block=500), session)
+    assert timed.wall == pytest.approx([1e-6] * 3, rel=3e-4)
+    assert timed.usage.calls == 2000
+
+
+@pytest.mark.parametrize(
+    ("code", "setup", "norms"),
+    [
+        ("x * n", "x = torch.ones(4)", [6]),
+        ("y = x + 1\n(y, {'k': y.long()})", "x = torch.ones(4)", [4, 4]),
+        ("x += 1; x", "x = torch.zeros(4)", [2]),
+        ("x.add_(1)", "x = torch.zeros(4)", [2]),
+        ("sqrt(4) * x", "from math import *\nx = torch.ones(1)", [2]),
+        ("[x * i for i in range(2)]", "x = torch.ones(1)", [0, 1]),
+        ("torch.fft.fft(x)", "x = torch.ones(4)", [4]),
+        ("x.log()", "x = -torch.ones(4)", [0]),
+        ("x.dim()", "x = torch.ones(4)", []),
+        ("y = x * 2", "x = torch.ones(4)", []),
+        ("torch.empty(9)", "", []),
+        ("# nothing", "", []),
+    ],
+)
+def test_the_value_of_an_expression_is_that_of_its_first_run(session, code, setup, norms):
+    state(session, code, setup, arguments={"n": "3"})
+    first = value(session)
+    server.reply_to(protocol.Time(5), session)
+    assert value(session) == first
+    assert [tensor.norm for tensor in first] == norms
+
+
+def test_a_nudge_moves_the_setups_tensors_and_then_puts_them_back(session):
+    state(session, "x.sin()", "x = torch.rand(50, requires_grad=True)")
+    plain, nudged = value(session), value(session, 1)
+    assert plain != nudged and are_equal(plain, nudged) and value(session) == plain
+
+
+@pytest.mark.parametrize(
+    ("code", "setup", "message"),
+    [
+        (
+            "y.backward()",
+            "y = torch.ones(1, requires_grad=True).exp()",
+            "cannot be repeated: .*retain_graph",
+        ),
+        ("items.pop()", "items = [1]", "cannot be repeated: IndexError"),
+        ("1\nz + 1", "", "--stmt, line 2: NameError"),
+        ("pass", "1 / 0", "--setup, line 1: ZeroDivisionError"),
+    ],
+)
+def test_a_statement_that_fails_says_how(session, code, setup, message):
+    assert re.search(message, state(session, code, setup).message)
+
+
+@pytest.mark.parametrize("name", overhead.CASES)
+def test_each_overhead_case_repeats_and_leaves_no_mode_on(session, name):
+    _, statement = overhead.CASES[name]
+    for _ in range(2):
+        loaded = state(session, statement.code, statement.setup, arguments={"n": "8"})
+        assert isinstance(loaded, protocol.Loaded), loaded
+    counts = [server.reply_to(protocol.Count(), session) for _ in range(2)]
+    assert counts[0] == counts[1] and torch.is_grad_enabled()
+    assert counts[0].operator_calls or name.startswith("empty")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float16", "complex64", "complex128"])
+def test_the_dtype_reaches_what_the_setup_makes(session, dtype):
+    setup = "a = torch.rand(2); b = torch.tensor([1.0]); "
+    setup += "c = torch.nn.Linear(1, 1).bias; i = torch.arange(2)"
+    loaded = state(session, "assert a.dtype == dtype", setup, dtype=dtype)
+    assert loaded.signature == f"{dtype}[2], {dtype}[1], {dtype}[1], int64[2]"
+
+
+def test_autocast_reaches_a_statement_and_ends_with_each_block(session):
+    loaded = state(
+        session, "assert (a @ a).dtype == torch.bfloat16", "a = torch.eye(2)", autocast="bfloat16"
+    )
+    assert isinstance(loaded, protocol.Loaded) and not torch.is_autocast_enabled("cpu")
+
+
+class Counted(torch.autograd.Function):
+    passes = None
+
+    @staticmethod
+    def forward(ctx, x):
+        Counted.passes.append(("forward", torch.is_autocast_enabled("cpu")))
+        return x * 3
+
+    @staticmethod
+    def backward(ctx, gradient):
+        Counted.passes.append(("backward", torch.is_autocast_enabled("cpu")))
+        return gradient * 3
+
+
+@pytest.mark.parametrize("task", ["forward", "backward"])
+def test_one_pass_is_timed_alone_and_only_the_forward_is_under_autocast(session, monkeypatch, task):
+    monkeypatch.setattr(loading, "find_getter", lambda *_: lambda _: (Counted.apply, torch.ones(4)))
+    monkeypatch.setattr(Counted, "passes", [])
+    load(session, task, autocast="bfloat16")
+    Counted.passes.clear()
+    server.reply_to(protocol.Time(3), session)
+    server.reply_to(protocol.Count(), session)
+    assert Counted.passes == [(task, task == "forward")] * 4
+    found = value(session)
+    if task == "forward":
+        assert session.call().requires_grad and found[0].norm == 6
+    else:
+        server.reply_to(protocol.Choose("vjp", "autograd", None), session)
+        assert found[0].norm and not mismatch(found, value(session))
