@@ -3,13 +3,14 @@
 import importlib
 import json
 import pkgutil
+import re
 import sys
 
 import pytest
 from commands import DATA, ROOT, execute
 
 import benchmarks
-from benchmarks import overhead
+from benchmarks import overhead, statements
 from benchmarks.method import conditions, report, trials
 
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
@@ -50,3 +51,8 @@ def test_the_history_of_made_up_runs_is_plotted(tmp_path):
     done = execute([sys.executable, "-m", "benchmarks.history", *files])
     assert "steps marked at their run" in done.stdout
     assert "over 100 runs" in files[1].read_text()
+
+
+def test_a_statement_is_timed_beside_timeit_and_slowed_on_one_side(tmp_path):
+    assert re.search(r"takes [\d.]+ of timeit's", statements.beside_timeit(1, tmp_path))
+    assert re.match(r"[01] of 1 slower", statements.five_percent(1, tmp_path))

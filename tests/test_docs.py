@@ -49,7 +49,8 @@ def test_every_command_parses_and_every_flag_is_in_the_reference():
 def test_a_command_that_reads_files(cli, tmp_path, words):
     (tmp_path / "nightly").mkdir()
     names = "before.txt", "after.txt", "nightly/1.json", "nightly/2.json", "nightly/3.json"
-    for name, run in zip(names, nightly(*[[steady("a", 1.0)]] * 5), strict=True):
+    names += "baseline.json", "new.json"
+    for name, run in zip(names, nightly(*[[steady("a", 1.0)]] * 7), strict=True):
         save(run, tmp_path / name)
     for index in (1, 2, 3):
         part = paired_run({f"model{index}": [0.001, -0.001] * 4})
@@ -61,7 +62,8 @@ def test_a_command_that_reads_files(cli, tmp_path, words):
     text = (tmp_path / words[-1]).read_text() if "--output" in words else done.stdout
     model = (
         "a"
-        if any(word.startswith(("before", "after", "nightly")) for word in words) or len(words) == 1
+        if any(word.startswith(("before", "after", "nightly", "new")) for word in words)
+        or len(words) == 1
         else "model3"
     )
     assert re.search(rf"(?<![\w-]){model}(?:\W+|/task=|.*?task\W+)vjp", text), text[:2000]
@@ -86,7 +88,9 @@ def home(tmp_path_factory):
 
 def what_it_shows(words):
     """Patterns for a timed row, or for the part of the output that is the command's point."""
-    time = r"[\d.]+ [µm]?s"
+    time = r"[\d.]+ [nµm]?s"
+    if "--metric" in words:
+        return [r"\| detach \| statement \| ok \| [\d,]+ \|"]
     if words[0] == "rank":
         return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", r"def fastest_jacobian\("]
     if words[0] == "explain":
@@ -94,15 +98,16 @@ def what_it_shows(words):
             return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
         return [r"### \w+ \w+: unsure, [\d.]+x" if "--before" in words else r"\| aten::\w+ \|"]
     if words[0] == "ab":
-        return [rf"\| \w+ \| \w+ \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
-    return [rf"\| \w+ \| vjp \| ok \| {time} \|"]
+        return [rf"\| \w+ \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
+    return [rf"\| \w+ \| (vjp|backward) \| ok \| {time} \|"]
 
 
 @pytest.mark.parametrize("words", of(*BRIEFLY))
 def test_a_command_that_times_something(home, words):
-    if "--instructions" in words and not shutil.which("valgrind"):
+    if "instructions" in " ".join(words) and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
-    cases = () if "--model" in " ".join(words) else ("--model", "ppl_simple_reg")
+    cases = ("--model", "detach" if "overhead" in words else "ppl_simple_reg")
+    cases = () if re.search("--model|--stmt", " ".join(words)) else cases
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
     brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
     options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}

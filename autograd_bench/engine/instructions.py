@@ -31,10 +31,13 @@ Receiver = Callable[[Match, int, ByFunction | CaseFailure], None]
 _STAGE = "counting instructions"
 # A quick call is repeated, which dilutes the switch and any rare step. This takes about 0.3 s.
 _INSTRUCTIONS_A_CASE, _MOST_CALLS = 2**24, 2**12
-# How long an allocator searches depends on all that the process has allocated before.
-_ALLOCATORS_SEARCH = re.compile(
-    r"_int_(malloc|free|memalign|realloc)\w*|malloc_consolidate|unlink_chunk.*|sysmalloc.*"
-    r"|malloc|free|_mid_memalign.*|_PyObject_(Malloc|Free)|pymalloc_\w+|allocate_from_new_pool"
+# How long these search depends on addresses, and so on all that the process has done before. They
+# are the allocators of glibc and Python, and Python's dict lookups with its cache of attributes.
+_SEARCHES = re.compile(
+    r"malloc|free|_int_(malloc|free|memalign|realloc).*|malloc_consolidate|unlink_chunk.*"
+    r"|sysmalloc.*|_mid_memalign.*|_PyObject_(Malloc|Realloc|Free)|pymalloc_.*"
+    r"|_Py_dict_lookup|unicodekeys_lookup_.*|lookdict.*|_PyDict_GetItem_KnownHash"
+    r"|find_name_in_mro.*|_PyType_Lookup.*"
 )
 
 
@@ -122,4 +125,4 @@ def _of_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
         raise CaseFailure("failed", f"Callgrind wrote {len(dumps)} dumps in place of one")
     with dumps[0].open(errors="replace") as lines:
         costs = callgrind.self_costs(lines).items()
-    return {name: cost / calls for name, cost in costs if not _ALLOCATORS_SEARCH.fullmatch(name)}
+    return {name: cost / calls for name, cost in costs if not _SEARCHES.fullmatch(name)}

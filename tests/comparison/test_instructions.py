@@ -79,7 +79,7 @@ def test_counts_and_times_never_mix(cli, tmp_path, count):
 def test_every_format_calls_a_count_a_count(cli, tmp_path, format_name):
     text = cli("report", save(of(12_345), tmp_path / "a.json"), "--format", format_name).stdout
     assert "12345" in text.replace(",", "") and "instructions" in text
-    assert not any(unit in text for unit in ("latency", "ns/op", '"ms"', "345 s"))
+    assert not any(unit in text for unit in ("latency", " ns/op", '"ms"', "345 s"))
 
 
 def test_a_history_of_counts_adds_up_small_rises(cli, tmp_path):

@@ -80,8 +80,11 @@ def test_a_name_is_the_same_in_every_encoding(tmp_path, encoding):
 def test_seven_columns_hold_both_sides():
     rows = [["a", "vjp", 2.0, 0.5, 0.1, 0.25, 0.2], ["b", "jvp", None, None, None, 3.0, 0.3]]
     before, after = pasted.parse(classic.table_text(classic.COMPARISON_COLUMNS, rows), "")
-    assert before.rows == {("a", "vjp", "autograd"): (0.5, 0.1)}
-    assert after.rows == {("a", "vjp", "autograd"): (0.25, 0.2), ("b", "jvp", "autograd"): (3, 0.3)}
+    assert before.rows == {Row("a", "vjp", "autograd"): (0.5, 0.1)}
+    assert after.rows == {
+        Row("a", "vjp", "autograd"): (0.25, 0.2),
+        Row("b", "jvp", "autograd"): (3, 0.3),
+    }
 
 
 NEWER = json.dumps({"format": "autograd-bench", "version": 99}, indent=1)
@@ -227,7 +230,7 @@ def test_every_stored_format_opens_whole(file):
     record = samples_file.loads(file.read_text(), file.name)
     assert is_within(stored, json.loads(samples_file.dumps(record)))
     sides = [record] if isinstance(record, Run) else [record.before, record.after]
-    assert all(any(result.is_timed for result in side.results) for side in sides)
+    assert all(any(result.is_measured for result in side.results) for side in sides)
 
 
 def test_the_current_format_has_its_stored_files():
