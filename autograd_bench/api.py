@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cast
 
-from autograd_bench.comparison import measure as in_turns
+from autograd_bench.comparison import measure as comparing
 from autograd_bench.comparison import paired, stored
 from autograd_bench.comparison import table as comparison_text
 from autograd_bench.errors import InputError, Status, require_package, suggestion
@@ -78,6 +78,7 @@ class ComparisonRow(_Row):
     low: float | None
     high: float | None
     note: str | None
+    build: str | None
     before_seconds: float | None
     after_seconds: float | None
     before_instructions: float | None
@@ -190,25 +191,28 @@ def ab(
     model: Names = (),
     *,
     before: File | None = None,
-    after: File | None = None,
+    after: File | Sequence[File] | None = None,
     before_env: Mapping[str, str] | None = None,
     after_env: Mapping[str, str] | None = None,
+    packages: Names = (),
     budget: float | None = None,
     threshold: float | None = None,
     progress: bool = False,
     **cases: Unpack[Cases],
 ) -> Comparison:
-    """Time two builds in turns; or, with no build named, several `stmt` against the first."""
+    """Time builds in turns; or, with no build named, several `stmt` against the first."""
+    later = [after] if isinstance(after, str | os.PathLike) else after or []
     sides = _given(
         before=before and os.fspath(before),
-        after=after and os.fspath(after),
+        after=[os.fspath(build) for build in later],
+        packages=_listed(packages),
         before_env=[(name, str(value)) for name, value in (before_env or {}).items()],
         after_env=[(name, str(value)) for name, value in (after_env or {}).items()],
         budget=budget,
         threshold=threshold,
     )
-    record = in_turns.measure(
-        in_turns.AbRequest(**sides, **_fields(model, cases)), is_shown=progress
+    record = comparing.measure(
+        comparing.AbRequest(**sides, **_fields(model, cases)), is_shown=progress
     )
     return _comparison(paired.compare(record, record.margin))
 

@@ -36,9 +36,7 @@ def suggestion(typed: str, names: Iterable[str]) -> str:
 
 def install_hint(packages: Iterable[str]) -> str:
     missing = [name for name in packages if not importlib.util.find_spec(name)]
-    return (
-        f"missing {' and '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
-    )
+    return f"missing {', '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
 
 
 def require_package(name: str) -> None:

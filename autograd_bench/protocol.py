@@ -85,6 +85,22 @@ class Start(Request[None]):
     cpus: list[int] | None
 
 
+@dataclass(frozen=True)
+class EnterProject(Request[None]):
+    """From now on, import the user's project from this copy of its working tree."""
+
+    tree: str
+    copy: str
+    roots: list[str]
+
+
+@dataclass(frozen=True)
+class ProveProject(Request[None]):
+    """Refuses unless the model has imported that copy, and nothing of another."""
+
+    model_file: str
+
+
 # Builds
 
 
@@ -92,6 +108,8 @@ class Start(Request[None]):
 class Description:
     build: Build
     device: Device
+    files: dict[str, list[str]] = field(default_factory=dict)
+    """Those behind the digest, by the path that each has in a wheel: its path and checksum."""
 
 
 @dataclass(frozen=True)
@@ -303,6 +321,14 @@ class TakeProfile(Request[Profiled]):
     calls: int
     cpu: int | None
     with_python: bool
+
+
+@dataclass(frozen=True)
+class RunsAnyOf(Request[bool]):
+    """Whether a call runs a function that starts within these lines."""
+
+    spans: dict[str, list[list[int]]]
+    """For each file, first and last lines."""
 
 
 @dataclass(frozen=True)

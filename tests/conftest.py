@@ -1,6 +1,7 @@
 import signal
 import subprocess
 
+import indexes
 import pytest
 import torch
 from hypothesis import settings
@@ -36,3 +37,9 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    with indexes.served(tmp_path / "index", monkeypatch) as server:
+        yield server

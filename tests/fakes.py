@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autograd_bench import protocol
-from autograd_bench.comparison import two_builds
+from autograd_bench.comparison import in_turns
 from autograd_bench.comparison.stopping import UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
@@ -201,12 +201,14 @@ def ab(
     margin=0.02,
     run=None,
     listener=lambda _step: None,
+    further=(),
     **changes,
 ):
     """The real checks, schedule and stopping rule. `run` is one to go on with."""
     launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
-    with Pool(setup(**changes), [before, after], launcher=launcher) as pool:
-        run = run or PairedRun(*new_runs(pool, jobs, rounds), margin)
+    with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
+        first, second, *others = new_runs(pool, jobs, rounds)
+        run = run or PairedRun(first, second, margin, further=others)
         stop = UntilDecided(run, launcher.clock + budget, pool.setup.timeout)
-        two_builds.measure(pool, jobs, run, stop, listener, launcher.clock)
+        in_turns.measure(pool, jobs, run, stop, listener, launcher.clock)
     return run

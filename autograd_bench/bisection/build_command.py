@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from autograd_bench.bisection.git import uninterrupted
+from autograd_bench.builds.git import uninterrupted
 from autograd_bench.errors import InputError
 from autograd_bench.machine import host
 

@@ -9,25 +9,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from autograd_bench.bisection import build_command
-from autograd_bench.bisection.git import Git, uninterrupted
+from autograd_bench.bisection.state import Candidate
+from autograd_bench.builds.git import Git, uninterrupted
 from autograd_bench.errors import InputError
 from autograd_bench.results.decoding import DecodeError, decode
 from autograd_bench.results.writing import replace_atomically
 
 _CAREFULLY = ("--no-overwrite-ignore", "--no-recurse-submodules")
-
-
-class Commit(NamedTuple):
-    hash: str
-    subject: str
-
-    def __str__(self) -> str:
-        return f"{self.hash[:12]} {self.subject}"
 
 
 @dataclass
@@ -62,7 +54,7 @@ class Checkout:
         if (self._git_folder / "BISECT_START").exists():
             raise InputError(f"{self.git.folder} is in a git bisect; end it with git bisect reset")
         branch = self.git("branch", "--show-current") or None
-        self._saved = _SavedState(branch, self.commit("HEAD").hash, [], {})
+        self._saved = _SavedState(branch, self.commit("HEAD").key, [], {})
         try:
             self.store.mkdir(exist_ok=True)
         except OSError as error:
@@ -73,29 +65,29 @@ class Checkout:
     def __exit__(self, *_: object) -> None:
         self._restore(self._saved)
 
-    def commit(self, revision: str) -> Commit:
+    def commit(self, revision: str) -> Candidate:
         found = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
         shown = found and self.git.attempt("rev-list", "-1", "--format=%s", f"{found}^{{commit}}")
         if not shown:
             raise InputError(f"{self.git.folder} has no commit {revision!r}")
         heading, _, subject = shown.partition("\n")
-        return Commit(heading.removeprefix("commit "), subject)
+        return Candidate(heading.removeprefix("commit "), subject)
 
     def tracks(self, file: Path) -> bool:
         return bool(self.git.attempt("--literal-pathspecs", "ls-files", "--", str(file.resolve())))
 
-    def build(self, commit: Commit, command: str, log: Path) -> int:
+    def build(self, commit: Candidate, command: str, log: Path) -> int:
         """The command's exit status at that commit."""
         if remark := self._set_changes_aside():
             self._tell(remark)
-        self._saved.visited.append(commit.hash)
+        self._saved.visited.append(commit.key)
         self._note()
-        self.git("switch", *_CAREFULLY, "--detach", commit.hash)
+        self.git("switch", *_CAREFULLY, "--detach", commit.key)
         status = build_command.run(command, self._build_folder, log, self._note)
         self.require_at(commit)
         return status
 
-    def require_at(self, commit: Commit) -> None:
+    def require_at(self, commit: Candidate) -> None:
         if self.commit("HEAD") != commit:
             raise InputError(f"something moved the checkout away from {commit}; run this again")
 
@@ -117,7 +109,7 @@ class Checkout:
                     raise InputError(f"another search or its build still runs, as process {pid}")
         # Or the user has come back by hand, and may have moved on.
         is_away = not self.git("branch", "--show-current")
-        if not (is_away and self.commit("HEAD").hash in saved.visited):
+        if not (is_away and self.commit("HEAD").key in saved.visited):
             saved.visited.clear()
         self._restore(saved)
 
@@ -133,7 +125,7 @@ class Checkout:
 
     def _go_home(self, saved: _SavedState) -> list[str | None]:
         remarks, last = [self._set_changes_aside()], self.commit("HEAD")
-        if last.hash not in (*saved.visited, saved.head):
+        if last.key not in (*saved.visited, saved.head):
             remarks.append(f"the checkout had been moved to {last}")
         # Only a file that a build made can be in the way of one that was tracked here.
         switch, home = ("switch", "--force", "--no-recurse-submodules"), saved.branch

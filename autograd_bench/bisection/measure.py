@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
-from autograd_bench.comparison import two_builds
+from autograd_bench.comparison import in_turns
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
@@ -21,7 +21,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.explanation import profiling
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import progress
-from autograd_bench.plan.request import JudgingRequest, checked
+from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
 from autograd_bench.plan.workloads import Workload
@@ -32,13 +32,29 @@ DEFAULT_BUDGET = 600
 
 
 @dataclass(frozen=True, kw_only=True)
-class BisectRequest(JudgingRequest):
-    repo: Path
-    good: str
-    bad: str
-    build_command: str
+class BisectRequest(in_turns.InstallingRequest):
+    good: str = ""
+    bad: str = ""
+    builds: list[str] = field(default_factory=list)
+    repo: Path | None = None
+    build_command: str = ""
     build: str | None = None
     budget: float = checked(positive_number, DEFAULT_BUDGET)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        of_a_checkout = self.repo or self.build_command or self.build
+        if self.builds:
+            if self.good or self.bad or of_a_checkout:
+                raise InputError("--builds takes the place of --good, --bad and a checkout")
+            if len(self.builds) < 2:
+                raise InputError("--builds takes two or more, from the good one to the bad one")
+        elif not (self.good and self.bad):
+            raise InputError("give the ends with --good and --bad, or a list with --builds")
+        elif of_a_checkout and not (self.repo and self.build_command):
+            raise InputError("a search through a checkout needs --repo and --build-command")
+        elif of_a_checkout and self.packages:
+            raise InputError("--with is for a search through releases; leave it out")
 
 
 class _UntilMarked(Paired):
@@ -104,7 +120,7 @@ class Judge:
             run = PairedRun(before, after, margin)
             stop = _UntilMarked(run, started + self.request.budget, symptom)
             with progress.shown() as show:
-                two_builds.measure(
+                in_turns.measure(
                     pool, jobs, run, stop, show, started, probe, partial(profiling.keep, findings)
                 )
         return run, findings

@@ -1,11 +1,12 @@
-"""The outcome of a search: the commit or the range, its table, and why."""
+"""The outcome of a search: the commit, the build or the range, its table, and why."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from autograd_bench import markdown
-from autograd_bench.bisection.state import Judgement, Mark, Search
+from autograd_bench.bisection.state import Candidate, Judgement, Mark, Search
 from autograd_bench.comparison import paired
 from autograd_bench.comparison import table as render
 from autograd_bench.explanation.causes import explain
@@ -17,11 +18,22 @@ from autograd_bench.results.records import PairedRun
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import format_duration
 
-Suspects = Sequence[tuple[str, str]]
-"""Hashes and subjects. The first is known to be bad, and any others were skipped."""
-
-
 _FOR_THE_WORSE = ("broken", "differs", "slower")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    good: Candidate
+    suspects: Sequence[Candidate]
+    """The first is known to be bad, and any others were skipped."""
+    search: Search
+    run: PairedRun
+    """Of that first one against the good end."""
+
+
+def comparison_of(run: PairedRun) -> Comparison:
+    """Without `ab`'s advice, whose flags are not these."""
+    return replace(paired.compare(run, run.margin), advice=None)
 
 
 def judgement(mark: Mark, followed: Row, run: PairedRun, findings: Sequence[Findings]) -> Judgement:
@@ -35,9 +47,9 @@ def judgement(mark: Mark, followed: Row, run: PairedRun, findings: Sequence[Find
     return Judgement(mark, _reason(mark, rows[followed]), sentences)
 
 
-def step_line(commit: str, found: Judgement) -> str:
+def step_line(name: str, found: Judgement) -> str:
     return (
-        f"{found.mark}: {commit}: {found.reason}; {format_duration(found.build_seconds)} to build, "
+        f"{found.mark}: {name}: {found.reason}; {format_duration(found.build_seconds)} to build, "
         f"{format_duration(found.judging_seconds)} to judge"
     )
 
@@ -51,49 +63,54 @@ def _reason(mark: Mark, compared: ComparedRow) -> str:
     return f"{compared.row} {compared.verdict}: {compared.note}"
 
 
-def as_markdown(
-    good: str, suspects: Suspects, search: Search, comparison: Comparison, aligned: bool
-) -> str:
-    (bad, subject), *skipped = suspects
-    heading = f"First bad commit: {bad} {markdown.literal(subject)}"
+def as_markdown(found: Outcome, aligned: bool) -> str:
+    (bad, *skipped), search = found.suspects, found.search
+    heading = f"First bad {bad.kind}: {_named(bad, bad.subject)}"
     if skipped:
         lines = [
-            f"- {hash_} {markdown.literal(f'{title} ({search.judgements[hash_].reason})')}"
-            for hash_, title in reversed(suspects)
+            f"- {_named(each, f'{each.subject} ({search.judgements[each.key].reason})')}"
+            for each in reversed(found.suspects)
         ]
         heading = (
-            f"The first bad commit is one of these {len(suspects)}, as all but the last were "
+            f"The first bad {bad.kind} is one of these {len(lines)}, as all but the last were "
             "skipped:\n\n" + "\n".join(lines)
         )
-    about = f"The table is of {bad[:12]} against the good end, {good[:12]}."
+    sides = [markdown.literal(each.short) for each in (bad, found.good)]
+    about = "The table is of {} against the good end, {}.".format(*sides)
     if search.symptom and search.symptom.speedup:
         at_the_end = f"{search.symptom.case.row} {render.ratio_text(search.symptom.speedup, None)}"
         about += f" At the bad end: {markdown.literal(at_the_end)}."
     paragraphs = [
         heading,
         about,
-        render.as_markdown(comparison, aligned).strip(),
+        render.as_markdown(comparison_of(found.run), aligned).strip(),
         *(
             f"{markdown.literal(row)}: {markdown.literal(cause)}."
-            for row, cause in search.judgements[bad].sentences.items()
+            for row, cause in search.judgements[bad.key].sentences.items()
         ),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
 
-def as_json(suspects: Suspects, search: Search, comparison: Comparison) -> str:
-    sentences = search.judgements[suspects[0][0]].sentences
+def _named(candidate: Candidate, remark: str) -> str:
+    return " ".join(markdown.literal(text) for text in (candidate.key, remark.strip()) if text)
+
+
+def as_json(found: Outcome) -> str:
+    (bad, *skipped), search, comparison = found.suspects, found.search, comparison_of(found.run)
+    sentences = search.judgements[bad.key].sentences
     document = {
-        "commit": suspects[0][0] if len(suspects) == 1 else None,
-        "suspects": [{"commit": hash_, "subject": subject} for hash_, subject in suspects[::-1]],
+        **dict.fromkeys(("commit", "build")),
+        bad.kind: None if skipped else bad.key,
+        "suspects": [{s.kind: s.key, "subject": s.subject} for s in reversed(found.suspects)],
         "rows": [
             render.json_row(compared, comparison.metric)
             | {"summary": sentences.get(str(compared.row))}
             for compared in comparison.rows
         ],
         "steps": [
-            {"commit": hash_} | {k: v for k, v in vars(step).items() if k != "sentences"}
-            for hash_, step in search.judgements.items()
+            {bad.kind: key} | {k: v for k, v in vars(step).items() if k != "sentences"}
+            for key, step in search.judgements.items()
         ],
         "warnings": comparison.warnings,
     }

@@ -1,25 +1,20 @@
-"""The steps of a search: build a commit, mark it, and keep what was found."""
+"""The steps of a search, over commits or builds: make one, mark it, and keep what was found."""
 
 from __future__ import annotations
 
-import contextlib
+import abc
 import hashlib
 import json
-import shutil
 import time
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 
-from autograd_bench.bisection import commits, marks, outcome, state
-from autograd_bench.bisection.checkout import Checkout, Commit
-from autograd_bench.bisection.measure import BisectRequest, Judge
-from autograd_bench.bisection.state import Judgement, Mark, Search, Symptom
-from autograd_bench.builds import snapshots
-from autograd_bench.builds.finding import MANIFEST, find_build
+from autograd_bench.bisection import marks, outcome, state
+from autograd_bench.bisection.measure import Judge
+from autograd_bench.bisection.state import Candidate, Judgement, Mark, Symptom
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.pool import Pool
-from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.plan.selection import Selection
@@ -39,109 +34,93 @@ class Inconclusive(Exception):
         self.run = run
 
 
-@dataclass
-class Searcher:
-    checkout: Checkout
-    good: Commit
-    interpreter: Interpreter
-    judge: Judge
-    folder: Path
-    search: Search = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.folder.mkdir(exist_ok=True)
-        self._snapshot, self._file = self.folder / "good", self.folder / "search.json"
+class Searcher(abc.ABC):
+    def __init__(self, good: Candidate, judge: Judge, folder: Path) -> None:
+        self.good, self.judge, self.folder = good, judge, folder
+        self._file = folder / "search.json"
         self.search = state.load(self._file)
 
-    def suspects(self, bad: Commit) -> list[Commit]:
+    @abc.abstractmethod
+    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+        """The first bad one; or, newest first, a bad one and skipped ones that may come first."""
+
+    @abc.abstractmethod
+    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+        """The good end's build and the candidate's, or else why it could not be made."""
+
+    def _before_a_step(self) -> None:
+        """Work that is no part of a candidate's own time."""
+        return
+
+    def _require_unchanged(self, candidate: Candidate) -> None:
+        """Since it was made."""
+        return
+
+    def _tidy_up(self) -> None:
+        """When no further step will be needed."""
+        return
+
+    def outcome(self, bad: Candidate) -> outcome.Outcome:
         end = self._judgement(bad, "the bad end")
         if end.mark == "skip":
             raise InputError(f"the bad end cannot be judged, as {end.reason}")
-        found = commits.suspects(
-            self.checkout,
-            self.good,
-            bad,
-            lambda commit, left: (
-                self._judgement(commit, f"{left} commits are still in question").mark
-            ),
-        )
-        # A build can fail by chance, so the next attempt tries the range's skipped commits again.
-        retried = {commit.hash for commit in found[1:]}
-        kept = {h: found for h, found in self.search.judgements.items() if h not in retried}
+        found = self._narrow(bad)
+        # A build can fail by chance, so the next attempt tries the range's skipped ones again.
+        retried = {candidate.key for candidate in found[1:]}
+        kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
         state.save(replace(self.search, judgements=kept), self._file)
         if not retried:
-            self._discard_the_snapshot()
-        return found
-
-    def run_at(self, commit: Commit) -> PairedRun:
-        run = read_samples(self._of(commit, ".json"))
+            self._tidy_up()
+        run = read_samples(self._of(found[0], ".json"))
         if not isinstance(run, PairedRun):
-            raise InputError(f"{self._of(commit, '.json')} holds no paired run")
-        return run
+            raise InputError(f"{self._of(found[0], '.json')} holds no paired run")
+        return outcome.Outcome(self.good, found, self.search, run)
 
-    def _of(self, commit: Commit, ending: str) -> Path:
-        return self.folder / (commit.hash[:12] + ending)
+    def _of(self, candidate: Candidate, ending: str) -> Path:
+        return self.folder / (candidate.stem + ending)
 
-    def _judgement(self, commit: Commit, role: str) -> Judgement:
-        judgement = self.search.judgements.get(commit.hash)
+    def _judgement(self, candidate: Candidate, role: str) -> Judgement:
+        judgement = self.search.judgements.get(candidate.key)
         if judgement is None:
-            self._keep_the_good_end()
+            self._before_a_step()
             started = time.monotonic()
-            failure = self._build(commit, role)
+            made = self._make(candidate, role)
             built = time.monotonic()
             judgement = replace(
-                Judgement("skip", failure) if failure else self._measured(commit),
+                Judgement("skip", made)
+                if isinstance(made, str)
+                else self._measured(candidate, made),
                 build_seconds=round(built - started, 1),
                 judging_seconds=round(time.monotonic() - built, 1),
             )
             if self.search.symptom:  # an end that failed gets another try
-                self.search.judgements[commit.hash] = judgement
+                self.search.judgements[candidate.key] = judgement
                 state.save(self.search, self._file)
-        console.note(outcome.step_line(str(commit), judgement))
+        console.note(outcome.step_line(str(candidate), judgement))
         return judgement
 
-    def _build(self, commit: Commit, role: str) -> str | None:
-        """Why it failed, if it did."""
-        console.note(f"building {commit} ({role})")
-        log = self._of(commit, ".log")
-        status = self.checkout.build(commit, self.judge.request.build_command, log)
-        return f"its build exited with {status}; see {scrub(str(log))}" if status else None
-
-    def _keep_the_good_end(self) -> None:
-        if (self._snapshot / MANIFEST).exists():
-            return
-        if failure := self._build(self.good, "the good end"):
-            raise InputError(f"the good end cannot be kept, as {failure}")
-        self._discard_the_snapshot()
-        console.note("keeping a snapshot of it")
-        snapshots.take(self.interpreter, self.judge.setup, self._snapshot)
-
-    def _discard_the_snapshot(self) -> None:
-        shutil.rmtree(self._snapshot, ignore_errors=True)
-
-    def _measured(self, commit: Commit) -> Judgement:
-        interpreters = find_build(str(self._snapshot), {}), self.interpreter
+    def _measured(self, candidate: Candidate, interpreters: Sequence[Interpreter]) -> Judgement:
         try:
             run, findings = self.judge.measure(interpreters, self.search.symptom)
         except preflight.Unloadable as error:
-            if error.interpreter != self.interpreter:
+            if error.interpreter != interpreters[1]:
                 raise
             return Judgement("skip", scrub(str(error)))
-        self.checkout.require_at(commit)
-        Output(self._of(commit, ".json")).save(run)
+        self._require_unchanged(candidate)
+        Output(self._of(candidate, ".json")).save(run)
         if symptom := self.search.symptom:
-            mark = self._mark(run, symptom, commit)
+            mark = self._mark(run, symptom, candidate)
         else:
             mark, symptom = "bad", self._symptom(run)
             self.search.symptom = symptom
         return outcome.judgement(mark, symptom.case.row, run, findings)
 
-    def _mark(self, run: PairedRun, symptom: Symptom, commit: Commit) -> Mark:
+    def _mark(self, run: PairedRun, symptom: Symptom, candidate: Candidate) -> Mark:
         if marks.followed(run, symptom)[0].status != "ok":
             raise Inconclusive(f"{symptom.case.row} now fails at the good end; try again", run)
         if mark := marks.mark(run, symptom):
             return mark
-        raise Inconclusive(f"still unsure of {commit}; {_REMEDY}", run)
+        raise Inconclusive(f"still unsure of {candidate}; {_REMEDY}", run)
 
     def _symptom(self, run: PairedRun) -> Symptom:
         if symptom := marks.symptom_of(run):
@@ -158,32 +137,13 @@ class Searcher:
             raise Inconclusive(f"the ends do not differ clearly enough; {_REMEDY}", run)
         if cost := marks.hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
-        self._discard_the_snapshot()
+        self._tidy_up()
         raise Inconclusive("no case is slower, broken or different at the bad end", run)
 
 
-def search(request: BisectRequest) -> tuple[Searcher, list[Commit]]:
-    """The searcher with all that it found, and the suspects."""
-    interpreter = find_build(request.build, {})
-    if interpreter.snapshot:
-        raise InputError("--build names a snapshot, which no command builds into")
-    judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
-    with Checkout(request.repo, console.note) as checkout:
-        good, bad = checkout.commit(request.good), checkout.commit(request.bad)
-        commits.require_order(checkout, good, bad)
-        for file in (Path(__file__), *(workload.path for workload in judge.workloads)):
-            if checkout.tracks(file):
-                raise InputError(f"{file} would change with each commit; use a copy outside git")
-
-        question = [good.hash, bad.hash, request.build_command, interpreter.python, _asked(judge)]
-        folder = checkout.store / hashlib.sha256(json.dumps(question).encode()).hexdigest()[:12]
-        if folder.exists():
-            console.note(f"going on from {folder}; delete it to search afresh")
-        else:
-            _refuse_bad_usage_early(interpreter, judge)
-            console.note(f"the logs go to {folder}; the same command resumes the search")
-        searcher = Searcher(checkout, good, interpreter, judge, folder)
-        return searcher, searcher.suspects(bad)
+def name_of(question: list[object], judge: Judge) -> str:
+    """For the folder of a search, so that the same question finds it again."""
+    return hashlib.sha256(json.dumps([*question, _asked(judge)]).encode()).hexdigest()[:12]
 
 
 def _asked(judge: Judge) -> list[object]:
@@ -195,9 +155,3 @@ def _asked(judge: Judge) -> list[object]:
         [workload.version or workload.source_digest for workload in judge.workloads],
         [setup.threads, setup.gpu, setup.seed, request.margin, *filter(None, [request.allocator])],
     ]
-
-
-def _refuse_bad_usage_early(interpreter: Interpreter, judge: Judge) -> None:
-    """Such as a misspelt getter, before an hour of building. There may be no torch yet."""
-    with contextlib.suppress(preflight.Unloadable), Pool(judge.setup, [interpreter]) as pool:
-        judge.prepare(pool)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from autograd_bench.plan.case import Allocator, Case
 from autograd_bench.results.text import read_text
@@ -16,6 +17,26 @@ _FORMAT = Format(
 )
 
 Mark = Literal["good", "bad", "skip"]
+
+
+class Candidate(NamedTuple):
+    key: str
+    """A commit's hash, or a build's name."""
+    subject: str
+    kind: Literal["commit", "build"] = "commit"
+
+    @property
+    def short(self) -> str:
+        return self.key[:12] if self.kind == "commit" else self.key
+
+    @property
+    def stem(self) -> str:
+        """For the names of its files."""
+        is_a_hash = self.kind == "commit"
+        return self.short if is_a_hash else hashlib.sha256(self.key.encode()).hexdigest()[:12]
+
+    def __str__(self) -> str:
+        return f"{self.short} {self.subject}".strip()
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,7 @@ class Judgement:
 class Search:
     symptom: Symptom | None = None
     judgements: dict[str, Judgement] = field(default_factory=dict)
-    """By commit, in the order in which they were made."""
+    """By their candidates' keys, in the order in which they were made."""
 
 
 def load(path: Path) -> Search:

@@ -1,1 +1,1 @@
-"""Finds a build of torch, and keeps a copy of one."""
+"""Finds a build of torch, installs one, exports a project's revision, and keeps a snapshot."""

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import filecmp
 import os
 import shutil
+import stat
 import sys
 import tempfile
+import time
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autograd_bench import protocol
-from autograd_bench.builds import finding
+from autograd_bench.builds import cache, finding
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
@@ -23,6 +29,8 @@ from autograd_bench.units import format_bytes
 _FICLONE = 0x40049409
 # A small file takes a whole block.
 _BLOCK_BYTES = 4096
+_MOST_EARLIER_SNAPSHOTS = 4
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Snapshot:
     files: int
     bytes: int
     reflinked: bool
+    shared_bytes: int
+    """Of the files that an earlier snapshot has too, which take no further room."""
 
 
 def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
@@ -52,20 +62,68 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as drafts:
             draft = Path(drafts, target.name)
-            size, reflinked = _copy(files, finding.packages_of(draft))
-            manifest = finding.manifest_text(interpreter.python, original.version)
+            packages = finding.packages_of(draft)
+            packages.mkdir(parents=True)
+            sizes = {place: file.stat().st_size for place, file in files.items()}
+            shared = _share(files, packages)
+            reflinked = _copy({p: file for p, file in files.items() if p not in shared}, packages)
+            manifest = finding.manifest_text(finding.Manifest(interpreter.python, original.version))
             (draft / finding.MANIFEST).write_text(manifest)
             (draft / ".gitignore").write_text("*\n")  # it often lies inside the checkout
-            _prove(replace(interpreter, snapshot=finding.packages_of(draft)), setup, original)
+            _prove(replace(interpreter, snapshot=packages), setup, original)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write the snapshot {folder}: {error}") from None
-    return Snapshot(original, len(files), size, reflinked)
+    _remember(target)
+    return Snapshot(
+        original, len(files), sum(sizes.values()), reflinked, sum(sizes[p] for p in shared)
+    )
 
 
-def _copy(files: dict[str, Path], packages: Path) -> tuple[int, bool]:
-    """Never by hard links: a rebuild would write through them."""
-    packages.mkdir(parents=True)
+def _remember(snapshot: Path) -> None:
+    """Without a cache, later snapshots only take more room."""
+    with contextlib.suppress(OSError):
+        note = cache.folder() / "snapshots" / f"{zlib.crc32(bytes(snapshot)):08x}"
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_bytes(bytes(snapshot))
+
+
+def _earlier_snapshots(packages: Path) -> list[Path]:
+    """The packages of the latest ones on the same disk."""
+    found = []
+    for note in cache.folder().glob("snapshots/*"):
+        with contextlib.suppress(OSError):
+            snapshot = Path(os.fsdecode(note.read_bytes()))
+            if not (snapshot / finding.MANIFEST).exists():
+                note.unlink()
+            elif snapshot.stat().st_dev == packages.stat().st_dev:
+                found.append((note.stat().st_mtime, finding.packages_of(snapshot)))
+    return [folder for _, folder in sorted(found, reverse=True)[:_MOST_EARLIER_SNAPSHOTS]]
+
+
+def _share(files: dict[str, Path], packages: Path) -> set[str]:
+    """Link what an earlier snapshot has too, and return those places.
+
+    Never a file of the build itself: a rebuild would write through the link. The contents are
+    compared, since some build systems give every file one time.
+    """
+    earlier, shared = _earlier_snapshots(packages), set()
+    for place, file in files.items():
+        for twin in (folder / place for folder in earlier):
+            with contextlib.suppress(OSError):
+                if not twin.samefile(file) and filecmp.cmp(file, twin, shallow=False):
+                    (packages / place).parent.mkdir(parents=True, exist_ok=True)
+                    twin.chmod(twin.stat().st_mode & ~_WRITABLE)  # an edit would change both
+                    os.link(twin, packages / place)
+                    shared.add(place)
+                    break
+    return shared
+
+
+def _copy(files: dict[str, Path], packages: Path) -> bool:
+    """Whether the copies are reflinks."""
+    if not files:
+        return False
     size = sum(file.stat().st_size for file in files.values())
     trial = packages / "trial"
     reflinks = _reflink(max(files.values(), key=os.path.getsize), trial)
@@ -81,7 +139,7 @@ def _copy(files: dict[str, Path], packages: Path) -> tuple[int, bool]:
         if not (reflinks and _reflink(file, copy)):
             shutil.copyfile(file, copy)
         shutil.copystat(file, copy)  # Python trusts its compiled files by these times
-    return size, reflinks
+    return reflinks
 
 
 def _reflink(source: Path, copy: Path) -> bool:
@@ -106,3 +164,16 @@ def _prove(copy: Interpreter, setup: Setup, original: Build) -> None:
             raise InputError(f"refused the snapshot: {error}") from None
     if copied.digest != original.digest:
         raise InputError("refused the snapshot: it differs from the build; was that being rebuilt?")
+
+
+def require_intact(packages: Path, files: Iterable[str]) -> None:
+    """Root can write into a shared file, read-only as it is, and so change several snapshots."""
+    kept = (packages.parent / finding.MANIFEST).stat()
+    for file in files:
+        found = os.stat(file)
+        is_shared = found.st_nlink > 1 and not found.st_mode & _WRITABLE
+        if is_shared and kept.st_mtime < found.st_mtime <= time.time():
+            raise InputError(
+                f"{file} was edited in place, which changed every snapshot that shares it; "
+                "edit the build, and take the snapshots again"
+            )

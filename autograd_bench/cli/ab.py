@@ -1,4 +1,4 @@
-"""Compare two builds of torch, or two settings of one, by timing them in turns."""
+"""Compare builds of torch, revisions of your project, or two settings, by timing them in turns."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autograd_bench.results.records import PairedRun
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    selecting.add_builds(parser)
+    selecting.add_builds(parser, takes_several=True)
     add(
         "--budget",
         metavar="SECONDS",
@@ -51,12 +51,16 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             statuses.append(comparing.gate_status(comparison, options.fail_on))
 
     run = measure(request_from(options, AbRequest), stored, deliver)
-    return max(*statuses, selecting.exit_status([*run.before.results, *run.after.results]))
+    return max(*statuses, selecting.exit_status([r for side in run.sides for r in side.results]))
 
 
 def _resumed(parser: Parser, typed: argparse.Namespace, stored: PairedRun) -> argparse.Namespace:
     """An interrupted comparison gets the rest of its budget, and one that ended gets it again."""
     options = resuming.with_stored_flags(parser, typed.typed, stored.before)
+    if typed.after:  # or they would be further builds
+        options.after = typed.after
+    elif not stored.further and options.after:
+        options.after = options.after[-1:]  # in version 1, the last one counted
     has_ended = stored.finished or any(r.last_look is not None for r in stored.before.results)
     if has_ended and options.num_iters is None:
         options.rounds = typed.rounds

@@ -140,21 +140,36 @@ def _add_statements_and_grids(add: Callable[..., object]) -> None:
     )
 
 
-def add_builds(parser: Parser) -> None:
+def add_builds(parser: Parser, takes_several: bool = False) -> None:
     parser.hints = {"": "builds are named with --before and --after, and a model with --model"}
+    add = parser.add_argument
+    add(
+        "--before",
+        metavar="BUILD",
+        help="torch==VERSION, a wheel, git:REV of your project, an interpreter, its environment, "
+        "or a snapshot (default: this interpreter)",
+    )
+    more = "; repeatable, and LABEL=BUILD heads a column" if takes_several else ""
+    add("--after", action="append", metavar="BUILD", help=f"as --before{more}")
     for side in ("before", "after"):
-        parser.add_argument(
-            f"--{side}",
-            metavar="BUILD",
-            help="an interpreter, a virtualenv or conda folder, or a snapshot (default: this one)",
-        )
-        parser.add_argument(
+        add(
             f"--{side}-env",
             type=flag_type(validation.assignment),
             action="append",
             metavar="NAME=VALUE",
             help="an environment variable for that side alone; repeatable",
         )
+    add_packages(parser)
+
+
+def add_packages(parser: Parser) -> None:
+    parser.add_argument(
+        "--with",
+        dest="packages",
+        action="append",
+        metavar="PACKAGE",
+        help="install this beside each torch==VERSION or wheel; repeatable",
+    )
 
 
 def exit_status(results: Sequence[Result]) -> int:

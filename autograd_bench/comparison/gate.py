@@ -15,7 +15,7 @@ def objections(comparison: Comparison, fail_on: Collection[Verdict]) -> list[str
     tripped = [row for row in comparison.rows if row.verdict in fail_on]
     if tripped or not fail_on:
         return [
-            f"{row.row}: {row.verdict}"
+            f"{comparison.name_of(row)}: {row.verdict}"
             + (f" (speedup {row.speedup:.3g}x)" if row.speedup else f" ({row.note})")
             for row in tripped
         ]

@@ -1,4 +1,4 @@
-"""`ab`: two builds, timed in turns until each row is decided."""
+"""`ab`: builds, timed in turns until each row is decided."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.comparison import paired, table, two_builds
+from autograd_bench.comparison import changes, in_turns, paired, table
 from autograd_bench.comparison.stopping import UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.pool import Pool
@@ -19,14 +19,14 @@ from autograd_bench.output import console, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
 from autograd_bench.results import likeness, writing
-from autograd_bench.results.records import PairedRun
+from autograd_bench.results.records import PairedRun, Result
 
 DEFAULT_BUDGET, _QUICK_BUDGET = 600, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class AbRequest(two_builds.TwoBuildsRequest):
+class AbRequest(in_turns.BuildsRequest):
     num_iters: int | None = checked(validation.whole_number(0))
     output: Path | None = None
 
@@ -56,7 +56,10 @@ def measure(
     """`deliver` gets the run, and the warnings given so far. It does so after an interruption too,
     since the intervals hold whenever the sampling stops.
     """
-    interpreters, workloads = request.interpreters(), console.chosen_workloads(request)
+    workloads = console.chosen_workloads(request)
+    if request.output:
+        writing.Output(request.output)  # a bad one is refused before any install
+    interpreters = request.interpreters(is_shown)
     setup = claim_machine(request, interpreters)
     with (
         writing.claimed(request.output) as output,
@@ -65,16 +68,20 @@ def measure(
         started = pool.launcher.now()
         settings = setup.settings(request.most_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), request.most_rounds)
-        jobs, sides = preflight.prepare(pool, request, workloads, settings, request.arguments)
-        run = PairedRun(sides[0], sides[1], request.margin)
-        planned, run = run, _resumed(stored, run, request) if stored else run
-        warned_of = two_builds.announce(planned) if is_shown else []
+        found = preflight.identify(pool)
+        jobs, (before, after, *further) = preflight.prepare(
+            pool, request, workloads, settings, request.arguments, found
+        )
+        planned = PairedRun(before, after, request.margin, further=further)
+        run = _resumed(stored, planned, request) if stored else planned
+        changes.record(pool, jobs, planned, found)
+        warned_of = in_turns.announce(planned) if is_shown else []
         if is_shown and paired.would_gain_from_one_thread(run):
             console.note(paired.ONE_THREAD_ADVICE)
         try:
             with saving.as_it_grows(run, output, "ab", is_shown) as saver:
                 stop = UntilDecided(run, started + request.seconds, setup.timeout)
-                two_builds.measure(
+                in_turns.measure(
                     pool, jobs, run, stop, partial(_tell, saver, stop, is_shown), started
                 )
         finally:
@@ -89,6 +96,8 @@ def _resumed(stored: PairedRun, planned: PairedRun, request: AbRequest) -> Paire
             f"cannot resume {request.output}: its rows were sampled for --threshold "
             f"{100 * stored.margin:g}; `compare --threshold` shows them at another"
         )
+    if len(stored.sides) != len(planned.sides):
+        raise InputError(f"cannot resume {request.output}: it compares {len(stored.sides)} builds")
     for old, new in zip(stored.sides, planned.sides, strict=True):
         if old.settings.calls is None:  # or the rounds say how the calls are dealt out
             old.settings = replace(old.settings, rounds=new.settings.rounds)
@@ -103,28 +112,35 @@ def reopen(run: PairedRun) -> None:
     for result in (result for side in run.sides for result in side.results):
         if run.finished and result.last_look is None:
             result.last_look = len(result.rounds)
-    run.before.finished = run.after.finished = False
+    for side in run.sides:
+        side.finished = False
 
 
 def _tell(saver: saving.Saver, stop: UntilDecided, is_shown: bool, step: Step) -> None:
     """A decided row is saved and shown at once."""
     run = stop.run
-    decided = [match for match in stop.take_newly_decided() if match.can_run]
+    decided = stop.take_newly_decided()
     is_first = not run.before.readings
     saver.report(replace(step, stage=f"{step.stage}{_undecided(stop)}"), bool(decided) or is_first)
     if not is_shown:
         return
-    for match in decided:
-        before, after = match.results
+    for before, after in decided:
         row = paired.compare_row(run, before, after, stop.error_rate, run.margin)
+        name = f"{row.row} on {_side_of(run, after)}" if run.further else row.row
         outcome = f"{row.verdict}, {table.ratio_text(row.speedup, row.bounds)}"
-        console.note(f"verdict on {row.row}: {outcome}" + (f"; {row.note}" if row.note else ""))
+        console.note(f"verdict on {name}: {outcome}" + (f"; {row.note}" if row.note else ""))
     for result in step.results:
         if result.status != "ok":
-            side = "before" if any(result is other for other in run.before.results) else "after"
+            side = _side_of(run, result)
             console.note(f"{side}: {result.case.row}: {result.status}: {result.message}")
 
 
+def _side_of(run: PairedRun, result: Result) -> str:
+    sides = zip(run.labels if run.further else ("before", "after"), run.sides, strict=True)
+    return next(name for name, side in sides if any(result is own for own in side.results))
+
+
 def _undecided(stop: UntilDecided) -> str:
-    count = sum(stop.is_open(match) and not match.results[0].instructions for match in stop.open)
+    timed = (match for match in stop.open if match.can_run and not match.results[0].instructions)
+    count = sum(len(match.contestants) - 1 for match in timed)
     return f", {count} undecided" if count else ""

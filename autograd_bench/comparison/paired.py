@@ -1,4 +1,4 @@
-"""Compares two builds that were timed in turns. Each round gives one log ratio."""
+"""Compares builds that were timed in turns. Each round gives one log ratio."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def row_error_rate(run: PairedRun) -> float:
 
 
 def share_of_the_error_rate(run: PairedRun, rows_in_play: int) -> float:
-    return TABLE_ERROR_RATE / max(1, rows_in_play + run.before.rows_elsewhere)
+    elsewhere = run.before.rows_elsewhere * (len(run.sides) - 1)
+    return TABLE_ERROR_RATE / max(1, rows_in_play + elsewhere)
 
 
 def is_decided(location: Location, error_rate: float, margin: float) -> bool:
@@ -73,16 +74,18 @@ def _timed_row(
 
 
 def compare(run: PairedRun, margin: float) -> Comparison:
-    error_rate = row_error_rate(run)
-    rows = [
-        pairing.without_timing(old.case.row, old, new, margin)
-        or compare_row(run, old, new, error_rate, margin)
-        for old, new in run.pairs
-    ]
-    rows = pairing.without_bystanders(rows, run.after)
+    error_rate, rows = row_error_rate(run), []
+    for side, label in zip(run.sides[1:], run.labels[1:], strict=True):
+        of_side = [
+            pairing.without_timing(old.case.row, old, new, margin)
+            or compare_row(run, old, new, error_rate, margin)
+            for old, new in run.pairs_of(side)
+        ]
+        rows += [replace(row, build=label) for row in pairing.without_bystanders(of_side, side)]
     warnings = list(conditions.paired_warnings(run))
+    builds = dict(zip(run.labels, run.sides, strict=True)) if run.further else {}
     return Comparison(
-        run.before, run.after, rows, margin, warnings, _advice(run, rows), run.seconds
+        run.before, run.after, rows, margin, warnings, _advice(run, rows), run.seconds, builds
     )
 
 

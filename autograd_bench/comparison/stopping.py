@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autograd_bench.comparison import hidden_costs, paired, pairing
-from autograd_bench.engine.matches import Match
+from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.schedule import Stop
 from autograd_bench.engine.turns import Pace
-from autograd_bench.results.records import PairedRun
+from autograd_bench.results.records import PairedRun, Result, beside
 from autograd_bench.stats import ratios
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
@@ -36,13 +36,27 @@ class Paired(Stop):
         settings = run.before.settings
         super().__init__(settings.rounds, deadline=deadline, calls=settings.calls)
         self.run = run
-        self._comparable: list[Match] = []
+        self._comparable: list[tuple[Result, Result]] = []
         self.open: set[Match] = set()
 
     def begin(self, matches: Sequence[Match]) -> None:
         """After their checks."""
-        self._comparable = [match for match in matches if pairing.may_be_timed(*match.results)]
-        self.open = set(self._comparable)
+        for match in matches:
+            first, *others = match.contestants
+            timed = [each for each in others if pairing.may_be_timed(first.result, each.result)]
+            self._comparable += [(first.result, each.result) for each in timed]
+            self.open.add(match)
+            self._keep(match, timed)
+
+    def observe(self, match: Match) -> None:
+        self._keep(match, [each for each in match.contestants[1:] if each.result.status == "ok"])
+
+    def _keep(self, match: Match, challengers: Sequence[Contestant]) -> None:
+        """One build that fails, or is decided, costs the others nothing."""
+        if challengers:
+            match.contestants = [match.contestants[0], *challengers]
+        else:
+            self.open.discard(match)
 
     def is_open(self, match: Match) -> bool:
         return match in self.open and match.can_run
@@ -53,7 +67,7 @@ class Paired(Stop):
 
     @property
     def error_rate(self) -> float:
-        rows = sum(match.can_run for match in self._comparable)
+        rows = sum(old.status == new.status == "ok" for old, new in self._comparable)
         return paired.share_of_the_error_rate(self.run, rows)
 
 
@@ -62,33 +76,41 @@ class UntilDecided(Paired):
         super().__init__(run, deadline)
         self._timeout, self._seconds_left = timeout, math.inf
         self._budget = 0.0
-        self._doubted: set[Match] = set()
+        self._doubted: set[Contestant] = set()
         self._in_a_long_round: set[Match] = set()
-        self._newly_decided: list[Match] = []
+        self._newly_decided: list[tuple[Result, Result]] = []
 
     def begin(self, matches: Sequence[Match]) -> None:
         super().begin(matches)
-        for match in self._comparable:
+        for match in filter(self.is_open, matches):
             self.observe(match)
         self._newly_decided.clear()
 
     def observe(self, match: Match) -> None:
-        before, after = match.results
+        super().observe(match)
         self._in_a_long_round.discard(match)
-        if not (match.can_run and before.rounds) or self.calls is not None:
-            return
+        if self.is_open(match) and self.calls is None:
+            others = match.contestants[1:]
+            self._keep(match, [each for each in others if not self._is_decided(match, each)])
+
+    def _is_decided(self, match: Match, challenger: Contestant) -> bool:
+        after = challenger.result
+        if not after.rounds:
+            return False
+        before = beside(match.results[0], after)
         verdict, doubt = paired.verdict_so_far(self.run, before, after, self.error_rate)
         is_unproven = verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after)
         can_be_proven = is_unproven and self._seconds_for_a_long_round(match)
         has_enough_rounds = len(before.rounds) >= min(_FEWEST_ROUNDS, before.last_look or math.inf)
-        self._doubted.discard(match)
+        self._doubted.discard(challenger)
         if (not doubt.is_final) if doubt else can_be_proven:
-            self._doubted.add(match)
+            self._doubted.add(challenger)
         elif verdict != "unsure" and has_enough_rounds:
-            self.open.discard(match)
-            self._newly_decided.append(match)
+            self._newly_decided.append((before, after))
+            return True
+        return False
 
-    def take_newly_decided(self) -> list[Match]:
+    def take_newly_decided(self) -> list[tuple[Result, Result]]:
         decided, self._newly_decided = self._newly_decided, []
         return decided
 
@@ -107,23 +129,32 @@ class UntilDecided(Paired):
 
     def _precision(self, match: Match) -> float:
         """What a round's error has to be for a verdict in about ten rounds."""
-        before, after = match.results
-        change = abs(ratios.locate_ratio(before, after).centre) if before.rounds else 0.0
+        change = min(
+            abs(ratios.locate_ratio(before, after).centre) if after.rounds else 0.0
+            for before, after in _pairs(match)
+        )
         return max(self.run.margin, change / 2) / 3
 
     def _seconds_for_a_long_round(self, match: Match) -> float | None:
-        """Of both sides; None if the budget or the time limit has no room for one."""
-        call = statistics.fmean(match.results[-1].rounds[-1].seconds)
+        """Of two sides; None if the budget or the time limit has no room for one."""
+        call = max(statistics.fmean(r.rounds[-1].seconds) for r in match.results[1:] if r.rounds)
         seconds = 2 * hidden_costs.CALLS_IN_A_ROW * call
         limit = _MOST_OF_THE_TIME_LEFT * min(self._seconds_left, self._timeout)
-        return seconds if seconds < limit else None
+        return seconds if seconds * len(match.results) / 2 < limit else None
 
     def _wants_a_long_round(self, match: Match) -> bool:
         """So that a rare stall would show. A slower row needs no such proof."""
-        before, after = match.results
-        if len(before.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
-            return False
-        has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
-        looks_slower = ratios.looks_slower(before, after, margin=self.run.margin)
         is_under_way = match in self._in_a_long_round  # in another lane
-        return match in self._doubted or not (has_had_one or is_under_way or looks_slower)
+        for challenger, (before, after) in zip(match.contestants[1:], _pairs(match), strict=True):
+            if len(after.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
+                continue
+            has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
+            looks_slower = ratios.looks_slower(before, after, margin=self.run.margin)
+            if challenger in self._doubted or not (has_had_one or is_under_way or looks_slower):
+                return True
+        return False
+
+
+def _pairs(match: Match) -> list[tuple[Result, Result]]:
+    first, *others = match.results
+    return [(beside(first, other), other) for other in others]

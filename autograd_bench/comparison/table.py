@@ -11,7 +11,13 @@ from collections.abc import Iterator
 from autograd_bench import markdown
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import changes
-from autograd_bench.output.environment import NOT_TIME, build_line, origin, setting_line
+from autograd_bench.output.environment import (
+    NOT_TIME,
+    build_line,
+    changed_files,
+    origin,
+    setting_line,
+)
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import INSTRUCTIONS, METRICS, TIME, Metric
@@ -43,6 +49,9 @@ _MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     """Aligned, it is for a terminal, and whole. Otherwise it is folded and fitted for a comment."""
     rows, layout = in_order(comparison), _Layout(comparison, aligned)
+    if comparison.builds:  # a case has one line, for which its most urgent row stands
+        urgent = {compared.row: compared for compared in sorted(rows, key=urgency, reverse=True)}
+        rows = [compared for compared in rows if urgent[compared.row] is compared]
     footer = "\n\n".join(filter(None, _footer(comparison)))
     heading = headline(comparison)
     if aligned:
@@ -85,13 +94,19 @@ class _Layout:
         self._header = [*self._names.header, *_HEADER]
         if comparison.baseline:
             self._header[-3:-1] = "the first", "this"
+        self._by_build: dict[Row, list[ComparedRow]] = {}
+        if comparison.builds:
+            self._header = [*self._names.header, *map(markdown.literal, comparison.builds), "note"]
+            for compared in comparison.rows:
+                self._by_build.setdefault(compared.row, []).append(compared)
         self._lines: dict[Row, list[str]] = {}
 
     def table(self, rows: list[ComparedRow]) -> str:
         for compared in rows:
             if compared.row not in self._lines:
-                cells = [*self._names.cells(compared.row), *_cells(compared, self._metric)]
-                self._lines[compared.row] = cells
+                of_builds, metric = self._by_build.get(compared.row), self._metric
+                cells = _build_cells(of_builds, metric) if of_builds else _cells(compared, metric)
+                self._lines[compared.row] = [*self._names.cells(compared.row), *cells]
         return markdown.table(self._header, (self._lines[c.row] for c in rows), self._aligned)
 
 
@@ -153,11 +168,21 @@ def findings(comparison: Comparison) -> Iterator[str]:
     """What the verdicts leave unsaid. A mean without an interval would be read as one."""
     if comparison.metric is INSTRUCTIONS:
         yield "in instructions, which are not time"
+    if any(
+        isinstance(s, Run) and s.changes and s.changes.warning for s in comparison.sides.values()
+    ):
+        yield "no case ran changed code"
     if comparison.baseline:
         yield f"against the first statement, {markdown.literal(comparison.baseline)}"
         return
     if changed := sum(map(has_news, comparison.rows)):
         yield f"exact counts changed in {counted(changed, 'row')}"
+    yield from _mean(comparison)
+    if comparison.builds:
+        yield f"each build against {markdown.literal(next(iter(comparison.builds)))}"
+
+
+def _mean(comparison: Comparison) -> Iterator[str]:
     if bounds := comparison.mean_bounds:
         yield f"geometric mean speedup {ratio_text(comparison.geometric_mean, bounds)}"
 
@@ -167,10 +192,35 @@ def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
     least = min(filter(None, figures), default=1.0)
     return [
         *ratio_cells(compared.speedup, compared.bounds),
-        f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict,
+        _verdict_cell(compared),
         *(metric.spell(figure, least) if figure else "" for figure in figures),
-        markdown.literal("; ".join(filter(None, [compared.note, changes(*compared.counts)]))),
+        markdown.literal(_note(compared)),
     ]
+
+
+def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
+    """The first build's figure, each other's speedup and verdict, and their notes."""
+    figure = next((compared.before for compared in rows if compared.before), None)
+    labels: dict[str, list[str]] = {}
+    for compared in filter(_note, rows):
+        labels.setdefault(_note(compared), []).append(str(compared.build))
+    notes = (
+        note if len(own) == len(rows) else f"{', '.join(own)}: {note}"
+        for note, own in labels.items()
+    )
+    return [
+        metric.spell(figure, figure) if figure else "",
+        *(f"{ratio_text(c.speedup, c.bounds)} {_verdict_cell(c)}".strip() for c in rows),
+        markdown.literal(". ".join(notes)),
+    ]
+
+
+def _verdict_cell(compared: ComparedRow) -> str:
+    return f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict
+
+
+def _note(compared: ComparedRow) -> str:
+    return "; ".join(filter(None, [compared.note, changes(*compared.counts)]))
 
 
 def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tuple[str, str]:
@@ -195,28 +245,36 @@ def _ratio(value: float, decimals: int) -> str:
 
 
 def side_lines(comparison: Comparison) -> list[str]:
-    sides = {"Before": comparison.before, "After": comparison.after}
+    sides = comparison.sides
+    if not comparison.builds:
+        sides = {name.capitalize(): side for name, side in sides.items()}
     settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}
-    shared = len(settings) == 2 and settings["Before"] == settings["After"]
-    lines = []
+    # The first of several builds takes part in every round, so its line holds for all.
+    shared = len(settings) == len(sides) and (len(sides) > 2 or len(set(settings.values())) == 1)
+    lines, columns = [], comparison.by_build()
     for name, side in sides.items():
         if isinstance(side, Table):
             lines.append(f"- {name}: a classic table, which does not record its build")
-        else:
-            own = build_line(side)
-            if comparison.paired_seconds is not None:
-                own += f" {origin(side)}"
-            if not shared:
-                own += f"; {settings[name]}"
-            lines.append(f"- {name}: {markdown.literal(own)}")
+            continue
+        own = build_line(side)
+        if comparison.paired_seconds is not None:
+            own += f" {origin(side)}"
+        if not shared:
+            own += f"; {settings[name]}"
+        summary = [tally(columns[name]), *_mean(columns[name])] if name in columns else []
+        lines.append(f"- {markdown.literal(name)}: {'; '.join([*summary, markdown.literal(own)])}")
+        if files := changed_files(side):
+            lines.append(f"  - Files that differ: {markdown.literal(files)}")
     if shared:
-        lines.append(f"- Both: {markdown.literal(settings['Before'])}")
+        both = next(iter(settings.values()))
+        lines.append(f"- {'All' if comparison.builds else 'Both'}: {markdown.literal(both)}")
     return lines
 
 
 def legend(comparison: Comparison) -> str:
     is_counted, confidence = comparison.metric is INSTRUCTIONS, 1 - TABLE_ERROR_RATE
-    sentences = [f"Speedup is {'the first / this' if comparison.baseline else 'before / after'}."]
+    is_one_of_many = comparison.baseline or comparison.builds
+    sentences = [f"Speedup is {'the first / this' if is_one_of_many else 'before / after'}."]
     if is_counted:
         sentences.append(NOT_TIME)
     elif comparison.paired_seconds is not None:
@@ -240,6 +298,8 @@ def legend(comparison: Comparison) -> str:
 
 
 def as_classic(comparison: Comparison) -> str:
+    if comparison.builds:
+        return "\n".join(map(as_classic, comparison.by_build().values()))
     before, after = (
         (classic.as_table(side) if isinstance(side, Run) else side).rows
         for side in (comparison.before, comparison.after)
@@ -266,6 +326,7 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
         "note": compared.note,
+        "build": compared.build,
         **{
             f"{side}_{name}": value
             for side, counts in zip(("before", "after"), compared.counts, strict=True)
@@ -286,6 +347,11 @@ def as_json(comparison: Comparison) -> str:
             name: vars(side.build) if isinstance(side, Run) else None
             for name, side in (("before", comparison.before), ("after", comparison.after))
         },
+        "builds": [
+            vars(side.build) | {"label": label, "changes": side.changes and vars(side.changes)}
+            for label, side in comparison.sides.items()
+            if isinstance(side, Run)
+        ],
         "geometric_mean": comparison.geometric_mean,
         "warnings": comparison.warnings,
         "advice": comparison.advice,

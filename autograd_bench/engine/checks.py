@@ -135,6 +135,11 @@ class _TaskCheck:
                 self.prints[row] = fingerprints.take(worker, self.job, row)
             except CaseFailure as failure:
                 self.failures[row] = failure
+        if self.interpreter.project and self.prints:
+            with contextlib.suppress(CaseFailure):
+                if self.failures:  # which ended the worker, and what its calls had imported
+                    fingerprints.take(worker, self.job, next(iter(self.prints)))
+                worker.ask(protocol.ProveProject(str(self.job.workload.path)))
         for result in self._that_ran():
             _count(worker, self.job, result)
         worker.pause()

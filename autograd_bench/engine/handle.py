@@ -95,6 +95,8 @@ class Worker:
             limit, cpus = setup.memory_limit, self._lane.cpus
             self.ask(protocol.Start(self.threads, setup.gpu, limit, cpus))
             self._is_started = True
+            if project := self.interpreter.project:
+                self.ask(protocol.EnterProject(project.tree, project.copy, project.roots))
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:

@@ -17,7 +17,7 @@ from autograd_bench import protocol
 from autograd_bench.engine import callgrind
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, imports_of
+from autograd_bench.engine.matches import Match, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.schedule import Listener, Step
 from autograd_bench.engine.setup import Setup
@@ -72,16 +72,17 @@ def count(setup: Setup, matches: Sequence[Match], listener: Listener, receive: R
     if not matches:
         return
     with contextlib.ExitStack() as stack:
-        interpreters = matches[0].interpreters
-        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in interpreters]
-        counters = list(map(_under_callgrind, interpreters, folders))
-        pool = stack.enter_context(Pool(setup, counters, imports_of(matches)))
+        counters = {}
+        for interpreter in interpreters_of(matches):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            counters[interpreter] = _under_callgrind(interpreter, folder), folder
+        wrapped = [counter for counter, _ in counters.values()]
+        pool = stack.enter_context(Pool(setup, wrapped, imports_of(matches)))
         for done, match in enumerate(matches):
             row = str(match.results[0].case.row)
             listener(Step(_STAGE, row, (), done / len(matches)))
-            for index, found in enumerate(
-                pool.with_room(partial(_of_each, match, folders), match.model)
-            ):
+            of_each = partial(_of_each, match, [counters[each] for each in match.interpreters])
+            for index, found in enumerate(pool.with_room(of_each, match.model)):
                 receive(match, index, found)
 
 
@@ -92,10 +93,12 @@ def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
     return replace(interpreter, wrapper=callgrind.wrapper(folder), settings=settings)
 
 
-def _of_each(match: Match, folders: Sequence[Path], lane: Lane) -> list[ByFunction | CaseFailure]:
+def _of_each(
+    match: Match, counters: Sequence[tuple[Interpreter, Path]], lane: Lane
+) -> list[ByFunction | CaseFailure]:
     lane.launch(lane.pool.interpreters)
     found: list[ByFunction | CaseFailure] = []
-    for counter, folder in zip(lane.pool.interpreters, folders, strict=True):
+    for counter, folder in counters:
         try:
             found.append(_of_one(lane.worker(counter), match, folder))
         except CaseFailure as failure:

@@ -19,6 +19,21 @@ _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY
 
 
 @dataclass(frozen=True, eq=False)
+class Project:
+    """The user's own code, where the sides of a comparison run different revisions of it."""
+
+    tree: str
+    """The working tree."""
+    copy: str
+    """This side's, which may be the working tree."""
+    roots: list[str]
+    """The folders of the copy that may hold its packages."""
+    state: str
+    sources: dict[str, str]
+    """A checksum of each Python file that git tracks, by its path in the copy."""
+
+
+@dataclass(frozen=True, eq=False)
 class Interpreter:
     """A build in its environment. Two of these never share a process, however alike they are."""
 
@@ -31,6 +46,8 @@ class Interpreter:
     """A command that runs the interpreter, such as Valgrind. It rules out forking."""
     runs_the_baseline: bool = False
     """Whether it runs the first statement, where one build's statements are compared."""
+    project: Project | None = None
+    label: str | None = None
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
         environment = os.environ | defaults | self.settings

@@ -26,6 +26,7 @@ class Contestant:
 class Match:
     job: Job
     contestants: Sequence[Contestant]
+    """A stopping rule may put fewer in their place, but keeps the first."""
     needs_wall_clock: bool = False
     """Whether a call was seen to block, or to use other threads."""
 
@@ -69,6 +70,10 @@ def by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
     for match in matches:
         groups.setdefault(match.model, []).append(match)
     return groups
+
+
+def interpreters_of(matches: Sequence[Match]) -> list[Interpreter]:
+    return list(dict.fromkeys(each for match in matches for each in match.interpreters))
 
 
 def imports_of(matches: Sequence[Match]) -> list[Api]:

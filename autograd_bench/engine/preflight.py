@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -41,8 +42,9 @@ def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
     found = pool.with_room(of_each)
     for interpreter, other in zip(pool.interpreters, found, strict=True):
         if (kind := other.device.kind) != found[0].device.kind:
+            which = interpreter.label if len(found) > 2 else "the after build"
             raise Unloadable(
-                f"the before build would run on {found[0].device.kind}, and the after build on "
+                f"the before build would run on {found[0].device.kind}, and {which} on "
                 f"{kind}; --gpu -1 puts both on the CPU",
                 interpreter,
             )
@@ -75,7 +77,11 @@ def _identify(worker: Worker, with_digest: bool) -> Description:
         folder=scrub(found.build.folder),
         library_folders=[scrub(folder) for folder in found.build.library_folders],
         environment={name: scrub(value) for name, value in interpreter.settings.items()},
+        label=interpreter.label,
     )
+    if project := interpreter.project:
+        digest = hashlib.sha256(repr(project.sources).encode()).hexdigest()[:12]
+        build = replace(build, project=project.state, project_digest=digest)
     return replace(found, build=build)
 
 
@@ -113,9 +119,10 @@ def prepare(
     workloads: Sequence[Workload],
     settings: Settings,
     arguments: Sequence[str],
+    identified: Sequence[Description] = (),
 ) -> tuple[list[Job], list[Run]]:
     """The jobs, and for each of the pool's builds a run with no results yet."""
-    found = identify(pool)
+    found = identified or identify(pool)
     jobs, shard = plan_jobs(selection, with_parameters(pool, workloads), found[0].device.kind), None
     if selection.shard:
         jobs, shard = shards.take(jobs, *selection.shard)

@@ -13,7 +13,8 @@ from functools import partial
 from itertools import islice
 
 from autograd_bench.engine import turns
-from autograd_bench.engine.matches import Match, by_model, imports_of
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.matches import Match, by_model, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.turns import Pace
 from autograd_bench.results.records import Reading, Result
@@ -90,6 +91,9 @@ class _Schedule:
         self._now = self.pool.launcher.now
         self._started, self._start_up_seconds = self._now(), 0.0
         self._played = {m: {round_.index for round_ in m.results[0].rounds} for m in self.matches}
+        self._builds: list[Interpreter] = []
+        """Those of the pool that an open match needs, and whose parents last the round."""
+        self._last_played: dict[Lane, list[Interpreter]] = {}
         self._samples = sum(
             len(round_.seconds) for m in self.matches for r in m.results for round_ in r.rounds
         )
@@ -124,7 +128,12 @@ class _Schedule:
     def _launch(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
         """Once no open match needs torch.func, the parents are spared its imports."""
         self.pool.apis = imports_of(due)
-        models, interpreters = by_model(due), due[0].interpreters
+        self._builds = [each for each in interpreters_of(due) if each in self.pool.interpreters]
+        is_between_builds = len(self.pool.interpreters) > 1
+        models, interpreters = (
+            by_model(due),
+            self._builds if is_between_builds else due[0].interpreters,
+        )
         ahead = self.pool.rounds_to_start(models, len(interpreters), rounds_left)
         for lane in lanes:
             if lane.is_used:
@@ -155,8 +164,10 @@ class _Schedule:
         for match in matches:
             with self.pool.lock:
                 pace = self._pace(match, index) if self._may_play(match, index) else None
+                playing = replace(match)  # another lane may take a contestant out meanwhile
             if pace:
-                self._play(lane, match, pace, index)
+                self._play(lane, match, playing, pace, index)
+                match.needs_wall_clock |= playing.needs_wall_clock
                 played.append(match)
         if played:
             reading = meter.reading(index, model)
@@ -177,32 +188,41 @@ class _Schedule:
         calls = stop.calls // stop.rounds + (index < stop.calls % stop.rounds)
         return replace(pace, calls=calls)
 
-    def _play(self, lane: Lane, match: Match, pace: Pace, index: int) -> None:
-        lane.keep_only(match.interpreters)
-        lane.launch(match.interpreters)
+    def _play(self, lane: Lane, match: Match, playing: Match, pace: Pace, index: int) -> None:
+        interpreters = playing.interpreters
+        # A worker's past shows in its times, so all are fresh or none.
+        if (
+            len(interpreters) > 1
+            and self._last_played.setdefault(lane, interpreters) != interpreters
+        ):
+            lane.end_workers()
+            self._last_played[lane] = interpreters
+        lane.keep_only([*interpreters, *self._builds] if len(self._builds) > 2 else interpreters)
+        lane.launch(interpreters)
         lane.wait_for_start_ups()
         try:
-            rounds = turns.time_round(lane, match, pace, index)
+            rounds = turns.time_round(lane, playing, pace, index)
         except turns.Failed as failed:
-            if len(match.interpreters) > 1:
-                lane.end_workers()  # a worker's past shows in its times, so all are fresh or none
+            if len(interpreters) > 1:
+                lane.end_workers()
             with self.pool.lock:
                 failed.contestant.result.fail(failed.failure)
                 self.pool.forget_shortage(match.model)
-                self._conclude(match, index)
+                self._conclude(match, index, playing.results)
             return
         with self.pool.lock:
             # Another lane may have closed it meanwhile, and a verdict once shown has to stand.
             if self.stop.is_open(match):
-                for result, round_ in zip(match.results, rounds, strict=True):
-                    result.rounds.append(round_)
-                    self._samples += len(round_.seconds)
+                for contestant, round_ in zip(playing.contestants, rounds, strict=True):
+                    if contestant in match.contestants:
+                        contestant.result.rounds.append(round_)
+                        self._samples += len(round_.seconds)
                 self._played[match].add(index)
-                self._conclude(match, index)
+                self._conclude(match, index, match.results)
 
-    def _conclude(self, match: Match, index: int) -> None:
+    def _conclude(self, match: Match, index: int, changed: Sequence[Result]) -> None:
         self.stop.observe(match)
-        self._tell(index, match.model, match.results)
+        self._tell(index, match.model, changed)
 
     def _tell(self, index: int, model: str, results: Sequence[Result] = ()) -> None:
         """Done is the budget's share or the rounds', whichever is ahead. Verdicts end it sooner."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.comparison import paired, two_builds
+from autograd_bench.comparison import in_turns, paired
 from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import callgrind, checks, instructions, preflight
@@ -33,13 +33,14 @@ _SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExplainRequest(two_builds.TwoBuildsRequest):
+class ExplainRequest(in_turns.BuildsRequest):
     rounds: int = checked(validation.round_count, DEFAULT_ROUNDS)
     instructions: bool = False
     trace: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "after", self.after[-1:])  # as with any flag given twice
         if self.instructions and max(self.grid_threads, default=1) > 1:
             raise InputError("instructions are counted on one thread; leave the threads out")
 
@@ -92,8 +93,10 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
     """`deliver` is called after an interruption too, with what was found until then."""
     if request.instructions:
         callgrind.versions("--instructions")
-    interpreters = request.interpreters() if request.names_a_build else [Interpreter()]
-    workloads, setup = console.chosen_workloads(request), claim_machine(request, interpreters)
+    workloads = console.chosen_workloads(request)
+    is_paired = request.names_a_build or request.packages
+    interpreters = request.interpreters() if is_paired else [Interpreter()]
+    setup = claim_machine(request, interpreters)
     with contextlib.ExitStack() as stack:
         traces = Path(stack.enter_context(tempfile.TemporaryDirectory())) if request.trace else None
         pool = stack.enter_context(Pool(setup, interpreters, request.imports))
@@ -120,13 +123,11 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
 def _profile(pool: Pool, jobs: Sequence[Job], found: Explained) -> list[Match]:
     record, probe = found.record, partial(profiling.probe, found.findings)
     if isinstance(record, PairedRun):
-        two_builds.announce(record)
+        in_turns.announce(record)
     with progress.shown() as show:
         if isinstance(record, PairedRun):
             started = pool.launcher.now()
-            return two_builds.measure(
-                pool, jobs, record, _ShortRounds(record), show, started, probe
-            )
+            return in_turns.measure(pool, jobs, record, _ShortRounds(record), show, started, probe)
         pool.keep_to_one_lane()  # its times are shown, and nothing would cancel a neighbour's work
         matches = between_builds(jobs, pool.interpreters, [record])
         checks.check(pool, matches, show, probe, compares_values=False)

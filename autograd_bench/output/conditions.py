@@ -63,12 +63,28 @@ def load_warnings(run: Run) -> Iterator[str]:
 
 
 def paired_warnings(run: PairedRun) -> Iterator[str]:
-    old, new = run.before.build, run.after.build
-    if old.digest == new.digest and not any(result.case.baseline for result in run.after.results):
+    """Of several builds, a warning that is not of them all names its own."""
+    of_sides = [list(_of_a_pair(run, side)) for side in run.sides[1:]]
+    for warning in dict.fromkeys(warning for of_side in of_sides for warning in of_side):
+        labels = [
+            label for label, own in zip(run.labels[1:], of_sides, strict=True) if warning in own
+        ]
+        yield warning if len(labels) == len(of_sides) else f"for {', '.join(labels)}: {warning}"
+
+
+def _of_a_pair(run: PairedRun, after: Run) -> Iterator[str]:
+    old, new = run.before.build, after.build
+    is_alike = (old.digest, old.project_digest) == (new.digest, new.project_digest)
+    if is_alike and not any(result.case.baseline for result in after.results):
         copies = "the same files" if old.folder == new.folder else "identical copies"
         all_alike = (old.python, old.environment) == (new.python, new.environment)
         outcome = "this is one build against itself" if all_alike else "only their settings differ"
-        yield f"both sides loaded {copies} of torch: {outcome}"
+        if new.project:
+            yield f"the project's Python files are the same on both sides: {outcome}"
+        else:
+            yield f"both sides loaded {copies} of torch: {outcome}"
+    if after.changes and after.changes.warning:
+        yield after.changes.warning
     if run.by_process:
         place, remedy = "in memory", "; a larger --max-memory avoids that"
         if run.before.device.kind != "cpu":
@@ -82,7 +98,7 @@ def paired_warnings(run: PairedRun) -> Iterator[str]:
             f"the builds draw random numbers differently, and the data of "
             f"{', '.join(run.unequal_data)} could not be made the same"
         )
-    yield from warnings_of_both(run.before, run.after)
+    yield from warnings_of_both(run.before, after)
 
 
 def warnings_of_both(before: Run, after: Run) -> Iterator[str]:

@@ -28,7 +28,17 @@ def build_line(run: Run) -> str:
         f"files {build.digest}" if build.digest else None,
     ]
     line = f"torch {build.version} ({', '.join(filter(None, details))})"
+    if build.project:
+        line = f"{build.project} (files {build.project_digest}) on {line}"
     return f"{line} with {_variables(run)}" if build.environment else line
+
+
+def changed_files(run: Run) -> str | None:
+    """Against the first build of its comparison."""
+    if not (changes := run.changes):
+        return None
+    rest = changes.count - len(changes.files)
+    return ", ".join(changes.files) + (f" and {rest:,} more" if rest else "")
 
 
 def origin(run: Run) -> str:
@@ -84,6 +94,8 @@ def facts(run: Run) -> dict[str, str]:
         "torch": build.version,
         "commit": build.commit,
         "digest of the files": build.digest,
+        "project": build.project,
+        "files that differ": changed_files(run),
         "build type": build.build_type,
         "loaded": origin(run),
         "variables": _variables(run),

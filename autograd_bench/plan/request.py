@@ -78,7 +78,8 @@ class Request(Selection):
                 values = [spelled_wrt(value)] if entry.name == "wrt" else value
                 listed = values if isinstance(values, list) else [values]
                 listed = ["=".join(one) if isinstance(one, tuple) else one for one in listed]
-                words += [_flag(entry.name) + ("" if one is True else f"={one}") for one in listed]
+                flag = entry.metadata.get("flag") or _flag(entry.name)
+                words += [flag + ("" if one is True else f"={one}") for one in listed]
         return words
 
 

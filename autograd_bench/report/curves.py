@@ -1,4 +1,4 @@
-"""A grid's rows as curves of the speedup along one axis."""
+"""Rows as curves of the speedup, along one axis of a grid or over several builds."""
 
 from __future__ import annotations
 
@@ -31,3 +31,11 @@ def along_the_longest_axis(rows: Sequence[ComparedRow]) -> list[Curve]:
             curve = curves.setdefault(row, Curve(row, axis, []))
             curve.points.append((str(compared.row.values[axis]), compared))
     return [curve for curve in curves.values() if len(curve.points) > 1]
+
+
+def over_builds(rows: Sequence[ComparedRow]) -> list[Curve]:
+    curves: dict[Row, Curve] = {}
+    for compared in rows:
+        curve = curves.setdefault(compared.row, Curve(compared.row, "the builds", []))
+        curve.points.append((str(compared.build), compared))
+    return list(curves.values())

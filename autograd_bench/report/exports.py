@@ -151,7 +151,7 @@ def benchstat(runs: Mapping[str, Run]) -> str:
     for label, run in runs.items():
         lines += [f"# {printable(build_line(run))}", f"cpu: {printable(run.machine.processor)}"]
         if len(runs) > 1:
-            lines.append(f"run: {label}")
+            lines.append(f"run: {printable(label)}")
         unit, scale = _unit(run, "ns")
         for result, found in _timed(run):
             parts = (f"/{_word(k)}={_word(v)}" for k, v in _identity(result, run).items())

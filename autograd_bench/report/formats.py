@@ -69,7 +69,8 @@ def _exported(subject: Subject, format_name: str) -> str:
         raise InputError(f"--format {format_name} describes one build; give one run at a time")
     *earlier, run = runs.values()
     if earlier:
-        console.note(f"--format {format_name} describes one build, so this is the after side")
+        which = "the after side" if len(earlier) == 1 else "the last one"
+        console.note(f"--format {format_name} describes one build, so this is {which}")
     _note_what_is_missing([run])
     return exports.OF_ONE_BUILD[format_name](run)
 
@@ -100,6 +101,8 @@ def _runs(subject: Subject, format_name: str) -> dict[str, Run]:
     if not isinstance(subject, Comparison):
         runs = [subject] if isinstance(subject, Run) else subject.runs
         return {str(number): run for number, run in enumerate(runs, 1)}
+    if subject.builds:
+        return subject.builds
     if isinstance(subject.before, Run) and isinstance(subject.after, Run):
         return {"before": subject.before, "after": subject.after}
     raise InputError(

@@ -23,11 +23,11 @@ from autograd_bench.plan.workloads import built_in_workloads
 from autograd_bench.report import axes, curves
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
-from autograd_bench.results.records import Result, Run, Table
+from autograd_bench.results.records import Result, Run, Table, beside
 from autograd_bench.stats import drift
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
-from autograd_bench.stats.verdicts import Comparison
+from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import counted, format_bytes
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -41,7 +41,7 @@ class Rounds(NamedTuple):
 
 
 def of_comparison(comparison: Comparison) -> str:
-    sides = {"before": comparison.before, "after": comparison.after}
+    sides = comparison.sides
     results = {
         name: {result.case.row: result for result in side.results}
         for name, side in sides.items()
@@ -53,10 +53,14 @@ def of_comparison(comparison: Comparison) -> str:
     def domain_of(row: Row) -> str:
         return (row not in users and domains.get(row.model)) or "your own"
 
-    def rounds_of(row: Row) -> Rounds:
-        of_row = {name: side[row] for name, side in results.items() if row in side}
+    def rounds_of(compared: ComparedRow) -> Rounds:
+        names = [next(iter(sides)), str(compared.build)] if comparison.builds else results
+        of_row = {n: results[n][compared.row] for n in names if compared.row in results[n]}
+        if comparison.builds:
+            of_row[next(iter(sides))] = beside(*of_row.values())
         return _rounds(of_row, is_paired=comparison.paired_seconds is not None)
 
+    plot = curves.over_builds if comparison.builds else curves.along_the_longest_axis
     return _render(
         "comparison.html",
         comparison.metric,
@@ -64,7 +68,7 @@ def of_comparison(comparison: Comparison) -> str:
         comparison=comparison,
         findings="; ".join(comparison_text.findings(comparison)).replace("`", ""),
         rows=comparison_text.in_order(comparison),
-        curves=curves.along_the_longest_axis(comparison.rows),
+        curves=plot(comparison.rows),
         axis=axes.of_speedups(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
         domain_of=domain_of,

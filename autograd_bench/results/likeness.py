@@ -79,6 +79,7 @@ CONDITIONS = (
     Condition(
         "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
     ),
+    Condition("project's files", lambda run: run.build.project_digest, _ONE_TABLE),
     Condition("environment", lambda run: _listed(run.build.environment), _ONE_TABLE),
     Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
     Condition(

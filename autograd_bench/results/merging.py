@@ -32,7 +32,7 @@ def merge(named: Sequence[tuple[str, Run | PairedRun]]) -> Run | PairedRun:
     pairs = [piece.record for piece in pieces if isinstance(piece.record, PairedRun)]
     if not pairs:
         return sides[0]
-    before, after = sides
+    before, after, *further = sides
     return PairedRun(
         before,
         after,
@@ -40,6 +40,7 @@ def merge(named: Sequence[tuple[str, Run | PairedRun]]) -> Run | PairedRun:
         sum(pair.seconds for pair in pairs),
         _distinct(pair.by_process for pair in pairs),
         _distinct(pair.unequal_data for pair in pairs),
+        further,
     )
 
 
@@ -62,7 +63,10 @@ def _facts(piece: _Piece) -> dict[str, object]:
     }
     if isinstance(record, PairedRun):
         facts["--threshold"] = f"{100 * record.margin:g}"
-    for side, run in zip((" before", " after") if is_paired else [""], record.sides, strict=True):
+        facts["the number of builds"] = len(record.sides)
+    later = (f" in build {number}" for number in range(3, len(record.sides) + 1))
+    names = [" before", " after", *later] if is_paired else [""]
+    for side, run in zip(names, record.sides, strict=True):
         own = likeness.values(run, likeness.Effect.NO_MERGE)
         facts |= {name + side: value for name, value in own.items()}
     return facts
@@ -117,6 +121,8 @@ def _joined(runs: Sequence[Run], shards: Sequence[Shard]) -> Run:
         ],
         shard=None,
         shard_machines=[run.machine for run in runs],
+        # One shard that ran a changed function is enough.
+        changes=min((run.changes for run in runs), key=lambda found: bool(found and found.warning)),
     )
 
 

@@ -66,7 +66,7 @@ def _with_samples(tables: list[Table], path: Path, with_values: bool) -> Content
     if not samples_file.is_ours(beside):
         return without(f"{beside.name} is not a result file, so it was not used")
     stored = samples_file.loads(read_text(beside), str(beside), with_values)
-    expected = [classic.as_table(run) for run in stored.sides]
+    expected = [classic.as_table(run) for run in stored.sides[:2]]
     is_as_written = read_text(path) == classic.result_text(
         stored
     )  # a statement can hold any markup

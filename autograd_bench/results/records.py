@@ -7,7 +7,7 @@ files still open; any other change needs a new `FORMAT.version` and a migration.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from autograd_bench.errors import CaseFailure, Status
@@ -156,6 +156,12 @@ class Build:
     """The variables that were set for this side of a paired run alone."""
     built_for: str | None = None
     """CUDA, ROCm, XPU or "CPU only"."""
+    label: str | None = None
+    """In a paired run: the user's label, or else the build as it was named."""
+    project: str | None = None
+    """With `git:REV`, the commit of the user's project, or "the working tree"."""
+    project_digest: str | None = None
+    """Of the contents of that project's Python files."""
 
     @property
     def is_debug(self) -> bool:
@@ -225,6 +231,17 @@ class Reading:
             raise ValueError("has a load out of range")
 
 
+@dataclass(frozen=True)
+class Changes:
+    """How a build's files differ from those of the first build of its comparison."""
+
+    count: int
+    files: list[str]
+    """The first few."""
+    warning: str | None = None
+    """If no case ran a changed function."""
+
+
 @dataclass
 class Run:
     started: str
@@ -239,6 +256,7 @@ class Run:
     shard: Shard | None = None
     shard_machines: list[Machine] = field(default_factory=list)
     """In a merged run, each shard's. `machine` is then the first one's."""
+    changes: Changes | None = None
 
     def __post_init__(self) -> None:
         for row, count in Counter(result.case.row for result in self.results).items():
@@ -276,7 +294,9 @@ class Run:
 
 @dataclass
 class PairedRun:
-    """Two builds timed in turns. Their results, rounds and slices correspond one to one."""
+    """Builds timed in turns, each to be compared with the first. Their results correspond one to
+    one, and so do the slices of a round.
+    """
 
     before: Run
     after: Run
@@ -287,33 +307,59 @@ class PairedRun:
     """Models too large for two workers at once, whose sides took turns by whole processes."""
     unequal_data: list[str] = field(default_factory=list)
     """Models whose random data could not be made the same on both builds."""
+    further: list[Run] = field(default_factory=list)
+    """The builds after the second. With these, each sits out a case's rounds once it is decided."""
 
     def __post_init__(self) -> None:
-        if self.before.shard != self.after.shard or self.before.metric != self.after.metric:
+        if any((s.shard, s.metric) != (self.before.shard, self.before.metric) for s in self.sides):
             raise ValueError("has sides of different shards or metrics")
         if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
             raise ValueError("has a margin or a duration out of range")
-        if _outline(self.before) != _outline(self.after):
+        if len({len(side.results) for side in self.sides}) > 1 or any(
+            _outline(old) != _outline(new) for old, new in self.pairs
+        ):
             raise ValueError("has sides whose cases, rounds or slices do not correspond")
 
     @property
     def finished(self) -> bool:
-        return self.before.finished and self.after.finished
+        return all(side.finished for side in self.sides)
 
     @property
     def sides(self) -> tuple[Run, ...]:
-        return self.before, self.after
+        return self.before, self.after, *self.further
+
+    @property
+    def labels(self) -> list[str]:
+        """One for each side, no two alike."""
+        labels: list[str] = []
+        for side in self.sides:
+            label = name = side.build.label or ("after" if labels else "before")
+            while label in labels:
+                label = f"{name} ({len(labels) + 1})" if label == name else f"{label}'"
+            labels.append(label)
+        return labels
 
     @property
     def pairs(self) -> list[tuple[Result, Result]]:
-        return list(zip(self.before.results, self.after.results))
+        """For every build after the first."""
+        return [pair for side in self.sides[1:] for pair in self.pairs_of(side)]
+
+    def pairs_of(self, side: Run) -> list[tuple[Result, Result]]:
+        pairs = zip(self.before.results, side.results)
+        return [(beside(old, new) if self.further else old, new) for old, new in pairs]
 
 
-def _outline(run: Run) -> list[object]:
-    return [
-        (result.case.row, [(round_.index, len(round_.slices)) for round_ in result.rounds])
-        for result in run.results
-    ]
+def beside(first: Result, other: Result) -> Result:
+    """The first build's result, with only those rounds in which the other one took part."""
+    if (len(first.rounds), first.last_look) == (len(other.rounds), other.last_look):
+        return first
+    shared = {round_.index for round_ in other.rounds}
+    rounds = [round_ for round_ in first.rounds if round_.index in shared]
+    return replace(first, rounds=rounds, last_look=other.last_look)
+
+
+def _outline(result: Result) -> object:
+    return result.case.row, [(round_.index, len(round_.slices)) for round_ in result.rounds]
 
 
 class Moments(NamedTuple):

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from autograd_bench.plan.case import Row
@@ -55,6 +55,8 @@ class ComparedRow:
     """False for an unsure row that more rounds would leave so."""
     values_agree: bool = False
     """Whether they were compared, and found the same."""
+    build: str | None = None
+    """In a paired run, the label of the build that the row compares with the first."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,24 @@ class Comparison:
     """What it would take to decide the unsure rows."""
     paired_seconds: float | None = None
     """How long the two sides took turns; None for runs that were made apart."""
+    builds: dict[str, Run] = field(default_factory=dict)
+    """All of them by their labels, where there are more than two."""
+
+    @property
+    def sides(self) -> dict[str, Run | Table]:
+        return dict(self.builds) or {"before": self.before, "after": self.after}
+
+    def name_of(self, compared: ComparedRow) -> str:
+        return f"{compared.row} on {compared.build}" if self.builds else str(compared.row)
+
+    def by_build(self) -> dict[str, Comparison]:
+        """Where there are more than two: each later one against the first."""
+        return {
+            label: replace(
+                self, after=run, rows=[row for row in self.rows if row.build == label], builds={}
+            )
+            for label, run in list(self.builds.items())[1:]
+        }
 
     @property
     def metric(self) -> Metric:
@@ -85,12 +105,13 @@ class Comparison:
 
     @property
     def geometric_mean(self) -> float | None:
-        speedups = [row.speedup for row in self.rows if row.speedup]
+        """A mean over several builds would say nothing."""
+        speedups = [row.speedup for row in self.rows if row.speedup and not self.builds]
         return statistics.geometric_mean(speedups) if speedups else None
 
     @property
     def mean_bounds(self) -> tuple[float, float] | None:
-        return mean_bounds(self.rows)
+        return None if self.builds else mean_bounds(self.rows)
 
 
 def mean_bounds(rows: Sequence[ComparedRow]) -> tuple[float, float] | None:

@@ -25,12 +25,16 @@ def _stamp() -> str:
 STAMP = _stamp()
 
 
-def _digest() -> str:
-    """Equal for equal files, wherever they lie. `git_version` misses uncommitted edits."""
+def checksums() -> dict[str, list[str]]:
     files = {**layout.python_files(), **layout.loaded_libraries()}
     files["torch/_C"] = Path(torch._C.__file__)
-    checksums = [_checksum(files[place]) for place in sorted(files)]
-    return hashlib.sha256(repr(checksums).encode()).hexdigest()[:12]
+    return {place: [str(files[place]), str(_checksum(files[place]))] for place in sorted(files)}
+
+
+def _digest(files: dict[str, list[str]]) -> str:
+    """Equal for equal files, wherever they lie. `git_version` misses uncommitted edits."""
+    numbers = [int(checksum) for _, checksum in files.values()]
+    return hashlib.sha256(repr(numbers).encode()).hexdigest()[:12]
 
 
 def _checksum(file: Path) -> int:
@@ -42,7 +46,7 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-def build(with_digest: bool) -> Build:
+def build(files: dict[str, list[str]]) -> Build:
     found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = found.group(1) if found else None
     libraries = layout.loaded_libraries().values()
@@ -54,7 +58,7 @@ def build(with_digest: bool) -> Build:
         python=platform.python_version(),
         build_type="Debug" if torch.version.debug else build_type,
         folder=str(Path(torch.__file__).parent.resolve()),
-        digest=_digest() if with_digest else "",
+        digest=_digest(files) if files else "",
         library_folders=sorted({str(file.parent) for file in libraries}),
         built_for=built_for[0] if built_for else "CPU only",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from dataclasses import replace
 from functools import singledispatch
 from pathlib import Path
@@ -14,12 +15,12 @@ from autograd_bench import protocol
 from autograd_bench.plan.tasks import TASKS, Api
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorPrint
-from autograd_bench.worker import device, environment, failures, layout
+from autograd_bench.worker import device, environment, failures, layout, project
 from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import compiling, fingerprint, graph, loading, tape, values
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.statement import Statement
-from autograd_bench.worker.profile import callgrind, costs, profiler, python_time
+from autograd_bench.worker.profile import callgrind, costs, profiler, python_time, reach
 from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.question import Question
@@ -34,6 +35,7 @@ class Session:
     settings_at_the_start: dict[str, str]
     memory_limit: int
     timer: Timer
+    project: project.Finder
     problem: loading.Loaded
     question: Question
     calls: dict[str, Callable[..., Any]]
@@ -81,10 +83,21 @@ def _start(request: protocol.Start, session: Session) -> None:
     session.memory_limit, session.timer = request.memory_limit, Timer(session.device)
 
 
+@_answer.register(protocol.EnterProject)
+def _enter_project(request: protocol.EnterProject, session: Session) -> None:
+    session.project = project.Finder(request.tree, request.copy, request.roots)
+    sys.meta_path.insert(0, session.project)
+
+
+@_answer.register(protocol.ProveProject)
+def _prove_project(request: protocol.ProveProject, session: Session) -> None:
+    session.project.prove(request.model_file)
+
+
 @_answer.register(protocol.Describe)
 def _describe(request: protocol.Describe, session: Session) -> protocol.Description:
-    build = environment.build(request.with_digest)
-    return protocol.Description(build, session.device.describe())
+    files = environment.checksums() if request.with_digest else {}
+    return protocol.Description(environment.build(files), session.device.describe(), files)
 
 
 @_answer.register(protocol.ListFiles)
@@ -208,6 +221,11 @@ def _take_profile(request: protocol.TakeProfile, session: Session) -> protocol.P
         profile = profiler.profile(session.call, request.calls, memory=False)
         python = python_time.by_function(session.call, request.calls) if request.with_python else {}
         return protocol.Profiled(profile, python, placement.current_cpu())
+
+
+@_answer.register(protocol.RunsAnyOf)
+def _runs_any_of(request: protocol.RunsAnyOf, session: Session) -> bool:
+    return reach.runs_any_of(session.call, request.spans)
 
 
 @_answer.register(protocol.WriteTrace)

@@ -18,7 +18,6 @@ from histories import commit, git, linear
 from autograd_bench.bisection import commits, marks, state
 from autograd_bench.bisection import outcome as render
 from autograd_bench.bisection.checkout import Checkout
-from autograd_bench.comparison import paired
 from autograd_bench.errors import InputError
 
 SLOWDOWN = -math.log(1.1)
@@ -214,9 +213,10 @@ def test_a_stored_search_opens_and_a_range_names_each_commit(tmp_path):
     stored = state.load(shutil.copy(DATA / "search-1.json", tmp_path / "search.json"))
     assert (stored.symptom.verdict, stored.symptom.case.model) == ("slower", "ppl_simple_reg")
     by_mark = {judgement.mark: hash_ for hash_, judgement in stored.judgements.items()}
-    suspects = [(by_mark["bad"], "Thank @name"), (by_mark["skip"], "Break it")]
-    comparison = replace(paired.compare(paired_run({"a": [SLOWDOWN] * 8}), 0.02), advice=None)
-    text = render.as_markdown("0" * 40, suspects, stored, comparison, aligned=False)
+    titles = {"bad": "Thank @name", "skip": "Break it"}
+    suspects = [state.Candidate(by_mark[mark], title) for mark, title in titles.items()]
+    good, run = state.Candidate("0" * 40, ""), paired_run({"a": [SLOWDOWN] * 8})
+    text = render.as_markdown(render.Outcome(good, suspects, stored, run), aligned=False)
     assert text.startswith("The first bad commit is one of these 2")
     assert f"- {by_mark['bad']} `Thank @name" in text and "its build exited with 1" in text
 

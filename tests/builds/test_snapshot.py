@@ -1,6 +1,7 @@
 """A snapshot keeps a real torch, however that lies on disk, through a rebuild."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -10,6 +11,7 @@ import pytest
 from commands import DATA, LIGHT, refusal, rows_of, tool
 
 from autograd_bench.builds import finding, snapshots
+from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
 from autograd_bench.results.reading import read
 from autograd_bench.worker import layout as torch_layout
@@ -20,7 +22,12 @@ BREAK_VJP = b"\ndef vjp(*args, **kwargs):\n    raise RuntimeError('rebuilt')\n"
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, tmp_path_factory, monkeypatch):
+    """With a cache that knows no other test's snapshots, but has the compiled Python."""
+    cache = tmp_path_factory.mktemp("cache") / "autograd-bench"
+    cache.mkdir()
+    (cache / "bytecode").symlink_to(cache_folder() / "bytecode")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
     yield tmp_path
     shutil.rmtree(tmp_path)  # pytest would keep gigabytes
 
@@ -52,6 +59,35 @@ def test_a_snapshot_outlives_a_rebuild(folder, arrange):
     assert all(path.endswith("kept/site-packages/torch/lib") for path in before.library_folders)
 
 
+def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
+    layout, place = layouts.wheel(folder), "torch/autograd/function.py"
+    old, new = folder / "old", folder / "new"
+    assert tool("snapshot", old, "--build", layout.environment).returncode == 0
+    start = b"def apply(cls, *args, **kwargs):\n"
+    layouts.rewrite(
+        layout.sources / place, lambda text: text.replace(start, start + b"        0\n")
+    )
+    done = tool("snapshot", new, "--build", layout.environment)
+    assert re.search(r"of which [\d.]+ KiB are new and the rest is shared", done.stdout)
+    own = [file for file in new.rglob("*.py") if file.stat().st_nlink == 1]
+    assert own == [new / "site-packages" / place]
+    library = "torch/lib/libc10.so"
+    assert not (new / "site-packages" / library).samefile(layout.sources / library)
+
+    flags = ("--before", old, "--after", new, "--rounds", 1, *LIGHT)
+    missed = tool("ab", *flags, "--model", "ppl_simple_reg", "--task-filter", "vjp").stdout
+    assert f"- Files that differ: {place}\n" in missed
+    assert "no case ran a changed function (Function.apply)" in missed
+    assert "--suite overhead does run one" in missed
+    reached = tool("ab", *flags, "--suite", "overhead", "--model", "*function*").stdout
+    assert "Files that differ" in reached and "no case ran" not in reached
+
+    shared = new / "site-packages/torch/autograd/graph.py"
+    assert not shared.stat().st_mode & 0o222
+    os.utime(shared)  # as a write by root would
+    assert "was edited in place, which changed every snapshot" in refusal(tool("ab", *flags))
+
+
 def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
     layout = layouts.wheel(folder)
     library = layout.libraries / "libc10.so"
@@ -68,6 +104,7 @@ def test_free_space_is_checked_before_anything_is_copied(tmp_path, monkeypatch):
     with huge.open("wb") as file:
         file.truncate(2**40)
     copies = 2 + shutil.disk_usage(tmp_path).free // 2**40
+    (tmp_path / "to").mkdir()
     with pytest.raises(InputError, match=r"the snapshot needs .* TiB, and its disk has"):
         snapshots._copy({f"torch/lib/{index}.so": huge for index in range(copies)}, tmp_path / "to")
     assert not list((tmp_path / "to").iterdir())

@@ -18,7 +18,8 @@ def problem_of(name, size="tiny", device="cpu"):
     getter = getattr(__import__(f"models.{name}", fromlist=[name]), name)
     torch.manual_seed(0)
     workload = MODERN[name]
-    return Problem(*getter(torch.device(device), **workload.sizes[size]), 0, workload.wrt)
+    made = getter(torch.device(device), **workload.sizes[size])
+    return Problem(*made, 0, workload.wrt, spares_its_inputs=device == META)
 
 
 def rows(**flags):

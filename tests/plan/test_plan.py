@@ -113,7 +113,7 @@ def test_list_shows_models_tasks_and_sizes(cli):
     assert all(f"| {name} |" in text for name in ("deepspeech", "hessian_fwdrev", "classic"))
     rows = json.loads(cli("list", "--format", "json").stdout)["rows"]
     defaults = [(row["model"], row["task"], row["api"]) for row in rows if row["default"]]
-    assert defaults == [case.row for case in cases()]
+    assert defaults == [case.row[:3] for case in cases()]
 
 
 @given(st.integers(1, 2**45))

@@ -156,7 +156,7 @@ def test_a_missing_getter_is_refused_and_an_earlier_file_is_kept(tmp_path):
 
 def test_a_missing_package_gets_the_command_that_installs_it():
     done = execute([sys.executable, "-S", RUN_SCRIPT])  # -S hides site-packages
-    assert refusal(done).endswith("-m pip install psutil scipy")
+    assert refusal(done).endswith("-m pip install filelock psutil scipy")
 
 
 def test_list_and_compare_work_while_torch_is_broken(tmp_path, classic_run):

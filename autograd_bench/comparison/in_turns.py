@@ -1,17 +1,20 @@
-"""Times two builds against each other, for `ab`, `explain` and `bisect`."""
+"""Times builds against the first of them, for `ab`, `explain` and `bisect`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from autograd_bench.builds.finding import find_build
+from autograd_bench.builds import finding
+from autograd_bench.builds.installing import Installer
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import checks, instructions, schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console
 from autograd_bench.output.environment import build_line, origin
 from autograd_bench.plan.metrics import INSTRUCTIONS
@@ -21,25 +24,43 @@ from autograd_bench.results.records import PairedRun
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoBuildsRequest(JudgingRequest):
+class InstallingRequest(JudgingRequest):
+    packages: list[str] = field(default_factory=list, metadata={"flag": "--with"})
+
+    def installer(self, builds: Iterable[str | None], is_shown: bool = True) -> Installer:
+        if self.packages and not any(finding.is_installed_by_us(text or "") for text in builds):
+            raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
+        has_a_gpu = self.gpu >= 0 or (self.gpu == -2 and bool(shutil.which("nvidia-smi")))
+        is_for_the_cpu = not has_a_gpu or self.metric == "instructions"
+        return Installer(
+            is_for_the_cpu, self.packages, console.note if is_shown else lambda _: None
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildsRequest(InstallingRequest):
     before: str | None = None
-    after: str | None = None
+    after: list[str] = field(default_factory=list)
     before_env: list[tuple[str, str]] = field(default_factory=list)
     after_env: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def names_a_build(self) -> bool:
-        return (self.before, self.after) != (None, None) or bool(self.before_env or self.after_env)
+        return self.before is not None or bool(self.after or self.before_env or self.after_env)
 
-    def interpreters(self) -> list[Interpreter]:
-        sides = (self.before, self.before_env), (self.after, self.after_env)
-        before, after = (find_build(build, dict(variables)) for build, variables in sides)
-        return [replace(before, runs_the_baseline=self.compares_statements), after]
+    def interpreters(self, is_shown: bool = True) -> list[Interpreter]:
+        later: list[str | None] = [*self.after] or [None]
+        sides = [(self.before, dict(self.before_env)), *((b, dict(self.after_env)) for b in later)]
+        installer = self.installer([self.before, *later], is_shown)
+        before, *others = finding.find_builds(sides, installer)
+        return [replace(before, runs_the_baseline=self.compares_statements), *others]
 
 
 def announce(run: PairedRun) -> list[str]:
     """Say what each side loaded, and return the warnings that were given."""
-    for name, side in (("before", run.before), ("after", run.after)):
+    for name, side in zip(
+        run.labels if run.further else ("before", "after"), run.sides, strict=True
+    ):
         console.note(f"{name}: {build_line(side)} {origin(side)}")
     warnings = list(conditions.paired_warnings(run))
     for warning in warnings:
@@ -81,5 +102,6 @@ def measure(
         models = [job.name for job in jobs]
         run.by_process = [m for m in models if m in run.by_process or pool.is_too_large_for_two(m)]
         run.seconds = earlier_seconds + pool.launcher.now() - started
-    run.before.finished = run.after.finished = True
+    for side in run.sides:
+        side.finished = True
     return matches

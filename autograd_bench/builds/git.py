@@ -29,8 +29,8 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Git:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, variables: dict[str, str] | None = None) -> None:
+        self.folder, self._variables = folder, variables or {}
 
     def __call__(self, *arguments: str) -> str:
         """Its output; or, if it fails, an InputError with its own words."""
@@ -51,6 +51,7 @@ class Git:
                     ["git", "-C", os.fspath(self.folder), *arguments],
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
+                    env=os.environ | self._variables,
                     start_new_session=True,
                 )
         except OSError as error:

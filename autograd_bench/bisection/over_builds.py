@@ -1,0 +1,112 @@
+"""A search through an ordered list of builds, which installs only those that it times."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from autograd_bench.bisection.measure import BisectRequest, Judge
+from autograd_bench.bisection.outcome import Outcome
+from autograd_bench.bisection.search import Searcher, name_of
+from autograd_bench.bisection.state import Candidate, Mark
+from autograd_bench.builds import cache, finding
+from autograd_bench.builds.installing import RELEASE, Installer
+from autograd_bench.builds.revisions import REVISION, Repository
+from autograd_bench.builds.uv import Unavailable
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.errors import InputError
+from autograd_bench.output import console
+from autograd_bench.privacy import scrub
+from autograd_bench.units import counted
+
+
+def suspects(count: int, mark_of: Callable[[int, int], Mark]) -> list[int]:
+    """Of builds of which the first is good and the last is bad: the first bad one, and then any
+    skipped ones before it. `mark_of` gets a position, and how many are still in question.
+    """
+    good, bad, skipped = 0, count - 1, set()
+    while untried := [position for position in range(good + 1, bad) if position not in skipped]:
+        position = untried[len(untried) // 2]
+        mark = mark_of(position, bad - good)
+        if mark == "skip":
+            skipped.add(position)
+        else:
+            good, bad = (position, bad) if mark == "good" else (good, position)
+    return list(range(bad, good, -1))
+
+
+class _OverBuilds(Searcher):
+    def __init__(self, texts: list[str], installer: Installer, judge: Judge, folder: Path) -> None:
+        self._texts = {_candidate(text): text for text in texts}
+        if len(self._texts) < len(texts):
+            raise InputError("--builds names one build twice")
+        self.builds, self._installer = list(self._texts), installer
+        super().__init__(self.builds[0], judge, folder)
+
+    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+        def mark_of(position: int, left: int) -> Mark:
+            role = f"{left} builds are still in question"
+            return self._judgement(self.builds[position], role).mark
+
+        return [self.builds[position] for position in suspects(len(self.builds), mark_of)]
+
+    def _before_a_step(self) -> None:
+        if finding.is_installed_by_us(text := self._texts[self.good]):
+            finding.find_builds([(text, {})], self._installer)
+
+    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+        console.note(f"trying {candidate} ({role})")
+        sides = [(self._texts[each], dict[str, str]()) for each in (self.good, candidate)]
+        try:
+            return finding.find_builds(sides, self._installer)
+        except Unavailable as error:
+            return str(error)
+
+
+def _candidate(text: str) -> Candidate:
+    return Candidate(scrub(finding.label_and_name(text)[0]), "", "build")
+
+
+def search(request: BisectRequest) -> Outcome:
+    ends = [request.good, request.bad]
+    installer = request.installer(request.builds or ends)
+    judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
+    texts = request.builds or [ends[0], *_between(request.good, request.bad, installer), ends[1]]
+    for text in texts:  # a misspelt one is refused now, and not after some steps
+        if not finding.is_installed_by_us(text) and request.builds:
+            finding.find_builds([(text, {})], installer)
+    console.note(f"searching {counted(len(texts), 'build')}, from {texts[0]} to {texts[-1]}")
+    with contextlib.ExitStack() as stack:
+        # Any other build can change, and then what was found about it would be wrong.
+        if all(text.startswith(RELEASE) for text in texts):
+            question = [texts, request.packages, sys.version]
+            folder = _kept(cache.folder() / "searches" / name_of([*question], judge))
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        searcher = _OverBuilds(texts, installer, judge, folder)
+        return searcher.outcome(searcher.builds[-1])
+
+
+def _between(good: str, bad: str, installer: Installer) -> list[str]:
+    if good.startswith(RELEASE) and bad.startswith(RELEASE):
+        return installer.between(good, bad)
+    if good.startswith(REVISION) and bad.startswith(REVISION):
+        return Repository(good).between(good, bad)
+    raise InputError(
+        f"commits of torch need --repo and --build-command; without those, --good and --bad are "
+        f"both {RELEASE}VERSION or both {REVISION}REV"
+    )
+
+
+def _kept(folder: Path) -> Path:
+    if (folder / "search.json").exists():
+        console.note(f"going on from {folder}; delete it to search afresh")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {cache.folder()}: {error.strerror}") from None
+    return folder

@@ -1,0 +1,98 @@
+"""A search through a checkout of torch, which builds each commit with the user's command."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from autograd_bench.bisection import commits
+from autograd_bench.bisection.checkout import Checkout
+from autograd_bench.bisection.measure import BisectRequest, Judge
+from autograd_bench.bisection.outcome import Outcome
+from autograd_bench.bisection.search import Searcher, name_of
+from autograd_bench.bisection.state import Candidate
+from autograd_bench.builds import snapshots
+from autograd_bench.builds.finding import MANIFEST, find_build
+from autograd_bench.engine import preflight
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.errors import InputError
+from autograd_bench.output import console
+from autograd_bench.privacy import scrub
+
+
+class _OverCommits(Searcher):
+    def __init__(
+        self, checkout: Checkout, good: Candidate, build: Interpreter, judge: Judge, folder: Path
+    ) -> None:
+        folder.mkdir(exist_ok=True)
+        super().__init__(good, judge, folder)
+        self._checkout, self._interpreter, self._snapshot = checkout, build, folder / "good"
+
+    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+        return commits.suspects(
+            self._checkout,
+            self.good,
+            bad,
+            lambda commit, left: (
+                self._judgement(commit, f"{left} commits are still in question").mark
+            ),
+        )
+
+    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+        failure = self._build(candidate, role)
+        return failure or (find_build(str(self._snapshot), {}), self._interpreter)
+
+    def _build(self, commit: Candidate, role: str) -> str | None:
+        """Why it failed, if it did."""
+        console.note(f"building {commit} ({role})")
+        log = self._of(commit, ".log")
+        status = self._checkout.build(commit, self.judge.request.build_command, log)
+        return f"its build exited with {status}; see {scrub(str(log))}" if status else None
+
+    def _before_a_step(self) -> None:
+        if (self._snapshot / MANIFEST).exists():
+            return
+        if failure := self._build(self.good, "the good end"):
+            raise InputError(f"the good end cannot be kept, as {failure}")
+        self._tidy_up()
+        console.note("keeping a snapshot of it")
+        snapshots.take(self._interpreter, self.judge.setup, self._snapshot)
+
+    def _require_unchanged(self, candidate: Candidate) -> None:
+        self._checkout.require_at(candidate)
+
+    def _tidy_up(self) -> None:
+        shutil.rmtree(self._snapshot, ignore_errors=True)
+
+
+def search(request: BisectRequest) -> Outcome:
+    assert request.repo
+    interpreter = find_build(request.build, {})
+    if interpreter.snapshot:
+        raise InputError("--build names a snapshot, which no command builds into")
+    judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
+    with Checkout(request.repo, console.note) as checkout:
+        good, bad = checkout.commit(request.good), checkout.commit(request.bad)
+        commits.require_order(checkout, good, bad)
+        for file in (Path(__file__), *(workload.path for workload in judge.workloads)):
+            if checkout.tracks(file):
+                raise InputError(f"{file} would change with each commit; use a copy outside git")
+
+        question: list[object] = [good.key, bad.key, request.build_command, interpreter.python]
+        folder = checkout.store / name_of(question, judge)
+        if folder.exists():
+            console.note(f"going on from {folder}; delete it to search afresh")
+        else:
+            _refuse_bad_usage_early(interpreter, judge)
+            console.note(f"the logs go to {folder}; the same command resumes the search")
+        return _OverCommits(checkout, good, interpreter, judge, folder).outcome(bad)
+
+
+def _refuse_bad_usage_early(interpreter: Interpreter, judge: Judge) -> None:
+    """Such as a misspelt getter, before an hour of building. There may be no torch yet."""
+    with contextlib.suppress(preflight.Unloadable), Pool(judge.setup, [interpreter]) as pool:
+        judge.prepare(pool)

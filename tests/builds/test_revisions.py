@@ -1,0 +1,164 @@
+"""`git:REV`: each side imports its own copy of the user's project, however that is installed."""
+
+import gc
+import json
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from commands import LIGHT, refusal, rows_of, tool
+from histories import git
+from layouts import INSTALLED
+
+from autograd_bench.builds.revisions import Repository
+from autograd_bench.errors import InputError
+
+MODEL = """
+import torch
+
+def step(device):
+    def function(x):
+        from shapes import scaling  # late, so that the proof has to come after a call
+        return scaling.scale(x)
+    return function, (torch.ones(3, device=device),)
+
+def alone(device):
+    return torch.sin, (torch.ones(3, device=device),)
+"""
+HOOK = """
+import importlib.util, os, sys
+
+class Editable:
+    def find_spec(self, name, path=None, target=None):
+        place = os.path.join({root!r}, *name.split("."))
+        for file in (place + "/__init__.py", place + ".py"):
+            if name.startswith("shapes") and os.path.exists(file):
+                return importlib.util.spec_from_file_location(name, file)
+
+sys.meta_path.insert(0, Editable())
+"""
+CASE = ("--model", "bench.py:step", "--task-filter", "vjp", *LIGHT)
+
+
+def scaling(factor):
+    return f"def scale(x):\n    return {factor} * x\n\ndef unused():\n    pass\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def commit(folder, files):
+    write(folder, files)
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message", "A change")
+
+
+def project(folder, root="."):
+    folder.mkdir()
+    git(folder, "init", "--initial-branch", "main")
+    files = {"__init__.py": "", "scaling.py": scaling(2)}
+    commit(
+        folder,
+        {
+            ".gitignore": ".venv\n_version.py\n*.so\n",
+            **{f"{root}/shapes/{n}": t for n, t in files.items()},
+        },
+    )
+    write(folder, {"bench.py": MODEL})
+    return folder
+
+
+def environment(folder, files):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    write(
+        Path(sysconfig.get_path("purelib", vars={"base": folder})),
+        {"a.pth": f"{INSTALLED}\n", **files},
+    )
+    return folder
+
+
+def state(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("root", "install"),
+    [(".", "none"), ("src", "none"), ("src", "path"), ("python", "hook"), (".", "copy")],
+)
+def test_each_side_runs_its_own_copy_and_the_tree_is_untouched(tmp_path, root, install):
+    tree = project(tmp_path / "my project", root)
+    write(tree / root, {"shapes/scaling.py": scaling(3)})
+    files = {
+        "none": {},
+        "path": {"shapes.pth": f"{tree / root}\n"},
+        "hook": {"hook.py": HOOK.format(root=str(tree / root)), "hook.pth": "import hook\n"},
+        "copy": {"shapes/__init__.py": "", "shapes/scaling.py": "raise SystemExit('stale')"},
+    }
+    build, earlier = environment(tree / ".venv", files[install]), state(tree)
+    done = tool("ab", "--before", "git:main", "--after", build, *CASE, "--rounds", 1, cwd=tree)
+    assert "| step | vjp |  |  | **differs** |" in done.stdout
+    assert "- Before: commit " in done.stdout and "- After: the working tree " in done.stdout
+    assert f"Files that differ: {Path(root, 'shapes/scaling.py')}\n" in done.stdout
+    assert "no case ran" not in done.stdout and "against itself" not in done.stdout
+    assert state(tree) == earlier
+
+
+def test_a_change_that_no_case_runs_is_pointed_out(tmp_path):
+    tree = project(tmp_path / "project")
+    write(tree, {"shapes/scaling.py": scaling(2).replace("pass", "return 1")})
+    done = tool("ab", "--before", "git:main", *CASE, "--rounds", 1, cwd=tree)
+    assert "; no case ran changed code" in done.stdout.splitlines()[0]
+    assert "no case ran a changed function (unused), so this table says nothing" in done.stdout
+
+
+def test_a_side_that_would_not_run_its_own_copy_is_refused(tmp_path):
+    tree = project(tmp_path / "project")
+    done = tool("ab", "--before", "git:main", "--model", "bench.py:alone", *LIGHT, cwd=tree)
+    assert done.returncode == 2 and "imports nothing from the project" in done.stderr
+    write(tree, {"bench.py": "import helpers\n" + MODEL, "helpers.py": ""})
+    done = tool("ab", "--before", "git:main", *CASE, cwd=tree)
+    assert done.returncode == 2 and "imported helpers.py from the working tree" in done.stderr
+
+
+def test_a_statement_imports_the_project_too_and_its_history_is_searched(tmp_path):
+    tree = project(tmp_path / "project", "src")
+    for number, factor in enumerate((2, 3, 3)):
+        commit(tree, {"src/shapes/scaling.py": scaling(factor), "notes": str(number)})
+    case = ("--setup", "from shapes.scaling import scale", "--stmt", "scale(torch.ones(2))", *LIGHT)
+    done = tool(
+        "bisect", "--good", "git:main~3", "--bad", "git:main", *case, "--format=json", cwd=tree
+    )
+    assert json.loads(done.stdout)["build"] == "git:" + git(tree, "rev-parse", "main~1")[:12]
+    assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
+
+
+def test_generated_files_come_along_unless_they_were_compiled_from_other_sources(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tree := project(tmp_path / "project"))
+    commit(tree, {"shapes/kernel.cpp": "old", ".gitattributes": "shapes export-ignore"})
+    write(tree, {"shapes/_version.py": "", "shapes/_kernel.so": "", "shapes/kernel.cpp": "old"})
+    found = Repository("git:main").revision("git:main")
+    copy = Path(found.copy)
+    assert {"_version.py", "_kernel.so", "scaling.py"} <= {f.name for f in copy.glob("shapes/*")}
+    del found
+    gc.collect()
+    assert not copy.exists()
+    write(tree, {"shapes/kernel.cpp": "new"})
+    with pytest.raises(InputError, match=r"shapes/kernel\.cpp differs at git:main"):
+        Repository("git:main").revision("git:main")
+
+
+def test_bad_usage_gets_one_line(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+    assert "needs a git repository" in refusal(cli("ab", "--before", "git:main"))
+    monkeypatch.chdir(tree := project(tmp_path / "project"))
+    for name in ("mian", "", "--all"):
+        assert f"git has no revision {name!r}" in refusal(cli("ab", f"--before=git:{name}"))
+    write(tree, {"torch/__init__.py": ""})
+    assert "for torch itself" in refusal(cli("ab", "--before", "git:main"))
