@@ -67,6 +67,7 @@ class RankingRow(_Outcome):
     high: float | None
     checked: bool
     compile_seconds: float | None
+    set_up_seconds: float | None
     calls_to_repay: int | None
     code: str | None
     recommended: bool
@@ -245,6 +246,7 @@ def rank(
     strategy: Names = (),
     api: Api | None = None,
     compile: bool | str = False,
+    then_backward: bool = False,
     check: bool = True,
     size: Size | None = None,
     parameters: Mapping[str, object] | None = None,
@@ -283,6 +285,7 @@ def rank(
             strategy=_listed(strategy),
             api=api,
             compile=_backend(compile),
+            then_backward=then_backward,
             no_check=not check,
             size=size,
             parameters=dict(parameters or {}),

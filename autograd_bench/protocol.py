@@ -367,6 +367,7 @@ class Posed:
 @dataclass(frozen=True)
 class Pose(Request[Posed]):
     want: str
+    then_backward: bool = False
 
 
 @dataclass(frozen=True)
@@ -386,7 +387,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class TakeDifferences(Request[Reference]):
-    pass
+    of_gradients: bool = False
+    """Of the loss that a backward pass starts from, by the attempted strategy's results."""
 
 
 @dataclass(frozen=True)
@@ -397,6 +399,12 @@ class Attempt(Request[None]):
     code: str
     arguments: list[str]
     backend: str | None
+    then_backward: bool = False
+
+
+@dataclass(frozen=True)
+class TimeSetUp(Request[float]):
+    """The seconds until a kept strategy has given its first product."""
 
 
 @dataclass(frozen=True)
@@ -408,6 +416,8 @@ class MakeFirstCall(Request[float]):
 class Answer:
     projections: list[float]
     dtype: str
+    gradients: list[float] = field(default_factory=list)
+    """As the projections, of what a backward pass through the result gave."""
 
 
 @dataclass(frozen=True)
@@ -424,6 +434,7 @@ class Diagnose(Request[List[str]]):
 class Project(Request[List[float]]):
     nudge: int = 0
     in_float64: bool = False
+    of_gradients: bool = False
 
 
 @dataclass(frozen=True)

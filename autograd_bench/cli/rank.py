@@ -38,6 +38,11 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME",
         help="only this one, by name or glob; repeatable",
     )
+    add(
+        "--then-backward",
+        action="store_true",
+        help="time it with a backward pass through it to the parameters, as in training",
+    )
     add("--no-check", action="store_true", help="skip the check against finite differences")
     add(
         "--sweep",

@@ -251,13 +251,15 @@ class Pool:
         if (now := self.launcher.now()) - self._looked_at < _SECONDS_BETWEEN_LOOKS:
             return
         self._looked_at = now
-        resident = sum(process.resident_bytes() for process in self.processes.copy())
-        if resident > self.setup.memory_limit:
+        if (resident := self.resident_bytes()) > self.setup.memory_limit:
             raise CaseFailure(
                 "out-of-memory",
                 f"reached {format_bytes(resident)} of memory, past the limit of "
                 f"{format_bytes(self.setup.memory_limit)} (--max-memory)",
             )
+
+    def resident_bytes(self) -> int:
+        return sum(process.resident_bytes() for process in self.processes.copy())
 
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds() for process in self.processes.copy())

@@ -54,6 +54,8 @@ class Stop:
     """These are completed regardless of the deadline."""
     calls: int | None = field(default=None, kw_only=True)
     """For each contestant over all rounds, in place of a time."""
+    renews_parents: bool = field(default=True, kw_only=True)
+    """Contestants that share a worker share its parent's luck too, and need only fresh forks."""
 
     def is_open(self, match: Match) -> bool:
         return match.can_run
@@ -136,7 +138,10 @@ class _Schedule:
         )
         ahead = self.pool.rounds_to_start(models, len(interpreters), rounds_left)
         for lane in lanes:
-            if lane.is_used:
+            if not self.stop.renews_parents:
+                lane.end_workers()
+                ahead = 1
+            elif lane.is_used:
                 lane.renew()
             if not self.pool.is_too_large_for_two(due[0].model):
                 lane.launch(interpreters, ahead if len(lanes) == 1 else 1)

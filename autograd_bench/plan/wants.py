@@ -14,6 +14,10 @@ class Want:
     has_vector: bool = False
     """Whether the last derivative is taken along a given vector `v`."""
     by_sample: bool = False
+    uses_batch: bool = False
+    """Whether a function that maps each row of its input to a row of its output is treated so."""
+    is_gram: bool = False
+    """Whether it is a product of the Jacobian with itself."""
 
     @property
     def function_name(self) -> str:
@@ -29,8 +33,17 @@ WANTS = {
         Want("jacobian", 1),
         Want("hessian", 2),
         Want("per-sample-gradients", 1, by_sample=True),
+        Want("batched-jacobian", 1, uses_batch=True),
+        Want("hessian-diagonal", 2, uses_batch=True),
+        Want("laplacian", 2, uses_batch=True),
+        Want("ntk", 1, is_gram=True),
+        Want("gauss-newton", 1, has_vector=True, is_gram=True),
     )
 }
+
+LOSS_OF_ONE = "result.square().mean()"
+LOSS_OF_SEVERAL = "sum(t.square().mean() for t in torch.utils._pytree.tree_flatten(result)[0])"
+"""What `--then-backward` goes back from."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Form:
     output_elements: int
     is_scalar: bool
     samples: int
-    """If not 0, the source also defines `samples` and `loss_of`."""
+    """If not 0, the source also defines `samples`, and `loss_of` or `output_of`."""
     element_bytes: int
     epsilon: float
     can_materialize: bool = True
@@ -56,3 +69,15 @@ class Form:
     complex_inputs: Sequence[int] = ()
     complex_outputs: Sequence[int] = ()
     """Which tensors of `x`, and of `f`'s value, stand for complex ones along their last axis."""
+    input_dims: int = 1
+    """Of the first tensor of `x`."""
+    output_shape: Sequence[int] = ()
+    """Of the first output."""
+    batch: int = 0
+    """If not 0, the rows of `x` and of the output, each of which depends on its own alone."""
+    takes_one_row: bool = False
+    """Whether a batch of one gives that row's output."""
+    trains: str | None = None
+    """What a backward pass through the result reaches: "x", or the function's "parameters"."""
+    has_sdpa_kernel: bool = True
+    """Whether torch.nn.attention is there, as from torch 2.3."""

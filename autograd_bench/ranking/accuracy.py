@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from autograd_bench.protocol import Reference
-from autograd_bench.ranking.records import Entry, Evidence
+from autograd_bench.ranking.records import Contest, Entry, Evidence
 from autograd_bench.stats.agreement import FLOAT32_EPSILON
 
 # The doubt and the noise are each measured along a few probes, and can come out small by chance.
@@ -76,10 +76,14 @@ def remark(evidence: Evidence) -> str | None:
     return f"not checked: {error}, which rounding may explain"
 
 
-def disagreement(entry: Entry, anchor: Entry, epsilon: float) -> float | None:
-    """The relative distance between two answers, if rounding cannot explain it."""
-    assert entry.answer and anchor.answer
-    found, expected = entry.answer.projections, anchor.answer.projections
-    if _is_near(found, Reference(expected, anchor.noise + entry.noise, 0, False, False), epsilon):
-        return None
-    return math.dist(found, expected) / max(math.hypot(*found), math.hypot(*expected))
+def disagreement(entry: Entry, anchor: Entry, contest: Contest) -> float | None:
+    """The relative distance between what had no check, if rounding cannot explain it."""
+    assert entry.answer and anchor.answer and contest.form
+    own, other = entry.answer, anchor.answer
+    parts = [(own.gradients, other.gradients, entry.noise_of_gradients + anchor.noise_of_gradients)]
+    if contest.unchecked:
+        parts.insert(0, (own.projections, other.projections, entry.noise + anchor.noise))
+    for found, expected, noise in parts:
+        if not _is_near(found, Reference(expected, noise, 0, False, False), contest.form.epsilon):
+            return math.dist(found, expected) / max(math.hypot(*found), math.hypot(*expected))
+    return None

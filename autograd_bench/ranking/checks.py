@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -14,56 +15,80 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.schedule import Listener, Step
 from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.remedies import REMEDIES
 from autograd_bench.protocol import Reference
-from autograd_bench.ranking import accuracy
+from autograd_bench.ranking import accuracy, fitting
 from autograd_bench.ranking.records import Contest, Entry, Evidence
 from autograd_bench.results.counts import Counts
+from autograd_bench.results.records import SHORTEST_SECONDS
 from autograd_bench.units import format_bytes, format_duration
 
 Reply = TypeVar("Reply")
 
 # A first call is cold, and may set off imports. Past both of these it cannot be a contender.
-_LEAST_PATIENCE_SECONDS, _PATIENCE_IN_BEST_CALLS = 5.0, 30
+_LEAST_PATIENCE_SECONDS, _PATIENCE_IN_BEST_CALLS = 3.0, 10
 _FOR_AN_ESTIMATE = protocol.Time(calls=5, seconds=0.3)
+# A first call that is this long, and this far behind, is all the time that a strategy gets.
+_LONG_SECONDS, _FAR_BEHIND = 0.5, 5
 
 
 def pose(worker: Worker, contest: Contest) -> None:
     """Have the worker ready for the contest's strategies."""
     worker.load(contest.job)
-    posed = worker.ask(protocol.Pose(contest.want))
+    posed = worker.ask(protocol.Pose(contest.want, contest.then_backward))
     contest.form, contest.warnings = posed.form, posed.warnings
     contest.where_modes_part = posed.where_modes_part
 
 
 class Checks:
     def __init__(
-        self, pool: Pool, contest: Contest, interpreter_of: Callable[[Entry], Interpreter]
+        self,
+        pool: Pool,
+        contest: Contest,
+        interpreter_of: Callable[[Entry], Interpreter],
+        listener: Listener,
     ) -> None:
         self._pool, self._contest, self._interpreter_of = pool, contest, interpreter_of
-        self._references: dict[tuple[float, ...], Reference] = {}
+        self._listener = listener
+        self._references: dict[tuple[tuple[float, ...], bool], Reference] = {}
+        self._room = pool.setup.memory_limit - pool.resident_bytes()
+        """For a call's tensors, beside torch and the model."""
 
-    def run(self, listener: Listener) -> None:
-        """The compiled strategies come last."""
-        entries, model = self._contest.entries, self._contest.job.workload.name
-        plain = {entry.strategy.code: entry for entry in entries if not entry.strategy.backend}
-        for entry in plain.values():
-            listener(Step("checking", entry.strategy.name))
-            self._pool.with_room(partial(self._check, entry), model)
+    def run(self, backend: str | None = None) -> None:
+        """Remedies, chunk sizes and compiled strategies add entries of their own."""
+        contest, entries = self._contest, self._contest.entries
+        for entry in list(entries):
+            self._try(entry)
+        fitting.search_chunk_sizes(contest, self._try)
         self._judge_again()
         if any(entry.status == "wrong" for entry in entries):
-            self._pool.with_room(self._diagnose, model)
+            self._pool.with_room(self._diagnose, contest.job.workload.name)
         self._pool.first.end_workers()
-        for entry in (entry for entry in entries if entry.strategy.backend):
-            twin = plain[entry.strategy.code]
-            if twin not in self._contest.sound:
+        for twin in [entry for entry in entries if backend and not entry.strategy.is_kept]:
+            entries.append(entry := Entry(twin.strategy.compiled(str(backend))))
+            if twin in contest.sound:
+                self._listener(Step("compiling", entry.strategy.name))
+                self._pool.with_room(partial(self._check, entry), contest.job.workload.name)
+            else:
                 entry.status, entry.was_hopeless = twin.status, twin.was_hopeless
                 entry.dissents = twin.dissents
                 entry.message = f"not tried, as {twin.strategy.name} has no rank"
-                continue
-            listener(Step("compiling", entry.strategy.name))
-            self._pool.with_room(partial(self._check, entry), model)
         self._judge_again()
         self._note_what_differs()
+
+    def _try(self, entry: Entry) -> None:
+        """And then with a remedy, if one is known for what it lacked."""
+        self._listener(Step("checking", entry.strategy.name))
+        self._pool.with_room(partial(self._check, entry), self._contest.job.workload.name)
+        lacks = [entry.message or ""] if entry.status == "unsupported" else entry.counts.fallbacks
+        for remedy in REMEDIES:
+            is_called_for = any(re.search(remedy.pattern, lack) for lack in lacks or ())
+            if is_called_for and remedy not in entry.strategy.remedies and self._contest.form:
+                self._contest.entries.append(
+                    other := Entry(entry.strategy.with_remedy(remedy, self._contest.form))
+                )
+                self._try(other)
+                return
 
     def _diagnose(self, lane: Lane) -> None:
         worker = lane.worker(self._pool.interpreters[0])
@@ -80,56 +105,96 @@ class Checks:
             reference = self._reference(worker)
             first_seconds = self._first_call(worker, entry)
             entry.answer = worker.ask(protocol.ProjectFirstCall())
-            entry.data, found = (
-                tuple(worker.load(self._contest.job).output),
-                entry.answer.projections,
-            )
-            samples = worker.ask(_FOR_AN_ESTIMATE).wall
-            entry.estimate = min(first_seconds, *samples)
-            if entry.strategy.backend:
-                entry.compile_seconds = first_seconds - min(samples)
-                is_compiled = worker.ask(protocol.CountCompiledGraphs())
-                entry.message = None if is_compiled else "torch compiled none of it"
-            if reference:
-                entry.evidence = self._evidence(worker, entry, reference, found)
-            else:
-                nudged = self._nudged(worker, entry)
-                entry.noise = max((math.dist(found, other) for other in nudged), default=0.0)
-            entry.counts = self._ask_if_it_can(worker, entry, protocol.Count()) or Counts()
+            entry.data = tuple(worker.load(self._contest.job).output)
+            is_hopeless = self._is_far_behind(entry, first_seconds)
+            self._estimate(worker, entry, first_seconds, is_hopeless)
+            entry.evidence, entry.noise = self._examine(worker, entry, reference, False)
+            if not is_hopeless:
+                entry.counts = self._ask_if_it_can(worker, entry, protocol.Count()) or Counts()
+            self._require_room(entry.counts.peak_bytes or 0, self._room, "a call holds")
             if fault := entry.evidence and accuracy.fault(entry.evidence):
                 raise self._failure(entry, fault)
+            if self._contest.then_backward:
+                self._check_the_gradients(worker, entry)
             entry.status = "ok"
         except CaseFailure as failure:
             entry.fail(failure)
+            if entry.strategy.is_kept and failure.status == "failed":
+                entry.status = "unsupported"  # the function runs, and cannot be traced
+
+    def _is_far_behind(self, entry: Entry, first_seconds: float) -> bool:
+        is_slow_at_first = entry.strategy.backend or entry.strategy.is_kept
+        return not is_slow_at_first and first_seconds > max(_LONG_SECONDS, _FAR_BEHIND * self._best)
+
+    @property
+    def _best(self) -> float:
+        return min((entry.estimate or math.inf for entry in self._contest.rivals), default=math.inf)
+
+    def _estimate(self, worker: Worker, entry: Entry, first: float, is_hopeless: bool) -> None:
+        samples = [first] if is_hopeless else worker.ask(_FOR_AN_ESTIMATE).wall
+        entry.estimate = min(first, *samples)
+        if entry.strategy.is_kept:
+            # The first one imports. Either holds a product too.
+            whole = first if first > _LEAST_PATIENCE_SECONDS else worker.ask(protocol.TimeSetUp())
+            entry.set_up_seconds = max(whole - entry.estimate, SHORTEST_SECONDS)
+        if entry.strategy.backend:
+            entry.compile_seconds = first - min(samples)
+            is_compiled = worker.ask(protocol.CountCompiledGraphs())
+            entry.message = None if is_compiled else "torch compiled none of it"
+
+    def _check_the_gradients(self, worker: Worker, entry: Entry) -> None:
+        """Their reference is shared too: it comes from the first strategy whose result is right."""
+        reference = self._reference(worker, entry)
+        found = self._examine(worker, entry, reference, of_gradients=True)
+        entry.evidence_of_gradients, entry.noise_of_gradients = found
+        if fault := found[0] and accuracy.fault(found[0]):
+            raise self._failure(entry, f"the gradients from its backward pass are {fault}")
 
     def _refuse_if_too_large(self, entry: Entry) -> None:
-        needed, limit = entry.strategy.least_bytes, self._pool.setup.memory_limit
-        if needed > limit and self._contest.job.cases[0].device == "cpu":
+        limit = self._pool.setup.memory_limit
+        self._require_room(entry.strategy.least_bytes, limit, "not tried: it needs at least")
+
+    def _require_room(self, needed: int, room: int, start: str) -> None:
+        """The guard looks only now and then, so a brief peak can slip past it."""
+        limit = self._pool.setup.memory_limit
+        if needed > room > 0 and self._contest.job.cases[0].device == "cpu":
+            left = (
+                f", of which torch and the model leave {format_bytes(room)}" if room < limit else ""
+            )
             raise CaseFailure(
                 "out-of-memory",
-                f"not tried: it needs at least {format_bytes(needed)}, and the limit is "
-                f"{format_bytes(limit)} (--max-memory)",
+                f"{start} {format_bytes(needed)}, and the limit is {format_bytes(limit)} "
+                f"(--max-memory){left}",
             )
 
-    def _reference(self, worker: Worker) -> Reference | None:
+    def _reference(self, worker: Worker, of_gradients: Entry | None = None) -> Reference | None:
         """For the data that this worker has: a getter may draw some that no seed governs."""
-        if self._contest.unchecked:
+        contest = self._contest
+        if contest.unchecked or (of_gradients and contest.gradients_unchecked):
             return None
-        pose(worker, self._contest)
-        data = tuple(worker.load(self._contest.job).output)
-        if data not in self._references:
+        key = tuple(worker.load(contest.job).output), bool(of_gradients)
+        if key not in self._references:
+            pose(worker, contest)
+            if of_gradients:
+                worker.choose(contest.job, contest.call_of(of_gradients))
             try:
-                self._references[data] = worker.ask(protocol.TakeDifferences())
+                self._references[key] = worker.ask(protocol.TakeDifferences(bool(of_gradients)))
             except CaseFailure as failure:
                 context = "finite differences in float64 could not be taken: "
-                self._contest.unchecked = (context if failure.tried else "") + failure.message
-        return self._references.get(data)
+                cause = (context if failure.tried else "") + failure.message
+                if of_gradients:
+                    contest.gradients_unchecked = cause
+                else:
+                    contest.unchecked = cause
+        return self._references.get(key)
 
     def _first_call(self, worker: Worker, entry: Entry) -> float:
         timeout = worker.setup.timeout
         worker.choose(self._contest.job, self._contest.call_of(entry))
-        best = min((other.estimate or timeout for other in self._contest.sound), default=timeout)
-        patience = max(_LEAST_PATIENCE_SECONDS, _PATIENCE_IN_BEST_CALLS * best)
+        best = self._best
+        # A set-up may import torch.fx, and trace.
+        least = _LEAST_PATIENCE_SECONDS * (3 if entry.strategy.is_kept else 1)
+        patience = max(least, _PATIENCE_IN_BEST_CALLS * best)
         may_give_up = patience < timeout and not entry.strategy.backend
         worker.allow(patience if may_give_up else timeout)
         try:
@@ -145,20 +210,25 @@ class Checks:
         worker.allow(timeout)
         return seconds
 
-    def _evidence(
-        self, worker: Worker, entry: Entry, reference: Reference, found: list[float]
-    ) -> Evidence:
-        assert self._contest.form
-        gathered = Evidence(reference, self._contest.form.epsilon, found)
-        if not accuracy.agrees(gathered):
-            in_float64 = protocol.Project(in_float64=True)
-            gathered.in_float64 = self._ask_if_it_can(worker, entry, in_float64)
-            gathered.nudged = self._nudged(worker, entry)
-        return gathered
-
-    def _nudged(self, worker: Worker, entry: Entry) -> list[list[float]]:
-        found = (self._ask_if_it_can(worker, entry, protocol.Project(sign)) for sign in (1, -1))
-        return list(filter(None, found))
+    def _examine(
+        self, worker: Worker, entry: Entry, reference: Reference | None, of_gradients: bool
+    ) -> tuple[Evidence | None, float]:
+        """The evidence or, without a reference, how far rounding moves the answer."""
+        assert self._contest.form and entry.answer
+        found = entry.answer.gradients if of_gradients else entry.answer.projections
+        gathered = reference and Evidence(reference, self._contest.form.epsilon, found)
+        if gathered and accuracy.agrees(gathered):
+            return gathered, 0.0
+        nudges = (protocol.Project(sign, of_gradients=of_gradients) for sign in (1, -1))
+        nudged = list(filter(None, (self._ask_if_it_can(worker, entry, each) for each in nudges)))
+        if not gathered:
+            return None, max((math.dist(found, other) for other in nudged), default=0.0)
+        in_float64 = protocol.Project(in_float64=True, of_gradients=of_gradients)
+        gathered.nudged, gathered.in_float64 = (
+            nudged,
+            self._ask_if_it_can(worker, entry, in_float64),
+        )
+        return gathered, 0.0
 
     def _ask_if_it_can(
         self, worker: Worker, entry: Entry, request: protocol.Request[Reply]
@@ -176,7 +246,7 @@ class Checks:
         for entry, gathered in judged.items():
             if fault := accuracy.fault(gathered, least):
                 entry.fail(self._failure(entry, fault))
-        if self._contest.unchecked:
+        if self._contest.unchecked or self._contest.gradients_unchecked:
             self._compare_with_each_other()
 
     def _failure(self, entry: Entry, fault: str) -> CaseFailure:
@@ -191,7 +261,7 @@ class Checks:
             # A compiler draws its own random numbers, and a getter may draw other data each time.
             if entry.data != anchor.data or (entry.strategy.backend and contest.form.is_random):
                 continue
-            if distance := accuracy.disagreement(entry, anchor, contest.form.epsilon):
+            if distance := accuracy.disagreement(entry, anchor, contest):
                 entry.dissents = True
                 entry.remark(
                     f"not ranked, as it differs from {anchor.strategy.name} by a relative "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.output import progress
 from autograd_bench.plan import validation
+from autograd_bench.plan.remedies import REMEDIES
 from autograd_bench.plan.request import ALLOCATORS, JudgingRequest, checked
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
 from autograd_bench.plan.wants import WANTS
@@ -38,6 +40,7 @@ class RankRequest(JudgingRequest):
     want: str = checked(validation.one_of(WANTS), "gradient")
     strategy: list[str] = field(default_factory=list)
     """Names or globs; none means all."""
+    then_backward: bool = False
     no_check: bool = False
     sweep: tuple[str, Sequence[object]] | None = None
     # The winner is pasted into a process with the system's allocator, whose page faults count.
@@ -77,7 +80,7 @@ def measure(
         (description,) = preflight.identify(pool, with_digest=False)
         workloads = preflight.with_parameters(pool, workloads)
         planned = [
-            Contest(job, request.want)
+            Contest(job, request.want, request.then_backward)
             for variant in request.variants()
             for job in plan_jobs(variant, workloads, description.device.kind)
         ]
@@ -129,7 +132,7 @@ class _Ranker:
         else:
             if request.no_check:
                 contest.unchecked = "--no-check was given"
-            checks.Checks(pool, contest, self._interpreter_of).run(tell)
+            checks.Checks(pool, contest, self._interpreter_of, tell).run(request.compile)
             rounds.play(pool, contest, self._interpreter_of, request.limits(self._started), tell)
         contest.finished = True
 
@@ -162,16 +165,17 @@ def _entries(contest: Contest, request: RankRequest) -> list[Entry]:
     assert contest.form
     found = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
     names = [strategy.name for strategy in found]
+    # A remedy is tried once the plain strategy has called for it.
+    remedies = "|".join(remedy.name for remedy in REMEDIES)
+    patterns = [re.sub(f" (with|and) ({remedies})", "", text) for text in request.strategy]
     # Neither ends a sweep: which strategies there are depends on the sizes.
     contest.unmatched = [
         f"no strategy matches {pattern!r}; {suggestion(pattern, names)}"
-        for pattern in request.strategy
+        for pattern in patterns
         if not any(fnmatchcase(name, pattern) for name in names)
     ]
-    found = [s for s in found if any(fnmatchcase(s.name, p) for p in request.strategy or ["*"])]
+    found = [s for s in found if any(fnmatchcase(s.name, p) for p in patterns or ["*"])]
     if not found:
         lack = f"--api {request.api} has no strategy for this; try the other API"
         raise CaseFailure("unsupported", contest.unmatched[0] if names else lack)
-    backend = request.compile
-    compiled = [strategy.compiled(backend) for strategy in found] if backend else []
-    return [Entry(strategy) for strategy in (*found, *compiled)]
+    return list(map(Entry, found))

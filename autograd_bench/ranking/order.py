@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Standing:
     is_rough: bool = False
     """Whether it had no paired rounds."""
     calls_to_repay: int | None = None
-    """Its compilation, by what it saves over the best uncompiled strategy."""
+    """Its compilation or its set-up, by what it saves over the best uncompiled strategy."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,11 @@ class Ranked:
     def recommended(self) -> Standing | None:
         """Of equals, the quickest that needs no compiler."""
         return min(self.winners, key=lambda s: bool(s.entry.strategy.backend), default=None)
+
+    @property
+    def best_kept(self) -> Standing | None:
+        """For many vectors at one point, if it gains anything."""
+        return next((s for s in self.standings if s.calls_to_repay and not s.rank), None)
 
     @property
     def best_uncompiled(self) -> Standing | None:
@@ -99,33 +104,32 @@ def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
 
 def rank(contest: Contest, margin: float) -> Ranked:
     times = _Times(contest, margin)
-    ordered = sorted(contest.sound, key=times.log_time)
+    ordered = sorted(contest.rivals, key=times.log_time)
     plain = next((entry for entry in ordered if not entry.strategy.backend), None)
+
+    def standing(entry: Entry, place: int | None = None, is_tied: bool = False) -> Standing:
+        gap, cost, repaid = times.gap(entry, ordered[0]), entry.compile_seconds, None
+        cost = cost if place else entry.set_up_seconds
+        if plain and cost and times.gap(plain, entry).estimate > math.log1p(margin):
+            saved = math.exp(times.log_time(plain)) - math.exp(times.log_time(entry))
+            repaid = math.ceil(cost / saved)
+        return Standing(
+            entry,
+            place,
+            is_tied,
+            seconds=math.exp(times.log_time(entry)),
+            relative=math.exp(gap.estimate),
+            bounds=None if entry is ordered[0] else bounds(gap),
+            is_rough=not times.is_paired(entry),
+            calls_to_repay=repaid,
+        )
+
     standings: list[Standing] = []
     for group in _ties(ordered, times):
-        place = len(standings) + 1
-        for entry in group:
-            gap = times.gap(entry, ordered[0])
-            standing = Standing(
-                entry,
-                place,
-                is_tied=len(group) > 1,
-                seconds=math.exp(times.log_time(entry)),
-                relative=math.exp(gap.estimate),
-                bounds=None if entry is ordered[0] else bounds(gap),
-                is_rough=not times.is_paired(entry),
-            )
-            if (
-                plain
-                and entry.compile_seconds
-                and times.gap(plain, entry).estimate > math.log1p(margin)
-            ):
-                saved = math.exp(times.log_time(plain)) - math.exp(times.log_time(entry))
-                standing = replace(
-                    standing, calls_to_repay=math.ceil(entry.compile_seconds / saved)
-                )
-            standings.append(standing)
-    return Ranked(contest, standings + [Standing(e) for e in contest.entries if e not in ordered])
+        standings += [standing(entry, len(standings) + 1, len(group) > 1) for entry in group]
+    kept = sorted((entry for entry in contest.sound if entry not in ordered), key=times.log_time)
+    rest = [Standing(entry) for entry in contest.entries if entry not in contest.sound]
+    return Ranked(contest, [*standings, *map(standing, kept), *rest])
 
 
 def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:

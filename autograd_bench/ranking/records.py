@@ -32,15 +32,19 @@ class Entry:
     was_hopeless: bool = False
     """Whether it was stopped, as far slower than the best, before one call had ended."""
     evidence: Evidence | None = None
+    evidence_of_gradients: Evidence | None = None
     counts: Counts = field(default_factory=Counts)
     estimate: float | None = None
     """The quickest of a few calls, in the worker that checked it."""
     compile_seconds: float | None = None
+    set_up_seconds: float | None = None
+    """Of a kept strategy, before its first product."""
     answer: Answer | None = None
     data: tuple[float, ...] = ()
     """Stands for the data that it was checked on."""
     noise: float = 0.0
     """Without a reference, how far its answer moved under a nudge."""
+    noise_of_gradients: float = 0.0
     dissents: bool = False
     """Whether, without a reference, it differs from backpropagation. It then has no rank."""
 
@@ -59,6 +63,7 @@ MatchRound = dict[Entry, Round]
 class Contest:
     job: Job
     want: str
+    then_backward: bool = False
     form: Form | None = None
     failure: CaseFailure | None = None
     """Why no strategy could be tried."""
@@ -67,6 +72,8 @@ class Contest:
     """A line for each name of a strategy that was asked for in vain."""
     unchecked: str | None = None
     """Why there is no reference."""
+    gradients_unchecked: str | None = None
+    """The same for the backward pass through the result."""
     where_modes_part: str | None = None
     causes: list[str] = field(default_factory=list)
     """What about the function explains the wrong results."""
@@ -76,16 +83,22 @@ class Contest:
 
     def call_of(self, entry: Entry) -> Attempt:
         strategy = entry.strategy
-        return Attempt(self.want, strategy.code, list(strategy.arguments), strategy.backend)
+        arguments = list(strategy.arguments)
+        return Attempt(self.want, strategy.code, arguments, strategy.backend, self.then_backward)
 
     @property
     def sound(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.status == "ok" and not entry.dissents]
 
     @property
+    def rivals(self) -> list[Entry]:
+        """Those that get a rank. A kept strategy does less in a call, so it stands aside."""
+        return [entry for entry in self.sound if not entry.strategy.is_kept] or self.sound
+
+    @property
     def anchor(self) -> Entry | None:
         """What the others' results are held against: backpropagation, if it ran."""
-        return min(self.sound, key=lambda entry: entry.strategy.uses_forward_mode, default=None)
+        return min(self.rivals, key=lambda entry: entry.strategy.uses_forward_mode, default=None)
 
     @property
     def has_failed(self) -> bool:
@@ -93,4 +106,5 @@ class Contest:
         if self.failure:
             return self.failure.status != "unsupported"
         fine = (None, "ok", "unsupported")
-        return not self.sound or any(not (e.status in fine or e.was_hopeless) for e in self.entries)
+        counting = (e for e in self.entries if not (e.was_hopeless or e.strategy.is_kept))
+        return not self.sound or any(entry.status not in fine for entry in counting)

@@ -20,8 +20,9 @@ from autograd_bench.results.records import Result
 
 # A strategy this far behind the anchor gets no rounds, unless they cost next to nothing.
 _HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 4, 0.01
-_SECONDS_A_STRATEGY = 0.1
-_LEAST_SECONDS_A_MATCH = 0.6
+_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH = 0.015, 0.15
+# It is paid again in every round.
+_LONGEST_SET_UP_SECONDS = 0.1
 
 
 @dataclass
@@ -53,7 +54,9 @@ def play(
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
         matches = [_match(contest, group, interpreter_of) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
-        stop = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
+        stop = _UntilOneFails(
+            limits.rounds - done, limits.deadline, fewest, renews_parents=len(groups) > 1
+        )
         try:
             schedule.measure(pool, matches, stop, listener)
         finally:
@@ -64,8 +67,15 @@ def play(
 
 def contenders(contest: Contest) -> list[Entry]:
     """The anchor first, and the compiled ones last. None without an anchor."""
-    estimates = {entry: entry.estimate for entry in contest.sound if entry.estimate}
-    ordered = sorted(estimates, key=lambda entry: (bool(entry.strategy.backend), estimates[entry]))
+    rivals = contest.rivals
+    estimates = {
+        entry: entry.estimate
+        for entry in contest.sound
+        if entry.estimate and not _is_slow_to_set_up(entry, rivals)
+    }
+    ordered = sorted(
+        estimates, key=lambda e: (bool(e.strategy.backend), e not in rivals, estimates[e])
+    )
     if ordered and ordered[0].strategy.backend:
         return []
     return [
@@ -74,6 +84,12 @@ def contenders(contest: Contest) -> list[Entry]:
         if estimates[entry] < _HOPELESS_FACTOR * estimates[ordered[0]]
         or (estimates[entry] < _NEGLIGIBLE_SECONDS and not entry.strategy.backend)
     ]
+
+
+def _is_slow_to_set_up(entry: Entry, rivals: Sequence[Entry]) -> bool:
+    """A trace, that is, and not the one call that a kept vjp makes."""
+    limit = max(_LONGEST_SET_UP_SECONDS, _HOPELESS_FACTOR * (entry.estimate or 0))
+    return entry not in rivals and (entry.set_up_seconds or 0) > limit
 
 
 def _match(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from autograd_bench.plan.arguments import is_literal
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.wants import WANTS, Form, Want
+from autograd_bench.plan.wants import LOSS_OF_ONE, LOSS_OF_SEVERAL, WANTS, Form, Want
 from autograd_bench.ranking.records import Contest
-from autograd_bench.ranking.strategies import Strategy
+from autograd_bench.ranking.strategies import Strategy, depth_of
 
 
 def code(contest: Contest, strategy: Strategy) -> str:
@@ -21,7 +21,15 @@ def code(contest: Contest, strategy: Strategy) -> str:
     if want.has_vector:
         vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
         lines.append(f"v = {vector}  # your vector")
-    lines += _returned(f"{want.function_name}({', '.join(strategy.arguments)})", want, contest.form)
+    call = f"{want.function_name}({', '.join(strategy.arguments)})"
+    if strategy.is_kept:
+        lines.append(f"product = {call}  # once for this point; then call it for each vector")
+        call = "product(v)"
+    if contest.form.trains:
+        loss = LOSS_OF_SEVERAL if depth_of(want, contest.form) else LOSS_OF_ONE
+        lines += [f"result = {call}", f"loss = {loss}  # your loss", "loss.backward()"]
+        call = "result"
+    lines += _returned(call, want, contest.form)
     blocks = [
         f"import torch\n{imports}".rstrip(),
         definition,
@@ -33,7 +41,7 @@ def code(contest: Contest, strategy: Strategy) -> str:
 
 def _returned(call: str, want: Want, form: Form) -> list[str]:
     """A result that is shaped like the inputs, or like the outputs, gets their complex numbers."""
-    if want.needs_scalar or want.by_sample:
+    if want.needs_scalar or want.by_sample or (want.is_gram and want.has_vector):
         indices, is_tuple = form.complex_inputs, form.is_tuple
     elif want.has_vector:
         indices, is_tuple = form.complex_outputs, form.output_tensors > 1

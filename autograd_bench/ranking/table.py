@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from autograd_bench import markdown
@@ -9,15 +10,16 @@ from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import loops
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.arguments import as_json as as_value
+from autograd_bench.plan.remedies import READS_VALUES
 from autograd_bench.ranking import accuracy, snippet
 from autograd_bench.ranking.order import Ranked, Standing, crossings
-from autograd_bench.ranking.records import Contest
+from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.results.records import Run
 from autograd_bench.units import counted, counted_range, format_bytes, format_seconds
 
 _HEADER = (
     *("rank", "strategy", "status", "time", "relative", "interval", "peak memory"),
-    *("compile time", "repaid after", "note"),
+    *("compile time", "set-up", "repaid after", "note"),
 )
 
 
@@ -49,6 +51,7 @@ def title(contest: Contest) -> str:
 def _section(ranked: Ranked, aligned: bool) -> list[str]:
     contest = ranked.contest
     heading = f"### {contest.want} of {markdown.literal(title(contest))}"
+    heading += ", then backward" if contest.then_backward else ""
     if contest.failure:
         return [
             heading,
@@ -56,7 +59,13 @@ def _section(ranked: Ranked, aligned: bool) -> list[str]:
         ]
     if not (form := contest.form):
         return [heading, "Not reached."]
-    samples = f", for {counted(form.samples, 'sample')}" if form.samples else ""
+    count = form.samples or form.batch
+    samples = f", for {counted(count, 'sample')}" if count else ""
+    if form.trains:
+        reached = "the parameters" if form.trains == "parameters" else "the same"
+        samples += (
+            f". Each time includes a backward pass from the result's mean square to {reached}"
+        )
     lines = [_cells(standing) for standing in ranked.standings]
     inputs = form.signature.partition(", shapes ")[0]  # their digest says nothing to a reader
     return [
@@ -74,6 +83,8 @@ def _checked_how(contest: Contest) -> str:
         return ""
     source = " of the gradient, which was checked likewise" if reference.uses_gradient else ""
     outcome = "; as far as they can tell, the derivative is zero" if reference.is_zero else ""
+    if contest.then_backward and not contest.gradients_unchecked:
+        outcome += "; so were the gradients from its backward pass"
     return f" Each result was checked against finite differences in float64{source}{outcome}."
 
 
@@ -82,6 +93,12 @@ def warnings(contest: Contest) -> list[str]:
     if contest.unchecked:
         found = [text for text in found if text not in contest.unchecked]
         found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
+    elif contest.gradients_unchecked:
+        found.append(f"the backward pass could not be checked: {contest.gradients_unchecked}")
+    if contest.sound and (blocked := _blocked_by_the_function(contest)):
+        found.append(
+            f"{blocked.strategy.name} may well be faster, and only you can mend it: {blocked.message}"
+        )
     if any(entry.dissents for entry in contest.entries):
         found.append(
             "the strategies disagree with each other, and only those that agree with "
@@ -98,6 +115,14 @@ def warnings(contest: Contest) -> list[str]:
     return found
 
 
+def _blocked_by_the_function(contest: Contest) -> Entry | None:
+    """A vectorized strategy, where a loop had to stand in for it."""
+    if any("vmap" in entry.strategy.name for entry in contest.sound):
+        return None
+    vectorized = (entry for entry in contest.entries if entry.strategy.name.startswith("vmap"))
+    return next((e for e in vectorized if re.search(READS_VALUES, e.message or "")), None)
+
+
 def _cells(standing: Standing) -> list[str]:
     entry = standing.entry
     repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "no gain"
@@ -110,7 +135,8 @@ def _cells(standing: Standing) -> list[str]:
         " to ".join(map(_factor, standing.bounds or ())),
         "" if entry.counts.peak_bytes is None else format_bytes(entry.counts.peak_bytes),
         format_seconds(entry.compile_seconds) if entry.compile_seconds else "",
-        repaid if entry.compile_seconds and standing.rank else "",
+        format_seconds(entry.set_up_seconds) if entry.set_up_seconds and standing.seconds else "",
+        repaid if standing.seconds and (entry.compile_seconds or not standing.rank) else "",
         markdown.literal(_note(standing) or ""),
     ]
 
@@ -144,6 +170,8 @@ def _legend(rankings: Sequence[Ranked]) -> str:
         sentences.append('A time after "about" is from a few calls, and had no rounds.')
     if any(standing.entry.compile_seconds for standing in standings):
         sentences.append("A compilation is repaid against the best uncompiled strategy.")
+    if any(standing.seconds and not standing.rank for standing in standings):
+        sentences.append("A strategy with a set-up serves one point only, so it has no rank.")
     return " ".join(sentences)
 
 
@@ -188,6 +216,12 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
     for ranked in last.values():
         best, plain = ranked.recommended, ranked.best_uncompiled
         assert best
+        if (kept := ranked.best_kept) and kept.calls_to_repay:
+            name = kept.entry.strategy.name
+            yield (
+                f"For {counted(kept.calls_to_repay, 'vector')} or more at one point, {name} repays "
+                f"its set-up; `--strategy '{name}'` prints its code."
+            )
         text = f"For {markdown.literal(title(ranked.contest))}, use **{best.entry.strategy.name}**"
         if best.calls_to_repay and plain:
             text += (
@@ -200,6 +234,11 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
 
 def _parameters(contest: Contest) -> dict[str, object]:
     return {name: as_value(literal) for name, literal in _getter_settings(contest).items()}
+
+
+def _is_checked(entry: Entry, contest: Contest) -> bool:
+    needed = [entry.evidence, *([entry.evidence_of_gradients] if contest.then_backward else [])]
+    return all(evidence and accuracy.is_checked(evidence) for evidence in needed)
 
 
 def json_rows(ranked: Ranked) -> list[dict[str, object]]:
@@ -218,13 +257,12 @@ def json_rows(ranked: Ranked) -> list[dict[str, object]]:
             "low": standing.bounds[0] if standing.bounds else None,
             "high": standing.bounds[1] if standing.bounds else None,
             **vars(standing.entry.counts),
-            "checked": bool(
-                standing.entry.evidence and accuracy.is_checked(standing.entry.evidence)
-            ),
+            "checked": _is_checked(standing.entry, contest),
+            "set_up_seconds": standing.entry.set_up_seconds,
             "compile_seconds": standing.entry.compile_seconds,
             "calls_to_repay": standing.calls_to_repay,
             "message": _note(standing),
-            "code": snippet.code(contest, standing.entry.strategy) if standing.rank else None,
+            "code": snippet.code(contest, standing.entry.strategy) if standing.seconds else None,
             "recommended": standing is ranked.recommended,
         }
         for standing in ranked.standings

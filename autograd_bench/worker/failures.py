@@ -7,10 +7,10 @@ import textwrap
 import traceback
 
 from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.plan.remedies import with_remedy
 from autograd_bench.protocol import Failure, Refusal
 from autograd_bench.worker import source_lines
 from autograd_bench.worker.model.look import Look
-from autograd_bench.worker.remedies import with_remedy
 
 # Torch has no exception types for these, only messages.
 _HOST_IS_FULL = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")

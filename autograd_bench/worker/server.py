@@ -48,9 +48,9 @@ class Session:
         self.calls = {}
         gc.collect()
 
-    def pose(self, want: str) -> Question:
+    def pose(self, asked: protocol.Pose | protocol.Attempt) -> Question:
         if "question" not in vars(self):
-            self.question = Question(cast(Problem, self.problem), want)
+            self.question = Question(cast(Problem, self.problem), asked.want, asked.then_backward)
         return self.question
 
     @property
@@ -252,7 +252,7 @@ def _try_compiling(request: protocol.TryCompiling, session: Session) -> None:
 
 @_answer.register(protocol.Pose)
 def _pose(request: protocol.Pose, session: Session) -> protocol.Posed:
-    question = session.pose(request.want)
+    question = session.pose(request)
     ignored = graph.ignored_by_forward_mode(question.breaks)
     return protocol.Posed(question.form, question.warnings, ignored)
 
@@ -263,17 +263,24 @@ def _diagnose(_request: protocol.Diagnose, session: Session) -> list[str]:
 
 
 @_answer.register(protocol.TakeDifferences)
-def _take_differences(_request: protocol.TakeDifferences, session: Session) -> protocol.Reference:
+def _take_differences(request: protocol.TakeDifferences, session: Session) -> protocol.Reference:
+    if request.of_gradients:
+        return differences.of_the_gradients(session.attempt)
     return differences.reference(session.question)
 
 
 @_answer.register(protocol.Attempt)
 def _attempt(request: protocol.Attempt, session: Session) -> None:
     if request.code not in session.calls:
-        question = session.pose(request.want)
+        question = session.pose(request)
         attempt = Attempt(question, request.code, request.arguments, request.backend)
         session.calls[request.code] = attempt
     session.call = session.calls[request.code]
+
+
+@_answer.register(protocol.TimeSetUp)
+def _time_set_up(_request: protocol.TimeSetUp, session: Session) -> float:
+    return session.timer.time(session.attempt.set_up, 1).wall[0]
 
 
 @_answer.register(protocol.MakeFirstCall)
@@ -288,14 +295,16 @@ def _make_first_call(_request: protocol.MakeFirstCall, session: Session) -> floa
 def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -> protocol.Answer:
     result = vars(session).pop("first_result")
     dtypes = sorted({str(tensor.dtype).rpartition(".")[2] for tensor in values.tensors(result)})
-    return protocol.Answer(session.question.projections(result), " and ".join(dtypes))
+    projections = session.question.probes.projections(result)
+    gradients = session.attempt.of_the_gradients() if session.question.trains else []
+    return protocol.Answer(projections, " and ".join(dtypes), gradients)
 
 
 @_answer.register(protocol.Project)
 def _project(request: protocol.Project, session: Session) -> list[float]:
     if request.in_float64:
-        return session.attempt.projections_in_float64()
-    return session.attempt.projections(request.nudge)
+        return session.attempt.projections_in_float64(request.of_gradients)
+    return session.attempt.projections(request.nudge, request.of_gradients)
 
 
 @_answer.register(protocol.CountCompiledGraphs)

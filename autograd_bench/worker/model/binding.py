@@ -97,6 +97,10 @@ class Binding:
     """The tensors that hold a sample in each row."""
     cloned: tuple[Place, ...] = ()
     """The tensors that the function changes in place."""
+    gives_losses: bool = True
+    """Whether a sample has a loss, and not a row of the output."""
+    is_trained: bool = False
+    """Whether a backward pass is to reach the varied tensors themselves."""
 
     @cached_property
     def tensors(self) -> dict[Place, Tensor]:
@@ -121,7 +125,7 @@ class Binding:
         return whole if is_whole else f"a tensor in {whole}"
 
     def run(self) -> dict[str, Any]:
-        """`f` and `x`; with samples also `samples`, and `loss_of`, which gives one sample's `f`."""
+        """`f` and `x`; with samples also `samples`, and for one's `f`, `loss_of` or `output_of`."""
         inputs = self.inputs[0] if self.is_bare else self.inputs
         return execute(self.source(), {"function": self.function, "inputs": inputs})
 
@@ -132,11 +136,16 @@ class Binding:
             if self._is_taken_apart(position)
         ]
         lines += [self._x(), self._f()]
+        if self.is_trained:
+            lines.append(
+                f"x = {'tuple(t.requires_grad_() for t in x)' if self.is_tuple else 'x.requires_grad_()'}"
+            )
         if self.samples:
+            name, end = ("loss_of", ".reshape(())") if self.gives_losses else ("output_of", "[0]")
             lines += [
                 f"samples = [{', '.join(map(self._given, self.samples))}]",
-                f"def loss_of(sample):\n    return lambda {self._x_as_arguments}: "
-                f"{self.outputs[0].of(self._call(self.samples))}.reshape(())",
+                f"def {name}(sample):\n    return lambda {self._x_as_arguments}: "
+                f"{self.outputs[0].of(self._call(self.samples))}{end}",
             ]
         body = "\n".join(lines)
         needed = body + ("as_complex(" if "as_real(" in body else "")  # for the printed result
@@ -176,9 +185,13 @@ class Binding:
     def _input(self, position: int) -> str:
         return "inputs" if self.is_bare else f"inputs[{position}]"
 
+    @property
+    def _detach(self) -> str:
+        return "" if self.is_trained else ".detach()"
+
     def _given(self, place: Place) -> str:
         if place.position == PARAMETERS:
-            return f"function.get_parameter({self._names[place.leaf]!r}).detach()"
+            return f"function.get_parameter({self._names[place.leaf]!r}){self._detach}"
         if isinstance(self.inputs[place.position], Tensor):
             return self._input(place.position)
         return f"leaves{place.position}[{place.leaf}]"
@@ -202,7 +215,7 @@ class Binding:
     def _x(self) -> str:
         if self._has_plain_parameters:
             some = " if p.requires_grad" if len(self.varied) < len(self._names) else ""
-            pairs = f"(name, p.detach()) for name, p in function.named_parameters(){some}"
+            pairs = f"(name, p{self._detach}) for name, p in function.named_parameters(){some}"
             return f"names, x = zip(*({pairs}))"
         if self._varies_all and self.is_tuple:
             return "x = tuple(inputs)"

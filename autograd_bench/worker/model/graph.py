@@ -127,6 +127,21 @@ def breaks_in(function: Function) -> list[Break]:
     return [*watcher.found.values(), *hooks]
 
 
+def trainable_leaves(function: Function) -> list[Tensor]:
+    """Those that the function uses beside its inputs, such as a network's in a closure."""
+    inputs = [x.detach().requires_grad_() for x in function.inputs]
+    with torch.enable_grad():
+        waiting = [output.grad_fn for output in values.tensors(function.function(*inputs))]
+    function.reseed()
+    nodes: dict[Any, None] = {}
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes[node] = None
+            waiting += (earlier for earlier, _ in node.next_functions)
+    leaves = (node.variable for node in nodes if type(node).__name__ == "AccumulateGrad")
+    return [leaf for leaf in leaves if not any(leaf is x for x in inputs)]
+
+
 def first(breaks: Sequence[Break], kind: Kind) -> Break | None:
     return next((found for found in breaks if found.kind == kind), None)
 

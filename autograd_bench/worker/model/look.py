@@ -104,7 +104,7 @@ class Look:
         if not (mixing := [m for m in norms if m.training or m.running_mean is None]):
             return None
         return (
-            f"{self._named(mixing)} uses the batch's statistics, so no sample has a gradient "
+            f"{self._named(mixing)} uses the batch's statistics, so no sample has a derivative "
             "of its own; call .eval() on the model, or use GroupNorm"
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from dataclasses import replace
 
@@ -34,6 +35,26 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
         if len(output) in (1, count) and (not needs_all or _add_up(losses, output)):
             return found
     return None
+
+
+def behind_the_rows(problem: Function) -> Binding | None:
+    """The binding with its samples named, if each alone gives its own row of the output."""
+    for found, count in _candidates(replace(problem.binding, gives_losses=False)):
+        scope = found.run()
+        with contextlib.suppress(Exception):  # as above
+            rows = zip(*scope["samples"])
+            alone = torch.stack([problem.evaluate(scope["output_of"](row)) for row in rows])
+            if count == len(problem.output) and are_alike(alone, problem.output):
+                return found
+    return None
+
+
+def are_alike(alone: Tensor, together: Tensor) -> bool:
+    """But for rounding, which differs between a batch and its rows."""
+    share = max(_SAME_LOSS, _FEW_ROUNDINGS * torch.finfo(together.dtype).eps)
+    return alone.shape == together.shape and bool(
+        (alone - together).abs().max() <= share * together.abs().max()
+    )
 
 
 def _candidates(binding: Binding) -> list[tuple[Binding, int]]:

@@ -2,49 +2,124 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from functools import cached_property, partial
+from typing import Any, Callable, Sequence
+
+from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.wants import LOSS_OF_ONE, LOSS_OF_SEVERAL
 from autograd_bench.worker.model import compiling, fingerprint, values
+from autograd_bench.worker.model.binding import execute
+from autograd_bench.worker.rank import probes
 from autograd_bench.worker.rank.float64 import Float64
+from autograd_bench.worker.rank.probes import Tensors
 from autograd_bench.worker.rank.question import Question
+
+loss_of: Callable[[Any], Tensor] = execute(
+    f"loss_of = lambda result: {LOSS_OF_ONE} if torch.is_tensor(result) else {LOSS_OF_SEVERAL}", {}
+)["loss_of"]
 
 
 class Attempt:
     def __init__(
         self, question: Question, code: str, names: Sequence[str], backend: str | None
     ) -> None:
-        self._question, self._names = question, names
+        self.question, self._names = question, names
         self._plain = question.define(code)
         self._function = compiling.compiled(self._plain, backend) if backend else self._plain
-        self._arguments = question.arguments(names, question.problem.inputs)
+        self._is_kept = question.want.has_vector and "v" not in names
+        self._trained: Tensors = question.parameters
 
     def __call__(self) -> Any:
-        return self._function(*self._arguments)
+        return self._usual_call()
+
+    @cached_property
+    def _usual_call(self) -> Callable[[], Any]:
+        return self.set_up()
+
+    def set_up(self) -> Callable[[], Any]:
+        return self._call(self._function, self.question.problem.inputs)
+
+    def _call(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
+        question = self.question
+        if question.trains == "x":
+            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        derivative, trained = self._derivative(function, inputs), question.parameters or inputs
+
+        def with_backward() -> Any:
+            self._trained = trained
+            for tensor in trained:
+                tensor.grad = None
+            loss_of(result := derivative()).backward()
+            return result
+
+        return with_backward if question.trains else derivative
+
+    def _derivative(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
+        arguments = self.question.arguments(self._names, inputs)
+        if not self._is_kept:
+            return partial(function, *arguments)
+        product = partial(function(*arguments), *self.question.arguments(["v"], inputs))
+        product()  # the check is of a later call, which an in-place operator can spoil
+        return product
 
     def run(self, nudge: int = 0) -> Any:
         """One call, from the same state as every other strategy's."""
-        problem = self._question.problem
-        inputs = fingerprint.nudged(problem, nudge) if nudge else problem.inputs
+        problem = self.question.problem
+        inputs = fingerprint.nudged(problem, nudge) if nudge else None
         problem.reseed()
         try:
-            answer = self._function(*self._question.arguments(self._names, inputs))
+            answer = self._call(self._function, inputs)() if inputs else self()
         except AttributeError as error:
-            if "'NoneType' object has no attribute 'detach'" not in str(error):
+            if not any(
+                f"'NoneType' object has no attribute '{n}'" in str(error)
+                for n in ("detach", "square")
+            ):
                 raise
             answer = None
         if any(leaf is None for leaf in values.leaves(answer)):
             raise CaseFailure("unsupported", "it gives None for a derivative that is zero")
         return answer
 
-    def projections(self, nudge: int = 0) -> list[float]:
-        return self._question.projections(self.run(nudge))
+    def projections(self, nudge: int = 0, of_gradients: bool = False) -> list[float]:
+        answer = self.run(nudge)
+        return self.of_the_gradients() if of_gradients else self.question.probes.projections(answer)
 
-    def projections_in_float64(self) -> list[float]:
+    def projections_in_float64(self, of_gradients: bool = False) -> list[float]:
         """Of the same code on the same data, and never compiled."""
-        question, mode = self._question, Float64()
-        inputs = [tensor.double() for tensor in question.problem.inputs]
+        mode, inputs = self.in_float64()
+        for parameter in self.question.parameters:
+            parameter.grad = None  # the mode would clear that of its copy
+        answer = mode.call(lambda: self._call(self._plain, inputs)())
+        return self.of_the_gradients() if of_gradients else self.question.probes.projections(answer)
+
+    def in_float64(self) -> tuple[Float64, Tensors]:
+        problem, mode = self.question.problem, Float64()
+        inputs = [tensor.double() for tensor in problem.inputs]
         # First outside any transform, which would keep the copies of the data to itself.
-        mode.call(lambda: question.problem.evaluate(question.problem.function, inputs))
-        arguments = question.arguments(self._names, inputs)
-        return question.projections(mode.call(lambda: self._plain(*arguments)))
+        mode.call(lambda: problem.evaluate(problem.function, inputs))
+        return mode, inputs
+
+    def loss_at(self, mode: Float64, inputs: Tensors) -> float:
+        """What the backward pass starts from."""
+        inputs = [x.detach().requires_grad_(self.question.trains == "x") for x in inputs]
+        return float(loss_of(mode.call(lambda: self._derivative(self._plain, inputs)())).detach())
+
+    def trained_direction(self, probe: int) -> Tensors:
+        question = self.question
+        trained = [t for t in question.parameters or question.problem.inputs if values.is_plain(t)]
+        return probes.directions_for(trained, question.problem.seed + probe)
+
+    def of_the_gradients(self) -> list[float]:
+        """Those that the latest backward pass left, along each probe."""
+        gradients = [tensor.grad for tensor in self._trained if values.is_plain(tensor)]
+        found = [
+            sum(
+                probes.contracted(values.dense(gradient), [direction])
+                for gradient, direction in zip(gradients, self.trained_direction(probe))
+                if gradient is not None
+            )
+            for probe in range(probes.PROBES)
+        ]
+        return probes.finite([float(x) for x in found], "the parameters' gradients have")

@@ -7,7 +7,9 @@ within the step, or rounding, sets them apart.
 from __future__ import annotations
 
 import math
-from typing import Callable, NamedTuple, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -15,10 +17,12 @@ from torch import Tensor
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Reference
 from autograd_bench.worker.model import graph
-from autograd_bench.worker.model.values import dense
+from autograd_bench.worker.model.values import dense, is_plain
 from autograd_bench.worker.rank import kinks
+from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.float64 import Float64
-from autograd_bench.worker.rank.question import PROBES, Question, Tensors
+from autograd_bench.worker.rank.probes import PROBES, Part, Tensors
+from autograd_bench.worker.rank.question import Question
 
 # As shares of the inputs' size, the likeliest first. Short steps cross few kinks.
 _STEPS_OF_VALUES = (1e-7, 1e-5, 1e-9, 1e-3)
@@ -58,44 +62,96 @@ class Estimate(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, question: Question, index: int, mode: Float64, inputs: Tensors) -> None:
-        self._terms, self._mode = question.weighted_terms(index), mode
-        self._inputs = inputs
+    def __init__(self, parts: Iterable[Part], mode: Float64, inputs: Tensors) -> None:
+        self._parts, self._mode, self._inputs = parts, mode, inputs
         self._held: list[Tensor] = []
-        directions = question.directions(index)
-        self.first, self.last = directions[0], directions[-1]
-        self._at_rest = self._terms_at(self._inputs).detach()
-        self.size = float(self._at_rest.abs().sum())
+        self._first_part = next(iter(parts))
+        self._at_rest = self._terms_at(self._first_part, inputs).detach()
+        rest = (self._terms_at(part, inputs).detach() for part in islice(parts, 1, None))
+        self.size = math.hypot(
+            *(float(terms.abs().sum()) for terms in chain([self._at_rest], rest))
+        )
 
     def repeats(self, holds: bool) -> bool:
         """Whether another call gives the first one's value, with or without the stops held."""
-        again = self._terms_at(self._inputs, holds).detach()
+        again = self._terms_at(self._first_part, self._inputs, holds).detach()
         return float((self._at_rest - again).abs().sum()) <= _FEW_ROUNDINGS * _EPSILON * self.size
 
-    def _terms_at(self, inputs: Tensors, holds: bool = True) -> Tensor:
+    def _terms_at(self, part: Part, inputs: Tensors, holds: bool = True) -> Tensor:
         # Or a function that differentiates inside would detach them, and they would be held.
         inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        terms: Tensor = self._mode.call(lambda: self._terms(inputs), self._held if holds else None)
+        terms: Tensor = self._mode.call(lambda: part.terms(inputs), self._held if holds else None)
         return terms
 
-    def _moved(self, along_first: float, along_last: float) -> list[Tensor]:
-        moved = [x.add(u, alpha=along_first) for x, u in zip(self._inputs, self.first)]
+    def _moved(self, part: Part, along_first: float, along_last: float) -> list[Tensor]:
+        moved = [x.add(u, alpha=along_first) for x, u in zip(self._inputs, part.first)]
         return (
-            [x.add_(v, alpha=along_last) for x, v in zip(moved, self.last)] if along_last else moved
+            [x.add_(v, alpha=along_last) for x, v in zip(moved, part.last)] if along_last else moved
         )
 
+    def terms(self, along_first: float, along_last: float = 0.0) -> Iterator[Tensor]:
+        for part in self._parts:
+            yield self._terms_at(part, self._moved(part, along_first, along_last)).detach()
+
     def value(self, along_first: float, along_last: float) -> float:
-        return float(self._terms_at(self._moved(along_first, along_last)).detach().sum())
+        return math.fsum(float(terms.sum()) for terms in self.terms(along_first, along_last))
 
     def slope_by_values(self, distance: float, step: float) -> float:
         return (self.value(step, distance) - self.value(-step, distance)) / (2 * step)
 
+    def gradient(self, part: Part, distance: float = 0.0) -> Tensors:
+        inputs = [x.requires_grad_() for x in self._moved(part, 0, distance)]
+        found = torch.autograd.grad(self._terms_at(part, inputs).sum(), inputs, allow_unused=True)
+        return [torch.zeros_like(x) if g is None else dense(g) for g, x in zip(found, inputs)]
+
     def slope_by_backward(self, distance: float, _step: float) -> float:
-        inputs = [x.requires_grad_() for x in self._moved(0, distance)]
-        gradients = torch.autograd.grad(self._terms_at(inputs).sum(), inputs, allow_unused=True)
         return math.fsum(
-            float((dense(g) * u).sum()) for g, u in zip(gradients, self.first) if g is not None
+            float((g * u).sum())
+            for part in self._parts
+            for g, u in zip(self.gradient(part, distance), part.first)
         )
+
+
+def _of_the_kernel(question: Question, mode: Float64, inputs: Tensors) -> Iterator[Iterable[Part]]:
+    """a'JJ'b is the slope of a'f along J'b, for which backpropagation is trusted."""
+    probes, usual = question.probes, question.probes.direction(0)
+    for index in range(probes.count):
+        back = Part(probes.terms(probes.weights(PROBES + index)), usual, usual)
+        gradient = _Probe([back], mode, inputs).gradient(back)
+        scale = _norm(gradient) / _norm(usual) or 1.0
+        direction = [g / scale for g in gradient]
+        yield [
+            Part(
+                probes.terms([scale * w.double() for w in probes.weights(index)]),
+                direction,
+                direction,
+            )
+        ]
+
+
+def _of_gauss_newton(
+    question: Question, mode: Float64, inputs: Tensors
+) -> Iterator[Iterable[Part]]:
+    """u'J'Jv is the slope of (Jv)'f along u, and Jv is a finite difference too."""
+    probes, outputs = question.probes, question.probes.outputs
+    ones = [torch.ones_like(y) for y in outputs]
+    along_v = _Probe([Part(probes.terms(ones), probes.vector, ())], mode, inputs)
+
+    def slopes(step: float) -> Tensor:
+        return (next(along_v.terms(step)) - next(along_v.terms(-step))) / (2 * step)
+
+    for step in _STEPS_OF_VALUES:
+        if _norm([(pushed := slopes(step)) - slopes(3 * step)]) <= _SHARP * _norm([pushed]):
+            break
+    else:
+        raise _unsettled(question)
+    weights = [w.view(y.shape) for w, y in zip(pushed.split([y.numel() for y in outputs]), outputs)]
+    for direction in map(probes.direction, range(probes.count)):
+        yield [Part(probes.terms(weights), direction, direction)]
+
+
+def _norm(tensors: Tensors) -> float:
+    return math.hypot(*(float(tensor.norm()) for tensor in tensors))
 
 
 def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
@@ -186,12 +242,16 @@ def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str 
 
 
 def reference(question: Question) -> Reference:
-    """What `Question.projections` has to give. A failure says why that cannot be known."""
+    """What `Probes.projections` has to give. A failure says why that cannot be known."""
     if question.problem.look.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
     question.problem.reseed()
     mode, inputs = Float64(), [tensor.double() for tensor in question.problem.inputs]
-    probes = [_Probe(question, index, mode, inputs) for index in range(PROBES)]
+    parts: Iterable[Iterable[Part]] = map(question.probes.parts, range(question.probes.count))
+    if question.want.is_gram:
+        of_the_want = _of_gauss_newton if question.want.has_vector else _of_the_kernel
+        parts = of_the_want(question, mode, inputs)
+    probes = [_Probe(of_one, mode, inputs) for of_one in parts]
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
     if obstacle := _obstacle(question, probes, size):
         raise CaseFailure("failed", obstacle, tried=False)
@@ -200,9 +260,34 @@ def reference(question: Question) -> Reference:
     elif not (found := _second_order(probes, size)):
         found, uses_gradient = _through_the_gradient(probes, size), True
     if not found:
-        cause = "finite differences do not settle at these inputs, as at a kink"
-        if kink := kinks.first(question):
-            cause += f": {kink}"
-        raise CaseFailure("failed", cause, tried=False)
-    is_zero = found.share_in_doubt > _USABLE
-    return Reference(found.values, found.doubt, size, is_zero, uses_gradient)
+        raise _unsettled(question)
+    return Reference(found.values, found.doubt, size, found.share_in_doubt > _USABLE, uses_gradient)
+
+
+def _unsettled(question: Question) -> CaseFailure:
+    cause = "finite differences do not settle at these inputs, as at a kink"
+    kink = kinks.first(question)
+    return CaseFailure("failed", f"{cause}: {kink}" if kink else cause, tried=False)
+
+
+def of_the_gradients(attempt: Attempt) -> Reference:
+    """What `Attempt.of_the_gradients` has to give, from a strategy whose own result is right."""
+    question = attempt.question
+    if found := graph.first(question.breaks, "stops") or graph.first(question.breaks, "alters"):
+        raise CaseFailure("failed", f"finite differences cannot follow {found}", tried=False)
+    mode, inputs = attempt.in_float64()
+    parameters = [tensor for tensor in question.parameters if is_plain(tensor)]
+
+    def loss(direction: Tensors, distance: float, _step: float) -> float:
+        start = parameters if question.parameters else inputs
+        moved = [x.detach().double().add(u, alpha=distance) for x, u in zip(start, direction)]
+        for parameter, copy in zip(parameters, moved):
+            mode.substitute(parameter, copy.requires_grad_())
+        question.problem.reseed()
+        return attempt.loss_at(mode, inputs if question.parameters else moved)
+
+    lines = [partial(loss, attempt.trained_direction(probe)) for probe in range(PROBES)]
+    size = abs(lines[0](0, 0)) or 1.0
+    if not (best := _best(_ladder(lines, _STEPS_OF_VALUES, size))):
+        raise _unsettled(question)
+    return Reference(best.values, best.doubt, size, best.share_in_doubt > _USABLE, False)

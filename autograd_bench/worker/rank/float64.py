@@ -39,6 +39,9 @@ class Float64(TorchFunctionMode):
         finally:
             torch.set_default_dtype(dtype)
 
+    def substitute(self, original: Tensor, copy: Tensor) -> None:
+        self._copies[id(original)] = original, copy
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = values.mapped((args, kwargs or {}), self._finer)
         if func == _SET_TRACKING and args[0].requires_grad == args[1]:
@@ -64,9 +67,9 @@ class Float64(TorchFunctionMode):
             return _FINER.get(value, value)
         if value is torch.FloatTensor:
             return torch.DoubleTensor
-        if not (isinstance(value, Tensor) and value.dtype in _FINER):
-            return value
         if id(value) not in self._copies:
+            if not (isinstance(value, Tensor) and value.dtype in _FINER):
+                return value
             with torch.enable_grad():
                 self._copies[id(value)] = value, value.to(_FINER[value.dtype])
         return self._copies[id(value)][1]

@@ -51,7 +51,7 @@ class _Recorder(TorchFunctionMode):
 
 
 def first(question: Question) -> str | None:
-    mode, problem, direction = Float64(), question.problem, question.directions(0)[0]
+    mode, problem, direction = Float64(), question.problem, question.probes.direction(0)
 
     def calls_at(distance: float) -> list[_Call]:
         moved = [x.double() + distance * u.double() for x, u in zip(problem.inputs, direction)]

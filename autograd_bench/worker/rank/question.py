@@ -1,12 +1,11 @@
-"""What `rank` wants of a problem, and how any answer is reduced to a few numbers."""
+"""What `rank` wants of a problem, and the facts about it that decide the strategies."""
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
-import math
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 from typing import Any, Callable, Sequence
 
 import torch
@@ -16,44 +15,83 @@ from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import WANTS, Form
 from autograd_bench.worker.model import graph, samples
 from autograd_bench.worker.model.binding import PARAMETERS, Binding, execute, parameters_of
-from autograd_bench.worker.model.fingerprint import tensors_in
-from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.problem import Problem
-
-PROBES = 4
-_SAMPLES_A_PROBE = 8
-
-Tensors = Sequence[Tensor]
+from autograd_bench.worker.rank import batches, probes
+from autograd_bench.worker.rank.probes import Tensors
 
 
 class Question:
-    """A probe weighs the outputs, and moves the inputs along one direction for each order."""
-
-    def __init__(self, problem: Problem, want: str) -> None:
+    def __init__(self, problem: Problem, want: str, then_backward: bool = False) -> None:
         self.want = WANTS[want]
+        self._remarks: list[str] = []
         if not all(output.isfinite().all() for output in problem.outputs):
             raise CaseFailure("failed", "the function's own value has NaN or infinite values")
+        self._require_its_outputs(problem)
         binding = problem.binding
         if self.want.by_sample:
             problem, binding = self._by_sample(problem)
+        elif self.want.is_gram:
+            if problem.wrt is None and parameters_of(binding.function):
+                problem = problem.varying("parameters")
+            by_rows = None if self.want.has_vector else samples.behind_the_rows(problem)
+            binding = by_rows or problem.binding
         self.problem, self._outputs = problem, problem.outputs
+        self._batch = self._find_the_batch() if self.want.uses_batch else 0
         self._is_one_value = problem.output_elements == 1
-        if self.want.needs_scalar and not self._is_one_value:
-            raise CaseFailure(
-                "unsupported",
-                f"--want {want} needs a function of one value, and this one returns "
-                f"{problem.output_shapes}; return a loss, or try --want jacobian",
-            )
         is_a_loss = self._is_one_value and (self.want.needs_scalar or self.want.order == 2)
-        if is_a_loss and self._outputs[0].dim():
+        if is_a_loss and self._outputs[0].dim() and not self._batch:
             binding = replace(binding, outputs=(binding.outputs[0].then(".reshape(())"),))
             self._outputs = (self._outputs[0].reshape(()),)
         elif self.want.by_sample and self._outputs[0].dim() > 1:
             binding = replace(binding, outputs=(binding.outputs[0].then(".flatten()"),))
             self._outputs = (self._outputs[0].flatten(),)
-        self._binding, self._scope = binding, binding.run()
+        self._scope = binding.run()
         self._samples = len(self._scope["samples"][0]) if binding.samples else 0
-        self._vector = self._direction(-1) if self.want.has_vector else ()
+        self.parameters = graph.trainable_leaves(problem) if then_backward else []
+        """What a backward pass through the result reaches, where that is not `x` itself."""
+        if binding.positions == [PARAMETERS]:
+            self.parameters = []
+        self.trains = ("parameters" if self.parameters else "x") if then_backward else None
+        self._binding = replace(binding, is_trained=self.trains == "x")
+        self.probes = probes.kind_for(self.want)(
+            problem, self.want, self._outputs, self._scope, self._samples, self._batch
+        )
+
+    def _require_its_outputs(self, problem: Problem) -> None:
+        want, is_one_value = self.want, problem.output_elements == 1
+        if want.needs_scalar and not is_one_value:
+            need, advice = "one value", "return a loss, or try --want jacobian"
+        elif want.is_gram and want.has_vector and is_one_value:
+            need = "the residuals, and not their loss"
+            advice = "for a cross-entropy, return 2 * logits.softmax(-1).sqrt()"
+        elif (want.uses_batch or want.name == "ntk") and len(problem.outputs) > 1:
+            need, advice = "one tensor", "join them with torch.cat"
+        else:
+            return
+        raise CaseFailure(
+            "unsupported",
+            f"--want {want.name} needs a function that returns {need}, and this one returns "
+            f"{problem.output_shapes}; {advice}",
+        )
+
+    def _find_the_batch(self) -> int:
+        problem, look = self.problem, self.problem.look
+        count = batches.rows_of(problem)
+        if count and not batches.rows_interact(problem, count):
+            return count
+        cause = look.mixing_of_samples() or "a row of the output depends on other rows of the input"
+        if not count:
+            cause = (
+                f"the inputs ({problem.signature}) and the output ({problem.output_shapes}) need a "
+                "sample in each row; --wrt chooses among the inputs"
+            )
+        if self.want.order == 1:
+            raise CaseFailure("unsupported", f"no sample has a Jacobian of its own: {cause}")
+        if count and problem.inputs[0].dim() > 1:
+            self._remarks.append(
+                f"the samples interact, so each output is differentiated by the whole batch: {cause}"
+            )
+        return 0
 
     def _by_sample(self, problem: Problem) -> tuple[Problem, Binding]:
         if problem.wrt is None and (separated := samples.separated(problem)):
@@ -82,6 +120,7 @@ class Question:
         look = self.problem.look
         stops = " and ".join(str(found) for found in self.breaks if found.kind == "stops")
         found = [
+            *self._remarks,
             look.randomness(),
             (self.want.by_sample and look.mixing_of_samples()) or look.change_of_state(),
             self.problem.change_of_inputs,
@@ -113,6 +152,12 @@ class Question:
                 index for index, at in enumerate(binding.varied) if binding.tensors[at].is_complex()
             ],
             complex_outputs=[index for index, at in enumerate(binding.outputs) if at.is_complex],
+            input_dims=inputs[0].dim(),
+            output_shape=list(self._outputs[0].shape),
+            batch=self._batch,
+            takes_one_row=bool(self._batch) and batches.takes_one_row(self.problem),
+            trains=self.trains,
+            has_sdpa_kernel=bool(importlib.util.find_spec("torch.nn.attention")),
         )
 
     def _epsilon(self, tensor: Tensor) -> float:
@@ -136,83 +181,9 @@ class Question:
 
     def arguments(self, names: Sequence[str], inputs: Tensors) -> list[Any]:
         """A strategy's, to differentiate at these inputs."""
-        vector = tuple(v.to(x.dtype) for v, x in zip(self._vector, inputs))
+        vector = tuple(v.to(x.dtype) for v, x in zip(self.probes.vector, inputs))
         scope = {**self._scope, "x": tuple(inputs), "v": vector}
         return [
             scope[name][0] if name in ("x", "v") and not self._binding.is_tuple else scope[name]
             for name in names
         ]
-
-    def directions(self, probe: int) -> list[Tensors]:
-        """One for each order of the derivative."""
-        drawn = self.want.order - self.want.has_vector
-        own: list[Tensors] = [self._direction(2 * probe + order) for order in range(drawn)]
-        return [*own, self._vector] if self.want.has_vector else own
-
-    def _direction(self, number: int) -> tuple[Tensor, ...]:
-        """At the inputs' own scale, so that one step suits them all."""
-        inputs = self.problem.inputs
-        draws = uniform_like(inputs, self.problem.seed + number)
-        return tuple(
-            (2 * draw - 1) * (x.abs() + (float(x.abs().mean().nan_to_num()) or 1.0))
-            for x, draw in zip(inputs, draws)
-        )
-
-    def _weights(self, probe: int) -> Tensors:
-        if self.want.needs_scalar:
-            return [torch.ones_like(self._outputs[0])]
-        seed = self.problem.seed - 2 - probe
-        if not self._goes_sample_by_sample:
-            return [2 * draw - 1 for draw in uniform_like(self._outputs, seed)]
-        (draw,) = uniform_like([self._outputs[0].new_empty(self._samples)], seed)
-        stride = math.ceil(self._samples / _SAMPLES_A_PROBE)
-        is_probed = (self._samples - 1 - torch.arange(self._samples)) % stride == probe % stride
-        return [(2 * draw - 1) * is_probed.to(draw.device)]
-
-    @property
-    def _goes_sample_by_sample(self) -> bool:
-        """Each sample then costs a call, so a probe weighs only some."""
-        return bool(self._samples) and self._is_one_value
-
-    def weighted_terms(self, probe: int) -> Callable[[Tensors], Tensor]:
-        """The function, as terms whose sum has the derivative that `projections` gives."""
-        weights, scope = self._weights(probe), self._scope
-        probed = weights[0].nonzero().flatten().tolist() if self._goes_sample_by_sample else []
-
-        def terms(inputs: Tensors) -> Tensor:
-            if self._goes_sample_by_sample:
-                rows = ([tensor[index] for tensor in scope["samples"]] for index in probed)
-                losses = torch.stack([scope["loss_of"](row)(*inputs) for row in rows])
-                return losses * weights[0][probed]
-            outputs = tensors_in(scope["f"](*inputs))
-            return torch.cat([(output * w).flatten() for output, w in zip(outputs, weights)])
-
-        return terms
-
-    def projections(self, answer: Any) -> list[float]:
-        """For each probe, the answer contracted with its weights and its directions."""
-        blocks = list(tensors_in(answer))
-        found = []
-        for probe in range(PROBES):
-            axes = self.directions(probe)[: self.want.order - self.want.has_vector]
-            if not self.want.needs_scalar:
-                axes.insert(0, self._weights(probe))
-            factors = list(product(*axes))
-            shapes = [tuple(size for t in of_block for size in t.shape) for of_block in factors]
-            if [tuple(block.shape) for block in blocks] != shapes:
-                raise CaseFailure("wrong", "the result has the wrong shape")
-            found.append(sum(map(_contracted, blocks, factors)))
-        # Here, since a test of the blocks themselves would take as much memory again.
-        if not all(map(math.isfinite, found)):
-            raise CaseFailure("wrong", "the result has NaN or infinite values")
-        return found
-
-
-def _contracted(block: Tensor, factors: Tensors) -> float:
-    # Not in float64 throughout: a copy of the block would count against the strategy's memory.
-    block = block.detach().to(torch.promote_types(block.dtype, torch.float32))
-    if not block.numel():
-        return 0.0
-    for factor in reversed(factors):
-        block = (block.reshape(-1, factor.numel()) @ factor.flatten().to(block)).cpu().double()
-    return float(block)

@@ -1,0 +1,1 @@
+"""The bodies of the strategies: for each want, every way that an expert would try."""

@@ -1,0 +1,75 @@
+"""A way to get a derivative, and the phrases that its code is made of."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autograd_bench.plan.wants import Form
+
+# For one output, forward mode makes a pass for each input. With more it only fills the memory.
+MOST_INPUTS_FOR_FORWARD_MODE = 1000
+FUNCTIONAL = "torch.autograd.functional"
+
+
+@dataclass(frozen=True)
+class Way:
+    name: str
+    body: str
+    passes: int = 1
+    """Through the function, whether in a loop or side by side."""
+    basis: int = 0
+    """The elements of the unit vectors that it holds at once."""
+    by_sample: bool = False
+    is_kept: bool = False
+    """Whether it is a set-up for one point, which returns a function of `v`."""
+    needs_grad_mode: bool | None = None
+    """Whether no_grad would spoil it. By default, that is so for a second derivative."""
+
+
+class Words:
+    """How code speaks of `x`, which is one tensor or a tuple of them."""
+
+    def __init__(self, form: Form, chunk_sizes: Sequence[int]) -> None:
+        self.form, self._is_tuple, self._chunk_sizes = form, form.is_tuple, chunk_sizes
+        self.keep = ", create_graph=True" if form.trains else ""
+        """Lets a backward pass go through the result."""
+        self.args, self.xs, self.vs = ("*x", "x", "v") if form.is_tuple else ("x", "(x,)", "(v,)")
+        self.spread_v = "*v" if form.is_tuple else "v"
+        self.argnums = ", argnums=tuple(range(len(x)))" if form.is_tuple else ""
+        self.only = "" if form.is_tuple else "[0]"
+        """Unpacks a result that torch gives as a tuple even for one tensor."""
+        self.zeros = ", materialize_grads=True" if form.is_tuple and form.can_materialize else ""
+        """Has torch.autograd.grad give zeros for a tensor that goes unused, as the others do."""
+        tracked = self.each("{t}.detach().requires_grad_()")
+        self.track = "" if form.trains == "x" else f"x = {tracked}\n"
+        self.duals = (
+            "*map(forward_ad.make_dual, x, v)" if form.is_tuple else "forward_ad.make_dual(x, v)"
+        )
+
+    def chunks(self, count: int) -> list[int]:
+        return [size for size in self._chunk_sizes if size < count]
+
+    def each(self, expression: str, parts: str = "", whole: str = "") -> str:
+        """The expression for each `{t}` in x, and `{part}` of `parts`; for one tensor, `whole`."""
+        if not self._is_tuple:
+            return expression.format(t="x", part=whole or parts)
+        loop = f"part, t in zip({parts}, x)" if parts else "t in x"
+        return f"tuple({expression.format(t='t', part='part')} for {loop})"
+
+    def transform(self, name: str, function: str = "f", options: str = "") -> str:
+        return f"torch.func.{name}({function}{self.argnums}{options})"
+
+    def applied(self, name: str, function: str = "f", options: str = "") -> str:
+        return f"return {self.transform(name, function, options)}({self.args})"
+
+
+def tangents(name: str, is_tuple: bool) -> str:
+    if is_tuple:
+        return f"tuple(forward_ad.unpack_dual(t).tangent for t in {name})"
+    return f"forward_ad.unpack_dual({name}).tangent"
+
+
+def defined(signature: str, body: str) -> str:
+    return f"def {signature}:\n{textwrap.indent(body, '    ')}\n"
