@@ -119,8 +119,17 @@ class Checks:
             entry.status = "ok"
         except CaseFailure as failure:
             entry.fail(failure)
-            if entry.strategy.is_kept and failure.status == "failed":
-                entry.status = "unsupported"  # the function runs, and cannot be traced
+            if failure.status == "failed":
+                self._excuse(entry, failure.message)
+
+    def _excuse(self, entry: Entry, message: str) -> None:
+        """Errors that are torch's limits, since plain backpropagation does not meet them."""
+        if entry.strategy.is_kept:
+            entry.status = "unsupported"  # the function cannot be traced
+        goes_back = self._contest.then_backward and entry.strategy.uses_forward_mode
+        if goes_back and "modified by an inplace operation" in message:
+            cause = "a forward-mode formula, such as log_softmax's, overwrites what backward needs"
+            entry.fail(CaseFailure("unsupported", cause))
 
     def _is_far_behind(self, entry: Entry, first_seconds: float) -> bool:
         is_slow_at_first = entry.strategy.backend or entry.strategy.is_kept

@@ -80,7 +80,7 @@ def measure(
         (description,) = preflight.identify(pool, with_digest=False)
         workloads = preflight.with_parameters(pool, workloads)
         planned = [
-            Contest(job, request.want, request.then_backward)
+            Contest(job, request.want, then_backward=request.then_backward)
             for variant in request.variants()
             for job in plan_jobs(variant, workloads, description.device.kind)
         ]

@@ -63,8 +63,8 @@ MatchRound = dict[Entry, Round]
 class Contest:
     job: Job
     want: str
-    then_backward: bool = False
     form: Form | None = None
+    then_backward: bool = False
     failure: CaseFailure | None = None
     """Why no strategy could be tried."""
     warnings: list[str] = field(default_factory=list)

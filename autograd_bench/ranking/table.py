@@ -96,9 +96,8 @@ def warnings(contest: Contest) -> list[str]:
     elif contest.gradients_unchecked:
         found.append(f"the backward pass could not be checked: {contest.gradients_unchecked}")
     if contest.sound and (blocked := _blocked_by_the_function(contest)):
-        found.append(
-            f"{blocked.strategy.name} may well be faster, and only you can mend it: {blocked.message}"
-        )
+        name = blocked.strategy.name
+        found.append(f"{name} may well be faster, and only you can mend it: {blocked.message}")
     if any(entry.dissents for entry in contest.entries):
         found.append(
             "the strategies disagree with each other, and only those that agree with "

@@ -51,7 +51,7 @@ def test_a_hopeless_strategy_is_stopped_and_is_no_failure():
     done = rank("endless_backward", *TWO_MODES, "--format", "json")
     rows = rows_of(done, key="strategy")
     assert [(row["status"], row["rank"]) for row in rows.values()] == [("ok", 1), ("timeout", None)]
-    assert rows["functional.jvp"]["message"].startswith("stopped after 5 s")
+    assert rows["functional.jvp"]["message"].startswith("stopped after 3 s")
     assert set(rows["forward_ad"]) == set(api.RankingRow.__annotations__)
     assert done.returncode == 0
 

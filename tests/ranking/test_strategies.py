@@ -234,7 +234,7 @@ def test_a_backward_that_is_off_by_one_percent_is_wrong_at_any_scale(scale):
     inputs = [torch.rand(6)]
     assert not wrong_ones(lambda x: scale * sine_with(1)(x), inputs, "jvp")
     found = wrong_ones(lambda x: scale * sine_with(1.01)(x), inputs, "jvp")
-    assert found == {"functional.jvp", "autograd.grad twice"}
+    assert found == {"functional.jvp", "autograd.grad twice", "kept vjp"}
 
 
 def test_the_nestings_that_torch_gets_wrong_for_layer_norm_are_found():

@@ -58,12 +58,9 @@ def _by_columns(w: Words, name: str, function: str) -> Iterator[Way]:
 def _forward_jacobians(w: Words) -> Iterator[Way]:
     inputs = w.form.input_elements
     yield Way("jacfwd", w.applied("jacfwd"), inputs, inputs**2)
-    yield Way(
-        "functional.jacobian vectorized forward-mode",
-        f'return {FUNCTIONAL}.jacobian(f, x, vectorize=True, strategy="forward-mode"{w.keep})',
-        inputs,
-        inputs**2,
-    )
+    if "forward-mode" in w.functional_modes:
+        code = f'return {FUNCTIONAL}.jacobian(f, x, vectorize=True, strategy="forward-mode")'
+        yield Way("functional.jacobian vectorized forward-mode", code, inputs, inputs**2)
     if w.form.output_tensors == 1:
         yield from _by_columns(w, "jacfwd", "f")
 
@@ -107,7 +104,7 @@ def hessians(w: Words) -> Iterator[Way]:
     if not w.form.is_tuple:
         yield from _by_columns(w, "jacfwd(grad)", "torch.func.grad(f)")
         yield from _by_rows(w, "torch.autograd.grad(f(x), x, create_graph=True)[0]", inputs)
-    for mode in ("reverse-mode", "forward-mode"):
+    for mode in w.functional_modes:
         yield Way(
             f"functional.hessian vectorized {mode}",
             f"return {FUNCTIONAL}.hessian(f, x, vectorize=True, "

@@ -152,9 +152,10 @@ def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
     # A slice would keep its whole gradient alive.
     loop = f"sum({second} {each})" if end else f"torch.stack([{second}.clone() {each}], -1)"
     basis = f"{_UNITS}[:, None].expand(-1, *x.shape)" if p.batch else _UNITS
+    again = p.keep or ("" if p.is_one else ", retain_graph=True")
     batched = (
         f"basis = {basis}\n"
-        f"rows = torch.autograd.grad(gradient, x, basis, is_grads_batched=True{p.keep})[0]\n"
+        f"rows = torch.autograd.grad(gradient, x, basis, is_grads_batched=True{again})[0]\n"
         f"return rows.diagonal(dim1=0, dim2=-1){end}"
     )
     for name, rest, held in (("loop", f"return {loop}", 0), ("batched", batched, count**2)):
@@ -162,7 +163,8 @@ def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
         if not p.is_one:
             axis = int(bool(p.batch))
             of_one = defined("of_one(y)", of_one) + (
-                f"stacked = torch.stack([of_one(c) for c in y.flatten({axis}).unbind({axis})], {axis})\n"
+                f"channels = y.flatten({axis}).unbind({axis})\n"
+                f"stacked = torch.stack([of_one(channel) for channel in channels], {axis})\n"
                 f"return stacked.reshape({'y.shape' if end else '*y.shape, -1'})"
             )
         code = f"{p.track}y = f(x)\n{of_one}"

@@ -108,7 +108,8 @@ def gauss_newton_products(w: Words) -> Iterator[Way]:
     back = f"return torch.autograd.grad(y, x, pushed{w.zeros}{w.keep}){w.only}"
     yield Way(
         "autograd.grad three times",
-        f"{_pulled_back(w)}pushed = torch.autograd.grad(pulled_back, u, v, retain_graph=True{w.keep})\n{back}",
+        f"{_pulled_back(w)}"
+        f"pushed = torch.autograd.grad(pulled_back, u, v, retain_graph=True{w.keep})\n{back}",
     )
     yield Way(
         "forward_ad, then autograd.grad",

@@ -35,6 +35,8 @@ class Words:
         self.form, self._is_tuple, self._chunk_sizes = form, form.is_tuple, chunk_sizes
         self.keep = ", create_graph=True" if form.trains else ""
         """Lets a backward pass go through the result."""
+        self.functional_modes = ["reverse-mode", *([] if form.trains else ["forward-mode"])]
+        """In forward mode, torch.autograd.functional refuses create_graph."""
         self.args, self.xs, self.vs = ("*x", "x", "v") if form.is_tuple else ("x", "(x,)", "(v,)")
         self.spread_v = "*v" if form.is_tuple else "v"
         self.argnums = ", argnums=tuple(range(len(x)))" if form.is_tuple else ""

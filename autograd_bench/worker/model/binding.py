@@ -137,9 +137,8 @@ class Binding:
         ]
         lines += [self._x(), self._f()]
         if self.is_trained:
-            lines.append(
-                f"x = {'tuple(t.requires_grad_() for t in x)' if self.is_tuple else 'x.requires_grad_()'}"
-            )
+            of_each = "tuple(t.requires_grad_() for t in x)"
+            lines.append(f"x = {of_each if self.is_tuple else 'x.requires_grad_()'}")
         if self.samples:
             name, end = ("loss_of", ".reshape(())") if self.gives_losses else ("output_of", "[0]")
             lines += [

@@ -89,7 +89,7 @@ class Question:
             raise CaseFailure("unsupported", f"no sample has a Jacobian of its own: {cause}")
         if count and problem.inputs[0].dim() > 1:
             self._remarks.append(
-                f"the samples interact, so each output is differentiated by the whole batch: {cause}"
+                f"the samples interact, so an output is differentiated by the whole batch: {cause}"
             )
         return 0
 
