@@ -52,8 +52,9 @@ class Ranked:
 
     @property
     def best_kept(self) -> Standing | None:
-        """For many vectors at one point, if it gains anything."""
-        return next((s for s in self.standings if s.calls_to_repay and not s.rank), None)
+        """For several vectors at one point, the first to repay its set-up."""
+        gaining = (s for s in self.standings if s.calls_to_repay and not s.rank)
+        return min(gaining, key=lambda s: s.calls_to_repay or 0, default=None)
 
     @property
     def best_uncompiled(self) -> Standing | None:
@@ -85,10 +86,10 @@ class _Times:
         return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
-        if bounds(gap := self.gap(other, entry)):
-            return judge(gap, self._margin) == "slower"
+        if bounds(gap := self.gap(other, entry)) and judge(gap, self._margin) == "slower":
+            return True
         gaps = self._gaps(entry, other)
-        return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
+        return min(gaps) > max(_BEYOND_LUCK / min(3, len(gaps)), math.log1p(self._margin))
 
 
 def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
