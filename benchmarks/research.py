@@ -1,14 +1,14 @@
 """What researchers compute: getters for `rank`, each with the code that an expert would write."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 
 
 def _mlp(*widths):
-    layers = [
-        m for pair in zip(widths, widths[1:], strict=False) for m in (nn.Linear(*pair), nn.Tanh())
-    ]
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
     return nn.Sequential(*layers[:-1])
 
 

@@ -59,6 +59,8 @@ class Pace:
     precision: float = math.inf
     seconds_for_precision: float = 0.0
     """While the noise between slices is above `precision`, the round goes on for up to this."""
+    spares_first_call: bool = False
+    """Whether one call comes before the warm-up, since it may compile or import."""
 
 
 class Failed(Exception):
@@ -160,8 +162,8 @@ class _Timing:
 
     def _warm_up(self, index: int) -> Timed:
         with self._turn(index) as worker:
-            if isinstance(worker.call, protocol.Attempt):
-                worker.ask(protocol.Time(1))  # which may compile, or import
+            if self._pace.spares_first_call:
+                worker.ask(protocol.Time(1))
             seconds = min(self._pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
             timed = worker.ask(protocol.WarmUp(seconds, self._setup.allocator == "retain"))
         self._rest(worker)

@@ -27,7 +27,7 @@ Reply = TypeVar("Reply")
 
 # A first call is cold, and may set off imports. Past both of these it cannot be a contender.
 _LEAST_PATIENCE_SECONDS, _PATIENCE_IN_BEST_CALLS = 3.0, 10
-_FOR_AN_ESTIMATE = protocol.Time(calls=5, seconds=0.3)
+_FOR_AN_ESTIMATE = protocol.Time(calls=5, seconds=0.03)
 # A first call that is this long, and this far behind, is all the time that a strategy gets.
 _LONG_SECONDS, _FAR_BEHIND = 0.5, 5
 

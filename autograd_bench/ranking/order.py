@@ -86,10 +86,10 @@ class _Times:
         return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
-        if bounds(gap := self.gap(other, entry)) and judge(gap, self._margin) == "slower":
-            return True
+        if bounds(gap := self.gap(other, entry)):
+            return judge(gap, self._margin) == "slower"
         gaps = self._gaps(entry, other)
-        return min(gaps) > max(_BEYOND_LUCK / min(3, len(gaps)), math.log1p(self._margin))
+        return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
 def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:

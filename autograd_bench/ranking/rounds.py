@@ -19,10 +19,10 @@ from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.results.records import Result
 
 # A strategy this far behind the anchor gets no rounds, unless they cost next to nothing.
-_HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 4, 0.01
-_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH = 0.015, 0.15
-# It is paid again in every round.
-_LONGEST_SET_UP_SECONDS = 0.1
+_HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 3, 0.002
+_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH = 0.012, 0.07
+# Of a call, or of a set-up that every round pays again.
+_LONG_SECONDS = 0.05
 
 
 @dataclass
@@ -30,6 +30,7 @@ class _UntilOneFails(Stop):
     """The times themselves never decide the number of rounds, which would bend the intervals."""
 
     has_failed: bool = False
+    spares_first_call: bool = True
 
     def is_open(self, match: Match) -> bool:
         return not self.has_failed
@@ -38,7 +39,8 @@ class _UntilOneFails(Stop):
         self.has_failed |= not match.can_run
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        return Pace(max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(match.contestants)))
+        seconds = max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(match.contestants))
+        return Pace(seconds, spares_first_call=self.spares_first_call)
 
 
 def play(
@@ -54,9 +56,9 @@ def play(
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
         matches = [_match(contest, group, interpreter_of) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
-        stop = _UntilOneFails(
-            limits.rounds - done, limits.deadline, fewest, renews_parents=len(groups) > 1
-        )
+        stop = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
+        stop.renews_parents = compiles = len(groups) > 1
+        stop.spares_first_call = compiles or (field[0].estimate or 0) < _LONG_SECONDS
         try:
             schedule.measure(pool, matches, stop, listener)
         finally:
@@ -71,7 +73,7 @@ def contenders(contest: Contest) -> list[Entry]:
     estimates = {
         entry: entry.estimate
         for entry in contest.sound
-        if entry.estimate and not _is_slow_to_set_up(entry, rivals)
+        if entry.estimate and (entry in rivals or (entry.set_up_seconds or 0) < _LONG_SECONDS)
     }
     ordered = sorted(
         estimates, key=lambda e: (bool(e.strategy.backend), e not in rivals, estimates[e])
@@ -84,12 +86,6 @@ def contenders(contest: Contest) -> list[Entry]:
         if estimates[entry] < _HOPELESS_FACTOR * estimates[ordered[0]]
         or (estimates[entry] < _NEGLIGIBLE_SECONDS and not entry.strategy.backend)
     ]
-
-
-def _is_slow_to_set_up(entry: Entry, rivals: Sequence[Entry]) -> bool:
-    """A trace, that is, and not the one call that a kept vjp makes."""
-    limit = max(_LONGEST_SET_UP_SECONDS, _HOPELESS_FACTOR * (entry.estimate or 0))
-    return entry not in rivals and (entry.set_up_seconds or 0) > limit
 
 
 def _match(

@@ -7,15 +7,10 @@ import re
 import pytest
 import torch
 from commands import USER_MODELS, models, tool
-from in_process import InProcess
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map
 from user_models import ordinary
 from user_models.ordinary import Scored
-
-import autograd_bench
-from autograd_bench.engine import pool
-from autograd_bench.ranking import rounds
 
 OF_A_LOSS = (
     *("nested_dicts", "named_tuple", "ordered_and_masked", "complex_beside_real", "complex_layer"),
@@ -26,15 +21,6 @@ OF_A_LOSS = (
 OF_ANY = ("dataclass_output", "named_output", "sparse_output", "relu_in_place")
 TWICE = ("nested_dicts", "ordered_and_masked", "target_under_no_grad", "padded_tokens")
 UNCHECKED = ("moving_average", "reversed_by_a_hook", "rare_words_count_more")
-
-
-@pytest.fixture
-def rank(monkeypatch):
-    """With the checks alone: the ranks then follow the few calls that those make."""
-    monkeypatch.setattr(pool, "Launcher", InProcess)
-    monkeypatch.setattr(rounds, "play", lambda *_: None)
-    torch.manual_seed(0)
-    return autograd_bench.rank
 
 
 def pasted(row, function, inputs):

@@ -61,9 +61,27 @@ class Estimate(NamedTuple):
         return self.share_in_doubt < _ROUGH and distance > _MARGIN * (self.doubt + other.doubt)
 
 
+class _Point:
+    """The inputs in float64. Moving them in place spares a large model most of its time here."""
+
+    def __init__(self, inputs: Tensors) -> None:
+        self.mode, self.inputs = Float64(), [tensor.double() for tensor in inputs]
+        self._moved = [torch.empty_like(tensor) for tensor in self.inputs]
+        self._spare = self.inputs[0].new_empty(max(map(torch.numel, self.inputs)))
+
+    def moved(self, part: Part, along_first: float, along_last: float) -> Tensors:
+        """Good until the next call. A sum of two dtypes would allocate, and `copy_` does not."""
+        for index, (moved, x) in enumerate(zip(self._moved, self.inputs)):
+            torch.add(x, moved.copy_(part.first[index]), alpha=along_first, out=moved)
+            if along_last:
+                last = self._spare[: x.numel()].view(x.shape).copy_(part.last[index])
+                moved.add_(last, alpha=along_last)
+        return self._moved
+
+
 class _Probe:
-    def __init__(self, parts: Iterable[Part], mode: Float64, inputs: Tensors) -> None:
-        self._parts, self._mode, self._inputs = parts, mode, inputs
+    def __init__(self, parts: Iterable[Part], point: _Point) -> None:
+        self._parts, self._point, inputs = parts, point, point.inputs
         self._held: list[Tensor] = []
         self._first_part = next(iter(parts))
         self._at_rest = self._terms_at(self._first_part, inputs).detach()
@@ -74,24 +92,19 @@ class _Probe:
 
     def repeats(self, holds: bool) -> bool:
         """Whether another call gives the first one's value, with or without the stops held."""
-        again = self._terms_at(self._first_part, self._inputs, holds).detach()
+        again = self._terms_at(self._first_part, self._point.inputs, holds).detach()
         return float((self._at_rest - again).abs().sum()) <= _FEW_ROUNDINGS * _EPSILON * self.size
 
     def _terms_at(self, part: Part, inputs: Tensors, holds: bool = True) -> Tensor:
         # Or a function that differentiates inside would detach them, and they would be held.
         inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        terms: Tensor = self._mode.call(lambda: part.terms(inputs), self._held if holds else None)
+        held = self._held if holds else None
+        terms: Tensor = self._point.mode.call(lambda: part.terms(inputs), held)
         return terms
-
-    def _moved(self, part: Part, along_first: float, along_last: float) -> list[Tensor]:
-        moved = [x.add(u, alpha=along_first) for x, u in zip(self._inputs, part.first)]
-        return (
-            [x.add_(v, alpha=along_last) for x, v in zip(moved, part.last)] if along_last else moved
-        )
 
     def terms(self, along_first: float, along_last: float = 0.0) -> Iterator[Tensor]:
         for part in self._parts:
-            yield self._terms_at(part, self._moved(part, along_first, along_last)).detach()
+            yield self._terms_at(part, self._point.moved(part, along_first, along_last)).detach()
 
     def value(self, along_first: float, along_last: float) -> float:
         return math.fsum(float(terms.sum()) for terms in self.terms(along_first, along_last))
@@ -100,7 +113,7 @@ class _Probe:
         return (self.value(step, distance) - self.value(-step, distance)) / (2 * step)
 
     def gradient(self, part: Part, distance: float = 0.0) -> Tensors:
-        inputs = [x.requires_grad_() for x in self._moved(part, 0, distance)]
+        inputs = [x.detach().requires_grad_() for x in self._point.moved(part, 0, distance)]
         found = torch.autograd.grad(self._terms_at(part, inputs).sum(), inputs, allow_unused=True)
         return [torch.zeros_like(x) if g is None else dense(g) for g, x in zip(found, inputs)]
 
@@ -112,12 +125,12 @@ class _Probe:
         )
 
 
-def _of_the_kernel(question: Question, mode: Float64, inputs: Tensors) -> Iterator[Iterable[Part]]:
+def _of_the_kernel(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
     """a'JJ'b is the slope of a'f along J'b, for which backpropagation is trusted."""
     probes, usual = question.probes, question.probes.direction(0)
     for index in range(probes.count):
         back = Part(probes.terms(probes.weights(PROBES + index)), usual, usual)
-        gradient = _Probe([back], mode, inputs).gradient(back)
+        gradient = _Probe([back], point).gradient(back)
         scale = _norm(gradient) / _norm(usual) or 1.0
         direction = [g / scale for g in gradient]
         yield [
@@ -129,13 +142,11 @@ def _of_the_kernel(question: Question, mode: Float64, inputs: Tensors) -> Iterat
         ]
 
 
-def _of_gauss_newton(
-    question: Question, mode: Float64, inputs: Tensors
-) -> Iterator[Iterable[Part]]:
+def _of_gauss_newton(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
     """u'J'Jv is the slope of (Jv)'f along u, and Jv is a finite difference too."""
     probes, outputs = question.probes, question.probes.outputs
     ones = [torch.ones_like(y) for y in outputs]
-    along_v = _Probe([Part(probes.terms(ones), probes.vector, ())], mode, inputs)
+    along_v = _Probe([Part(probes.terms(ones), probes.vector, ())], point)
 
     def slopes(step: float) -> Tensor:
         return (next(along_v.terms(step)) - next(along_v.terms(-step))) / (2 * step)
@@ -246,12 +257,12 @@ def reference(question: Question) -> Reference:
     if question.problem.look.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
     question.problem.reseed()
-    mode, inputs = Float64(), [tensor.double() for tensor in question.problem.inputs]
+    point = _Point(question.problem.inputs)
     parts: Iterable[Iterable[Part]] = map(question.probes.parts, range(question.probes.count))
     if question.want.is_gram:
         of_the_want = _of_gauss_newton if question.want.has_vector else _of_the_kernel
-        parts = of_the_want(question, mode, inputs)
-    probes = [_Probe(of_one, mode, inputs) for of_one in parts]
+        parts = of_the_want(question, point)
+    probes = [_Probe(of_one, point) for of_one in parts]
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
     if obstacle := _obstacle(question, probes, size):
         raise CaseFailure("failed", obstacle, tried=False)
