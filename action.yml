@@ -1,13 +1,13 @@
 name: autograd-bench
-description: Times two builds of torch in turns, and keeps the table in the pull request
+description: Times two builds of torch, or two revisions of your project, in turns, and keeps the table in the pull request
 
 inputs:
   before:
-    description: The old build, as an interpreter, a virtualenv or conda folder, or a snapshot
+    description: The old build, such as git:HEAD^, torch==2.12.1, a virtualenv or a snapshot
     required: true
   after:
-    description: The new build
-    required: true
+    description: The new build; by default the job's own Python
+    default: python
   arguments:
     description: Further flags of `autograd-bench ab`, quoted as in a shell
     default: ""

@@ -6,12 +6,10 @@ target is missed.
 """
 
 import argparse
-import json
 import math
 import multiprocessing
 import random
 import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +18,7 @@ from pathlib import Path
 
 from autograd_bench.markdown import table
 from benchmarks import functions
-from benchmarks.method.conditions import TOOL
+from benchmarks.lines import tool
 
 MOST_LOSS, MOST_SECONDS = 0.05, 30
 _SECONDS_A_TURN = 0.02
@@ -29,12 +27,7 @@ _PASSES_OVER_ALL, _FAR_BEHIND = 2, 3
 
 def ranked(name):
     model = f"{Path(functions.__file__)}:{name}"
-    flags = ("--want", functions.WANTED[name], "--gpu", "-1", "--format", "json")
-    started = time.monotonic()
-    done = subprocess.run([*TOOL, "rank", "--model", model, *flags], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"rank failed on {name}:\n{done.stdout}{done.stderr}")
-    return json.loads(done.stdout)["rows"], time.monotonic() - started
+    return tool("rank", "--model", model, "--want", functions.WANTED[name], "--gpu", -1)
 
 
 def _as_call(code):
@@ -59,8 +52,11 @@ def _turn(call):
 
 
 def long_timing(codes, recommended, seconds):
-    """Each strategy's time over the recommended one's, for each pass over them."""
-    calls = {name: _as_call(code) for name, code in codes.items()}
+    return in_turns({name: _as_call(code) for name, code in codes.items()}, recommended, seconds)
+
+
+def in_turns(calls, recommended, seconds):
+    """Each call's time over the recommended one's, for each pass over them."""
     passes, end = [], math.inf
     while time.monotonic() < end:
         times = {name: _turn(calls[name]) for name in random.sample(list(calls), len(calls))}

@@ -90,7 +90,7 @@ def _by_columns(net, x):
 # Each is a getter, the flags of `rank`, and the ways by hand.
 TRIALS = {
     "laplacian": (pinn, ["--want", "laplacian"], _laplacians(trains=False)),
-    "laplacian, then backward": (
+    "laplacian-then-backward": (
         pinn,
         ["--want", "laplacian", "--then-backward"],
         {name: _with_a_step(way) for name, way in _laplacians(trains=True).items()},

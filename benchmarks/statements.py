@@ -3,17 +3,11 @@
 Each line prints what it measured. Name some lines to run only those.
 """
 
-import argparse
-import json
 import math
 import os
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 import timeit
-from pathlib import Path
 
 from autograd_bench import protocol
 from autograd_bench.engine.handle import call_of
@@ -23,10 +17,10 @@ from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
 from autograd_bench.plan import overhead
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
+from benchmarks.lines import ONE_THREAD, main, tool
 from benchmarks.method import conditions
 
 SETUP, STATEMENT = "x = torch.ones(8, requires_grad=True)", "x.detach()"
-ONE_THREAD = ("--gpu", "-1", "--num-threads", "1", "--max-memory", "8G")
 SUITE = ("--suite", "overhead", *ONE_THREAD)
 COUNTING = ("--metric", "instructions")
 # Appended to torch/autograd/function.py.
@@ -43,16 +37,6 @@ def _checked_apply(cls, *args, **kwargs):
 
 Function.apply = classmethod(_checked_apply)
 """
-
-
-def tool(*arguments, **options):
-    """Its rows, and its wall time."""
-    started = time.monotonic()
-    command = [*conditions.TOOL, *map(str, arguments), "--format", "json"]
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout)["rows"], time.monotonic() - started
 
 
 def with_verdict(rows, *verdicts):
@@ -181,15 +165,5 @@ LINES = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.statements", description=__doc__)
-    parser.add_argument("lines", nargs="*", metavar="LINE", help=", ".join(LINES))
-    parser.add_argument("--tables", type=int, default=10, help="repeats of each line")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for name in options.lines or LINES:
-            print(f"{name}: {LINES[name](options.tables, Path(folder))}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main("statements", __doc__, LINES)

@@ -11,6 +11,8 @@ from importlib.metadata import version
 import pytest
 from commands import LIGHT, ROOT, commands_in_docs, python_in_docs, tool
 from factories import nightly, paired_run, save, steady
+from histories import git
+from indexes import wheel
 
 from autograd_bench.cli.parser import Parser
 from autograd_bench.plan.shards import Shard
@@ -42,7 +44,7 @@ def test_every_command_parses_and_every_flag_is_in_the_reference():
         parser_of(name).parse(arguments)
         flags = set(re.findall(r"--[a-z-]+\b(?!-)", parser_of(name).format_usage()))
         assert flags <= set(re.findall(r"--[a-z-]+", reference))
-    assert len({name for name, *_ in COMMANDS}) == 9
+    assert len({name for name, *_ in COMMANDS}) == 10
 
 
 @pytest.mark.parametrize("words", of("compare", "report", "merge"))
@@ -77,9 +79,17 @@ def home(tmp_path_factory):
         (folder / "envs" / name).symlink_to(sys.prefix)
     getters = (
         python_in_docs("docs/ranking.md", "def tall"),
+        python_in_docs("docs/ranking.md", "def pinn"),
         python_in_docs("docs/workloads.md", "mlp"),
     )
     (folder / "my_model.py").write_text("\n".join(getters))
+    (folder / "library.py").write_text("def loss(x):\n    return x.sin().sum()\n")
+    (folder / "bench.py").write_text(
+        "import library, torch\ndef step(device): return library.loss, torch.ones(3)"
+    )
+    git(folder, "init", "--initial-branch", "main")
+    git(folder, "add", "library.py")
+    git(folder, "commit", "--message", "A library")
     assert ["snapshot", "~/base"] in COMMANDS
     assert tool("snapshot", folder / "base").returncode == 0
     yield folder
@@ -91,8 +101,11 @@ def what_it_shows(words):
     time = r"[\d.]+ [nµm]?s"
     if "--metric" in words:
         return [r"\| detach \| statement \| ok \| [\d,]+ \|"]
+    if words.count("--after") > 1:
+        return [rf"\| vjp \| {time}( \| [\d.]+x unsure){{2}} \|"]
     if words[0] == "rank":
-        return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", r"def fastest_jacobian\("]
+        want = words[words.index("--want") + 1]
+        return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", rf"def fastest_{want}\("]
     if words[0] == "explain":
         if "--instructions" in words:
             return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
@@ -103,9 +116,11 @@ def what_it_shows(words):
 
 
 @pytest.mark.parametrize("words", of(*BRIEFLY))
-def test_a_command_that_times_something(home, words):
+def test_a_command_that_times_something(home, words, request):
     if "instructions" in " ".join(words) and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
+    for release in re.findall(r"torch==(\S+)", " ".join(words)):
+        wheel(request.getfixturevalue("index").folder, release)
     cases = ("--model", "detach" if "overhead" in words else "ppl_simple_reg")
     cases = () if re.search("--model|--stmt", " ".join(words)) else cases
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more

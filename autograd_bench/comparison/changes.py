@@ -40,7 +40,8 @@ def record(pool: Pool, jobs: Sequence[Job], run: PairedRun, found: Sequence[Desc
     for interpreter, side, description in zip(later, run.sides[1:], found[1:], strict=True):
         new = _files(interpreter, description)
         places = sorted(p for p in old | new if old.get(p, [""])[-1] != new.get(p, [""])[-1])
-        if not places:
+        is_another_release = _release(description) != _release(found[0])
+        if not places or (is_another_release and len(places) > _MOST_FILES_TO_TRACE):
             continue
         sides, warning = {first: old, interpreter: new}, None
         is_a_patch = len(places) <= _MOST_FILES_TO_TRACE and all(p[-3:] == ".py" for p in places)
@@ -48,6 +49,10 @@ def record(pool: Pool, jobs: Sequence[Job], run: PairedRun, found: Sequence[Desc
             warning = _unreached(pool, jobs, sides, [p for p in places if p not in _NO_CODE])
         side.changes = Changes(len(places), places[:_MOST_NAMED], warning)
     pool.first.end_workers()
+
+
+def _release(description: Description) -> str:
+    return description.build.version.partition("+")[0]
 
 
 def _files(interpreter: Interpreter, description: Description) -> _Files:

@@ -133,10 +133,10 @@ def compare_row(
     rounds = len(before.rounds)
     needed = _rounds_to_decide(location, rounds, error_rate, margin, before.last_look is None)
     if needed is None:
-        return replace(compared, note="too near the threshold to decide")
+        return replace(compared, note="too near the threshold to decide", is_forecast=True)
     more = format_duration((needed - rounds) * _seconds_a_round(run, before.shard))
     purpose = "" if rounds >= _FEWEST_ROUNDS_TO_FORECAST else " for a useful interval"
-    return replace(compared, note=f"needs about {more} more{purpose}")
+    return replace(compared, note=f"needs about {more} more{purpose}", is_forecast=True)
 
 
 def _seconds_a_round(run: PairedRun, shard: int | None) -> float:

@@ -7,6 +7,7 @@ import typing
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from autograd_bench import markdown
 from autograd_bench.output import json_text
@@ -202,7 +203,8 @@ def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
     """The first build's figure, each other's speedup and verdict, and their notes."""
     figure = next((compared.before for compared in rows if compared.before), None)
     labels: dict[str, list[str]] = {}
-    for compared in filter(_note, rows):
+    # A forecast for each build would bury the other notes.
+    for compared in filter(_note, (replace(c, note=None) if c.is_forecast else c for c in rows)):
         labels.setdefault(_note(compared), []).append(str(compared.build))
     notes = (
         note if len(own) == len(rows) else f"{', '.join(own)}: {note}"

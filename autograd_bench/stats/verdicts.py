@@ -53,6 +53,8 @@ class ComparedRow:
     counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
     may_yet_be_decided: bool = True
     """False for an unsure row that more rounds would leave so."""
+    is_forecast: bool = False
+    """Whether the note only says what it would take to decide the row."""
     values_agree: bool = False
     """Whether they were compared, and found the same."""
     build: str | None = None

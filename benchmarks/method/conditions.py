@@ -85,8 +85,10 @@ def make_slowable_torch(folder: Path) -> None:
 
 def copy_torch_and_append(folder: Path, file: str, text: str) -> None:
     subprocess.run([*TOOL, "snapshot", folder], check=True, stdout=subprocess.DEVNULL)
-    with (packages_of(folder) / "torch" / file).open("a") as source:
-        source.write(text)
+    source = packages_of(folder) / "torch" / file
+    text = source.read_text() + text
+    source.unlink()  # other snapshots may share it
+    source.write_text(text)
 
 
 def copy_libraries_afresh(folder: Path) -> None:

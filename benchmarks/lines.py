@@ -1,0 +1,34 @@
+"""What the benchmarks that print a line for each target have in common."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.method import conditions
+
+ONE_THREAD = ("--gpu", "-1", "--num-threads", "1", "--max-memory", "8G")
+
+
+def tool(*arguments, **options):
+    """Its rows, and its wall time."""
+    started = time.monotonic()
+    command = [*conditions.TOOL, *map(str, arguments), "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return json.loads(done.stdout)["rows"], time.monotonic() - started
+
+
+def main(module, description, lines):
+    """Each line takes a number of repeats and a folder, and returns what it measured."""
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{module}", description=description)
+    parser.add_argument("lines", nargs="*", metavar="LINE", help=", ".join(lines))
+    parser.add_argument("--tables", type=int, default=10, help="repeats of each line")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.lines or lines:
+            print(f"{name}: {lines[name](options.tables, Path(folder))}", flush=True)

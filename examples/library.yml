@@ -1,0 +1,25 @@
+# For a project that depends on torch: does this pull request slow its derivatives down?
+name: Autograd speed
+
+on: pull_request
+
+permissions:
+  contents: read
+  pull-requests: write
+
+jobs:
+  compare:
+    runs-on: ubuntu-latest
+    steps:
+      # This checks out a merge commit, whose first parent is the base branch.
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 2
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install --extra-index-url https://download.pytorch.org/whl/cpu --editable .
+      - uses: OWNER/functional-autograd-benchmark@COMMIT
+        with:
+          before: git:HEAD^
+          arguments: --model bench.py:step --num-threads 1 --budget 300
