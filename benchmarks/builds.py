@@ -66,9 +66,8 @@ def four_builds(tables, _folder):
         rows, took = tool("ab", *sides, *flags)
         seconds[count].append(took)
         widths[count] += [math.log(row["high"] / row["low"]) for row in rows]
-    longer, wider = (
-        statistics.median(own[4]) / statistics.median(own[2]) for own in (seconds, widths)
-    )
+    longer = statistics.median(seconds[4]) / statistics.median(seconds[2])
+    wider = statistics.median(widths[4]) / statistics.median(widths[2])
     return (
         f"{longer:.2f} times as long, with intervals {wider:.2f} times as wide: "
         f"{longer * wider**2:.2f} times as long for one width"

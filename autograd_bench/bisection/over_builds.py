@@ -68,7 +68,9 @@ class _OverBuilds(Searcher):
 
 
 def _candidate(text: str) -> Candidate:
-    return Candidate(scrub(finding.label_and_name(text)[0]), "", "build")
+    label, name = finding.label_and_name(text)
+    subject = Repository(name).subject(name) if name.startswith(REVISION) else ""
+    return Candidate(scrub(label), subject, "build")
 
 
 def search(request: BisectRequest) -> Outcome:

@@ -134,7 +134,8 @@ class Searcher(abc.ABC):
         if not any(result.status == "ok" for result in run.before.results):
             raise Inconclusive("no selected case runs at the good end", run)
         if not marks.is_no_worse(run):
-            raise Inconclusive(f"the ends do not differ clearly enough; {_REMEDY}", run)
+            doubt = "too few rounds to know by how much the ends differ, if at all"
+            raise Inconclusive(f"{doubt}; {_REMEDY}", run)
         if cost := marks.hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
         self._tidy_up()

@@ -43,6 +43,9 @@ class Repository:
         hint = "; the clone is shallow, so fetch more of it" if is_shallow else ""
         raise InputError(f"git has no revision {revision!r} in {self._tree}{hint}")
 
+    def subject(self, name: str) -> str:
+        return self._git("log", "--max-count=1", "--format=%s", self.commit(name))
+
     def between(self, first: str, last: str) -> list[str]:
         """The names of the commits on the way, oldest first, without the ends."""
         good, bad = self.commit(first), self.commit(last)

@@ -94,7 +94,7 @@ class _Layout:
         self._names = NameColumns([compared.row for compared in comparison.rows])
         self._header = [*self._names.header, *_HEADER]
         if comparison.baseline:
-            self._header[-3:-1] = "the first", "this"
+            self._header[0], self._header[-3:-1] = "statement", ("the first", "this")
         self._by_build: dict[Row, list[ComparedRow]] = {}
         if comparison.builds:
             self._header = [*self._names.header, *map(markdown.literal, comparison.builds), "note"]
@@ -248,6 +248,8 @@ def _ratio(value: float, decimals: int) -> str:
 
 def side_lines(comparison: Comparison) -> list[str]:
     sides = comparison.sides
+    if comparison.baseline and isinstance(run := comparison.after, Run):
+        return [f"- {markdown.literal(f'{build_line(run)} {origin(run)}; {setting_line(run)}')}"]
     if not comparison.builds:
         sides = {name.capitalize(): side for name, side in sides.items()}
     settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}

@@ -252,11 +252,9 @@ class Pool:
             return
         self._looked_at = now
         if (resident := self.resident_bytes()) > self.setup.memory_limit:
-            raise CaseFailure(
-                "out-of-memory",
-                f"reached {format_bytes(resident)} of memory, past the limit of "
-                f"{format_bytes(self.setup.memory_limit)} (--max-memory)",
-            )
+            reached, limit = format_bytes(resident), format_bytes(self.setup.memory_limit)
+            how = "its memory went" if reached == limit else f"reached {reached} of memory,"
+            raise CaseFailure("out-of-memory", f"{how} past the limit of {limit} (--max-memory)")
 
     def resident_bytes(self) -> int:
         return sum(process.resident_bytes() for process in self.processes.copy())

@@ -51,6 +51,7 @@ class Checks:
         self._pool, self._contest, self._interpreter_of = pool, contest, interpreter_of
         self._listener = listener
         self._references: dict[tuple[tuple[float, ...], bool], Reference] = {}
+        self._may_check_gradients = True
         self._room = pool.setup.memory_limit - pool.resident_bytes()
         """For a call's tensors, beside torch and the model."""
 
@@ -60,6 +61,10 @@ class Checks:
         for entry in list(entries):
             self._try(entry)
         fitting.search_chunk_sizes(contest, self._try)
+        if any(entry.evidence_of_gradients for entry in entries):
+            contest.gradients_unchecked = None
+            for entry in [each for each in contest.sound if not each.evidence_of_gradients]:
+                self._pool.with_room(partial(self._check, entry), contest.job.workload.name)
         self._judge_again()
         if any(entry.status == "wrong" for entry in entries):
             self._pool.with_room(self._diagnose, contest.job.workload.name)
@@ -152,7 +157,7 @@ class Checks:
             entry.message = None if is_compiled else "torch compiled none of it"
 
     def _check_the_gradients(self, worker: Worker, entry: Entry) -> None:
-        """Their reference is shared too: it comes from the first strategy whose result is right."""
+        """Their reference is shared too: from the first right strategy that runs in float64."""
         reference = self._reference(worker, entry)
         found = self._examine(worker, entry, reference, of_gradients=True)
         entry.evidence_of_gradients, entry.noise_of_gradients = found
@@ -179,7 +184,7 @@ class Checks:
     def _reference(self, worker: Worker, of_gradients: Entry | None = None) -> Reference | None:
         """For the data that this worker has: a getter may draw some that no seed governs."""
         contest = self._contest
-        if contest.unchecked or (of_gradients and contest.gradients_unchecked):
+        if contest.unchecked or (of_gradients and not self._may_check_gradients):
             return None
         key = tuple(worker.load(contest.job).output), bool(of_gradients)
         if key not in self._references:
@@ -193,6 +198,8 @@ class Checks:
                 cause = (context if failure.tried else "") + failure.message
                 if of_gradients:
                     contest.gradients_unchecked = cause
+                    is_its_own_fault = failure.tried and failure.status in ("failed", "unsupported")
+                    self._may_check_gradients = is_its_own_fault
                 else:
                     contest.unchecked = cause
         return self._references.get(key)
@@ -261,7 +268,8 @@ class Checks:
     def _failure(self, entry: Entry, fault: str) -> CaseFailure:
         if entry.strategy.uses_forward_mode and self._contest.where_modes_part:
             return CaseFailure("unsupported", self._contest.where_modes_part)
-        return CaseFailure("wrong", fault)
+        when = ", at its second product" if entry.strategy.is_kept else ""
+        return CaseFailure("wrong", fault + when)
 
     def _compare_with_each_other(self) -> None:
         anchor, contest = self._contest.anchor, self._contest

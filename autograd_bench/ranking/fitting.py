@@ -12,6 +12,7 @@ from autograd_bench.ranking.strategies import Strategy, strategies
 _CHUNKS = re.compile(r" in chunks of (\d+)")
 # Chunks that differ by less take the same time.
 _NEAR_ENOUGH = 1.3
+_FRAGMENTED = "larger chunks fit, so the many small results probably fragment malloc's heap"
 
 
 def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None:
@@ -23,11 +24,13 @@ def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None
         family[int(size[1]) if size else math.inf] = entry
     for family in families.values():
         too_large = [size for size, entry in family.items() if entry.status == "out-of-memory"]
-        others = [entry for entry in family.values() if entry.status != "out-of-memory"]
+        low = max((size for size, entry in family.items() if entry.status == "ok"), default=0)
+        for size in too_large:
+            if size < low:
+                family[size].remark(_FRAGMENTED)
         # Other chunks would not mend a strategy that is wrong, or far too slow.
-        if too_large and (not others or any(entry.status == "ok" for entry in others)):
-            high = min(too_large)
-            low = max((s for s, e in family.items() if e.status == "ok" and s < high), default=0)
+        high = min((size for size in too_large if size > low), default=None)
+        if high and (low or len(too_large) == len(family)):
             _search(contest, family[high].strategy, int(low), high, check)
 
 

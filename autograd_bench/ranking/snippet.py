@@ -17,7 +17,10 @@ def code(contest: Contest, strategy: Strategy) -> str:
     if strategy.backend:
         backend = "" if strategy.backend == "inductor" else f"backend={strategy.backend!r}, "
         definition = f"@torch.compile({backend}dynamic=False)\n{definition}"
-    lines = list(filter(None, contest.form.source.splitlines()))
+    source = contest.form.source
+    if "samples" not in strategy.arguments:
+        source = source.partition("\nsamples = [")[0]
+    lines = list(filter(None, source.splitlines()))
     if want.has_vector:
         vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
         lines.append(f"v = {vector}  # your vector")

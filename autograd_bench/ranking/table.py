@@ -82,10 +82,9 @@ def _checked_how(contest: Contest) -> str:
     if not reference or contest.unchecked:
         return ""
     source = " of the gradient, which was checked likewise" if reference.uses_gradient else ""
-    outcome = "; as far as they can tell, the derivative is zero" if reference.is_zero else ""
-    if contest.then_backward and not contest.gradients_unchecked:
-        outcome += "; so were the gradients from its backward pass"
-    return f" Each result was checked against finite differences in float64{source}{outcome}."
+    has_both = contest.then_backward and not contest.gradients_unchecked
+    subject = "Each result, with its gradients," if has_both else "Each result"
+    return f" {subject} was checked against finite differences in float64{source}."
 
 
 def warnings(contest: Contest) -> list[str]:
@@ -95,6 +94,8 @@ def warnings(contest: Contest) -> list[str]:
         found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
     elif contest.gradients_unchecked:
         found.append(f"the backward pass could not be checked: {contest.gradients_unchecked}")
+    if any(entry.evidence and entry.evidence.reference.is_zero for entry in contest.entries):
+        found.append("as far as finite differences can tell, this derivative is zero")
     if contest.sound and (blocked := _blocked_by_the_function(contest)):
         name = blocked.strategy.name
         found.append(f"{name} may well be faster, and only you can mend it: {blocked.message}")
@@ -104,7 +105,8 @@ def warnings(contest: Contest) -> list[str]:
             f"{contest.anchor.strategy.name if contest.anchor else 'the first'} are ranked"
         )
     found += contest.causes
-    if not (contest.sound or contest.causes) and any(entry.evidence for entry in contest.entries):
+    is_unexplained = contest.finished and not (contest.sound or contest.causes)
+    if is_unexplained and any(entry.evidence for entry in contest.entries):
         found.append(
             "no strategy agrees with finite differences: does the function compute some part "
             "outside torch? If that is meant, --no-check ranks them"

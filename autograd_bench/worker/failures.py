@@ -31,6 +31,7 @@ _UNSUPPORTED = re.compile(
     r"|does not have vmap support"
     r"|marked with @once_differentiable"
     r"|Double backwards is not supported|does not currently support double backward"
+    r"|does not support 3rd\+ order derivatives"
     r"|don't yet support saved tensor hooks"
 )
 # Once the function itself has run, these are limits of one way to differentiate it.
@@ -98,6 +99,8 @@ def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
         return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
     if has_run and _is_in_a_cudnn_rnn(error):
         return "aten::_cudnn_rnn cannot be differentiated by torch.func"
+    if has_run and "match the broadcast shape" in first_line and _is_in(error, r"vmap\.py$"):
+        return _placed("an operator writes in place to a tensor that vmap has not batched", error)
     if has_run and first_line.startswith("vmap: It looks like"):
         return _placed(sentence, error)
     if _UNSUPPORTED.search(str(error)):
@@ -108,9 +111,13 @@ def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
 
 def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
     """cuDNN reads the addresses of the weights, which a transform's wrappers do not have."""
-    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
     lacks_storage = re.search(r"data pointer|doesn't have storage|access storage", str(error))
-    return bool(lacks_storage) and any(re.search(r"modules[/\\]rnn\.py$", file) for file in files)
+    return bool(lacks_storage) and _is_in(error, r"modules[/\\]rnn\.py$")
+
+
+def _is_in(error: BaseException, file: str) -> bool:
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(re.search(file, frame.filename) for frame in frames)
 
 
 def _first_line(error: BaseException) -> str:

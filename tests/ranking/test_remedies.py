@@ -104,8 +104,10 @@ def test_a_forward_formula_that_spoils_the_backward_pass_is_no_failure(rank):
     assert {row["status"] for row in rows} == {"ok", "unsupported"}
 
 
-@pytest.mark.parametrize("most", [0, 1, 5, 8, 30, 100, 700, 1999])
-def test_the_search_ends_near_the_largest_chunks_that_fit(most):
+@pytest.mark.parametrize(
+    ("least", "most"), [(1, 0), (1, 1), (1, 5), (1, 8), (1, 100), (1, 700), (1, 1999), (20, 300)]
+)
+def test_the_search_ends_near_the_largest_chunks_that_fit(least, most):
     form = Question(Problem(torch.sin, [torch.rand(2000)], 0, None), "jacobian").form
     family = [s for s in strategies("jacobian", form) if s.name.startswith("jacrev")]
     contest, tried = Contest(None, "jacobian", form, entries=list(map(Entry, family))), []
@@ -115,7 +117,7 @@ def test_the_search_ends_near_the_largest_chunks_that_fit(most):
 
     def check(entry):
         tried.append(entry)
-        entry.status = "ok" if size_of(entry) <= most else "out-of-memory"
+        entry.status = "ok" if least <= size_of(entry) <= most else "out-of-memory"
 
     for entry in contest.entries:
         check(entry)
@@ -165,3 +167,28 @@ def test_every_printed_snippet_runs_in_a_fresh_interpreter(getter, flags, tmp_pa
     first, *others = (torch.load(tmp_path / f"{index}.pt") for index in range(len(codes)))
     for other in others:
         torch.testing.assert_close(other, first, rtol=1e-4, atol=1e-6)
+
+
+def test_a_strategy_that_cannot_run_in_float64_leaves_the_gradients_check_to_another(rank):
+    ranking = rank(*research.last_state("cpu"), "batched-jacobian", then_backward=True)
+    assert {row["status"] for row in ranking.rows} == {"ok", "unsupported"}
+    assert all(row["checked"] for row in ranking.rows if row["rank"])
+    assert not ranking.warnings
+
+
+def test_torchs_wrong_third_derivative_of_layer_norm_is_named(rank):
+    model = nn.Sequential(nn.Linear(2, 4), nn.LayerNorm(4), nn.Tanh(), nn.Linear(4, 1))
+    options = {"then_backward": True, "api": "autograd"}
+    ranking = rank(model, torch.rand(3, 2), "laplacian", **options)
+    assert {row["status"] for row in ranking.rows} == {"wrong"}
+    (warning,) = ranking.warnings
+    assert "third derivatives of layer_norm" in warning
+
+
+@pytest.mark.parametrize(
+    ("want", "warning"), [("ntk", "not to the parameters"), ("laplacian", "derivative is zero")]
+)
+def test_an_answer_that_is_probably_not_the_one_meant_gets_a_warning(rank, want, warning):
+    layer = nn.Linear(3, 1)
+    (found,) = rank(lambda x: layer(x).relu() + x.sum(1, True), torch.rand(4, 3), want).warnings
+    assert warning in found

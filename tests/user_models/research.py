@@ -31,6 +31,11 @@ def recurrent(device):
     return lambda x: layer(x)[0].sum(0), torch.rand(5, 2, 3, device=device)
 
 
+def last_state(device):
+    layer = nn.LSTM(2, 4, batch_first=True).to(device)
+    return lambda x: layer(x)[0][:, -1], torch.rand(3, 4, 2, device=device)
+
+
 def field(device):
     layers = nn.Linear(2, 6), nn.Tanh(), nn.Linear(6, 2)
     return nn.Sequential(*layers).to(device), torch.rand(4, 2, device=device)

@@ -13,9 +13,10 @@ from autograd_bench.worker import source_lines
 from autograd_bench.worker.model import values
 from autograd_bench.worker.model.function import Function
 
-Kind = Literal["stops", "alters", "leaves", "custom", "writes"]
+Kind = Literal["stops", "alters", "leaves", "custom", "writes", "normalizes"]
 """It stops a gradient; changes one in another deliberate way; takes a value out of the graph; is a
-custom Function; or writes to a tensor that outlives the call."""
+custom Function; writes to a tensor that outlives the call; or saves statistics that torch's higher
+derivatives take for constants."""
 
 PADDING = "padding_idx of an embedding"
 _STOPS_IN_BOTH_MODES = {"detach": ".detach()", "data": ".data"}
@@ -78,6 +79,8 @@ def _recorded_break(func: Any, name: str, kwargs: dict[str, Any]) -> Break | Non
         return Break("leaves", _LEAVING[name])
     if func is torch.autograd.grad and not kwargs.get("create_graph"):
         return Break("leaves", "torch.autograd.grad without create_graph")
+    if name in ("layer_norm", "instance_norm") or (name == "batch_norm" and kwargs.get("training")):
+        return Break("normalizes", name)
     if name == "register_hook":
         return Break("alters", "a backward hook")
     for option in ("max_norm", "scale_grad_by_freq"):

@@ -16,6 +16,12 @@ def causes(question: Question) -> list[str]:
         )
     if kink := kinks.first(question):
         found.append(kink)
+    is_higher = question.want.order == 2 or question.trains
+    if is_higher and (norm := graph.first(question.breaks, "normalizes")):
+        found.append(
+            f"torch is known to get third derivatives of {norm} wrong, and some second ones in "
+            "forward mode; write it in plain operators, as (x - mean) / (variance + eps).sqrt()"
+        )
     if not found and (custom := graph.first(question.breaks, "custom")):
         found.append(
             f"the derivative of {custom} may not be that of its forward pass; if that is meant, "

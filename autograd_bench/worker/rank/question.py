@@ -33,6 +33,11 @@ class Question:
         elif self.want.is_gram:
             if problem.wrt is None and parameters_of(binding.function):
                 problem = problem.varying("parameters")
+            elif problem.wrt is None and graph.trainable_leaves(problem):
+                self._remarks.append(
+                    "this is with respect to the inputs, and not to the parameters that the "
+                    "function uses; for those, return the nn.Module itself from the getter"
+                )
             by_rows = None if self.want.has_vector else samples.behind_the_rows(problem)
             binding = by_rows or problem.binding
         self.problem, self._outputs = problem, problem.outputs
