@@ -107,6 +107,8 @@ def editable(folder):
     for name in ("libtorch_global_deps.so", "libgomp.so.1"):
         (source / "lib" / name).symlink_to(site / "torch" / "lib" / name)
     (checkout / "torchgen").rename(site / "torchgen")
+    if (INSTALLED / "nvidia").is_dir():
+        (site / "nvidia").symlink_to(INSTALLED / "nvidia")
     hook = _EDITABLE_HOOK.format(checkout=str(checkout), site=str(site))
     (site / "_torch_editable.py").write_text(hook)
     (site / "_torch_editable.pth").write_text("import _torch_editable\n")

@@ -83,7 +83,9 @@ def environment(folder, files):
 
 
 def state(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    """Without the environment, where Python compiles an import hook as it starts."""
+    files = (file for file in folder.rglob("*") if file.is_file() and ".venv" not in file.parts)
+    return {file: file.read_bytes() for file in files}
 
 
 @pytest.mark.parametrize(

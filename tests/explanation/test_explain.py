@@ -113,6 +113,8 @@ def test_a_remedy_works(function, task, api, remedy):
     def differentiate(remedied):
         return Problem(function, (torch.rand(2, 8, 8), remedied), seed=0).bind(TASKS[task], api)()
 
+    if function is distances and torch.__version__ >= "2.14":
+        pytest.skip("cdist has its second derivative")
     with pytest.raises(RuntimeError) as raised:
         differentiate(remedied=False)
     assert remedy in failures.describe(raised.value).message
