@@ -128,7 +128,10 @@ def test_the_search_ends_near_the_largest_chunks_that_fit(least, most):
 
 
 def test_under_a_limit_the_recommendation_fits():
-    flags = ("--want", "jacobian", "--strategy", "jacrev*", "--max-memory", "600M")
+    # A CUDA wheel takes hundreds of megabytes more than a CPU wheel before it has done anything.
+    probe = "import psutil, torch; print(psutil.Process().memory_info().rss // 2**20)"
+    limit = int(execute([sys.executable, "-c", probe]).stdout) + 375
+    flags = ("--want", "jacobian", "--strategy", "jacrev*", "--max-memory", f"{limit}M")
     done = tool("rank", *models("research.py", "hungry"), *flags, *ON_THE_CPU)
     rows = rows_of(done, key="strategy")
     assert rows["jacrev"]["status"] == "out-of-memory"
