@@ -18,6 +18,7 @@ WORKLOAD = {
     "version": 1,
     "seconds": {"small": 0.3, "classic": 15},
     "tasks": "vjp vhp jvp",
+    "packages": ["scipy"],
     "sizes": {
         "tiny": {
             "rows": 32,

@@ -19,7 +19,7 @@ from autograd_bench.output import conditions, console
 from autograd_bench.output.environment import build_line, origin
 from autograd_bench.plan.metrics import INSTRUCTIONS
 from autograd_bench.plan.request import JudgingRequest
-from autograd_bench.plan.selection import Job
+from autograd_bench.plan.selection import Job, choose_workloads
 from autograd_bench.results.records import PairedRun
 
 
@@ -32,9 +32,9 @@ class InstallingRequest(JudgingRequest):
             raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
         has_a_gpu = self.gpu >= 0 or (self.gpu == -2 and bool(shutil.which("nvidia-smi")))
         is_for_the_cpu = not has_a_gpu or self.metric == "instructions"
-        return Installer(
-            is_for_the_cpu, self.packages, console.note if is_shown else lambda _: None
-        )
+        needed = [name for workload in choose_workloads(self) for name in workload.packages]
+        packages = list(dict.fromkeys([*self.packages, *needed]))
+        return Installer(is_for_the_cpu, packages, console.note if is_shown else lambda _: None)
 
 
 @dataclass(frozen=True, kw_only=True)

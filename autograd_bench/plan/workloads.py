@@ -50,6 +50,8 @@ class Workload:
     """By size, a rough guess at a vjp's time on two cores. It only balances the shards."""
     statement: Statement | None = None
     """What is timed, where there is no getter."""
+    packages: tuple[str, ...] = ()
+    """What a built-in model imports besides torch."""
 
     @property
     def is_built_in(self) -> bool:
@@ -137,6 +139,7 @@ def _read_built_in(path: Path) -> tuple[int, Workload]:
         getter=path.stem,
         tasks=tuple(select(facts["tasks"], GENERAL_TASKS, "task", list(TASKS))),
         parameters=tuple(argument.arg for argument in getter.args.args[1:]),
+        packages=tuple(facts.get("packages", ())),
         summary=ast.get_docstring(module) or "",
         version=facts["version"],
         sizes=facts["sizes"],

@@ -14,6 +14,7 @@ from indexes import wheel
 
 from autograd_bench.builds import cache, finding, installing, uv
 from autograd_bench.builds.installing import Installer
+from autograd_bench.comparison.in_turns import InstallingRequest
 from autograd_bench.errors import InputError
 
 STATEMENT = ("--setup", "import release", "--stmt", "torch.ones(release.SIZE)", *LIGHT)
@@ -78,6 +79,17 @@ def test_further_packages_make_a_build_of_their_own(index):
     assert plain != with_helper and loaded(with_helper, "helper") == "1.5"
     with pytest.raises(InputError, match="the index has no nothing"):
         Installer(False, ["nothing"]).release("torch==9.1.0")
+
+
+def test_a_build_gets_what_the_chosen_models_import(index):
+    wheel(index.folder, "9.1.0")
+    wheel(index.folder, "1.5", name="scipy")
+    plain, for_all = (
+        InstallingRequest(model_filter=models).installer(["torch==9.1.0"])
+        for models in ("resnet18", "")
+    )
+    assert not plain.packages
+    assert loaded(for_all.release("torch==9.1.0"), "scipy") == "1.5"
 
 
 def test_a_wheel_that_was_built_again_is_installed_again(index, tmp_path):
@@ -146,7 +158,7 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
             may_go_on.wait(60)
 
     index.on_request = hold
-    command = command_line("ab", "--before", "torch==9.1.0", *LIGHT)
+    command = command_line("ab", "--before", "torch==9.1.0", *STATEMENT)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert is_installing.wait(60)
         process.send_signal(number)
