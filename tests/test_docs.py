@@ -102,7 +102,7 @@ def what_it_shows(words):
     if "--metric" in words:
         return [r"\| detach \| statement \| ok \| [\d,]+ \|"]
     if words.count("--after") > 1:
-        return [rf"\| vjp \| {time}( \| [\d.]+x unsure){{2}} \|"]
+        return [rf"\| statement \| {time}( \| [\d.]+x unsure){{3}} \|"]
     if words[0] == "rank":
         want = words[words.index("--want") + 1]
         return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", rf"def fastest_{want}\("]
