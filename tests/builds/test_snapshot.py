@@ -60,13 +60,11 @@ def test_a_snapshot_outlives_a_rebuild(folder, arrange):
 
 
 def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
-    layout, place = layouts.wheel(folder), "torch/autograd/function.py"
+    layout, place = layouts.wheel(folder), "torch/autograd/forward_ad.py"
     old, new = folder / "old", folder / "new"
     assert tool("snapshot", old, "--build", layout.environment).returncode == 0
-    start = b"def apply(cls, *args, **kwargs):\n"
-    layouts.rewrite(
-        layout.sources / place, lambda text: text.replace(start, start + b"        0\n")
-    )
+    head = re.compile(rb'def make_dual\(.*?""".*?""".*?\n', re.DOTALL)
+    layouts.rewrite(layout.sources / place, lambda text: head.sub(rb"\g<0>    0\n", text))
     done = tool("snapshot", new, "--build", layout.environment)
     assert re.search(r"of which [\d.]+ KiB are new and the rest is shared", done.stdout)
     own = [file for file in new.rglob("*.py") if file.stat().st_nlink == 1]
@@ -77,9 +75,9 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     flags = ("--before", old, "--after", new, "--rounds", 1, *LIGHT)
     missed = tool("ab", *flags, "--model", "ppl_simple_reg", "--task-filter", "vjp").stdout
     assert f"- Files that differ: {place}\n" in missed
-    assert "no case ran a changed function (Function.apply)" in missed
+    assert "no case ran a changed function (make_dual)" in missed
     assert "--suite overhead does run one" in missed
-    reached = tool("ab", *flags, "--suite", "overhead", "--model", "*function*").stdout
+    reached = tool("ab", *flags, "--suite", "overhead", "--model", "make_dual").stdout
     assert "Files that differ" in reached and "no case ran" not in reached
 
     shared = new / "site-packages/torch/autograd/graph.py"
