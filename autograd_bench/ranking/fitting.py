@@ -19,9 +19,9 @@ def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None
     """Of the sizes that it tries for a strategy, the largest that fits stays among the entries."""
     families: dict[str, dict[float, Entry]] = {}
     for entry in contest.entries:
-        size = _CHUNKS.search(entry.strategy.name)
+        chunks = _CHUNKS.search(entry.strategy.name)
         family = families.setdefault(_CHUNKS.sub("", entry.strategy.name), {})
-        family[int(size[1]) if size else math.inf] = entry
+        family[int(chunks[1]) if chunks else math.inf] = entry
     for family in families.values():
         too_large = [size for size, entry in family.items() if entry.status == "out-of-memory"]
         low = max((size for size, entry in family.items() if entry.status == "ok"), default=0)
