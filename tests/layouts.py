@@ -100,19 +100,20 @@ def editable(folder):
     _place_torch(checkout)
     (site / "torch").mkdir()
     source = checkout / "torch"
-    for built in (source / "lib", source / "version.py", *source.glob("_C.*.so")):
-        built.rename(site / "torch" / built.name)
+    for part in (source / "lib", source / "version.py", *source.glob("_C.*.so")):
+        part.rename(site / "torch" / part.name)
     # A release's __init__.py, unlike that of an editable build, looks for this one beside itself.
     (source / "lib").mkdir()
-    for name in ("libtorch_global_deps.so", "libgomp.so.1"):
-        (source / "lib" / name).symlink_to(site / "torch" / "lib" / name)
+    built = site / "torch" / "lib"
+    for library in (built / "libtorch_global_deps.so", *built.glob("libgomp*")):
+        (source / "lib" / library.name).symlink_to(library)
     (checkout / "torchgen").rename(site / "torchgen")
     if (INSTALLED / "nvidia").is_dir():
         (site / "nvidia").symlink_to(INSTALLED / "nvidia")
     hook = _EDITABLE_HOOK.format(checkout=str(checkout), site=str(site))
     (site / "_torch_editable.py").write_text(hook)
     (site / "_torch_editable.pth").write_text("import _torch_editable\n")
-    return Layout(environment, checkout, site / "torch" / "lib")
+    return Layout(environment, checkout, built)
 
 
 def rewrite(file, change):

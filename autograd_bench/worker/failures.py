@@ -39,6 +39,7 @@ _LIMITS = re.compile(
     r"appears to not have been used in the graph|does not require grad and does not have a grad_fn"
     r"|^vmap: |functorch transform|Cannot access data pointer|mutate a captured Tensor"
     r"|ZeroTensors are immutable|[Ss]parse|Could not run '|cudnn RNN backward can only be called"
+    r"|^aten::alias\(\) Expected a value|set a forward gradient that has a different size"
 )
 _LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
 _LONGEST_SOURCE_LINE, _LONGEST_CAUSE = 80, 240

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 from commands import USER_MODELS, execute, models, rows_of, tool
+from releases import needs_torch
 from torch import nn
 from user_models import research
 
@@ -15,12 +16,14 @@ from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.rank.question import Question
 
 ON_THE_CPU = ("--gpu", -1, "--num-threads", 1, "--rounds", 1, "--format", "json")
+needs_fused_attention = needs_torch("2.1", "the CPU has no fused attention")
 
 
 def by_name(ranking):
     return {row["strategy"]: row for row in ranking.rows}
 
 
+@needs_fused_attention
 def test_fused_attention_gets_the_math_backend(rank):
     ranking = rank(*research.attention("cpu"), "hvp", wrt="parameters")
     rows = by_name(ranking)
@@ -32,6 +35,7 @@ def test_fused_attention_gets_the_math_backend(rank):
     assert torch.backends.cuda.flash_sdp_enabled()
 
 
+@needs_fused_attention
 def test_a_loop_under_vmap_is_ranked_beside_its_remedy(rank):
     rows = by_name(rank(*research.attention("cpu"), "per-sample-gradients"))
     assert rows["vmap(grad)"]["rank"] and rows["vmap(grad)"]["fallbacks"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from releases import needs_torch
 from torch import nn
 
 from autograd_bench.errors import CaseFailure
@@ -145,6 +146,8 @@ def wrong_ones(*question):
     ("form", "want"), [(form, want) for form, (wants, _) in FORMS.items() for want in wants]
 )
 def test_each_strategy_passes_the_check_and_its_pasted_code_gives_the_same(form, want):
+    if (form, want) == ("a module, by its input", "jacobian") and torch.__version__ < "2.1":
+        pytest.skip("2.0's vectorized forward mode fails in a linear layer on a vector")
     function, inputs, wrt = FORMS[form][1]()
     question, found = ask(function, inputs, want, wrt)
     reference, results = differences.reference(question), []
@@ -195,6 +198,7 @@ def test_pasted_code_leaves_the_users_names_alone():
     torch.testing.assert_close(scope["result"], (scope["x"] @ scope["inputs"]).cos() @ scope["x"])
 
 
+@needs_torch("2.1", "grad cannot give zeros for an unused input")
 def test_an_unused_input_costs_plain_autograd_nothing():
     inputs = [torch.rand(3), torch.rand(2)]
     assert faults(lambda a, _: a.sin().sum(), inputs, "gradient")["autograd.grad"] is None
