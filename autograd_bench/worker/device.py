@@ -157,8 +157,10 @@ class Accelerator(Device):
 
 def _allows_tf32(backend: Any) -> bool:
     """From torch 2.9, reading the older switch fails once the newer one has been used."""
-    precision = getattr(backend, "fp32_precision", None)
-    return bool(backend.allow_tf32 if precision is None else precision == "tf32")
+    try:
+        return bool(backend.fp32_precision == "tf32")
+    except (AttributeError, AssertionError):  # torch 2.0 raises the latter for an unknown name
+        return bool(backend.allow_tf32)
 
 
 def choose(gpu: int) -> Device:

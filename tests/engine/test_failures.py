@@ -2,6 +2,7 @@
 
 import pytest
 from commands import LIGHT, models, rows_of, tool
+from releases import needs_fused_attention
 
 EXPECTED = {
     "raises": ("failed", "faulty.py, line 21: ValueError: no data in ~/data"),
@@ -44,6 +45,7 @@ def test_an_error_of_one_percent_in_a_tiny_derivative_is_wrong_even_under_dropou
     assert "disagree: relative error of about 0.01" in rows["jvp"]["message"]
 
 
+@needs_fused_attention
 @pytest.mark.parametrize(("tasks", "status"), [("vjp,vhp", 0), ("vhp", 1)])
 def test_unsupported_is_no_failure_unless_nothing_else_ran(tasks, status):
     flags = ("--quick", "--model-filter", "transformer", "--set", "attention=fused")

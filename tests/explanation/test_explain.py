@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import torch
 from commands import LIGHT, USER_MODELS, command_line, models, refusal, rows_of, tool, wait_until
+from releases import needs_fused_attention, needs_torch
 from user_models import sound
 
 from autograd_bench.plan.tasks import TASKS
@@ -18,6 +19,7 @@ from autograd_bench.worker.profile import costs, fallbacks, python_time
 
 VJP = (*LIGHT, "--task-filter", "vjp")
 SIDES = ("--after-env", "SIDE=after", "--rounds", 1)
+needs_flops = needs_torch("2.1", "torch has no formulas for FLOPs")
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +28,13 @@ def of_a_product():
     return rows_of(done)["product"]
 
 
+@needs_flops
+def test_the_flops_of_a_known_function(of_a_product):
+    assert of_a_product["flops"] == 2 * (2 * 100 * 30 * 20)
+
+
 def test_the_counts_of_a_known_function(of_a_product):
     activations, data = 4 * 100 * 20, 4 * 100 * 30
-    assert of_a_product["flops"] == 2 * (2 * 100 * 30 * 20)
     assert of_a_product["saved_bytes"] == data + activations
     # The product and its exponential; or the exponential, its gradient, and the scalar output.
     assert of_a_product["peak_bytes"] == 2 * activations + 4
@@ -58,7 +64,11 @@ def test_counts_repeat_over_five_runs():
     [
         (sound.softplus, "autograd", ["aten::softplus_backward"]),
         (sound.softplus, "func", []),
-        (sound.attention, "func", ["aten::_scaled_dot_product_flash_attention_for_cpu_backward"]),
+        pytest.param(
+            *(sound.attention, "func"),
+            ["aten::_scaled_dot_product_flash_attention_for_cpu_backward"],
+            marks=needs_fused_attention,
+        ),
     ],
 )
 def test_each_vmap_says_what_it_looped_over(getter, api, looped):
@@ -68,6 +78,7 @@ def test_each_vmap_says_what_it_looped_over(getter, api, looped):
     assert found == looped
 
 
+@needs_fused_attention
 def test_markdown_names_a_fallback_and_the_way_round_an_unsupported_operator(tmp_path):
     flags = (*LIGHT, "--task-filter", "vhp,jacrev", "--output", tmp_path / "why.md")
     done = tool("explain", *models("sound.py", "softplus", "attention"), *flags)
@@ -103,8 +114,8 @@ def lstm(x, remedied):
 @pytest.mark.parametrize(
     ("function", "task", "api", "remedy"),
     [
-        (attention, "vhp", "autograd", "math attention backend"),
-        (attention, "jvp", "func", "math attention backend"),
+        pytest.param(attention, "vhp", "autograd", "math attention", marks=needs_fused_attention),
+        pytest.param(attention, "jvp", "func", "math attention", marks=needs_fused_attention),
         (distances, "vhp", "autograd", "use_mm_for_euclid_dist"),
         (lstm, "jvp", "func", "mkldnn.enabled = False"),
     ],
@@ -121,6 +132,7 @@ def test_a_remedy_works(function, task, api, remedy):
     assert all(tensor.isfinite().all() for tensor in torch.atleast_1d(differentiate(remedied=True)))
 
 
+@needs_flops
 @pytest.mark.parametrize("api", ["autograd", "func"])
 def test_flops_include_a_convolution_s_backward(api):
     inputs = (torch.rand(1, 2, 6), torch.rand(3, 2, 3))
@@ -128,6 +140,7 @@ def test_flops_include_a_convolution_s_backward(api):
     assert costs.flops(problem.bind(TASKS["vjp"], api)) == 3 * (2 * 3 * 4 * 2 * 3)
 
 
+@needs_flops
 def test_flops_include_products_with_a_vector():
     matrix, vector = torch.rand(5, 3), torch.rand(3)
     assert costs.flops(lambda: (matrix @ vector, vector @ vector)) == 2 * 15 + 2 * 3

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 from tensors import META, dot
-from torch.utils.flop_counter import FlopCounterMode
 
 import models
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, TASKS
@@ -57,7 +56,8 @@ def without_validation():
 
 
 def flops(call):
-    with FlopCounterMode(display=False) as counter:
+    counting = pytest.importorskip("torch.utils.flop_counter")  # from torch 2.1
+    with counting.FlopCounterMode(display=False) as counter:
         call()
     return counter.get_total_flops(), counter.get_flop_counts()["Global"]
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from commands import models, refusal, tool
+from releases import needs_compile
 from tensors import META, dot
 
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
@@ -105,6 +106,7 @@ def test_checkpointing_changes_no_gradient():
     torch.testing.assert_close(plain, checkpointed)
 
 
+@needs_compile
 def test_a_compiled_run_is_recorded_and_pairs_with_no_uncompiled_one(tmp_path, cli):
     flags = ("--task-filter", "vjp", "--api", "func", "--num-iters", 1, "--gpu", -1)
     compiled, plain = tmp_path / "compiled.json", tmp_path / "plain.json"

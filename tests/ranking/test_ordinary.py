@@ -47,11 +47,12 @@ def by_plain_torch(name, want):
     leaves = leaves or [p for p in function.parameters() if p.requires_grad]
     output = function(*tree_map(lambda t: t.clone() if torch.is_tensor(t) else t, arguments))
 
+    def gradient(value):
+        found = torch.autograd.grad(value, leaves, create_graph=True, allow_unused=True)
+        return [0 * x if part is None else part for x, part in zip(leaves, found, strict=True)]
+
     def jacobians(y):
-        rows = [
-            torch.autograd.grad(value, leaves, create_graph=True, materialize_grads=True)
-            for value in y.to_dense().flatten()
-        ]
+        rows = [gradient(value) for value in y.to_dense().flatten()]
         return [torch.stack([row[i].to_dense() for row in rows]) for i in range(len(leaves))]
 
     if name == "edge_weights":

@@ -8,6 +8,7 @@ import threading
 import pytest
 import torch
 from commands import DATA, LIGHT, USER_MODELS, execute, models, refusal, rows_of, tool
+from releases import needs_compile
 
 import autograd_bench
 from autograd_bench import api
@@ -64,6 +65,7 @@ def test_a_strategy_that_cannot_fit_is_not_tried():
     assert "not tried: it needs at least" in rows["autograd.grad batched"]["message"]
 
 
+@needs_compile
 def test_a_compilation_that_crashes_costs_no_other_row():
     flags = (*TWO_MODES, "--compile", "eager", "--format", "json")
     rows = rows_of(rank("crashes_in_one_compilation", *flags), key="strategy")

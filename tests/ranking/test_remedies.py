@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 from commands import USER_MODELS, execute, models, rows_of, tool
-from releases import needs_torch
+from releases import needs_fused_attention
 from torch import nn
 from user_models import research
 
@@ -16,7 +16,6 @@ from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.rank.question import Question
 
 ON_THE_CPU = ("--gpu", -1, "--num-threads", 1, "--rounds", 1, "--format", "json")
-needs_fused_attention = needs_torch("2.1", "the CPU has no fused attention")
 
 
 def by_name(ranking):

@@ -117,14 +117,19 @@ def test_the_dtype_reaches_what_the_setup_makes(session, dtype):
     setup = "a = torch.rand(2); b = torch.tensor([1.0]); "
     setup += "c = torch.nn.Linear(1, 1).bias; i = torch.arange(2)"
     loaded = state(session, "assert a.dtype == dtype", setup, dtype=dtype)
+    assert isinstance(loaded, protocol.Loaded), loaded
     assert loaded.signature == f"{dtype}[2], {dtype}[1], {dtype}[1], int64[2]"
+
+
+def is_under_autocast():
+    return (torch.eye(1) @ torch.eye(1)).dtype == torch.bfloat16
 
 
 def test_autocast_reaches_a_statement_and_ends_with_each_block(session):
     loaded = state(
         session, "assert (a @ a).dtype == torch.bfloat16", "a = torch.eye(2)", autocast="bfloat16"
     )
-    assert isinstance(loaded, protocol.Loaded) and not torch.is_autocast_enabled("cpu")
+    assert isinstance(loaded, protocol.Loaded) and not is_under_autocast()
 
 
 class Counted(torch.autograd.Function):
@@ -132,12 +137,12 @@ class Counted(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx, x):
-        Counted.passes.append(("forward", torch.is_autocast_enabled("cpu")))
+        Counted.passes.append(("forward", is_under_autocast()))
         return x * 3
 
     @staticmethod
     def backward(ctx, gradient):
-        Counted.passes.append(("backward", torch.is_autocast_enabled("cpu")))
+        Counted.passes.append(("backward", is_under_autocast()))
         return gradient * 3
 
 

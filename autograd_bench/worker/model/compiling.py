@@ -19,7 +19,7 @@ def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
     dynamo.config.cache_size_limit = _MOST_COMPILATIONS
     try:
         return torch.compile(function, backend=backend, dynamic=False)
-    except dynamo.exc.InvalidBackend:
+    except getattr(dynamo.exc, "InvalidBackend", ()):  # which torch 2.0 lacks
         hint = suggestion(backend, dynamo.list_backends(exclude_tags=()))
         raise InputError(f"torch.compile has no backend {backend!r}; {hint}") from None
 

@@ -46,7 +46,7 @@ def _samples(count: int) -> list[Tensor]:
         torch.randperm(count),
         torch.empty(count).uniform_(-0.3, 0.3),
         torch.empty(count).normal_(0, 0.3),
-        torch.empty(count).bernoulli_(0.5),
+        torch.empty(count, dtype=torch.float32).bernoulli_(0.5),  # 2.0 has none for float16
         torch.empty(count).exponential_(),
     ]
 
