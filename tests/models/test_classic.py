@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from releases import needs_torch
 from tensors import META, dot
 
 import models
@@ -93,6 +94,7 @@ def test_deepspeech_has_the_classic_convolutions():
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
+@needs_torch("2.1", "the meta device lacks some operators")
 def test_every_tensor_follows_the_device(name, without_validation):
     """The meta device refuses to mix with CPU tensors, as a GPU does."""
     function, inputs = build(name, "tiny", META)
@@ -188,6 +190,7 @@ def test_generalized_iou_of_known_boxes():
     assert detr.generalized_iou(unit, others).tolist() == pytest.approx([1, 1 / 3, -1 / 3])
 
 
+@needs_torch("2.1", "the CPU has other fused kernels")
 @pytest.mark.parametrize(
     ("name", "parameter", "task", "api", "operator"),
     [
