@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import torch
 from commands import LIGHT, USER_MODELS, command_line, models, refusal, rows_of, tool, wait_until
-from releases import needs_fused_attention, needs_torch
+from releases import needs_flops, needs_fused_attention
 from user_models import sound
 
 from autograd_bench.plan.tasks import TASKS
@@ -19,7 +19,6 @@ from autograd_bench.worker.profile import costs, fallbacks, python_time
 
 VJP = (*LIGHT, "--task-filter", "vjp")
 SIDES = ("--after-env", "SIDE=after", "--rounds", 1)
-needs_flops = needs_torch("2.1", "torch has no formulas for FLOPs")
 
 
 @pytest.fixture(scope="module")
@@ -114,8 +113,12 @@ def lstm(x, remedied):
 @pytest.mark.parametrize(
     ("function", "task", "api", "remedy"),
     [
-        pytest.param(attention, "vhp", "autograd", "math attention", marks=needs_fused_attention),
-        pytest.param(attention, "jvp", "func", "math attention", marks=needs_fused_attention),
+        pytest.param(
+            attention, "vhp", "autograd", "math attention backend", marks=needs_fused_attention
+        ),
+        pytest.param(
+            attention, "jvp", "func", "math attention backend", marks=needs_fused_attention
+        ),
         (distances, "vhp", "autograd", "use_mm_for_euclid_dist"),
         (lstm, "jvp", "func", "mkldnn.enabled = False"),
     ],

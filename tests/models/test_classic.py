@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from releases import needs_torch
+from releases import needs_flops, needs_torch
 from tensors import META, dot
 
 import models
@@ -57,8 +57,9 @@ def without_validation():
 
 
 def flops(call):
-    counting = pytest.importorskip("torch.utils.flop_counter")  # from torch 2.1
-    with counting.FlopCounterMode(display=False) as counter:
+    from torch.utils.flop_counter import FlopCounterMode  # torch 2.0 lacks it
+
+    with FlopCounterMode(display=False) as counter:
         call()
     return counter.get_total_flops(), counter.get_flop_counts()["Global"]
 
@@ -74,6 +75,7 @@ def test_the_small_size_has_the_classic_parameters(name):
     assert (len(inputs), sum(x.numel() for x in inputs)) == TENSORS_AND_PARAMETERS[name]
 
 
+@needs_flops
 @pytest.mark.parametrize("name", CLASSIC_FLOPS)
 def test_the_classic_size_does_the_classic_work(name, without_validation):
     function, inputs = build(name, "classic", META)
@@ -81,6 +83,7 @@ def test_the_classic_size_does_the_classic_work(name, without_validation):
     assert flops(lambda: function(*inputs))[0] == CLASSIC_FLOPS[name]
 
 
+@needs_flops
 def test_detr_does_the_classic_work():
     size = WORKLOADS["detr"].sizes["classic"]
     with META:
@@ -88,6 +91,7 @@ def test_detr_does_the_classic_work():
     assert flops(lambda: detector(images))[0] == 364_227_379_200
 
 
+@needs_flops
 def test_deepspeech_has_the_classic_convolutions():
     function, inputs = build("deepspeech", "classic", META, layers=1)
     assert flops(lambda: function(*inputs))[1][torch.ops.aten.convolution] == 54_336_480_000
