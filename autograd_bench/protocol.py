@@ -24,6 +24,8 @@ LINE_START = '{"message"'
 """A start-up script can print before the pipe is the worker's own. Such lines lack this."""
 END_OF_OUTPUT = b"\0end of output\0"
 """A parent writes this to standard error after the last words of a fork."""
+ADDRESS_SEED = "AUTOGRAD_BENCH_ADDRESS_SEED"
+"""A variable for a process whose addresses the kernel did not draw: a seed, a space and padding."""
 _TYPE = "$type"
 
 
@@ -277,6 +279,19 @@ class Time(Request[Timed]):
     """Whether to stay there even though it is busy."""
     block: int = 1
     """Each of the calls above stands for this many, which are timed together."""
+
+
+@dataclass(frozen=True)
+class Relay(Request[List[Timed]]):
+    """Time a slice at each of this worker's turns. The reply lacks any turn that never came."""
+
+    slice: Time
+    """Its untimed calls are left out when the turn before was this worker's too."""
+    turns: list[int]
+    own: int
+    pipes: list[str]
+    """For each worker, the named pipe through which it gets its turn."""
+    seconds_to_wait: float
 
 
 @dataclass(frozen=True)

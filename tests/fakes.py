@@ -1,10 +1,12 @@
 """Processes that answer the protocol from a script, on a clock that only their work moves."""
 
+import contextlib
 import math
 import random
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from autograd_bench import protocol
@@ -53,11 +55,12 @@ def taking(seconds, **details):
 
 
 class FakeProcess:
-    def __init__(self, launcher, build, defaults):
+    def __init__(self, launcher, build, defaults, address_seed):
         self.launcher, self.build, self.defaults = launcher, build, defaults
+        self.address_seed = address_seed
         self.luck = math.exp(launcher.generator.gauss(0, build.parent_luck))
         self.is_alive, self.is_paused, self.forks = True, False, 0
-        self._requests = deque()
+        self._requests, self._relayed = deque(), None
         self.end_fork()
 
     def end_fork(self):
@@ -80,6 +83,8 @@ class FakeProcess:
         self.is_paused = False
         self._requests.append(request)
         self.launcher.log.append((self, request))
+        if isinstance(request, protocol.Relay):
+            request.pipes[request.own].append((self, request.slice))
 
     def receive(self, seconds):
         try:
@@ -113,9 +118,26 @@ class FakeProcess:
                 return self._timed(1, 0)
             case protocol.Time():
                 return self._timed(request.calls, request.untimed_calls)
+            case protocol.Relay():
+                return self._relay(request)
             case protocol.TimeControl():
                 return {"interpreter": 1e-3}
         return None
+
+    def _relay(self, request):
+        """The first that is asked for its reply plays everybody's turns."""
+        if self._relayed is None:
+            runners = [pipe.pop() for pipe in request.pipes]
+            for process, _ in runners:
+                process._relayed = []
+            for last, own in pairwise([None, *request.turns]):
+                process, each = runners[own]
+                untimed_calls = 0 if last == own else each.untimed_calls
+                process._relayed.append(process._timed(each.calls, untimed_calls))
+                if process._relayed[-1].usage.seconds > request.seconds_to_wait:
+                    break
+        slices, self._relayed = self._relayed, None
+        return slices
 
     def _timed(self, calls, untimed_calls):
         costs = []
@@ -138,13 +160,18 @@ class FakeProcess:
 class FakeLauncher:
     core_count: int = 1
     generator: random.Random = field(default_factory=lambda: random.Random(0))
+    has_named_pipes: bool = True
     clock: float = 0.0
     processes: list = field(default_factory=list)
     log: list = field(default_factory=list)
 
-    def launch(self, interpreter, defaults):
-        self.processes.append(FakeProcess(self, interpreter, defaults))
+    def launch(self, interpreter, defaults, address_seed):
+        self.processes.append(FakeProcess(self, interpreter, defaults, address_seed))
         return self.processes[-1]
+
+    def named_pipes(self, count):
+        """Lists, in which the processes of a relay find each other."""
+        return contextlib.nullcontext([[] for _ in range(count) if self.has_named_pipes])
 
     def now(self):
         return self.clock

@@ -1,5 +1,6 @@
 """Workers that answer inside the test's own process: real torch, with no start-up."""
 
+import contextlib
 import importlib
 import sys
 from collections import deque
@@ -52,5 +53,8 @@ class _Process:
 
 
 class InProcess(Launcher):
-    def launch(self, interpreter, defaults):
+    def launch(self, interpreter, defaults, address_seed):
         return _Process()
+
+    def named_pipes(self, count):
+        return contextlib.nullcontext([])

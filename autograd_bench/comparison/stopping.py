@@ -18,7 +18,7 @@ from autograd_bench.stats import ratios
 # slices, which more time does. While rounds are few, each one also narrows the sequence a lot. So
 # a side is timed for about half as long as it takes to start.
 _SECONDS_A_ROUND = 0.8
-_LEAST_SECONDS_A_CASE = 0.1
+_LEAST_SECONDS_A_CASE = 0.05
 # On a noisy machine a round is longer, as far as the budget still has room for this many.
 _ROUNDS_TO_AFFORD, _MOST_SECONDS_A_CASE = 20, 1.0
 # Three ABBA groups, so that one which met a burst of page faults can be left out.

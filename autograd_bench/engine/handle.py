@@ -43,8 +43,8 @@ def call_of(job: Job, row: Row) -> protocol.Choose:
 class Worker:
     """It is a fork of its process where that is safe, and elsewhere the process itself."""
 
-    def __init__(self, lane: Lane, interpreter: Interpreter, hash_seed: int) -> None:
-        self._lane, self._pool, self._hash_seed = lane, lane.pool, hash_seed
+    def __init__(self, lane: Lane, interpreter: Interpreter, seed: int) -> None:
+        self._lane, self._pool, self._seed = lane, lane.pool, seed
         self.interpreter, self.setup = interpreter, lane.pool.setup
         self.threads = interpreter.threads(self.setup.threads)
         self.call: protocol.Call | None = None
@@ -60,9 +60,10 @@ class Worker:
         """Have a process, without waiting for it to import torch."""
         if self._process:
             return
-        defaults = {"OMP_NUM_THREADS": str(self.threads), "PYTHONHASHSEED": str(self._hash_seed)}
+        defaults = {"OMP_NUM_THREADS": str(self.threads), "PYTHONHASHSEED": str(self._seed)}
         defaults |= allocator.variables(self.setup.allocator)
-        self._process = self._pool.launcher.launch(self.interpreter, defaults)
+        address_seed = self._seed if self._pool.shares_addresses else None
+        self._process = self._pool.launcher.launch(self.interpreter, defaults, address_seed)
         self._pool.processes.add(self._process)
         self.send(protocol.Prepare(self._pool.apis, may_fork=not self.interpreter.wrapper))
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from autograd_bench.engine import addresses
 from autograd_bench.engine.process import Process
 from autograd_bench.machine import host
 from autograd_bench.machine.load import LoadMeter
@@ -63,6 +66,15 @@ class Interpreter:
         return next(filter(None, map(host.thread_count, asked)), default)
 
 
+def have_one_python(interpreters: Sequence[Interpreter]) -> bool:
+    """Whether several can share their addresses.
+
+    Python itself then lies at a fixed place, whose luck could favour one of two unlike Pythons.
+    """
+    programs = {os.path.realpath(interpreter.python) for interpreter in interpreters}
+    return len(programs) == 1 < len(interpreters) and not any(i.wrapper for i in interpreters)
+
+
 def cache_folder() -> Path:
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
     return Path(base or os.path.expanduser("~/.cache"), "autograd-bench").absolute()
@@ -71,12 +83,27 @@ def cache_folder() -> Path:
 class Launcher:
     """All that the engine needs from the operating system."""
 
-    def launch(self, interpreter: Interpreter, defaults: dict[str, str]) -> Process:
+    def launch(
+        self, interpreter: Interpreter, defaults: dict[str, str], address_seed: int | None
+    ) -> Process:
         arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), cache_folder() / "bytecode"]
         if interpreter.snapshot:
             arguments.append(interpreter.snapshot)
         command = [*interpreter.wrapper, interpreter.python, *map(str, arguments)]
-        return Process(command, interpreter.environment(defaults))
+        with addresses.drawn_from(address_seed, command, interpreter.environment(defaults)) as env:
+            return Process(command, env)
+
+    @contextlib.contextmanager
+    def named_pipes(self, count: int) -> Iterator[list[str]]:
+        """New and empty; none where the temporary folder's file system has no such thing."""
+        with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
+            pipes = [os.path.join(folder, str(index)) for index in range(count)]
+            try:
+                for pipe in pipes:
+                    os.mkfifo(pipe)
+            except OSError:
+                pipes = []
+            yield pipes
 
     def now(self) -> float:
         return time.monotonic()

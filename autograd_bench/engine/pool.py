@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from autograd_bench.engine.handle import Cancelled, TryAgain, Worker
-from autograd_bench.engine.launch import Interpreter, Launcher
+from autograd_bench.engine.launch import Interpreter, Launcher, have_one_python
 from autograd_bench.engine.process import Process
 from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure
@@ -72,7 +72,7 @@ class Lane:
                 worker.wait_for_start_up()
 
     def renew(self) -> None:
-        """From now on fresh parents. They share a hash seed, so their dicts collide alike."""
+        """From now on fresh parents. They share a seed, for their hashes and addresses."""
         self.keep_only([])
         self._current = self._spares.popleft() if self._spares else _Parents()
         self.is_used = False
@@ -97,13 +97,13 @@ class Lane:
 
     def _worker(self, parents: _Parents, interpreter: Interpreter) -> Worker:
         if interpreter not in parents.workers:
-            parents.workers[interpreter] = Worker(self, interpreter, parents.hash_seed)
+            parents.workers[interpreter] = Worker(self, interpreter, parents.seed)
         return parents.workers[interpreter]
 
 
 @dataclass
 class _Parents:
-    hash_seed: int = field(default_factory=lambda: random.getrandbits(32))
+    seed: int = field(default_factory=lambda: random.getrandbits(32))
     workers: dict[Interpreter, Worker] = field(default_factory=dict)
 
 
@@ -126,6 +126,7 @@ class Pool:
         self.outputs: dict[tuple[Interpreter, Job], list[list[float]]] = defaultdict(list)
         """A model's value each time that it was loaded."""
         self.once_killed: set[str | None] = set()
+        self.shares_addresses = have_one_python(interpreters)
 
         self._cores = self.launcher.usable_cores()
         self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import random
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from statistics import geometric_mean, median_low
 from typing import TypeVar
 
 from autograd_bench import protocol
-from autograd_bench.engine import clocks
+from autograd_bench.engine import clocks, relay
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane
@@ -33,13 +34,14 @@ _SECONDS_TO_REWARM, _LONGEST_CALL_TO_REWARM = 0.0006, 0.06
 _SHORTEST_CALL_TO_SHARE_A_CPU = 0.02
 # The slower call ends alone, and so with warmer caches. Within this factor that is negligible.
 _LARGEST_GAP_TO_SHARE_A_CPU = 1.5
-# Sharing stretches a call, which must not bring it near --timeout.
-_MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU = 0.02
+# On one CPU a worker waits for the others, which must not bring it near --timeout.
+_MOST_OF_THE_TIMEOUT_TO_WAIT = 0.02
 # When one of a call's threads loses its CPU, the others spin, and the call takes up to ten times as
 # long. Such a pass is made again.
 _MOST_ATTEMPTS = 4
 _MOST_PASSES_TO_SETTLE = 2
 _PASSES_BETWEEN_LOOKS = 8
+_MORE_SLICES_IN_RELAYS = 3
 
 
 @dataclass(frozen=True)
@@ -113,12 +115,15 @@ class _Timing:
     def __init__(self, lane: Lane, match: Match, pace: Pace) -> None:
         self._match, self._pace, self._setup = match, pace, lane.pool.setup
         self._workers = [lane.worker(contestant.interpreter) for contestant in match.contestants]
-        self._count = len(self._workers)
+        self._count, self._launcher = len(self._workers), lane.pool.launcher
         # A lone contestant has nobody to cancel the machine's drift, so control work stands in.
         self._controls: list[dict[str, float]] | None = [] if self._count == 1 else None
         self._last_turn: int | None = None
         self._cpu: int | None = None
-        self._passes = self._calls_done = 0
+        self._relayed: deque[Sequence[Timed]] = deque()
+        """Passes that a relay has made ahead of time, each with a slice for every contestant."""
+        self._has_relayed = False
+        self._passes = self._passes_at_last_look = self._calls_done = 0
         self._spare_passes = _MOST_PASSES_TO_SETTLE
         """To make again a pass in which the heap grew, as it can at any call."""
         self._seconds_done, self._shares_a_cpu = 0.0, False
@@ -178,36 +183,42 @@ class _Timing:
 
     def _may_share_a_cpu(self, warm_ups: list[Timed], is_first: bool) -> bool:
         """The kernel then interleaves them finely, and they meet the very same machine."""
-        longest = max(self._estimates)
         # Page faults can double one side's first call, so the first pass has to tell.
         is_gap_unknown = is_first and any(map(clocks.is_faulting, warm_ups))
         return (
-            len(self._match.interpreters) == self._count > 1
+            self._can_use_one_cpu(max(self._estimates))
             and not self._match.needs_wall_clock
-            and all(worker.threads == 1 for worker in self._workers)
             and all(clocks.is_computing_alone([timed.usage]) for timed in warm_ups)
             and min(self._estimates) >= _SHORTEST_CALL_TO_SHARE_A_CPU
             and (is_gap_unknown or _are_close(self._estimates))
-            and longest <= _MOST_OF_THE_TIMEOUT_TO_SHARE_A_CPU * self._setup.timeout
+        )
+
+    def _can_use_one_cpu(self, longest_wait: float) -> bool:
+        return (
+            len(self._match.interpreters) == self._count > 1
+            and all(worker.threads == 1 for worker in self._workers)
+            and longest_wait <= _MOST_OF_THE_TIMEOUT_TO_WAIT * self._setup.timeout
         )
 
     def _is_enough(self, slices: list[list[Timed]]) -> bool:
         pace, passes = self._pace, len(slices[0])
         if pace.calls is not None:
             return self._calls_done >= pace.calls
-        if not passes or (self._count > 1 and passes % 2):
+        if self._relayed or not passes or (self._count > 1 and passes % 2):
             return False
         seconds = self._seconds_done / self._count
         if self._calls_done < pace.least_calls:
             return seconds >= pace.most_seconds
-        if seconds < pace.seconds and passes < pace.most_slices:
+        most_slices = pace.most_slices * (_MORE_SLICES_IN_RELAYS if self._has_relayed else 1)
+        if seconds < pace.seconds and passes < most_slices:
             return False
         return seconds >= pace.seconds_for_precision or self._is_precise(slices)
 
     def _is_precise(self, slices: list[list[Timed]]) -> bool:
         """It depends on the scatter alone, so stopping on it favours neither side."""
-        if len(slices[0]) % _PASSES_BETWEEN_LOOKS:
+        if self._passes < self._passes_at_last_look + _PASSES_BETWEEN_LOOKS:
             return False
+        self._passes_at_last_look = self._passes
         is_computing = all(map(clocks.is_computing_alone, self._usages))
         first, *others = ([t.cpu if is_computing else t.wall for t in own] for own in slices)
         return all(ratios.slice_noise(first, other) <= self._pace.precision for other in others)
@@ -240,7 +251,46 @@ class _Timing:
         return max(seconds for seconds, call in alike if call == calls[index])
 
     def _pass(self, order: Sequence[int]) -> list[Timed]:
-        return self._all_at_once(order) if self._shares_a_cpu else self._one_by_one(order)
+        if self._shares_a_cpu:
+            return self._all_at_once(order)
+        if not self._relayed and self._may_relay():
+            self._relay(order)
+        if not self._relayed:
+            return self._one_by_one(order)
+        of_each = self._relayed.popleft()
+        return [of_each[index] for index in order]
+
+    def _may_relay(self) -> bool:
+        """Nobody is paused in a relay, so the first passes must have shown no other threads."""
+        return (
+            self._may_repeat
+            and self._passes > 0
+            and self._passes % 2 == 0
+            and self._can_use_one_cpu(relay.SECONDS_TO_WAIT)
+            and max(self._estimates) < _SHORTEST_CALL_TO_SHARE_A_CPU
+            and all(map(clocks.is_computing_alone, self._usages))
+        )
+
+    def _relay(self, order: Sequence[int]) -> None:
+        # A warm-up's single calls are slower than calls in a row.
+        self._estimates = [own[-1].cpu_seconds / own[-1].calls for own in self._usages]
+        seconds = [self._estimate(index) for index in range(self._count)]
+        is_statement, found = bool(self._match.job.workload.statement), []
+        with self._launcher.named_pipes(self._count) as pipes:
+            if not pipes:
+                return
+            requests = relay.plan(order, seconds, is_statement, self._cpu, pipes)
+            for index in reversed(order):  # so that the others are waiting when the first begins
+                self._workers[index].send(requests[index])
+            for index in range(self._count):
+                with self._turn(index) as worker:
+                    found.append(worker.receive(protocol.Relay))
+                self._rest(worker)
+        self._relayed += zip(*found, strict=False)
+        self._last_turn, self._has_relayed = None, True
+        # The stall that made the others give up must not be lost with its unpaired slice.
+        for usages, slices in zip(self._usages, found, strict=True):
+            usages += (timed.usage for timed in slices[len(self._relayed) :])
 
     def _play(self, order: Sequence[int]) -> list[Timed]:
         found = self._pass(order) if self._passes else self._first_pass(order)

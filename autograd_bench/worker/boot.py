@@ -64,11 +64,12 @@ def main() -> None:
         sys.path.insert(0, folder)
         sys.meta_path.insert(0, _SnapshotFinder(folder))
     _import_package("autograd_bench", os.path.dirname(here))
-    from autograd_bench.worker import bytecode, lifetime
+    from autograd_bench.worker import addresses, bytecode, lifetime
 
     lifetime.die_with(int(controller))
     lifetime.volunteer_for_the_oom_killer()
     bytecode.cache_in(bytecode_folder)
+    addresses.shift()
     _import_package("autograd_bench.models", models_folder)
     from autograd_bench.worker import parent
 

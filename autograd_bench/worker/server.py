@@ -24,7 +24,7 @@ from autograd_bench.worker.profile import callgrind, costs, profiler, python_tim
 from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.question import Question
-from autograd_bench.worker.timing import control, placement
+from autograd_bench.worker.timing import control, placement, relay
 from autograd_bench.worker.timing.loop import Timer
 
 
@@ -189,6 +189,17 @@ def _time(request: protocol.Time, session: Session) -> protocol.Timed:
         return session.timer.time(
             session.call, request.calls, request.seconds, request.untimed_calls, request.block
         )
+
+
+@_answer.register(protocol.Relay)
+def _relay(request: protocol.Relay, session: Session) -> list[protocol.Timed]:
+    each = request.slice
+
+    def time_a_slice(untimed_calls: int) -> protocol.Timed:
+        return session.timer.time(session.call, each.calls, None, untimed_calls, each.block)
+
+    with placement.on(each.cpu, each.stay):
+        return relay.run(request, time_a_slice)
 
 
 @_answer.register(protocol.TimeControl)

@@ -47,6 +47,39 @@ def test_one_sides_own_allocator_setting_leaves_both_sides_alone(tmp_path):
     assert read(tmp_path / "out.json").after.settings.allocator == "system"
 
 
+def addresses(folder, **options):
+    """Of each worker: its round's seed, and where a library and its stack lie."""
+    flags = ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
+    getter = models("two_sided.py", "logs_its_addresses")
+    environment = os.environ | {"LOGS": str(folder)}
+    done = tool("ab", *getter, *BRIEFLY, *flags, env=environment, **options)
+    assert done.returncode == 0, done.stderr
+    return {tuple(line.split()) for line in (folder / "addresses").read_text().splitlines()}
+
+
+def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path):
+    if subprocess.run(["setarch", "--addr-no-randomize", "true"], capture_output=True).returncode:
+        pytest.skip("a sandbox keeps the kernel's random addresses")
+    seeds, libraries, stacks = zip(*addresses(tmp_path), strict=True)
+    assert len(seeds) == len(set(seeds)) >= 3
+    assert len(set(libraries)) > 1 < len(set(stacks))
+
+
+def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_path):
+    def limit():
+        psutil.Process().rlimit(psutil.RLIMIT_AS, (2**36, 2**36))
+
+    seeds, *_ = zip(*addresses(tmp_path, preexec_fn=limit), strict=True)
+    assert len(seeds) == 2 * len(set(seeds))
+
+
+def test_a_crash_in_a_relay_is_charged_to_its_own_side():
+    getter = models("two_sided.py", "crashes_in_a_relay")
+    flags = ("--after-env", "SIDE=after", "--num-threads", 1, "--format", "json")
+    (row,) = rows_of(tool("ab", *getter, *BRIEFLY, *flags)).values()
+    assert row["verdict"] == "broken"
+
+
 def test_bytecode_is_cached_outside_a_build_that_has_none(tmp_path):
     (tmp_path / "neighbour.py").write_text("def fail(x):\n    raise ValueError('first')\n")
     (tmp_path / "model.py").write_text(

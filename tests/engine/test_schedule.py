@@ -64,9 +64,17 @@ def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count)
             assert bool(round_.control) == (count == 1)
 
 
-def test_the_passes_go_there_and_back():
-    _, launcher = measure([taking(0.003) for _ in range(3)], Stop(1))
-    order = [process.build for process, _ in launcher.requests(protocol.Time)]
+@pytest.mark.parametrize("has_named_pipes", [True, False])
+def test_the_passes_go_there_and_back(has_named_pipes):
+    launcher, order = FakeLauncher(has_named_pipes=has_named_pipes), []
+    measure([taking(0.003) for _ in range(3)], Stop(1), launcher=launcher)
+    builds = list(dict.fromkeys(process.build for process in launcher.processes))
+    for process, request in launcher.requests(protocol.Time | protocol.Relay):
+        if isinstance(request, protocol.Time):
+            order.append(builds.index(process.build))
+        elif request.own == 0:
+            order += request.turns
+    assert bool(launcher.requests(protocol.Relay)) == has_named_pipes
     groups = [order[start : start + 6] for start in range(0, len(order), 6)]
     assert all(len(set(group)) == 3 and group == group[::-1] for group in groups)
     assert len(set(map(tuple, groups))) > 1
@@ -91,6 +99,14 @@ def test_each_round_has_its_own_parents_and_each_model_its_own_fork():
     assert sorted(process.forks for process in timers) == [2, 2, 2, 2, 4, 4]
     seeds = [process.defaults["PYTHONHASHSEED"] for process in timers]
     assert seeds[0::2] == seeds[1::2] and len(set(seeds)) == 3
+    assert [str(process.address_seed) for process in timers] == seeds
+
+
+@pytest.mark.parametrize("others", [[], [{"python": "/another/python"}], [{"wrapper": ("nice",)}]])
+def test_the_kernel_draws_the_addresses_of_a_lone_build_and_of_unlike_programs(others):
+    builds = [taking(0.01), *(taking(0.01, **other) for other in others)]
+    _, launcher = measure(builds, Stop(1))
+    assert {process.address_seed for process in launcher.processes} == {None}
 
 
 def test_where_forking_is_not_safe_each_model_gets_a_process():
@@ -140,6 +156,35 @@ def test_long_calls_share_a_cpu_only_while_they_compute_alone(after, threads, sh
     runs, launcher = measure(builds, Stop(1), threads=threads)
     assert {request.stay for _, request in launcher.requests(protocol.Time)} == {shares_a_cpu}
     assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]
+
+
+@pytest.mark.parametrize(
+    ("after", "changes", "has_relays"),
+    [
+        (Cost(0.001), {}, True),
+        (Cost(0.001), {"threads": 2}, False),
+        (Cost(0.001), {"timeout": 5}, False),
+        (Cost(0.03), {}, False),
+        (Cost(0.001, blocked=0.0001), {}, False),
+        (Cost(0.001, other_threads=0.0001), {}, False),
+    ],
+)
+def test_short_calls_run_in_relays_only_while_they_compute_alone(after, changes, has_relays):
+    builds = [taking(0.001), FakeBuild(cost=lambda _: after)]
+    _, launcher = measure(builds, Stop(1), **changes)
+    assert bool(launcher.requests(protocol.Relay)) == has_relays
+
+
+def test_a_stall_that_ends_a_relay_counts_although_its_slice_has_no_partner():
+    def cost(process):
+        return Cost(0.001, blocked=2.0 * (process.calls == 15))
+
+    runs, launcher = measure([taking(0.001), FakeBuild(cost=cost)], Stop(1))
+    before, after = (run.results[0].rounds[0] for run in runs)
+    assert len(launcher.requests(protocol.Relay)) == 2
+    assert len(before.slices) == len(after.slices)
+    assert (before.clock, after.clock) == ("wall", "wall")
+    assert after.mean_seconds > 5 * before.mean_seconds
 
 
 def test_the_budget_ends_the_rounds_but_never_the_first():

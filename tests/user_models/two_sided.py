@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from traceback import extract_stack
 
 import torch
 
@@ -175,6 +176,24 @@ def logs_its_circumstances(device):
         origin = "forked" if "boot.py" in parents.read() else "spawned"
     _log("circumstances", f"{origin} {os.getppid()} {os.environ.get('MALLOC_MMAP_MAX_')}")
     return _sine(device)
+
+
+def logs_its_addresses(device):
+    """Of one of torch's libraries, and of the top of the stack."""
+    with open("/proc/self/maps") as maps:
+        library = next(line.partition("-")[0] for line in maps if "libtorch_cpu" in line)
+    stack = ctypes.c_size_t.in_dll(ctypes.CDLL(None), "__libc_stack_end").value
+    _log("addresses", f"{os.environ['PYTHONHASHSEED']} {library} {stack}")
+    return _sine(device)
+
+
+def crashes_in_a_relay(device):
+    def function(x):
+        if SIDE == "after" and any(f.filename.endswith("relay.py") for f in extract_stack()):
+            ctypes.string_at(0)
+        return x.sin().sum()
+
+    return function, (torch.rand(3, device=device),)
 
 
 def doubles_after(device):

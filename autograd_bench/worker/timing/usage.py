@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class Meter:
         self._other_threads = time.process_time() - time.thread_time()
 
     def start(self) -> None:
+        self._find_other_threads()
         self._queued_at_first = self._queued_in_all_threads()
         self._start = self._counters()
 
@@ -48,6 +50,7 @@ class Meter:
 
     def stop(self, calls: int) -> Usage:
         spent = _Counters(*(end - start for start, end in zip(self._start, self._counters())))
+        self._find_other_threads()
         earlier = self._other_threads
         self.forget_other_threads()
         seconds = max(spent.wall - spent.queued, spent.cpu)
@@ -64,21 +67,32 @@ class Meter:
             max(0.0, self._queued - self._queued_at_first),
         )
 
+    def _find_other_threads(self) -> None:
+        """Not between the untimed calls and the timed ones, whose caches that would disturb."""
+        threads = () if self._statistics is None else os.listdir("/proc/self/task")
+        self._others = {*threads} - {str(threading.get_native_id())}
+
     def _queued_in_all_threads(self) -> float:
-        total = 0
-        for thread in () if self._statistics is None else os.listdir("/proc/self/task"):
+        if self._statistics is None:
+            return 0.0
+        total = _seconds_queued(self._statistics)
+        for thread in self._others:
             path = f"/proc/self/task/{thread}/schedstat"
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as statistics:
-                total += int(statistics.read(128).split()[1])
-        return total / 1e9
+                total += _seconds_queued(statistics.fileno())
+        return total
 
     def _counters(self) -> _Counters:
         if sys.platform != "linux" or self._statistics is None:
             return _Counters(time.perf_counter(), time.thread_time())
         used = resource.getrusage(resource.RUSAGE_THREAD)
-        queued = int(os.pread(self._statistics, 128, 0).split()[1]) / 1e9
+        queued = _seconds_queued(self._statistics)
         wall, cpu = time.perf_counter(), time.thread_time()
         return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt)
+
+
+def _seconds_queued(statistics: int) -> float:
+    return int(os.pread(statistics, 128, 0).split()[1]) / 1e9
 
 
 def _open_scheduler_statistics() -> int | None:

@@ -1,0 +1,58 @@
+"""Gives the parents of one round the same random addresses.
+
+Where the kernel happens to put a process's libraries, heap and stack moves a short call's time by
+a few percent. Drawn for each side, that luck is most of a round's error. Drawn once for the round,
+it cancels as far as the builds are alike. It is still drawn anew for every round, because any one
+layout could favour one of two builds for good.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import random
+import sys
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from autograd_bench.protocol import ADDRESS_SEED
+
+_ADDR_NO_RANDOMIZE, _ONLY_ASK = 0x0040000, 0xFFFFFFFF
+_SPAN_OF_THE_STACK, _BYTES_A_POINTER = 2**14, 8
+
+
+@contextlib.contextmanager
+def drawn_from(
+    seed: int | None, command: Sequence[str], environment: dict[str, str]
+) -> Iterator[dict[str, str]]:
+    """The environment for a process that this thread starts within.
+
+    Without a seed, or where a sandbox forbids this, the kernel draws the addresses as usual.
+    """
+    if seed is None or sys.platform != "linux" or _is_address_space_limited():
+        yield environment
+        return
+    personality = ctypes.CDLL(None).personality
+    personality.argtypes = [ctypes.c_ulong]
+    usual = personality(_ONLY_ASK)
+    if usual == -1 or personality(usual | _ADDR_NO_RANDOMIZE) == -1:
+        yield environment
+        return
+    try:
+        yield environment | {ADDRESS_SEED: f"{seed} {_padding(seed, command, environment)}"}
+    finally:
+        personality(usual)
+
+
+def _is_address_space_limited() -> bool:
+    """A process reaches its place by reserving up to 2 GiB, which `ulimit -v` would count."""
+    return bool(psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY)
+
+
+def _padding(seed: int, command: Sequence[str], environment: dict[str, str]) -> str:
+    """The stack begins below the program's name, the arguments and the environment."""
+    texts = [*command, *(f"{name}={value}" for name, value in environment.items())]
+    taken = len(os.fsencode("\0".join([command[0], *texts]))) + _BYTES_A_POINTER * len(texts)
+    return "-" * ((random.Random(seed).randrange(_SPAN_OF_THE_STACK) - taken) % _SPAN_OF_THE_STACK)
