@@ -20,7 +20,7 @@ import psutil
 from autograd_bench.protocol import ADDRESS_SEED
 
 _ADDR_NO_RANDOMIZE, _ONLY_ASK = 0x0040000, 0xFFFFFFFF
-_SPAN_OF_THE_STACK, _BYTES_A_POINTER = 2**14, 8
+_SPAN_OF_THE_STACK, _ALIGNMENT = 2**14, 16
 
 
 @contextlib.contextmanager
@@ -54,5 +54,6 @@ def _is_address_space_limited() -> bool:
 def _padding(seed: int, command: Sequence[str], environment: dict[str, str]) -> str:
     """The stack begins below the program's name, the arguments and the environment."""
     texts = [*command, *(f"{name}={value}" for name, value in environment.items())]
-    taken = len(os.fsencode("\0".join([command[0], *texts]))) + _BYTES_A_POINTER * len(texts)
+    pointers = len(texts) // 2 * _ALIGNMENT  # the kernel aligns them in pairs
+    taken = len(os.fsencode("\0".join([command[0], *texts]))) + pointers
     return "-" * ((random.Random(seed).randrange(_SPAN_OF_THE_STACK) - taken) % _SPAN_OF_THE_STACK)
