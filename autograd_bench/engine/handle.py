@@ -11,7 +11,6 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.process import Killed, Process
 from autograd_bench.engine.setup import START_UP_SECONDS
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.machine import allocator
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
 from autograd_bench.privacy import scrub
@@ -61,7 +60,7 @@ class Worker:
         if self._process:
             return
         defaults = {"OMP_NUM_THREADS": str(self.threads), "PYTHONHASHSEED": str(self._seed)}
-        defaults |= allocator.variables(self.setup.allocator)
+        defaults |= self._pool.allocator_variables
         address_seed = self._seed if self._pool.shares_addresses else None
         self._process = self._pool.launcher.launch(self.interpreter, defaults, address_seed)
         self._pool.processes.add(self._process)

@@ -22,6 +22,7 @@ from autograd_bench.engine.launch import Interpreter, Launcher, have_one_python
 from autograd_bench.engine.process import Process
 from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure
+from autograd_bench.machine import allocator
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import Api
 from autograd_bench.units import format_bytes
@@ -127,6 +128,8 @@ class Pool:
         """A model's value each time that it was loaded."""
         self.once_killed: set[str | None] = set()
         self.shares_addresses = have_one_python(interpreters)
+        timed = [interpreter.settings for interpreter in interpreters if not interpreter.wrapper]
+        self.allocator_variables = allocator.variables(setup.allocator, timed)
 
         self._cores = self.launcher.usable_cores()
         self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER

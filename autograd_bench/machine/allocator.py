@@ -10,12 +10,13 @@ from __future__ import annotations
 import os
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Allocator
 
 _RETAINING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+_TUNABLES, _HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"
 # glibc's and jemalloc's variables, glibc's tunables, and another allocator in its place.
 _OWN_SETTING = re.compile(r"MALLOC_\w+=|GLIBC_TUNABLES=.*malloc|LD_PRELOAD=.*alloc")
 
@@ -37,8 +38,15 @@ def choose(asked: Allocator | None, of_sides: Iterable[Mapping[str, str]] = ()) 
     return asked or ("retain" if has_glibc and not has_own else "system")
 
 
-def variables(policy: Allocator) -> dict[str, str]:
-    """For a worker's environment, where the user has not set them."""
+def variables(policy: Allocator, of_sides: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """For the environment of every side, where the user has not set them.
+
+    Huge pages take the luck out of which cache lines a tensor gets. But the kernel has them only at
+    times, and they are worth a tenth, so they are for sides that meet the same kernel in turns.
+    """
     if policy == "system":
         return {}
-    return {name: value for name, value in _RETAINING.items() if name not in os.environ}
+    ours = {name: value for name, value in _RETAINING.items() if name not in os.environ}
+    if len(of_sides) > 1 and not any(_TUNABLES in own for own in (os.environ, *of_sides)):
+        ours[_TUNABLES] = _HUGE_PAGES
+    return ours

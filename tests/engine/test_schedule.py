@@ -281,6 +281,21 @@ def test_the_allocators_policy_reaches_every_process(allocator, value):
     assert {process.defaults.get("MALLOC_MMAP_MAX_") for process in launcher.processes} == {value}
 
 
+@pytest.mark.parametrize(
+    ("settings", "allocator", "value"),
+    [
+        ([{}, {"OTHER": "1"}], "retain", "glibc.malloc.hugetlb=1"),
+        ([{}, {}], "system", None),
+        ([{}], "retain", None),
+        ([{}, {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2"}], "retain", None),
+    ],
+)
+def test_huge_pages_are_for_all_sides_that_take_turns_or_for_none(settings, allocator, value):
+    builds = [taking(0.01, settings=own) for own in settings]
+    _, launcher = measure(builds, Stop(1), allocator=allocator)
+    assert {process.defaults.get("GLIBC_TUNABLES") for process in launcher.processes} == {value}
+
+
 def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
     def nudges(builds):
         _, launcher = measure(builds, Stop(0))
