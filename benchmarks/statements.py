@@ -6,6 +6,7 @@ Each line prints what it measured. Name some lines to run only those.
 import math
 import os
 import statistics
+import sys
 import time
 import timeit
 
@@ -149,6 +150,8 @@ def collect_callgrind(tables, _folder):
     """Torch's own way, on the suite's first cases."""
     from torch.utils.benchmark import Timer
 
+    # It runs whichever `python` is first on the path.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     started = time.monotonic()
     for _, statement in list(overhead.CASES.values())[:tables]:
         timer = Timer(statement.code, f"n, device = 8, 'cpu'\n{statement.setup}")
