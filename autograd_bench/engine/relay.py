@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 from autograd_bench import protocol
+from autograd_bench.engine import orders
 
 SECONDS_TO_WAIT = 0.5
 """For a turn. By then another worker has failed or hangs, and the controller has to see which."""
@@ -27,8 +29,10 @@ def plan(
     pipes: list[str],
 ) -> list[protocol.Relay]:
     """Each contestant's request, for passes there and back."""
-    groups = math.ceil(_SECONDS_A_RELAY / 2 / max(_SECONDS_A_SLICE, *call_seconds))
-    turns = [*order, *reversed(order)] * groups
+    length, longest = orders.cycle_length(len(order)), max(_SECONDS_A_SLICE, *call_seconds)
+    cycles = math.ceil(_SECONDS_A_RELAY / 2 / longest / length)
+    groups = islice(orders.beginning_with(order), cycles * length)
+    turns = [own for each in groups for own in (*each, *reversed(each))]
     return [
         protocol.Relay(_slice(seconds, in_blocks, cpu), turns, own, pipes, SECONDS_TO_WAIT)
         for own, seconds in enumerate(call_seconds)

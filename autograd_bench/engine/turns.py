@@ -13,7 +13,7 @@ from statistics import geometric_mean, median_low
 from typing import TypeVar
 
 from autograd_bench import protocol
-from autograd_bench.engine import clocks, relay
+from autograd_bench.engine import clocks, orders, relay
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane
@@ -83,14 +83,13 @@ def take_turns(
     slices so far.
     """
     # Not by --seed: with one order for every table, its luck would be a bias.
-    order = random.sample(range(count), count)
-    slices: list[list[Slice]] = [[] for _ in order]
+    groups = orders.beginning_with(random.sample(range(count), count))
+    passes = (order for there in groups for order in (there, there[::-1]))
+    slices: list[list[Slice]] = [[] for _ in range(count)]
     while not is_enough(slices):
-        if len(slices[0]) % 2 == 0:
-            order[1:] = random.sample(order[1:], count - 1)
+        order = next(passes)
         for index, found in zip(order, play(order), strict=True):
             slices[index].append(found)
-        order.reverse()
     return slices
 
 

@@ -80,6 +80,21 @@ def test_the_passes_go_there_and_back(has_named_pipes):
     assert len(set(map(tuple, groups))) > 1
 
 
+@pytest.mark.parametrize("has_named_pipes", [True, False])
+def test_warm_caches_favour_none_of_several_contestants(has_named_pipes):
+    """The caches stay cold for longer than the untimed calls last."""
+
+    def cost(process):
+        recent.append(process)
+        return Cost(0.003 if recent[-3:] == [process] * 3 else 0.0033)
+
+    recent, launcher = [], FakeLauncher(has_named_pipes=has_named_pipes)
+    runs, _ = measure([FakeBuild(cost=cost) for _ in range(4)], Stop(5), launcher=launcher)
+    first, *others = (run.results[0] for run in runs)
+    ratios = [ratio for other in others for ratio in log_ratios(first, other)]
+    assert ratios == pytest.approx([0] * 15, abs=0.02)
+
+
 def test_only_one_contestant_is_awake_at_a_turn():
     def cost(process):
         if isinstance(launcher.log[-1][1], protocol.Time):

@@ -28,10 +28,10 @@ def play(order, absent=None, **changes):
 
 
 def test_the_turns_go_there_and_back_and_rewarm_only_after_another_workers():
-    slices, counts = play([1, 2, 0], seconds_to_wait=60)
-    assert [own for own, _ in slices] == [1, 2, 0, 0, 2, 1] * 2
-    assert [untimed for _, untimed in slices] == [1, 1, 1, 0, 1, 1, 0, 1, 1, 0, 1, 1]
-    assert counts == [4, 4, 4]
+    slices, counts = play([1, 0], seconds_to_wait=60)
+    assert [own for own, _ in slices] == [1, 0, 0, 1] * 2
+    assert [untimed for _, untimed in slices] == [1, 1, 0, 1, 0, 1, 0, 1]
+    assert counts == [4, 4]
 
 
 def test_the_others_give_up_on_a_worker_that_never_hands_on_its_turn():
