@@ -95,7 +95,7 @@ def _quiet_and_loaded(trials, figure):
 
 def _table(trials, figures):
     columns = {"tables": lambda some: str(len(some)), "seconds": _seconds, **figures}
-    tools = sorted({trial["tool"] for trial in trials}, key=lambda tool: tool != THIS_TOOL)
+    tools = [THIS_TOOL, *sorted({trial["tool"] for trial in trials} - {THIS_TOOL})]
     lines = [
         [
             contest if tool == THIS_TOOL else f"{contest}, at {tool}",
