@@ -240,6 +240,7 @@ class Usage:
     other_threads_seconds: float
     """Their CPU time since the last stretch ended."""
     page_faults: int
+    """A huge page counts as the many small ones that it holds, since it costs as much."""
     preempted_seconds: float = 0.0
     """Within the timed calls, for which any thread was ready to run and had no CPU."""
     waking_seconds: float = 0.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from dataclasses import replace
-from functools import singledispatch
+from functools import partial, singledispatch
 from pathlib import Path
 from typing import Any, Callable, cast
 
@@ -186,20 +186,17 @@ def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
 @_answer.register(protocol.Time)
 def _time(request: protocol.Time, session: Session) -> protocol.Timed:
     with placement.on(request.cpu, request.stay):
-        return session.timer.time(
-            session.call, request.calls, request.seconds, request.untimed_calls, request.block
-        )
+        return _time_a_slice(request, session, request.untimed_calls)
 
 
 @_answer.register(protocol.Relay)
 def _relay(request: protocol.Relay, session: Session) -> list[protocol.Timed]:
-    each = request.slice
+    with placement.on(request.slice.cpu, request.slice.stay):
+        return relay.run(request, partial(_time_a_slice, request.slice, session))
 
-    def time_a_slice(untimed_calls: int) -> protocol.Timed:
-        return session.timer.time(session.call, each.calls, None, untimed_calls, each.block)
 
-    with placement.on(each.cpu, each.stay):
-        return relay.run(request, time_a_slice)
+def _time_a_slice(asked: protocol.Time, session: Session, untimed_calls: int) -> protocol.Timed:
+    return session.timer.time(session.call, asked.calls, asked.seconds, untimed_calls, asked.block)
 
 
 @_answer.register(protocol.TimeControl)

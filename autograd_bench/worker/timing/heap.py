@@ -6,32 +6,47 @@ by up to a third. Touching that memory at once costs much less than further call
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-from typing import Iterator
+import sys
 
 _SHARE_OF_HEADROOM = 0.25
 _BLOCK_BYTES = 2**20
 # The memory limit is for the model, and not for this.
 _MOST_BYTES = 2**28
 
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+if _LIBC:
+    _LIBC.sbrk.restype = _LIBC.malloc.restype = ctypes.c_size_t
+    _LIBC.sbrk.argtypes = _LIBC.malloc.argtypes = _LIBC.free.argtypes = [ctypes.c_size_t]
 
-@contextlib.contextmanager
-def with_headroom() -> Iterator[None]:
-    """Afterwards, grow the heap by a share of what it grew within."""
-    libc = ctypes.CDLL(None)
-    libc.sbrk.restype = libc.malloc.restype = ctypes.c_size_t
-    libc.sbrk.argtypes = libc.malloc.argtypes = libc.free.argtypes = [ctypes.c_size_t]
-    start = libc.sbrk(0)
-    yield
-    end, blocks = libc.sbrk(0), []
-    goal = end + min(_SHARE_OF_HEADROOM * (end - start), _MOST_BYTES) - _BLOCK_BYTES
+
+class Heap:
+    """What the heap has grown by since this was made. Loading a model already runs it once."""
+
+    def __init__(self) -> None:
+        self._start = self._end_with_headroom = _end()
+
+    def add_headroom(self) -> None:
+        """A share of its size, unless the last headroom has sufficed."""
+        if (end := _end()) > self._end_with_headroom:
+            _touch(min(int(_SHARE_OF_HEADROOM * (end - self._start)), _MOST_BYTES))
+            self._end_with_headroom = _end()
+
+
+def _end() -> int:
+    return int(_LIBC.sbrk(0)) if _LIBC else 0
+
+
+def _touch(more_bytes: int) -> None:
+    assert _LIBC
+    end, blocks = _end(), []
+    goal = end + more_bytes - _BLOCK_BYTES
     # The first blocks fill the heap's holes, so all are held until its end has moved.
-    while libc.sbrk(0) < goal and (block := libc.malloc(_BLOCK_BYTES)):
+    while _end() < goal and (block := _LIBC.malloc(_BLOCK_BYTES)):
         blocks.append(block)
-        if block > libc.sbrk(0):  # another allocator has taken glibc's place
+        if block > _end():  # another allocator has taken glibc's place
             break
         if block + _BLOCK_BYTES > end:
             ctypes.memset(block, 0, _BLOCK_BYTES)
     for block in blocks:
-        libc.free(block)
+        _LIBC.free(block)

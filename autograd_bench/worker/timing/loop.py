@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import statistics
 import time
 from functools import partial
@@ -62,6 +61,7 @@ class Timer:
     def __init__(self, device: Device) -> None:
         self._device, self._clock = device, device.clock
         self._meter = Meter(waits_for_a_device=device.is_accelerator)
+        self._heap = heap.Heap()
 
     def time(
         self,
@@ -87,11 +87,12 @@ class Timer:
 
     def warm_up(self, call: Work, seconds: float, retains_memory: bool) -> Timed:
         self._meter.forget_other_threads()
-        with heap.with_headroom() if retains_memory else contextlib.nullcontext():
-            timed = self.time(call, 1)
-            # An accelerator's first call loads and tunes its kernels, however long that takes.
-            if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
-                timed = self.time(call, _WARM_UP_CALLS, seconds)
+        timed = self.time(call, 1)
+        # An accelerator's first call loads and tunes its kernels, however long that takes.
+        if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
+            timed = self.time(call, _WARM_UP_CALLS, seconds)
+        if retains_memory:
+            self._heap.add_headroom()
         pages.make_private()
         self._meter.forget_other_threads()
         return timed

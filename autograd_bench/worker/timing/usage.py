@@ -7,6 +7,7 @@ then what the wall clock would show on an idle machine. Only Linux tells enough 
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import sys
 import threading
@@ -26,6 +27,7 @@ class _Counters(NamedTuple):
     """Ready to run, while something else had the CPU."""
     sleeps: float = 0
     page_faults: float = 0
+    most_resident_pages: float = 0
 
 
 class Meter:
@@ -34,6 +36,7 @@ class Meter:
     def __init__(self, waits_for_a_device: bool = False) -> None:
         # A thread that waits for a GPU spins, and would seem to compute.
         self._statistics = None if waits_for_a_device else _open_scheduler_statistics()
+        self._others: set[str] = set()
         self.forget_other_threads()
 
     def forget_other_threads(self) -> None:
@@ -62,7 +65,7 @@ class Meter:
             spent.cpu,
             None if self._statistics is None else blocked,
             max(0.0, self._other_threads - earlier),
-            int(spent.page_faults),
+            int(max(spent.page_faults, spent.most_resident_pages)),
             max(0.0, self._queued_in_all_threads() - self._queued),
             max(0.0, self._queued - self._queued_at_first),
         )
@@ -88,7 +91,8 @@ class Meter:
         used = resource.getrusage(resource.RUSAGE_THREAD)
         queued = _seconds_queued(self._statistics)
         wall, cpu = time.perf_counter(), time.thread_time()
-        return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt)
+        pages = used.ru_maxrss * 1024 // mmap.PAGESIZE
+        return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt, pages)
 
 
 def _seconds_queued(statistics: int) -> float:
