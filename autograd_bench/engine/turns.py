@@ -180,16 +180,17 @@ class _Timing:
         self._estimates, self._quickest = list(map(median_low, calls)), list(map(min, calls))
         self._shares_a_cpu = self._may_share_a_cpu(latest, is_first)
 
-    def _may_share_a_cpu(self, warm_ups: list[Timed], is_first: bool) -> bool:
+    def _may_share_a_cpu(self, latest: list[Timed], is_first: bool = False) -> bool:
         """The kernel then interleaves them finely, and they meet the very same machine."""
         # Page faults can double one side's first call, so the first pass has to tell.
-        is_gap_unknown = is_first and any(map(clocks.is_faulting, warm_ups))
+        is_gap_unknown = is_first and any(map(clocks.is_faulting, latest))
+        seconds = [median_low(timed.cpu) for timed in latest]
         return (
-            self._can_use_one_cpu(max(self._estimates))
+            self._can_use_one_cpu(max(seconds))
             and not self._match.needs_wall_clock
-            and all(clocks.is_computing_alone([timed.usage]) for timed in warm_ups)
-            and min(self._estimates) >= _SHORTEST_CALL_TO_SHARE_A_CPU
-            and (is_gap_unknown or _are_close(self._estimates))
+            and all(clocks.is_computing_alone([timed.usage]) for timed in latest)
+            and min(seconds) >= _SHORTEST_CALL_TO_SHARE_A_CPU
+            and (is_gap_unknown or _are_close(seconds))
         )
 
     def _can_use_one_cpu(self, longest_wait: float) -> bool:
@@ -329,8 +330,11 @@ class _Timing:
             latest = [found[order.index(index)] for index in range(self._count)]
             is_uneven = self._shares_a_cpu and not _are_close([min(t.cpu) for t in latest])
             is_growing = self._is_heap_growing(latest)
-            if any(map(_is_far_quicker, latest, self._estimates)) or (
-                is_uneven and not (is_growing and left)
+            if (
+                any(map(_is_far_quicker, latest, self._estimates))
+                or (is_uneven and not (is_growing and left))
+                # A first call may wait for the disk, or meet a slow moment on one side.
+                or (not self._shares_a_cpu and self._may_share_a_cpu(latest))
             ):
                 self._plan(latest)
             elif not is_growing:

@@ -173,6 +173,14 @@ def test_long_calls_share_a_cpu_only_while_they_compute_alone(after, threads, sh
     assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]
 
 
+@pytest.mark.parametrize("first_call", [Cost(0.1, blocked=0.001), Cost(0.2), Cost(0.01)])
+def test_a_warm_up_that_misleads_does_not_keep_long_calls_from_sharing_a_cpu(first_call):
+    after = FakeBuild(cost=lambda process: first_call if process.calls == 1 else Cost(0.1))
+    runs, launcher = measure([taking(0.1), after], Stop(1))
+    stays = [request.stay for _, request in launcher.requests(protocol.Time)]
+    assert stays == [False, False, *[True] * 2 * len(runs[1].results[0].rounds[0].slices)]
+
+
 @pytest.mark.parametrize(
     ("after", "changes", "has_relays"),
     [
