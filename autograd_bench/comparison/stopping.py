@@ -19,11 +19,13 @@ from autograd_bench.stats import ratios
 # a side is timed for about half as long as it takes to start.
 _SECONDS_A_ROUND = 0.8
 _LEAST_SECONDS_A_CASE = 0.05
-# On a noisy machine a round is longer, as far as the budget still has room for this many.
+# The budget should have room for this many. Noise lengthens a round only so far, and a round of
+# long calls shrinks to one ABBA group, since each of the first rounds narrows an interval a lot.
 _ROUNDS_TO_AFFORD, _MOST_SECONDS_A_CASE = 20, 1.0
 # Three ABBA groups, so that one which met a burst of page faults can be left out.
 _LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
-_ROUNDS_BEFORE_LOOKING_FOR_STALLS = 2
+# A long round costs several others, and is wasted on a row that gets too few for a verdict.
+_ROUNDS_BEFORE_LOOKING_FOR_STALLS = 4
 # Five can give a verdict, but the sixth halves the interval, which says by how much.
 _FEWEST_ROUNDS = 6
 _MOST_OF_THE_TIME_LEFT = 0.25
@@ -124,6 +126,8 @@ class UntilDecided(Paired):
             return usual
         self._budget = self._budget or seconds_left
         affordable = self._budget / _ROUNDS_TO_AFFORD / open_matches / len(match.contestants)
+        if not any(map(_lacks_only_calls, match.results[1:])):
+            usual = replace(usual, most_seconds=min(usual.most_seconds, affordable))
         longest = min(affordable, _MOST_SECONDS_A_CASE)
         return replace(usual, precision=self._precision(match), seconds_for_precision=longest)
 
@@ -148,11 +152,20 @@ class UntilDecided(Paired):
         for challenger, (before, after) in zip(match.contestants[1:], _pairs(match), strict=True):
             if len(after.rounds) < _ROUNDS_BEFORE_LOOKING_FOR_STALLS:
                 continue
-            has_had_one = any(len(r.seconds) >= hidden_costs.CALLS_IN_A_ROW for r in after.rounds)
+            has_had_one = _has_had_a_long_round(after)
             looks_slower = ratios.looks_slower(before, after, margin=self.run.margin)
             if challenger in self._doubted or not (has_had_one or is_under_way or looks_slower):
                 return True
         return False
+
+
+def _has_had_a_long_round(result: Result) -> bool:
+    return any(len(round_.seconds) >= hidden_costs.CALLS_IN_A_ROW for round_ in result.rounds)
+
+
+def _lacks_only_calls(result: Result) -> bool:
+    """To rule out a stall. Its rounds then keep their length, or it could never be `same`."""
+    return _has_had_a_long_round(result) and hidden_costs.could_miss_a_stall(result)
 
 
 def _pairs(match: Match) -> list[tuple[Result, Result]]:

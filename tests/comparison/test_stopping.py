@@ -151,6 +151,19 @@ def test_too_few_calls_to_see_a_stall_are_not_called_same():
         assert run.seconds < 600
 
 
+@pytest.mark.parametrize(("budget", "calls"), [(60, 2), (6000, 6)])
+def test_a_tight_budget_goes_to_more_rounds_of_fewer_calls(budget, calls):
+    run = ab(taking(0.8, parent_luck=0.05), taking(0.8), "ab", budget=budget, rounds=4)
+    assert [len(round_.seconds) for round_ in run.after.results[0].rounds] == [calls] * 4
+
+
+def test_a_row_with_short_rounds_still_gets_the_calls_that_rule_out_a_stall():
+    before, after = taking(0.54, parent_luck=0.05), taking(0.52)
+    run = ab(before, after, "abcdef", budget=480, rounds=9)
+    calls = [len(round_.seconds) for round_ in run.after.results[0].rounds]
+    assert calls == [4, 4, 4, 4, 20, 6, 6, 6, 6]
+
+
 def test_the_retaining_allocator_does_not_hide_much_less_allocation():
     (row,) = rows(ab(taking(0.01, allocated_bytes=2**22, parent_luck=0.002), taking(0.01)))
     assert (row.verdict, "allocates 3 MiB less" in row.note) == ("unsure", True)
