@@ -299,6 +299,9 @@ class Relay(Request[List[Timed]]):
 class TimeControl(Request[Dict[str, float]]):
     """The seconds of each kind of work that no change to torch can touch."""
 
+    cpu: int | None
+    """That of the calls, since each CPU of a shared machine has a pace of its own."""
+
 
 # Profiling
 

@@ -130,10 +130,10 @@ class _Timing:
         """Of the repeated passes too."""
         self._may_repeat = self._count > 1 and pace.calls is None
 
-        if self._controls is not None:
-            self._time_control()
         warm_ups = {i: self._warm_up(i) for i in random.sample(range(self._count), self._count)}
         self._plan([warm_ups[index] for index in range(self._count)], is_first=True)
+        if self._controls is not None:
+            self._time_control()
 
     def rounds(self, index: int) -> list[Round]:
         slices = take_turns(self._count, self._play, self._is_enough)
@@ -171,8 +171,7 @@ class _Timing:
             seconds = min(self._pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
             timed = worker.ask(protocol.WarmUp(seconds, self._setup.allocator == "retain"))
         self._rest(worker)
-        # With several, each one's first turn has to be as cold as the others'.
-        self._cpu, self._last_turn = timed.last_cpu, 0 if self._count == 1 else None
+        self._cpu = timed.last_cpu
         return timed
 
     def _plan(self, latest: list[Timed], is_first: bool = False) -> None:
@@ -372,7 +371,7 @@ class _Timing:
     def _time_control(self) -> None:
         assert self._controls is not None
         with self._turn(0) as worker:
-            self._controls.append(worker.ask(protocol.TimeControl()))
+            self._controls.append(worker.ask(protocol.TimeControl(self._cpu)))
         self._last_turn = None
 
 

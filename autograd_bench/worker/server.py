@@ -200,8 +200,9 @@ def _time_a_slice(asked: protocol.Time, session: Session, untimed_calls: int) ->
 
 
 @_answer.register(protocol.TimeControl)
-def _time_control(_request: protocol.TimeControl, _session: Session) -> dict[str, float]:
-    return control.measure()
+def _time_control(request: protocol.TimeControl, _session: Session) -> dict[str, float]:
+    with placement.on(request.cpu):
+        return control.measure()
 
 
 @_answer.register(protocol.Count)

@@ -319,6 +319,15 @@ def test_huge_pages_are_for_all_sides_that_take_turns_or_for_none(settings, allo
     assert {process.defaults.get("GLIBC_TUNABLES") for process in launcher.processes} == {value}
 
 
+def test_a_lone_builds_control_work_surrounds_each_slice_on_the_cpu_of_its_calls():
+    _, launcher = measure([taking(0.05)], Stop(1))
+    kinds = (protocol.WarmUp, protocol.Time, protocol.TimeControl)
+    warm_up, *timed = (request for _, request in launcher.log if isinstance(request, kinds))
+    assert isinstance(warm_up, protocol.WarmUp) and len(timed) >= 7
+    assert set(timed[::2]) == {protocol.TimeControl(cpu=0)}
+    assert {(type(request), request.cpu) for request in timed[1::2]} == {(protocol.Time, 0)}
+
+
 def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
     def nudges(builds):
         _, launcher = measure(builds, Stop(0))
