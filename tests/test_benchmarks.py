@@ -1,10 +1,12 @@
 """The scripts under benchmarks/ still run. What they measure is asserted nowhere."""
 
 import importlib
+import itertools
 import json
 import pkgutil
 import re
 import sys
+import time
 
 import pytest
 from commands import DATA, ROOT, execute
@@ -19,6 +21,18 @@ MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "b
 @pytest.mark.parametrize("name", MODULES)
 def test_each_script_imports_and_says_what_it_is_for(name):
     assert importlib.import_module(name).__doc__
+
+
+def test_a_slowdown_is_a_share_of_cpu_time_however_long_the_call_waits_for_a_cpu(monkeypatch):
+    ticks, names = itertools.count(), {}
+    monkeypatch.setattr(time, "thread_time", lambda: next(ticks))
+    exec(conditions.WRAPPER, names)
+    names["_slowed"](lambda: [next(ticks) for _ in range(999)], 0.25)()
+    assert next(ticks) == 1251
+
+
+def test_the_other_side_gets_the_same_wrappers_without_their_slowdowns():
+    assert conditions.without_effect("vjp=5 vhp=10:sleeps") == "vjp=0 vhp=0"
 
 
 def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):

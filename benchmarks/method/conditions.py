@@ -16,26 +16,27 @@ from autograd_bench.machine.host import usable_cores
 ROOT = Path(__file__).resolve().parents[2]
 TOOL = (sys.executable, "-m", "autograd_bench")
 
-# Appended to torch/autograd/functional.py. `_slowed` waits out a share of each call's own time, so
-# the share is exact whatever the machine does. The other kinds hide from one clock or another.
+# Appended to torch/autograd/functional.py. `_slowed` spends a share of each call's own CPU time, so
+# the share is exact whatever the machine does. On the wall clock, a call that shares its CPU with
+# the other side would get twice the share. The other kinds hide from one clock or another.
 WRAPPER = """
 
-def _spin(seconds, perf_counter=__import__("time").perf_counter):
-    end = perf_counter() + seconds
-    while perf_counter() < end:
+def _spin(seconds, thread_time=__import__("time").thread_time):
+    end = thread_time() + seconds
+    while thread_time() < end:
         pass
 
 
 def _slowed(function, share, wait=None):
-    from time import perf_counter
+    from time import thread_time
 
     def slowed(*args, **kwargs):
-        start = perf_counter()
+        start = thread_time()
         result = function(*args, **kwargs)
-        end = start + (perf_counter() - start) * (1 + share)
+        end = start + (thread_time() - start) * (1 + share)
         if wait:
             wait((end - start) * share / (1 + share))
-        while not wait and perf_counter() < end:  # in line, as a cold call would add to the share
+        while not wait and thread_time() < end:  # in line, as a cold call would add to the share
             pass
         return result
 
@@ -97,6 +98,11 @@ def copy_libraries_afresh(folder: Path) -> None:
         shutil.copy2(library, folder / "library")
         (folder / "library").replace(library)
     os.sync()
+
+
+def without_effect(slowdown: str) -> str:
+    """For the other side. The wrapper alone adds 1% to a short call."""
+    return " ".join(f"{entry.partition('=')[0]}=0" for entry in slowdown.split())
 
 
 def true_slowdown(slowdown: str, task: str, api: str) -> float:

@@ -53,6 +53,11 @@ class Arena:
         return self.scratch / "torch"
 
     @cached_property
+    def other_slowable_torch(self):
+        conditions.make_slowable_torch(self.scratch / "other")
+        return self.scratch / "other"
+
+    @cached_property
     def repository(self):
         return searches.Repository(self.scratch)
 
@@ -81,9 +86,12 @@ def _rows(output, slowdown):
 
 
 def ab(flags, budget, slowdown, arena, _table):
-    """The installed torch against a fresh copy of it."""
+    """The installed torch against a fresh copy of it; for a slowdown, one copy against another."""
     conditions.copy_libraries_afresh(arena.slowable_torch)
     sides = ("--after", arena.slowable_torch, "--after-env", f"SLOWDOWN={slowdown}")
+    if slowdown:
+        unslowed = f"SLOWDOWN={conditions.without_effect(slowdown)}"
+        sides += ("--before", arena.other_slowable_torch, "--before-env", unslowed)
     output, seconds = arena.tool(
         "ab", *sides, *flags, *GUARDED, "--budget", budget, "--format", "json"
     )
