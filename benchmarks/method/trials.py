@@ -148,15 +148,14 @@ def _all_tasks(percent):
 
 
 _NEVER_DECIDED = ("--threshold", "0")
-# The target of five minutes is for an EPYC, and allows a Xeon twice as long.
-_BUDGET_FOR_NINE = 600
+# The targets' times are for an EPYC, and allow a Xeon twice as long. These budgets are a Xeon's.
 CONTESTS = {
-    "six": Contest(partial(ab, SIX, 90, ""), 20),
-    "six-5%": Contest(partial(ab, SIX, 30, _all_tasks(5))),
-    "six-3%": Contest(partial(ab, SIX, 60, _all_tasks(3))),
-    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 300, _all_tasks(1))),
-    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), _BUDGET_FOR_NINE, ""), 20),
-    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), _BUDGET_FOR_NINE, "vjp=3")),
+    "six": Contest(partial(ab, SIX, 180, ""), 20),
+    "six-5%": Contest(partial(ab, SIX, 60, _all_tasks(5))),
+    "six-3%": Contest(partial(ab, SIX, 120, _all_tasks(3))),
+    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 600, _all_tasks(1))),
+    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), 600, ""), 20),
+    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), 600, "vjp=3")),
     "nine-default-threads": Contest(partial(ab, (*NINE, *_NEVER_DECIDED), 180, "")),
     "two-threads": Contest(partial(ab, THREADED, 30, ""), 20),
     **{
