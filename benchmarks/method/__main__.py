@@ -23,6 +23,7 @@ def main():
     add("--tables", type=int, default=20, help="at most, for each line; 0 only prints the report")
     add("--only", nargs="+", choices=CONTESTS, default=list(CONTESTS), metavar="LINE")
     add("--baseline", type=Path, metavar="DIR", help="try the checkout there, named after it")
+    add("--time-factor", type=float, default=1, help="for the budgets: 1 on an EPYC, 2 on a Xeon")
     add("--trials", type=Path, default=Path(__file__).with_name("trials.jsonl"))
     options = parser.parse_args()
 
@@ -36,7 +37,7 @@ def main():
     ]
     if due:
         with tempfile.TemporaryDirectory() as scratch:
-            arena = Arena(options.baseline or conditions.ROOT, Path(scratch))
+            arena = Arena(options.baseline or conditions.ROOT, Path(scratch), options.time_factor)
             for table, name in due:
                 print(f"table {table + 1}: {name}", file=sys.stderr, flush=True)
                 trial = {"tool": tool, **hold(name, table, arena)}

@@ -46,6 +46,8 @@ class Arena:
     checkout: Path
     """Of the tool that is tried."""
     scratch: Path
+    time_factor: float = 1
+    """For the budgets, which are an EPYC's."""
 
     @cached_property
     def slowable_torch(self):
@@ -93,7 +95,7 @@ def ab(flags, budget, slowdown, arena, _table):
         unslowed = f"SLOWDOWN={conditions.without_effect(slowdown)}"
         sides += ("--before", arena.other_slowable_torch, "--before-env", unslowed)
     output, seconds = arena.tool(
-        "ab", *sides, *flags, *GUARDED, "--budget", budget, "--format", "json"
+        "ab", *sides, *flags, *GUARDED, "--budget", budget * arena.time_factor, "--format", "json"
     )
     return {"seconds": seconds, "rows": _rows(output, slowdown)}
 
@@ -148,14 +150,13 @@ def _all_tasks(percent):
 
 
 _NEVER_DECIDED = ("--threshold", "0")
-# The targets' times are for an EPYC, and allow a Xeon twice as long. These budgets are a Xeon's.
 CONTESTS = {
-    "six": Contest(partial(ab, SIX, 180, ""), 20),
-    "six-5%": Contest(partial(ab, SIX, 60, _all_tasks(5))),
-    "six-3%": Contest(partial(ab, SIX, 120, _all_tasks(3))),
-    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 600, _all_tasks(1))),
-    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), 600, ""), 20),
-    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), 600, "vjp=3")),
+    "six": Contest(partial(ab, SIX, 90, ""), 20),
+    "six-5%": Contest(partial(ab, SIX, 30, _all_tasks(5))),
+    "six-3%": Contest(partial(ab, SIX, 60, _all_tasks(3))),
+    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 300, _all_tasks(1))),
+    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, ""), 20),
+    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, "vjp=3")),
     "nine-default-threads": Contest(partial(ab, (*NINE, *_NEVER_DECIDED), 180, "")),
     "two-threads": Contest(partial(ab, THREADED, 30, ""), 20),
     **{
