@@ -28,7 +28,16 @@ def test_a_slowdown_is_a_share_of_cpu_time_however_long_the_call_waits_for_a_cpu
     monkeypatch.setattr(time, "thread_time", lambda: next(ticks))
     exec(conditions.WRAPPER, names)
     names["_slowed"](lambda: [next(ticks) for _ in range(999)], 0.25)()
-    assert next(ticks) == 1251
+    assert next(ticks) == 1252  # 1,000 for the call, one to begin the spin, and 250 for it
+
+
+def test_a_short_spin_does_not_read_the_cpu_clock_whose_cost_would_count_towards_it(monkeypatch):
+    cpu, wall, names = iter([0, 4e-4]), itertools.count(), {}
+    monkeypatch.setattr(time, "thread_time", lambda: next(cpu))
+    monkeypatch.setattr(time, "perf_counter", lambda: next(wall) / 2**20)
+    exec(conditions.WRAPPER, names)
+    names["_slowed"](lambda: None, 0.25)()
+    assert next(wall) == 106  # the first tick past 100 µs is number 105
 
 
 def test_the_other_side_gets_the_same_wrappers_without_their_slowdowns():

@@ -28,15 +28,19 @@ def _spin(seconds, thread_time=__import__("time").thread_time):
 
 
 def _slowed(function, share, wait=None):
-    from time import thread_time
+    from time import perf_counter, thread_time
 
     def slowed(*args, **kwargs):
         start = thread_time()
         result = function(*args, **kwargs)
-        end = start + (thread_time() - start) * (1 + share)
+        seconds = share * (thread_time() - start)
         if wait:
-            wait((end - start) * share / (1 + share))
-        while not wait and thread_time() < end:  # in line, as a cold call would add to the share
+            wait(seconds)
+            return result
+        # Reading the CPU clock takes a microsecond, and a short spin is seldom interrupted.
+        clock = perf_counter if seconds < 2e-4 else thread_time
+        end = clock() + seconds
+        while clock() < end:  # in line, as a cold call would add to the share
             pass
         return result
 
