@@ -28,7 +28,9 @@ _LEAST_CALLS, _MOST_SECONDS_FOR_THEM = 6, 4.0
 _ROUNDS_BEFORE_LOOKING_FOR_STALLS = 4
 # Five can give a verdict, but the sixth halves the interval, which says by how much.
 _FEWEST_ROUNDS = 6
-_MOST_OF_THE_TIME_LEFT = 0.25
+# For a long round: as a precaution, and once a row lacks nothing else for its verdict.
+_SHARE_OF_THE_TIME_LEFT, _SHARE_WHEN_NEEDED = 0.25, 0.5
+_SHARE_OF_THE_TIMEOUT = 0.25
 
 
 class Paired(Stop):
@@ -102,7 +104,9 @@ class UntilDecided(Paired):
         before = beside(match.results[0], after)
         verdict, doubt = paired.verdict_so_far(self.run, before, after, self.error_rate)
         is_unproven = verdict in ("same", "faster") and hidden_costs.could_miss_a_stall(after)
-        can_be_proven = is_unproven and self._seconds_for_a_long_round(match)
+        can_be_proven = is_unproven and (
+            _has_had_a_long_round(after) or self._seconds_for_a_long_round(match, is_needed=True)
+        )
         has_enough_rounds = len(before.rounds) >= min(_FEWEST_ROUNDS, before.last_look or math.inf)
         self._doubted.discard(challenger)
         if (not doubt.is_final) if doubt else can_be_proven:
@@ -118,7 +122,13 @@ class UntilDecided(Paired):
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         usual, self._seconds_left = super().pace(match, open_matches, seconds_left), seconds_left
-        if self._wants_a_long_round(match) and (seconds := self._seconds_for_a_long_round(match)):
+        is_needed = any(
+            each in self._doubted and not _has_had_a_long_round(each.result)
+            for each in match.contestants
+        )
+        if self._wants_a_long_round(match) and (
+            seconds := self._seconds_for_a_long_round(match, is_needed)
+        ):
             self._in_a_long_round.add(match)
             # One side may take as long as both should, since other load can stretch its calls.
             return Pace(usual.seconds, hidden_costs.CALLS_IN_A_ROW, most_seconds=seconds)
@@ -139,11 +149,12 @@ class UntilDecided(Paired):
         )
         return max(self.run.margin, change / 2) / 3
 
-    def _seconds_for_a_long_round(self, match: Match) -> float | None:
+    def _seconds_for_a_long_round(self, match: Match, is_needed: bool) -> float | None:
         """Of two sides; None if the budget or the time limit has no room for one."""
         call = max(statistics.fmean(r.rounds[-1].seconds) for r in match.results[1:] if r.rounds)
         seconds = 2 * hidden_costs.CALLS_IN_A_ROW * call
-        limit = _MOST_OF_THE_TIME_LEFT * min(self._seconds_left, self._timeout)
+        share = _SHARE_WHEN_NEEDED if is_needed else _SHARE_OF_THE_TIME_LEFT
+        limit = min(share * self._seconds_left, _SHARE_OF_THE_TIMEOUT * self._timeout)
         return seconds if seconds * len(match.results) / 2 < limit else None
 
     def _wants_a_long_round(self, match: Match) -> bool:

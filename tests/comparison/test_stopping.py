@@ -164,6 +164,12 @@ def test_a_row_with_short_rounds_still_gets_the_calls_that_rule_out_a_stall():
     assert calls == [4, 4, 4, 4, 20, 6, 6, 6, 6]
 
 
+@pytest.mark.parametrize("budget", range(170, 260, 20))
+def test_a_row_is_not_given_up_while_there_is_time_to_rule_out_a_stall(budget):
+    run = ab(taking(0.8, parent_luck=0.001), taking(0.8), budget=budget)
+    assert rows(run)[0].verdict == "same" and run.seconds < budget
+
+
 def test_the_retaining_allocator_does_not_hide_much_less_allocation():
     (row,) = rows(ab(taking(0.01, allocated_bytes=2**22, parent_luck=0.002), taking(0.01)))
     assert (row.verdict, "allocates 3 MiB less" in row.note) == ("unsure", True)
