@@ -56,6 +56,14 @@ def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):
     assert "| 0 of 6 / - | 0 of 6 / - |" in report.markdown([context | trial])
 
 
+def test_trials_on_two_kinds_of_machine_are_never_averaged():
+    trial = {"tool": "this", "contest": "six-5%", "loaded": False, "rows": []}
+    machines = {"AMD EPYC, 2 cores": 20, "Intel(R) Xeon(R) Processor, 2 cores": 50}
+    text = report.markdown([trial | {"machine": m, "seconds": s} for m, s in machines.items()])
+    assert "| six-5% | EPYC | 1 / - | 20 / - |" in text
+    assert "| six-5% | Xeon | 1 / - | 50 / - |" in text
+
+
 def test_the_figures_are_those_of_the_stored_trials():
     lines = (ROOT / "benchmarks" / "method" / "trials.jsonl").read_text().splitlines()
     _, *tables = report.markdown(list(map(json.loads, lines))).split("\n\n")

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 
 from autograd_bench.markdown import table
 from benchmarks.method.conditions import HIDDEN_KINDS
@@ -93,20 +94,26 @@ def _quiet_and_loaded(trials, figure):
     return " / ".join(figure(half) if half else "-" for half in halves)
 
 
+def _processor(trial):
+    """In a word, where it is one of the two that the targets name."""
+    name = trial["machine"].partition(",")[0]
+    return next((short for short in ("EPYC", "Xeon") if short in name), name)
+
+
 def _table(trials, figures):
     columns = {"tables": lambda some: str(len(some)), "seconds": _seconds, **figures}
-    tools = [THIS_TOOL, *sorted({trial["tool"] for trial in trials} - {THIS_TOOL})]
-    lines = [
-        [
-            contest if tool == THIS_TOOL else f"{contest}, at {tool}",
-            *(_quiet_and_loaded(own, figure) for figure in columns.values()),
-        ]
-        for contest in CONTESTS
-        for tool in tools
-        if _figures_of(contest) is figures
-        and (own := [t for t in trials if (t["contest"], t["tool"]) == (contest, tool)])
+    lines = defaultdict(list)
+    order = list(CONTESTS).index
+    for trial in sorted(trials, key=lambda t: (order(t["contest"]), t["tool"] != THIS_TOOL)):
+        contest, tool = trial["contest"], trial["tool"]
+        if _figures_of(contest) is figures:
+            name = contest if tool == THIS_TOOL else f"{contest}, at {tool}"
+            lines[name, _processor(trial)].append(trial)
+    cells = [
+        [*line, *(_quiet_and_loaded(own, figure) for figure in columns.values())]
+        for line, own in lines.items()
     ]
-    return table(["line", *columns], lines, aligned=False)
+    return table(["line", "machine", *columns], cells, aligned=False)
 
 
 def markdown(trials):
