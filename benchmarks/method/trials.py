@@ -100,6 +100,12 @@ def ab(flags, budget, slowdown, arena, _table):
     return {"seconds": seconds, "rows": _rows(output, slowdown)}
 
 
+def for_as_long_as_the_rivals(arena, table):
+    """Their time does not grow with --time-factor, so neither may ours."""
+    budget = 2 * rival.SECONDS_A_SIDE / arena.time_factor
+    return ab((*RIVALS_CASE, *_NEVER_DECIDED), budget, "", arena, table)
+
+
 def run_twice(flags, arena, _table):
     """The second run's vjp rows under --api autograd are 30% slower."""
     files, seconds = [arena.scratch / "before.json", arena.scratch / "after.json"], 0
@@ -112,14 +118,13 @@ def run_twice(flags, arena, _table):
 
 
 def by_rival(name, arena, table):
-    """One build against itself. Neighbouring tables share a run."""
-    files = [arena.scratch / f"{name}-{index}.json" for index in (table, table + 1)]
-    for file in files:
-        if not file.exists():
-            _, seconds = _timed(sys.executable, "-m", "benchmarks.method.rival", name, file)
+    """One build against itself, in two runs."""
+    files = [arena.scratch / f"{name}-{table}-{side}.json" for side in ("before", "after")]
+    command = (sys.executable, "-m", "benchmarks.method.rival", name)
+    seconds = sum(_timed(*command, file)[1] for file in files)
     speedup, is_changed = _pyperfs_outcome(files) if name == "pyperf" else _plain_outcome(files)
     verdict = "same" if not is_changed else "faster" if speedup > 1 else "slower"
-    return {"seconds": 2 * seconds, "rows": [[0, verdict, round(speedup, 4), None, None]]}
+    return {"seconds": round(seconds, 1), "rows": [[0, verdict, round(speedup, 4), None, None]]}
 
 
 def _plain_outcome(files):
@@ -167,6 +172,6 @@ CONTESTS = {
     "run-quick": Contest(partial(run_twice, ("--quick",)), 5),
     "bisect": Contest(partial(bisect, (*searches.SMALL_CASE, *ONE_THREAD), 0.1)),
     "bisect-default-threads": Contest(partial(bisect, searches.LARGE_CASE, 0.15), 10, True),
-    "one-case": Contest(partial(ab, (*RIVALS_CASE, *_NEVER_DECIDED), 2 * rival.SECONDS_A_SIDE, "")),
+    "one-case": Contest(for_as_long_as_the_rivals),
     **{name: Contest(partial(by_rival, name)) for name in ("classic", "pyperf", "timer")},
 }
