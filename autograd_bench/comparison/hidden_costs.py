@@ -145,7 +145,17 @@ def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interv
 
 
 def could_miss_a_stall(result: Result) -> bool:
+    return _calls_to_rule_out_a_stall(result) > 0
+
+
+def seconds_to_rule_out_a_stall(result: Result) -> float:
+    """Of the calls that it still lacks, on two sides."""
+    return 2 * _calls_to_rule_out_a_stall(result) * statistics.fmean(result.rounds[-1].seconds)
+
+
+def _calls_to_rule_out_a_stall(result: Result) -> int:
     """Rounds from before this rule do not record their mean, and keep their verdicts."""
+    if not any(round_.mean_seconds for round_ in result.rounds):
+        return 0
     calls = [len(round_.seconds) for round_ in result.rounds]
-    is_short = max(calls) < CALLS_IN_A_ROW or sum(calls) < _CALLS_IN_ALL
-    return is_short and any(round_.mean_seconds for round_ in result.rounds)
+    return max(_CALLS_IN_ALL - sum(calls), CALLS_IN_A_ROW if max(calls) < CALLS_IN_A_ROW else 0)

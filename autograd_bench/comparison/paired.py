@@ -9,7 +9,7 @@ from autograd_bench.comparison.hidden_costs import Doubt, TimedRow
 from autograd_bench.output import conditions
 from autograd_bench.results.records import PairedRun, Result
 from autograd_bench.stats.intervals import Interval, Location, at_any_look, at_one_look
-from autograd_bench.stats.ratios import locate_ratio
+from autograd_bench.stats.ratios import locate_ratio, looks_same
 from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict, judge
 from autograd_bench.units import format_duration
@@ -134,7 +134,10 @@ def compare_row(
     needed = _rounds_to_decide(location, rounds, error_rate, margin, before.last_look is None)
     if needed is None:
         return replace(compared, note="too near the threshold to decide", is_forecast=True)
-    more = format_duration((needed - rounds) * _seconds_a_round(run, before.shard))
+    seconds = (needed - rounds) * _seconds_a_round(run, before.shard)
+    if rounds >= _FEWEST_ROUNDS_TO_FORECAST and looks_same(before, after, margin=margin):
+        seconds = max(seconds, hidden_costs.seconds_to_rule_out_a_stall(after))
+    more = format_duration(seconds)
     purpose = "" if rounds >= _FEWEST_ROUNDS_TO_FORECAST else " for a useful interval"
     return replace(compared, note=f"needs about {more} more{purpose}", is_forecast=True)
 

@@ -31,6 +31,9 @@ _FEWEST_ROUNDS = 6
 # For a long round: as a precaution, and once a row lacks nothing else for its verdict.
 _SHARE_OF_THE_TIME_LEFT, _SHARE_WHEN_NEEDED = 0.25, 0.5
 _SHARE_OF_THE_TIMEOUT = 0.25
+# A row that needs more than this to rule out a stall lets the others go first. One that is still
+# open after so many rounds may be too near the threshold ever to end.
+_SHARE_OF_THE_BUDGET_TO_GO_LAST, _MOST_ROUNDS_TO_GO_FIRST = 0.2, 24
 
 
 class Paired(Stop):
@@ -119,6 +122,25 @@ class UntilDecided(Paired):
     def take_newly_decided(self) -> list[tuple[Result, Result]]:
         decided, self._newly_decided = self._newly_decided, []
         return decided
+
+    def postpone(self, open_matches: Sequence[Match]) -> set[Match]:
+        """If the budget runs out, it then costs one row its verdict, and not several."""
+        costly = set(filter(self._is_costly_to_call_same, open_matches))
+        most_rounds = min(_MOST_ROUNDS_TO_GO_FIRST, self.rounds)
+        if all(m in costly or len(m.results[0].rounds) >= most_rounds for m in open_matches):
+            return set()
+        # Their long rounds are then due at once, in every lane.
+        self._doubted.update(each for match in costly for each in match.contestants[1:])
+        return costly
+
+    def _is_costly_to_call_same(self, match: Match) -> bool:
+        limit = _SHARE_OF_THE_BUDGET_TO_GO_LAST * (self._budget or math.inf)
+        return all(
+            len(after.rounds) >= _ROUNDS_BEFORE_LOOKING_FOR_STALLS
+            and hidden_costs.seconds_to_rule_out_a_stall(after) > limit
+            and ratios.looks_same(before, after, margin=self.run.margin)
+            for before, after in _pairs(match)
+        )
 
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         usual, self._seconds_left = super().pace(match, open_matches, seconds_left), seconds_left

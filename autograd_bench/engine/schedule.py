@@ -60,6 +60,10 @@ class Stop:
     def is_open(self, match: Match) -> bool:
         return match.can_run
 
+    def postpone(self, open_matches: Sequence[Match]) -> set[Match]:
+        """Those that sit out the next rounds, and catch up later. Never all of them."""
+        return set()
+
     def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
         """For the match's next round."""
         return Pace(_SECONDS_A_CASE)
@@ -95,6 +99,7 @@ class _Schedule:
         self._played = {m: {round_.index for round_ in m.results[0].rounds} for m in self.matches}
         self._builds: list[Interpreter] = []
         """Those of the pool that an open match needs, and whose parents last the round."""
+        self._postponed: set[Match] = set()
         self._last_played: dict[Lane, list[Interpreter]] = {}
         self._samples = sum(
             len(round_.seconds) for m in self.matches for r in m.results for round_ in r.rounds
@@ -114,7 +119,9 @@ class _Schedule:
     def _next_rounds(self) -> list[int]:
         """Some of those that an open match lacks, and that there is time for."""
         is_late = self._is_spent(self._start_up_seconds)
-        played = [self._played[match] for match in self.matches if self.stop.is_open(match)]
+        open_matches = list(filter(self.stop.is_open, self.matches))
+        self._postponed = self.stop.postpone(open_matches)
+        played = [self._played[match] for match in open_matches if match not in self._postponed]
         indices = range(
             min(self.stop.fewest_rounds, self.stop.rounds) if is_late else self.stop.rounds
         )
@@ -122,7 +129,8 @@ class _Schedule:
         return list(islice(lacking, 16)) if played else []
 
     def _is_due(self, match: Match, *indices: int) -> bool:
-        return not self._played[match].issuperset(indices) and self.stop.is_open(match)
+        lacks_one = not self._played[match].issuperset(indices)
+        return lacks_one and match not in self._postponed and self.stop.is_open(match)
 
     def _is_spent(self, ahead: float = 0.0) -> bool:
         return self._now() + ahead >= self.stop.deadline or self._samples > _MOST_SAMPLES

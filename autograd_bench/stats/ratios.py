@@ -61,6 +61,11 @@ def locate_ratio(before: Result, after: Result) -> Location:
     return locate(log_ratios(before, after), trimmed_share=0)
 
 
+def looks_same(before: Result, after: Result, *, margin: float) -> bool:
+    """A mere guess, like `looks_slower`."""
+    return abs(locate_ratio(before, after).centre) < math.log1p(margin)
+
+
 def looks_slower(before: Result, after: Result, *, margin: float) -> bool:
     """A mere guess, which decides how a case is examined and never its verdict."""
     return bool(before.rounds) and locate_ratio(before, after).centre < -math.log1p(margin)

@@ -170,6 +170,67 @@ def test_a_row_is_not_given_up_while_there_is_time_to_rule_out_a_stall(budget):
     assert rows(run)[0].verdict == "same" and run.seconds < budget
 
 
+def with_one_slow_model(slowdown=1.0, quick_luck=0.015):
+    """Its time is steady, but the quick ones need many rounds."""
+
+    def cost(process):
+        if process.model == "slow":
+            return Cost(0.8 * slowdown / process.luck**0.9)
+        return Cost(0.02)
+
+    return FakeBuild(cost=cost, parent_luck=quick_luck)
+
+
+def verdicts_and_rounds(run):
+    return [
+        (row.verdict, len(r.rounds)) for row, r in zip(rows(run), run.after.results, strict=True)
+    ]
+
+
+SLOW_AND_QUICK = ("slow", "a", "b")
+
+
+def test_a_row_whose_stall_check_is_costly_leaves_a_short_budget_to_the_others():
+    run = ab(with_one_slow_model(quick_luck=0), with_one_slow_model(), SLOW_AND_QUICK, budget=150)
+    slow, *quick = verdicts_and_rounds(run)
+    assert slow[0] == "unsure" and [verdict for verdict, _ in quick] == ["same", "same"]
+
+
+def test_a_postponed_row_catches_up():
+    run = ab(with_one_slow_model(quick_luck=0), with_one_slow_model(), SLOW_AND_QUICK, budget=330)
+    assert [row.verdict for row in rows(run)] == ["same"] * 3
+    assert first_round_after_the_fourth(run) > last_round_of_the_quick(run)
+
+
+def test_rows_that_never_end_do_not_hold_up_a_postponed_one_for_ever():
+    after = with_one_slow_model(quick_luck=0.1)
+    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=330)
+    before_it = [r.round for r in run.after.readings if r.began < first_round_after_the_fourth(run)]
+    assert max(before_it) == 23
+
+
+@pytest.mark.parametrize("slowdown", [0.95, 1.05])
+def test_a_row_that_looks_changed_is_not_postponed(slowdown):
+    after = with_one_slow_model(slowdown)
+    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=330)
+    assert first_round_after_the_fourth(run) < last_round_of_the_quick(run)
+
+
+def test_the_forecast_of_a_postponed_row_counts_the_calls_that_it_lacks():
+    after = with_one_slow_model(quick_luck=0.1)
+    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=80)
+    assert [len(round_.seconds) for round_ in run.after.results[0].rounds] == [2] * 4
+    assert rows(run)[0].note == "needs about 83 s more"  # 52 calls of 0.8 s on each side
+
+
+def first_round_after_the_fourth(run):
+    return next(r.began for r in run.after.readings if (r.model, r.round) == ("slow", 4))
+
+
+def last_round_of_the_quick(run):
+    return max(r.began for r in run.after.readings if r.model != "slow")
+
+
 def test_the_retaining_allocator_does_not_hide_much_less_allocation():
     (row,) = rows(ab(taking(0.01, allocated_bytes=2**22, parent_luck=0.002), taking(0.01)))
     assert (row.verdict, "allocates 3 MiB less" in row.note) == ("unsure", True)
