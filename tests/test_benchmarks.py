@@ -56,6 +56,36 @@ def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):
     assert "| 0 of 6 / - | 0 of 6 / - |" in report.markdown([context | trial])
 
 
+@pytest.mark.parametrize(("line", "seconds"), [("six", 180), ("one-case", 70)])
+def test_budgets_grow_on_a_slow_machine_except_beside_rivals(line, seconds, tmp_path, monkeypatch):
+    budgets = []
+
+    class Recording(trials.Arena):
+        slowable_torch = tmp_path
+
+        def tool(self, *arguments):
+            budgets.append(arguments[arguments.index("--budget") + 1])
+            return '{"rows": []}', 0
+
+    monkeypatch.setattr(conditions, "copy_libraries_afresh", lambda _folder: None)
+    trials.CONTESTS[line].play(Recording(ROOT, tmp_path, time_factor=2), 0)
+    assert budgets == [seconds]
+
+
+def test_no_two_tables_of_a_rival_share_a_run(tmp_path, monkeypatch):
+    """One is quiet and the next is loaded."""
+    files = []
+
+    def timed(*command):
+        files.append(command[-1])
+        command[-1].write_text("0.5")
+        return "", 3
+
+    monkeypatch.setattr(trials, "_timed", timed)
+    found = [trials.by_rival("timer", trials.Arena(ROOT, tmp_path), table) for table in (0, 1)]
+    assert len(set(files)) == 4 and [trial["seconds"] for trial in found] == [6, 6]
+
+
 def test_trials_on_two_kinds_of_machine_are_never_averaged():
     trial = {"tool": "this", "contest": "six-5%", "loaded": False, "rows": []}
     machines = {"AMD EPYC, 2 cores": 20, "Intel(R) Xeon(R) Processor, 2 cores": 50}

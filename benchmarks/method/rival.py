@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 MODEL, TASK = "multiheadattn", "vjp"
-# What pyperf's defaults take for one side, on the machine of docs/figures.md.
+# For the timer and for `ab`. pyperf's defaults take about twice as long.
 SECONDS_A_SIDE = 35
 
 
