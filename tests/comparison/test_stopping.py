@@ -181,19 +181,12 @@ def with_one_slow_model(slowdown=1.0, quick_luck=0.015):
     return FakeBuild(cost=cost, parent_luck=quick_luck)
 
 
-def verdicts_and_rounds(run):
-    return [
-        (row.verdict, len(r.rounds)) for row, r in zip(rows(run), run.after.results, strict=True)
-    ]
-
-
 SLOW_AND_QUICK = ("slow", "a", "b")
 
 
 def test_a_row_whose_stall_check_is_costly_leaves_a_short_budget_to_the_others():
     run = ab(with_one_slow_model(quick_luck=0), with_one_slow_model(), SLOW_AND_QUICK, budget=150)
-    slow, *quick = verdicts_and_rounds(run)
-    assert slow[0] == "unsure" and [verdict for verdict, _ in quick] == ["same", "same"]
+    assert [row.verdict for row in rows(run)] == ["unsure", "same", "same"]
 
 
 def test_a_postponed_row_catches_up():
