@@ -69,11 +69,12 @@ def main() -> None:
     lifetime.die_with(int(controller))
     lifetime.volunteer_for_the_oom_killer()
     bytecode.cache_in(bytecode_folder)
-    addresses.shift()
+    if (address_seed := addresses.take_seed()) is not None:
+        addresses.shift(address_seed)
     _import_package("autograd_bench.models", models_folder)
     from autograd_bench.worker import parent
 
-    parent.serve(requests, replies)
+    parent.serve(requests, replies, address_seed)
     os._exit(0)
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import psutil
 import pytest
@@ -47,22 +48,39 @@ def test_one_sides_own_allocator_setting_leaves_both_sides_alone(tmp_path):
     assert read(tmp_path / "out.json").after.settings.allocator == "system"
 
 
-def addresses(folder, **options):
-    """Of each worker: its round's seed, and where a library and its stack lie."""
-    flags = ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
-    getter = models("two_sided.py", "logs_its_addresses")
+def addresses(folder, *flags, getter="logs_its_addresses", **options):
+    """Of each worker: its round's seed, and where things lie, such as a library and its stack."""
+    flags += ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
     environment = os.environ | {"LOGS": str(folder)}
-    done = tool("ab", *getter, *BRIEFLY, *flags, env=environment, **options)
+    done = tool("ab", *models("two_sided.py", getter), *BRIEFLY, *flags, env=environment, **options)
     assert done.returncode == 0, done.stderr
     return {tuple(line.split()) for line in (folder / "addresses").read_text().splitlines()}
 
 
-def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path):
+@pytest.fixture
+def drawn_addresses():
     if subprocess.run(["setarch", "--addr-no-randomize", "true"], capture_output=True).returncode:
         pytest.skip("a sandbox keeps the kernel's random addresses")
+
+
+def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path, drawn_addresses):
     seeds, libraries, stacks = zip(*addresses(tmp_path), strict=True)
     assert len(seeds) == len(set(seeds)) >= 3
     assert len(set(libraries)) > 1 < len(set(stacks))
+
+
+def test_holes_that_one_side_left_in_its_heap_do_not_move_a_models_blocks(
+    tmp_path, drawn_addresses
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nsys.kept = [bytes(size) for size in range(600, 4000)][::2]"
+    )
+    flags = ("--after-env", f"PYTHONPATH={tmp_path}")
+    logged = addresses(tmp_path, *flags, getter="logs_where_blocks_land")
+    # The first parents also serve the checks, whose workers have each allocated other things.
+    places_of_a_round = sorted(Counter(seed for seed, *_ in logged).values())
+    assert set(places_of_a_round[:-1]) == {1}
+    assert len({tuple(offsets) for _, *offsets in logged}) == len(logged) >= 3
 
 
 def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_path):
