@@ -1,6 +1,6 @@
 """Measure false verdicts, detection and wall time, on a quiet and a loaded machine in turns.
 
-All tables take about eight hours on 2 cores. Each trial is kept as it ends, so the command can be
+All tables take about ten hours on 2 cores. Each trial is kept as it ends, so the command can be
 stopped and run again. After a change to the method, delete the file of trials.
 """
 

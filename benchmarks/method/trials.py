@@ -168,8 +168,8 @@ CONTESTS = {
         kind: Contest(partial(ab, SHORT_AND_LONG, 60, f"vjp=10:{kind}"), 2)
         for kind in conditions.HIDDEN_KINDS
     },
-    "run": Contest(partial(run_twice, ()), 5),
-    "run-quick": Contest(partial(run_twice, ("--quick",)), 5),
+    "run": Contest(partial(run_twice, ())),
+    "run-quick": Contest(partial(run_twice, ("--quick",))),
     "bisect": Contest(partial(bisect, (*searches.SMALL_CASE, *ONE_THREAD), 0.1)),
     "bisect-default-threads": Contest(partial(bisect, searches.LARGE_CASE, 0.15), 10, True),
     "one-case": Contest(for_as_long_as_the_rivals),
