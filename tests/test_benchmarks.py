@@ -14,6 +14,7 @@ from commands import DATA, ROOT, execute
 import benchmarks
 from benchmarks import overhead, statements
 from benchmarks.method import conditions, report, trials
+from benchmarks.method.__main__ import still_due, this_machine
 
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
 
@@ -92,6 +93,16 @@ def test_trials_on_two_kinds_of_machine_are_never_averaged():
     text = report.markdown([trial | {"machine": m, "seconds": s} for m, s in machines.items()])
     assert "| six-5% | EPYC | 1 / - | 20 / - |" in text
     assert "| six-5% | Xeon | 1 / - | 50 / - |" in text
+
+
+def test_only_this_tools_trials_on_this_machine_count_as_done():
+    done = {"tool": "this", "machine": this_machine(), "contest": "six"}
+    stored = [
+        done | {"table": 0},
+        done | {"table": 1, "machine": "another"},
+        done | {"table": 2, "tool": "082d270"},
+    ]
+    assert still_due(stored, "this", ["six"], 3) == [(1, "six"), (2, "six")]
 
 
 def test_the_figures_are_those_of_the_stored_trials():

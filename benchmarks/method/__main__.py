@@ -1,7 +1,8 @@
 """Measure false verdicts, detection and wall time, on a quiet and a loaded machine in turns.
 
 All tables take about ten hours on 2 cores. Each trial is kept as it ends, so the command can be
-stopped and run again. After a change to the method, delete the file of trials.
+stopped, and goes on from this machine's last trial. After a change to the method, delete the file
+of trials.
 """
 
 import argparse
@@ -28,13 +29,7 @@ def main():
     options = parser.parse_args()
 
     tool = options.baseline.name if options.baseline else report.THIS_TOOL
-    done = {(t["table"], t["contest"]) for t in read_trials(options.trials) if t["tool"] == tool}
-    due = [
-        (table, name)
-        for table in range(options.tables)
-        for name in options.only
-        if table < CONTESTS[name].tables and (table, name) not in done
-    ]
+    due = still_due(read_trials(options.trials), tool, options.only, options.tables)
     if due:
         with tempfile.TemporaryDirectory() as scratch:
             arena = Arena(options.baseline or conditions.ROOT, Path(scratch), options.time_factor)
@@ -46,13 +41,29 @@ def main():
     print(report.markdown(read_trials(options.trials)))
 
 
+def still_due(trials, tool, names, tables):
+    """Another machine's trials say nothing about this one."""
+    here = this_machine()
+    done = {(t["table"], t["contest"]) for t in trials if (t["tool"], t["machine"]) == (tool, here)}
+    return [
+        (table, name)
+        for table in range(tables)
+        for name in names
+        if table < CONTESTS[name].tables and (table, name) not in done
+    ]
+
+
+def this_machine():
+    here = host.describe()
+    return f"{here.processor}, {here.cores} cores, torch {version('torch')}"
+
+
 def hold(name, table, arena):
-    contest, here = CONTESTS[name], host.describe()
+    contest = CONTESTS[name]
     loaded = contest.always_loaded or table % 2 == 1
     with conditions.bursty_load(seed=table) if loaded else contextlib.nullcontext():
         found = contest.play(arena, table)
-    place = f"{here.processor}, {here.cores} cores, torch {version('torch')}"
-    return {"contest": name, "table": table, "loaded": loaded, "machine": place, **found}
+    return {"contest": name, "table": table, "loaded": loaded, "machine": this_machine(), **found}
 
 
 def read_trials(path):
