@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.ready
 	mkdir -p build/demo
 	$(BIN)/autograd-bench ab --after-env ATEN_CPU_CAPABILITY=default --model-filter transformer \
-		--task-filter vjp,jvp --api autograd --num-threads 1 --output build/demo/ab.json
+		--task-filter vjp,jvp --api autograd --output build/demo/ab.json
 	$(BIN)/autograd-bench report build/demo/ab.json --output build/demo/report.html
 
 test: $(VENV)/.ready

@@ -51,7 +51,7 @@ def _compare(environment: Mapping[str, str], samples: Path) -> tuple[int, str]:
         print(f"error: the input `arguments`: {error}", file=sys.stderr)
         return 2, ""
     flags += [f"--{side}={environment[f'INPUT_{side.upper()}']}" for side in ("before", "after")]
-    flags += [f"--output={samples}", "--format=markdown"]
+    flags += [f"--output={samples}", "--format=markdown", "--explain"]
     if environment["INPUT_FAIL_ON"]:
         flags.append(f"--fail-on={environment['INPUT_FAIL_ON']}")
     done = subprocess.run(
@@ -85,7 +85,10 @@ def _request(environment: Mapping[str, str], method: str, url: str, content: obj
 
 
 def _own_login(environment: Mapping[str, str]) -> str:
-    """Through GraphQL, since the REST API's /user refuses a job's or an app's token."""
+    """Return the token's own login.
+
+    It asks GraphQL, since the REST API's /user refuses a job's or an app's token.
+    """
     try:
         query = {"query": "{ viewer { login } }"}
         reply = _request(environment, "POST", environment["GITHUB_GRAPHQL_URL"], query)
@@ -95,7 +98,10 @@ def _own_login(environment: Mapping[str, str]) -> str:
 
 
 def _is_by(comment: Any, login: str) -> bool:
-    """An app's login may come without the suffix that its comments have."""
+    """Tell whether a comment was written under this login.
+
+    An app's login may come without the suffix that its comments have.
+    """
     return (comment.get("user") or {}).get("login") in (login, f"{login}[bot]")
 
 

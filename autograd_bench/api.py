@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cas
 from autograd_bench.comparison import measure as comparing
 from autograd_bench.comparison import paired, stored
 from autograd_bench.comparison import table as comparison_text
+from autograd_bench.comparison.kept_runs import Turns
 from autograd_bench.errors import InputError, Status, require_package, suggestion
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import MetricName
@@ -52,6 +53,7 @@ class _Outcome(_Row):
     peak_bytes: int | None
     operator_calls: int | None
     allocated_bytes: int | None
+    saved_bytes: int | None
     fallbacks: list[str] | None
 
 
@@ -79,6 +81,7 @@ class ComparisonRow(_Row):
     low: float | None
     high: float | None
     note: str | None
+    summary: str | None
     build: str | None
     before_seconds: float | None
     after_seconds: float | None
@@ -90,6 +93,8 @@ class ComparisonRow(_Row):
     after_operator_calls: int | None
     before_allocated_bytes: int | None
     after_allocated_bytes: int | None
+    before_saved_bytes: int | None
+    after_saved_bytes: int | None
     before_fallbacks: list[str] | None
     after_fallbacks: list[str] | None
 
@@ -100,7 +105,7 @@ Row = TypeVar("Row")
 @dataclass(frozen=True, repr=False)
 class _Table(Generic[Row]):
     rows: list[Row]
-    """As `--format json` has them."""
+    """The table's rows, as `--format json` prints them."""
     _markdown: str
     _aligned: str
 
@@ -134,7 +139,7 @@ class Ranking(_Table[RankingRow]):
 class Cases(TypedDict, total=False):
     """The keywords that `run` and `ab` share."""
 
-    suite: Literal["classic", "modern", "overhead"] | None
+    suite: Literal["classic", "modern", "overhead", "operators"] | None
     task_filter: Names
     stmt: Names
     setup: str
@@ -159,7 +164,7 @@ class Cases(TypedDict, total=False):
 
 
 def _fields(model: Names, cases: Cases) -> dict[str, Any]:
-    """As a request has them."""
+    """Convert the API's keyword arguments to the fields of a request."""
     if unknown := sorted(cases.keys() - Cases.__annotations__.keys()):
         hint = suggestion(unknown[0], Cases.__annotations__)
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}; {hint}")
@@ -181,11 +186,15 @@ def _fields(model: Names, cases: Cases) -> dict[str, Any]:
     return _given(**{**cases, **converted})
 
 
-def run(model: Names = (), *, progress: bool = False, **cases: Unpack[Cases]) -> Run:
+def run(
+    model: Names = (), *, keep: bool = True, progress: bool = False, **cases: Unpack[Cases]
+) -> Run:
     """Time this interpreter's torch on built-in models, on `"file.py:getter"`, or on `stmt`."""
-    record = runs.measure(runs.RunRequest(**_fields(model, cases)), shows_progress=progress)
-    markdown, aligned = (run_text.as_markdown(record, aligned) for aligned in (False, True))
-    return Run(cast(list[RunRow], run_text.json_rows(record)), markdown, aligned, record)
+    request = runs.RunRequest(**_fields(model, cases), no_keep=not keep)
+    record = runs.measure(request, shows_progress=progress)
+    (side,) = record.sides
+    markdown, aligned = (run_text.as_markdown(side, aligned) for aligned in (False, True))
+    return Run(cast(list[RunRow], run_text.json_rows(side)), markdown, aligned, record)
 
 
 def ab(
@@ -218,23 +227,34 @@ def ab(
     return _comparison(paired.compare(record, record.margin))
 
 
-def _comparison(found: verdicts.Comparison) -> Comparison:
-    rows = cast(list[ComparisonRow], comparison_text.json_rows(found))
-    markdown, aligned = (comparison_text.as_markdown(found, aligned) for aligned in (False, True))
-    return Comparison(rows, markdown, aligned, found.warnings)
+def _comparison(compared_runs: verdicts.Comparison) -> Comparison:
+    rows = cast(list[ComparisonRow], comparison_text.json_rows(compared_runs))
+    markdown, aligned = (
+        comparison_text.as_markdown(compared_runs, aligned) for aligned in (False, True)
+    )
+    return Comparison(rows, markdown, aligned, compared_runs.warnings)
 
 
 def compare(
-    before: Run | File, after: Run | File | None = None, *, threshold: float | None = None
+    before: Run | File,
+    after: Run | File | None = None,
+    *,
+    threshold: float | None = None,
+    budget: float | None = None,
+    progress: bool = False,
 ) -> Comparison:
-    """Compare two runs, or their files; or one file that `ab` saved. `threshold` is in percent."""
-    percent = None if threshold is None else JudgingRequest(threshold=threshold).threshold
+    """Compare two runs, or their files; or one file that `ab` saved. `threshold` is in percent.
+
+    Where both runs' builds were kept, they are timed in turns. A `budget` of 0 leaves that out.
+    """
+    checked = JudgingRequest(threshold=threshold, budget=None if budget == 0 else budget)
     sides = [before] if after is None else [before, after]
     named = [
-        ("that", [side._record]) if isinstance(side, Run) else (Path(side), read(Path(side)))
-        for side in sides
+        (f"the {name} run", side._record) if isinstance(side, Run) else (side, read(Path(side)))
+        for name, side in zip(("before", "after"), sides, strict=False)
     ]
-    return _comparison(stored.compare(named, percent))
+    seconds = 0 if budget == 0 else checked.budget
+    return _comparison(stored.compare(named, checked.threshold, Turns(seconds, progress)))
 
 
 def rank(
@@ -340,7 +360,7 @@ def _name_of(function: object) -> str:
 
 
 def _gpu_of(inputs: object) -> int:
-    """As `--gpu` has it, which for the CPU is what `get_device` gives."""
+    """Convert a device to the value of `--gpu`, which for the CPU is what `get_device` gives."""
     if isinstance(inputs, Mapping):
         inputs = list(inputs.values())
     if isinstance(inputs, list | tuple):
@@ -357,5 +377,5 @@ def _backend(compile: bool | str) -> str | None:
 
 
 def _given(**values: object) -> dict[str, Any]:
-    """None leaves a request's own default."""
+    """Drop the arguments that are None, so that the request's own defaults apply."""
     return {name: value for name, value in values.items() if value is not None}

@@ -11,22 +11,22 @@ Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "
 
 
 class InputError(Exception):
-    """Bad usage or input. The message is the one line that the user sees."""
+    """The user's arguments or files are wrong. The message is the one line that the user sees."""
 
 
 class CaseFailure(Exception):
-    """One case cannot be timed. It becomes a row, and the run goes on."""
+    """A failure that keeps one case from being timed. It becomes a row, and the run goes on."""
 
     def __init__(self, status: Status, message: str, tried: bool = True) -> None:
         super().__init__(message)
         self.status: Status = status
         self.message = message
         self.tried = tried
-        """False when it was refused before it ran, which leaves the worker as it was."""
+        """Whether the case ran at all; if not, the worker is still as it was."""
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest one, or else all of them."""
+    """Return the end of a message about an unknown name: the nearest name, or else all."""
     choices = list(names)
     nearest = difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5)
     if nearest:

@@ -12,14 +12,17 @@ _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, a
 
 
 def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would obey."""
+    """Reduce text to one line with nothing in it that a terminal would obey."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
 
 
 def literal(text: str) -> str:
-    """Text that shows as it is. A code span does that even for `@name`, which no escape can."""
+    """Escape text so that Markdown shows it as it is.
+
+    A code span does that even for `@name`, which no escape can.
+    """
     text = printable(text)
     if not _ACTIVE.search(text):
         return text
@@ -34,7 +37,7 @@ def table(
     aligned: bool = False,
     optional: Collection[str] = ("note",),
 ) -> str:
-    """Aligned for a terminal; otherwise compact, because a GitHub comment has a size limit.
+    """Format a table: aligned for a terminal, or else compact to fit in a GitHub comment.
 
     An optional column is left out when no row has anything in it.
     """

@@ -1,19 +1,42 @@
-"""Keeps the home folder, the user's name and the host's name out of what gets stored and pasted."""
+"""Keeps secrets, the home folder and the user's and host's names out of what is shared."""
 
 from __future__ import annotations
 
 import getpass
+import hashlib
 import os
 import platform
 import re
+from collections.abc import Iterable, Mapping
 from functools import cache
+
+HIDDEN = "<hidden"
+"""The start of the text that replaces a value that may be a secret."""
 
 # Names that identify nobody and are ordinary words, so they are hidden in paths alone.
 _COMMON_WORDS = {"root", "user", "admin", "test", "runner", "localhost", "torch", "python", "cuda"}
+# The variables of torch, of the libraries below it, of Python and of the system.
+_A_SETTING = re.compile(
+    r"(TORCH|PYTORCH|ATEN|C10|CAFFE2|KINETO|TRITON|CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|HIP|ROC|SYCL|PYTHON"
+    r"|OMP_|GOMP_|KMP_|MKL|DNNL_|ONEDNN_|OPENBLAS_|VECLIB_|NPY_|FBGEMM_|THP_|LRU_CACHE_"
+    r"|MALLOC_|MIMALLOC_|TCMALLOC_|GLIBC_|LD_|DYLD_|CONDA_|VIRTUAL_ENV|PYENV_|LC_)\w*"
+    r"|\w*PATH|HOME|LANG|LANGUAGE|TZ|TMPDIR|CC|CXX|CFLAGS|CXXFLAGS|LDFLAGS"
+)
+_A_SWITCH = re.compile(r"|-?\d{1,3}|true|false|yes|no|on|off")
+_A_SECRETS_NAME = r"(?:\w*_)?(?:token|secret|password|passwd|credentials?|auth|cookie|\w+_?key)"
+_SECRETS_IN_TEXT = re.compile(
+    r"(?<=://)[^/\s]+(?=@)"  # the user and password of a URL
+    r"|(?<=[?&])(?P<parameter>[\w.-]+=)(?!<hidden)[^&#\s'\"]+"  # as in a signed URL
+    r"|(?<=/t/)[\w-]{16,}"  # conda's and Cloudsmith's tokens
+    r"|\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{12,}"
+    rf"|(?i:\b(?P<name>{_A_SECRETS_NAME}['\"\]]*\s*[=:]\s*['\"]))(?!<hidden)[^'\"]{{6,}}"
+)
+# Anything shorter would also be found in ordinary text.
+_SHORTEST_SECRET = 6
 
 
 @cache
-def _secrets() -> dict[str, str]:
+def _names() -> dict[str, str]:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -33,6 +56,8 @@ def scrub(text: str) -> str:
 
 
 def scrub_reversibly(text: str) -> str:
+    """Mask the home and the names so that `restore` can undo it, and any secret for good."""
+    text = without_secrets(text)
     if _home():
         for home in (_home(), os.path.realpath(_home())):
             text = re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w-])", "~", text)
@@ -41,7 +66,7 @@ def scrub_reversibly(text: str) -> str:
 
 def _scrub_word(word: str) -> str:
     in_path = any(mark in word for mark in "/\\@")
-    for mask, name in _secrets().items():
+    for mask, name in _names().items():
         if in_path or (len(name) > 2 and name.lower() not in _COMMON_WORDS):
             word = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", mask, word)
     return word
@@ -49,6 +74,54 @@ def _scrub_word(word: str) -> str:
 
 def restore(text: str) -> str:
     """Undo `scrub_reversibly`, on the machine and for the user that scrubbed."""
-    for mask, name in _secrets().items():
+    for mask, name in _names().items():
         text = text.replace(mask, name)
     return re.sub(r"(?<![\w/])~(?=[/\\])", lambda _: _home(), text)
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(re.fullmatch(rf"{_A_SECRETS_NAME}(_\w*)?|\w*(token|passw)\w*", name, re.IGNORECASE))
+
+
+def without_secrets(text: str, values: Iterable[str] = ()) -> str:
+    """Mask these values, those of this environment's secrets, and what looks like one."""
+    inherited = (os.environ[name] for name in os.environ if _is_a_secret_variable(name))
+    for value in {*values, *inherited}:
+        if len(value) >= _SHORTEST_SECRET:
+            text = _without(value, text)
+    return _SECRETS_IN_TEXT.sub(lambda m: f"{m['parameter'] or m['name'] or ''}{HIDDEN}>", text)
+
+
+@cache
+def _is_a_secret_variable(name: str) -> bool:
+    return names_a_secret(name) and not name.endswith(("_PATH", "_FILE", "_SOCK", "PARALLELISM"))
+
+
+def _without(value: str, text: str) -> str:
+    """Mask the value, and also its beginning where a long message was cut off within it."""
+    start, cut_off = re.escape(value[:_SHORTEST_SECRET]), r"\S*?(?=\.\.\.|\)?$)"
+    text = text.replace(value, f"{HIDDEN}>")
+    return re.sub(start + cut_off, lambda m: f"{HIDDEN}>" if value.startswith(m[0]) else m[0], text)
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Tell whether a variable's value is known to be a setting, and so no secret."""
+    if _is_a_secret_variable(name) or _SECRETS_IN_TEXT.search(value):
+        return False
+    return bool(_A_SETTING.fullmatch(name) or _A_SWITCH.fullmatch(value.lower()))
+
+
+def shown_value(name: str, value: str) -> str:
+    """Return a variable's value if it is harmless, and else a mask.
+
+    Unless it is named as a secret, the mask has a few bits of a hash, to tell two values apart.
+    """
+    if is_harmless(name, value) or value.startswith(HIDDEN):
+        return value
+    if _is_a_secret_variable(name):
+        return f"{HIDDEN}>"
+    return f"{HIDDEN} {hashlib.sha256(os.fsencode(value)).hexdigest()[:3]}>"
+
+
+def shown_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: shown_value(name, scrub(value)) for name, value in variables.items()}

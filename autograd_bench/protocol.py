@@ -2,7 +2,7 @@
 
 A process starts as a parent. After `Prepare` it either answers each `Fork` with a fresh worker, or
 serves as the one worker itself. A worker takes `Start`, then `Load` for a model, then `Choose` or
-`Attempt` for the call that the further requests speak of.
+`ChooseStrategy` for the call that the further requests speak of.
 """
 
 from __future__ import annotations
@@ -29,8 +29,14 @@ ADDRESS_SEED = "AUTOGRAD_BENCH_ADDRESS_SEED"
 _TYPE = "$type"
 
 
-class Request(Generic[Reply]):
-    """Its parameter is the type of the reply. Any request may get a `Failure` or a `Refusal`."""
+class Message(Generic[Reply]):
+    """A message to a worker, whose type parameter is the type of the reply.
+
+    Any request may get a `Failure` or a `Refusal`.
+    """
+
+    spoils_the_worker = False
+    """Whether it leaves a state behind that later work must not meet."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +56,14 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Ready:
-    stamp: str
-    """Changes when torch's files do."""
     can_fork: bool
 
 
 @dataclass(frozen=True)
-class Prepare(Request[Ready]):
+class Prepare(Message[Ready]):
     """Import torch, and what these APIs import at their first use."""
 
-    apis: list[Api]
+    imports: list[str]
     may_fork: bool
 
 
@@ -69,18 +73,18 @@ class Forked:
 
 
 @dataclass(frozen=True)
-class Fork(Request[Forked]):
+class Fork(Message[Forked]):
     """The fork takes over the pipes until it ends, which the parent reports as `Exited`."""
 
 
 @dataclass(frozen=True)
 class Exited:
     status: int
-    """Negative for a signal."""
+    """The exit status, or the negative number of the signal that ended the process."""
 
 
 @dataclass(frozen=True)
-class Start(Request[None]):
+class Start(Message[None]):
     threads: int
     gpu: int
     memory_limit: int
@@ -88,8 +92,8 @@ class Start(Request[None]):
 
 
 @dataclass(frozen=True)
-class EnterProject(Request[None]):
-    """From now on, import the user's project from this copy of its working tree."""
+class EnterProject(Message[None]):
+    """Import the user's project from this copy of its working tree from now on."""
 
     tree: str
     copy: str
@@ -97,10 +101,48 @@ class EnterProject(Request[None]):
 
 
 @dataclass(frozen=True)
-class ProveProject(Request[None]):
-    """Refuses unless the model has imported that copy, and nothing of another."""
+class ProveProject(Message[None]):
+    """Fail unless the model has imported that copy of the project, and nothing of another."""
 
     model_file: str
+    changed: list[str]
+    uncompiled: str | None
+    """A changed file that is the source of compiled code, as in a `Project`."""
+
+
+@dataclass(frozen=True)
+class UseKeptFiles(Message[None]):
+    """Read the user's Python files from these copies from now on. See `Restored`."""
+
+    files: dict[str, str]
+    modules: dict[str, str]
+
+
+@dataclass(frozen=True)
+class WatchFiles(Message[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class UsedFiles:
+    own_modules: dict[str, str] = field(default_factory=dict)
+    """The path of each of the user's own modules, by its name."""
+    model_files: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    """The real path of every module, library and data file, which may be among the above."""
+    operators: list[str] = field(default_factory=list)
+    """The operators that the counted calls have made."""
+
+    def add(self, news: UsedFiles) -> None:
+        self.operators[:] = {*self.operators, *news.operators}
+        self.own_modules.update(news.own_modules)
+        self.model_files[:] = {*self.model_files, *news.model_files}
+        self.others.extend(set(news.others).difference(self.others) if news.others else ())
+
+
+@dataclass(frozen=True)
+class ListUsedFiles(Message[UsedFiles]):
+    """List the files that the worker has used since it was last asked."""
 
 
 # Builds
@@ -111,22 +153,25 @@ class Description:
     build: Build
     device: Device
     files: dict[str, list[str]] = field(default_factory=dict)
-    """Those behind the digest, by the path that each has in a wheel: its path and checksum."""
+    """The path and checksum of each file in the digest, by the path that it has in a wheel."""
+    gpu_uuid: str | None = None
+    formulas: dict[str, int] = field(default_factory=dict)
+    """A checksum of each operator's entries in derivatives.yaml, where the build has that file."""
 
 
 @dataclass(frozen=True)
-class Describe(Request[Description]):
+class Describe(Message[Description]):
     with_digest: bool
 
 
 @dataclass(frozen=True)
-class ListFiles(Request[Dict[str, str]]):
-    """All that a copy of this build needs, by the path that it has in a wheel."""
+class ListFiles(Message[Dict[str, str]]):
+    """List the files that a copy of this build needs, by the path that each has in a wheel."""
 
 
 @dataclass(frozen=True)
-class ListFilesOutside(Request[List[str]]):
-    """Those of torch's loaded files that do not lie in the folder."""
+class ListFilesOutside(Message[List[str]]):
+    """List the loaded files of torch that do not lie in a folder."""
 
     folder: str
 
@@ -135,7 +180,7 @@ class ListFilesOutside(Request[List[str]]):
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatementCode:
     setup: str
     code: str
 
@@ -150,16 +195,49 @@ class Model:
     seed: int
     dtype: str = "float32"
     autocast: str | None = None
-    statement: Statement | None = None
-    """In place of the getter."""
+    statement: StatementCode | None = None
+    """What is timed in place of a getter's function."""
+    is_operator: bool = False
+    """Whether the getter is the name of one of PyTorch's operators."""
 
 
 @dataclass(frozen=True)
-class ListParameters(Request[Optional[List[str]]]):
-    """A getter's; None if it takes any."""
+class ListGetters(Message[Dict[str, Optional[List[str]]]]):
+    """List the parameters of a file's getters, with None for one that takes any."""
+
+    spoils_the_worker = True  # a user's file may change torch's settings
 
     path: str
-    getter: str
+    patterns: list[str]
+    """The getters to list, as globs or as names that have to exist."""
+    may_call: bool = True
+    """Whether a glob's candidates may be called, to tell getters from their helpers."""
+
+
+@dataclass(frozen=True)
+class ListOperators(Message[List[str]]):
+    """List the operators that can be differentiated in a dtype, on the worker's device."""
+
+    spoils_the_worker = True
+
+    dtype: str
+
+
+@dataclass(frozen=True)
+class LoadedPackage:
+    version: str
+    folder: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class FindPackage(Message[LoadedPackage]):
+    """Say which copy of a package the model has imported, and fail if it has none."""
+
+    name: str
+    modules: list[str]
+    folder: str | None
+    """The folder that the package has to come from."""
 
 
 @dataclass(frozen=True)
@@ -167,44 +245,54 @@ class Loaded:
     signature: str
     """The inputs' types and shapes."""
     unplayed: int
-    """Tensors that the tape could not supply."""
+    """The number of tensors that the tape could not supply."""
     data: float
-    """Equal, but for rounding, for equal data."""
+    """A summary of the model's data, which is equal for equal data but for rounding."""
     output: list[float]
     """The norm of the function's value, and its projections."""
     note: str | None = None
     """What had to be done to make it callable again and again."""
     device_settings: dict[str, str] = field(default_factory=dict)
-    """Those that the model's file changed."""
+    """The device settings that the model's file changed."""
+    wrt: str | None = None
+    has_only_a_tiny_sample: bool = False
+    needs_single_calls: bool = False
+    """Whether each call has to start from the setup's data, which rules out blocks."""
 
 
 @dataclass(frozen=True)
-class Load(Request[Loaded]):
+class Load(Message[Loaded]):
     model: Model
     tape: str | None
+    compiler_cache: str | None = None
+    """The folder of this build's own compiler cache.
+
+    torch.compile tells builds apart by their Python files alone.
+    """
 
 
 @dataclass(frozen=True)
-class DigestData(Request[int]):
-    """Equal on two builds that drew the very same data."""
+class DigestData(Message[int]):
+    """Return a hash that is equal on two builds only if they drew the very same data."""
 
 
 @dataclass(frozen=True)
-class FindWhereModesPart(Request[Optional[str]]):
+class FindWhereModesPart(Message[Optional[str]]):
     """What in the function gives forward mode another derivative than backpropagation's."""
 
 
 @dataclass(frozen=True)
-class Choose(Request[None]):
+class Choose(Message[None]):
     task: str
+    """The task to time, or None for the plain function, which records no graph."""
     api: Api
     backend: str | None
 
 
 @dataclass(frozen=True)
-class TakeFingerprint(Request[List[TensorPrint]]):
+class TakeFingerprint(Message[List[TensorPrint]]):
     nudge: int = 0
-    """1 or -1 moves the inputs by a few roundings, in opposite directions."""
+    """The direction, 1 or -1, in which to move the inputs by a few roundings first."""
 
 
 @dataclass(frozen=True)
@@ -215,8 +303,11 @@ class InFloat64:
 
 
 @dataclass(frozen=True)
-class TakeFingerprintsInFloat64(Request[InFloat64]):
-    """Of a second model. The loaded one stays as it is."""
+class TakeFingerprintsInFloat64(Message[InFloat64]):
+    """Take fingerprints of a second copy of the model, made in float64.
+
+    The loaded one stays as it is.
+    """
 
     model: Model
     task: str
@@ -232,17 +323,20 @@ class Usage:
 
     calls: int
     seconds: float
-    """On the wall clock, less the time for which other processes held the CPU."""
+    """The wall-clock time, less the time for which other processes held the CPU."""
     cpu_seconds: float
-    """Of the calling thread."""
+    """The CPU time of the calling thread."""
     blocked_seconds: float | None
-    """Asleep, or waiting for a lock, a thread or a device. None where that cannot be told."""
+    """The time spent asleep, or waiting for a lock, a thread or a device.
+
+    None where that cannot be told.
+    """
     other_threads_seconds: float
-    """Their CPU time since the last stretch ended."""
+    """The CPU time of the other threads since the last stretch ended."""
     page_faults: int
     """A huge page counts as the many small ones that it holds, since it costs as much."""
     preempted_seconds: float = 0.0
-    """Within the timed calls, for which any thread was ready to run and had no CPU."""
+    """The time within the timed calls for which any thread was ready to run but had no CPU."""
     waking_seconds: float = 0.0
     """The same before them, when the threads have just been woken."""
 
@@ -251,7 +345,7 @@ class Usage:
 class Timed:
     wall: list[float]
     cpu: list[float]
-    """Each call's seconds, on the wall clock and in its thread's CPU time."""
+    """The seconds of each call in its thread's CPU time, where `wall` has the wall clock's."""
     usage: Usage
     last_cpu: int | None
     block: int = 1
@@ -259,56 +353,78 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class WarmUp(Request[Timed]):
+class WarmUp(Message[Timed]):
     """Call until the code is warm and, under the retaining allocator, the heap has grown."""
 
     seconds: float
-    """For the calls after the first."""
+    """The time to spend on the calls after the first."""
     retains_memory: bool
 
 
 @dataclass(frozen=True)
-class Time(Request[Timed]):
+class Time(Message[Timed]):
     calls: int
     seconds: float | None = None
-    """Ends the slice sooner."""
+    """The time after which the slice ends, even if calls are left."""
     untimed_calls: int = 0
-    """Made first, to refill the caches."""
+    """The number of calls that are made first, untimed, to refill the caches."""
     cpu: int | None = None
-    """Move there first."""
+    """The CPU to move to before the calls."""
     stay: bool = False
     """Whether to stay there even though it is busy."""
     block: int = 1
-    """Each of the calls above stands for this many, which are timed together."""
+    """The number of calls that are timed together as each one of the calls above."""
 
 
 @dataclass(frozen=True)
-class Relay(Request[List[Timed]]):
-    """Time a slice at each of this worker's turns. The reply lacks any turn that never came."""
-
-    slice: Time
-    """Its untimed calls are left out when the turn before was this worker's too."""
-    turns: list[int]
-    own: int
-    pipes: list[str]
-    """For each worker, the named pipe through which it gets its turn."""
-    seconds_to_wait: float
-
-
-@dataclass(frozen=True)
-class TimeControl(Request[Dict[str, float]]):
+class TimeControl(Message[Dict[str, float]]):
     """The seconds of each kind of work that no change to torch can touch."""
 
     cpu: int | None
-    """That of the calls, since each CPU of a shared machine has a pace of its own."""
+    """The CPU that the calls ran on, since each CPU of a shared machine has its own pace."""
 
 
 # Profiling
 
 
 @dataclass(frozen=True)
-class Count(Request[Counts]):
+class Count(Message[Counts]):
     pass
+
+
+@dataclass(frozen=True)
+class Repeated:
+    counts: Counts
+    tensors: list[TensorPrint]
+
+
+@dataclass(frozen=True)
+class Repeat(Message[Repeated]):
+    """Take the counts and the fingerprint at once, which saves a call."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A call's costs, by the innermost line of the user's project. A key is `FILE:LINE`."""
+
+    places: dict[str, Tally]
+    """The costs of each line, in which the calls are operator calls."""
+    runs: dict[str, int]
+    """How often each line was executed."""
+    sources: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TraceLines(Message[Optional[Traced]]):
+    """Make one call, and attribute its costs to the project's lines.
+
+    The reply is None if that runs no such line, or too many.
+    """
+
+    also: list[str]
+    """Installed packages and files that count as the project, by their paths in a wheel."""
+    in_full: bool
+    """Whether to add the sources and the allocations, whose recording skews the times."""
 
 
 @dataclass(frozen=True)
@@ -316,55 +432,54 @@ class Costs:
     counted: Profile
     flops: int | None
     saved_bytes: int | None
-    seconds: float
-    forward_seconds: float
     python_calls: dict[str, int]
 
 
 @dataclass(frozen=True)
-class MeasureCosts(Request[Costs]):
-    seconds: float
-    """To spend on timing the call beside the plain forward pass."""
+class MeasureCosts(Message[Costs]):
+    pass
 
 
 @dataclass(frozen=True)
 class Profiled:
     profile: Profile
     python: dict[str, float]
-    """Each Python function's self time in a call under cProfile."""
+    """The time that each Python function takes itself in a call under cProfile."""
     last_cpu: int | None = None
 
 
 @dataclass(frozen=True)
-class TakeProfile(Request[Profiled]):
+class TakeProfile(Message[Profiled]):
     calls: int
     cpu: int | None
     with_python: bool
 
 
 @dataclass(frozen=True)
-class RunsAnyOf(Request[bool]):
+class RunsAnyOf(Message[bool]):
     """Whether a call runs a function that starts within these lines."""
 
     spans: dict[str, list[list[int]]]
-    """For each file, first and last lines."""
+    """The first and last line of each span to look for, by file."""
 
 
 @dataclass(frozen=True)
-class WriteTrace(Request[None]):
+class WriteTrace(Message[None]):
+    spoils_the_worker = True  # a GPU's tracer stays attached, and slows every launch
+
     path: str
 
 
 @dataclass(frozen=True)
-class CountInstructions(Request[None]):
-    """Leaves the counts in Callgrind's next dump."""
+class CountInstructions(Message[None]):
+    """Make some calls, and leave their instruction counts in Callgrind's next dump."""
 
     calls: int
     vgdb: list[str]
 
 
 @dataclass(frozen=True)
-class StopInstrumenting(Request[None]):
+class StopInstrumenting(Message[None]):
     vgdb: list[str]
 
 
@@ -372,7 +487,7 @@ class StopInstrumenting(Request[None]):
 
 
 @dataclass(frozen=True)
-class TryCompiling(Request[None]):
+class TryCompiling(Message[None]):
     backend: str
 
 
@@ -384,7 +499,7 @@ class Posed:
 
 
 @dataclass(frozen=True)
-class Pose(Request[Posed]):
+class Pose(Message[Posed]):
     want: str
     then_backward: bool = False
 
@@ -397,22 +512,22 @@ class Reference:
     doubt: float
     """How far the differences disagree among themselves."""
     size: float
-    """Of the function's own value."""
+    """The size of the function's own value."""
     is_zero: bool
-    """As far as the differences can tell."""
+    """Whether the derivative is zero, as far as finite differences can tell."""
     uses_gradient: bool
     """Whether it is from differences of the gradient, itself checked, and not of the values."""
 
 
 @dataclass(frozen=True)
-class TakeDifferences(Request[Reference]):
-    of_gradients: bool = False
-    """Of the loss that a backward pass starts from, by the attempted strategy's results."""
+class TakeDifferences(Message[Reference]):
+    for_gradients: bool = False
+    """Whether to differentiate the loss that is computed from the strategy's results."""
 
 
 @dataclass(frozen=True)
-class Attempt(Request[None]):
-    """As `Choose`, for a strategy's code."""
+class ChooseStrategy(Message[None]):
+    """Choose a strategy's code as the call to time, as `Choose` does for a task."""
 
     want: str
     code: str
@@ -422,13 +537,16 @@ class Attempt(Request[None]):
 
 
 @dataclass(frozen=True)
-class TimeSetUp(Request[float]):
+class TimeSetUp(Message[float]):
     """The seconds until a kept strategy has given its first product."""
 
 
 @dataclass(frozen=True)
-class MakeFirstCall(Request[float]):
-    """Its seconds. The result is kept for `ProjectFirstCall`, which can take longer than it."""
+class MakeFirstCall(Message[float]):
+    """Make the first call, and return its seconds.
+
+    The result is kept for `ProjectFirstCall`, which can take longer than it.
+    """
 
 
 @dataclass(frozen=True)
@@ -436,32 +554,32 @@ class Answer:
     projections: list[float]
     dtype: str
     gradients: list[float] = field(default_factory=list)
-    """As the projections, of what a backward pass through the result gave."""
+    """The projections of the gradients that a backward pass through the result gave."""
 
 
 @dataclass(frozen=True)
-class ProjectFirstCall(Request[Answer]):
+class ProjectFirstCall(Message[Answer]):
     pass
 
 
 @dataclass(frozen=True)
-class Diagnose(Request[List[str]]):
+class Diagnose(Message[List[str]]):
     """What about the function could make a sound strategy disagree with finite differences."""
 
 
 @dataclass(frozen=True)
-class Project(Request[List[float]]):
+class TakeProjections(Message[List[float]]):
     nudge: int = 0
     in_float64: bool = False
-    of_gradients: bool = False
+    for_gradients: bool = False
 
 
 @dataclass(frozen=True)
-class CountCompiledGraphs(Request[int]):
+class CountCompiledGraphs(Message[int]):
     pass
 
 
-Call = Union[Choose, Attempt]
+Call = Union[Choose, ChooseStrategy]
 
 _TYPES = {
     kind.__name__: kind

@@ -14,7 +14,7 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def format_seconds(seconds: float, unit: tuple[str, float] | None = None) -> str:
-    """Three digits, which is as many as a timing supports."""
+    """Format a time with three digits, which is as many as a timing supports."""
     name, scale = unit or time_unit(seconds)
     value = seconds / scale
     decimals = 0 if value >= 99.95 else 1 if value >= 9.995 else 2
@@ -22,7 +22,7 @@ def format_seconds(seconds: float, unit: tuple[str, float] | None = None) -> str
 
 
 def format_duration(seconds: float) -> str:
-    """A wait, no more exactly than anyone plans one."""
+    """Format a wait, no more exactly than anyone plans one."""
     if seconds < 100:
         return f"{max(1, round(seconds))} s"
     return f"{seconds / 60:.0f} min" if seconds < 100 * 60 else f"{seconds / 3600:.0f} h"
@@ -38,7 +38,7 @@ def format_bytes(count: float) -> str:
 
 
 def parse_bytes(text: str) -> int:
-    """`4G`, `1.5GiB` or `500 MB` in bytes; every prefix counts in 1024s."""
+    """Parse a size such as `4G`, `1.5GiB` or `500 MB`, where every prefix counts in 1024s."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper(), re.ASCII)
     if not match:
         raise ValueError(f"{text!r} is not a size such as 4G or 500M")
@@ -53,3 +53,7 @@ def counted(count: int, noun: str) -> str:
 def counted_range(counts: Sequence[int], noun: str) -> str:
     fewest, most = min(counts), max(counts)
     return f"{fewest} to {counted(most, noun)}" if fewest < most else counted(most, noun)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -37,13 +37,13 @@ def block(device: torch.device, batch: int, length: int, width: int, checkpointe
         return linear(gelu(widened), *weights[4:])
 
     def loss(*weights: Tensor) -> Tensor:
-        found = stream
+        hidden = stream
         for half, own in ((attend, weights[:6]), (feed_forward, weights[6:])):
             if checkpointed:
-                found = found + checkpoint(half, found, *own, use_reentrant=False)
+                hidden = hidden + checkpoint(half, hidden, *own, use_reentrant=False)
             else:
-                found = found + half(found, *own)
-        return (found - targets).square().mean()
+                hidden = hidden + half(hidden, *own)
+        return (hidden - targets).square().mean()
 
     def weights_of_half(wide: int, narrow: int) -> tuple[Tensor, ...]:
         norm = torch.ones(width, device=device), torch.zeros(width, device=device)

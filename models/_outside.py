@@ -16,7 +16,7 @@ from ._parts import Classification
 def torchvision_classifier(
     device: torch.device, name: str, batch: int = 2, side: int = 224
 ) -> tuple[Classification, tuple[torch.Tensor, ...]]:
-    """With random weights, so that nothing is downloaded, and in eval mode."""
+    """Build a torchvision model in eval mode, with random weights so that nothing is downloaded."""
     try:
         import torchvision
     except ModuleNotFoundError:
@@ -33,7 +33,7 @@ def torchvision_classifier(
 
 
 def pickled(device: torch.device, file: str) -> Any:
-    """What the Python API wrote a moment ago, into a folder that only its user can open."""
+    """Load the function that the Python API has just pickled into a private folder."""
     with open(file, "rb") as stream:
         sys.path += [entry for entry in pickle.load(stream) if entry not in sys.path]
         return pickle.load(stream)

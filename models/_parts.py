@@ -14,7 +14,7 @@ Problem = Tuple[Callable[..., Tensor], Tuple[Tensor, ...]]
 def over_parameters(
     network: nn.Module, data: Tensor, loss: Callable[[Any], Tensor], device: torch.device
 ) -> Problem:
-    """`loss(network(data))` as a pure function of the network's parameters."""
+    """Return `loss(network(data))` as a pure function of the network's parameters."""
     network, data = network.to(device), data.to(device)
     names, parameters = zip(*network.named_parameters())
 
@@ -36,7 +36,7 @@ class Classification(nn.Module):
 
 
 def linear_layers(widths: Sequence[int], device: torch.device) -> tuple[Tensor, ...]:
-    """Each layer's weight and bias in turn, scaled so that a deep tanh network keeps its signal."""
+    """Draw each layer's weight and bias, scaled so that a deep tanh network keeps its signal."""
     drawn = []
     for inputs, outputs in zip(widths, widths[1:]):
         drawn += [torch.randn(outputs, inputs) / inputs**0.5, 0.1 * torch.randn(outputs)]
@@ -51,7 +51,7 @@ def perceptron(layers: Sequence[Tensor], points: Tensor) -> Tensor:
 
 
 def is_fused(parameter: str, value: str) -> bool:
-    """Whether a getter's parameter asks for torch's fused kernel in place of plain operators."""
+    """Tell whether a getter's parameter asks for torch's fused kernel or for plain operators."""
     if value not in ("math", "fused"):
         raise ValueError(f"{parameter} must be 'math' or 'fused', not {value!r}")
     return value == "fused"

@@ -60,7 +60,7 @@ def body(
     depths: Sequence[int],
     dilate_last: int = 0,
 ) -> tuple[nn.Module, int]:
-    """The stem and stages, and their output channels.
+    """Build the stem and the stages, and return them with their output channels.
 
     The last `dilate_last` stages keep their resolution, and double the dilation instead.
     """

@@ -75,7 +75,7 @@ class TwoWayLSTM(nn.Module):
 
 
 def ctc_loss(log_probabilities: Tensor, labels: Tensor, lengths: Tensor) -> Tensor:
-    """The mean CTC loss by its forward recursion, for labels that are all of one length."""
+    """Compute the mean CTC loss by its forward recursion, for labels of one length."""
     steps, batch, _ = log_probabilities.shape
     # A path walks through the labels, with a blank state before, between and after them.
     states = pad(torch.stack([torch.full_like(labels, BLANK), labels], dim=2).flatten(1), (0, 1))

@@ -86,7 +86,7 @@ class Detector(nn.Module):
 
 
 def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
-    """GIoU of boxes given as centre and size; the leading dimensions broadcast."""
+    """Compute the GIoU of boxes given as centre and size, broadcasting the leading dimensions."""
     first_low, first_high = _corners(first)
     second_low, second_high = _corners(second)
     shared = torch.minimum(first_high, second_high) - torch.maximum(first_low, second_low)
@@ -117,7 +117,7 @@ def _draw_objects() -> Objects:
 
 
 def match(scores: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
-    """For each object of one image, its query in the cheapest one-to-one assignment."""
+    """Return the query of each object of one image, in the cheapest one-to-one assignment."""
     cost = _box_cost(boxes[:, None], objects.boxes) - scores.softmax(-1)[:, objects.labels]
     # As lists, since a torch built without NumPy, or for another one, cannot hand over arrays.
     _, queries = linear_sum_assignment(cost.T.tolist())
@@ -149,8 +149,8 @@ def detr(
         ]
     )
     labels = torch.full((batch * queries,), NO_OBJECT)
-    labels[matched] = torch.cat([found.labels for found in objects])
-    targets = torch.cat([found.boxes for found in objects])
+    labels[matched] = torch.cat([image_objects.labels for image_objects in objects])
+    targets = torch.cat([image_objects.boxes for image_objects in objects])
     weights = torch.ones(NO_OBJECT + 1)
     weights[NO_OBJECT] = NO_OBJECT_WEIGHT
     matched, labels, targets, weights = (t.to(device) for t in (matched, labels, targets, weights))

@@ -29,7 +29,10 @@ INNER_RATE = 0.01
 
 
 def maml(device: torch.device, tasks: int = 256, steps: int = 5, width: int = 40) -> Problem:
-    """Each task is a sine of its own amplitude and phase, with points to adapt and to test on."""
+    """Build MAML's loss on regression tasks.
+
+    Each task is a sine of its own amplitude and phase, with points to adapt and to test on.
+    """
     points = 10 * torch.rand(tasks, 2, SHOTS, 1) - 5
     amplitudes, phases = (scale * torch.rand(tasks, 1, 1, 1) for scale in (5, math.pi))
     data = points.to(device), (amplitudes * (points + phases).sin()).to(device)

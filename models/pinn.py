@@ -27,7 +27,7 @@ WORKLOAD = {
 def pinn(
     device: torch.device, points: int = 10_000, dimensions: int = 3, width: int = 64, depth: int = 4
 ) -> Problem:
-    """The residual inside the unit cube; a boundary term would be a plain regression."""
+    """Build a PINN's residual inside the unit cube; a boundary term would be a plain regression."""
     inside = torch.rand(points, dimensions).to(device)
     source = (math.pi * inside).sin().prod(1)
 

@@ -1,14 +1,15 @@
 """Whether intervals keep the error rate that they promise."""
 
-from scipy import stats
-
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
 
 
-def assert_within_budget(misses, tables):
-    """Fails when so many misses would be a 1-in-100 event at the promised rate."""
-    assert stats.binomtest(misses, tables, TABLE_ERROR_RATE, alternative="greater").pvalue > 0.01
+def assert_within_budget(misses, trials, rate=TABLE_ERROR_RATE):
+    """The simulations are seeded, so the count itself can be held to the promised rate."""
+    assert trials * rate >= 5, "too few trials to tell"
+    assert misses <= rate * trials
 
 
 def covers(row, speedup):
-    return row.bounds is None or row.bounds[0] <= speedup <= row.bounds[1]
+    """It fails for a row without an interval, which would hold anything."""
+    low, high = row.joint_bounds or row.bounds
+    return low <= speedup <= high

@@ -1,6 +1,7 @@
 """Runs the tool as a user does: in a process of its own."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import fork_server
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,19 +18,31 @@ DATA = ROOT / "tests" / "data"
 USER_MODELS = ROOT / "tests" / "user_models"
 # One thread, on the CPU, and without torch.func, whose first use imports for seconds.
 LIGHT = ("--gpu", "-1", "--num-threads", "1", "--api", "autograd")
+_TIMEOUT = 600
 
 
 def command_line(*arguments):
     return [sys.executable, "-m", "autograd_bench", *map(str, arguments)]
 
 
-def tool(*arguments, **options):
+def tool(*arguments, cwd=ROOT, env=os.environ):
+    """Run a command from the fork server, where there is one."""
+    if sys.platform != "linux":
+        return fresh_tool(*arguments, cwd=cwd, env=env)
+    return _checked(fork_server.run(list(map(str, arguments)), cwd, env, _TIMEOUT))
+
+
+def fresh_tool(*arguments, **options):
+    """Run a command in an interpreter of its own, whose workers each import torch."""
     return execute(command_line(*arguments), **options)
 
 
 def execute(command, cwd=ROOT, **options):
-    command = list(map(str, command))
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600, **options)
+    options |= {"cwd": cwd, "capture_output": True, "text": True, "timeout": _TIMEOUT}
+    return _checked(subprocess.run(list(map(str, command)), **options))
+
+
+def _checked(done):
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 
@@ -7,14 +8,31 @@ import torch
 from hypothesis import settings
 
 from autograd_bench.cli.main import main
+from autograd_bench.engine.launch import cache_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Two test processes with two spinning threads each would crawl on two cores.
+torch.set_num_threads(1)
 
 # Started in the background or under nohup, the tests would pass these on as ignored.
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """The tests keep builds, which must not push the user's own out of the cache."""
+    bytecode, cache = cache_folder() / "bytecode", tmp_path_factory.mktemp("cache")
+    bytecode.mkdir(parents=True, exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        cache_folder().mkdir()
+        (cache_folder() / "bytecode").symlink_to(bytecode)
+        yield
+    shutil.rmtree(cache)
 
 
 @pytest.fixture

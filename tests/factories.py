@@ -8,12 +8,12 @@ from autograd_bench.results.records import (
     Build,
     Device,
     Machine,
-    PairedRun,
     Reading,
     Result,
     Round,
     Run,
     Settings,
+    Side,
 )
 from autograd_bench.results.writing import Output
 
@@ -62,7 +62,7 @@ def run(*results, threads=2, digest="0123456789ab", load=0.0, **replaced):
         "readings": readings,
         "finished": True,
     }
-    return Run(**parts | replaced)
+    return Side(**parts | replaced)
 
 
 def paired_run(log_speedups, margin=0.02, seconds=60.0, finished=True):
@@ -73,11 +73,11 @@ def paired_run(log_speedups, margin=0.02, seconds=60.0, finished=True):
         for model, logs in log_speedups.items()
     ]
     sides = run(*before, finished=finished), run(*after, finished=finished, digest="ba9876543210")
-    return PairedRun(*sides, margin, seconds)
+    return Run(list(sides), margin, seconds)
 
 
 def save(record, path):
-    Output(path).save(record)
+    Output(path).save(Run([record]) if isinstance(record, Side) else record)
     return path
 
 

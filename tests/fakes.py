@@ -1,12 +1,10 @@
 """Processes that answer the protocol from a script, on a clock that only their work moves."""
 
-import contextlib
 import math
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from autograd_bench import protocol
@@ -20,7 +18,7 @@ from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import Build, Device, PairedRun, Reading, TensorPrint
+from autograd_bench.results.records import Build, Device, Reading, TensorPrint
 
 GIB = 2**30
 START_UP_SECONDS = 2.0
@@ -60,7 +58,7 @@ class FakeProcess:
         self.address_seed = address_seed
         self.luck = math.exp(launcher.generator.gauss(0, build.parent_luck))
         self.is_alive, self.is_paused, self.forks = True, False, 0
-        self._requests, self._relayed = deque(), None
+        self._requests = deque()
         self.end_fork()
 
     def end_fork(self):
@@ -83,8 +81,6 @@ class FakeProcess:
         self.is_paused = False
         self._requests.append(request)
         self.launcher.log.append((self, request))
-        if isinstance(request, protocol.Relay):
-            request.pipes[request.own].append((self, request.slice))
 
     def receive(self, seconds):
         try:
@@ -98,7 +94,7 @@ class FakeProcess:
         match request:
             case protocol.Prepare():
                 self.launcher.clock += START_UP_SECONDS / self.launcher.core_count
-                return protocol.Ready("stamp", self.build.can_fork and request.may_fork)
+                return protocol.Ready(self.build.can_fork and request.may_fork)
             case protocol.Fork():
                 self.forks += 1
                 return protocol.Forked(1)
@@ -108,6 +104,8 @@ class FakeProcess:
                 self.model = request.model.name
                 self.launcher.clock += 0.05
                 return protocol.Loaded("float32[3]", 0, 0.0, [1.0])
+            case protocol.ListUsedFiles():
+                return protocol.UsedFiles()
             case protocol.DigestData():
                 return 0
             case protocol.TakeFingerprint():
@@ -118,26 +116,9 @@ class FakeProcess:
                 return self._timed(1, 0)
             case protocol.Time():
                 return self._timed(request.calls, request.untimed_calls)
-            case protocol.Relay():
-                return self._relay(request)
             case protocol.TimeControl():
                 return {"interpreter": 1e-3}
         return None
-
-    def _relay(self, request):
-        """The first that is asked for its reply plays everybody's turns."""
-        if self._relayed is None:
-            runners = [pipe.pop() for pipe in request.pipes]
-            for process, _ in runners:
-                process._relayed = []
-            for last, own in pairwise([None, *request.turns]):
-                process, each = runners[own]
-                untimed_calls = 0 if last == own else each.untimed_calls
-                process._relayed.append(process._timed(each.calls, untimed_calls))
-                if process._relayed[-1].usage.seconds > request.seconds_to_wait:
-                    break
-        slices, self._relayed = self._relayed, None
-        return slices
 
     def _timed(self, calls, untimed_calls):
         costs = []
@@ -160,7 +141,6 @@ class FakeProcess:
 class FakeLauncher:
     core_count: int = 1
     generator: random.Random = field(default_factory=lambda: random.Random(0))
-    has_named_pipes: bool = True
     clock: float = 0.0
     processes: list = field(default_factory=list)
     log: list = field(default_factory=list)
@@ -168,10 +148,6 @@ class FakeLauncher:
     def launch(self, interpreter, defaults, address_seed):
         self.processes.append(FakeProcess(self, interpreter, defaults, address_seed))
         return self.processes[-1]
-
-    def named_pipes(self, count):
-        """Lists, in which the processes of a relay find each other."""
-        return contextlib.nullcontext([[] for _ in range(count) if self.has_named_pipes])
 
     def now(self):
         return self.clock
@@ -213,9 +189,9 @@ def setup(**changes):
     return Setup(**{"memory_limit": 64 * GIB, "allocator": "retain"} | changes)
 
 
-def new_runs(pool, jobs, rounds, calls=None):
+def new_run(pool, jobs, rounds, calls=None):
     settings = pool.setup.settings(rounds, calls)
-    return [preflight.new_run(jobs, settings, DESCRIPTION, []) for _ in pool.interpreters]
+    return preflight.new_run(pool, jobs, settings, [DESCRIPTION] * len(pool.interpreters))
 
 
 def ab(
@@ -229,13 +205,13 @@ def ab(
     run=None,
     listener=lambda _step: None,
     further=(),
+    is_for_a_gate=False,
     **changes,
 ):
     """The real checks, schedule and stopping rule. `run` is one to go on with."""
     launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
     with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
-        first, second, *others = new_runs(pool, jobs, rounds)
-        run = run or PairedRun(first, second, margin, further=others)
-        stop = UntilDecided(run, launcher.clock + budget, pool.setup.timeout)
-        in_turns.measure(pool, jobs, run, stop, listener, launcher.clock)
+        run = run or replace(new_run(pool, jobs, rounds), margin=margin)
+        policy = UntilDecided(run, launcher.clock + budget, pool.setup.timeout, is_for_a_gate)
+        in_turns.measure(pool, jobs, run, policy, listener, launcher.clock)
     return run

@@ -1,6 +1,5 @@
 """Workers that answer inside the test's own process: real torch, with no start-up."""
 
-import contextlib
 import importlib
 import sys
 from collections import deque
@@ -29,9 +28,11 @@ class _Process:
 
     def send(self, request):
         if isinstance(request, protocol.Prepare):
-            reply = protocol.Ready("stamp", can_fork=False)
-        elif isinstance(request, protocol.Start):
+            reply = protocol.Ready(can_fork=False)
+        elif isinstance(request, protocol.Start | protocol.WatchFiles):
             reply = None
+        elif isinstance(request, protocol.ListUsedFiles):
+            reply = protocol.UsedFiles()
         else:
             reply = server.reply_to(request, self._session)
         self._replies.append(protocol.decode(protocol.encode(reply).lstrip()))
@@ -55,6 +56,3 @@ class _Process:
 class InProcess(Launcher):
     def launch(self, interpreter, defaults, address_seed):
         return _Process()
-
-    def named_pipes(self, count):
-        return contextlib.nullcontext([])

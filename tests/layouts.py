@@ -120,3 +120,20 @@ def rewrite(file, change):
     content = file.read_bytes()
     file.unlink()
     file.write_bytes(change(content))
+
+
+def checkout(folder):
+    """A checkout that nothing has installed yet, beside an empty environment."""
+    (environment, site), sources = _environment(folder), folder / "pytorch"
+    _place_torch(sources)
+    (sources / "torchgen").rename(site / "torchgen")
+    return Layout(environment, sources, site / "torch" / "lib")
+
+
+def tool_dependencies(folder):
+    """Returns a folder with what the two scripts need besides torch."""
+    (packages := folder / "dependencies").mkdir()
+    for pattern in ("psutil", "msgspec", "charset_normalizer", "*__mypyc*"):
+        for package in INSTALLED.glob(pattern):
+            (packages / package.name).symlink_to(package)
+    return packages

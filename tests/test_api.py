@@ -21,7 +21,7 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
     model = f"{tmp_path / 'model.py'}:model"
     found = autograd_bench.run(model, parameters=parameters, rounds=1, output=output, **LIGHT)
     assert found.rows[0]["status"] == "ok"
-    (result,) = read(output)[0].results
+    (result,) = read(output).before.results
     assert (result.inputs, result.case.parameters) == (
         "float64[3]",
         {"n": "3", "d": "torch.float64"},
@@ -31,9 +31,9 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
 def test_the_command_line_can_resume_a_run_from_python(tmp_path):
     output, model = tmp_path / "run.json", f"{USER_MODELS / 'sound.py'}:cubes"
     autograd_bench.run(model, parameters={"n": 7}, wrt=0, rounds=1, output=output, **LIGHT)
-    (stored,) = read(output)
+    stored = read(output).before
     assert tool("run", "--resume", "--output", output).returncode == 0
-    assert read(output) == [stored]
+    assert read(output).sides == [stored]
 
 
 @pytest.mark.parametrize(

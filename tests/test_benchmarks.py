@@ -7,13 +7,16 @@ import pkgutil
 import re
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from commands import DATA, ROOT, execute
+from factories import paired_run
 
 import benchmarks
+from autograd_bench.comparison import paired
 from benchmarks import overhead, statements
-from benchmarks.method import conditions, report, trials
+from benchmarks.method import conditions, replay, report, trials
 from benchmarks.method.__main__ import still_due, this_machine
 
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
@@ -50,14 +53,28 @@ def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):
     tasks = ("vjp", "vhp", "jvp", "hvp", "jacobian", "hessian")
     kinds = zip(tasks, conditions.HIDDEN_KINDS, strict=True)
     slowdown = " ".join(f"{task}=10:{kind}" for task, kind in kinds)
-    flags = ("--model", "ppl_simple_reg", "--task-filter", ",".join(tasks), *trials.ONE_THREAD)
+    flags = ("--model", "ppl_simple_reg", "--task-filter", ",".join(tasks), *trials.AUTOGRAD)
     trial = trials.ab((*flags, "--rounds", 1), 600, slowdown, arena, 0)
     assert [row[:2] for row in trial["rows"]] == [[10, "unsure"]] * 6
-    context = {"tool": "this", "contest": "sleeps", "loaded": False, "machine": "some"}
-    assert "| 0 of 6 / - | 0 of 6 / - |" in report.markdown([context | trial])
+    context = {"tool": "this", "contest": "sleeps", "machine": "some"}
+    assert re.search(
+        r"\| sleeps \| some \| \d+ \| 0 of 6 \|  \| 0 \|", report.markdown([context | trial])
+    )
 
 
-@pytest.mark.parametrize(("line", "seconds"), [("six", 180), ("one-case", 70)])
+def test_a_forecast_is_held_against_the_rounds_that_followed():
+    record = paired_run({"a": [0.03 + error for error in (0.02, -0.02, 0.01, -0.01) * 3]})
+    for side in record.sides:
+        side.results[0].rounds[:] = [replace(r, elapsed=10) for r in side.results[0].rounds]
+    decided_at = next(
+        count
+        for count in range(4, 13)
+        if paired.compare(replay.first_rounds(record, count), 0.02).counts["faster"]
+    )
+    assert replay.forecasts(record)[0][1] == 10 * (decided_at - 4) > 0
+
+
+@pytest.mark.parametrize(("line", "seconds"), [("two-threads", 600), ("one-case", 70)])
 def test_budgets_grow_on_a_slow_machine_except_beside_rivals(line, seconds, tmp_path, monkeypatch):
     budgets = []
 
@@ -69,12 +86,11 @@ def test_budgets_grow_on_a_slow_machine_except_beside_rivals(line, seconds, tmp_
             return '{"rows": []}', 0
 
     monkeypatch.setattr(conditions, "copy_libraries_afresh", lambda _folder: None)
-    trials.CONTESTS[line].play(Recording(ROOT, tmp_path, time_factor=2), 0)
+    trials.CONTESTS[line](Recording(tmp_path, tmp_path, time_factor=2), 0)
     assert budgets == [seconds]
 
 
 def test_no_two_tables_of_a_rival_share_a_run(tmp_path, monkeypatch):
-    """One is quiet and the next is loaded."""
     files = []
 
     def timed(*command):
@@ -88,11 +104,10 @@ def test_no_two_tables_of_a_rival_share_a_run(tmp_path, monkeypatch):
 
 
 def test_trials_on_two_kinds_of_machine_are_never_averaged():
-    trial = {"tool": "this", "contest": "six-5%", "loaded": False, "rows": []}
-    machines = {"AMD EPYC, 2 cores": 20, "Intel(R) Xeon(R) Processor, 2 cores": 50}
+    trial = {"tool": "this", "contest": "six", "rows": [[0, "same", 1.0, 0.99, 1.01]]}
+    machines = {"AMD EPYC, 2 cores": 20, "Xeon, 2 cores": 50}
     text = report.markdown([trial | {"machine": m, "seconds": s} for m, s in machines.items()])
-    assert "| six-5% | EPYC | 1 / - | 20 / - |" in text
-    assert "| six-5% | Xeon | 1 / - | 50 / - |" in text
+    assert "| six | AMD EPYC | 20 |" in text and "| six | Xeon | 50 |" in text
 
 
 def test_only_this_tools_trials_on_this_machine_count_as_done():
@@ -107,7 +122,7 @@ def test_only_this_tools_trials_on_this_machine_count_as_done():
 
 def test_the_figures_are_those_of_the_stored_trials():
     lines = (ROOT / "benchmarks" / "method" / "trials.jsonl").read_text().splitlines()
-    _, *tables = report.markdown(list(map(json.loads, lines))).split("\n\n")
+    tables = report.markdown(list(map(json.loads, lines))).split("\n\n")
     figures = (ROOT / "docs" / "figures.md").read_text()
     assert tables and all(table in figures for table in tables)
 

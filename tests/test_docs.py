@@ -109,7 +109,9 @@ def what_it_shows(words):
     if words[0] == "explain":
         if "--instructions" in words:
             return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
-        return [r"### \w+ \w+: unsure, [\d.]+x" if "--before" in words else r"\| aten::\w+ \|"]
+        return [
+            r"### \w+ \w+: unsure, [\d.]+x" if "before" in " ".join(words) else r"\| aten::\w+ \|"
+        ]
     if words[0] == "ab":
         return [rf"\| \w+ \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
     return [rf"\| \w+ \| (vjp|backward) \| ok \| {time} \|"]
@@ -126,6 +128,10 @@ def test_a_command_that_times_something(home, words, request):
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
     brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
     options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}
+    if words[1:] == ["before.txt", "after.txt"]:
+        for file in words[1:]:
+            tool("run", *LIGHT, *BRIEFLY["run"], *cases, "--output", file, **options)
+        brief = (*words[1:], "--rounds", 1, "--task-filter", "vjp")
     if "--resume" in words:
         tool(words[0], *(word for word in brief if word != "--resume"), **options)
     done = tool(words[0], *brief, **options)

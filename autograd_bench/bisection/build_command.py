@@ -17,7 +17,7 @@ _SECONDS_TO_STOP = 10
 
 
 def run(command: str, folder: Path, log: Path, started: Callable[[int], None]) -> int:
-    """Its exit status. `started` gets its process id."""
+    """Run the user's build command, and return its exit status. `started` gets its process id."""
     try:
         with log.open("ab") as output, host.unpinned():
             process = subprocess.Popen(

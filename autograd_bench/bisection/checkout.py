@@ -5,18 +5,19 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from autograd_bench.bisection import build_command
 from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds.git import Git, uninterrupted
 from autograd_bench.errors import InputError
-from autograd_bench.results.decoding import DecodeError, decode
 from autograd_bench.results.writing import replace_atomically
 
 _CAREFULLY = ("--no-overwrite-ignore", "--no-recurse-submodules")
@@ -24,13 +25,13 @@ _CAREFULLY = ("--no-overwrite-ignore", "--no-recurse-submodules")
 
 @dataclass
 class _SavedState:
-    """On disk for as long as it lasts, so that the next search can end it after a SIGKILL."""
+    """The checkout's state before a search, saved so that it can be restored after a SIGKILL."""
 
     branch: str | None
     head: str
     visited: list[str]
     processes: dict[str, float]
-    """Each one's id and time of birth: the search's own, and its build's."""
+    """The id and start time of the search's process and of its build's process."""
 
 
 class Checkout:
@@ -39,7 +40,7 @@ class Checkout:
         self.git = Git(Path(Git(folder)("rev-parse", "--show-toplevel")))
         self._git_folder = Path(self.git("rev-parse", "--absolute-git-dir"))
         self.store = self._git_folder / "autograd-bench"
-        """Out of the reach of `git clean`, which a build command may run."""
+        """The folder of the search's files, out of reach of a build command's `git clean`."""
         self._state_file = self.store / "loan.json"
 
     def __enter__(self) -> Checkout:
@@ -66,8 +67,8 @@ class Checkout:
         self._restore(self._saved)
 
     def commit(self, revision: str) -> Candidate:
-        found = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
-        shown = found and self.git.attempt("rev-list", "-1", "--format=%s", f"{found}^{{commit}}")
+        sha = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
+        shown = sha and self.git.attempt("rev-list", "-1", "--format=%s", f"{sha}^{{commit}}")
         if not shown:
             raise InputError(f"{self.git.folder} has no commit {revision!r}")
         heading, _, subject = shown.partition("\n")
@@ -77,15 +78,35 @@ class Checkout:
         return bool(self.git.attempt("--literal-pathspecs", "ls-files", "--", str(file.resolve())))
 
     def build(self, commit: Candidate, command: str, log: Path) -> int:
-        """The command's exit status at that commit."""
+        """Check out a commit, run the build command there, and return its exit status."""
         if remark := self._set_changes_aside():
             self._tell(remark)
         self._saved.visited.append(commit.key)
         self._note()
+        self._move_aside_what_is_in_the_way(commit)
         self.git("switch", *_CAREFULLY, "--detach", commit.key)
+        self.git.attempt("submodule", "update", "--recursive")
         status = build_command.run(command, self._build_folder, log, self._note)
         self.require_at(commit)
+        lines = (self.git.attempt("submodule", "status", "--recursive") or "").splitlines()
+        if not status and (stale := [line.split()[1] for line in lines if line[0] in "+U"]):
+            raise InputError(
+                f"the submodule {stale[0]} could not be brought to the state of {commit}; fetch "
+                "its history, and run this again"
+            )
         return status
+
+    def _move_aside_what_is_in_the_way(self, commit: Candidate) -> None:
+        """Save the untracked files that the commit tracks, such as one that a build now makes."""
+        added = self.git.raw(
+            "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", commit.key
+        )
+        folder = self.store / f"untracked-{time.time_ns()}"
+        for name in map(os.fsdecode, added.split(b"\0")[:-1]):
+            if (file := self.git.folder / name).is_file() or file.is_symlink():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, folder / name)
+                self._tell(f"{commit.short} tracks {name}; the untracked one is now in {folder}")
 
     def require_at(self, commit: Candidate) -> None:
         if self.commit("HEAD") != commit:
@@ -99,8 +120,8 @@ class Checkout:
 
     def _restore_after_a_killed_search(self) -> None:
         try:
-            saved = decode(_SavedState, json.loads(self._state_file.read_bytes()))
-        except (OSError, ValueError, DecodeError):
+            saved = msgspec.json.decode(self._state_file.read_bytes(), type=_SavedState)
+        except (OSError, msgspec.DecodeError):
             return
         for pid, born in saved.processes.items():
             with contextlib.suppress(psutil.Error, ValueError):
@@ -136,7 +157,10 @@ class Checkout:
         return [*remarks, f"back on {home}, which needs a rebuild"]
 
     def _set_changes_aside(self) -> str | None:
-        """A build may rewrite tracked files; but so may the user, in the course of hours."""
+        """Save and undo changes to tracked files.
+
+        A build may have made them, but so may the user.
+        """
         patch = self.git.raw(
             "diff-index", "--patch", "--binary", "--ignore-submodules", "HEAD", "--"
         )

@@ -19,7 +19,7 @@ def require_order(checkout: Checkout, good: Candidate, bad: Candidate) -> None:
 def suspects(
     checkout: Checkout, good: Candidate, bad: Candidate, mark_of: Callable[[Candidate, int], Mark]
 ) -> list[Candidate]:
-    """The first bad commit; or, newest first, a bad one and the skipped ones that may come first.
+    """Return the first bad commit, then any skipped commits that could be the first instead.
 
     `mark_of` gets a commit, and the number of those that are still in question.
     """

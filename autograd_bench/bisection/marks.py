@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 
 from autograd_bench.bisection.state import Mark, Symptom
 from autograd_bench.comparison import paired, pairing
-from autograd_bench.results.records import PairedRun, Result
+from autograd_bench.comparison.evidence import Evidence
+from autograd_bench.results.records import Result, Run
 from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
-from autograd_bench.stats.ratios import locate_ratio, of_instructions
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
+from autograd_bench.stats.ratios import exact_speedup, locate_ratio
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Verdict, judge
 
 # Of the ends' slowdown. A commit within this of an end must not be taken for the other end. Between
 # the two either mark is true enough, or a commit with half of the slowdown could never be judged.
@@ -27,79 +29,110 @@ _SHARE_OF_THE_ERROR_RATE = 0.25
 _PRIOR_PRECISION = 0.02
 
 
-def _so_far(run: PairedRun, before: Result, after: Result) -> Interval:
-    if counted := of_instructions(before, after):
+def _so_far(evidence: Evidence, before: Result, after: Result, error_rate: float) -> Interval:
+    if counted := exact_speedup(before, after):
         return counted
-    error_rate = paired.row_error_rate(run) * _SHARE_OF_THE_ERROR_RATE
-    return at_any_look(locate_ratio(before, after), error_rate, _PRIOR_PRECISION)
+    error_rate *= _SHARE_OF_THE_ERROR_RATE
+    return at_any_look(evidence.location(before, after), error_rate, _PRIOR_PRECISION)
 
 
 def _size(before: Result, after: Result) -> Interval:
-    """Counting again would give the same, so a count is taken as it is."""
-    if counted := of_instructions(before, after):
+    """Return the size of a row's change. A count is taken as it is, since it would not vary."""
+    if counted := exact_speedup(before, after):
         return Interval(counted.estimate, 0)
     return at_one_look(locate_ratio(before, after), TABLE_ERROR_RATE)
 
 
-def _timed(run: PairedRun) -> list[tuple[Result, Result]]:
+def _timed(run: Run) -> list[tuple[Result, Result]]:
     return [pair for pair in run.pairs if pair[0].is_measured and pairing.may_be_timed(*pair)]
 
 
-def _rounds_begun(run: PairedRun) -> int:
+def _rounds_begun(run: Run) -> int:
     return len({reading.round for reading in run.before.readings})
 
 
-def symptom_of(run: PairedRun) -> Symptom | None:
-    """The plainest change for the worse; a slowdown only once its size is known well enough."""
+def symptom_of(run: Run, is_last_chance: bool = False) -> Symptom | None:
+    """Return the plainest change for the worse.
+
+    A slowdown counts only once its size is known well enough, or when the budget has ended.
+    """
     rows = paired.compare(run, run.margin).rows
     for verdict in ("broken", "differs"):
         for compared, after in zip(rows, run.after.results, strict=True):
             if compared.verdict == verdict:
                 failure = after.status, after.message
                 return Symptom(after.case, verdict, None, *failure, _rounds_begun(run))
-    slowdowns = {
-        before.case: found.estimate
+    evidence = Evidence(run, run.margin)
+    slower = {row.row for row in rows if row.verdict == "slower"}
+    slowdowns = [
+        (size.estimate, before, after)
         for before, after in _timed(run)
-        if judge(_so_far(run, before, after), run.margin) == "slower"
-        for found in [_size(before, after)]
-        if found.radius <= _LEEWAY * -found.estimate
-    }
+        for size in [_size(before, after)]
+        if (is_last_chance and after.case.row in slower)
+        or (
+            judge(_so_far(evidence, before, after, evidence.error_rate), run.margin) == "slower"
+            and size.radius <= _LEEWAY * -size.estimate
+        )
+    ]
     if not slowdowns:
         return None
-    worst = min(slowdowns, key=slowdowns.__getitem__)
-    return Symptom(worst, "slower", math.exp(slowdowns[worst]))
+    estimate, before, after = min(slowdowns, key=lambda slowdown: slowdown[0])
+    calls = [before.operator_calls or 0, after.operator_calls or 0]
+    tells_the_ends_apart = all(calls) and calls[0] != calls[1]
+    symptom = Symptom(after.case, "slower", math.exp(estimate))
+    return replace(symptom, operator_calls=calls) if tells_the_ends_apart else symptom
 
 
-def is_no_worse(run: PairedRun) -> bool:
-    """Whether more rounds could show no symptom."""
-    in_play = [pair for pair in run.pairs if pairing.may_be_timed(*pair)]
-    return all(
-        before.is_measured and judge(_so_far(run, before, after), run.margin) in ("same", "faster")
-        for before, after in in_play
-    )
+def is_no_worse(run: Run) -> bool:
+    """Tell whether every row is known to be no slower, so that no symptom can show."""
+    evidence = Evidence(run, run.margin)
+
+    def verdict(before: Result, after: Result) -> Verdict:
+        if counted := exact_speedup(before, after):
+            return judge(counted, run.margin)
+        typical, doubt = evidence.typical_verdict(before, after) if before.rounds else (None, None)
+        return "unsure" if not typical or (doubt and doubt.is_of_the_allocator) else typical
+
+    in_play = (pair for pair in run.pairs if pairing.may_be_timed(*pair))
+    return all(verdict(*pair) in ("same", "faster") for pair in in_play)
 
 
-def hidden_cost(run: PairedRun) -> str | None:
-    """A row that typical calls show no worse, although something else does."""
+def hidden_cost(run: Run) -> str | None:
+    """Tell whether a row got worse in a way that its typical calls do not show."""
     rows = (row for row in paired.compare(run, run.margin).rows if not row.may_yet_be_decided)
     return next((f"{row.row}: {row.note}" for row in rows), None)
 
 
-def followed(run: PairedRun, symptom: Symptom) -> tuple[Result, Result]:
+def followed(run: Run, symptom: Symptom) -> tuple[Result, Result]:
     return next(pair for pair in run.pairs if pair[0].case == symptom.case)
 
 
-def mark(run: PairedRun, symptom: Symptom) -> Mark | None:
-    """None while more rounds are needed. It is safe to ask after every round."""
+def looks_bad(run: Run, symptom: Symptom) -> bool:
+    """Guess whether the commit has the followed slowdown."""
+    before, after = followed(run, symptom)
+    if not (symptom.speedup and before.rounds):
+        return False
+    return locate_ratio(before, after).centre < math.log(symptom.speedup) / 2
+
+
+def mark(run: Run, symptom: Symptom) -> Mark | None:
+    """Mark a candidate as good or bad, or return None while more rounds are needed.
+
+    It is safe to ask after every round.
+    """
     before, after = followed(run, symptom)
     if before.status != "ok":
         return "skip"
     if symptom.speedup:
         if not pairing.may_be_timed(before, after):
             return "skip"
-        if before.instructions:
+        if before.exact_figure:
             return _by_time(_size(before, after), symptom.speedup)
-        return _by_time(_so_far(run, before, after), symptom.speedup) if before.rounds else None
+        if not before.rounds:
+            return None
+        # A step asks about one row, which so has the whole error rate.
+        so_far = _so_far(Evidence(run, run.margin), before, after, TABLE_ERROR_RATE)
+        return _by_time(so_far, symptom.speedup)
     if symptom.verdict == "differs":
         if values.difference(before, after):
             return "bad"
@@ -111,19 +144,35 @@ def mark(run: PairedRun, symptom: Symptom) -> Mark | None:
     return "good" if has_lasted else None if pairing.may_be_timed(before, after) else "skip"
 
 
+def mark_by_count(run: Run, symptom: Symptom) -> Mark | None:
+    """Return the end whose operator calls the commit has, unless its times so far deny that."""
+    before, after = followed(run, symptom)
+    if not (symptom.operator_calls and before.rounds and pairing.may_be_timed(before, after)):
+        return None
+    like_in_time: Mark = "bad" if looks_bad(run, symptom) else "good"
+    is_like_in_count = after.operator_calls == symptom.operator_calls[like_in_time == "bad"]
+    return like_in_time if is_like_in_count else None
+
+
+def mark_when_time_is_up(run: Run, symptom: Symptom) -> Mark | None:
+    """Return `bad` for a commit that is `slower` by the usual verdict, and nearer the bad end."""
+    rows = {compared.row: compared for compared in paired.compare(run, run.margin).rows}
+    return "bad" if rows[symptom.case.row].verdict == "slower" and looks_bad(run, symptom) else None
+
+
 def _fails_alike(result: Result, symptom: Symptom) -> bool:
-    """But for numbers, such as a line's or an error's size, which move from commit to commit."""
+    """Tell whether two failures are the same, ignoring numbers that move from commit to commit."""
     if result.status in ("timeout", "out-of-memory"):
         return result.status == symptom.status
-    found, expected = (
+    actual, expected = (
         (failure.status, re.sub(r"0x[0-9a-f]+|\d[\d.e+-]*", "", failure.message or ""))
         for failure in (result, symptom)
     )
-    return found == expected
+    return actual == expected
 
 
-def _by_time(found: Interval, speedup: float) -> Mark | None:
+def _by_time(interval: Interval, speedup: float) -> Mark | None:
     whole = math.log(speedup)
-    if found.estimate < whole / 2:
-        return "bad" if found.high < _LEEWAY * whole else None
-    return "good" if found.low > (1 - _LEEWAY) * whole else None
+    if interval.estimate < whole / 2:
+        return "bad" if interval.high < _LEEWAY * whole else None
+    return "good" if interval.low > (1 - _LEEWAY) * whole else None

@@ -10,22 +10,25 @@ from pathlib import Path
 from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
 from autograd_bench.comparison import in_turns
-from autograd_bench.comparison.stopping import Paired
+from autograd_bench.comparison.needs import Need
+from autograd_bench.comparison.stopping import Paired, UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match
+from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.schedule import Capacity
 from autograd_bench.engine.setup import Setup
-from autograd_bench.engine.turns import Pace
+from autograd_bench.engine.ways import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.explanation import profiling
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import progress
+from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
 from autograd_bench.plan.workloads import Workload
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results.records import Run
 from autograd_bench.stats.ratios import looks_slower
 
 DEFAULT_BUDGET = 600
@@ -43,45 +46,87 @@ class BisectRequest(in_turns.InstallingRequest):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        of_a_checkout = self.repo or self.build_command or self.build
+        checkout_flags = self.repo or self.build_command or self.build
         if self.builds:
-            if self.good or self.bad or of_a_checkout:
+            if self.good or self.bad or checkout_flags:
                 raise InputError("--builds takes the place of --good, --bad and a checkout")
             if len(self.builds) < 2:
                 raise InputError("--builds takes two or more, from the good one to the bad one")
         elif not (self.good and self.bad):
             raise InputError("give the ends with --good and --bad, or a list with --builds")
-        elif of_a_checkout and not (self.repo and self.build_command):
+        elif checkout_flags and not (self.repo and self.build_command):
             raise InputError("a search through a checkout needs --repo and --build-command")
-        elif of_a_checkout and self.packages:
+        elif checkout_flags and self.packages:
             raise InputError("--with is for a search through releases; leave it out")
 
 
-class _UntilMarked(Paired):
-    """Without a symptom, until one shows or none can. All rows stay, for the culprit's table."""
+class _UntilASymptom(UntilDecided):
+    """A policy that times the two ends until a symptom shows, or none can."""
 
-    def __init__(self, run: PairedRun, deadline: float, symptom: Symptom | None) -> None:
-        super().__init__(run, deadline)
-        self._symptom = symptom
-        self._answer: tuple[int, bool] | None = None
+    _has_ended = False
+
+    def review(self) -> None:
+        super().review()
+        self._has_ended = bool(marks.symptom_of(self.run)) or marks.is_no_worse(self.run)
+
+    def _stays(self, match: Match, challenger: Contestant) -> bool:
+        """Tell whether a row needs more rounds.
+
+        A slower row does until its size is known well enough.
+        """
+        super()._stays(match, challenger)
+        before, after = match.results[0], challenger.result
+        if looks_slower(before, after, margin=self.run.margin):
+            self._needs[match].setdefault(challenger, Need([1], after.seconds_a_round or 0, gain=1))
+        need = self._needs[match].get(challenger)
+        return need is not None and not need.is_for_stalls
 
     def is_open(self, match: Match) -> bool:
-        # The question is asked again after each model's round, since it takes in the whole table.
-        readings = len(self.run.before.readings)
-        if not self._answer or self._answer[0] != readings:
-            self._answer = readings, self._is_enough()
-        return super().is_open(match) and not self._answer[1]
+        return super().is_open(match) and not self._has_ended
 
-    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        """A large slowdown shows in short rounds. They lengthen for as long as it does not."""
-        usual = super().pace(match, open_matches, seconds_left)
-        share = min(1.0, (1 + len(match.results[0].rounds) // 2) / 4)
-        return replace(usual, seconds=share * usual.seconds)
+    def pace(self, match: Match) -> Pace:
+        return _lengthening(super().pace(match), match)
 
-    def _is_enough(self) -> bool:
-        if self._symptom:
-            return marks.mark(self.run, self._symptom) is not None
-        return bool(marks.symptom_of(self.run)) or marks.is_no_worse(self.run)
+
+class _UntilMarked(Paired):
+    """A policy that times a commit until the followed row marks it good or bad.
+
+    The other rows are for the culprit's table, so they are timed only while the commit looks bad.
+    """
+
+    def __init__(self, run: Run, deadline: float, symptom: Symptom, by_count: bool) -> None:
+        super().__init__(run, deadline)
+        self._symptom, self._by_count, self._is_marked = symptom, by_count, False
+
+    def observe(self, match: Match) -> None:
+        super().observe(match)
+        if self._is_followed(match):
+            by_count = self._by_count and marks.mark_by_count(self.run, self._symptom)
+            self._is_marked = bool(by_count or marks.mark(self.run, self._symptom))
+
+    def is_open(self, match: Match) -> bool:
+        return super().is_open(match) and not self._is_marked
+
+    def rounds_to_play(
+        self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
+    ) -> dict[Match, int]:
+        looks_bad = marks.looks_bad(self.run, self._symptom)
+        due = [match for match in matches if looks_bad or self._is_followed(match)]
+        return dict.fromkeys(sorted(due, key=self._is_followed), self.rounds)
+
+    def _is_followed(self, match: Match) -> bool:
+        return match.results[0].case == self._symptom.case
+
+    def pace(self, match: Match) -> Pace:
+        return _lengthening(super().pace(match), match)
+
+
+def _lengthening(usual: Pace, match: Match) -> Pace:
+    """Return a pace at which the rounds start short and grow longer.
+
+    A large slowdown shows in short rounds. They lengthen for as long as it does not.
+    """
+    return replace(usual, seconds=min(1.0, (1 + match.rounds // 2) / 4) * usual.seconds)
 
 
 @dataclass(frozen=True)
@@ -90,16 +135,19 @@ class Judge:
     workloads: list[Workload]
     setup: Setup
 
-    def prepare(self, pool: Pool) -> tuple[list[Job], list[Run]]:
+    def prepare(self, pool: Pool) -> tuple[list[Job], Run]:
         request, settings = self.request, pool.setup.settings(MOST_ROUNDS)
         return preflight.prepare(pool, request, self.workloads, settings, request.arguments)
 
     def measure(
-        self, interpreters: Sequence[Interpreter], symptom: Symptom | None
-    ) -> tuple[PairedRun, list[Findings]]:
-        """It profiles as it goes, since building the culprit again could take an hour."""
+        self, interpreters: Sequence[Interpreter], symptom: Symptom | None, by_count: bool
+    ) -> tuple[Run, list[Findings]]:
+        """Time a candidate against the good build.
+
+        It profiles as it goes, since building the culprit again could take an hour.
+        """
         margin, findings = self.request.margin, [Findings() for _ in interpreters]
-        is_counted = self.request.metric == "instructions"
+        is_counted = METRICS[self.request.metric].is_exact
 
         def probe(lane: Lane, matches: Sequence[Match]) -> None:
             with lane.pool.lock:
@@ -109,24 +157,35 @@ class Judge:
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
         with Pool(self._setup_for(symptom), interpreters, self.request.imports) as pool:
-            started = pool.launcher.now()
             pool.launch_every_lane(len(self.workloads), MOST_ROUNDS)
-            jobs, (before, after) = self.prepare(pool)
+            jobs, run = self.prepare(pool)
+            if symptom and jobs[0].workload.is_operator:  # the others would take minutes a step
+                jobs = [job for job in jobs if job.workload.name == symptom.case.model]
+                run = preflight.narrowed(run, jobs)
             if symptom and not any(symptom.case in job.cases for job in jobs):
                 raise InputError(
                     f"the search began on {symptom.case.device}, and cannot go on on "
-                    f"{after.device.kind}"
+                    f"{run.after.device.kind}"
                 )
-            run = PairedRun(before, after, margin)
-            stop = _UntilMarked(run, started + self.request.budget, symptom)
+            run.margin = margin
+            started = pool.launcher.now()
+            deadline = started + self.request.budget
+            policy = (
+                _UntilMarked(run, deadline, symptom, by_count)
+                if symptom
+                else _UntilASymptom(run, deadline, pool.setup.timeout)
+            )
             with progress.shown() as show:
                 in_turns.measure(
-                    pool, jobs, run, stop, show, started, probe, partial(profiling.keep, findings)
+                    pool, jobs, run, policy, show, started, probe, partial(profiling.keep, findings)
                 )
         return run, findings
 
     def _setup_for(self, symptom: Symptom | None) -> Setup:
-        """As at the ends. Under other limits, or another allocator, a commit could seem mended."""
+        """Return a candidate's setup, which is the one that the two ends were timed with.
+
+        Under other limits, or another allocator, a commit could seem mended.
+        """
         if not symptom:
             return self.setup
         setup = replace(self.setup, allocator=symptom.allocator)

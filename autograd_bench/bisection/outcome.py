@@ -14,10 +14,11 @@ from autograd_bench.explanation.causes_text import sentence
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import json_text
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import PairedRun
+from autograd_bench.results.records import Run
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import format_duration
 
+_KEYS_OF_A_STEP = ("mark", "reason", "build_seconds", "judging_seconds")
 _FOR_THE_WORSE = ("broken", "differs", "slower")
 
 
@@ -27,17 +28,20 @@ class Outcome:
     suspects: Sequence[Candidate]
     """The first is known to be bad, and any others were skipped."""
     search: Search
-    run: PairedRun
-    """Of that first one against the good end."""
+    run: Run
+    """The samples of the first bad candidate against the good build."""
 
 
-def comparison_of(run: PairedRun) -> Comparison:
-    """Without `ab`'s advice, whose flags are not these."""
+def comparison_of(run: Run) -> Comparison:
+    """Compare a run's sides, without the advice of `ab`, whose flags `bisect` lacks."""
     return replace(paired.compare(run, run.margin), advice=None)
 
 
-def judgement(mark: Mark, followed: Row, run: PairedRun, findings: Sequence[Findings]) -> Judgement:
-    """The sentences are kept as text, since the profiles behind them are never stored."""
+def judgement(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings]) -> Judgement:
+    """Sum up one step of the search.
+
+    The sentences are kept as text, since the profiles behind them are never stored.
+    """
     rows = {compared.row: compared for compared in paired.compare(run, run.margin).rows}
     sentences = {
         str(row): sentence(explain(compared, *(side.profiles.get(row) for side in findings)))
@@ -47,15 +51,16 @@ def judgement(mark: Mark, followed: Row, run: PairedRun, findings: Sequence[Find
     return Judgement(mark, _reason(mark, rows[followed]), sentences)
 
 
-def step_line(name: str, found: Judgement) -> str:
+def step_line(name: str, judgement: Judgement) -> str:
     return (
-        f"{found.mark}: {name}: {found.reason}; {format_duration(found.build_seconds)} to build, "
-        f"{format_duration(found.judging_seconds)} to judge"
+        f"{judgement.mark}: {name}: {judgement.reason}; "
+        f"{format_duration(judgement.build_seconds)} to build, "
+        f"{format_duration(judgement.judging_seconds)} to judge"
     )
 
 
 def _reason(mark: Mark, compared: ComparedRow) -> str:
-    """How the row that a search follows came out at one commit."""
+    """Say how the row that a search follows came out at one commit."""
     if compared.speedup:
         return f"{compared.row} {render.ratio_text(compared.speedup, compared.bounds)}"
     if mark == "good":
@@ -63,19 +68,19 @@ def _reason(mark: Mark, compared: ComparedRow) -> str:
     return f"{compared.row} {compared.verdict}: {compared.note}"
 
 
-def as_markdown(found: Outcome, aligned: bool) -> str:
-    (bad, *skipped), search = found.suspects, found.search
+def as_markdown(outcome: Outcome, aligned: bool) -> str:
+    (bad, *skipped), search = outcome.suspects, outcome.search
     heading = f"First bad {bad.kind}: {_named(bad, bad.subject)}"
     if skipped:
         lines = [
             f"- {_named(each, f'{each.subject} ({search.judgements[each.key].reason})')}"
-            for each in reversed(found.suspects)
+            for each in reversed(outcome.suspects)
         ]
         heading = (
             f"The first bad {bad.kind} is one of these {len(lines)}, as all but the last were "
             "skipped:\n\n" + "\n".join(lines)
         )
-    sides = [markdown.literal(each.short) for each in (bad, found.good)]
+    sides = [markdown.literal(each.short) for each in (bad, outcome.good)]
     about = "The table is of {} against the good end, {}.".format(*sides)
     if search.symptom and search.symptom.speedup:
         at_the_end = f"{search.symptom.case.row} {render.ratio_text(search.symptom.speedup, None)}"
@@ -83,7 +88,7 @@ def as_markdown(found: Outcome, aligned: bool) -> str:
     paragraphs = [
         heading,
         about,
-        render.as_markdown(comparison_of(found.run), aligned).strip(),
+        render.as_markdown(comparison_of(outcome.run), aligned).strip(),
         *(
             f"{markdown.literal(row)}: {markdown.literal(cause)}."
             for row, cause in search.judgements[bad.key].sentences.items()
@@ -96,20 +101,24 @@ def _named(candidate: Candidate, remark: str) -> str:
     return " ".join(markdown.literal(text) for text in (candidate.key, remark.strip()) if text)
 
 
-def as_json(found: Outcome) -> str:
-    (bad, *skipped), search, comparison = found.suspects, found.search, comparison_of(found.run)
+def as_json(outcome: Outcome) -> str:
+    (bad, *skipped), search, comparison = (
+        outcome.suspects,
+        outcome.search,
+        comparison_of(outcome.run),
+    )
     sentences = search.judgements[bad.key].sentences
     document = {
         **dict.fromkeys(("commit", "build")),
         bad.kind: None if skipped else bad.key,
-        "suspects": [{s.kind: s.key, "subject": s.subject} for s in reversed(found.suspects)],
+        "suspects": [{s.kind: s.key, "subject": s.subject} for s in reversed(outcome.suspects)],
         "rows": [
             render.json_row(compared, comparison.metric)
             | {"summary": sentences.get(str(compared.row))}
             for compared in comparison.rows
         ],
         "steps": [
-            {bad.kind: key} | {k: v for k, v in vars(step).items() if k != "sentences"}
+            {bad.kind: key} | {k: v for k, v in vars(step).items() if k in _KEYS_OF_A_STEP}
             for key, step in search.judgements.items()
         ],
         "warnings": comparison.warnings,

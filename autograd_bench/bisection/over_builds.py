@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from autograd_bench.bisection.measure import BisectRequest, Judge
 from autograd_bench.bisection.outcome import Outcome
 from autograd_bench.bisection.search import Searcher, name_of
 from autograd_bench.bisection.state import Candidate, Mark
-from autograd_bench.builds import cache, finding
+from autograd_bench.builds import cache, finding, releases
 from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
 from autograd_bench.builds.uv import Unavailable
@@ -25,8 +26,9 @@ from autograd_bench.units import counted
 
 
 def suspects(count: int, mark_of: Callable[[int, int], Mark]) -> list[int]:
-    """Of builds of which the first is good and the last is bad: the first bad one, and then any
-    skipped ones before it. `mark_of` gets a position, and how many are still in question.
+    """Return the first bad build of a list, then any skipped builds just before it.
+
+    `mark_of` gets a position, and how many are still in question.
     """
     good, bad, skipped = 0, count - 1, set()
     while untried := [position for position in range(good + 1, bad) if position not in skipped]:
@@ -40,6 +42,8 @@ def suspects(count: int, mark_of: Callable[[int, int], Mark]) -> list[int]:
 
 
 class _OverBuilds(Searcher):
+    marks_by_count = True  # a build is quickly made again
+
     def __init__(self, texts: list[str], installer: Installer, judge: Judge, folder: Path) -> None:
         self._texts = {_candidate(text): text for text in texts}
         if len(self._texts) < len(texts):
@@ -54,8 +58,11 @@ class _OverBuilds(Searcher):
 
         return [self.builds[position] for position in suspects(len(self.builds), mark_of)]
 
+    def _latest(self, keys: Sequence[str]) -> Sequence[str]:
+        return [build.key for build in self.builds if build.key in keys][-1:]
+
     def _before_a_step(self) -> None:
-        if finding.is_installed_by_us(text := self._texts[self.good]):
+        if finding.is_installed_by_us(text := self._texts[self.good]) or releases.name_in(text):
             finding.find_builds([(text, {})], self._installer)
 
     def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
@@ -79,13 +86,18 @@ def search(request: BisectRequest) -> Outcome:
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
     texts = request.builds or [ends[0], *_between(request.good, request.bad, installer), ends[1]]
     for text in texts:  # a misspelt one is refused now, and not after some steps
-        if not finding.is_installed_by_us(text) and request.builds:
+        if not (finding.is_installed_by_us(text) or releases.name_in(text)) and request.builds:
             finding.find_builds([(text, {})], installer)
     console.note(f"searching {counted(len(texts), 'build')}, from {texts[0]} to {texts[-1]}")
     with contextlib.ExitStack() as stack:
         # Any other build can change, and then what was found about it would be wrong.
-        if all(text.startswith(RELEASE) for text in texts):
+        if all(text.startswith((RELEASE, REVISION)) or releases.name_in(text) for text in texts):
             question = [texts, request.packages, sys.version]
+            if revisions := [text for text in texts if text.startswith(REVISION)]:
+                commits = list(map(Repository(revisions[0]).commit, revisions))
+                question += [commits, os.getcwd(), sys.executable]
+            if any(map(releases.name_in, texts)):
+                question += [sys.executable]
             folder = _kept(cache.folder() / "searches" / name_of([*question], judge))
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -94,17 +106,18 @@ def search(request: BisectRequest) -> Outcome:
 
 
 def _between(good: str, bad: str, installer: Installer) -> list[str]:
-    if good.startswith(RELEASE) and bad.startswith(RELEASE):
+    if "==" in good and good.partition("==")[0] == bad.partition("==")[0]:
         return installer.between(good, bad)
     if good.startswith(REVISION) and bad.startswith(REVISION):
         return Repository(good).between(good, bad)
     raise InputError(
         f"commits of torch need --repo and --build-command; without those, --good and --bad are "
-        f"both {RELEASE}VERSION or both {REVISION}REV"
+        f"both {RELEASE}VERSION, both NAME==VERSION or both {REVISION}REV"
     )
 
 
 def _kept(folder: Path) -> Path:
+    cache.scratch()  # so that nobody clears the cache meanwhile
     if (folder / "search.json").exists():
         console.note(f"going on from {folder}; delete it to search afresh")
     try:

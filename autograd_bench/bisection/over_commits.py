@@ -47,7 +47,7 @@ class _OverCommits(Searcher):
         return failure or (find_build(str(self._snapshot), {}), self._interpreter)
 
     def _build(self, commit: Candidate, role: str) -> str | None:
-        """Why it failed, if it did."""
+        """Build a commit, and return the reason if that fails."""
         console.note(f"building {commit} ({role})")
         log = self._of(commit, ".log")
         status = self._checkout.build(commit, self.judge.request.build_command, log)
@@ -73,7 +73,7 @@ def search(request: BisectRequest) -> Outcome:
     assert request.repo
     interpreter = find_build(request.build, {})
     if interpreter.snapshot:
-        raise InputError("--build names a snapshot, which no command builds into")
+        raise InputError("--build names a snapshot or a kept run, which no command builds into")
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
     with Checkout(request.repo, console.note) as checkout:
         good, bad = checkout.commit(request.good), checkout.commit(request.bad)
@@ -93,6 +93,9 @@ def search(request: BisectRequest) -> Outcome:
 
 
 def _refuse_bad_usage_early(interpreter: Interpreter, judge: Judge) -> None:
-    """Such as a misspelt getter, before an hour of building. There may be no torch yet."""
+    """Refuse mistakes such as a misspelt getter before an hour is spent on building.
+
+    There may be no torch yet.
+    """
     with contextlib.suppress(preflight.Unloadable), Pool(judge.setup, [interpreter]) as pool:
         judge.prepare(pool)

@@ -20,7 +20,7 @@ from autograd_bench.output import console
 from autograd_bench.plan.selection import Selection
 from autograd_bench.privacy import scrub
 from autograd_bench.results.reading import read_samples
-from autograd_bench.results.records import PairedRun
+from autograd_bench.results.records import Run
 from autograd_bench.results.writing import Output
 
 _REMEDY = "run the same command with a larger --budget"
@@ -29,12 +29,15 @@ _REMEDY = "run the same command with a larger --budget"
 class Inconclusive(Exception):
     """The search cannot go on without guessing."""
 
-    def __init__(self, message: str, run: PairedRun) -> None:
+    def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)
         self.run = run
 
 
 class Searcher(abc.ABC):
+    marks_by_count = False
+    """Whether a count may mark a step at once. The two last steps are then made again, for time."""
+
     def __init__(self, good: Candidate, judge: Judge, folder: Path) -> None:
         self.good, self.judge, self.folder = good, judge, folder
         self._file = folder / "search.json"
@@ -42,39 +45,58 @@ class Searcher(abc.ABC):
 
     @abc.abstractmethod
     def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
-        """The first bad one; or, newest first, a bad one and skipped ones that may come first."""
+        """Bisect, and return the first bad candidate with the skipped ones that may precede it."""
 
     @abc.abstractmethod
     def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
-        """The good end's build and the candidate's, or else why it could not be made."""
+        """Return the good build and the candidate's build, or the reason why it cannot be made."""
 
     def _before_a_step(self) -> None:
-        """Work that is no part of a candidate's own time."""
+        """Do the preparations that should not count towards a candidate's time."""
         return
 
     def _require_unchanged(self, candidate: Candidate) -> None:
-        """Since it was made."""
+        """Refuse to go on with a build that has changed since it was made."""
         return
 
     def _tidy_up(self) -> None:
-        """When no further step will be needed."""
+        """Remove what only further steps would have needed."""
         return
 
     def outcome(self, bad: Candidate) -> outcome.Outcome:
         end = self._judgement(bad, "the bad end")
         if end.mark == "skip":
             raise InputError(f"the bad end cannot be judged, as {end.reason}")
-        found = self._narrow(bad)
+        suspects = self._narrow(bad)
+        while self._confirm(suspects[0]):
+            suspects = self._narrow(bad)
         # A build can fail by chance, so the next attempt tries the range's skipped ones again.
-        retried = {candidate.key for candidate in found[1:]}
+        retried = {candidate.key for candidate in suspects[1:]}
         kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
         state.save(replace(self.search, judgements=kept), self._file)
         if not retried:
             self._tidy_up()
-        run = read_samples(self._of(found[0], ".json"))
-        if not isinstance(run, PairedRun):
-            raise InputError(f"{self._of(found[0], '.json')} holds no paired run")
-        return outcome.Outcome(self.good, found, self.search, run)
+        run = read_samples(self._of(suspects[0], ".json"))
+        if not run.is_paired:
+            raise InputError(f"{self._of(suspects[0], '.json')} holds no paired run")
+        return outcome.Outcome(self.good, suspects, self.search, run)
+
+    def _confirm(self, culprit: Candidate) -> bool:
+        """Drop the marks by count beside the culprit, and tell whether there were any.
+
+        A count may have changed at another commit than the time, so now time gives the marks.
+        """
+        judgements, self.marks_by_count = self.search.judgements, False
+        goods = [key for key, step in judgements.items() if step.mark == "good"]
+        nearest = [culprit.key, *self._latest(goods)]
+        unconfirmed = [key for key in nearest if judgements[key].is_provisional]
+        for key in unconfirmed:
+            del judgements[key]
+        return bool(unconfirmed)
+
+    def _latest(self, keys: Sequence[str]) -> Sequence[str]:
+        """Return the latest of these good candidates, where they have an order."""
+        return keys
 
     def _of(self, candidate: Candidate, ending: str) -> Path:
         return self.folder / (candidate.stem + ending)
@@ -101,35 +123,41 @@ class Searcher(abc.ABC):
 
     def _measured(self, candidate: Candidate, interpreters: Sequence[Interpreter]) -> Judgement:
         try:
-            run, findings = self.judge.measure(interpreters, self.search.symptom)
+            run, findings = self.judge.measure(
+                interpreters, self.search.symptom, self.marks_by_count
+            )
         except preflight.Unloadable as error:
             if error.interpreter != interpreters[1]:
                 raise
             return Judgement("skip", scrub(str(error)))
         self._require_unchanged(candidate)
         Output(self._of(candidate, ".json")).save(run)
+        is_a_step = self.search.symptom is not None
         if symptom := self.search.symptom:
             mark = self._mark(run, symptom, candidate)
         else:
             mark, symptom = "bad", self._symptom(run)
             self.search.symptom = symptom
-        return outcome.judgement(mark, symptom.case.row, run, findings)
+        is_provisional = self.marks_by_count and is_a_step and not marks.mark(run, symptom)
+        judgement = outcome.judgement(mark, symptom.case.row, run, findings)
+        return replace(judgement, is_provisional=is_provisional)
 
-    def _mark(self, run: PairedRun, symptom: Symptom, candidate: Candidate) -> Mark:
+    def _mark(self, run: Run, symptom: Symptom, candidate: Candidate) -> Mark:
         if marks.followed(run, symptom)[0].status != "ok":
             raise Inconclusive(f"{symptom.case.row} now fails at the good end; try again", run)
-        if mark := marks.mark(run, symptom):
-            return mark
+        for way in (marks.mark, marks.mark_by_count, marks.mark_when_time_is_up):
+            if mark := way(run, symptom):
+                return mark
         raise Inconclusive(f"still unsure of {candidate}; {_REMEDY}", run)
 
-    def _symptom(self, run: PairedRun) -> Symptom:
-        if symptom := marks.symptom_of(run):
+    def _symptom(self, run: Run) -> Symptom:
+        if symptom := marks.symptom_of(run, is_last_chance=True):
             setup = self.judge.setup
             return replace(
                 symptom,
                 timeout=setup.timeout,
                 memory_limit=setup.memory_limit,
-                allocator=setup.allocator,
+                allocator=marks.followed(run, symptom)[1].allocator or setup.allocator,
             )
         if not any(result.status == "ok" for result in run.before.results):
             raise Inconclusive("no selected case runs at the good end", run)
@@ -143,12 +171,15 @@ class Searcher(abc.ABC):
 
 
 def name_of(question: list[object], judge: Judge) -> str:
-    """For the folder of a search, so that the same question finds it again."""
+    """Name a search's folder after its arguments, so that the same command finds it again."""
     return hashlib.sha256(json.dumps([*question, _asked(judge)]).encode()).hexdigest()[:12]
 
 
 def _asked(judge: Judge) -> list[object]:
-    """What a resumed search shares with the stored one. A new flag's default changes nothing."""
+    """Return the arguments that must be equal for a stored search to be resumed.
+
+    A new flag's default changes nothing.
+    """
     request, setup = judge.request, judge.setup
     chosen = {field.name: getattr(request, field.name) for field in fields(Selection)}
     return [

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from autograd_bench.plan.case import Allocator, Case
-from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically
 
@@ -31,7 +30,7 @@ class Candidate(NamedTuple):
 
     @property
     def stem(self) -> str:
-        """For the names of its files."""
+        """The stem of the names of this candidate's files."""
         is_a_hash = self.kind == "commit"
         return self.short if is_a_hash else hashlib.sha256(self.key.encode()).hexdigest()[:12]
 
@@ -48,15 +47,25 @@ class Symptom:
     speedup: float | None = None
     status: str | None = None
     message: str | None = None
-    """Of a broken case. A commit that breaks it in another way says nothing."""
+    """The error message, if the case is broken at the bad end.
+
+    A commit that breaks it in another way says nothing.
+    """
     rounds: int = 0
-    """That the ends had begun when it showed."""
+    """The number of rounds that the two ends had begun when the symptom showed."""
     timeout: float | None = None
     memory_limit: int | None = None
-    """The limits at the time. Under others, a case that passed one would seem to be mended."""
+    """The memory limit that was in force when the symptom showed.
+
+    Under others, a case that passed one would seem to be mended.
+    """
     allocator: Allocator = "system"
+    operator_calls: list[int] | None = None
+    """The operator calls at the good end and at the bad end, if they differ."""
 
     def __post_init__(self) -> None:
+        if self.operator_calls is not None and len(self.operator_calls) != 2:
+            raise ValueError("needs the operator calls of both ends")
         if self.verdict == "slower" and not 0 < (self.speedup or 0) < 1:
             raise ValueError("needs a speedup below 1")
 
@@ -69,18 +78,20 @@ class Judgement:
     """What `explain` says of each row that changed."""
     build_seconds: float = 0.0
     judging_seconds: float = 0.0
+    is_provisional: bool = False
+    """Whether a count gave the mark, and the times have not had their chance to confirm it."""
 
 
 @dataclass
 class Search:
     symptom: Symptom | None = None
     judgements: dict[str, Judgement] = field(default_factory=dict)
-    """By their candidates' keys, in the order in which they were made."""
+    """Each candidate's judgement by its key, in the order in which they were made."""
 
 
 def load(path: Path) -> Search:
-    return _FORMAT.loads(Search, read_text(path), path) if path.exists() else Search()
+    return _FORMAT.read(Search, path) if path.exists() else Search()
 
 
 def save(search: Search, path: Path) -> None:
-    replace_atomically(path, _FORMAT.dumps(search, indent=2))
+    replace_atomically(path, _FORMAT.dumps(vars(search), indent=2))

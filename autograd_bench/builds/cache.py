@@ -1,8 +1,10 @@
-"""The cache of installed builds. A build is whole once it has its name, and never changes."""
+"""The cache's folder and locks, and its installed builds, which are whole once they have a name."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -10,56 +12,125 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autograd_bench.engine.launch import cache_folder as folder
+from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
-from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
-
-__all__ = ["ROOM_HINT", "Entry", "clear", "downloads", "entries", "folder", "made", "size_of"]
 
 ROOM_HINT = "`autograd-bench cache --clear` makes room, and XDG_CACHE_HOME moves the cache"
 _RECORD = "build.json"
 _FORMAT = Format(
     "autograd-bench build", 1, "record of a build", "; run: autograd-bench cache --clear"
 )
-_PARTS = ("builds", "downloads", "bytecode", "searches")
+_PARTS = ("builds", "downloads", "bytecode", "compiled", "searches", "kept")
 
 
 @dataclass
-class Entry:
+class CachedBuild:
     name: str
-    """As it was asked for."""
+    """The build's name, as the user gave it."""
     torch: str
     python: str
     packages: list[str] = field(default_factory=list)
 
 
+def folder() -> Path:
+    return cache_folder()
+
+
+def kept_folder() -> Path:
+    return folder() / "kept"
+
+
+def make_kept_folder() -> None:
+    """Make the folder of kept runs, which only this user may read: it has their own files."""
+    folder().mkdir(parents=True, exist_ok=True)
+    kept_folder().mkdir(mode=0o700, exist_ok=True)
+    for part in ("files", "runs", "comparisons", "flags"):
+        (kept_folder() / part).mkdir(exist_ok=True)
+
+
+def scratch() -> Path:
+    """Return this command's own folder in the cache. While it has one, nobody clears the cache."""
+    return _scratch_in(folder())[0]
+
+
+@functools.cache
+def _scratch_in(top: Path) -> tuple[Path, object]:
+    import filelock
+
+    with locked(lambda _line: None):
+        _scratches_in_use()
+        (top / "running").mkdir(exist_ok=True)
+        own = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=top / "running"))
+        lock = filelock.FileLock(own / "lock", thread_local=False)
+        lock.acquire()
+    atexit.register(shutil.rmtree, own, ignore_errors=True)
+    return own, lock
+
+
+def _scratches_in_use() -> list[Path]:
+    """Return the folders of the running commands, and remove those that killed ones have left."""
+    import filelock
+
+    in_use = []
+    for scratch_folder in folder().glob("running/*"):
+        try:
+            with filelock.FileLock(scratch_folder / "lock", timeout=0):
+                pass
+            shutil.rmtree(scratch_folder, ignore_errors=True)
+        except filelock.Timeout:
+            in_use.append(scratch_folder)
+    return in_use
+
+
+def other_users() -> list[str]:
+    """Return the ids of the other processes that use the cache. The caller holds its lock."""
+    users = {scratch_folder.name.partition("-")[0] for scratch_folder in _scratches_in_use()}
+    return sorted(users - {str(os.getpid())})
+
+
 def downloads() -> Path:
-    """uv's own cache. Builds are hard links into it, so they share what they have in common."""
+    """Return the folder that uv caches its downloads in.
+
+    Builds are hard links into it, so they share what they have in common.
+    """
     return folder() / "downloads"
 
 
-def made(key: str, make: Callable[[Path], Entry], tell: Callable[[str], None]) -> Path:
-    """The build's folder. If there is none yet, `make` fills a draft, which then takes its name."""
+def made(key: str, make: Callable[[Path], CachedBuild], tell: Callable[[str], None]) -> Path:
+    """Return the folder of a cached build, making the build first if need be.
+
+    If there is none yet, `make` fills a draft, which then takes its name.
+    """
     build = folder() / "builds" / key
+    scratch()
     if (build / _RECORD).exists():
         return build
-    with _locked(tell):
+    with locked(tell):
         if not (build / _RECORD).exists():
-            for stale in (build, *build.parent.glob(".draft-*")):
-                shutil.rmtree(stale, ignore_errors=True)
+            shutil.rmtree(build, ignore_errors=True)
+            _remove_what_interrupted_installs_left()
             build.parent.mkdir(exist_ok=True)
             # A name of its own: an installer can outlive a command that was killed.
             with tempfile.TemporaryDirectory(None, ".draft-", build.parent, True) as drafts:
                 draft = Path(drafts, key)
-                record = _FORMAT.dumps(make(draft), indent=2)
+                try:
+                    record = _FORMAT.dumps(vars(make(draft)), indent=2)
+                except BaseException:
+                    _remove_what_interrupted_installs_left()
+                    raise
                 (draft / _RECORD).write_text(record)
                 draft.rename(build)
     return build
 
 
+def _remove_what_interrupted_installs_left() -> None:
+    for stale in (*folder().glob("builds/.draft-*"), *downloads().glob(".tmp*")):
+        shutil.rmtree(stale, ignore_errors=True)
+
+
 @contextlib.contextmanager
-def _locked(tell: Callable[[str], None]) -> Iterator[None]:
+def locked(tell: Callable[[str], None]) -> Iterator[None]:
     import filelock
 
     try:
@@ -68,7 +139,7 @@ def _locked(tell: Callable[[str], None]) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            tell("waiting for another command's install")
+            tell("waiting for another command that writes to the cache")
             lock.acquire()
         try:
             yield
@@ -78,21 +149,26 @@ def _locked(tell: Callable[[str], None]) -> Iterator[None]:
         raise InputError(f"cannot write to {folder()}: {error.strerror}; {ROOM_HINT}") from None
 
 
-def entries() -> dict[Path, Entry]:
+def entries() -> dict[Path, CachedBuild]:
     records = sorted(folder().glob(f"builds/[!.]*/{_RECORD}"))
-    return {file.parent: _FORMAT.loads(Entry, read_text(file), file) for file in records}
+    return {file.parent: _FORMAT.read(CachedBuild, file) for file in records}
 
 
 def size_of(top: Path) -> int:
-    """A file with several links counts once."""
+    """Return a folder's size in bytes, counting a file with several links once."""
     stats = (os.lstat(Path(root, name)) for root, _, names in os.walk(top) for name in names)
     return sum({stat.st_ino: stat.st_size for stat in stats}.values())
 
 
 def clear(tell: Callable[[str], None]) -> None:
-    with _locked(tell):
+    with locked(tell):
+        if others := other_users():
+            raise InputError(
+                f"process {others[0]} is using the cache; clear it when that has ended"
+            )
         # First, so that an interruption leaves no part of a build that passes for a whole one.
         for record in folder().glob(f"builds/*/{_RECORD}"):
             record.unlink()
+        shutil.rmtree(kept_folder() / "runs", ignore_errors=True)
         for part in _PARTS:
             shutil.rmtree(folder() / part, ignore_errors=True)

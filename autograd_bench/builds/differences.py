@@ -18,13 +18,16 @@ class Edits(NamedTuple):
 
 
 def edits(old: bytes, new: bytes) -> Edits:
-    """Comments and layout do not count. It raises a SyntaxError for what does not parse."""
+    """Return the functions that differ between two versions of a file.
+
+    Comments and layout do not count. It raises a SyntaxError for what does not parse.
+    """
     trees = ast.parse(old), ast.parse(new)
     functions = [list(_functions(tree, "")) for tree in trees]
-    dumps = [{(name, ast.dump(node)) for name, node in of_one} for of_one in functions]
+    dumps = [{(name, ast.dump(node)) for name, node in version} for version in functions]
     changed = {name for name, _ in dumps[0] ^ dumps[1]}
     first, second = (
-        [_span(node) for name, node in of_one if name in changed] for of_one in functions
+        [_span(node) for name, node in version if name in changed] for version in functions
     )
     rests = {ast.dump(_WithoutFunctions().generic_visit(tree)) for tree in trees}
     if is_beyond_functions := len(rests) > 1:
@@ -33,7 +36,7 @@ def edits(old: bytes, new: bytes) -> Edits:
 
 
 def _functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, _Function]]:
-    """A nested function is a part of the outer one."""
+    """Return the functions of a source file. A nested function is a part of the outer one."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, _Function):
             yield prefix + child.name, child

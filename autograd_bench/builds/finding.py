@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import stat
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autograd_bench.builds import kept, releases, restoring
 from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, Package
 from autograd_bench.errors import InputError
 from autograd_bench.privacy import scrub
-from autograd_bench.results.text import read_text
+from autograd_bench.results import samples_file
+from autograd_bench.results.reading import read_one_side
 from autograd_bench.results.versioned import Format
 
 MANIFEST = "snapshot.json"
 _FORMAT = Format("autograd-bench snapshot", 1, "manifest of a snapshot")
 _INTERPRETERS_IN_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 _LABELLED = re.compile(r"([^=<>~!/\\]+)=([^=].*)")
 _A_REQUIREMENT = re.compile(r"torch ?[<>~!=]")
 
@@ -35,15 +40,15 @@ class Manifest:
 
 
 def manifest_text(manifest: Manifest) -> str:
-    return _FORMAT.dumps(manifest, indent=2)
+    return _FORMAT.dumps(vars(manifest), indent=2)
 
 
 def manifest_of(snapshot: Path) -> Manifest:
-    return _FORMAT.loads(Manifest, read_text(snapshot / MANIFEST), snapshot / MANIFEST)
+    return _FORMAT.read(Manifest, snapshot / MANIFEST)
 
 
 def label_and_name(text: str) -> tuple[str, str]:
-    """Of `LABEL=BUILD`. A bare build is its own label."""
+    """Split `LABEL=BUILD` into the label and the build's name. A bare build is its own label."""
     labelled = _LABELLED.fullmatch(text)
     if labelled and not (os.path.lexists(text) or text.startswith((REVISION, "torch="))):
         return labelled[1], labelled[2]
@@ -58,9 +63,9 @@ def is_installed_by_us(text: str) -> bool:
 def find_builds(
     sides: Sequence[tuple[str | None, dict[str, str]]], installer: Installer
 ) -> list[Interpreter]:
-    """For the sides of one comparison, each a build and its variables.
+    """Resolve the builds of one comparison, each given as a name and its variables.
 
-    A revision runs on the torch of the first side that is none, and those get the working tree.
+    A revision, or a release of a library, runs on the torch of the first side that is neither.
     """
     labels, names = zip(
         *(label_and_name(text) if text else (None, text) for text, _ in sides), strict=True
@@ -69,27 +74,36 @@ def find_builds(
     repository = Repository(revisions[0]) if revisions else None
     # What is quick to refuse comes before any install.
     projects = {name: repository.revision(name) for name in revisions if repository}
-    others = [name for name in names if name not in projects] or [None]
+    named = [name for name in names if name and releases.name_in(name)]
+    others = [name for name in names if name not in (*projects, *named)] or [None]
     in_order = sorted(others, key=lambda name: is_installed_by_us(name or ""))
-    found = {name: find_build(name, {}, installer) for name in in_order}
+    by_name = {name: find_build(name, {}, installer) for name in in_order}
+    if len({(releases.name_in(name) or "").lower() for name in named}) > 1:
+        raise InputError("the sides name releases of different packages; name those of one")
+    packages = {
+        name: releases.installed(name, by_name[others[0]].python, installer) for name in named
+    }
+    as_it_is = next((Package(each.name, each.modules) for each in packages.values()), None)
     tree = repository.working_tree() if repository else None
-    return [
+    interpreters = [
         replace(
-            found[others[0] if name in projects else name],
+            by_name[name if name in others else others[0]],
             settings=variables,
-            project=projects.get(name, tree),
+            project=None if name in packages else projects.get(name, tree),
+            package=packages.get(name, as_it_is),
             label=label and scrub(label),
         )
         for label, name, (_, variables) in zip(labels, names, sides, strict=True)
     ]
+    return restoring.with_their_differences(interpreters)
 
 
 def find_build(
     text: str | None, settings: dict[str, str], installer: Installer | None = None
 ) -> Interpreter:
-    """An interpreter, an environment or a snapshot; by default, our interpreter.
+    """Find an interpreter, an environment, a snapshot or a kept run; by default, our interpreter.
 
-    With an installer, also a version of torch or a wheel.
+    With an installer, it may also be a version of torch or a wheel.
     """
     if text is None:
         return Interpreter(settings=settings)
@@ -98,7 +112,10 @@ def find_build(
     if text.endswith(".whl") or (_A_REQUIREMENT.match(text) and not os.path.lexists(path)):
         path = _installed(text, path, installer)
     if os.path.isfile(path / MANIFEST):
+        require_intact(path)
         return Interpreter(_interpreter_of(path), settings, packages_of(path))
+    if os.path.isfile(path) and samples_file.is_ours(samples_file.path_beside(path)):
+        return replace(_kept_build(path, text), settings=settings)
     for candidate in (path, *(path / name for name in _INTERPRETERS_IN_A_FOLDER)):
         if os.path.isfile(candidate):
             return Interpreter(str(candidate), settings)
@@ -106,12 +123,24 @@ def find_build(
         raise InputError(f"{text} is no build: the folder has neither bin/python nor {MANIFEST}")
     if on_path := shutil.which(text):
         return Interpreter(os.path.abspath(on_path), settings)
-    kinds = "an interpreter, its environment or a snapshot"
-    if re.fullmatch(r"\d+\.\d[\w.+]*", text) and installer:
-        raise InputError(f"no build at {text!r}; did you mean {RELEASE}{text}?")
-    if installer:
-        kinds = f"{RELEASE}VERSION, a wheel, {REVISION}REV, {kinds}"
-    raise InputError(f"no build at {text!r}; give {kinds}")
+    raise InputError(f"no build at {text!r}; {_hint(text, can_install=bool(installer))}")
+
+
+def _hint(text: str, can_install: bool) -> str:
+    kinds = "an interpreter, its environment, a snapshot or a run's result file"
+    if not can_install:
+        return f"give {kinds}"
+    if re.fullmatch(r"\d+\.\d[\w.+]*", text):
+        return f"did you mean {RELEASE}{text}?"
+    return f"give {RELEASE}VERSION, NAME==VERSION, a wheel, {REVISION}REV, {kinds}"
+
+
+def _kept_build(path: Path, name: str) -> Interpreter:
+    if not (record := kept.find(read_one_side(path))):
+        raise InputError(
+            f"the build of {name} is not in this user's cache; `run --output` keeps one there"
+        )
+    return restoring.restore(record, name)
 
 
 def _installed(text: str, path: Path, installer: Installer | None) -> Path:
@@ -132,3 +161,17 @@ def _interpreter_of(snapshot: Path) -> str:
             f'the snapshot needs {python}, which is gone; edit "python" in {snapshot / MANIFEST}'
         )
     return python
+
+
+def require_intact(snapshot: Path) -> None:
+    """Refuse a snapshot whose shared file was edited. Root can do that, read-only as it is."""
+    taken = (snapshot / MANIFEST).stat().st_mtime
+    for folder, _, names in os.walk(packages_of(snapshot)):
+        for file in (os.path.join(folder, name) for name in names):
+            status = os.lstat(file)
+            is_shared = status.st_nlink > 1 and not status.st_mode & WRITABLE
+            if is_shared and taken < status.st_mtime <= time.time():
+                raise InputError(
+                    f"{file} was edited in place, which changed every snapshot that shares it; "
+                    "edit the build, and take the snapshots again"
+                )

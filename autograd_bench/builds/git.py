@@ -28,16 +28,23 @@ def uninterrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def _environment() -> dict[str, str]:
+    """Return ours, without what a git hook sets: that would lead git to another repository."""
+    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+    inherited = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    return inherited | {"GIT_TERMINAL_PROMPT": "0"}
+
+
 class Git:
     def __init__(self, folder: Path, variables: dict[str, str] | None = None) -> None:
         self.folder, self._variables = folder, variables or {}
 
     def __call__(self, *arguments: str) -> str:
-        """Its output; or, if it fails, an InputError with its own words."""
+        """Run git and return its output, or raise an InputError with git's own message."""
         return self.raw(*arguments).decode(errors="replace").strip()
 
     def attempt(self, *arguments: str) -> str | None:
-        """None if it fails."""
+        """Run git and return its output, or None if it fails."""
         try:
             return self(*arguments)
         except InputError:
@@ -51,7 +58,7 @@ class Git:
                     ["git", "-C", os.fspath(self.folder), *arguments],
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
-                    env=os.environ | self._variables,
+                    env=_environment() | self._variables,
                     start_new_session=True,
                 )
         except OSError as error:

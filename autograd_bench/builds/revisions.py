@@ -1,13 +1,18 @@
-"""`git:REV`: a copy of the project in the current folder, as it was at a revision."""
+"""`git:REV`: copies of the project in the current folder, at a revision and as it is now.
+
+Each side runs in a copy of its own. So it reads its own data files, and nothing that the user does
+to the working tree meanwhile can reach it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from autograd_bench.builds.git import Git
@@ -20,7 +25,7 @@ _TO_COMPILE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
 
 
 class Repository:
-    """The one around the current folder. Nothing here writes to its tree, index or history."""
+    """The repository around the current folder. Nothing here writes to its tree or history."""
 
     def __init__(self, name: str) -> None:
         top = Git(Path.cwd()).attempt("rev-parse", "--show-toplevel")
@@ -37,8 +42,8 @@ class Repository:
     def commit(self, name: str) -> str:
         revision = name.removeprefix(REVISION)
         asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        if found := self._git.attempt(*asked):
-            return found
+        if sha := self._git.attempt(*asked):
+            return sha
         is_shallow = self._git("rev-parse", "--is-shallow-repository") == "true"
         hint = "; the clone is shallow, so fetch more of it" if is_shallow else ""
         raise InputError(f"git has no revision {revision!r} in {self._tree}{hint}")
@@ -47,7 +52,7 @@ class Repository:
         return self._git("log", "--max-count=1", "--format=%s", self.commit(name))
 
     def between(self, first: str, last: str) -> list[str]:
-        """The names of the commits on the way, oldest first, without the ends."""
+        """Return the names of the commits on the way, oldest first, without the ends."""
         good, bad = self.commit(first), self.commit(last)
         way = ("--first-parent", "--ancestry-path", "--reverse", "--abbrev-commit", "--abbrev=12")
         if not (commits := self._git("rev-list", *way, f"{good}..{bad}").split()):
@@ -55,58 +60,120 @@ class Repository:
         return [REVISION + commit for commit in commits[:-1]]
 
     def working_tree(self) -> Project:
-        return self._project(self._tree, "the working tree", self._listed("ls-files"))
+        def fill(copy: Path) -> list[str]:
+            files = [*self._listed("ls-files"), *self._untracked_sources()]
+            for file in files:
+                self._bring(file, copy, as_a_link=(self._tree / file).is_dir())  # a submodule
+            return files
+
+        return self._project("the working tree", fill, changed=[])
 
     def revision(self, name: str) -> Project:
-        """In a temporary folder, which goes when the project does."""
-        commit, scratch = self.commit(name), Path(tempfile.mkdtemp(prefix="autograd-bench-"))
-        copy = scratch.resolve() / "project"
-        try:
+        commit = self.commit(name)
+        # `git diff` would refresh the index.
+        differences = self._listed("diff-index", "--numstat", commit)
+        changed = [line.split("\t", 2)[-1] for line in differences]
+
+        def fill(copy: Path) -> list[str]:
             # Through an index of its own. `git archive` would obey export-ignore.
-            git = Git(self._tree, {"GIT_INDEX_FILE": str(scratch / "index")})
+            git = Git(self._tree, {"GIT_INDEX_FILE": str(copy.with_name(".index-of-the-copy"))})
             git("read-tree", "--no-sparse-checkout", commit)
             git("checkout-index", "--all", f"--prefix={copy}/")
-            self._add_generated_files(name, commit, copy)
             files = self._listed("ls-tree", "-r", "--name-only", commit)
-            project = self._project(copy, f"commit {commit[:10]}", files)
-        except BaseException:
+            for file in files:
+                if file not in changed and _is_an_empty_folder(copy / file):  # a submodule
+                    (copy / file).rmdir()
+                    self._bring(file, copy, as_a_link=True)
+            # New code in one of the revision's packages is the change. Other new code, such as a
+            # benchmark's helper, is for both sides.
+            new = [file for file in (*changed, *self._untracked_sources()) if file.endswith(".py")]
+            shared = [file for file in new if not _is_in_a_package(copy, file)]
+            return [*files, *(file for file in shared if self._bring(file, copy, as_a_link=False))]
+
+        return self._project(f"commit {commit[:10]}", fill, changed)
+
+    def _project(
+        self, state: str, fill: Callable[[Path], list[str]], changed: list[str]
+    ) -> Project:
+        """Return a copy in a temporary folder, which goes when the project does."""
+        scratch = Path(tempfile.mkdtemp(prefix="autograd-bench-")).resolve()
+        copy = scratch / (self._tree.name or "project")
+        try:
+            copy.mkdir()
+            files = fill(copy)
+            self._redirect_links(files, copy)
+            self._add_what_git_does_not_track(copy)
+            here = copy / Path.cwd().resolve().relative_to(self._tree)
+            here.mkdir(parents=True, exist_ok=True)
+            sources = {
+                file: hashlib.sha256((copy / file).read_bytes()).hexdigest()
+                for file in sorted(files)
+                if (copy / file).is_file() and not (copy / file).is_symlink()
+            }
+        except BaseException as error:
             shutil.rmtree(scratch, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise InputError(f"cannot copy {state} to {scratch}: {error}") from None
             raise
+        roots = list(dict.fromkeys(map(str, [here / "src", here, copy / "src", copy])))
+        uncompiled = next((file for file in changed if file.endswith(_TO_COMPILE)), None)
+        project = Project(
+            str(self._tree), str(copy), str(here), roots, state, sources, changed, uncompiled
+        )
         weakref.finalize(project, shutil.rmtree, scratch, ignore_errors=True)
         return project
 
-    def _add_generated_files(self, name: str, commit: str, copy: Path) -> None:
-        """Those that an install leaves in a package, such as `_version.py` or an extension."""
+    def _untracked_sources(self) -> list[str]:
+        untracked = self._listed("ls-files", "--others", "--exclude-standard")
+        return [file for file in untracked if file.endswith(".py") and "-packages/" not in file]
+
+    def _bring(self, file: str, copy: Path, as_a_link: bool) -> bool:
+        """Put a file of the working tree into the copy, and tell whether it had a place there."""
+        source, target = self._tree / file, copy / file
+        is_behind_a_link = any((copy / part).is_symlink() for part in Path(file).parents)
+        if is_behind_a_link or os.path.lexists(target) or not os.path.lexists(source):
+            return False
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):  # the revision has a file of that name
+            return False
+        if as_a_link and not source.is_symlink():
+            target.symlink_to(source)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+        return True
+
+    def _add_what_git_does_not_track(self, copy: Path) -> None:
+        """Add data, what an install has generated, and the project's neighbours, for both sides."""
+        untracked = self._listed("ls-files", "--others", "--exclude-standard")
         ignored = self._listed(
             "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
         )
-        generated = [
-            file
-            for file in ignored
-            if file.endswith((".py", *_COMPILED))
-            and (copy / file).with_name("__init__.py").exists()
-            and not (copy / file).exists()
-        ]
-        compiled = [file for file in generated if file.endswith(_COMPILED)]
-        # `git diff` would refresh the index.
-        changed = self._listed("diff-index", "--numstat", commit) if compiled else []
-        if sources := [line.split("\t")[-1] for line in changed if line.endswith(_TO_COMPILE)]:
-            raise InputError(
-                f"{sources[0]} differs at {name}, which would still run the working tree's "
-                f"{compiled[0]}; build each side in an environment of its own, and name those"
-            )
-        for file in generated:
-            shutil.copy2(self._tree / file, copy / file)
+        files = [*ignored, *(file for file in untracked if not file.endswith(".py"))]
+        for file in (file.rstrip("/") for file in files if "__pycache__" not in file):
+            if self._bring(file, copy, as_a_link=not file.endswith((".py", *_COMPILED))):
+                self._redirect_links([file], copy)
+        with contextlib.suppress(OSError):
+            for neighbour in self._tree.parent.iterdir():
+                if not os.path.lexists(copy.with_name(neighbour.name)):
+                    copy.with_name(neighbour.name).symlink_to(neighbour)
+
+    def _redirect_links(self, files: Iterable[str], copy: Path) -> None:
+        """Make each link that leaves the repository lead where it does from the working tree."""
+        for file in files:
+            if (link := copy / file).is_symlink():
+                target = Path(os.path.normpath((self._tree / file).parent / os.readlink(link)))
+                if not target.is_relative_to(self._tree):
+                    link.unlink()
+                    link.symlink_to(target)
 
     def _listed(self, command: str, *arguments: str) -> list[str]:
         return list(map(os.fsdecode, self._git.raw(command, "-z", *arguments).split(b"\0")[:-1]))
 
-    def _project(self, copy: Path, state: str, files: Iterable[str]) -> Project:
-        here = copy / Path.cwd().resolve().relative_to(self._tree)
-        roots = dict.fromkeys(map(str, [here / "src", here, copy / "src", copy]))
-        sources = {
-            file: hashlib.sha256((copy / file).read_bytes()).hexdigest()
-            for file in sorted(files)
-            if file.endswith(".py") and (copy / file).is_file()
-        }
-        return Project(str(self._tree), str(copy), list(roots), state, sources)
+
+def _is_an_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink() and not os.listdir(path)
+
+
+def _is_in_a_package(copy: Path, file: str) -> bool:
+    return any((copy / part / "__init__.py").exists() for part in Path(file).parents[:-1])

@@ -6,31 +6,24 @@ import contextlib
 import filecmp
 import os
 import shutil
-import stat
-import sys
 import tempfile
-import time
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograd_bench import protocol
-from autograd_bench.builds import cache, finding
+from autograd_bench.builds import cache, copying, finding
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import Setup
-from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.errors import InputError
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.results.records import Build
 from autograd_bench.units import format_bytes
 
-_FICLONE = 0x40049409
 # A small file takes a whole block.
 _BLOCK_BYTES = 4096
 _MOST_EARLIER_SNAPSHOTS = 4
-_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Snapshot:
     bytes: int
     reflinked: bool
     shared_bytes: int
-    """Of the files that an earlier snapshot has too, which take no further room."""
+    """The bytes that are shared with an earlier snapshot, and so take no further room."""
 
 
 def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
@@ -49,10 +42,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
         raise InputError(f"{folder} exists already; choose a new or an empty folder")
     with Pool(setup, [interpreter]) as pool:
         original = preflight.identify(pool)[0].build
-        try:
-            listed = pool.first.worker(interpreter).ask(protocol.ListFiles())
-        except CaseFailure as failure:
-            raise InputError(f"cannot list torch's files: {failure.message}") from None
+        listed = preflight.list_files(pool)
     files = {place: Path(file) for place, file in listed.items()}
     target = folder.resolve()
     if target.is_relative_to(files["torch/__init__.py"].parent.resolve()):
@@ -81,7 +71,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
 
 
 def _remember(snapshot: Path) -> None:
-    """Without a cache, later snapshots only take more room."""
+    """Record a snapshot in the cache, if there is one, so that later ones can share its files."""
     with contextlib.suppress(OSError):
         note = cache.folder() / "snapshots" / f"{zlib.crc32(bytes(snapshot)):08x}"
         note.parent.mkdir(parents=True, exist_ok=True)
@@ -89,16 +79,16 @@ def _remember(snapshot: Path) -> None:
 
 
 def _earlier_snapshots(packages: Path) -> list[Path]:
-    """The packages of the latest ones on the same disk."""
-    found = []
+    """Return the package folders of the latest snapshots on the same disk."""
+    earlier = []
     for note in cache.folder().glob("snapshots/*"):
         with contextlib.suppress(OSError):
             snapshot = Path(os.fsdecode(note.read_bytes()))
             if not (snapshot / finding.MANIFEST).exists():
                 note.unlink()
             elif snapshot.stat().st_dev == packages.stat().st_dev:
-                found.append((note.stat().st_mtime, finding.packages_of(snapshot)))
-    return [folder for _, folder in sorted(found, reverse=True)[:_MOST_EARLIER_SNAPSHOTS]]
+                earlier.append((note.stat().st_mtime, finding.packages_of(snapshot)))
+    return [folder for _, folder in sorted(earlier, reverse=True)[:_MOST_EARLIER_SNAPSHOTS]]
 
 
 def _share(files: dict[str, Path], packages: Path) -> set[str]:
@@ -113,7 +103,7 @@ def _share(files: dict[str, Path], packages: Path) -> set[str]:
             with contextlib.suppress(OSError):
                 if not twin.samefile(file) and filecmp.cmp(file, twin, shallow=False):
                     (packages / place).parent.mkdir(parents=True, exist_ok=True)
-                    twin.chmod(twin.stat().st_mode & ~_WRITABLE)  # an edit would change both
+                    twin.chmod(twin.stat().st_mode & ~finding.WRITABLE)  # an edit would change both
                     os.link(twin, packages / place)
                     shared.add(place)
                     break
@@ -121,12 +111,12 @@ def _share(files: dict[str, Path], packages: Path) -> set[str]:
 
 
 def _copy(files: dict[str, Path], packages: Path) -> bool:
-    """Whether the copies are reflinks."""
+    """Copy a build's files, and return whether the copies are reflinks."""
     if not files:
         return False
     size = sum(file.stat().st_size for file in files.values())
     trial = packages / "trial"
-    reflinks = _reflink(max(files.values(), key=os.path.getsize), trial)
+    reflinks = copying.reflink(max(files.values(), key=os.path.getsize), trial)
     trial.unlink(missing_ok=True)
     needed = len(files) * _BLOCK_BYTES + (0 if reflinks else size)
     if needed > (free := shutil.disk_usage(packages).free):
@@ -136,23 +126,10 @@ def _copy(files: dict[str, Path], packages: Path) -> bool:
     for place, file in files.items():
         copy = packages / place
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if not (reflinks and _reflink(file, copy)):
+        if not (reflinks and copying.reflink(file, copy)):
             shutil.copyfile(file, copy)
         shutil.copystat(file, copy)  # Python trusts its compiled files by these times
     return reflinks
-
-
-def _reflink(source: Path, copy: Path) -> bool:
-    if sys.platform != "linux":
-        return False
-    import fcntl
-
-    try:
-        with source.open("rb") as original, copy.open("wb") as clone:
-            fcntl.ioctl(clone, _FICLONE, original.fileno())
-    except OSError:
-        return False
-    return True
 
 
 def _prove(copy: Interpreter, setup: Setup, original: Build) -> None:
@@ -164,16 +141,3 @@ def _prove(copy: Interpreter, setup: Setup, original: Build) -> None:
             raise InputError(f"refused the snapshot: {error}") from None
     if copied.digest != original.digest:
         raise InputError("refused the snapshot: it differs from the build; was that being rebuilt?")
-
-
-def require_intact(packages: Path, files: Iterable[str]) -> None:
-    """Root can write into a shared file, read-only as it is, and so change several snapshots."""
-    kept = (packages.parent / finding.MANIFEST).stat()
-    for file in files:
-        found = os.stat(file)
-        is_shared = found.st_nlink > 1 and not found.st_mode & _WRITABLE
-        if is_shared and kept.st_mtime < found.st_mtime <= time.time():
-            raise InputError(
-                f"{file} was edited in place, which changed every snapshot that shares it; "
-                "edit the build, and take the snapshots again"
-            )

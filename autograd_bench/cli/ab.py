@@ -10,7 +10,9 @@ from autograd_bench.cli import comparing, resuming, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
 from autograd_bench.comparison import paired
 from autograd_bench.comparison.measure import DEFAULT_BUDGET, AbRequest, measure
-from autograd_bench.results.records import PairedRun
+from autograd_bench.explanation.measure import add_summaries
+from autograd_bench.output import console
+from autograd_bench.results.records import Run
 
 
 def add_arguments(parser: Parser) -> None:
@@ -31,6 +33,7 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--resume", action="store_true", help="add time to the comparison in --output, or finish it"
     )
+    add("--explain", action="store_true", help="add a sentence on the cause of each changed row")
     comparing.add_arguments(parser)
     selecting.add_arguments(parser, with_shard=True, with_metric=True)
 
@@ -40,29 +43,36 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         parser.hints = {**parser.hints, "": "the file to resume is named with --output"}
     options, stored = parser.parse(arguments), None
     if options.resume:
-        stored = resuming.stored(options, PairedRun)
+        stored = resuming.stored(options, "ab")
         options = _resumed(parser, options, stored)
     statuses = []
 
-    def deliver(run: PairedRun, warned_of: list[str]) -> None:
+    def deliver(run: Run, warned_of: list[str]) -> None:
         comparison = paired.compare(run, run.margin)
         comparing.show(comparison, options.format, warned_of=warned_of)
         if run.finished:
             statuses.append(comparing.gate_status(comparison, options.fail_on))
 
-    run = measure(request_from(options, AbRequest), stored, deliver)
-    return max(*statuses, selecting.exit_status([r for side in run.sides for r in side.results]))
+    afterwards = add_summaries if options.explain else None
+    run = measure(request_from(options, AbRequest), stored, deliver, afterwards=afterwards)
+    # What fails on the old build alone is `fixed`, which is no failure.
+    status = selecting.exit_status([result for side in run.sides[1:] for result in side.results])
+    if status and options.fail_on and not any(statuses):
+        console.note("the exit status is still 1, as a case failed on the new build, or none ran")
+    return max(*statuses, status)
 
 
-def _resumed(parser: Parser, typed: argparse.Namespace, stored: PairedRun) -> argparse.Namespace:
-    """An interrupted comparison gets the rest of its budget, and one that ended gets it again."""
-    options = resuming.with_stored_flags(parser, typed.typed, stored.before)
+def _resumed(parser: Parser, typed: argparse.Namespace, stored: Run) -> argparse.Namespace:
+    """Return the options to resume a comparison with.
+
+    An interrupted comparison gets the rest of its budget, and one that ended gets it again.
+    """
+    options = resuming.with_stored_flags(parser, typed.typed, stored)
     if typed.after:  # or they would be further builds
         options.after = typed.after
     elif not stored.further and options.after:
         options.after = options.after[-1:]  # in version 1, the last one counted
-    has_ended = stored.finished or any(r.last_look is not None for r in stored.before.results)
-    if has_ended and options.num_iters is None:
+    if stored.finished and options.num_iters is None:
         options.rounds = typed.rounds
     if (
         not stored.finished

@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--good",
         metavar="END",
-        help="before the change: torch==VERSION, git:REV of your project, or a revision of DIR",
+        help="before the change: NAME==VERSION, git:REV of your project, or a revision of DIR",
     )
     add("--bad", metavar="END", help="one of the same kind that has the change")
     add(
@@ -53,7 +53,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     writing.require_spare({"--output": options.output})
     request = request_from(options, BisectRequest)
     try:
-        found = (over_commits if request.repo else over_builds).search(request)
+        result = (over_commits if request.repo else over_builds).search(request)
     except Inconclusive as stop:
         comparing.show(outcome.comparison_of(stop.run), options.format, options.output)
         console.note(str(stop))
@@ -64,7 +64,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         raise
 
     if options.format == "json":
-        console.deliver(lambda _: outcome.as_json(found), options.output)
+        console.deliver(lambda _: outcome.as_json(result), options.output)
     else:
-        console.deliver(partial(outcome.as_markdown, found), options.output)
-    return int(len(found.suspects) > 1)
+        console.deliver(partial(outcome.as_markdown, result), options.output)
+    return int(len(result.suspects) > 1)

@@ -1,11 +1,13 @@
-"""List the builds that were installed by name, or remove them."""
+"""List the builds that were installed by name or kept by a run, or remove them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Any
 
 from autograd_bench import markdown
-from autograd_bench.builds import cache
+from autograd_bench.builds import cache, keeping, kept, store
 from autograd_bench.cli.parser import Parser
 from autograd_bench.output import console, json_text
 from autograd_bench.units import counted, format_bytes
@@ -15,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--clear",
         action="store_true",
-        help="remove the builds, their downloads, compiled Python and searches over builds",
+        help="remove the builds, kept runs, downloads, compiled Python and searches over builds",
     )
     parser.add_format()
 
@@ -27,22 +29,39 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         cache.clear(console.note)
         console.note(f"freed {format_bytes(size - cache.size_of(cache.folder()))}")
         return 0
-    entries = [(path, entry, cache.size_of(path)) for path, entry in cache.entries().items()]
-    if options.format == "json":
-        builds = [vars(entry) | {"folder": str(path), "bytes": own} for path, entry, own in entries]
-        document = {"folder": str(cache.folder()), "bytes": size, "builds": builds}
-        console.deliver(lambda _: json_text.dumps(document))
-        return 0
-    header = ("build", "torch", "Python", "with", "size")
-    lines = [
-        (entry.name, entry.torch, entry.python, " ".join(entry.packages), format_bytes(own))
-        for _, entry, own in entries
+    installed = [(path, entry, cache.size_of(path)) for path, entry in cache.entries().items()]
+    sizes = store.sizes()
+    runs = [
+        {
+            "output": record.name,
+            "made": datetime.fromtimestamp(record.made, timezone.utc).isoformat(timespec="seconds"),
+            "torch": record.torch,
+            "digest": record.torch_digest,
+            "bytes": sum(sizes.get(key, 0) for key in keeping.needed_keys([record])),
+        }
+        for record in sorted(kept.records(), key=lambda record: record.made)
     ]
-    rows = [list(map(markdown.literal, line)) for line in lines]
-    if rows:
-        console.deliver(lambda aligned: markdown.table(header, rows, aligned, ["with"]) + "\n\n")
-    place = markdown.literal(str(cache.folder()))
+    if options.format == "json":
+        builds = [vars(entry) | {"folder": str(at), "bytes": own} for at, entry, own in installed]
+        document = {"folder": str(cache.folder()), "bytes": size, "builds": builds, "runs": runs}
+        console.deliver(lambda _: json_text.dumps(document | {"limit": keeping.limit()}))
+        return 0
+    _print_table(
+        ("build", "torch", "Python", "with", "size"),
+        [(e.name, e.torch, e.python, " ".join(e.packages), own) for _, e, own in installed],
+    )
+    _print_table(("kept run", "made", "torch", "files", "size"), [[*run.values()] for run in runs])
     print(
-        f"The cache in {place} holds {counted(len(rows), 'build')}, and takes {format_bytes(size)}."
+        f"The cache in {markdown.literal(str(cache.folder()))} holds "
+        f"{counted(len(installed), 'build')} and {counted(len(runs), 'kept run')}, and takes "
+        f"{format_bytes(size)}. Kept runs share their files, and may take "
+        f"{format_bytes(keeping.limit())}."
     )
     return 0
+
+
+def _print_table(header: Sequence[str], lines: Sequence[Sequence[Any]]) -> None:
+    """Print a table whose last column is a size, unless it is empty."""
+    rows = [[*map(markdown.literal, texts), format_bytes(size)] for *texts, size in lines]
+    if rows:
+        console.deliver(lambda aligned: markdown.table(header, rows, aligned, ["with"]) + "\n\n")

@@ -1,15 +1,18 @@
-"""Compare two saved runs, and print a table for the pull request."""
+"""Compare two runs by timing their kept builds in turns, and print the table."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import comparing
-from autograd_bench.cli.parser import Parser, file_or_none
-from autograd_bench.comparison import stored
+from autograd_bench.cli.parser import Parser, file_or_none, flag_type
+from autograd_bench.comparison import gate, stored
+from autograd_bench.comparison.kept_runs import DEFAULT_BUDGET, Turns
 from autograd_bench.errors import InputError
+from autograd_bench.plan import validation
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read, without_the_collector
 
@@ -27,6 +30,13 @@ def add_arguments(parser: Parser) -> None:
     add("--before", type=Path, metavar="FILE", help="(default: before.txt)")
     add("--after", type=Path, metavar="FILE", help="(default: after.txt)")
     add("--output", type=file_or_none, metavar="FILE", help="write the table here too")
+    add(
+        "--budget",
+        type=flag_type(validation.number_or_zero),
+        metavar="SECONDS",
+        help="for the turns, or to add to saved ones; 0 judges the runs' own times "
+        f"(default: {DEFAULT_BUDGET})",
+    )
     comparing.add_arguments(parser, reads_files=True)
 
 
@@ -34,9 +44,12 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     paths = _paths(options)
     with without_the_collector():
-        comparison = stored.compare([(path, read(path)) for path in paths], options.threshold)
+        named = [(path, read(path)) for path in paths]
     writing.require_spare({"--output": options.output}, paths)
-    comparing.show(comparison, options.format, options.output)
+    show = partial(comparing.show, format_name=options.format, output=options.output)
+    turns = Turns(options.budget, True, gate.needs_intervals(options.fail_on), interrupted=show)
+    comparison = stored.compare(named, options.threshold, turns)
+    show(comparison)
     return comparing.gate_status(comparison, options.fail_on)
 
 

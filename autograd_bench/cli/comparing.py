@@ -31,12 +31,12 @@ def add_arguments(parser: Parser, reads_files: bool = False) -> None:
 
 
 def add_threshold(parser: Parser, reads_files: bool = False) -> None:
-    of_a_file = ", or a saved ab's own" if reads_files else ""
+    file_default = ", or a saved ab's own" if reads_files else ""
     parser.add_argument(
         "--threshold",
         type=flag_type(percentage),
         metavar="PERCENT",
-        help=f"a smaller change counts as none (default: 2; 0.3 for instructions{of_a_file})",
+        help=f"a smaller change counts as none (default: 2; 0.3 for instructions{file_default})",
     )
 
 

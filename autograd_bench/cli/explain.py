@@ -16,6 +16,12 @@ from autograd_bench.results import writing
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
+    add(
+        "runs",
+        nargs="*",
+        metavar="FILE",
+        help="the BEFORE and AFTER of `compare`, for their builds and cases",
+    )
     selecting.add_builds(parser)
     add(
         "--rounds",
@@ -34,11 +40,11 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     writing.require_spare({"--trace": options.trace, "--output": options.output})
 
-    def deliver(found: Explained) -> None:
-        console.deliver(partial(found.text, options.format), options.output)
+    def deliver(explained: Explained) -> None:
+        console.deliver(partial(explained.text, options.format), options.output)
         if options.trace:
-            writing.write_in_place(options.trace, traces.joined(found.traces))
+            writing.write_in_place(options.trace, traces.joined(explained.traces))
             console.note(f"open {options.trace} in https://ui.perfetto.dev")
 
     record = measure(request_from(options, ExplainRequest), deliver)
-    return selecting.exit_status([result for run in record.sides for result in run.results])
+    return selecting.exit_status(record.sides[-1].results)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from autograd_bench.cli.parser import Parser
 from autograd_bench.output import catalogue
-from autograd_bench.plan.workloads import SUITES, built_in_workloads
+from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads, operator_workload
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    workloads = built_in_workloads(options.suite)
+    workloads = built_in_workloads(options.suite) or _operators()
     if options.format == "json":
         sys.stdout.write(catalogue.as_json(workloads))
     else:
@@ -25,3 +25,19 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         others = " or ".join(suite for suite in SUITES if suite != options.suite)
         print(f"\nThere are more models in --suite {others}.")
     return 0
+
+
+def _operators() -> list[Workload]:
+    """List the operators of this interpreter's torch.
+
+    Only this needs the engine, which is slow to import.
+    """
+    from autograd_bench.engine import discovery, preflight
+    from autograd_bench.engine.launch import Interpreter
+    from autograd_bench.engine.pool import Pool
+    from autograd_bench.engine.setup import Setup
+    from autograd_bench.machine import host
+
+    with Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool:
+        preflight.identify(pool, with_digest=False)
+        return list(map(operator_workload, discovery.operator_names(pool, "float32")))

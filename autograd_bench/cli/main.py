@@ -27,11 +27,11 @@ _COMMANDS = {
     "bisect": "find the commit or release that made a case slower, broken or different",
     "rank": "find the fastest way to differentiate a function",
     "snapshot": "keep a build, to compare it after a rebuild",
-    "cache": "list or clear the builds that were installed by name",
+    "cache": "list or clear the builds that were installed by name, or kept by a run",
     "report": "show saved results as a page, or export them",
     "merge": "join the shards of a run",
 }
-_DEPENDENCIES = ("filelock", "psutil", "scipy")
+_DEPENDENCIES = ("charset_normalizer", "filelock", "msgspec", "psutil", "scipy")
 
 
 def main(arguments: Sequence[str] | None = None, script_for: str | None = None) -> int:
@@ -39,9 +39,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            # ASCII means that no locale was set, and whatever reads the table expects UTF-8.
-            encoding = "utf-8" if stream.encoding == "ascii" else stream.encoding
-            stream.reconfigure(encoding=encoding, errors="replace")
+            stream.reconfigure(encoding="utf-8", errors="replace")
     _end_tidily_on_signals()
     try:
         if script_for:
@@ -66,7 +64,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
 
 
 def _end_tidily_on_signals() -> None:
-    """A scheduler's polite kill, or a closed terminal, acts as Ctrl-C; but nohup is obeyed."""
+    """Treat a scheduler's SIGTERM and a closed terminal as Ctrl-C, unless run under nohup."""
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
         if number and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

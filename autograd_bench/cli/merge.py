@@ -11,7 +11,6 @@ from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.results import merging, samples_file, writing
 from autograd_bench.results.reading import read_samples
-from autograd_bench.results.records import PairedRun
 from autograd_bench.units import counted
 
 
@@ -28,7 +27,7 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    output = writing.Output(options.output)
+    output = writing.Output(options.output, console.note)
     files = samples_file.without_twins(options.files)
     if any(
         writing.is_among(path, files) for path in filter(None, [options.output, output.samples])
@@ -38,7 +37,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     with writing.claimed(options.output):
         output.save(whole)
     shards, cases = len(files), len(whole.sides[0].results)
-    command = "compare" if isinstance(whole, PairedRun) else "report"
+    command = "compare" if whole.is_paired else "report"
     console.note(
         f"merged {counted(shards, 'shard')} with {counted(cases, 'case')}; for the table, run: "
         f"autograd-bench {command} {shlex.quote(str(options.output))}"

@@ -18,9 +18,9 @@ Asked = TypeVar("Asked", bound=Request)
 
 class Parser(argparse.ArgumentParser):
     classic_flags: Sequence[str] = ()
-    """Their abbreviations keep their meaning, even where a newer flag begins the same way."""
+    """The classic flags, whose abbreviations win over newer flags that begin the same way."""
     hints: Mapping[str, str] = MappingProxyType({})
-    """For a flag of another command or, under "", a bare word: what to give here instead."""
+    """The advice to give for a flag of another command, or for a bare word under the key ""."""
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         options, unknown = self.parse_known_args([self._spelled_out(word) for word in arguments])
@@ -51,7 +51,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def flag_type(check: Check) -> Check:
-    """argparse shows the words of its own kind of error alone."""
+    """Wrap a parsing function so that argparse shows the message of its InputError."""
 
     def convert(text: str) -> Any:
         try:
@@ -63,11 +63,14 @@ def flag_type(check: Check) -> Check:
 
 
 def request_from(options: argparse.Namespace, kind: type[Asked]) -> Asked:
-    """The request checks the values. A flag that was not given leaves its field's default."""
+    """Build a request from the parsed flags, which also checks their values.
+
+    A flag that was not given leaves its field's default.
+    """
     given = {field.name: getattr(options, field.name, None) for field in fields(kind)}
     return kind(**{name: value for name, value in given.items() if value is not None})
 
 
 def file_or_none(text: str) -> Path | None:
-    """The classic tool takes an empty --output for none."""
+    """Return the path, or None for an empty one, as the classic tool does for `--output`."""
     return Path(text) if text else None

@@ -24,7 +24,7 @@ from autograd_bench.ranking.measure import (
 )
 from autograd_bench.ranking.order import Ranked
 from autograd_bench.results import writing
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Side
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
@@ -64,7 +64,9 @@ def add_arguments(parser: Parser) -> None:
     comparing.add_threshold(parser)
     add("--output", type=Path, metavar="FILE", help="write the ranking here too")
     parser.add_format()
-    selecting.add_arguments(parser, with_tasks=False, allocator=RankRequest.allocator)
+    selecting.add_arguments(
+        parser, with_tasks=False, allocator=RankRequest.allocator, threads="the cores, up to 10"
+    )
 
 
 def _sweep(text: str) -> tuple[str, list[object]]:
@@ -81,7 +83,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         raise InputError("name the function: --model FILE.py:GETTER, or a built-in model")
     _check_outputs(options)
 
-    def deliver(rankings: list[Ranked], run: Run) -> None:
+    def deliver(rankings: list[Ranked], run: Side) -> None:
         swept = options.sweep and options.sweep[0]
         if options.format == "json":
             for warning in table.all_warnings(rankings, run):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from autograd_bench.cli import resuming, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
-from autograd_bench.results.records import Run
 from autograd_bench.runs import table
 from autograd_bench.runs.measure import DEFAULT_ROUNDS, RunRequest, measure
 
@@ -20,6 +19,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="FILE",
         help="write the classic table here, and the samples beside it",
     )
+    add("--no-keep", action="store_true", help="do not keep the build for `compare` to time again")
     add("--resume", action="store_true", help="finish the interrupted run in --output")
     add(
         "--rounds",
@@ -38,12 +38,12 @@ def add_arguments(parser: Parser) -> None:
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options, stored = parser.parse(arguments), None
     if options.resume:
-        stored = resuming.stored(options, Run)
+        stored = resuming.stored(options, "run")
         options = resuming.with_stored_flags(parser, options.typed, stored)
     is_markdown = options.format == "markdown"
-    run = measure(request_from(options, RunRequest), stored, prints_results=is_markdown)
+    (side,) = measure(request_from(options, RunRequest), stored, prints_results=is_markdown).sides
     if is_markdown:
-        sys.stdout.write("\n" + table.as_markdown(run, aligned=sys.stdout.isatty()))
+        sys.stdout.write("\n" + table.as_markdown(side, aligned=sys.stdout.isatty()))
     else:
-        sys.stdout.write(table.as_json(run))
-    return selecting.exit_status(run.results)
+        sys.stdout.write(table.as_json(side))
+    return selecting.exit_status(side.results)

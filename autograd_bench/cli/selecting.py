@@ -31,10 +31,13 @@ def add_arguments(
     with_shard: bool = False,
     with_metric: bool = False,
     allocator: str = "retain",
+    threads: str = "1",
 ) -> None:
     parser.classic_flags = _CLASSIC_FLAGS
-    of_rank = dict.fromkeys(("--want", "--strategy"), "here, choose with --task-filter and --api")
-    parser.hints = {"": "a model is named with --model", **of_rank, **parser.hints}
+    rank_flags = dict.fromkeys(
+        ("--want", "--strategy"), "here, choose with --task-filter and --api"
+    )
+    parser.hints = {"": "a model is named with --model", **rank_flags, **parser.hints}
     add = parser.add_argument_group("what to time").add_argument
     add("--suite", choices=SUITES, help="of built-in models (default: classic)")
     add("--model-filter", metavar="NAMES", help="models, by name or glob; !NAME leaves one out")
@@ -47,8 +50,8 @@ def add_arguments(
     add(
         "--model",
         action="append",
-        metavar="FILE.py:GETTER",
-        help="your own model, torchvision:NAME or a built-in model's name; repeatable",
+        metavar="FILE.py[:GETTER]",
+        help="your getters, torchvision:NAME or a built-in model's name; repeatable",
     )
     add(
         "--set",
@@ -92,7 +95,7 @@ def add_arguments(
     add(
         "--num-threads",
         metavar="N",
-        help="(default: OMP_NUM_THREADS, else the usable cores up to 10)",
+        help=f"(default: OMP_NUM_THREADS, else {threads})",
     )
     add(
         "--cpus",
@@ -103,7 +106,7 @@ def add_arguments(
     add(
         "--timeout",
         metavar="SECONDS",
-        help="for one case in one round (default: 600)",
+        help="for one case in one round (default: 600; 20 for an operator)",
     )
     add(
         "--max-memory",
@@ -146,8 +149,8 @@ def add_builds(parser: Parser, takes_several: bool = False) -> None:
     add(
         "--before",
         metavar="BUILD",
-        help="torch==VERSION, a wheel, git:REV of your project, an interpreter, its environment, "
-        "or a snapshot (default: this interpreter)",
+        help="torch==VERSION, a wheel, git:REV or NAME==VERSION of your library, an interpreter, "
+        "its environment, a snapshot, or a run's result file (default: this interpreter)",
     )
     more = "; repeatable, and LABEL=BUILD heads a column" if takes_several else ""
     add("--after", action="append", metavar="BUILD", help=f"as --before{more}")

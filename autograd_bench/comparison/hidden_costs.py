@@ -19,9 +19,13 @@ from autograd_bench.units import format_bytes
 
 # Below glibc's least threshold for giving memory back, the two policies do the same.
 _LEAST_EXTRA_BYTES, _MUCH_MORE = 2**17, 1.25
+# A page fault in a virtual machine can take 10 µs.
+_MOST_SECONDS_A_BYTE = 2.5e-9
 # A stall on one call in twenty needs that many in one process if it goes by a counter. If it goes
 # by chance, three times as many show it 95 times in 100.
 CALLS_IN_A_ROW, _CALLS_IN_ALL = 20, 60
+# A shared machine's pace changes by less than this factor, and its own stalls cost less than this.
+_A_STALL, _NOTABLE_STALLS = 2, 0.02
 # Idle OpenMP threads spin for as long as they happen to wait, and that counts as CPU time.
 _NOISE_OF_SPINNING_THREADS = 0.1
 
@@ -30,34 +34,34 @@ class Doubt(NamedTuple):
     note: str
     is_final: bool
     """Whether more rounds would leave it standing."""
+    suspected: Verdict | None = None
+    """The change that the doubt points to. A gate on that verdict fails."""
+    is_of_the_allocator: bool = False
 
 
 class TimedRow(NamedTuple):
     before: Result
     after: Result
     settings: Settings
-    """Of the after side."""
+    """The settings of the candidate's run."""
     error_rate: float
     margin: float
     log_times: list[list[float]]
-    """Of each side's rounds."""
+    """The log time of each round, for the baseline and the candidate."""
     typical: float | None = None
-    """For runs that were made apart, the log speedup with the machine's drift taken out."""
+    """The log speedup with the machine's drift taken out, for runs that were made apart."""
 
 
 def doubt(verdict: Verdict, timed_row: TimedRow) -> Doubt | None:
-    """Why the verdict on typical calls cannot stand, if it cannot."""
+    """Return the reason, if any, why the verdict on typical calls cannot stand."""
     if verdict == "unsure":
         return None
     return next(_doubts(verdict, timed_row), None)
 
 
 def _doubts(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
-    if timed_row.settings.allocator == "retain":
-        if verdict != "slower":
-            yield from _allocation(timed_row.before, timed_row.after, "more", "costs")
-        if verdict != "faster":
-            yield from _allocation(timed_row.after, timed_row.before, "less", "saves")
+    if (timed_row.after.allocator or timed_row.settings.allocator) == "retain":
+        yield from _allocation(verdict, timed_row)
     yield from _contradiction(verdict, timed_row, _mean_seconds, "the rare slow calls")
     # With several threads, more CPU time is a fair price for less wall time.
     threads = timed_row.after.case.threads or timed_row.settings.threads
@@ -71,17 +75,37 @@ def _has_busy_threads(round_: Round) -> bool:
     return (round_.cpu_seconds or 0) > _MUCH_MORE * (round_.mean_seconds or math.inf)
 
 
-def _allocation(lesser: Result, greater: Result, direction: str, effect: str) -> Iterator[Doubt]:
+def allocation_change(before: Result, after: Result) -> int:
+    """Return how many more bytes the later build allocates or holds, if that is notably many."""
     for old, new in (
-        (lesser.allocated_bytes, greater.allocated_bytes),
-        (lesser.peak_bytes, greater.peak_bytes),
+        (before.allocated_bytes, after.allocated_bytes),
+        (before.peak_bytes, after.peak_bytes),
     ):
-        if old is not None and new and new >= max(_MUCH_MORE * old, old + _LEAST_EXTRA_BYTES):
-            yield Doubt(
-                f"it allocates {format_bytes(new - old)} {direction}, and the retaining allocator "
-                f"hides what that {effect}; time it with --allocator system",
-                is_final=True,
-            )
+        if old is not None and new is not None and before.case.device == "cpu":
+            less, more = sorted((old, new))
+            if more >= max(_MUCH_MORE * less, less + _LEAST_EXTRA_BYTES):
+                return new - old
+    return 0
+
+
+def spelled_allocation(change: int) -> str:
+    return f"it allocates {format_bytes(abs(change))} {'more' if change > 0 else 'less'}"
+
+
+def _allocation(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
+    """Doubt a verdict that the page faults, which the retaining allocator hides, could change."""
+    if not (change := allocation_change(timed_row.before, timed_row.after)):
+        return
+    speedup = timed_row.typical
+    if speedup is None:
+        speedup = statistics.fmean(log_ratios(timed_row.before, timed_row.after))
+    greater = timed_row.after if change > 0 else timed_row.before
+    seconds = statistics.median(greater.rounds[0].seconds)
+    hidden = math.copysign(math.log1p(abs(change) * _MOST_SECONDS_A_BYTE / seconds), change)
+    if judge(Interval(speedup - hidden, 0), timed_row.margin) != verdict:
+        note = f"{spelled_allocation(change)}, and the retaining allocator hides the page faults"
+        suspected = None if verdict == "same" else verdict
+        yield Doubt(note, timed_row.typical is not None, suspected, is_of_the_allocator=True)
 
 
 def _mean_seconds(round_: Round) -> float | None:
@@ -99,9 +123,9 @@ def _contradiction(
     costs = [[cost for r in side.rounds if (cost := cost_of(r))] for side in sides]
     if any(len(known) < len(side.rounds) for known, side in zip(costs, sides, strict=True)):
         return
-    found = _interval(timed_row, *([math.log(cost) for cost in known] for known in costs))
-    if judge(found, timed_row.margin) not in ("same", "unsure", verdict):
-        yield Doubt(f"with {what} counted, {math.exp(found.estimate):.2f}x", is_final=True)
+    interval = _interval(timed_row, *([math.log(cost) for cost in known] for known in costs))
+    if (shown := judge(interval, timed_row.margin)) not in ("same", "unsure", verdict):
+        yield Doubt(f"with {what} counted, {math.exp(interval.estimate):.2f}x", True, shown)
     # Only these means are free of other load, and so good for more than a test of significance.
     elif all(round_.mean_seconds for side in sides for round_ in side.rounds):
         edge = math.log1p(timed_row.margin)
@@ -111,7 +135,7 @@ def _contradiction(
 
 
 def _overall_ratios(timed_row: TimedRow, old: list[float], new: list[float]) -> Iterator[float]:
-    """The log speedup of typical calls, plus what the mean costs add to it.
+    """Return the log speedup of typical calls, plus what the mean costs add to it.
 
     Within a round, the two share their processes' luck, which so drops out of the addition.
     """
@@ -144,18 +168,28 @@ def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interv
     return at_one_look(locate(gaps, trimmed_share=0), timed_row.error_rate)
 
 
-def could_miss_a_stall(result: Result) -> bool:
-    return _calls_to_rule_out_a_stall(result) > 0
+def calls_lacking(result: Result) -> int:
+    """Return how many more calls it would take to rule out a rare stall.
 
-
-def seconds_to_rule_out_a_stall(result: Result) -> float:
-    """Of the calls that it still lacks, on two sides."""
-    return 2 * _calls_to_rule_out_a_stall(result) * statistics.fmean(result.rounds[-1].seconds)
-
-
-def _calls_to_rule_out_a_stall(result: Result) -> int:
-    """Rounds from before this rule do not record their mean, and keep their verdicts."""
+    Rounds of format version 1 do not record their mean, and keep their verdicts.
+    """
     if not any(round_.mean_seconds for round_ in result.rounds):
         return 0
     calls = [len(round_.seconds) for round_ in result.rounds]
     return max(_CALLS_IN_ALL - sum(calls), CALLS_IN_A_ROW if max(calls) < CALLS_IN_A_ROW else 0)
+
+
+def shows_stalls(before: Result, after: Result, margin: float) -> bool:
+    """Tell whether the later build loses notably more time to rare slow calls, in every round."""
+    gaps = [
+        _share_in_stalls(new) - _share_in_stalls(old)
+        for old, new in zip(before.rounds, after.rounds, strict=True)
+        if len(new.seconds) >= CALLS_IN_A_ROW
+    ]
+    return len(gaps) >= _CALLS_IN_ALL // CALLS_IN_A_ROW and min(gaps) > max(margin, _NOTABLE_STALLS)
+
+
+def _share_in_stalls(round_: Round) -> float:
+    calls = round_.seconds
+    typical = statistics.median(calls)
+    return sum(call - typical for call in calls if call > _A_STALL * typical) / sum(calls)

@@ -8,19 +8,21 @@ from dataclasses import dataclass, field, replace
 
 from autograd_bench.builds import finding
 from autograd_bench.builds.installing import Installer
+from autograd_bench.comparison import changes
 from autograd_bench.comparison.stopping import Paired
 from autograd_bench.engine import checks, instructions, schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
-from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.schedule import Probe
 from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console
 from autograd_bench.output.environment import build_line, origin
-from autograd_bench.plan.metrics import INSTRUCTIONS
+from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import JudgingRequest
 from autograd_bench.plan.selection import Job, choose_workloads
-from autograd_bench.results.records import PairedRun
+from autograd_bench.results.records import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,7 @@ class InstallingRequest(JudgingRequest):
         if self.packages and not any(finding.is_installed_by_us(text or "") for text in builds):
             raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
         has_a_gpu = self.gpu >= 0 or (self.gpu == -2 and bool(shutil.which("nvidia-smi")))
-        is_for_the_cpu = not has_a_gpu or self.metric == "instructions"
+        is_for_the_cpu = not has_a_gpu or METRICS[self.metric].is_exact
         needed = [name for workload in choose_workloads(self) for name in workload.packages]
         packages = list(dict.fromkeys([*self.packages, *needed]))
         return Installer(is_for_the_cpu, packages, console.note if is_shown else lambda _: None)
@@ -56,7 +58,7 @@ class BuildsRequest(InstallingRequest):
         return [replace(before, runs_the_baseline=self.compares_statements), *others]
 
 
-def announce(run: PairedRun) -> list[str]:
+def announce(run: Run) -> list[str]:
     """Say what each side loaded, and return the warnings that were given."""
     for name, side in zip(
         run.labels if run.further else ("before", "after"), run.sides, strict=True
@@ -71,33 +73,32 @@ def announce(run: PairedRun) -> list[str]:
 def measure(
     pool: Pool,
     jobs: Sequence[Job],
-    run: PairedRun,
-    stop: Paired,
+    run: Run,
+    policy: Paired,
     listener: Listener,
     started: float,
     probe: Probe | None = None,
     on_count: instructions.Receiver | None = None,
+    proof: Probe | None = None,
 ) -> list[Match]:
-    """The untimed pass and the first round are always completed."""
+    """Check the cases and time them. The checks and the first round are always completed.
+
+    `probe` follows each model's checks and rounds, and `proof` follows its checks alone.
+    """
     earlier_seconds = run.seconds
 
-    def keep_time(step: Step) -> None:
+    def keep_time(step: Activity) -> None:
         run.seconds = earlier_seconds + pool.launcher.now() - started
         listener(step)
 
     matches = between_builds(jobs, pool.interpreters, run.sides)
-    unequal = checks.check(pool, matches, keep_time, probe)
+    unequal = checks.check(pool, matches, keep_time, proof or probe)
+    changes.note_what_ran(pool, run)
     run.unequal_data = list(dict.fromkeys([*run.unequal_data, *unequal]))
     readings = [side.readings for side in run.sides]
-    stop.begin(matches)
+    policy.begin(matches)
     try:
-        if run.before.metric is INSTRUCTIONS:
-            pool.close()
-            instructions.measure(
-                pool.setup, list(filter(stop.is_open, matches)), keep_time, on_count
-            )
-        else:
-            schedule.measure(pool, matches, stop, keep_time, readings, probe)
+        schedule.measure(pool, matches, policy, keep_time, readings, probe, on_count)
     finally:
         models = [job.name for job in jobs]
         run.by_process = [m for m in models if m in run.by_process or pool.is_too_large_for_two(m)]

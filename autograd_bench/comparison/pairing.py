@@ -9,44 +9,54 @@ from dataclasses import replace
 from autograd_bench.comparison import hidden_costs
 from autograd_bench.comparison.hidden_costs import TimedRow
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.operators import NOT_LISTED
 from autograd_bench.results import likeness
-from autograd_bench.results.records import Result, Run
+from autograd_bench.results.records import Result, Side
 from autograd_bench.stats import ratios, values
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import summarize
 from autograd_bench.stats.verdicts import ComparedRow, Verdict, bounds, judge
 
+NO_TIMED_CALLS = "no timed calls"
+
 
 def without_timing(
     row: Row, before: Result | None, after: Result | None, margin: float
 ) -> ComparedRow | None:
-    """The row, when its verdict does not hang on times; None when it does."""
+    """Return the compared row if its verdict does not depend on times, or else None."""
     if outcome := _outcome(before, after):
         verdict, note = outcome
         compared = ComparedRow(row, verdict, _typical(before), _typical(after), note=note)
+        if before and after:
+            is_unsupported = before.status == after.status == "unsupported"
+            compared = replace(compared, is_unsupported=is_unsupported, summary=after.summary)
         if before and after and not _unlike(before, after):
             return replace(compared, counts=(before.counts, after.counts))
         return compared
     assert before and after
-    if not (found := ratios.of_instructions(before, after)):
+    if not (interval := ratios.exact_speedup(before, after)):
         return None
-    verdict = judge(found, margin)
+    verdict = judge(interval, margin)
     return ComparedRow(
         row,
         verdict,
-        before.instructions,
-        after.instructions,
-        math.exp(found.estimate),
-        bounds(found),
+        before.exact_figure,
+        after.exact_figure,
+        math.exp(interval.estimate),
+        bounds(interval),
         "too near the threshold to decide" if verdict == "unsure" else _other_values(before, after),
         (before.counts, after.counts),
         may_yet_be_decided=verdict != "unsure",
+        summary=after.summary,
         values_agree=values.agree(before, after),
     )
 
 
 def _other_values(before: Result, after: Result) -> str | None:
-    """Two statements may be meant to differ, so they are still timed."""
+    """Describe how the two sides' values differ.
+
+    Two statements may be meant to differ, so they are still timed.
+    """
     gives_tensors = all(side.fingerprint and side.fingerprint.tensors for side in (before, after))
     if after.case.baseline and gives_tensors and values.apparent_difference(before, after):
         return "its value is not the first statement's"
@@ -54,7 +64,7 @@ def _other_values(before: Result, after: Result) -> str | None:
 
 
 def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
-    """The row for an interval on the log speedup of typical calls."""
+    """Return the compared row, given an interval on the log speedup of typical calls."""
     before, after, verdict = timed_row.before, timed_row.after, judge(speedup, timed_row.margin)
     doubt = hidden_costs.doubt(verdict, timed_row)
     # Each side's own typical time would carry the machine's drift, and contradict the ratio.
@@ -68,19 +78,24 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
         bounds=bounds(speedup),
         note=doubt.note if doubt else _other_values(before, after),
         counts=(before.counts, after.counts),
+        suspected=doubt.suspected if doubt else None,
+        summary=after.summary,
         may_yet_be_decided=not (doubt and doubt.is_final),
         values_agree=values.agree(before, after),
     )
 
 
 def may_be_timed(before: Result, after: Result) -> bool:
-    """Whether nothing known so far settles the row without its times."""
+    """Tell whether the row's verdict still depends on its times."""
     may_both_run = {before.status, after.status} <= {None, "ok"}
     return may_both_run and not _unlike(before, after) and not values.difference(before, after)
 
 
-def without_bystanders(rows: list[ComparedRow], after: Run) -> list[ComparedRow]:
-    """When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame."""
+def without_bystanders(rows: list[ComparedRow], after: Side) -> list[ComparedRow]:
+    """Mark as unpaired the rows that are wrong only because of the other API.
+
+    When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame.
+    """
     differing = {row.row._replace(api="func") for row in rows if row.verdict == "differs"}
     in_dispute = {r.case.row for r in after.results if r.status == "wrong" and r.fingerprint}
     return [
@@ -99,6 +114,7 @@ def _typical(result: Result | None) -> float | None:
 
 
 def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str] | None:
+    before, after = (r if r and r.message != NOT_LISTED else None for r in (before, after))
     if before is None or after is None:
         return "unpaired", f"only {'before' if before else 'after'}"
     if unlike := _unlike(before, after):
@@ -108,7 +124,7 @@ def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str]
     if before.status == "ok" and (difference := values.difference(before, after)):
         return "differs", difference
     if before.status == after.status == "ok":
-        return None if before.is_measured and after.is_measured else ("unpaired", "no timed calls")
+        return None if before.is_measured and after.is_measured else ("unpaired", NO_TIMED_CALLS)
     if before.status == "ok":
         return "broken", cause(after)
     if after.status == "ok":
@@ -122,8 +138,8 @@ def cause(result: Result) -> str:
 
 def _unlike(before: Result, after: Result) -> str | None:
     differences = [
-        f"{found.name} {_spelled(found.first)} before, {_spelled(found.second)} after"
-        for found in likeness.case_differences(before, after)
+        f"{d.name} {_spelled(d.first)} before, {_spelled(d.second)} after"
+        for d in likeness.case_differences(before, after)
     ]
     return "; ".join(differences) or None
 

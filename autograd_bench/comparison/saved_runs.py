@@ -12,7 +12,7 @@ from autograd_bench.output import conditions
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic, likeness
 from autograd_bench.results.likeness import Effect
-from autograd_bench.results.records import Run, Table
+from autograd_bench.results.records import Side, Table
 from autograd_bench.stats import drift
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison
 
@@ -20,14 +20,14 @@ from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Compari
 _NOTABLE_SHIFT = 0.02
 
 
-def compare(before: Run | Table, after: Run | Table, margin: float) -> Comparison:
+def compare(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
     likeness.require_one_metric([before, after])
-    if isinstance(before, Run) and isinstance(after, Run):
+    if isinstance(before, Side) and isinstance(after, Side):
         return _compare_runs(before, after, margin)
     return _compare_means(before, after, margin)
 
 
-def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
+def _compare_runs(before: Side, after: Side, margin: float) -> Comparison:
     old, new = ({result.case.row: result for result in run.results} for run in (before, after))
     settled = {
         row: pairing.without_timing(row, old.get(row), new.get(row), margin) for row in old | new
@@ -47,18 +47,18 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
     }
     judged = {
         row: pairing.with_timing(
-            found.speedup,
+            timed_row.speedup,
             TimedRow(
                 old[row],
                 new[row],
                 after.settings,
                 error_rate,
                 margin,
-                found.log_times,
-                found.speedup.estimate,
+                timed_row.log_times,
+                timed_row.speedup.estimate,
             ),
         )
-        for row, found in timed.items()
+        for row, timed_row in timed.items()
     }
     if unlike := list(likeness.differences(before, after, Effect.NO_VERDICT)):
         judged = {row: _without_verdict(compared, unlike[0]) for row, compared in judged.items()}
@@ -68,7 +68,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
         *conditions.warnings_of_both(before, after),
         *conditions.unlike_pasts(before, after),
     ]
-    shifts = [abs(found.shift) for found in timed.values()]
+    shifts = [abs(timed_row.shift) for timed_row in timed.values()]
     if shifts and (moved := math.expm1(statistics.median(shifts))) > max(margin, _NOTABLE_SHIFT):
         warnings.append(
             f"the machine's speed changed by {moved:.0%} between the runs, and the table allows "
@@ -78,7 +78,7 @@ def _compare_runs(before: Run, after: Run, margin: float) -> Comparison:
 
 
 def _without_verdict(compared: ComparedRow, difference: likeness.Difference) -> ComparedRow:
-    note = f"not judged, as the {difference.name} differs"
+    note = f"not judged, as the runs differ in their {difference.name}"
     return replace(compared, verdict="unsure", bounds=None, note=note, may_yet_be_decided=False)
 
 
@@ -95,11 +95,11 @@ def _advice(rows: list[ComparedRow]) -> str | None:
     )
 
 
-def _compare_means(before: Run | Table, after: Run | Table, margin: float) -> Comparison:
-    old, new = (classic.as_table(s) if isinstance(s, Run) else s for s in (before, after))
+def _compare_means(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
+    old, new = (classic.as_table(s) if isinstance(s, Side) else s for s in (before, after))
     rows = [_by_means(row, old, new) for row in old.rows | new.rows]
     warnings = [table.note for table in (old, new) if table.note]
-    if isinstance(after, Run):
+    if isinstance(after, Side):
         failures = {
             classic.flat(r.case.row): pairing.cause(r)
             for r in after.results
@@ -112,7 +112,7 @@ def _compare_means(before: Run | Table, after: Run | Table, margin: float) -> Co
             for row in rows
         ]
     for run in (before, after):
-        if isinstance(run, Run):
+        if isinstance(run, Side):
             sizes = ", ".join(sorted({r.case.size for r in run.results if r.case.size})) or "none"
             warnings.append(
                 f"one side has --size {sizes}, and the other does not record its size, device or "

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 import typing
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from autograd_bench import markdown
-from autograd_bench.output import json_text
+from autograd_bench.comparison import coverage
+from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import changes
 from autograd_bench.output.environment import (
-    NOT_TIME,
+    build_as_json,
     build_line,
     changed_files,
     origin,
@@ -21,10 +22,16 @@ from autograd_bench.output.environment import (
 )
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.case import Row
-from autograd_bench.plan.metrics import INSTRUCTIONS, METRICS, TIME, Metric
+from autograd_bench.plan.metrics import METRICS, TIME, Metric
 from autograd_bench.results import classic
-from autograd_bench.results.records import Run, Table
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow, Comparison, Verdict
+from autograd_bench.results.records import Side, Table
+from autograd_bench.stats.verdicts import (
+    SAME_ERROR_RATE,
+    TABLE_ERROR_RATE,
+    ComparedRow,
+    Comparison,
+    Verdict,
+)
 from autograd_bench.units import counted, format_duration
 
 _HEADER = ("speedup", "interval", "verdict", "before", "after", "note")
@@ -41,25 +48,32 @@ _IN_HEADLINE: tuple[Verdict, ...] = (
 )
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
-_MOST_UNSURE_ROWS_SHOWN = 12
+_MOST_ROWS_UNFOLDED, _MOST_ROWS_FOLDED, _MOST_MODELS_NAMED = 12, 200, 3
+_CUSTOM_FUNCTION = re.compile(r"the custom Function (\w+)")
 _LEAST_BYTES_A_ROW = 24  # of its empty cells, which bounds the work for a huge table
 # A comment holds 65,536 characters, however they are counted. The rest is room for a heading.
 _MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
 
 
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
-    """Aligned, it is for a terminal, and whole. Otherwise it is folded and fitted for a comment."""
+    """Return the table, aligned for a terminal or else fitted to a GitHub comment."""
     rows, layout = in_order(comparison), _Layout(comparison, aligned)
     if comparison.builds:  # a case has one line, for which its most urgent row stands
         urgent = {compared.row: compared for compared in sorted(rows, key=urgency, reverse=True)}
         rows = [compared for compared in rows if urgent[compared.row] is compared]
-    footer = "\n\n".join(filter(None, _footer(comparison)))
+    rows, unsupported = _without_the_unsupported(rows)
+    footer = "\n\n".join(filter(None, [unsupported, *_footer(comparison)]))
     heading = headline(comparison)
     if aligned:
-        return f"{heading}\n\n{layout.table(rows)}\n\n{footer}\n"
+        tables = [layout.table(rows)] if comparison.baseline else _for_a_terminal(rows, layout)
+        return "\n\n".join([heading, *tables, footer]) + "\n"
     if len(footer.encode()) > _MOST_FOOTER_BYTES:
         kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
         footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
+    for verdict, quiet in reversed(_quiet(rows).items()):
+        if len(quiet) > _MOST_ROWS_FOLDED:
+            rows = [row for row in rows if has_news(row) or row.verdict != verdict]
+            footer = f"{_summed_up(quiet)}\n\n{footer}"
     if not comparison.baseline:
         rows.sort(key=lambda row: row.verdict == "same" and not has_news(row))  # left out first
 
@@ -78,8 +92,32 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     return with_rows(count)
 
 
+def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow], str | None]:
+    """Return the other rows, and one line for those that neither side supports."""
+    if not (unsupported := [row for row in rows if row.is_unsupported]):
+        return rows, None
+    causes = Counter(str(row.note).rpartition("unsupported: ")[2] for row in unsupported)
+    functions = sorted({name for cause in causes for name in _CUSTOM_FUNCTION.findall(cause)})
+    tasks = ", ".join(dict.fromkeys(row.row.task_label for row in unsupported))
+    if len(models := {row.row.model for row in unsupported}) <= _MOST_MODELS_NAMED:
+        tasks += f" of {', '.join(sorted(models))}"
+    line = f"Neither side supports {counted(len(unsupported), 'row')} ({markdown.literal(tasks)})"
+    if len(causes) == 1:
+        line += f": {markdown.literal(next(iter(causes)).rstrip('.'))}."
+    else:
+        names = markdown.literal(", ".join(functions))
+        line += f", because of the custom Function {names}" if functions else ""
+        line += "; `--format json` has each cause."
+    return [row for row in rows if not row.is_unsupported], line
+
+
 def _footer(comparison: Comparison) -> list[str]:
+    explained = (row for row in in_order(comparison) if row.summary)
     return [
+        *(
+            f"{markdown.literal(str(row.row))}: {markdown.literal(row.summary or '')}."
+            for row in explained
+        ),
         "\n".join(side_lines(comparison)),
         markdown.warning_lines(comparison.warnings),
         " ".join(filter(None, [legend(comparison), comparison.advice])),
@@ -105,23 +143,52 @@ class _Layout:
     def table(self, rows: list[ComparedRow]) -> str:
         for compared in rows:
             if compared.row not in self._lines:
-                of_builds, metric = self._by_build.get(compared.row), self._metric
-                cells = _build_cells(of_builds, metric) if of_builds else _cells(compared, metric)
+                build_rows, metric = self._by_build.get(compared.row), self._metric
+                cells = _build_cells(build_rows, metric) if build_rows else _cells(compared, metric)
                 self._lines[compared.row] = [*self._names.cells(compared.row), *cells]
         return markdown.table(self._header, (self._lines[c.row] for c in rows), self._aligned)
 
 
+def _for_a_terminal(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
+    """Lay out a comparison for a terminal.
+
+    A terminal cannot unfold anything, so a long table only sums up its `same` rows.
+    """
+    quiet = _quiet(rows)
+    if len(rows) <= _MOST_ROWS_UNFOLDED:
+        quiet = {}
+    elif len(quiet.get("unsure", ())) <= _MOST_ROWS_UNFOLDED or len(rows) <= _MOST_ROWS_FOLDED:
+        quiet.pop("unsure", None)
+    if shown := [row for row in rows if has_news(row) or row.verdict not in quiet]:
+        yield layout.table(shown)
+    yield from map(_summed_up, quiet.values())
+
+
+def _quiet(rows: list[ComparedRow]) -> dict[Verdict, list[ComparedRow]]:
+    """Return the rows that show no change. A count that changed is one, whatever the times say."""
+    groups: dict[Verdict, list[ComparedRow]] = {"unsure": [], "same": []}
+    for row in rows:
+        if row.verdict in groups and not has_news(row):
+            groups[row.verdict].append(row)
+    return {verdict: own for verdict, own in groups.items() if own}
+
+
+def _summed_up(rows: list[ComparedRow]) -> str:
+    speedups = [row.speedup for row in rows if row.speedup]
+    span = f", from {min(speedups):.3f}x to {max(speedups):.3f}x" if speedups else ""
+    label = "The same" if rows[0].verdict == "same" else "Unsure"
+    return f"{label}: {counted(len(rows), 'row')}{span}; `--format json` has each."
+
+
 def _folded(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
-    """A count that changed is a fact, whatever the times say, so its row stays in view."""
-    quiet = [row for row in rows if not has_news(row)]
-    unsure, same = ([row for row in quiet if row.verdict == v] for v in ("unsure", "same"))
-    folds = {"unsure": unsure if len(unsure) > _MOST_UNSURE_ROWS_SHOWN else [], "same": same}
-    if shown := [row for row in rows if has_news(row) or not folds.get(row.verdict)]:
+    folds = _quiet(rows)
+    if len(folds.get("unsure", ())) <= _MOST_ROWS_UNFOLDED:
+        folds.pop("unsure", None)
+    if shown := [row for row in rows if has_news(row) or row.verdict not in folds]:
         yield layout.table(shown)
     for verdict, folded in folds.items():
-        if folded:
-            summary = f"<summary>{len(folded)} {verdict}</summary>"
-            yield f"<details>\n{summary}\n\n{layout.table(folded)}\n\n</details>"
+        summary = f"<summary>{len(folded)} {verdict}</summary>"
+        yield f"<details>\n{summary}\n\n{layout.table(folded)}\n\n</details>"
 
 
 def _left_out(rows: list[ComparedRow]) -> str | None:
@@ -133,7 +200,10 @@ def _left_out(rows: list[ComparedRow]) -> str | None:
 
 
 def in_order(comparison: Comparison) -> list[ComparedRow]:
-    """The most urgent first. A grid keeps its order, and at each point statements are ranked."""
+    """Sort the rows so that the most urgent come first.
+
+    A grid keeps its order, and at each point statements are ranked.
+    """
     rows = comparison.rows
     if comparison.baseline:
         points = list(dict.fromkeys(row.row.point for row in rows))
@@ -166,13 +236,21 @@ def headline(comparison: Comparison) -> str:
 
 
 def findings(comparison: Comparison) -> Iterator[str]:
-    """What the verdicts leave unsaid. A mean without an interval would be read as one."""
-    if comparison.metric is INSTRUCTIONS:
-        yield "in instructions, which are not time"
+    """Return the lines under the table that say what the verdicts do not.
+
+    A mean without an interval would be read as one.
+    """
+    if comparison.metric.warning:
+        yield comparison.metric.warning
+    runs = [side for side in comparison.sides.values() if isinstance(side, Side)]
+    if comparison.paired_seconds is not None and conditions.are_identical(runs):
+        yield "the builds are identical"
     if any(
-        isinstance(s, Run) and s.changes and s.changes.warning for s in comparison.sides.values()
+        isinstance(s, Side) and s.changes and s.changes.warning for s in comparison.sides.values()
     ):
         yield "no case ran changed code"
+    elif any(coverage.is_warning(warning) for warning in comparison.warnings):
+        yield "the cases may have missed the change"
     if comparison.baseline:
         yield f"against the first statement, {markdown.literal(comparison.baseline)}"
         return
@@ -200,11 +278,10 @@ def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
 
 
 def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
-    """The first build's figure, each other's speedup and verdict, and their notes."""
+    """Return a row's cells: the baseline's figure, then each candidate's speedup and verdict."""
     figure = next((compared.before for compared in rows if compared.before), None)
     labels: dict[str, list[str]] = {}
-    # A forecast for each build would bury the other notes.
-    for compared in filter(_note, (replace(c, note=None) if c.is_forecast else c for c in rows)):
+    for compared in filter(_note, rows):
         labels.setdefault(_note(compared), []).append(str(compared.build))
     notes = (
         note if len(own) == len(rows) else f"{', '.join(own)}: {note}"
@@ -248,11 +325,11 @@ def _ratio(value: float, decimals: int) -> str:
 
 def side_lines(comparison: Comparison) -> list[str]:
     sides = comparison.sides
-    if comparison.baseline and isinstance(run := comparison.after, Run):
+    if comparison.baseline and isinstance(run := comparison.after, Side):
         return [f"- {markdown.literal(f'{build_line(run)} {origin(run)}; {setting_line(run)}')}"]
     if not comparison.builds:
         sides = {name.capitalize(): side for name, side in sides.items()}
-    settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Run)}
+    settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Side)}
     # The first of several builds takes part in every round, so its line holds for all.
     shared = len(settings) == len(sides) and (len(sides) > 2 or len(set(settings.values())) == 1)
     lines, columns = [], comparison.by_build()
@@ -276,14 +353,13 @@ def side_lines(comparison: Comparison) -> list[str]:
 
 
 def legend(comparison: Comparison) -> str:
-    is_counted, confidence = comparison.metric is INSTRUCTIONS, 1 - TABLE_ERROR_RATE
     is_one_of_many = comparison.baseline or comparison.builds
     sentences = [f"Speedup is {'the first / this' if is_one_of_many else 'before / after'}."]
-    if is_counted:
-        sentences.append(NOT_TIME)
+    if comparison.metric.legend:
+        sentences.append(comparison.metric.legend)
     elif comparison.paired_seconds is not None:
         sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
-    elif isinstance(comparison.before, Run) and isinstance(comparison.after, Run):
+    elif isinstance(comparison.before, Side) and isinstance(comparison.after, Side):
         sentences.append("The times are adjusted for the machine's drift.")
     timed = sum(bool(row.speedup) for row in comparison.rows)
     if agreeing := sum(row.values_agree for row in comparison.rows):
@@ -292,20 +368,34 @@ def legend(comparison: Comparison) -> str:
     elif timed:
         sentences.append("The values of the timed rows were not compared.")
     if any(row.bounds for row in comparison.rows):
-        sentences.append(
-            "An interval allows for how closely counts repeat."
-            if is_counted
-            else f"With {confidence:.0%} confidence, all intervals hold their true speedups."
-        )
         sentences.append(f"A change within {100 * comparison.margin:g}% counts as same.")
+        sentences.append(_error_rates(comparison))
+    if few := sum(row.has_few_calls for row in comparison.rows):
+        sentences.append(
+            f"In {counted(few, 'row')} the calls were too few to rule out a rare stall, so the "
+            "verdict is about the calls that were seen."
+        )
     return " ".join(sentences)
+
+
+def _error_rates(comparison: Comparison) -> str:
+    if comparison.metric.is_exact:
+        return "An interval allows for how closely counts repeat."
+    if comparison.paired_seconds is None:
+        return (
+            f"With {1 - TABLE_ERROR_RATE:.0%} confidence, all intervals hold their true speedups."
+        )
+    return (
+        f"At most 1 table in {1 / TABLE_ERROR_RATE:.0f} has a false faster or slower, and at most "
+        f"1 changed row in {1 / SAME_ERROR_RATE:.0f} is called same."
+    )
 
 
 def as_classic(comparison: Comparison) -> str:
     if comparison.builds:
         return "\n".join(map(as_classic, comparison.by_build().values()))
     before, after = (
-        (classic.as_table(side) if isinstance(side, Run) else side).rows
+        (classic.as_table(side) if isinstance(side, Side) else side).rows
         for side in (comparison.before, comparison.after)
     )
     lines = []
@@ -330,6 +420,7 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
         "note": compared.note,
+        "summary": compared.summary,
         "build": compared.build,
         **{
             f"{side}_{name}": value
@@ -347,17 +438,19 @@ def as_json(comparison: Comparison) -> str:
     document = {
         "rows": json_rows(comparison),
         "metric": comparison.metric.name,
+        "paired": comparison.paired_seconds is not None,
         **{
-            name: vars(side.build) if isinstance(side, Run) else None
+            name: build_as_json(side) if isinstance(side, Side) else None
             for name, side in (("before", comparison.before), ("after", comparison.after))
         },
         "builds": [
-            vars(side.build) | {"label": label, "changes": side.changes and vars(side.changes)}
+            build_as_json(side) | {"label": label, "changes": side.changes and vars(side.changes)}
             for label, side in comparison.sides.items()
-            if isinstance(side, Run)
+            if isinstance(side, Side)
         ],
         "geometric_mean": comparison.geometric_mean,
         "warnings": comparison.warnings,
         "advice": comparison.advice,
+        "forecast": comparison.forecast and comparison.forecast._asdict(),
     }
     return json_text.dumps(document)

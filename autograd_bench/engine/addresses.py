@@ -27,7 +27,7 @@ _SPAN_OF_THE_STACK, _ALIGNMENT = 2**14, 16
 def drawn_from(
     seed: int | None, command: Sequence[str], environment: dict[str, str]
 ) -> Iterator[dict[str, str]]:
-    """The environment for a process that this thread starts within.
+    """Yield the environment for starting a process whose addresses are drawn from a seed.
 
     Without a seed, or where a sandbox forbids this, the kernel draws the addresses as usual.
     """
@@ -47,12 +47,18 @@ def drawn_from(
 
 
 def _is_address_space_limited() -> bool:
-    """A process reaches its place by reserving up to 2 GiB, which `ulimit -v` would count."""
+    """Tell whether the address space is limited.
+
+    A process reaches its place by reserving up to 2 GiB, which `ulimit -v` would count.
+    """
     return bool(psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY)
 
 
 def _padding(seed: int, command: Sequence[str], environment: dict[str, str]) -> str:
-    """The stack begins below the program's name, the arguments and the environment."""
+    """Return the padding that gives the stacks of two processes the same address.
+
+    The stack begins below the program's name, the arguments and the environment.
+    """
     texts = [*command, *(f"{name}={value}" for name, value in environment.items())]
     pointers = len(texts) // 2 * _ALIGNMENT  # the kernel aligns them in pairs
     taken = len(os.fsencode("\0".join([command[0], *texts]))) + pointers

@@ -14,7 +14,8 @@ from pathlib import Path
 from autograd_bench.errors import InputError
 
 _VALGRIND = (
-    *("valgrind", "--tool=callgrind", "--quiet", "--instr-atstart=no", "--collect-atstart=no"),
+    *("valgrind", "--command-line-only=yes"),  # a .valgrindrc could change the counts, or write
+    *("--tool=callgrind", "--quiet", "--instr-atstart=no", "--collect-atstart=no"),
     *("--compress-strings=no", "--compress-pos=no"),
     "--trace-children=yes",  # the interpreter may be a wrapper script
     "--trace-children-skip=*vgdb",
@@ -22,7 +23,10 @@ _VALGRIND = (
 
 
 def versions(flag: str) -> str:
-    """Of what decides the counts besides the build. `flag` is the one that needs Valgrind."""
+    """Return the versions of Valgrind and the C library, which also decide the counts.
+
+    `flag` is the one that needs Valgrind.
+    """
     if not (shutil.which("valgrind") and shutil.which("vgdb")):
         raise InputError(
             f"{flag} needs Valgrind; install it with `apt install valgrind` or "
@@ -45,7 +49,7 @@ def _pipes(folder: Path) -> str:
 
 
 def self_costs(lines: Iterable[str]) -> Counter[str]:
-    """The instructions that each function ran itself, under a name that holds across builds."""
+    """Return each function's own instructions, under a name that holds across builds."""
     costs: Counter[str] = Counter()
     library = function = ""
     follows_a_call = False

@@ -6,22 +6,26 @@ import contextlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from autograd_bench import protocol
-from autograd_bench.engine import fingerprints, same_data
+from autograd_bench.engine import fingerprints, repeating, same_data
 from autograd_bench.engine.handle import TryAgain, Worker, call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, by_model
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.schedule import Listener, Probe, Step
+from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.schedule import Probe
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.tasks import TASKS
+from autograd_bench.plan.tasks import STEP, TASKS
+from autograd_bench.results.counts import AMOUNTS, Counts
 from autograd_bench.results.records import Fingerprint, Result
 from autograd_bench.stats import values
 from autograd_bench.stats.agreement import Prints, are_equal, is_noisy, mismatch
+
+_CALLS_THAT_SHOW_GROWTH = 5
 
 
 def check(
@@ -31,25 +35,27 @@ def check(
     probe: Probe | None = None,
     compares_values: bool = True,
 ) -> list[str]:
-    """Give each result a status. Returns the models whose data differs between the builds."""
-    waiting = deque(of_model for of_model in by_model(matches).values() if _needs_a_check(of_model))
+    """Give each result a status, and return the models whose data differs between the builds."""
+    waiting = deque(own for own in by_model(matches).values() if probe or _needs_a_check(own))
     unequal_data: list[str] = []
 
+    pool.end_workers()
+
     def work(lane: Lane) -> None:
-        while of_model := _take(waiting):
-            model = of_model[0].model
+        while model_matches := _take(waiting):
+            model = model_matches[0].model
             lane.one_at_a_time = pool.is_too_large_for_two(model)
             with pool.lock:
-                listener(Step("checking", model))
+                listener(Activity("checking", model))
             try:
-                if not _check_model(lane, of_model, listener, compares_values):
+                if not _check_model(lane, model_matches, listener, compares_values):
                     unequal_data.append(model)
                 if probe:
-                    probe(lane, of_model)
+                    probe(lane, model_matches)
             except TryAgain:
-                waiting.appendleft(of_model)
+                waiting.appendleft(model_matches)
                 raise
-            if probe or not of_model[0].job.shares_its_worker:
+            if probe or not model_matches[0].job.shares_its_worker:
                 lane.end_workers()
         lane.end_workers()  # the profiler has been in them
 
@@ -57,6 +63,9 @@ def check(
         pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
     for model in by_model(matches):
         pool.forget_shortage(model)
+    pool.stop_watching_files()
+    if compares_values:
+        repeating.confirm_values(pool, [m for m in matches if _may_be_blamed(m)], listener)
     return unequal_data
 
 
@@ -68,15 +77,18 @@ def _take(waiting: deque[list[Match]]) -> list[Match] | None:
 
 
 def _needs_a_check(matches: Sequence[Match]) -> bool:
-    """A resumed comparison has to give its builds the same data again."""
+    """Tell whether a model has cases to check.
+
+    A resumed comparison has to give its builds the same data again.
+    """
     is_untried = any(result.status is None for match in matches for result in match.results)
-    return is_untried or len(matches[0].contestants) > 1
+    return is_untried or len(matches[0].contestants) > 1 or matches[0].job.workload.is_operator
 
 
 def _check_model(
     lane: Lane, matches: Sequence[Match], listener: Listener, compares_values: bool
 ) -> bool:
-    """Whether all builds have the same data."""
+    """Check one model's cases, and return whether all builds have the same data."""
     job, interpreters = matches[0].job, matches[0].interpreters
     lane.launch(interpreters)
     alike = same_data.ensure(lane, job, interpreters)
@@ -84,40 +96,42 @@ def _check_model(
         match.job = job = alike or job
 
     untried = [match for match in matches if any(r.status is None for r in match.results)]
-    groups = [list(of_task) for _, of_task in groupby(untried, lambda m: m.results[0].case.task)]
+    groups = [
+        list(task_matches) for _, task_matches in groupby(untried, lambda m: m.results[0].case.task)
+    ]
     task_checks = [
         [_TaskCheck(job, interpreter, [match.results[side] for match in group]) for group in groups]
         for side, interpreter in enumerate(interpreters)
     ]
-    every_check = [task for of_build in task_checks for task in of_build]
+    every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
         task.run_once(lane)
-    is_settled = [_agree_plainly(of_task) for of_task in zip(*task_checks, strict=True)]
-    for of_build in task_checks:
-        for task, settled in zip(of_build, is_settled, strict=True):
+    is_settled = [_agree_plainly(task_matches) for task_matches in zip(*task_checks, strict=True)]
+    for build_checks in task_checks:
+        for task, settled in zip(build_checks, is_settled, strict=True):
             if compares_values and not settled:
                 task.allow_for_rounding(lane)
 
     # All at once and last, so that an interrupted check is made again on every API and build.
     results = [result for task in every_check for result in task.results]
+    lane.pool.files.require_unchanged(may_skip=not any(task.failures for task in every_check))
     with lane.pool.lock:
         for task in every_check:
             task.conclude()
-    if any(_seems_to_differ(match) and not match.results[0].repeats for match in matches):
-        same_data.confirm_repeatable(lane, matches)
-    with lane.pool.lock:
-        listener(Step("checking", job.name, results))
+        listener(Activity("checking", job.name, results))
     return alike is not None
 
 
-def _seems_to_differ(match: Match) -> bool:
+def _may_be_blamed(match: Match) -> bool:
+    """Tell whether other values could make the case `differs`, now or beside a later run."""
     first, *others = match.results
-    return any(values.apparent_difference(first, other) for other in others)
+    seems_to_differ = any(values.apparent_difference(first, other) for other in others)
+    return bool(first.fingerprint) and not first.repeats and (seems_to_differ or not others)
 
 
 @dataclass
 class _TaskCheck:
-    """Of one task on one build, under each API."""
+    """The check of one task on one build, under each API."""
 
     job: Job
     interpreter: Interpreter
@@ -133,16 +147,36 @@ class _TaskCheck:
             try:
                 self.loaded = worker.load(self.job)
                 self.prints[row] = fingerprints.take(worker, self.job, row)
+                if len(self.results) > 1:  # the next one may end the worker
+                    worker.note_used_files()
             except CaseFailure as failure:
                 self.failures[row] = failure
-        if self.interpreter.project and self.prints:
+        self._prove_the_project(worker)
+        for result in self._that_ran():
+            if growth := _count(worker, self.job, result):
+                self.failures[result.case.row] = growth
+        self._note_what_was_loaded(lane, worker)
+        worker.pause()
+
+    def _prove_the_project(self, worker: Worker) -> None:
+        if (project := self.interpreter.project) and self.prints:
             with contextlib.suppress(CaseFailure):
                 if self.failures:  # which ended the worker, and what its calls had imported
                     fingerprints.take(worker, self.job, next(iter(self.prints)))
-                worker.ask(protocol.ProveProject(str(self.job.workload.path)))
-        for result in self._that_ran():
-            _count(worker, self.job, result)
-        worker.pause()
+                worker.ask(
+                    protocol.ProveProject(
+                        str(self.job.workload.path), project.changed, project.uncompiled
+                    )
+                )
+
+    def _note_what_was_loaded(self, lane: Lane, worker: Worker) -> None:
+        if self._that_ran() and worker.call:
+            with contextlib.suppress(CaseFailure):
+                worker.note_used_files()
+                if package := self.interpreter.package:
+                    request = protocol.FindPackage(package.name, package.modules, package.folder)
+                    if self.interpreter not in lane.pool.packages:
+                        lane.pool.packages[self.interpreter] = worker.ask(request)
 
     def allow_for_rounding(self, lane: Lane) -> None:
         worker = lane.worker(self.interpreter)
@@ -173,12 +207,16 @@ class _TaskCheck:
             if self.loaded:
                 result.inputs, result.message = self.loaded.signature, self.loaded.note
                 result.device_settings = self.loaded.device_settings
+                result.has_only_a_tiny_sample = self.loaded.has_only_a_tiny_sample
+                result.wrt = self.loaded.wrt and (
+                    "parameters" if row.task == STEP else self.loaded.wrt
+                )
             if self.where_modes_part:
                 result.message = f"the two APIs give different values: {self.where_modes_part}"
             if self.loaded and row in self.prints:
                 tensors = fingerprints.shortened(self.prints[row])
-                result.fingerprint = Fingerprint(self.loaded.data, tensors)
-                result.repeats = self.job.workload.is_built_in
+                result.fingerprint = Fingerprint(self.loaded.data, tensors, has_gradients=True)
+                result.repeats = self.job.workload.is_built_in and not self.job.workload.is_operator
             if row in self.failures:
                 result.fail(self.failures[row])
 
@@ -194,14 +232,36 @@ class _TaskCheck:
 
 
 def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
-    """Then rounding need not be measured. A lone build's values are stored for an unknown other."""
+    """Tell whether the results agree so closely that rounding need not be measured.
+
+    A lone build's values are stored for an unknown other.
+    """
     first, *others = [prints for task in task_checks for prints in task.prints.values()] or [[]]
     is_whole = len(task_checks) > 1 and not any(task.failures for task in task_checks)
     return is_whole and all(are_equal(first, other) for other in others)
 
 
-def _count(worker: Worker, job: Job, result: Result) -> None:
+def _count(worker: Worker, job: Job, result: Result) -> CaseFailure | None:
+    """Give the result its counts, and return a failure if those grow from call to call."""
     # The profiler's own appetite, or its absence from a build, costs the figures and not the case.
     with contextlib.suppress(CaseFailure):
         worker.choose(job, call_of(job, result.case.row))
         result.counts = worker.ask(protocol.Count())
+        counts = [result.counts]
+        while not job.workload.is_built_in and (len(counts) == 1 or _growth(counts)):
+            if len(counts) == _CALLS_THAT_SHOW_GROWTH:
+                return CaseFailure(
+                    "failed",
+                    f"its work grows with each call, so it has no one time ({_growth(counts)}); "
+                    "start each call from the same state",
+                )
+            counts.append(worker.ask(protocol.Count()))
+    return None
+
+
+def _growth(counts: Sequence[Counts]) -> str | None:
+    for amount in AMOUNTS:
+        figures = [amount.of(each) or 0 for each in counts]
+        if all(old < new for old, new in pairwise(figures)):
+            return f"{amount.label}: {', '.join(map(amount.text, counts))}"
+    return None

@@ -16,7 +16,7 @@ _SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS = 2e-6, 0.002
 
 def as_round(
     index: int,
-    slices: list[Timed],
+    slices: Sequence[Timed],
     usages: list[Usage],
     control: dict[str, float],
     uses_cpu_time: bool,
@@ -37,15 +37,18 @@ def as_round(
     )
 
 
-def seconds_lost(timed: Timed, quickest_call: float) -> float:
-    """To other load. A slice has to be slow too, since the kernel books some waits late."""
+def seconds_preempted(timed: Timed, quickest_call: float) -> float:
+    """Return what other load cost a slice, if that is notable.
+
+    The slice has to be slow too, since the kernel books some waits late.
+    """
     expected = quickest_call * len(timed.wall) * timed.block
     excess = min(sum(timed.wall) * timed.block - expected, timed.usage.preempted_seconds)
     return excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
 
 
 def is_computing_alone(usages: Sequence[Usage]) -> bool:
-    """Whether the calling thread's CPU time misses nothing."""
+    """Tell whether the calling thread does all the work, so that its CPU time misses nothing."""
     if any(usage.blocked_seconds is None for usage in usages):
         return False
     missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
@@ -53,7 +56,9 @@ def is_computing_alone(usages: Sequence[Usage]) -> bool:
 
 
 def _undisturbed(usages: list[Usage]) -> list[Usage]:
-    """A wait for a CPU cannot be subtracted from a call of several threads, as the others spin.
+    """Return the calls that were not kept from a CPU.
+
+    A wait for a CPU cannot be subtracted from a call of several threads, as the others spin.
 
     Where most stretches had one, the build's own threads may be the cause, and all of them count.
     """
@@ -70,11 +75,15 @@ def _own_seconds(usage: Usage) -> float:
 
 
 def _in_cpu_time(timed: Timed) -> list[float]:
-    """A rare call may block although the warm-up did not, and that wait has to count."""
+    """Return the calls' times in CPU time, with their own waits added.
+
+    A rare call may block although the warm-up did not, and that wait has to count.
+    """
     wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
     return [seconds + wait for seconds in timed.cpu]
 
 
-def is_faulting(timed: Timed) -> bool:
-    usage = timed.usage
-    return usage.page_faults * _SECONDS_A_PAGE_FAULT > _NOTABLE_SHARE_IN_FAULTS * usage.seconds
+def seconds_in_page_faults(timed: Timed) -> float:
+    """Return what touching new memory cost a slice, if that is notable."""
+    seconds = timed.usage.page_faults * _SECONDS_A_PAGE_FAULT
+    return seconds if seconds > _NOTABLE_SHARE_IN_FAULTS * timed.usage.seconds else 0.0

@@ -25,10 +25,10 @@ from autograd_bench.stats.agreement import (
 _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 
-def _with_noise(found: Prints, nudged: Sequence[Prints]) -> Prints:
-    if not all(have_one_shape(found, other) for other in nudged):
+def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
+    if not all(have_one_shape(plain, other) for other in nudged):
         raise CaseFailure("failed", "the result's shape depends on the inputs' last digits")
-    return with_noise(found, nudged)
+    return with_noise(plain, nudged)
 
 
 def take(worker: Worker, job: Job, row: Row) -> Prints:
@@ -37,45 +37,53 @@ def take(worker: Worker, job: Job, row: Row) -> Prints:
 
 
 def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
-    """Those whose noise could be measured. Results that agree share one measurement."""
+    """Add the measured rounding noise to the fingerprints for which it can be measured.
+
+    Results that agree share one measurement.
+    """
     measured: dict[Row, Prints] = {}
-    for row, found in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
+    for row, plain in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
         shared = next(iter(measured.values()), None)
-        if shared and have_one_shape(found, shared) and not mismatch(found, shared):
-            measured[row] = with_noise_of(found, shared)
+        if shared and have_one_shape(plain, shared) and not mismatch(plain, shared):
+            measured[row] = with_noise_of(plain, shared)
             continue
         with contextlib.suppress(CaseFailure):
             worker.choose(job, call_of(job, row))
             nudged = [worker.ask(protocol.TakeFingerprint(nudge)) for nudge in (1, -1)]
-            measured[row] = _with_noise(found, nudged)
+            measured[row] = _with_noise(plain, nudged)
     return measured
 
 
 def with_unknown_noise(prints: Prints) -> Prints:
-    """For inputs that cannot be nudged, such as a probability of 1."""
+    """Mark a fingerprint's noise as unknown, for inputs that cannot be nudged."""
     return [replace(tensor, noise=tensor.norm) for tensor in prints]
 
 
 def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprint | None:
-    """Of the same model at its least size, where rounding hides nothing. None if that fails."""
+    """Take fingerprints in float64 at the model's least size, where rounding hides nothing.
+
+    None if that fails.
+    """
     try:
         worker.choose(job, call_of(job, row))
         model = worker.model_of(job, job.least_arguments)
-        found = worker.ask(protocol.TakeFingerprintsInFloat64(model, row.task, row.api))
-        tensors = excusing_rounding(_with_noise(found.plain, found.nudged), coarse)
+        prints = worker.ask(protocol.TakeFingerprintsInFloat64(model, row.task, row.api))
+        tensors = excusing_rounding(_with_noise(prints.plain, prints.nudged), coarse)
     except CaseFailure:
         return None
-    return Fingerprint(found.data, shortened(tensors))
+    return Fingerprint(prints.data, shortened(tensors), has_gradients=True)
 
 
 def shortened(prints: Prints) -> list[TensorPrint]:
-    """Without the digits that no comparison looks at, which would be half of a result file."""
+    """Round off the digits that no comparison looks at, which would be half of a result file."""
 
     def short(tensor: TensorPrint) -> TensorPrint:
         digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
         norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
         rough = (tensor.epsilon, tensor.noise, tensor.sideways_noise)
-        epsilon, *noises = (float(f"{x:.2g}") for x in rough)
-        return TensorPrint(tensor.elements, epsilon, norm, projections, *noises)
+        epsilon, noise, sideways = (float(f"{x:.2g}") for x in rough)
+        return TensorPrint(
+            tensor.elements, epsilon, norm, projections, noise, sideways, tensor.name
+        )
 
     return [short(tensor) for tensor in prints]

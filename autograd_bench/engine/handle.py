@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from autograd_bench import protocol
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, cache_folder
 from autograd_bench.engine.process import Killed, Process
 from autograd_bench.engine.setup import START_UP_SECONDS
+from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
-from autograd_bench.privacy import scrub
-
-if TYPE_CHECKING:
-    from autograd_bench.engine.pool import Lane
+from autograd_bench.plan.stored_flags import is_a_secret_parameter
+from autograd_bench.privacy import is_harmless, scrub, without_secrets
 
 Reply = TypeVar("Reply")
 
@@ -31,26 +30,27 @@ class TryAgain(Exception):
         self.model, self.needs_room = model, needs_room
 
 
-class Cancelled(Exception):
-    """Ends a lane's work after Ctrl-C, or after an error in another lane."""
-
-
 def call_of(job: Job, row: Row) -> protocol.Choose:
     return protocol.Choose(row.task, row.api, job.backend)
 
 
 class Worker:
-    """It is a fork of its process where that is safe, and elsewhere the process itself."""
+    """A handle on a worker, which is a fork of its parent or, if that is unsafe, the parent."""
 
-    def __init__(self, lane: Lane, interpreter: Interpreter, seed: int) -> None:
-        self._lane, self._pool, self._seed = lane, lane.pool, seed
-        self.interpreter, self.setup = interpreter, lane.pool.setup
+    def __init__(self, supervisor: Supervisor, interpreter: Interpreter, seed: int) -> None:
+        self._supervisor, self._seed = supervisor, seed
+        self.interpreter, self.setup = interpreter, supervisor.setup
+        self.cpus: list[int] | None = None
+        """The CPUs that its next fork keeps to."""
         self.threads = interpreter.threads(self.setup.threads)
+        self.retains_memory = (
+            self.setup.allocator == "retain" and not interpreter.has_the_system_allocator
+        )
         self.call: protocol.Call | None = None
         self._process: Process | None = None
         self._ready: protocol.Ready | None = None
         self._is_started = self._is_forked = False
-        self._model: str | None = None
+        self._job: Job | None = None
         self._loaded: tuple[Job, protocol.Loaded] | None = None
         self._unloadable: tuple[Job, CaseFailure] | None = None
         self._seconds_left = self.setup.timeout
@@ -59,15 +59,14 @@ class Worker:
         """Have a process, without waiting for it to import torch."""
         if self._process:
             return
-        defaults = {"OMP_NUM_THREADS": str(self.threads), "PYTHONHASHSEED": str(self._seed)}
-        defaults |= self._pool.allocator_variables
-        address_seed = self._seed if self._pool.shares_addresses else None
-        self._process = self._pool.launcher.launch(self.interpreter, defaults, address_seed)
-        self._pool.processes.add(self._process)
-        self.send(protocol.Prepare(self._pool.apis, may_fork=not self.interpreter.wrapper))
+        self._process = self._supervisor.start_process(self.interpreter, self.threads, self._seed)
+        self.send(protocol.Prepare(self._supervisor.imports, may_fork=not self.interpreter.wrapper))
 
     def wait_for_start_up(self) -> None:
-        """If it fails, it will fail again for the case that needs it, and become its row."""
+        """Wait until the worker is ready.
+
+        A failure is left for the case that needs the worker to report.
+        """
         if self._process:
             with contextlib.suppress(CaseFailure):
                 self._wait_until_ready()
@@ -76,11 +75,6 @@ class Worker:
         if not self._ready:
             self.allow(START_UP_SECONDS)
             self._ready = self.receive(protocol.Prepare)
-            if (
-                self._pool.stamps.setdefault(self.interpreter, self._ready.stamp)
-                != self._ready.stamp
-            ):
-                raise InputError("torch's files changed in the middle of the run; was it rebuilt?")
         return self._ready
 
     def start(self) -> None:
@@ -92,21 +86,25 @@ class Worker:
             if ready.can_fork:
                 self.ask(protocol.Fork())
                 self._is_forked = True
-            limit, cpus = setup.memory_limit, self._lane.cpus
+            limit, cpus = setup.memory_limit, self.cpus
             self.ask(protocol.Start(self.threads, setup.gpu, limit, cpus))
             self._is_started = True
             if project := self.interpreter.project:
                 self.ask(protocol.EnterProject(project.tree, project.copy, project.roots))
+            if restored := self.interpreter.restored:
+                self.ask(protocol.UseKeptFiles(restored.files, restored.modules))
+            if self._supervisor.watches_files:
+                self.ask(protocol.WatchFiles())
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:
         if self._unloadable and self._unloadable[0] is job:
             raise self._unloadable[1]
-        self._model = job.name
         threads = job.cases[0].threads or self.interpreter.threads(self.setup.threads)
-        if threads != self.threads:
-            self.retire()  # torch sets its inter-op threads once
-            self.threads = threads
+        is_used_up = self._job and self._job is not job and not self._job.shares_its_worker
+        if is_used_up or threads != self.threads:  # torch sets its inter-op threads once
+            self.retire()
+        self._job, self.threads = job, threads
         self.start()
         if self._loaded and self._loaded[0] is job:
             return self._loaded[1]
@@ -114,24 +112,35 @@ class Worker:
         if job.workload.has_changed():
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
-            loaded = self.ask(protocol.Load(self.model_of(job, job.arguments), job.tape))
+            loaded = self.ask(
+                protocol.Load(self.model_of(job, job.arguments), job.tape, self._compiler_cache())
+            )
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
             raise
         self._loaded = job, loaded
-        self._pool.outputs[self.interpreter, job].append(loaded.output)
         return loaded
 
+    def _compiler_cache(self) -> str | None:
+        description = self._supervisor.descriptions.get(self.interpreter)
+        digest = description and description.build.digest
+        if not digest or "TORCHINDUCTOR_CACHE_DIR" in self.interpreter.settings:
+            return None
+        return str(cache_folder() / "compiled" / digest)
+
     def model_of(self, job: Job, arguments: dict[str, str]) -> protocol.Model:
-        found, case, statement = job.workload, job.cases[0], None
-        if typed := found.statement:
+        workload, case, statement = job.workload, job.cases[0], None
+        if typed := workload.statement:
             code = typed.baseline if self.interpreter.runs_the_baseline else None
-            statement = protocol.Statement(typed.setup, code or typed.code)
+            statement = protocol.StatementCode(typed.setup, code or typed.code)
         # Statements with one setup get the same data.
-        name = "" if statement else found.name
+        name = "" if statement else workload.name
         details = job.wrt, self.setup.seed, case.dtype, case.parameters.get("--autocast"), statement
-        return protocol.Model(str(found.path), found.getter, name, arguments, *details)
+        path = self.interpreter.model_files.get(job.name, str(workload.path))
+        return protocol.Model(
+            path, workload.getter, name, arguments, *details, is_operator=workload.is_operator
+        )
 
     def choose(self, job: Job, call: protocol.Call) -> None:
         """Make this the call that requests speak of. They share one time limit."""
@@ -146,19 +155,29 @@ class Worker:
             raise
         self.call = call
 
+    def note_used_files(self) -> None:
+        """Add to the pool's list of this build's files, if it keeps one."""
+        if self._supervisor.watches_files:
+            news = self.ask(protocol.ListUsedFiles())
+            with self._supervisor.lock:
+                self._supervisor.used_files[self.interpreter].add(news)
+
     def allow(self, seconds: float) -> None:
-        """The time limit that the next requests share."""
+        """Set the time limit that the next requests share."""
         self._seconds_left = seconds
 
-    def ask(self, request: protocol.Request[Reply]) -> Reply:
+    def ask(self, request: protocol.Message[Reply]) -> Reply:
         self.send(request)
-        return self.receive(type(request))
+        reply = self.receive(type(request))
+        if request.spoils_the_worker:
+            self.retire()
+        return reply
 
-    def send(self, request: protocol.Request[Any]) -> None:
+    def send(self, request: protocol.Message[Any]) -> None:
         assert self._process, "no worker: start, load or choose comes first"
         self._process.send(request)
 
-    def receive(self, _asked: type[protocol.Request[Reply]]) -> Reply:
+    def receive(self, _asked: type[protocol.Message[Reply]]) -> Reply:
         with self._replacing_a_spoilt_worker():
             reply = self._next_message()
             if isinstance(reply, protocol.Refusal):
@@ -179,25 +198,25 @@ class Worker:
         if self._process and (is_spent or not self._process.is_alive):
             self.close()
         self._is_started = self._is_forked = False
-        self._loaded = self.call = None
+        self._job = self._loaded = self.call = None
 
     def close(self) -> None:
-        """End its parent too."""
+        """End the worker and its parent."""
         if self._process:
             if self._is_forked:
                 self._process.end_fork()  # which its parent then clears away
             self._process.close()
-            self._pool.processes.discard(self._process)
-        self._process = self._ready = self._loaded = self.call = None
+            self._supervisor.processes.discard(self._process)
+        self._process = self._ready = self._job = self._loaded = self.call = None
         self._is_started = self._is_forked = False
 
     def _next_message(self) -> object:
         assert self._process
-        now = self._pool.launcher.now
+        now = self._supervisor.launcher.now
         deadline = now() + self._seconds_left
         try:
             while True:
-                self._pool.guard()  # first, since a stream of quick replies would never get there
+                self._supervisor.guard()  # first, or quick replies would never get there
                 with contextlib.suppress(TimeoutError):
                     return self._process.receive(_SECONDS_A_WAIT)
                 if now() > deadline:
@@ -212,24 +231,31 @@ class Worker:
         try:
             yield
         except CaseFailure as failure:
-            failure.message = _for_pasting(failure.message)
+            failure.message = _for_pasting(failure.message, self.interpreter, self._job)
             if not failure.tried or failure.status == "unsupported":
                 raise
-            pool, is_killed = self._pool, isinstance(failure, Killed)
-            has_company = len(pool.processes) > 1
+            is_killed, once_killed = isinstance(failure, Killed), self._supervisor.once_killed
+            model = self._job.name if self._job else None
+            has_company = len(self._supervisor.processes) > 1
             # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
             if self._is_started:
                 self.retire()
             else:
                 self.close()
-            if is_killed and self._model not in pool.once_killed:
-                pool.once_killed.add(self._model)
-                raise TryAgain(self._model, needs_room=False) from None
+            if is_killed and model not in once_killed:
+                once_killed.add(model)
+                raise TryAgain(model, needs_room=False) from None
             if (is_killed or failure.status == "out-of-memory") and has_company:
-                raise TryAgain(self._model, needs_room=True) from None
+                raise TryAgain(model, needs_room=True) from None
             raise
 
 
-def _for_pasting(message: str) -> str:
-    message = scrub(message)
+def _for_pasting(message: str, interpreter: Interpreter, job: Job | None) -> str:
+    """Return a failure's message without the secrets that the worker was given."""
+    secrets = [
+        value for name, value in interpreter.settings.items() if not is_harmless(name, value)
+    ]
+    for name, encoded in job.arguments.items() if job else ():
+        secrets += [encoded.strip("'\"")] if is_a_secret_parameter(name, encoded) else []
+    message = scrub(without_secrets(message, secrets))
     return message if len(message) <= _LONGEST_MESSAGE else message[:_LONGEST_MESSAGE] + "..."

@@ -19,14 +19,13 @@ from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.schedule import Listener, Step
-from autograd_bench.engine.setup import Setup
+from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.errors import CaseFailure
 
 ByFunction = dict[str, float]
-"""Each native function's own instructions, for one call."""
+"""The instructions that each native function runs itself in one call."""
 Receiver = Callable[[Match, int, ByFunction | CaseFailure], None]
-"""Gets the outcome for one contestant of a match, by its index."""
+"""A function that takes the outcome for one contestant of a match, by its index."""
 
 _STAGE = "counting instructions"
 # A quick call is repeated, which dilutes the switch and any rare step. This takes about 0.3 s.
@@ -42,20 +41,20 @@ _SEARCHES = re.compile(
 
 
 def measure(
-    setup: Setup, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
+    pool: Pool, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
 ) -> None:
     """Give each result that lacks one its count."""
 
-    def store(match: Match, index: int, found: ByFunction | CaseFailure) -> None:
-        if isinstance(found, CaseFailure):
-            match.results[index].fail(found)
+    def store(match: Match, index: int, costs: ByFunction | CaseFailure) -> None:
+        if isinstance(costs, CaseFailure):
+            match.results[index].fail(costs)
         else:
-            match.results[index].instructions = max(1.0, round(sum(found.values()), 1))
+            match.results[index].instructions = max(1.0, round(sum(costs.values()), 1))
         if also:
-            also(match, index, found)
+            also(match, index, costs)
         if index == len(match.results) - 1:
             listener(
-                Step(
+                Activity(
                     _STAGE,
                     str(match.results[0].case.row),
                     match.results,
@@ -64,26 +63,27 @@ def measure(
             )
 
     due = [m for m in matches if m.can_run and not all(r.instructions for r in m.results)]
-    count(setup, due, listener, store)
+    count(pool, due, listener, store)
 
 
-def count(setup: Setup, matches: Sequence[Match], listener: Listener, receive: Receiver) -> None:
-    """In workers that are like the matches' own."""
+def count(pool: Pool, matches: Sequence[Match], listener: Listener, receive: Receiver) -> None:
+    """Count the instructions of each contestant, in workers that run under Callgrind."""
     if not matches:
         return
+    pool.close()
     with contextlib.ExitStack() as stack:
         counters = {}
         for interpreter in interpreters_of(matches):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             counters[interpreter] = _under_callgrind(interpreter, folder), folder
         wrapped = [counter for counter, _ in counters.values()]
-        pool = stack.enter_context(Pool(setup, wrapped, imports_of(matches)))
+        pool = stack.enter_context(Pool(pool.setup, wrapped, imports_of(matches)))
         for done, match in enumerate(matches):
             row = str(match.results[0].case.row)
-            listener(Step(_STAGE, row, (), done / len(matches)))
-            of_each = partial(_of_each, match, [counters[each] for each in match.interpreters])
-            for index, found in enumerate(pool.with_room(of_each, match.model)):
-                receive(match, index, found)
+            listener(Activity(_STAGE, row, (), done / len(matches)))
+            count_all = partial(_count_each, match, [counters[each] for each in match.interpreters])
+            for index, costs in enumerate(pool.untimed(count_all, match.model)):
+                receive(match, index, costs)
 
 
 def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
@@ -93,32 +93,35 @@ def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
     return replace(interpreter, wrapper=callgrind.wrapper(folder), settings=settings)
 
 
-def _of_each(
+def _count_each(
     match: Match, counters: Sequence[tuple[Interpreter, Path]], lane: Lane
 ) -> list[ByFunction | CaseFailure]:
     lane.launch(lane.pool.interpreters)
-    found: list[ByFunction | CaseFailure] = []
+    costs: list[ByFunction | CaseFailure] = []
     for counter, folder in counters:
         try:
-            found.append(_of_one(lane.worker(counter), match, folder))
+            costs.append(_count_one(lane.worker(counter), match, folder))
         except CaseFailure as failure:
-            found.append(failure)
-    return found
+            costs.append(failure)
+    return costs
 
 
-def _of_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
-    """One call's count says how many to make: its time would depend on other load."""
+def _count_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
+    """Count the instructions of one contestant.
+
+    One call's count says how many to make: its time would depend on other load.
+    """
     worker.choose(match.job, match.contestants[0].call)
-    found = _of_calls(worker, 1, folder)
-    fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, sum(found.values()))), _MOST_CALLS)
-    if fitting > 1:
-        found = _of_calls(worker, 2 ** (fitting.bit_length() - 1), folder)
+    costs = _count_calls(worker, 1, folder)
+    fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, sum(costs.values()))), _MOST_CALLS)
+    if fitting > 1 and not worker.load(match.job).needs_single_calls:
+        costs = _count_calls(worker, 2 ** (fitting.bit_length() - 1), folder)
     if not match.job.shares_its_worker:  # or the next model would load many times slower
         worker.ask(protocol.StopInstrumenting(callgrind.remote_control(folder)))
-    return found
+    return costs
 
 
-def _of_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
+def _count_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
     for dump in folder.glob("dump.*"):
         dump.unlink()
     worker.ask(protocol.CountInstructions(calls, callgrind.remote_control(folder)))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import shutil
 import sys
-import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from autograd_bench.machine.load import LoadMeter
 from autograd_bench.plan.workloads import models_folder
 
 _BOOT_SCRIPT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
+_LONGEST_GAP_SECONDS = 1.0
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
 
 
@@ -26,23 +27,78 @@ class Project:
     """The user's own code, where the sides of a comparison run different revisions of it."""
 
     tree: str
-    """The working tree."""
+    """The project's working tree."""
     copy: str
-    """This side's, which may be the working tree."""
+    """The folder that holds this side's copy of the project."""
+    folder: str
+    """The place in the copy that stands for the current folder."""
     roots: list[str]
     """The folders of the copy that may hold its packages."""
     state: str
     sources: dict[str, str]
-    """A checksum of each Python file that git tracks, by its path in the copy."""
+    """A checksum of each tracked file and each new Python file, by its path in the copy."""
+    changed: list[str]
+    """The tracked files in which it differs from the working tree."""
+    uncompiled: str | None
+    """A changed file that is the source of compiled code, if there is one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Restored:
+    """What a kept run's workers had besides torch, and get again."""
+
+    name: str
+    """The name of the run's result file."""
+    torch_digest: str
+    torch_folder: str
+    folder: str
+    variables: dict[str, str]
+    files: dict[str, str]
+    """The kept copy of each of the user's Python files, by its path."""
+    modules: dict[str, str]
+    """The path of each of those that is a module, by its name."""
+    edited: list[str]
+    """The paths of those that have changed since."""
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """The library of which some side of a comparison is a release."""
+
+    name: str
+    modules: list[str]
+    release: str | None = None
+    """The NAME==VERSION that this side was given.
+
+    Without one, it has whatever its Python imports.
+    """
+    folder: str | None = None
+    """The folder in which that release is installed, with the packages that its Python lacks."""
+    needs_of_torch: dict[str, str] = field(default_factory=dict)
+    """The versions of torch that each of those accepts."""
+
+    def clash_with(self, torch_version: str) -> str | None:
+        from packaging.specifiers import SpecifierSet  # whoever installed it has this
+
+        for name, versions in self.needs_of_torch.items():
+            if not SpecifierSet(versions).contains(torch_version, prereleases=True):
+                return (
+                    f"{self.release} would replace torch {torch_version}, as {name} needs "
+                    f"torch{versions}; give the other side such a torch"
+                )
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class Interpreter:
-    """A build in its environment. Two of these never share a process, however alike they are."""
+    """A Python with a build of torch, and the environment that it runs in.
+
+    Two of these never share a process, however alike they are.
+    """
 
     python: str = sys.executable
     settings: dict[str, str] = field(default_factory=dict)
-    """Environment variables for it alone."""
+    """The environment variables that only this side gets."""
     snapshot: Path | None = None
     """The folder whose packages take the place of the interpreter's own."""
     wrapper: tuple[str, ...] = ()
@@ -50,10 +106,26 @@ class Interpreter:
     runs_the_baseline: bool = False
     """Whether it runs the first statement, where one build's statements are compared."""
     project: Project | None = None
+    package: Package | None = None
     label: str | None = None
+    has_the_system_allocator: bool = False
+    """Whether it keeps that policy, whatever the other builds have."""
+    restored: Restored | None = None
+    model_files: dict[str, str] = field(default_factory=dict)
+    """The file that this side loads for each job, where the sides have model files of their own."""
+
+    @property
+    def folder(self) -> str | None:
+        """The current folder of its workers, where that is not ours."""
+        place = self.project or self.restored
+        return place.folder if place else None
+
+    @property
+    def inherited(self) -> dict[str, str]:
+        return self.restored.variables if self.restored else dict(os.environ)
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
-        environment = os.environ | defaults | self.settings
+        environment = self.inherited | defaults | self.settings
         if self.snapshot:
             # A source build's libraries may name their build folder, which this overrides.
             folders = [str(self.snapshot / "torch" / "lib"), environment.get(_LIBRARY_PATH)]
@@ -61,13 +133,13 @@ class Interpreter:
         return environment
 
     def threads(self, default: int) -> int:
-        """A worker sets its threads itself, which would override these without a word."""
+        """Return the thread count that this side's variables ask for, or else the default."""
         asked = (self.settings.get(name) for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"))
         return next(filter(None, map(host.thread_count, asked)), default)
 
 
 def have_one_python(interpreters: Sequence[Interpreter]) -> bool:
-    """Whether several can share their addresses.
+    """Tell whether all builds run on one Python, so that their workers can share addresses.
 
     Python itself then lies at a fixed place, whose luck could favour one of two unlike Pythons.
     """
@@ -80,40 +152,52 @@ def cache_folder() -> Path:
     return Path(base or os.path.expanduser("~/.cache"), "autograd-bench").absolute()
 
 
+def prune_bytecode() -> None:
+    """Remove the compiled Python of the folders that are gone, such as temporary copies."""
+    top = cache_folder() / "bytecode"
+    for folder, inner, _ in os.walk(top):
+        if not os.path.isdir(os.sep + os.path.relpath(folder, top)):
+            shutil.rmtree(folder, ignore_errors=True)
+            inner.clear()
+        elif os.path.basename(folder) in ("site-packages", "torch"):
+            inner.clear()
+
+
 class Launcher:
-    """All that the engine needs from the operating system."""
+    """The engine's interface to the operating system, which tests replace with a fake."""
+
+    def __init__(self) -> None:
+        prune_bytecode()
+        self._lock, self._read_at, self._seconds = threading.Lock(), time.monotonic(), 0.0
 
     def launch(
         self, interpreter: Interpreter, defaults: dict[str, str], address_seed: int | None
     ) -> Process:
         arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), cache_folder() / "bytecode"]
+        if interpreter.package and interpreter.package.folder:
+            arguments.append(interpreter.package.folder)
         if interpreter.snapshot:
             arguments.append(interpreter.snapshot)
         command = [*interpreter.wrapper, interpreter.python, *map(str, arguments)]
         with addresses.drawn_from(address_seed, command, interpreter.environment(defaults)) as env:
-            return Process(command, env)
-
-    @contextlib.contextmanager
-    def named_pipes(self, count: int) -> Iterator[list[str]]:
-        """New and empty; none where the temporary folder's file system has no such thing."""
-        with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
-            pipes = [os.path.join(folder, str(index)) for index in range(count)]
-            try:
-                for pipe in pipes:
-                    os.mkfifo(pipe)
-            except OSError:
-                pipes = []
-            yield pipes
+            return Process(command, env, interpreter.folder)
 
     def now(self) -> float:
-        return time.monotonic()
+        """Read a clock that stands still while this process is suspended, as after Ctrl-Z.
+
+        Whoever waits for a worker reads it all the time, so a long gap was no wait for one.
+        """
+        with self._lock:
+            read_at, self._read_at = self._read_at, time.monotonic()
+            self._seconds += min(self._read_at - read_at, _LONGEST_GAP_SECONDS)
+            return self._seconds
 
     def cores(self) -> list[list[int]]:
-        """The CPUs of each physical core that we may use."""
+        """Return the CPUs of each physical core that we may use."""
         return host.physical_cores()
 
     def usable_cores(self) -> int:
-        """Fewer, under a CPU quota."""
+        """Return the number of cores that can be kept busy, which a CPU quota may lower."""
         return host.usable_cores()
 
     def load_meter(self, workers_cpu_seconds: Callable[[], float]) -> LoadMeter:

@@ -9,8 +9,7 @@ from autograd_bench import protocol
 from autograd_bench.engine.handle import call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.tasks import Api
-from autograd_bench.results.records import Result, Run
+from autograd_bench.results.records import Result, Side
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,21 +42,25 @@ class Match:
         return self.job.name
 
     @property
+    def rounds(self) -> int:
+        return len(self.contestants[0].result.rounds)
+
+    @property
     def can_run(self) -> bool:
         return all(result.status == "ok" for result in self.results)
 
 
 def between_builds(
-    jobs: Sequence[Job], interpreters: Sequence[Interpreter], runs: Sequence[Run]
+    jobs: Sequence[Job], interpreters: Sequence[Interpreter], sides: Sequence[Side]
 ) -> list[Match]:
-    """For each case, every build makes the same call."""
-    results = [{result.case: result for result in run.results} for run in runs]
+    """Return a match for each case, in which every build makes the same call."""
+    results = [{result.case: result for result in side.results} for side in sides]
     return [
         Match(
             job,
             [
-                Contestant(interpreter, call_of(job, case.row), of_build[case])
-                for interpreter, of_build in zip(interpreters, results, strict=True)
+                Contestant(interpreter, call_of(job, case.row), side_results[case])
+                for interpreter, side_results in zip(interpreters, results, strict=True)
             ],
         )
         for job in jobs
@@ -76,5 +79,5 @@ def interpreters_of(matches: Sequence[Match]) -> list[Interpreter]:
     return list(dict.fromkeys(each for match in matches for each in match.interpreters))
 
 
-def imports_of(matches: Sequence[Match]) -> list[Api]:
+def imports_of(matches: Sequence[Match]) -> list[str]:
     return sorted({api for m in matches for r in m.results for api in m.job.imports(r.case)})

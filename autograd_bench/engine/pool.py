@@ -5,11 +5,9 @@ A lane is a share of the cores with one worker for each interpreter, driven by a
 
 from __future__ import annotations
 
-import math
 import random
 import tempfile
-import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
@@ -17,15 +15,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from autograd_bench.engine.handle import Cancelled, TryAgain, Worker
-from autograd_bench.engine.launch import Interpreter, Launcher, have_one_python
-from autograd_bench.engine.process import Process
+from autograd_bench.engine.file_guard import FileGuard
+from autograd_bench.engine.handle import TryAgain, Worker
+from autograd_bench.engine.launch import Interpreter, Launcher
 from autograd_bench.engine.setup import Setup
-from autograd_bench.errors import CaseFailure
-from autograd_bench.machine import allocator
-from autograd_bench.plan.selection import Job
-from autograd_bench.plan.tasks import Api
-from autograd_bench.units import format_bytes
+from autograd_bench.engine.supervisor import Supervisor
+from autograd_bench.machine import gpu
+from autograd_bench.results.records import GpuState
 
 Outcome = TypeVar("Outcome")
 
@@ -34,10 +30,7 @@ _MOST_LANES = 8
 _MOST_ROUNDS_STARTED_AHEAD = 4
 # Torch takes a third of this, and the rest leaves room for a model.
 _BYTES_FOR_A_WORKER = 2**30
-# A process touches new memory at a few GB a second, so it overshoots the limit by some 100 MB.
-_SECONDS_BETWEEN_LOOKS = 0.025
-# A GPU sums in a different order each time.
-_SAME_OUTPUT = 1e-4
+_SECONDS_BETWEEN_LOOKS_AT_THE_GPU = 5
 
 
 class Lane:
@@ -67,19 +60,22 @@ class Lane:
                 self._worker(parents, interpreter).launch()
 
     def wait_for_start_ups(self) -> None:
-        """None may run beside a timed call."""
+        """Wait until every worker has started, since a start-up would disturb a timed call."""
         for parents in (self._current, *self._spares):
             for worker in parents.workers.values():
                 worker.wait_for_start_up()
 
     def renew(self) -> None:
-        """From now on fresh parents. They share a seed, for their hashes and addresses."""
+        """Replace the parent processes, so that later workers have new memory layouts.
+
+        They share a seed, for their hashes and addresses.
+        """
         self.keep_only([])
         self._current = self._spares.popleft() if self._spares else _Parents()
         self.is_used = False
 
     def end_workers(self) -> None:
-        """The parents stay, where they can fork."""
+        """End all workers, but keep the parent processes that can fork new ones."""
         for worker in self._current.workers.values():
             worker.retire()
 
@@ -98,7 +94,8 @@ class Lane:
 
     def _worker(self, parents: _Parents, interpreter: Interpreter) -> Worker:
         if interpreter not in parents.workers:
-            parents.workers[interpreter] = Worker(self, interpreter, parents.seed)
+            parents.workers[interpreter] = Worker(self.pool, interpreter, parents.seed)
+        parents.workers[interpreter].cpus = self.cpus
         return parents.workers[interpreter]
 
 
@@ -108,29 +105,17 @@ class _Parents:
     workers: dict[Interpreter, Worker] = field(default_factory=dict)
 
 
-class Pool:
+class Pool(Supervisor):
     def __init__(
         self,
         setup: Setup,
         interpreters: Sequence[Interpreter],
-        apis: Sequence[Api] = (),
+        imports: Sequence[str] = (),
         launcher: Launcher | None = None,
     ) -> None:
-        self.setup, self.interpreters = setup, interpreters
-        self.apis = list(apis)
-        """Parents import what these need."""
-        self.launcher = launcher or Launcher()
-        self.lock = threading.RLock()
-        """Held by whoever changes a record, or shows one."""
-        self.processes: set[Process] = set()
-        self.stamps: dict[Interpreter, str] = {}
-        self.outputs: dict[tuple[Interpreter, Job], list[list[float]]] = defaultdict(list)
-        """A model's value each time that it was loaded."""
-        self.once_killed: set[str | None] = set()
-        self.shares_addresses = have_one_python(interpreters)
-        timed = [interpreter.settings for interpreter in interpreters if not interpreter.wrapper]
-        self.allocator_variables = allocator.variables(setup.allocator, timed)
-
+        super().__init__(setup, interpreters, imports, launcher or Launcher())
+        self.files = FileGuard()
+        self.gpu_uuid: str | None = None
         self._cores = self.launcher.usable_cores()
         self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER
         threads = max(interpreter.threads(setup.threads) for interpreter in interpreters)
@@ -138,10 +123,9 @@ class Pool:
             self._cores // threads, self._workers_that_fit // len(interpreters), _MOST_LANES
         )
         self.lanes = [Lane(self) for _ in range(max(1, count))]
-        self.first = self.lanes[0]
         self._most_lanes: dict[str | None, int] = {}
-        """For a model that ran out of memory, the most lanes; with 0, one worker at a time."""
-        self._is_cancelled, self._looked_at = False, 0.0
+        """The lane limit of each model that ran out of memory; 0 means one worker at a time."""
+        self._next_look_at_the_gpu = 0.0
         # Its threads last: on Linux a process dies with the thread that started it.
         self._threads = futures.ThreadPoolExecutor(len(self.lanes))
 
@@ -160,19 +144,34 @@ class Pool:
             lane.close()
 
     def launch_every_lane(self, models: int, rounds: int) -> None:
-        """Those that will be needed, so that they start while the first one is busy."""
+        """Launch the lanes that will be needed, so that they start while the first one is busy."""
         if self.setup.gpu < 0:
             for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
                 lane.launch(self.interpreters)
+
+    def stop_watching_files(self) -> None:
+        if self.watches_files:
+            self.watches_files = False
+            for used in self.used_files.values():
+                self.files.watch(file for file in used.others if file not in used.model_files)
+
+    def end_workers(self) -> None:
+        """Make each next worker a fresh one. The parents stay, where they can fork."""
+        for lane in self.lanes:
+            lane.end_workers()
 
     def keep_to_one_lane(self) -> None:
         for lane in self.lanes[1:]:
             lane.close()
         del self.lanes[1:]
 
+    def count_lanes(self, models: Iterable[str | None]) -> int:
+        """Return how many lanes the cores and the memory allow for these models."""
+        return max(1, min(len(self.lanes), self._lanes_that_fit(models)))
+
     def lanes_for(self, models: Iterable[str | None], most: int) -> list[Lane]:
-        """As many as the cores and the memory allow, each with its share of the cores."""
-        count = max(1, min(most, len(self.lanes), self._lanes_that_fit(models)))
+        """Return up to `most` lanes, each with its share of the cores."""
+        count = min(most, self.count_lanes(models))
         cores = self.launcher.cores()
         share = len(cores) // count
         for index, lane in enumerate(self.lanes[:count]):
@@ -186,14 +185,14 @@ class Pool:
         return self.lanes[:count]
 
     def rounds_to_start(self, models: Iterable[str | None], interpreters: int, most: int) -> int:
-        """At once in a lone lane, which otherwise leaves most cores idle while torch loads."""
+        """Return how many rounds' parents to start at once, as loading torch uses one core."""
         if self._lanes_that_fit(models) <= _MOST_LANES:
             return 1
         workers = min(self._cores, self._workers_that_fit // 2)
         return max(1, min(workers // interpreters, _MOST_ROUNDS_STARTED_AHEAD, most))
 
     def forget_shortage(self, model: str) -> None:
-        """What needed the room has ended, such as a row that did not fit even alone."""
+        """Lift the lane limits that a shortage of memory set, once its cause has ended."""
         self._most_lanes.pop(model, None)
 
     def is_too_large_for_two(self, model: str | None) -> bool:
@@ -203,7 +202,10 @@ class Pool:
         return min(self._most_lanes.get(model, _MOST_LANES + 1) for model in (None, *models))
 
     def in_parallel(self, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> bool:
-        """False if a lane had to give up. If it lacked memory, the next attempt has more room."""
+        """Spread work over the lanes, and return False if a lane had to give up.
+
+        If it lacked memory, the next attempt has more room.
+        """
         has_company = len(self.processes) > len(self.interpreters) or lanes[0].has_spares
         retries: list[TryAgain] = []
 
@@ -223,20 +225,33 @@ class Pool:
             )
         return not retries
 
-    def with_room(self, work: Callable[[Lane], Outcome], model: str | None = None) -> Outcome:
-        """Do untimed work in the first lane; and while it lacks memory, again with less company."""
+    def untimed(
+        self,
+        work: Callable[[Lane], Outcome],
+        model: str | None = None,
+        alone: Interpreter | None = None,
+    ) -> Outcome:
+        """Do work in the first lane, and again with less company for as long as it lacks memory.
+
+        With `alone`, the lane's processes of any other interpreter end first.
+        """
         outcomes: list[Outcome] = []
 
         def attempt(lane: Lane) -> None:
             lane.one_at_a_time = self.is_too_large_for_two(model)
+            if alone:
+                lane.keep_only([alone])
             outcomes.append(work(lane))
 
-        while not self.in_parallel([self.first], attempt):
+        while not self.in_parallel(self.lanes[:1], attempt):
             self.close()
         return outcomes[0]
 
     def _run_all(self, running: list[futures.Future[None]]) -> None:
-        """The first error, or Ctrl-C, stops every lane before it changes another record."""
+        """Run each lane's work in a thread.
+
+        The first error, or Ctrl-C, stops every lane before it changes another record.
+        """
         try:
             pending = set(running)
             while pending:  # Windows sees Ctrl-C only between waits
@@ -248,27 +263,9 @@ class Pool:
             futures.wait(running)
             self._is_cancelled = False
 
-    def guard(self) -> None:
-        """Called all the time by whoever waits for a worker."""
-        if self._is_cancelled:
-            raise Cancelled
-        if (now := self.launcher.now()) - self._looked_at < _SECONDS_BETWEEN_LOOKS:
-            return
-        self._looked_at = now
-        if (resident := self.resident_bytes()) > self.setup.memory_limit:
-            reached, limit = format_bytes(resident), format_bytes(self.setup.memory_limit)
-            how = "its memory went" if reached == limit else f"reached {reached} of memory,"
-            raise CaseFailure("out-of-memory", f"{how} past the limit of {limit} (--max-memory)")
-
-    def resident_bytes(self) -> int:
-        return sum(process.resident_bytes() for process in self.processes.copy())
-
-    def cpu_seconds(self) -> float:
-        return sum(process.cpu_seconds() for process in self.processes.copy())
-
-    def repeats(self, interpreter: Interpreter, job: Job) -> bool | None:
-        """Whether the model had one value each time that it was loaded; None before the second."""
-        first, *later = self.outputs[interpreter, job] or [[]]
-        if not later:
+    def gpu_state(self) -> GpuState | None:
+        """Ask nvidia-smi, unless that has just been done: it takes tenths of a second."""
+        if not self.gpu_uuid or self.launcher.now() < self._next_look_at_the_gpu:
             return None
-        return all(math.dist(first, other) <= _SAME_OUTPUT * first[0] for other in later)
+        self._next_look_at_the_gpu = self.launcher.now() + _SECONDS_BETWEEN_LOOKS_AT_THE_GPU
+        return gpu.state(self.gpu_uuid, len(self.processes))

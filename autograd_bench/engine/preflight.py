@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
-from itertools import groupby
 
 from autograd_bench import protocol
+from autograd_bench.engine import discovery
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.setup import START_UP_SECONDS
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.machine import host
+from autograd_bench.machine import gpu, host
 from autograd_bench.plan import shards
 from autograd_bench.plan.case import Shard
 from autograd_bench.plan.selection import Job, Selection, plan_jobs
+from autograd_bench.plan.stored_flags import words_of
 from autograd_bench.plan.workloads import Workload
-from autograd_bench.privacy import scrub, scrub_reversibly
+from autograd_bench.privacy import scrub, shown_variables
 from autograd_bench.protocol import Description
-from autograd_bench.results.records import Result, Run, Settings
+from autograd_bench.results.records import Result, Run, Settings, Side
 
 
 class Unloadable(InputError):
@@ -33,24 +35,30 @@ class Unloadable(InputError):
 
 
 def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
-    """Of each of the pool's builds. The digest reads all of torch, and tells two builds apart."""
+    """Ask each of the pool's builds to describe itself.
 
-    def of_each(lane: Lane) -> list[Description]:
+    The digest reads all of torch, and tells two builds apart.
+    """
+
+    def describe_each(lane: Lane) -> list[Description]:
         lane.launch(pool.interpreters)
         return [_identify(lane.worker(each), with_digest) for each in pool.interpreters]
 
-    found = pool.with_room(of_each)
-    for interpreter, other in zip(pool.interpreters, found, strict=True):
-        if (kind := other.device.kind) != found[0].device.kind:
-            which = interpreter.label if len(found) > 2 else "the after build"
+    descriptions = pool.untimed(describe_each)
+    for interpreter, other in zip(pool.interpreters, descriptions, strict=True):
+        pool.files.watch(file for file, _ in other.files.values())
+        pool.descriptions[interpreter] = other
+        if (kind := other.device.kind) != descriptions[0].device.kind:
+            which = interpreter.label if len(descriptions) > 2 else "the after build"
             raise Unloadable(
-                f"the before build would run on {found[0].device.kind}, and {which} on "
+                f"the before build would run on {descriptions[0].device.kind}, and {which} on "
                 f"{kind}; --gpu -1 puts both on the CPU",
                 interpreter,
             )
-    if found[0].device.kind != "cpu":
+    if descriptions[0].device.kind != "cpu":
         pool.keep_to_one_lane()
-    return found
+        pool.gpu_uuid = descriptions[0].gpu_uuid
+    return descriptions
 
 
 def _identify(worker: Worker, with_digest: bool) -> Description:
@@ -59,7 +67,7 @@ def _identify(worker: Worker, with_digest: bool) -> Description:
     try:
         worker.start()
         worker.allow(START_UP_SECONDS)
-        found = worker.ask(protocol.Describe(with_digest))
+        description = worker.ask(protocol.Describe(with_digest))
         if snapshot and (strays := worker.ask(protocol.ListFilesOutside(str(snapshot)))):
             raise InputError(f"torch loads {strays[0]} from outside the snapshot {snapshot.parent}")
     except InputError as refusal:
@@ -73,44 +81,39 @@ def _identify(worker: Worker, with_digest: bool) -> Description:
             )
         raise Unloadable(message, interpreter) from None
     build = replace(
-        found.build,
-        folder=scrub(found.build.folder),
-        library_folders=[scrub(folder) for folder in found.build.library_folders],
-        environment={name: scrub(value) for name, value in interpreter.settings.items()},
+        description.build,
+        folder=scrub(description.build.folder),
+        library_folders=[scrub(folder) for folder in description.build.library_folders],
+        environment=shown_variables(interpreter.settings),
         label=interpreter.label,
     )
+    if restored := interpreter.restored:
+        if with_digest and build.digest != restored.torch_digest:
+            cause = f"the kept build of {restored.name} is not the one that was timed"
+            raise Unloadable(f"{cause}; run `autograd-bench cache --clear`", interpreter)
+        edits = sorted(os.path.basename(restored.files[file]) for file in restored.edited)
+        digest = hashlib.sha256(repr(edits).encode()).hexdigest()[:12] if edits else None
+        build = replace(
+            build, folder=restored.torch_folder, library_folders=[], project_digest=digest
+        )
     if project := interpreter.project:
         digest = hashlib.sha256(repr(project.sources).encode()).hexdigest()[:12]
         build = replace(build, project=project.state, project_digest=digest)
-    return replace(found, build=build)
+    if package := interpreter.package:
+        if clash := package.clash_with(build.version):
+            raise Unloadable(clash, interpreter)
+        build = replace(build, package=package.release or package.name)
+    driver = description.gpu_uuid and gpu.driver(description.gpu_uuid)
+    return replace(description, build=build, device=replace(description.device, driver=driver))
 
 
-def with_parameters(pool: Pool, workloads: Sequence[Workload]) -> list[Workload]:
-    """The workloads, knowing what their getters take. A missing getter is refused."""
-    files = [list(of_one) for _, of_one in groupby(workloads, key=lambda workload: workload.path)]
+def list_files(pool: Pool) -> dict[str, str]:
+    """Return all that a copy of the pool's one build needs, by the path that it has in a wheel."""
 
-    def inspect(lane: Lane) -> list[Workload]:
-        worker, inspected = lane.worker(pool.interpreters[-1]), []
-        for of_file in files:
-            inspected += [_inspected(worker, w) if _is_unknown(w) else w for w in of_file]
-            if len(files) > 1 and not of_file[0].is_built_in:
-                worker.retire()  # a file may change torch's settings for the next
-        return inspected
-
-    return pool.with_room(inspect)
-
-
-def _is_unknown(workload: Workload) -> bool:
-    return workload.parameters is None and not workload.statement
-
-
-def _inspected(worker: Worker, workload: Workload) -> Workload:
     try:
-        worker.start()
-        names = worker.ask(protocol.ListParameters(str(workload.path), workload.getter))
-    except CaseFailure:
-        return workload  # it will fail again when it is loaded, and become a row
-    return replace(workload, parameters=None if names is None else tuple(names))
+        return discovery.ask(pool, pool.interpreters[0], protocol.ListFiles())
+    except CaseFailure as failure:
+        raise InputError(f"cannot list torch's files: {failure.message}") from None
 
 
 def prepare(
@@ -120,37 +123,57 @@ def prepare(
     settings: Settings,
     arguments: Sequence[str],
     identified: Sequence[Description] = (),
-) -> tuple[list[Job], list[Run]]:
-    """The jobs, and for each of the pool's builds a run with no results yet."""
-    found = identified or identify(pool)
-    jobs, shard = plan_jobs(selection, with_parameters(pool, workloads), found[0].device.kind), None
+) -> tuple[list[Job], Run]:
+    """Return the jobs, and a run with no results yet."""
+    descriptions = identified or identify(pool)
+    workloads = discovery.complete(pool, selection, workloads)
+    jobs, shard = plan_jobs(selection, workloads, descriptions[0].device.kind), None
     if selection.shard:
         jobs, shard = shards.take(jobs, *selection.shard)
-    threads = [interpreter.threads(settings.threads) for interpreter in pool.interpreters]
-    return jobs, [
-        new_run(jobs, replace(settings, threads=count), description, arguments, shard)
-        for count, description in zip(threads, found, strict=True)
-    ]
+    return jobs, new_run(pool, jobs, settings, descriptions, arguments, shard)
 
 
 def new_run(
+    pool: Pool,
     jobs: Sequence[Job],
     settings: Settings,
-    description: Description,
-    arguments: Sequence[str],
+    descriptions: Sequence[Description],
+    arguments: Sequence[str] = (),
     shard: Shard | None = None,
 ) -> Run:
-    return Run(
-        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        arguments=[scrub_reversibly(argument) for argument in arguments],
-        settings=settings,
-        build=description.build,
-        device=description.device,
-        machine=host.describe(),
-        results=[
-            Result(case, source_digest=job.workload.source_digest)
-            for job in jobs
-            for case in job.cases
-        ],
-        shard=shard,
-    )
+    """Return a run with a side for each of the pool's builds, and no results yet."""
+    started = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    sides = [
+        Side(
+            started=started,
+            arguments=[word.stored for word in words_of(arguments)],
+            settings=replace(settings, threads=interpreter.threads(settings.threads)),
+            build=description.build,
+            device=description.device,
+            machine=host.describe(),
+            results=_no_results(jobs),
+            shard=shard,
+        )
+        for interpreter, description in zip(pool.interpreters, descriptions, strict=True)
+    ]
+    return Run(sides)
+
+
+def narrowed(run: Run, jobs: Sequence[Job]) -> Run:
+    """Return a run like this one for the jobs' cases alone, with no results yet."""
+    sides = [
+        replace(
+            side,
+            results=_no_results(jobs),
+            readings=[],
+            finished=False,
+            shard=None,
+            coverage=None,
+        )
+        for side in run.sides
+    ]
+    return Run(sides, run.margin)
+
+
+def _no_results(jobs: Sequence[Job]) -> list[Result]:
+    return [Result(c, source_digest=job.workload.source_digest) for job in jobs for c in job.cases]

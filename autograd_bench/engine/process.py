@@ -29,11 +29,11 @@ _SECONDS_TO_DIE = 10
 
 
 class Killed(CaseFailure):
-    """By SIGKILL from outside, which is how the kernel ends a process when memory runs out."""
+    """A worker got SIGKILL from outside, which is how the kernel ends one when memory runs out."""
 
 
 class Process:
-    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+    def __init__(self, command: list[str], environment: dict[str, str], folder: str | None) -> None:
         try:
             self._popen = subprocess.Popen(
                 command,
@@ -41,6 +41,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=environment,
+                cwd=folder,
                 # Out of Ctrl-C's reach, and in one group with whatever the model starts.
                 start_new_session=True,
             )
@@ -60,7 +61,7 @@ class Process:
     def is_alive(self) -> bool:
         return self._popen.poll() is None
 
-    def send(self, request: protocol.Request[Any]) -> None:
+    def send(self, request: protocol.Message[Any]) -> None:
         assert self._popen.stdin
         line = protocol.encode(request)
         # A worker that wakes to no request sleeps again, and its spinning threads take its CPU.
@@ -78,7 +79,10 @@ class Process:
             self._signal("SIGCONT", psutil.Process.resume)
 
     def receive(self, seconds: float) -> Any:
-        """The next message; a TimeoutError if none comes, or a CaseFailure if the sender died."""
+        """Return the next message.
+
+        It raises TimeoutError if none comes, and CaseFailure if the sender died.
+        """
         try:
             line = self._lines.get(timeout=seconds)
         except queue.Empty:
@@ -106,7 +110,10 @@ class Process:
             self._signal("SIGSTOP", psutil.Process.suspend)
 
     def end_fork(self) -> None:
-        """Afterwards the parent is ready to fork again, or it is dead too."""
+        """End the forked worker.
+
+        Afterwards the parent is ready to fork again, or it is dead too.
+        """
         try:
             while self._fork:
                 self._signal("SIGKILL", psutil.Process.kill)
@@ -128,7 +135,10 @@ class Process:
             self._popen.stdin.close()
 
     def resident_bytes(self) -> int:
-        """A fork's pages include those that it shares with its parent, which is left out."""
+        """Return the worker's resident memory.
+
+        A fork's pages include those that it shares with its parent, which is left out.
+        """
         if time.monotonic() - self._searched_at > _SECONDS_BETWEEN_CHILD_SEARCHES:
             self._searched_at, family = time.monotonic(), self._family
             with contextlib.suppress(psutil.Error):
@@ -136,7 +146,7 @@ class Process:
         return int(_total(self._family, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
-        """With that of its ended forks."""
+        """Return the CPU time of the process and of its ended forks."""
         return _total({self._own, *self._family}, lambda process: sum(process.cpu_times()[:4]))
 
     def _follow(self, fork: int | None) -> None:

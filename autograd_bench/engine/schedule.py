@@ -2,6 +2,7 @@
 
 A round has its own parents, one for each interpreter, and forks a worker from each for each model.
 Forks share their parent's luck, of about half a percent, so only a new round is a new sample.
+Rounds run in batches, one round in each lane.
 """
 
 from __future__ import annotations
@@ -10,143 +11,184 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from typing import NamedTuple
 
-from autograd_bench.engine import turns
+from autograd_bench.engine import instructions, turns, ways
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, by_model, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.turns import Pace
+from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.ways import Pace
 from autograd_bench.results.records import Reading, Result
 
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
 _MOST_SAMPLES = 10_000_000
 _SECONDS_A_CASE = 0.15
+_MATCHES_COUNTED_A_STEP = 50
 
 
-@dataclass(frozen=True)
-class Step:
-    """Reported before a piece of work, without results, and after it, with those it changed."""
-
-    stage: str
-    subject: str
-    results: Sequence[Result] = ()
-    share_done: float = 0.0
-
-    def __str__(self) -> str:
-        return f"{self.stage}: {self.subject}"
-
-
-Listener = Callable[[Step], None]
-"""Is called under the pool's lock."""
 Probe = Callable[[Lane, Sequence[Match]], None]
-"""Gets a model's live workers, with the matches that they have just played."""
+"""A probe gets a model's live workers, with the matches that they have just played."""
+
+
+class Capacity(NamedTuple):
+    """How quickly the machine gets through rounds."""
+
+    lanes: int
+    start_up_seconds: float
+    """What each batch of rounds spends on importing torch."""
+
+    def seconds_for(self, work_seconds: float, most_rounds: float) -> float:
+        """Return the wall time of so much work, in which some row has that many rounds."""
+        return work_seconds / self.lanes + -(-most_rounds // self.lanes) * self.start_up_seconds
 
 
 @dataclass
-class Stop:
-    """When the rounds end, and how long a match's is. A subclass closes matches sooner."""
+class Policy:
+    """A policy says which matches get further rounds, and how long those are.
+
+    This one gives each all.
+    """
 
     rounds: int
+    """The most rounds that one match gets."""
     deadline: float = math.inf
-    """On the launcher's clock. A match under way is finished."""
+    """The time on the launcher's clock at which timing stops. A match under way is finished."""
     fewest_rounds: int = 1
-    """These are completed regardless of the deadline."""
+    """The number of rounds that are completed regardless of the deadline."""
     calls: int | None = field(default=None, kw_only=True)
-    """For each contestant over all rounds, in place of a time."""
+    """A fixed number of calls for each contestant over all rounds, in place of a duration."""
     renews_parents: bool = field(default=True, kw_only=True)
-    """Contestants that share a worker share its parent's luck too, and need only fresh forks."""
+    """Whether each round needs fresh parents, as contestants in one worker do not."""
 
     def is_open(self, match: Match) -> bool:
         return match.can_run
 
-    def postpone(self, open_matches: Sequence[Match]) -> set[Match]:
-        """Those that sit out the next rounds, and catch up later. Never all of them."""
-        return set()
+    def last_moment(self, started: float) -> float:
+        """Return when even the fewest rounds are given up, for rounds that began at `started`."""
+        return math.inf
 
-    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
-        """For the match's next round."""
+    def review(self) -> None:
+        """Reconsider all matches, between two batches."""
+
+    def rounds_to_play(
+        self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
+    ) -> dict[Match, int]:
+        """Return how many further rounds each open match is worth, the most urgent first."""
+        return dict.fromkeys(matches, self.rounds)
+
+    def pace(self, match: Match) -> Pace:
+        """Return the length of the match's next round."""
         return Pace(_SECONDS_A_CASE)
 
     def observe(self, match: Match) -> None:
-        """It has just got a round, or has failed."""
+        """Take note that the match has just had a round, or has failed."""
 
 
 def measure(
     pool: Pool,
     matches: Sequence[Match],
-    stop: Stop,
+    policy: Policy,
     listener: Listener,
     readings: Sequence[list[Reading]] = (),
     probe: Probe | None = None,
+    on_count: instructions.Receiver | None = None,
 ) -> None:
-    """Add the rounds that the matches lack. Each list of `readings` gets the machine's load."""
-    _Schedule(pool, matches, stop, listener, readings, probe).run()
+    """Add what the open matches lack in the pool's metric: rounds, or else counts.
+
+    Each list of `readings` gets the machine's load.
+    """
+    if pool.setup.metric.is_exact:
+        instructions.measure(pool, list(filter(policy.is_open, matches)), listener, on_count)
+    else:
+        pool.end_workers()
+        _Schedule(pool, matches, policy, listener, readings, probe).run()
+
+
+@dataclass(frozen=True)
+class _Agenda:
+    """The work of one lane in one round."""
+
+    index: int
+    calls: dict[Match, int | None]
+    """The matches to play, each with its number of calls where that is fixed."""
 
 
 @dataclass
 class _Schedule:
     pool: Pool
     matches: Sequence[Match]
-    stop: Stop
+    policy: Policy
     listener: Listener
     readings: Sequence[list[Reading]]
     probe: Probe | None
 
     def __post_init__(self) -> None:
         self._now = self.pool.launcher.now
-        self._started, self._start_up_seconds = self._now(), 0.0
-        self._played = {m: {round_.index for round_ in m.results[0].rounds} for m in self.matches}
+        self._started, self._steps, self._share_done = self._now(), 0, 0.0
+        self._capacity = Capacity(len(self.pool.lanes), 0.0)
         self._builds: list[Interpreter] = []
-        """Those of the pool that an open match needs, and whose parents last the round."""
-        self._postponed: set[Match] = set()
+        """The pool's builds that an open match needs, and whose parents last the round."""
         self._last_played: dict[Lane, list[Interpreter]] = {}
-        self._samples = sum(
-            len(round_.seconds) for m in self.matches for r in m.results for round_ in r.rounds
-        )
+        rounds = [round_ for m in self.matches for r in m.results for round_ in r.rounds]
+        self._samples = sum(len(round_.seconds) for round_ in rounds)
 
     def run(self) -> None:
-        while indices := self._next_rounds():
-            due = [match for match in self.matches if self._is_due(match, *indices)]
-            models = by_model(due)
-            # Nothing cancels what a neighbouring lane does to a lone contestant's time.
-            lanes = self.pool.lanes_for(models, len(indices) if len(due[0].contestants) > 1 else 1)
-            self._launch(lanes, due, rounds_left=len(indices))
-            rounds = dict(zip(lanes, indices, strict=False))
-            self.pool.in_parallel(lanes, partial(self._round, rounds))
+        while wanted := self._wanted_rounds():
+            models = by_model(list(wanted))
+            depths = [max(wanted[match] for match in matches) for matches in models.values()]
+            lanes = self.pool.lanes_for(models, sum(depths))
+            self._launch(lanes, list(wanted), rounds_left=max(depths))
+            agendas = dict(zip(lanes, self._deal(wanted, len(lanes)), strict=True))
+            self.pool.in_parallel(lanes, partial(self._round, agendas))
         self.pool.close()
+        self.pool.files.require_unchanged()
 
-    def _next_rounds(self) -> list[int]:
-        """Some of those that an open match lacks, and that there is time for."""
-        is_late = self._is_spent(self._start_up_seconds)
-        open_matches = list(filter(self.stop.is_open, self.matches))
-        self._postponed = self.stop.postpone(open_matches)
-        played = [self._played[match] for match in open_matches if match not in self._postponed]
-        indices = range(
-            min(self.stop.fewest_rounds, self.stop.rounds) if is_late else self.stop.rounds
-        )
-        lacking = (i for i in indices if any(i not in of_match for of_match in played))
-        return list(islice(lacking, 16)) if played else []
+    def _wanted_rounds(self) -> dict[Match, int]:
+        policy, seconds_left = self.policy, self.policy.deadline - self._now()
+        policy.review()
+        matches = [m for m in self.matches if policy.is_open(m) and m.rounds < policy.rounds]
+        wanted: dict[Match, int] = {}
+        if matches and not self._is_spent(self._capacity.start_up_seconds):
+            lanes = self.pool.count_lanes(by_model(matches))
+            self._capacity = self._capacity._replace(lanes=lanes)
+            wanted = policy.rounds_to_play(matches, self._capacity, seconds_left)
+        for match in filter(self._is_owed_a_round, matches):
+            if (lacking := policy.fewest_rounds - match.rounds) > wanted.get(match, 0):
+                wanted[match] = lacking
+        return {match: min(count, policy.rounds - match.rounds) for match, count in wanted.items()}
 
-    def _is_due(self, match: Match, *indices: int) -> bool:
-        lacks_one = not self._played[match].issuperset(indices)
-        return lacks_one and match not in self._postponed and self.stop.is_open(match)
+    def _deal(self, wanted: dict[Match, int], lanes: int) -> list[_Agenda]:
+        """Give each of a model's rounds to the lane that has least to do."""
+        indices = (round_.index for match in self.matches for round_ in match.results[0].rounds)
+        first = max(indices, default=-1) + 1
+        agendas = [_Agenda(first + lane, {}) for lane in range(lanes)]
+        loads = [0.0] * lanes
+        for matches in by_model(list(wanted)).values():
+            for earlier, lane in enumerate(sorted(range(lanes), key=loads.__getitem__)):
+                for match in (match for match in matches if wanted[match] > earlier):
+                    agendas[lane].calls[match] = self._fixed_calls(match, earlier)
+                    loads[lane] += match.results[0].seconds_a_round or 1.0
+        return agendas
+
+    def _fixed_calls(self, match: Match, earlier_in_the_batch: int) -> int | None:
+        if self.policy.calls is None:
+            return None
+        calls = self.policy.calls - sum(len(round_.seconds) for round_ in match.results[0].rounds)
+        share, spare = divmod(calls, self.policy.rounds - match.rounds)
+        return max(1, share + (earlier_in_the_batch < spare))
 
     def _is_spent(self, ahead: float = 0.0) -> bool:
-        return self._now() + ahead >= self.stop.deadline or self._samples > _MOST_SAMPLES
+        return self._now() + ahead >= self.policy.deadline or self._samples > _MOST_SAMPLES
 
     def _launch(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
-        """Once no open match needs torch.func, the parents are spared its imports."""
-        self.pool.apis = imports_of(due)
-        self._builds = [each for each in interpreters_of(due) if each in self.pool.interpreters]
-        is_between_builds = len(self.pool.interpreters) > 1
-        models, interpreters = (
-            by_model(due),
-            self._builds if is_between_builds else due[0].interpreters,
-        )
-        ahead = self.pool.rounds_to_start(models, len(interpreters), rounds_left)
+        # Once no open match needs torch.func, the parents are spared its imports.
+        self.pool.imports = imports_of(due)
+        self._builds = interpreters_of(due) if len(self.pool.interpreters) > 1 else []
+        interpreters = self._builds or due[0].interpreters
+        ahead = self.pool.rounds_to_start(by_model(due), len(interpreters), rounds_left)
         for lane in lanes:
-            if not self.stop.renews_parents:
+            if not self.policy.renews_parents:
                 lane.end_workers()
                 ahead = 1
             elif lane.is_used:
@@ -154,55 +196,56 @@ class _Schedule:
             if not self.pool.is_too_large_for_two(due[0].model):
                 lane.launch(interpreters, ahead if len(lanes) == 1 else 1)
 
-    def _round(self, rounds: dict[Lane, int], lane: Lane) -> None:
-        index, lane.is_used, began = rounds[lane], True, self._now()
+    def _round(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
+        agenda, lane.is_used, began = agendas[lane], True, self._now()
         lane.wait_for_start_ups()
-        self._start_up_seconds = max(self._now() - began, self._start_up_seconds / 2)
-        for model, matches in by_model(self.matches).items():
+        with self.pool.lock:
+            # The first parents have started during the checks, so a short wait says little.
+            waited = max(self._now() - began, self._capacity.start_up_seconds / 2)
+            self._capacity = self._capacity._replace(start_up_seconds=waited)
+        for model, matches in by_model(list(agenda.calls)).items():
             with self.pool.lock:
-                due = [match for match in matches if self._may_play(match, index)]
+                due = [match for match in matches if self._may_play(match)]
                 if due:
-                    self._tell(index, model)
+                    self._tell(agenda.index, model)
             if due:
-                self._model(lane, due, index)
+                self._model(lane, due, agenda, len(agendas))
 
-    def _may_play(self, match: Match, index: int) -> bool:
-        is_in_time = index < self.stop.fewest_rounds or not self._is_spent()
-        return is_in_time and self._is_due(match, index)
+    def _may_play(self, match: Match) -> bool:
+        return (self._is_owed_a_round(match) or not self._is_spent()) and self.policy.is_open(match)
 
-    def _model(self, lane: Lane, matches: Sequence[Match], index: int) -> None:
+    def _is_owed_a_round(self, match: Match) -> bool:
+        policy = self.policy
+        return match.rounds < policy.fewest_rounds and self._now() < policy.last_moment(
+            self._started
+        )
+
+    def _model(self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, lanes: int) -> None:
         job, model = matches[0].job, matches[0].model
         lane.one_at_a_time = self.pool.is_too_large_for_two(model)
         meter, played = self.pool.launcher.load_meter(self.pool.cpu_seconds), []
         for match in matches:
             with self.pool.lock:
-                pace = self._pace(match, index) if self._may_play(match, index) else None
+                pace = self.policy.pace(match) if self._may_play(match) else None
                 playing = replace(match)  # another lane may take a contestant out meanwhile
             if pace:
-                self._play(lane, match, playing, pace, index)
+                self._play(lane, match, playing, replace(pace, calls=agenda.calls[match]), agenda)
                 match.needs_wall_clock |= playing.needs_wall_clock
                 played.append(match)
         if played:
-            reading = meter.reading(index, model)
+            start_up = round(self._capacity.start_up_seconds, 3)
+            reading = replace(meter.reading(agenda.index, model), lanes=lanes, start_up=start_up)
+            reading = replace(reading, gpu=self.pool.gpu_state())
             with self.pool.lock:
-                for of_run in self.readings:
-                    of_run.append(reading)
+                for side_readings in self.readings:
+                    side_readings.append(reading)
             if self.probe:
                 self.probe(lane, played)
         if self.probe or not job.shares_its_worker:
             lane.end_workers()
 
-    def _pace(self, match: Match, index: int) -> Pace:
-        stop = self.stop
-        open_matches = sum(map(stop.is_open, self.matches))
-        pace = stop.pace(match, open_matches, stop.deadline - self._now())
-        if stop.calls is None:
-            return pace
-        calls = stop.calls // stop.rounds + (index < stop.calls % stop.rounds)
-        return replace(pace, calls=calls)
-
-    def _play(self, lane: Lane, match: Match, playing: Match, pace: Pace, index: int) -> None:
-        interpreters = playing.interpreters
+    def _play(self, lane: Lane, match: Match, playing: Match, pace: Pace, agenda: _Agenda) -> None:
+        interpreters, index, began = playing.interpreters, agenda.index, self._now()
         # A worker's past shows in its times, so all are fresh or none.
         if (
             len(interpreters) > 1
@@ -215,37 +258,44 @@ class _Schedule:
         lane.wait_for_start_ups()
         try:
             rounds = turns.time_round(lane, playing, pace, index)
-        except turns.Failed as failed:
+        except ways.Failed as failed:
             if len(interpreters) > 1:
                 lane.end_workers()
+            self.pool.files.require_unchanged()  # a half-built torch is no case's fault
             with self.pool.lock:
                 failed.contestant.result.fail(failed.failure)
                 self.pool.forget_shortage(match.model)
                 self._conclude(match, index, playing.results)
             return
+        elapsed = round(self._now() - began, 4) or None
+        self.pool.files.require_unchanged(may_skip=True)
         with self.pool.lock:
-            # Another lane may have closed it meanwhile, and a verdict once shown has to stand.
-            if self.stop.is_open(match):
+            # Another lane may have decided it meanwhile, and a further round could undo that.
+            if self.policy.is_open(match):
                 for contestant, round_ in zip(playing.contestants, rounds, strict=True):
                     if contestant in match.contestants:
-                        contestant.result.rounds.append(round_)
+                        contestant.result.rounds.append(replace(round_, elapsed=elapsed))
                         self._samples += len(round_.seconds)
-                self._played[match].add(index)
                 self._conclude(match, index, match.results)
 
     def _conclude(self, match: Match, index: int, changed: Sequence[Result]) -> None:
-        self.stop.observe(match)
+        self.policy.observe(match)
         self._tell(index, match.model, changed)
 
     def _tell(self, index: int, model: str, results: Sequence[Result] = ()) -> None:
-        """Done is the budget's share or the rounds', whichever is ahead. Verdicts end it sooner."""
-        stop = self.stop
-        stage = f"round {index + 1}"
-        if stop.deadline == math.inf:
-            stage += f" of {stop.rounds}"
-        rounds = sum(
-            len(self._played[match]) / stop.rounds if stop.is_open(match) else 1
-            for match in self.matches
-        )
-        spent = (self._now() - self._started) / max(1e-9, stop.deadline - self._started)
-        self.listener(Step(stage, model, results, min(1.0, max(spent, rounds / len(self.matches)))))
+        policy, stage = self.policy, f"round {index + 1}"
+        if policy.deadline == math.inf and index < policy.rounds:
+            stage += f" of {policy.rounds}"
+        self._steps += 1
+        if not self._steps % (1 + len(self.matches) // _MATCHES_COUNTED_A_STEP):
+            self._share_done = self._count_progress()
+        self.listener(Activity(stage, model, results, self._share_done))
+
+    def _count_progress(self) -> float:
+        """Return the share of the budget or of the rounds, whichever is further on."""
+        policy, count = self.policy, len(self.matches)
+        open_rounds = [match.rounds for match in self.matches if policy.is_open(match)]
+        rounds = sum(open_rounds) / policy.rounds + count - len(open_rounds)
+        spent = (self._now() - self._started) / max(1e-9, policy.deadline - self._started)
+        owed = sum(played < policy.fewest_rounds for played in open_rounds)
+        return max(min(spent, 1 - owed / count), min(1.0, rounds / count))

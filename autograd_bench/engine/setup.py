@@ -11,6 +11,7 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.machine import allocator, host
 from autograd_bench.plan.case import Allocator
+from autograd_bench.plan.metrics import METRICS, TIME, Metric
 from autograd_bench.plan.request import JudgingRequest, Request
 from autograd_bench.privacy import scrub
 from autograd_bench.results.records import Settings
@@ -22,41 +23,54 @@ START_UP_SECONDS = 600
 @dataclass(frozen=True)
 class Setup:
     memory_limit: int
-    """For all workers together."""
+    """The most memory that all workers together may use, in bytes."""
     threads: int = 1
     gpu: int = -1
     seed: int = 0
     timeout: float = START_UP_SECONDS
     allocator: Allocator = "system"
     cpus: list[int] | None = None
+    metric: Metric = TIME
     counter: str | None = None
-    """What counts the instructions, where those are the metric."""
+    """The versions of what counts an exact metric."""
 
     def settings(self, rounds: int, calls: int | None = None) -> Settings:
         own = {name: scrub(value) for name, value in allocator.own_settings(os.environ).items()}
-        found = Settings(self.threads, self.seed, rounds, calls, self.cpus, self.allocator, own)
-        if not self.counter:
-            return found
-        return replace(found, rounds=0, calls=None, metric="instructions", counter=self.counter)
+        settings = Settings(self.threads, self.seed, rounds, calls, self.cpus, self.allocator, own)
+        if not self.metric.is_exact:
+            return settings
+        return replace(
+            settings, rounds=0, calls=None, metric=self.metric.name, counter=self.counter
+        )
 
 
-def claim_machine(request: Request, interpreters: Sequence[Interpreter] = ()) -> Setup:
-    """This also pins the process to the chosen CPUs."""
+def claim_machine(
+    request: Request, interpreters: Sequence[Interpreter] = (), on_all_cores: bool = False
+) -> Setup:
+    """Return the workers' setup, and pin this process to the chosen CPUs.
+
+    Unless asked, a worker has one thread. Rounds then run side by side, and in CPU time.
+    """
     if isinstance(request, JudgingRequest):
         require_package("scipy")  # it is imported only for the first interval
-    is_counted = request.metric == "instructions"
+    is_counted = METRICS[request.metric].is_exact
     if is_counted and request.gpu >= 0:
         raise InputError("instructions are counted on the CPU alone; leave out --gpu")
     if request.cpus:
         host.pin_to(request.cpus)
-    threads = max(request.grid_threads, default=request.num_threads or host.default_threads())
+    asked = request.num_threads or host.threads_from_the_environment()
+    usual = host.threads_for_all_cores() if on_all_cores else 1
+    threads = max(request.grid_threads, default=asked or usual)
     return Setup(
         host.default_memory_limit() if request.max_memory is None else request.max_memory,
         1 if is_counted else threads,
         -1 if is_counted else request.gpu,
         request.seed,
         request.timeout,
-        allocator.choose(request.allocator, (each.settings for each in interpreters)),
+        allocator.choose(
+            request.allocator, (each.environment({}) for each in interpreters or [Interpreter()])
+        ),
         request.cpus,
+        METRICS[request.metric],
         callgrind.versions("--metric instructions") if is_counted else None,
     )

@@ -12,7 +12,10 @@ from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Of the middle one of the profiled turns. Each dictionary has the longest first."""
+    """The parts of a case's time, from the median one of its profiled turns.
+
+    Each dictionary has the longest first.
+    """
 
     profiled_seconds: float
     outside_seconds: float

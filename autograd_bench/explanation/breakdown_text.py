@@ -15,14 +15,14 @@ from autograd_bench.plan.case import Row
 from autograd_bench.plan.tasks import API_NAMES, STATEMENT, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
 from autograd_bench.results.profiles import Tally
-from autograd_bench.results.records import Result, Run
+from autograd_bench.results.records import Result, Side
 from autograd_bench.units import format_bytes, format_seconds
 
 MOST_LINES = 10
 
 
 def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | None, str]]:
-    """Each exact figure by its name, as a number and as text."""
+    """Return each exact figure by its name, as a number and as text."""
     amounts = {
         "FLOPs": case_profile.flops,
         "allocations": case_profile.counted.allocations,
@@ -37,15 +37,15 @@ def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | 
 
 
 def as_markdown(
-    run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str], aligned: bool
+    side: Side, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str], aligned: bool
 ) -> str:
     paragraphs = [
         paragraph
-        for result in run.results
+        for result in side.results
         for paragraph in _section(result, profiles.get(result.case.row), aligned)
     ]
     paragraphs += [
-        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
+        markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
         markdown.warning_lines(warnings),
         "Counts are for one call, and exact. The profiler slows a call, mostly outside the "
         "operators. FLOPs are those of matrix products and convolutions.",
@@ -61,20 +61,20 @@ def _section(result: Result, case_profile: CaseProfile | None, aligned: bool) ->
         return [title, f"**{result.status}**: {markdown.literal(result.message or '')}"]
     if not case_profile:
         return [title, "It runs, but could not be profiled."]
-    found, exact = breakdown(case_profile), figures(result.counts, case_profile)
+    timing, exact = breakdown(case_profile), figures(result.counts, case_profile)
     parts = [
         title,
-        _summary(result, case_profile, found),
+        _summary(result, case_profile, timing),
         markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
     ]
-    if found:
-        parts += [_operators(found, aligned), _nodes(found, aligned)]
+    if timing:
+        parts += [_operators(timing, aligned), _nodes(timing, aligned)]
     if case_profile.instructions:
         parts += _instructions(case_profile.instructions, aligned)
     return parts
 
 
-def _summary(result: Result, case_profile: CaseProfile, found: Breakdown | None) -> str:
+def _summary(result: Result, case_profile: CaseProfile, timing: Breakdown | None) -> str:
     case, times = result.case, case_profile.seconds / case_profile.forward_seconds
     sentences = [
         f"The task: {TASKS[case.task].summary}, through {API_NAMES[case.api]}.",
@@ -83,10 +83,10 @@ def _summary(result: Result, case_profile: CaseProfile, found: Breakdown | None)
     ]
     if case.task == STATEMENT:
         sentences = [f"A call takes about {format_seconds(case_profile.seconds)}."]
-    if found:
+    if timing:
         sentences.append(
-            f"Under the profiler it takes {format_seconds(found.profiled_seconds)}, of which "
-            f"{found.outside_seconds / found.profiled_seconds:.0%} is outside any operator: in "
+            f"Under the profiler it takes {format_seconds(timing.profiled_seconds)}, of which "
+            f"{timing.outside_seconds / timing.profiled_seconds:.0%} is outside any operator: in "
             "Python, dispatch and the engine."
         )
     if result.fallbacks:
@@ -105,23 +105,23 @@ def _longest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
     return lines
 
 
-def _timing(tally: Tally, found: Breakdown) -> list[str]:
-    share = tally.seconds / found.profiled_seconds
+def _timing(tally: Tally, timing: Breakdown) -> list[str]:
+    share = tally.seconds / timing.profiled_seconds
     return [f"{tally.calls:,}", format_seconds(tally.seconds), f"{share:.0%}"]
 
 
-def _operators(found: Breakdown, aligned: bool) -> str:
+def _operators(timing: Breakdown, aligned: bool) -> str:
     lines = [
-        [name, *_timing(tally, found), format_bytes(tally.bytes) if tally.bytes else ""]
-        for name, tally in _longest(found.operators)
+        [name, *_timing(tally, timing), format_bytes(tally.bytes) if tally.bytes else ""]
+        for name, tally in _longest(timing.operators)
     ]
     return markdown.table(["operator", "calls", "self time", "share", "allocated"], lines, aligned)
 
 
-def _nodes(found: Breakdown, aligned: bool) -> str:
+def _nodes(timing: Breakdown, aligned: bool) -> str:
     lines = [
-        [name, *_timing(tally, found), format_seconds(tally.total_seconds)]
-        for name, tally in _longest(found.nodes)
+        [name, *_timing(tally, timing), format_seconds(tally.total_seconds)]
+        for name, tally in _longest(timing.nodes)
     ]
     header = ["autograd node", "calls", "self time", "share", "with its operators"]
     return markdown.table(header, lines, aligned) if lines else ""
@@ -144,7 +144,7 @@ def _largest_first(instructions: dict[str, float]) -> dict[str, float]:
 
 
 def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, object]:
-    found = case_profile and breakdown(case_profile)
+    timing = case_profile and breakdown(case_profile)
     instructions = case_profile and case_profile.instructions
     return {
         **vars(counts),
@@ -154,10 +154,10 @@ def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, 
         "allocations": case_profile and case_profile.counted.allocations,
         "python_calls": case_profile and sum(case_profile.python_calls.values()),
         "saved_bytes": case_profile and case_profile.saved_bytes,
-        "profiled_seconds": found and found.profiled_seconds,
-        "outside_seconds": found and found.outside_seconds,
-        "operators": found and _json_tallies(found.operators),
-        "nodes": found and _json_tallies(found.nodes),
+        "profiled_seconds": timing and timing.profiled_seconds,
+        "outside_seconds": timing and timing.outside_seconds,
+        "operators": timing and _json_tallies(timing.operators),
+        "nodes": timing and _json_tallies(timing.nodes),
         "instructions": round(sum(instructions.values())) if instructions else None,
         "instructions_by_function": _largest_first(instructions) if instructions else None,
     }
@@ -167,7 +167,7 @@ def _json_tallies(tallies: dict[str, Tally]) -> list[dict[str, object]]:
     return [{"name": name, **vars(tally)} for name, tally in tallies.items()]
 
 
-def as_json(run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str]) -> str:
+def as_json(side: Side, profiles: Mapping[Row, CaseProfile], warnings: Sequence[str]) -> str:
     rows = [
         {
             **result.case.row.json,
@@ -175,6 +175,6 @@ def as_json(run: Run, profiles: Mapping[Row, CaseProfile], warnings: Sequence[st
             "message": result.message,
             **json_details(result.counts, profiles.get(result.case.row)),
         }
-        for result in run.results
+        for result in side.results
     ]
     return json_text.dumps({"rows": rows, "warnings": warnings})

@@ -7,18 +7,21 @@ the part's own interval, over rounds of fresh workers, excludes zero.
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from autograd_bench.explanation.breakdown import by_name, grouped
 from autograd_bench.explanation.records import CaseProfile
+from autograd_bench.explanation.sources import Sources, line_that_changed
 from autograd_bench.protocol import Profiled
 from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
 from autograd_bench.stats.intervals import at_one_look, locate
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow
 
-Kind = Literal["values", "fallback", "operator", "node", "outside", "python", "instructions"]
+Kind = Literal[
+    "values", "fallback", "operator", "node", "outside", "python", "instructions", "source"
+]
 
 # A part below this share of the change is not worth a reader's time.
 _LEAST_SHARE = 0.1
@@ -35,7 +38,7 @@ class Cause:
     kind: Kind
     name: str
     counts: tuple[int, int] | None = None
-    """Before and after: its calls, its instructions, or 1 where a vmap loops over it."""
+    """Its calls or instructions before and after, or 1 where vmap loops over it."""
     bytes: int = 0
     """The change in what it allocates."""
     inside: str | None = None
@@ -43,7 +46,11 @@ class Cause:
     seconds: float | None = None
     """The change in its time for a profiled call; None when that is within the noise."""
     share: float | None = None
-    """Of the whole change."""
+    """The fraction of the whole change that this cause accounts for."""
+    file: str | None = None
+    line: int | None = None
+    is_edited: bool | None = None
+    """Whether the code of this function differs between the builds."""
 
     @property
     def is_exact(self) -> bool:
@@ -58,21 +65,29 @@ class Explanation:
     """The one to name first, then the exact ones and then the timed ones, largest first."""
 
 
+Turn = TypeVar("Turn")
+Parts = Mapping[str, float]
+
+
+def _in_pairs(
+    before: Sequence[Sequence[Turn]],
+    after: Sequence[Sequence[Turn]],
+    parts_of: Callable[[Turn], Parts],
+    parts_after: Callable[[Turn], Parts] | None = None,
+) -> list[list[tuple[Parts, Parts]]]:
+    """Return the seconds of each part on both sides, for each turn of each round."""
+    return [
+        [(parts_of(old), (parts_after or parts_of)(new)) for old, new in zip(*turns, strict=True)]
+        for turns in zip(before, after, strict=True)
+    ]
+
+
 class _Changes:
     """The change in each part's time, from a difference for each round."""
 
-    def __init__(
-        self,
-        before: CaseProfile,
-        after: CaseProfile,
-        change: float,
-        parts_of: Callable[[Profiled], Mapping[str, float]],
-    ) -> None:
-        """`change` is the case's own, in seconds, or zero where its verdict shows none."""
-        self._rounds = [
-            [(parts_of(old), parts_of(new)) for old, new in zip(*turns, strict=True)]
-            for turns in zip(before.rounds, after.rounds, strict=True)
-        ]
+    def __init__(self, rounds: list[list[tuple[Parts, Parts]]], change: float) -> None:
+        """Compare two profiles, given the case's change in seconds, or 0 if it shows none."""
+        self._rounds = rounds
         self.sizes: dict[str, float] = {}
         for turns in self._rounds:
             for parts in (side for both in turns for side in both):
@@ -91,21 +106,26 @@ class _Changes:
         return statistics.fmean(self._by_round(name) or [0])
 
     def timed(self, cause: Cause, part: str, tests: int = 1) -> Cause:
-        """The cause, with its time if that is beyond the noise in so many tests together."""
+        """Return the cause, with its change in time if that stands out from the noise."""
         if not self.whole:
             return cause
-        found = at_one_look(locate(self._by_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests)
-        if found.low <= 0 <= found.high:
+        interval = at_one_look(
+            locate(self._by_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests
+        )
+        if interval.low <= 0 <= interval.high:
             return cause
-        return replace(cause, seconds=found.estimate, share=found.estimate / self.whole)
+        return replace(cause, seconds=interval.estimate, share=interval.estimate / self.whole)
 
     def notable(self, causes: dict[str, Cause]) -> list[Cause]:
-        """Those that explain a share. A part smaller than that is not even tested."""
+        """Keep the causes that explain a notable share of the change.
+
+        A part smaller than that is not even tested.
+        """
         least = _LEAST_SHARE * abs(self.whole)
         parts = [part for part in causes if self.sizes.get(part, 0) >= least]
         timed = (self.timed(causes[part], part, len(parts)) for part in parts)
-        found = [cause for cause in timed if (cause.share or 0) >= _LEAST_SHARE]
-        return sorted(found, key=lambda cause: -(cause.share or 0))
+        large = [cause for cause in timed if (cause.share or 0) >= _LEAST_SHARE]
+        return sorted(large, key=lambda cause: -(cause.share or 0))
 
 
 def explain(
@@ -124,7 +144,11 @@ def explain(
     if before and after:
         causes += _in_the_profiles(before, after, change if before.rounds else 0.0)
         causes += _in_instructions(before, after)
-    return Explanation(compared, (before, after) if before and after else None, causes + trailing)
+        trailing += _in_the_source(before, after, change if before.traced_rounds else 0.0)
+    causes = sorted(
+        causes + trailing, key=lambda cause: cause.kind != "values" and not cause.is_edited
+    )
+    return Explanation(compared, (before, after) if before and after else None, causes)
 
 
 def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
@@ -138,17 +162,14 @@ def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
 def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
     direction = (change > 0) - (change < 0)
     owner, operators = _operator_changes(before.counted, after.counted)
-    changes = _Changes(
-        before,
-        after,
-        change,
-        lambda turn: (
-            _seconds(grouped(turn.profile, owner)) | {_OUTSIDE: turn.profile.outside_seconds}
-        ),
-    )
+
+    def parts_of(turn: Profiled) -> Parts:
+        return _seconds(grouped(turn.profile, owner)) | {_OUTSIDE: turn.profile.outside_seconds}
+
+    changes = _Changes(_in_pairs(before.rounds, after.rounds, parts_of), change)
 
     def weight(cause: Cause) -> float:
-        """Without times, as for a row that differs, by the count."""
+        """Return the weight to sort a cause by: its time or, without times, its count."""
         old, new = cause.counts or (0, 0)
         own = changes.estimate(cause.name) if before.rounds else new - old
         return direction * own if direction else abs(own)
@@ -167,9 +188,40 @@ def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> 
     nodes = _node_changes(before, after, direction)
     python = []
     if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
-        functions = _Changes(before, after, change, lambda turn: turn.python)
+        functions = _Changes(_in_pairs(before.rounds, after.rounds, lambda t: t.python), change)
         python = functions.notable({n: Cause("python", n) for n in functions.sizes})
     return [*first, *exact, *nodes, *timed, *_with_calls(python, before, after, direction)]
+
+
+def _in_the_source(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
+    """Return the project's functions that were edited or do other work, the edited ones first."""
+    if not (before.traced and after.traced):
+        return []
+    old, new = Sources(before.traced), Sources(after.traced)
+    rounds = _in_pairs(
+        before.traced_rounds,
+        after.traced_rounds,
+        lambda turn: _seconds(old.by_function(turn.places)),
+        lambda turn: _seconds(new.by_function(turn.places)),
+    )
+    changes, known, others = _Changes(rounds, change), [], {}
+    for key in filter(None, old.runs | new.runs):
+        was, now, (file, _, name) = old.totals[key], new.totals[key], key.rpartition(":")
+        cause = Cause("source", name, (was.calls, now.calls), now.bytes - was.bytes, file=file)
+        is_edited = old.code_of(key) != new.code_of(key)
+        cause = replace(cause, line=line_that_changed(key, old, new), is_edited=is_edited)
+        if is_edited or cause.is_exact or old.runs[key] != new.runs[key]:
+            known.append(changes.timed(cause, key))
+        else:
+            others[key] = cause
+    direction = (change > 0) - (change < 0)
+
+    def order(cause: Cause) -> tuple[bool, float, int]:
+        was, now = cause.counts or (0, 0)
+        more = now - was
+        return bool(cause.is_edited), cause.share or 0, direction * more or abs(more)
+
+    return sorted([*known, *changes.notable(others)], key=order, reverse=True)
 
 
 def python_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int]:
@@ -179,7 +231,7 @@ def python_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int]:
 def _with_calls(
     timed: list[Cause], before: CaseProfile, after: CaseProfile, direction: int
 ) -> list[Cause]:
-    """The Python functions whose time moved, and then those whose calls alone were seen to."""
+    """List the Python functions whose time changed, then those whose calls alone changed."""
     old, new = before.python_calls, after.python_calls
     was, now = python_totals(before, after)
     calls = {name: (old.get(name, 0), new.get(name, 0)) for name in old | new}
@@ -203,7 +255,7 @@ def _calls(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, tuple[int,
 def _operator_changes(
     before: Profile, after: Profile
 ) -> tuple[Callable[[list[str]], str], dict[str, Cause]]:
-    """Who answers for each path of operators, and what changed for each that answers.
+    """Attribute each path of operators to one operator, and sum the changes for each.
 
     One more clone is also one more copy_ and one more empty, and most of its time is theirs. So a
     changed operator answers for the changed ones that it calls.
@@ -231,7 +283,7 @@ def _operator_changes(
 
 
 def _caller(before: Profile, after: Profile, name: str) -> str | None:
-    """The outermost operator around the calls of `name` that changed, if there is just one."""
+    """Return the outermost operator around the changed calls of `name`, if there is just one."""
     callers = {
         path.partition(PATH_SEPARATOR)[0]
         for path in before.operators | after.operators
@@ -243,7 +295,10 @@ def _caller(before: Profile, after: Profile, name: str) -> str | None:
 
 
 def _node_changes(before: CaseProfile, after: CaseProfile, direction: int) -> list[Cause]:
-    """Only their counts: a node's own time is part of what lies outside the operators."""
+    """Return the backward nodes whose calls changed.
+
+    Only their counts: a node's own time is part of what lies outside the operators.
+    """
     calls = _calls(before.counted.nodes, after.counted.nodes)
     changed = [name for name, (was, now) in calls.items() if was != now]
     changed.sort(key=lambda name: (direction or 1) * (calls[name][0] - calls[name][1]))

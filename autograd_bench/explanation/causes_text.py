@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from autograd_bench import markdown
 from autograd_bench.comparison import table as render
@@ -11,43 +12,106 @@ from autograd_bench.explanation.causes import Cause, Explanation, instruction_to
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import bytes_change, more_or_less, native_name
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
-from autograd_bench.units import counted, format_bytes, format_seconds
+from autograd_bench.units import counted, format_bytes, format_seconds, listed
 
 Quote = Callable[[str], str]
-"""Keeps a name, which may be the user's, as text."""
+"""A function that escapes a name, which may be the user's, so that it stays text."""
 
 # A smaller change of the peak is left to the table.
 _NOTABLE_CHANGE_IN_PEAK = 0.05
+_NOTABLE_SHARE, _MOST_IN_A_SENTENCE = 0.1, 3
 
 
-def sentence(found: Explanation, quote: Quote = str) -> str:
-    compared = found.compared
+def sentence(explanation: Explanation, quote: Quote = str) -> str:
+    """Say what changed in a case: first where in the edited code, and then in which operator."""
+    compared, sources = explanation.compared, [c for c in explanation.causes if c.kind == "source"]
+    edited = [cause for cause in sources if cause.is_edited]
     if compared.verdict == "differs":
-        return f"The values differ: {compared.note}"
+        names = listed([_place(cause, quote) for cause in edited], _MOST_IN_A_SENTENCE)
+        ran = f"; the edited code that ran is {names}" if edited else ""
+        return f"The values differ: {quote(compared.note or '')}{ran}"
     if compared.speedup is None:
         return quote(compared.note or "")
-    clauses = list(filter(None, [_first_cause(found, quote), _python(found), _peak(compared)]))
-    return "; ".join(clauses) or _no_cause(found)
+    explanation = replace(
+        explanation, causes=[cause for cause in explanation.causes if cause.kind != "source"]
+    )
+    clauses = list(
+        filter(
+            None,
+            [
+                _first_cause(explanation, quote),
+                _python(explanation),
+                _peak(compared),
+                _saved(compared),
+            ],
+        )
+    )
+    if edited:
+        return ". ".join(
+            filter(None, [_in_the_source(sources, compared, quote), "; ".join(clauses)])
+        )
+    return "; ".join(clauses) or _no_cause(explanation)
 
 
-def _first_cause(found: Explanation, quote: Quote) -> str | None:
-    if not found.causes:
+def _place(cause: Cause, quote: Quote) -> str:
+    return f"{quote(cause.name)} ({quote(cause.file or '')}, line {cause.line})"
+
+
+def _in_the_source(sources: list[Cause], compared: ComparedRow, quote: Quote) -> str:
+    """Name the first edited function, and then the others that explain most."""
+    first, *others = sources
+    notable = (cause for cause in others if (cause.share or 0) >= _NOTABLE_SHARE)
+    others = sorted(notable, key=lambda cause: -(cause.share or 0)) or [
+        cause for cause in others if cause.is_edited
+    ]
+    named = [first, *others][:_MOST_IN_A_SENTENCE]
+    clauses = []
+    for cause in named:
+        old, new = cause.counts or (0, 0)
+        facts = [f"{counted(new, 'operator call')}, was {old:,}"] if old != new else []
+        facts += [_share_of_change(cause.share, compared)] if cause.share else []
+        edited = ", which was edited" if cause.is_edited else ""
+        clauses.append(": ".join(filter(None, [_place(cause, quote) + edited, ", ".join(facts)])))
+    if sum(bool(cause.share) for cause in named) > 1:
+        clauses.append(f"together, {_share_of_change(share_explained(named), compared)}")
+    return "; ".join(clauses)
+
+
+def share_explained(causes: Sequence[Cause]) -> float:
+    return sum(cause.share or 0 for cause in causes if cause.kind == "source")
+
+
+def _saved(compared: ComparedRow) -> str | None:
+    old, new = (counts.saved_bytes for counts in compared.counts)
+    if old is None or new is None or old == new:
         return None
-    cause, (_, new) = found.causes[0], found.causes[0].counts or (0, 0)
+    return f"saved for backward {bytes_change(old, new)}"
+
+
+def _first_cause(explanation: Explanation, quote: Quote) -> str | None:
+    if not explanation.causes:
+        return None
+    cause, (_, new) = explanation.causes[0], explanation.causes[0].counts or (0, 0)
     name = quote(cause.name)
     if cause.kind == "fallback":
         return f"vmap now {'loops over' if new else 'vectorizes'} {name}"
     if cause.kind == "instructions":
-        return f"{_instruction_change(found)}, most of all in {quote(native_name(cause.name))}"
+        return (
+            f"{_instruction_change(explanation)}, most of all in {quote(native_name(cause.name))}"
+        )
     if cause.kind == "outside":
-        return f"{_outside(found, quote)}; {_share_of_change(cause, found.compared)}"
+        share = _share_of_change(cause.share or 0, explanation.compared)
+        return f"{_outside(explanation, quote)}; {share}"
     if cause.kind == "python":
         return f"No operator changed, but Python did, most of all in {name}"
-    return _operator_cause(cause, found, quote)
+    return _operator_cause(cause, explanation, quote)
 
 
-def _operator_cause(cause: Cause, found: Explanation, quote: Quote) -> str:
-    compared, is_timed = found.compared, bool(found.profiles and found.profiles[0].rounds)
+def _operator_cause(cause: Cause, explanation: Explanation, quote: Quote) -> str:
+    compared, is_timed = (
+        explanation.compared,
+        bool(explanation.profiles and explanation.profiles[0].rounds),
+    )
     name, (old, new) = quote(cause.name), cause.counts or (0, 0)
     calls = counted(new, "call")
     text = f"{name}: {calls}, was {old:,}" if old != new else f"{name}: {calls} as before"
@@ -58,31 +122,36 @@ def _operator_cause(cause: Cause, found: Explanation, quote: Quote) -> str:
     elif old == new and cause.seconds:
         text += f", taking {more_or_less(cause.seconds, format_seconds)}"
     if cause.share:
-        return f"{text}; {_share_of_change(cause, compared)}"
+        return f"{text}; {_share_of_change(cause.share or 0, compared)}"
     if compared.verdict in ("faster", "slower") and is_timed:
         return f"No part's time moved beyond its noise, but a count did: {text}"
     return text
 
 
-def _python(found: Explanation) -> str | None:
-    """Added operators bring their own Python, so it is news only where they are not the cause."""
-    first = found.causes[0] if found.causes else None
-    if not (found.profiles and first) or (first.kind not in ("outside", "python")):
+def _python(explanation: Explanation) -> str | None:
+    """Describe the change in time spent in Python.
+
+    Added operators bring their own Python, so it is news only where they are not the cause.
+    """
+    first = explanation.causes[0] if explanation.causes else None
+    if not (explanation.profiles and first) or (first.kind not in ("outside", "python")):
         return None
-    old, new = python_totals(*found.profiles)
+    old, new = python_totals(*explanation.profiles)
     return f"{counted(new, 'Python call')}, was {old:,}" if old != new else None
 
 
-def _outside(found: Explanation, quote: Quote) -> str:
+def _outside(explanation: Explanation, quote: Quote) -> str:
     text = "No operator changed: the time is outside them"
-    if any(cause.kind == "operator" for cause in found.causes):
+    if any(cause.kind == "operator" for cause in explanation.causes):
         text = "The time is outside the operators"
-    functions = [cause.name for cause in found.causes if cause.kind == "python" and cause.share]
+    functions = [
+        cause.name for cause in explanation.causes if cause.kind == "python" and cause.share
+    ]
     return f"{text}, most of all in {quote(functions[0])}" if functions else text
 
 
-def _share_of_change(cause: Cause, compared: ComparedRow) -> str:
-    change, share = "slowdown" if compared.verdict == "slower" else "gain", cause.share or 0
+def _share_of_change(share: float, compared: ComparedRow) -> str:
+    change = "slowdown" if compared.verdict == "slower" else "gain"
     if share < 0:
         return f"that works against the {change}"
     if share > 0.95:
@@ -91,7 +160,7 @@ def _share_of_change(cause: Cause, compared: ComparedRow) -> str:
 
 
 def _roughly(share: float) -> str:
-    """No more exactly than a profiler's times deserve."""
+    """Format a figure no more exactly than a profiler's times deserve."""
     return "under 5%" if abs(share) < 0.05 else f"about {5 * round(share * 20)}%"
 
 
@@ -102,17 +171,17 @@ def _peak(compared: ComparedRow) -> str | None:
     return f"peak memory {bytes_change(old, new)}"
 
 
-def _instruction_change(found: Explanation) -> str | None:
-    if not (totals := found.profiles and instruction_totals(*found.profiles)):
+def _instruction_change(explanation: Explanation) -> str | None:
+    if not (totals := explanation.profiles and instruction_totals(*explanation.profiles)):
         return None
     old, new = totals
     return f"{new:,} instructions, was {old:,} ({new / old - 1:+.2%})"
 
 
-def _no_cause(found: Explanation) -> str:
-    if not found.profiles:
+def _no_cause(explanation: Explanation) -> str:
+    if not explanation.profiles:
         return "No cause found: it could not be profiled"
-    if found.compared.verdict in ("faster", "slower"):
+    if explanation.compared.verdict in ("faster", "slower"):
         return (
             "No cause found: the same operators run, and no part's time moved beyond its noise; "
             "explain with more --rounds may find one"
@@ -121,8 +190,10 @@ def _no_cause(found: Explanation) -> str:
 
 
 def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], aligned: bool) -> str:
-    ordered = sorted(explanations, key=lambda found: render.urgency(found.compared))
-    paragraphs = [paragraph for found in ordered for paragraph in _section(found, aligned)]
+    ordered = sorted(explanations, key=lambda explanation: render.urgency(explanation.compared))
+    paragraphs = [
+        paragraph for explanation in ordered for paragraph in _section(explanation, aligned)
+    ]
     paragraphs += [
         "\n".join(render.side_lines(comparison)),
         markdown.warning_lines(comparison.warnings),
@@ -133,30 +204,34 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _section(found: Explanation, aligned: bool) -> list[str]:
-    def of_kinds(*kinds: str) -> list[Cause]:
-        return [cause for cause in found.causes if cause.kind in kinds]
+def _section(explanation: Explanation, aligned: bool) -> list[str]:
+    def causes_of(*kinds: str) -> list[Cause]:
+        return [cause for cause in explanation.causes if cause.kind in kinds]
 
-    parts = of_kinds("operator", "node", "outside")
+    parts = causes_of("operator", "node", "outside")
     exact, timed = ([c for c in parts if c.is_exact == wanted] for wanted in (True, False))
     tables = [
-        (["count", "before", "after"], _changed_figures(found)),
+        (
+            ["in your code", "operator calls before", "after", "allocated", "time", "share"],
+            _source_lines(causes_of("source")),
+        ),
+        (["count", "before", "after"], _changed_figures(explanation)),
         (
             ["what changed", "calls before", "calls after", "allocated", "time", "share"],
             [*_first_lines(exact, _part_line), *_first_lines(timed, _part_line)],
         ),
         (
             ["Python function", "calls before", "calls after", "self time", "share"],
-            _first_lines(of_kinds("python"), _python_line),
+            _first_lines(causes_of("python"), _python_line),
         ),
         (
             ["native function", "instructions before", "after", "share"],
-            _first_lines(of_kinds("instructions"), _instructions_line),
+            _first_lines(causes_of("instructions"), _instructions_line),
         ),
     ]
     return [
-        f"### {markdown.literal(str(found.compared.row))}: {_outcome(found.compared)}",
-        f"{sentence(found, markdown.literal)}.",
+        f"### {markdown.literal(str(explanation.compared.row))}: {_outcome(explanation.compared)}",
+        f"{sentence(explanation, markdown.literal)}.",
         *(markdown.table(header, lines, aligned) for header, lines in tables if lines),
     ]
 
@@ -166,10 +241,10 @@ def _outcome(compared: ComparedRow) -> str:
     return ", ".join(filter(None, [compared.verdict, speedup]))
 
 
-def _changed_figures(found: Explanation) -> list[list[str]]:
+def _changed_figures(explanation: Explanation) -> list[list[str]]:
     lines = []
-    if found.profiles:
-        old, new = map(figures, found.compared.counts, found.profiles)
+    if explanation.profiles:
+        old, new = map(figures, explanation.compared.counts, explanation.profiles)
         for name in old:
             (was, old_text), (now, new_text) = old[name], new[name]
             if None not in (was, now) and was != now:
@@ -177,10 +252,10 @@ def _changed_figures(found: Explanation) -> list[list[str]]:
                 lines.append(
                     [name, *([f"{was:,} B", f"{now:,} B"] if alike else [old_text, new_text])]
                 )
-        if totals := instruction_totals(*found.profiles):
+        if totals := instruction_totals(*explanation.profiles):
             change = f"{totals[1] / totals[0] - 1:+.2%}"
             lines.append(["instructions", f"{totals[0]:,}", f"{totals[1]:,} ({change})"])
-    for cause in found.causes:
+    for cause in explanation.causes:
         if cause.kind == "fallback":
             states = ("loops" if count else "no loop" for count in cause.counts or ())
             lines.append([f"vmap over {markdown.literal(cause.name)}", *states])
@@ -210,6 +285,21 @@ def _part_line(cause: Cause) -> list[str]:
     ]
 
 
+def _source_lines(causes: list[Cause]) -> list[list[str]]:
+    """Show the edited functions first. Of many, show those that matter most, and always the sum."""
+    by_size = sorted(causes[1:], key=lambda cause: -abs(cause.share or 0))
+    shown = {*causes[:1], *by_size[: MOST_LINES - 1]}
+    lines = _first_lines(sorted(causes, key=lambda cause: cause not in shown), _source_line)
+    if sum(bool(cause.share) for cause in causes) > 1:
+        lines.append(["all of these", "", "", "", "", _roughly(share_explained(causes))])
+    return lines
+
+
+def _source_line(cause: Cause) -> list[str]:
+    name = _place(cause, markdown.literal) + (", edited" if cause.is_edited else "")
+    return [name, *_part_line(cause)[1:]]
+
+
 def _python_line(cause: Cause) -> list[str]:
     calls = [f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]
     return [markdown.literal(cause.name), *calls, *_timing(cause)]
@@ -223,17 +313,18 @@ def _instructions_line(cause: Cause) -> list[str]:
 def as_json(comparison: Comparison, explanations: Sequence[Explanation]) -> str:
     rows = [
         {
-            **render.json_row(found.compared),
-            "summary": sentence(found),
-            "causes": [_json_cause(cause) for cause in found.causes],
+            **render.json_row(explanation.compared),
+            "summary": sentence(explanation),
+            "share_explained": share_explained(explanation.causes) or None,
+            "causes": [_json_cause(cause) for cause in explanation.causes],
             **{
                 name: json_details(
-                    found.compared.counts[side], (found.profiles or [None] * 2)[side]
+                    explanation.compared.counts[side], (explanation.profiles or [None] * 2)[side]
                 )
                 for side, name in enumerate(("before", "after"))
             },
         }
-        for found in explanations
+        for explanation in explanations
     ]
     return json_text.dumps({"rows": rows, "warnings": comparison.warnings})
 

@@ -5,30 +5,34 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from autograd_bench.comparison import in_turns, paired
 from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
+from autograd_bench.comparison.measure import DEFAULT_BUDGET, until_decided
 from autograd_bench.comparison.stopping import Paired
+from autograd_bench.comparison.table import tally
 from autograd_bench.engine import callgrind, checks, instructions, preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import claim_machine
-from autograd_bench.engine.turns import Pace
+from autograd_bench.engine.ways import Pace
 from autograd_bench.errors import InputError
-from autograd_bench.explanation import breakdown_text, causes_text, profiling
-from autograd_bench.explanation.causes import explain
+from autograd_bench.explanation import breakdown_text, causes_text, profiling, saved_cases
+from autograd_bench.explanation.causes import Explanation, explain
 from autograd_bench.explanation.profiling import Findings
-from autograd_bench.output import conditions, console, progress
+from autograd_bench.output import conditions, console, progress, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
-from autograd_bench.plan.selection import Job
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.plan.selection import Job, narrowed
+from autograd_bench.results.records import Run
+from autograd_bench.stats.verdicts import Comparison
 
 DEFAULT_ROUNDS = 5
+_MOST_ROWS_UNSCREENED = 200
 _SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
 
@@ -37,6 +41,8 @@ class ExplainRequest(in_turns.BuildsRequest):
     rounds: int = checked(validation.round_count, DEFAULT_ROUNDS)
     instructions: bool = False
     trace: Path | None = None
+    runs: list[str] = field(default_factory=list)
+    """Two result files, whose kept builds and cases replace the flags for those."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,25 +53,32 @@ class ExplainRequest(in_turns.BuildsRequest):
 
 @dataclass
 class Explained:
-    record: Run | PairedRun
+    run: Run
     findings: list[Findings]
+    screen: Comparison | None = None
+    """The comparison that picked the run's rows, and whose verdicts they keep."""
 
     def text(self, format_name: str, aligned: bool) -> str:
-        if isinstance(self.record, Run):
-            warnings = [*conditions.setup_warnings(self.record), *self._limits()]
-            parts = self.record, self.findings[0].profiles, warnings
+        if not self.run.is_paired:
+            warnings = [*conditions.setup_warnings(self.run.before), *self._limits()]
+            parts = self.run.before, self.findings[0].profiles, warnings
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
-        comparison = paired.compare(self.record, self.record.margin)
-        comparison.warnings.extend(self._limits())
-        explanations = [
-            explain(compared, *(of_side.profiles.get(compared.row) for of_side in self.findings))
-            for compared in comparison.rows
-        ]
+        comparison = self.screen or paired.compare(self.run, self.run.margin)
+        explanations = self.explanations(comparison)
+        comparison = replace(comparison, warnings=[*comparison.warnings, *self._limits()])
         if format_name == "json":
             return causes_text.as_json(comparison, explanations)
         return causes_text.as_markdown(comparison, explanations, aligned)
+
+    def explanations(self, comparison: Comparison) -> list[Explanation]:
+        rows = {result.case.row for result in self.run.before.results}
+        return [
+            explain(compared, *(findings.profiles.get(compared.row) for findings in self.findings))
+            for compared in comparison.rows
+            if compared.row in rows
+        ]
 
     @property
     def traces(self) -> dict[str, Path]:
@@ -77,59 +90,103 @@ class Explained:
         }
 
     def _limits(self) -> Iterator[str]:
-        if self.record.sides[0].device.kind != "cpu":
+        if self.run.before.device.kind != "cpu":
             yield "an operator's time is the host's; --trace shows its GPU kernels"
-        gaps = {row: gap for of_side in self.findings for row, gap in of_side.gaps.items()}
+        gaps = {
+            row: gap for side_findings in self.findings for row, gap in side_findings.gaps.items()
+        }
         for row, gap in gaps.items():
             yield f"{row} could not be profiled in full: {gap}"
 
 
 class _ShortRounds(Paired):
-    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
+    def pace(self, match: Match) -> Pace:
         return Pace(_SECONDS_A_CASE, CALLS_IN_A_ROW, _MOST_SECONDS_A_CASE)
 
 
-def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run | PairedRun:
-    """`deliver` is called after an interruption too, with what was found until then."""
+def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run:
+    """Profile the request's cases. `deliver` gets what was found, even after an interruption."""
     if request.instructions:
         callgrind.versions("--instructions")
-    workloads = console.chosen_workloads(request)
-    is_paired = request.names_a_build or request.packages
-    interpreters = request.interpreters() if is_paired else [Interpreter()]
-    setup = claim_machine(request, interpreters)
+    if request.runs:
+        builds, jobs = saved_cases.builds_and_jobs(request.runs, request)
+        interpreters, setup = builds.interpreters, builds.setup
+    else:
+        workloads = console.chosen_workloads(request)
+        is_paired = request.names_a_build or request.packages
+        interpreters = request.interpreters() if is_paired else [Interpreter()]
+        setup = claim_machine(request, interpreters)
     with contextlib.ExitStack() as stack:
         traces = Path(stack.enter_context(tempfile.TemporaryDirectory())) if request.trace else None
         pool = stack.enter_context(Pool(setup, interpreters, request.imports))
         settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
-        jobs, runs = preflight.prepare(pool, request, workloads, settings, request.arguments)
-        if request.instructions and runs[0].device.kind != "cpu":
+        if request.runs:
+            run = preflight.new_run(pool, jobs, settings, preflight.identify(pool))
+        else:
+            jobs, run = preflight.prepare(pool, request, workloads, settings, request.arguments)
+        if request.instructions and run.before.device.kind != "cpu":
             raise InputError("--instructions counts on the CPU alone; add --gpu -1")
-        record = PairedRun(runs[0], runs[1], request.margin) if len(runs) > 1 else runs[0]
-        found = Explained(record, [Findings(traces) for _ in runs])
+        run.margin = request.margin
+        explained = Explained(run, [Findings(traces) for _ in run.sides])
+        if run.is_paired:
+            in_turns.announce(run)
+            if len(run.before.results) > _MOST_ROWS_UNSCREENED and not request.runs:
+                explained.screen = _screened(pool, jobs, run)
+                jobs = narrowed(jobs, saved_cases.changed_rows(explained.screen))
+                explained.run = preflight.narrowed(run, jobs)
         try:
-            matches = _profile(pool, jobs, found)
-            pool.close()
+            matches = _profile(pool, jobs, explained)
             if request.instructions:
-                rows = set.intersection(*(set(of_side.profiles) for of_side in found.findings))
-                due = [match for match in matches if match.results[0].case.row in rows]
-                with progress.shown() as show:
-                    instructions.count(setup, due, show, partial(profiling.keep, found.findings))
+                _count_instructions(pool, matches, explained.findings)
         finally:
-            if record.finished or found.findings[-1].profiles:
-                deliver(found)
-    return record
+            if explained.run.finished or explained.findings[-1].profiles:
+                deliver(explained)
+    return explained.run if jobs else run
 
 
-def _profile(pool: Pool, jobs: Sequence[Job], found: Explained) -> list[Match]:
-    record, probe = found.record, partial(profiling.probe, found.findings)
-    if isinstance(record, PairedRun):
-        in_turns.announce(record)
+def _screened(pool: Pool, jobs: Sequence[Job], run: Run) -> Comparison:
+    """Time the rows as `ab` does, to find the few that are worth explaining."""
+    console.note(f"first, {len(run.before.results):,} rows take turns, to find those that changed")
+    screen, started = preflight.narrowed(run, jobs), pool.launcher.now()
+    for side in screen.sides:
+        side.settings = replace(side.settings, rounds=validation.MOST_ROUNDS)
+    with saving.as_it_grows(screen, None, "explain") as saver:
+        until_decided(pool, jobs, screen, started, DEFAULT_BUDGET, saver, True, False)
+    comparison = paired.compare(screen, run.margin)
+    return replace(comparison, warnings=[f"of all rows, {tally(comparison)}", *comparison.warnings])
+
+
+def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
+    """Explain the rows of a finished comparison that changed, and keep a sentence for each."""
+    comparison = paired.compare(run, run.margin)
+    rows = {row.row for row in comparison.rows if row.verdict in ("slower", "faster", "differs")}
+    if run.further or jobs[0].backend or not (jobs := narrowed(jobs, rows)):
+        return
+    explained = Explained(preflight.narrowed(run, jobs), [Findings() for _ in run.sides])
+    for side in explained.run.sides:
+        side.settings = replace(side.settings, rounds=DEFAULT_ROUNDS, calls=None)
+    if not run.before.metric.is_exact:
+        _profile(pool, jobs, explained)
+        results = {result.case.row: result for result in run.after.results}
+        for explanation in explained.explanations(comparison):
+            results[explanation.compared.row].summary = causes_text.sentence(explanation)
+
+
+def _profile(pool: Pool, jobs: Sequence[Job], explained: Explained) -> list[Match]:
+    run, probe = explained.run, partial(profiling.probe, explained.findings)
     with progress.shown() as show:
-        if isinstance(record, PairedRun):
+        if run.is_paired:
             started = pool.launcher.now()
-            return in_turns.measure(pool, jobs, record, _ShortRounds(record), show, started, probe)
+            return in_turns.measure(pool, jobs, run, _ShortRounds(run), show, started, probe)
         pool.keep_to_one_lane()  # its times are shown, and nothing would cancel a neighbour's work
-        matches = between_builds(jobs, pool.interpreters, [record])
+        matches = between_builds(jobs, pool.interpreters, run.sides)
         checks.check(pool, matches, show, probe, compares_values=False)
-        record.finished = True
+        run.before.finished = True
         return matches
+
+
+def _count_instructions(pool: Pool, matches: Sequence[Match], findings: list[Findings]) -> None:
+    rows = set.intersection(*(set(own.profiles) for own in findings))
+    due = [match for match in matches if match.results[0].case.row in rows]
+    with progress.shown() as show:
+        instructions.count(pool, due, show, partial(profiling.keep, findings))

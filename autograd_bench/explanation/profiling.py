@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import uuid
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 from autograd_bench import protocol
+from autograd_bench.comparison import changes
+from autograd_bench.engine import orders, turns
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.instructions import ByFunction
-from autograd_bench.engine.matches import Match
-from autograd_bench.engine.pool import Lane
-from autograd_bench.engine.turns import take_turns
+from autograd_bench.engine.matches import Contestant, Match
+from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.ways import Failed, Pace
 from autograd_bench.errors import CaseFailure
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.plan.case import Row
+from autograd_bench.stats.summary import log_time
 
-_SECONDS_BESIDE_FORWARD = 0.2
+Taken = TypeVar("Taken")
+
+_SECONDS_BESIDE_FORWARD = 0.05
 _SECONDS_A_TURN, _MOST_CALLS_A_TURN = 0.005, 9
 _SECONDS_A_ROUND, _MOST_TURNS_A_ROUND = 0.04, 8
 
 
 @dataclass
 class Findings:
-    """Of one build."""
+    """The profiles that were taken of one build."""
 
     trace_folder: Path | None = None
     profiles: dict[Row, CaseProfile] = field(default_factory=dict)
     traces: dict[Row, Path] = field(default_factory=dict)
     gaps: dict[Row, str] = field(default_factory=dict)
-    """Why a case that runs could not be looked into in full."""
+    """The reason for each case that runs but could not be profiled in full."""
 
     @contextlib.contextmanager
     def noting_failure(self, row: Row) -> Iterator[None]:
-        """The failure still ends the work on this case."""
+        """Record a failure in the case's profile, and raise it again."""
         try:
             yield
         except CaseFailure as failure:
@@ -44,7 +52,10 @@ class Findings:
 
 
 def probe(findings: Sequence[Findings], lane: Lane, matches: Sequence[Match]) -> None:
-    """The schedule's own rounds give the verdict, and lend their workers to the profilers."""
+    """Profile a match in the workers that have just timed it.
+
+    The schedule's own rounds give the verdict, and lend their workers to the profilers.
+    """
     for match in matches:
         if all(result.fingerprint for result in match.results):
             # A lone build has no rounds, as nothing is concluded from its times.
@@ -54,14 +65,14 @@ def probe(findings: Sequence[Findings], lane: Lane, matches: Sequence[Match]) ->
 
 
 def keep(
-    findings: Sequence[Findings], match: Match, side: int, found: ByFunction | CaseFailure
+    findings: Sequence[Findings], match: Match, side: int, costs: ByFunction | CaseFailure
 ) -> None:
-    """A case's instructions, beside its profile."""
+    """Store a case's instruction counts beside its profile."""
     row, own = match.results[side].case.row, findings[side]
-    if isinstance(found, CaseFailure):
-        own.gaps.setdefault(row, f"{found.status}: {found.message}")
+    if isinstance(costs, CaseFailure):
+        own.gaps.setdefault(row, f"{costs.status}: {costs.message}")
     elif row in own.profiles:
-        own.profiles[row].instructions = found
+        own.profiles[row].instructions = costs
 
 
 class _Profiling:
@@ -70,9 +81,10 @@ class _Profiling:
         self._row = match.results[0].case.row
         self._cpu: int | None = None
         self._calls = 1
+        self._also = _also_the_projects(lane.pool, match)
 
     def run(self, with_times: bool) -> None:
-        if any(self._row in of_build.gaps for of_build in self._findings):
+        if any(self._row in findings.gaps for findings in self._findings):
             return
         profiles = [self._case_profile(index) for index in range(len(self._findings))]
         if not with_times:
@@ -80,10 +92,34 @@ class _Profiling:
         seconds = max(case_profile.seconds for case_profile in profiles)
         self._calls = min(max(1, round(_SECONDS_A_TURN / seconds)), _MOST_CALLS_A_TURN)
         passes = min(max(1, round(_SECONDS_A_ROUND / seconds)), _MOST_TURNS_A_ROUND)
-        turns = take_turns(len(profiles), self._one_pass, lambda done: len(done[0]) == passes)
+        each_order = list(islice(orders.there_and_back(len(profiles)), max(2, passes)))
+        profiled = self._in_turns(each_order[:passes], self._profile)
+        is_traced = all(case_profile.traced for case_profile in profiles)
+        traced = self._in_turns(each_order, self._trace) if is_traced else []
         with self._lane.pool.lock:
-            for case_profile, taken in zip(profiles, turns, strict=True):
-                case_profile.rounds.append(taken)
+            for index, case_profile in enumerate(profiles):
+                case_profile.rounds.append([turn[index] for turn in profiled])
+                if whole := [turn[index] for turn in traced if all(turn.values())]:
+                    case_profile.traced_rounds.append(list(filter(None, whole)))
+
+    def _in_turns(
+        self, each_order: Sequence[Sequence[int]], take: Callable[[Worker], Taken]
+    ) -> list[dict[int, Taken]]:
+        taken: list[dict[int, Taken]] = [{} for _ in each_order]
+        for turn, order in zip(taken, each_order, strict=True):
+            for index in order:
+                with self._turn(index) as worker:
+                    turn[index] = take(worker)
+        return taken
+
+    def _profile(self, worker: Worker) -> protocol.Profiled:
+        with_python = len(self._findings) > 1
+        profiled = worker.ask(protocol.TakeProfile(self._calls, self._cpu, with_python))
+        self._cpu = profiled.last_cpu
+        return profiled
+
+    def _trace(self, worker: Worker) -> protocol.Traced | None:
+        return worker.ask(protocol.TraceLines(self._also, in_full=False))
 
     @contextlib.contextmanager
     def _turn(self, index: int) -> Iterator[Worker]:
@@ -99,21 +135,36 @@ class _Profiling:
     def _case_profile(self, index: int) -> CaseProfile:
         findings = self._findings[index]
         if self._row not in findings.profiles:
+            with self._turn(index):
+                seconds = self._seconds_beside_the_plain_function(self._match.contestants[index])
             with self._turn(index) as worker:
-                costs = worker.ask(protocol.MeasureCosts(_SECONDS_BESIDE_FORWARD))
-                findings.profiles.setdefault(self._row, CaseProfile(**vars(costs)))
+                case_profile = CaseProfile(**vars(worker.ask(protocol.MeasureCosts())), **seconds)
+                if len(self._findings) > 1:
+                    case_profile.traced = worker.ask(protocol.TraceLines(self._also, in_full=True))
+                findings.profiles.setdefault(self._row, case_profile)
                 if findings.trace_folder:
                     path = findings.trace_folder / f"{uuid.uuid4()}.json"
                     worker.ask(protocol.WriteTrace(str(path)))
                     findings.traces[self._row] = path
-                    worker.retire()  # a GPU's tracer stays attached, and slows every launch
         return findings.profiles[self._row]
 
-    def _one_pass(self, order: Sequence[int]) -> list[protocol.Profiled]:
-        found = []
-        for index in order:
-            with self._turn(index) as worker:
-                request = protocol.TakeProfile(self._calls, self._cpu, with_python=len(order) > 1)
-                found.append(worker.ask(request))
-            self._cpu = found[-1].last_cpu
-        return found
+    def _seconds_beside_the_plain_function(self, contestant: Contestant) -> dict[str, Any]:
+        plain = replace(contestant, call=protocol.Choose("", "autograd", None))
+        match = Match(self._match.job, [contestant, plain])
+        try:
+            rounds = turns.time_round(self._lane, match, Pace(_SECONDS_BESIDE_FORWARD), 0)
+        except Failed as failed:
+            raise failed.failure from None
+        seconds, forward_seconds = (math.exp(log_time(round_)) for round_ in rounds)
+        return {"seconds": seconds, "forward_seconds": forward_seconds}
+
+
+def _also_the_projects(pool: Pool, match: Match) -> list[str]:
+    """Return what counts as the user's code anywhere: a named package, and torch's edits."""
+    first, *others = match.interpreters
+    modules = first.package.modules if first.package else []
+    files = [pool.descriptions[each].files for each in (first, *others[:1])]
+    edited = [
+        place for place in changes.differing_places(files[0], files[-1]) if place[-3:] == ".py"
+    ]
+    return [*modules, *(edited if len(edited) <= changes.MOST_FILES_OF_A_PATCH else ())]

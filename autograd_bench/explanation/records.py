@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from autograd_bench.protocol import Profiled
+from autograd_bench.protocol import Profiled, Traced
 from autograd_bench.results.profiles import Profile
 
 
 @dataclass
 class CaseProfile:
     counted: Profile
-    """Its counts are exact. Its times are not used: recording memory skews them."""
+    """The profile whose counts are exact. Its times are not used: recording memory skews them."""
     flops: int | None
     saved_bytes: int | None
-    seconds: float
-    forward_seconds: float
+    seconds: float = 0.0
+    forward_seconds: float = 0.0
+    traced: Traced | None = None
+    """The exact costs of each line, where both builds run lines of the user's project."""
+    traced_rounds: list[list[Traced]] = field(default_factory=list)
+    """The profiles with times by line, laid out like `rounds`."""
     rounds: list[list[Profiled]] = field(default_factory=list)
-    """For each fresh worker. With two builds, the rounds and turns correspond one to one."""
+    """The timed profiles of each fresh worker.
+
+    With two builds, the rounds and turns correspond one to one.
+    """
     instructions: dict[str, float] | None = None
-    """Each native function's own, for one call."""
+    """The instructions that each native function runs itself in one call."""
     python_calls: dict[str, int] = field(default_factory=dict)
-    """Of each Python function, with those that it makes of built-ins."""
+    """The calls of each Python function, including those that it makes of built-ins."""

@@ -12,15 +12,17 @@ _BOOKKEEPING = ("Traces", "Spans", "")
 
 
 def joined(traces: dict[str, Path]) -> str:
-    """Each trace becomes a process under its label, and starts at zero, so that they line up.
+    """Join traces into one, each as a process under its label that starts at time zero.
 
     Only the events are kept: the rest of torch's export names the host and the user's folders.
     """
     events: list[dict[str, Any]] = []
     for number, (label, path) in enumerate(traces.items(), 1):
         # Torch does not escape every control character in a name.
-        found = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
-        kept = [e for e in found if e.get("ph") in _KEPT_PHASES and e["pid"] not in _BOOKKEEPING]
+        own_events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
+        kept = [
+            e for e in own_events if e.get("ph") in _KEPT_PHASES and e["pid"] not in _BOOKKEEPING
+        ]
         start = min((event["ts"] for event in kept), default=0)
         events.append({"ph": "M", "name": "process_name", "pid": number, "args": {"name": label}})
         events += [event | {"pid": number, "ts": round(event["ts"] - start, 3)} for event in kept]

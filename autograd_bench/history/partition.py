@@ -15,7 +15,7 @@ _LEAST_SCATTER = 1e-4
 
 
 def proposals(values: Sequence[float], error_rate: float) -> list[int]:
-    """The first index of each new level.
+    """Propose where a series changes level, as the first index of each new level.
 
     The partition minimises the squared error plus a penalty for each level, as in Jackson et al.
     (2005), IEEE Signal Processing Letters 12, 105-108.
@@ -38,7 +38,7 @@ def proposals(values: Sequence[float], error_rate: float) -> list[int]:
         costs = least[:end] - (sums[end] - sums[:end]) ** 2 / lengths[-end:]
         starts.append(int(costs.argmin()))
         least[end] = costs[starts[end]] + penalty
-    found = [starts[-1]]
-    while found[-1]:
-        found.append(starts[found[-1]])
-    return found[-2::-1]
+    boundaries = [starts[-1]]
+    while boundaries[-1]:
+        boundaries.append(starts[boundaries[-1]])
+    return boundaries[-2::-1]

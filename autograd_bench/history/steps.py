@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, pairwise
+from typing import Literal
 
 from autograd_bench.comparison import pairing
 from autograd_bench.history import partition
-from autograd_bench.output import conditions
+from autograd_bench.output import conditions, counts
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import Metric
 from autograd_bench.results import likeness
-from autograd_bench.results.records import Result, Round, Run
+from autograd_bench.results.records import Result, Round, Side
 from autograd_bench.stats import drift, ratios
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import log_times
@@ -27,16 +28,17 @@ class Point:
     run: int
     measured: float
     adjusted: float
-    """To the usual pace of the machine. Both are in the runs' metric."""
+    """The log time, adjusted to the usual pace of the machine. Both are in the runs' metric."""
 
 
 @dataclass(frozen=True)
 class Step:
     run: int
-    """The first that shows it."""
+    """The first run that shows the step."""
     since: int
-    """The last that does not."""
-    verdict: Verdict
+    """The last run that does not show the step."""
+    verdict: Verdict | Literal["changed"]
+    """The step's verdict, which is "changed" where a count changed and the time did not."""
     speedup: float | None = None
     bounds: tuple[float, float] | None = None
     note: str | None = None
@@ -46,11 +48,11 @@ class Step:
 class Series:
     row: Row
     stretches: list[list[Point]]
-    """One for each workload, kind of machine and way of running."""
+    """The parts of the series, one for each workload, kind of machine and way of running."""
     steps: list[Step]
     newest: Result
     overall: Step | None
-    """All steps of the newest stretch together, or what broke it since; None without a step."""
+    """The newest stretch's steps taken together, or what broke it since; None without a step."""
 
     @property
     def points(self) -> list[Point]:
@@ -59,7 +61,7 @@ class Series:
 
 @dataclass(frozen=True)
 class History:
-    runs: list[Run]
+    runs: list[Side]
     series: list[Series]
     margin: float
     warnings: list[str]
@@ -72,13 +74,16 @@ class History:
 @dataclass(frozen=True)
 class _Sample:
     position: int
-    run: Run
+    run: Side
     result: Result
     crowding: float
 
 
-def history(runs: Sequence[Run], margin: float) -> History:
-    """Of runs in the order of their start. All places for a step share a table's error rate."""
+def history(runs: Sequence[Side], margin: float) -> History:
+    """Find the steps of each case in runs that are ordered by their start.
+
+    All places for a step share a table's error rate.
+    """
     ordered = sorted(runs, key=lambda run: run.started)
     samples: dict[Row, list[_Sample]] = {}
     for position, run in enumerate(ordered):
@@ -87,9 +92,9 @@ def history(runs: Sequence[Run], margin: float) -> History:
             if result.status:
                 row = result.case.row
                 samples.setdefault(row, []).append(_Sample(position, run, result, crowding[row]))
-    places = sum(len(of_row) - 1 for of_row in samples.values())
+    places = sum(len(row_samples) - 1 for row_samples in samples.values())
     error_rate = TABLE_ERROR_RATE / max(1, places)
-    series = [_series(of_row, error_rate, margin) for of_row in samples.values()]
+    series = [_series(row_samples, error_rate, margin) for row_samples in samples.values()]
     return History(ordered, series, margin, conditions.warnings_of_many(ordered))
 
 
@@ -101,9 +106,9 @@ def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
             alike.setdefault(likeness.series_of(sample.run, sample.result), []).append(sample)
     stretches = []
     for timed in alike.values():
-        if timed[0].result.instructions:
-            counts = ((sample.position, sample.result.instructions or 0) for sample in timed)
-            stretches.append([Point(position, count, count) for position, count in counts])
+        if timed[0].result.exact_figure:
+            counted = ((sample.position, sample.result.exact_figure or 0) for sample in timed)
+            stretches.append([Point(position, count, count) for position, count in counted])
             steps += _steps_in_counts(timed, margin)
             continue
         rounds = [_as_one_round(sample) for sample in timed]
@@ -116,14 +121,34 @@ def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
         )
         proposed = partition.proposals(adjusted, error_rate)
         steps += _confirmed(timed, rounds, proposed, error_rate, margin)
+    for timed in alike.values():
+        steps = _with_changes_of_counts(steps, timed)
     newest = samples[-1].result
     steps.sort(key=lambda step: step.run)
     latest = max(stretches, key=lambda stretch: stretch[-1].run, default=[])
     return Series(newest.case.row, stretches, steps, newest, _overall(steps, latest, margin))
 
 
+def _with_changes_of_counts(steps: list[Step], samples: list[_Sample]) -> list[Step]:
+    """Add each change of an exact count, which needs no interval, to the steps."""
+    by_run = {step.run: step for step in steps}
+    hidden = [
+        step for step in steps if by_run[step.run] is not step
+    ]  # such as `fixed` and `slower`
+    for old, new in pairwise(samples):
+        if change := counts.changes(old.result, new.result):
+            step = by_run.get(new.position) or Step(
+                new.position, old.position, "changed", note=_what_changed(old, new)
+            )
+            by_run[new.position] = replace(step, note="; ".join(filter(None, [change, step.note])))
+    return [*hidden, *by_run.values()]
+
+
 def _overall(steps: list[Step], stretch: list[Point], margin: float) -> Step | None:
-    """The steps' intervals hold together, so their product holds too."""
+    """Combine a stretch's steps into one.
+
+    The steps' intervals hold together, so their product holds too.
+    """
     runs = {point.run for point in stretch}
     timed = [step for step in steps if step.speedup and step.bounds and step.run in runs]
     if not timed or steps[-1].verdict == "broken":
@@ -137,12 +162,15 @@ def _overall(steps: list[Step], stretch: list[Point], margin: float) -> Step | N
 
 
 def _steps_in_counts(samples: list[_Sample], margin: float) -> Iterator[Step]:
-    """Against the run that began the level, so that many small rises add up to a step."""
+    """Find steps in counts by comparing each run with the one that began the level.
+
+    Many small rises then add up to a step.
+    """
     level = samples[0]
     for sample in samples[1:]:
-        found = ratios.of_instructions(level.result, sample.result)
-        if found and judge(found, margin) in ("faster", "slower"):
-            yield _step(level, sample, found, margin)
+        interval = ratios.exact_speedup(level.result, sample.result)
+        if interval and judge(interval, margin) in ("faster", "slower"):
+            yield _step(level, sample, interval, margin)
             level = sample
 
 
@@ -156,7 +184,10 @@ def _change_of_status(old: _Sample, new: _Sample) -> Step | None:
 
 
 def _as_one_round(sample: _Sample) -> Round:
-    """A run's rounds share its luck, as a round's calls share theirs."""
+    """Reduce a run to a single sample.
+
+    A run's rounds share its luck, as a round's calls share theirs.
+    """
     rounds = sample.result.rounds
     control = {
         kind: math.exp(math.fsum(math.log(round_.control[kind]) for round_ in rounds) / len(rounds))
@@ -180,30 +211,38 @@ def _confirmed(
 
     @cache
     def speedup(start: int, cut: int, end: int) -> Interval:
-        """By the two levels' runs or, if that is tighter, by the rounds of the two neighbours."""
+        """Estimate a step from the levels' runs or, if tighter, from its neighbours' rounds."""
         old, new = (sample.result.rounds for sample in samples[cut - 1 : cut + 1])
         return min(
             between(rounds[start:cut], rounds[cut:end], range(start, cut), range(cut, end)),
             between(old, new, range(cut - 1, cut), range(cut, cut + 1)),
-            key=lambda found: found.radius,
+            key=lambda option: option.radius,
         )
 
     edges = [0, *proposed, len(samples)]
     while True:
-        found = {edges[i]: speedup(*edges[i - 1 : i + 2]) for i in range(1, len(edges) - 1)}
-        doubtful = [cut for cut in found if judge(found[cut], margin) in ("same", "unsure")]
+        option = {edges[i]: speedup(*edges[i - 1 : i + 2]) for i in range(1, len(edges) - 1)}
+        doubtful = [cut for cut in option if judge(option[cut], margin) in ("same", "unsure")]
         if not doubtful:
             break
-        edges.remove(min(doubtful, key=lambda cut: abs(found[cut].estimate)))
+        edges.remove(min(doubtful, key=lambda cut: abs(option[cut].estimate)))
     return [
-        _step(samples[cut - 1], samples[cut], interval, margin) for cut, interval in found.items()
+        _step(samples[cut - 1], samples[cut], interval, margin) for cut, interval in option.items()
     ]
 
 
-def _step(old: _Sample, new: _Sample, found: Interval, margin: float) -> Step:
+def _step(old: _Sample, new: _Sample, interval: Interval, margin: float) -> Step:
+    verdict, speedup = judge(interval, margin), math.exp(interval.estimate)
+    return Step(
+        new.position, old.position, verdict, speedup, bounds(interval), _what_changed(old, new)
+    )
+
+
+def _what_changed(old: _Sample, new: _Sample) -> str | None:
+    first, second = old.run.build, new.run.build
     remarks = list(conditions.differences(old.run, new.run))
-    if old.run.build.digest == new.run.build.digest:
+    if first.digest == second.digest:
         remarks.insert(0, "with the same files of torch")
-    note = "; ".join(remarks) or None
-    verdict, speedup = judge(found, margin), math.exp(found.estimate)
-    return Step(new.position, old.position, verdict, speedup, bounds(found), note)
+    elif (first.version, first.commit) == (second.version, second.commit):
+        remarks.insert(0, "torch's files changed, within one version and commit")
+    return "; ".join(remarks) or None

@@ -5,11 +5,9 @@ from __future__ import annotations
 from autograd_bench import markdown
 from autograd_bench.comparison.table import ratio_cells
 from autograd_bench.history.steps import History, Step
-from autograd_bench.output import json_text
-from autograd_bench.output.environment import NOT_TIME, build_name
+from autograd_bench.output import conditions, json_text
+from autograd_bench.output.environment import build_as_json, build_name
 from autograd_bench.output.names import NameColumns
-from autograd_bench.plan.metrics import INSTRUCTIONS
-from autograd_bench.results.records import Run
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
 from autograd_bench.units import counted
 
@@ -24,19 +22,24 @@ def headline(history: History) -> str:
     return f"{counted(steps, 'step')} in {cases} over {runs}"
 
 
-def run_name(run: Run) -> str:
-    return f"{run.started[:16].replace('T', ' ')}, {build_name(run)}"
+def run_name(history: History, position: int) -> str:
+    """Name a run by its number and its files, since two builds may share a version and a commit."""
+    run = history.runs[position]
+    started, load = run.started[:16].replace("T", " "), conditions.notable_load(run)
+    name = f"run {position + 1}, {started}, {build_name(run)}, files {run.build.digest}"
+    return f"{name}, under a load of {load:.1f} cores" if load else name
 
 
 def legend(history: History) -> str:
     text = (
         f"A step is a change of more than {100 * history.margin:g}% that neither noise nor the "
-        "machine's drift accounts for; smaller ones may be hidden. Speedup is before / after. The "
+        "machine's drift accounts for, or any change of an exact count; smaller changes in time "
+        "may be hidden. Speedup is before / after. The "
         f"intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence. Values are not "
         "compared."
     )
-    if history.metric is INSTRUCTIONS:
-        text = f"A step is a change of more than {100 * history.margin:g}%. {NOT_TIME}"
+    if history.metric.is_exact:
+        text = f"A step is a change of more than {100 * history.margin:g}%. {history.metric.legend}"
     if broken := sum(len(series.stretches) > 1 for series in history.series):
         text += (
             f" For {counted(broken, 'case')} the workload, the threads, the allocator or the kind "
@@ -53,7 +56,7 @@ def as_markdown(history: History, aligned: bool = False) -> str:
             *names.cells(row),
             *ratio_cells(step.speedup, step.bounds),
             f"**{step.verdict}**",
-            *(markdown.literal(run_name(history.runs[at])) for at in (step.since, step.run)),
+            *(markdown.literal(run_name(history, at)) for at in (step.since, step.run)),
             markdown.literal(step.note or ""),
         ]
         for step, row in sorted(steps, key=lambda entry: -entry[0].run)
@@ -77,7 +80,7 @@ def as_json(history: History) -> str:
         for series in history.series
         for times in [{point.run: point.measured for point in series.points}]
     ]
-    runs = [{"started": run.started, **vars(run.build)} for run in history.runs]
+    runs = [{"started": run.started, **build_as_json(run)} for run in history.runs]
     return json_text.dumps({"rows": rows, "runs": runs, "warnings": history.warnings})
 
 

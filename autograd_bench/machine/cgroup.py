@@ -7,7 +7,10 @@ from pathlib import Path
 
 
 class Cgroup:
-    """Reads versions 1 and 2. A limit on any group above ours binds us too."""
+    """This process's control group, of version 1 or 2.
+
+    A limit on any group above ours binds us too.
+    """
 
     def __init__(
         self, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
@@ -41,11 +44,11 @@ class Cgroup:
         return min(headrooms, default=None)
 
     def throttled_seconds(self) -> float:
-        """How long a CPU quota has held the group back, since it was made."""
+        """Return how long a CPU quota has held the control group back since it was made."""
         counters = [_counters(folder / "cpu.stat") for folder in self._folders("cpu")]
         return sum(
-            found.get("throttled_usec", 0) / 1e6 + found.get("throttled_time", 0) / 1e9
-            for found in counters
+            counter.get("throttled_usec", 0) / 1e6 + counter.get("throttled_time", 0) / 1e9
+            for counter in counters
         )
 
     def _folders(self, controller: str) -> Iterator[Path]:

@@ -35,7 +35,7 @@ _AT_THE_START = allowed_cpus()
 
 @contextlib.contextmanager
 def unpinned() -> Iterator[None]:
-    """For starting what is not timed, such as a build, on every CPU that we were given."""
+    """Allow every CPU that we were given, for starting work that is not timed, such as a build."""
     with contextlib.ExitStack() as stack:
         if sys.platform == "linux":
             stack.callback(os.sched_setaffinity, 0, allowed_cpus())
@@ -61,7 +61,10 @@ def usable_cores() -> int:
 
 
 def _performance_cores() -> int | None:
-    """On Apple Silicon, a thread on an efficiency core would hold up all the others."""
+    """Count the performance cores.
+
+    On Apple Silicon, a thread on an efficiency core would hold up all the others.
+    """
     if platform.system() != "Darwin":
         return None
     command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
@@ -69,7 +72,7 @@ def _performance_cores() -> int | None:
 
 
 def online_cpus() -> list[int]:
-    """In the order of the system's statistics, which skip a CPU that is offline."""
+    """List the online CPUs in the order of the system's statistics, which skip offline ones."""
     listed = text_or_nothing(Path("/sys/devices/system/cpu/online")).strip()
     return cpu_list(listed) if listed else list(range(os.cpu_count() or 1))
 
@@ -80,9 +83,12 @@ def thread_count(variable: str | None) -> int | None:
     return int(asked) or None if asked.isdecimal() and len(asked) < 5 else None
 
 
-def default_threads() -> int:
-    asked = thread_count(os.environ.get("OMP_NUM_THREADS"))
-    return asked or min(usable_cores(), _MOST_DEFAULT_THREADS)
+def threads_from_the_environment() -> int | None:
+    return thread_count(os.environ.get("OMP_NUM_THREADS"))
+
+
+def threads_for_all_cores() -> int:
+    return min(usable_cores(), _MOST_DEFAULT_THREADS)
 
 
 def default_memory_limit() -> int:
@@ -107,7 +113,7 @@ def describe() -> Machine:
 
 
 def physical_cores() -> list[list[int]]:
-    """The allowed CPUs, with those of one core together."""
+    """Return the allowed CPUs, grouped by physical core."""
     cores: dict[str, list[int]] = {}
     for cpu in allowed_cpus():
         siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")

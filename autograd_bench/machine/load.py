@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import psutil
@@ -14,19 +15,27 @@ from autograd_bench.machine.host import allowed_cpus, online_cpus, usable_cores
 from autograd_bench.results.records import Reading
 
 
-class _Counters(NamedTuple):
+class _CpuTimes(NamedTuple):
     wall: float
     busy: float
     ours: float
     throttled: float
 
 
+@cache
+def _limits() -> tuple[Cgroup, int, list[int]]:
+    return Cgroup(), usable_cores(), online_cpus()
+
+
 class LoadMeter:
-    """Starts when it is made. `workers_cpu_seconds` counts the CPU time of our live workers."""
+    """A meter of other processes' load, which starts when it is made.
+
+    `workers_cpu_seconds` counts the CPU time of our live workers.
+    """
 
     def __init__(self, workers_cpu_seconds: Callable[[], float]) -> None:
         self._workers_cpu_seconds = workers_cpu_seconds
-        self._cgroup, self._cores = Cgroup(), usable_cores()
+        self._cgroup, self._cores, self._online = _limits()
         self._clock = round(time.time(), 3)
         self._start = self._counters()
 
@@ -39,12 +48,12 @@ class LoadMeter:
             round_index, model, self._clock, wall, round(other_load, 3), round(max(0, throttled), 3)
         )
 
-    def _counters(self) -> _Counters:
+    def _counters(self) -> _CpuTimes:
         allowed = set(allowed_cpus())
-        each = zip(online_cpus(), psutil.cpu_times(percpu=True), strict=False)
+        each = zip(self._online, psutil.cpu_times(percpu=True), strict=False)
         cpus = [times for cpu, times in each if cpu in allowed]
         stolen = sum(getattr(times, "steal", 0.0) for times in cpus)
-        return _Counters(
+        return _CpuTimes(
             wall=time.perf_counter(),
             busy=sum(times.user + times.system + getattr(times, "nice", 0.0) for times in cpus),
             ours=sum(os.times()[:4]) + self._workers_cpu_seconds(),

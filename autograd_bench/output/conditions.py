@@ -8,9 +8,9 @@ from itertools import pairwise
 
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results.records import Run, Side
 from autograd_bench.stats import values
-from autograd_bench.units import counted
+from autograd_bench.units import counted, listed
 
 # An idle machine's daemons stay well below this many cores.
 _NOTABLE_LOAD = 0.25
@@ -19,68 +19,100 @@ _NOTABLE_THROTTLED_SHARE = 0.02
 _SHORTEST_READING_SECONDS = 1.0
 
 
-def setup_warnings(run: Run) -> Iterator[str]:
-    """What is known before the first case."""
-    if run.build.is_debug:
+def setup_warnings(side: Side) -> Iterator[str]:
+    """Return the warnings that are known before the first case is timed."""
+    if side.build.is_debug:
         yield (
-            f"torch is a debug build ({run.build.build_type}), whose times say little about a "
+            f"torch is a debug build ({side.build.build_type}), whose times say little about a "
             "release; rebuild with DEBUG=0"
         )
-    if run.settings.metric != "time":
+    if side.metric.is_exact:
         return
-    if run.settings.threads > (cores := min(machine.cores for machine in run.machines)):
+    if side.settings.threads > (cores := min(machine.cores for machine in side.machines)):
         yield (
-            f"{run.settings.threads} threads share {counted(cores, 'core')} and will wait for each "
-            f"other; use --num-threads {cores}"
+            f"{side.settings.threads} threads share {counted(cores, 'core')} and will wait for "
+            f"each other; use --num-threads {cores}"
         )
-    for governor in sorted({m.governor for m in run.machines if m.governor} - {"performance"}):
+    for governor in sorted({m.governor for m in side.machines if m.governor} - {"performance"}):
         yield (
             f"the CPU frequency governor is {governor}, so the clock speed follows the load; to "
             "steady it, run: cpupower frequency-set -g performance"
         )
 
 
-def other_load(run: Run) -> float:
-    """The cores that other processes kept busy, on average."""
-    seconds = sum(reading.seconds for reading in run.readings)
+def other_load(side: Side) -> float:
+    """Return how many cores other processes kept busy, on average."""
+    seconds = sum(reading.seconds for reading in side.readings)
     if seconds < _SHORTEST_READING_SECONDS:
         return 0.0
-    return sum(reading.other_load * reading.seconds for reading in run.readings) / seconds
+    return sum(reading.other_load * reading.seconds for reading in side.readings) / seconds
 
 
-def load_warnings(run: Run) -> Iterator[str]:
-    """What was measured along the way."""
-    if (load := other_load(run)) > _NOTABLE_LOAD:
-        pinning = "pick idler CPUs" if run.settings.cpus else "keep to idle CPUs with --cpus"
+def notable_load(side: Side) -> float | None:
+    return load if (load := other_load(side)) > _NOTABLE_LOAD else None
+
+
+def load_warnings(side: Side) -> Iterator[str]:
+    """Yield the warnings about what was measured along the way."""
+    if load := notable_load(side):
+        pinning = "pick idler CPUs" if side.settings.cpus else "keep to idle CPUs with --cpus"
         yield f"other processes kept {load:.1f} cores busy; stop them, or {pinning}"
-    seconds = max(sum(reading.seconds for reading in run.readings), _SHORTEST_READING_SECONDS)
-    throttled = sum(reading.throttled_seconds for reading in run.readings) / seconds
+    seconds = max(sum(reading.seconds for reading in side.readings), _SHORTEST_READING_SECONDS)
+    throttled = sum(reading.throttled_seconds for reading in side.readings) / seconds
     if throttled > _NOTABLE_THROTTLED_SHARE:
         yield (
             f"a CPU quota or the hypervisor throttled the run for {throttled:.0%} of the time; "
             "use fewer threads, or a machine with cores of its own"
         )
+    yield from _gpu_warnings(side)
 
 
-def paired_warnings(run: PairedRun) -> Iterator[str]:
-    """Of several builds, a warning that is not of them all names its own."""
-    of_sides = [list(_of_a_pair(run, side)) for side in run.sides[1:]]
-    for warning in dict.fromkeys(warning for of_side in of_sides for warning in of_side):
+def _gpu_warnings(side: Side) -> Iterator[str]:
+    states = [reading.gpu for reading in side.readings if reading.gpu]
+    if others := max((state.other_processes for state in states), default=0):
+        yield f"{counted(others, 'other program')} used the GPU; choose an idle one with --gpu"
+    if throttled := [state.megahertz for state in states if state.is_throttled]:
+        yield (
+            f"heat or the power cap lowered the GPU's clock at {len(throttled)} of {len(states)} "
+            f"looks, to {min(throttled)} MHz; nvidia-smi --lock-gpu-clocks steadies it"
+        )
+
+
+def paired_warnings(run: Run) -> Iterator[str]:
+    """Return the warnings about a comparison's builds, naming those that each applies to."""
+    per_side = [list(_pair_warnings(run, side)) for side in run.sides[1:]]
+    for warning in dict.fromkeys(
+        warning for side_warnings in per_side for warning in side_warnings
+    ):
         labels = [
-            label for label, own in zip(run.labels[1:], of_sides, strict=True) if warning in own
+            label for label, own in zip(run.labels[1:], per_side, strict=True) if warning in own
         ]
-        yield warning if len(labels) == len(of_sides) else f"for {', '.join(labels)}: {warning}"
+        yield warning if len(labels) == len(per_side) else f"for {', '.join(labels)}: {warning}"
 
 
-def _of_a_pair(run: PairedRun, after: Run) -> Iterator[str]:
+def are_identical(sides: Sequence[Side]) -> bool:
+    """Tell whether the sides of a paired run have the same files, Python, settings and calls."""
+    builds = [
+        (b.digest, b.project_digest, b.python, b.environment) for r in sides for b in [r.build]
+    ]
+    compares_statements = any(result.case.baseline for result in sides[-1].results)
+    is_known = all(side.build.project_digest or not side.build.package for side in sides)
+    return builds.count(builds[0]) == len(builds) and is_known and not compares_statements
+
+
+def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
     old, new = run.before.build, after.build
     is_alike = (old.digest, old.project_digest) == (new.digest, new.project_digest)
+    is_alike &= bool(new.project_digest or not new.package)  # which the checks find out
     if is_alike and not any(result.case.baseline for result in after.results):
         copies = "the same files" if old.folder == new.folder else "identical copies"
-        all_alike = (old.python, old.environment) == (new.python, new.environment)
-        outcome = "this is one build against itself" if all_alike else "only their settings differ"
-        if new.project:
-            yield f"the project's Python files are the same on both sides: {outcome}"
+        outcome = "only their settings differ"
+        if are_identical([run.before, after]):
+            outcome = "this is one build against itself" + (
+                "" if new.project or new.package else "; was it rebuilt?"
+            )
+        if new.project or new.package:
+            yield f"the project's files are the same on both sides: {outcome}"
         else:
             yield f"both sides loaded {copies} of torch: {outcome}"
     if after.changes and after.changes.warning:
@@ -98,42 +130,41 @@ def _of_a_pair(run: PairedRun, after: Run) -> Iterator[str]:
             f"the builds draw random numbers differently, and the data of "
             f"{', '.join(run.unequal_data)} could not be made the same"
         )
-    yield from warnings_of_both(run.before, after)
+    yield from warnings_of_both(run.before, after, are_paired=True)
 
 
-def warnings_of_both(before: Run, after: Run) -> Iterator[str]:
-    of_before, of_after = (
+def warnings_of_both(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
+    after_warnings, before_warnings = (
         [*setup_warnings(run), *load_warnings(run), *_unfinished(run)] for run in (before, after)
     )
-    for warning in dict.fromkeys(of_before + of_after):
-        shared = warning in of_before and warning in of_after
-        side = "" if shared else "before: " if warning in of_before else "after: "
+    for warning in dict.fromkeys(after_warnings + before_warnings):
+        shared = warning in after_warnings and warning in before_warnings
+        side = "" if shared else "before: " if warning in after_warnings else "after: "
         yield side + warning
 
-    yield from differences(before, after)
+    yield from differences(before, after, are_paired)
     yield from _values_not_compared(before, after)
 
 
-def warnings_of_many(runs: Sequence[Run]) -> list[str]:
-    """Not of load, which comes and goes, and which a history allows for."""
-    counts = Counter(text for run in runs for text in [*setup_warnings(run), *_unfinished(run)])
-    found = [f"in {count} of {len(runs)} runs, {text}" for text, count in counts.items()]
-    if copies := sum(old == new for old, new in pairwise(runs)):
-        found.append(f"the same run was given again {counted(copies, 'time')}")
-    return found
+def warnings_of_many(sides: Sequence[Side]) -> list[str]:
+    """Return the warnings about a history's runs, except of load, which a history allows for."""
+    counts = Counter(text for side in sides for text in [*setup_warnings(side), *_unfinished(side)])
+    warnings = [f"in {count} of {len(sides)} runs, {text}" for text, count in counts.items()]
+    if copies := sum(old == new for old, new in pairwise(sides)):
+        warnings.append(f"the same run was given again {counted(copies, 'time')}")
+    return warnings
 
 
-def differences(before: Run, after: Run) -> Iterator[str]:
-    for found in likeness.differences(before, after, likeness.Effect.WARNING):
-        text = f"different {found.name}: {found.first} before, {found.second} after"
-        if found.remedy:
-            text += (
-                f"; for verdicts, make the after run again with {found.remedy.format(found.first)}"
-            )
+def differences(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
+    for difference in likeness.differences(before, after, likeness.Effect.WARNING):
+        text = f"different {difference.name}: {difference.first} before, {difference.second} after"
+        if difference.remedy and not are_paired:
+            flags = difference.remedy.format(difference.first)
+            text += f"; for verdicts, make the after run again with {flags}"
         yield text
 
 
-def _values_not_compared(before: Run, after: Run) -> Iterator[str]:
+def _values_not_compared(before: Side, after: Side) -> Iterator[str]:
     earlier = {result.case.canonical: result for result in before.results if result.fingerprint}
     doubts = {
         result.case.model: doubt
@@ -141,30 +172,33 @@ def _values_not_compared(before: Run, after: Run) -> Iterator[str]:
         if (old := earlier.get(result.case.canonical)) and (doubt := values.doubt(old, result))
     }
     for doubt in dict.fromkeys(doubts.values()):
-        models = ", ".join(model for model in doubts if doubts[model] == doubt)
+        models = listed([model for model in doubts if doubts[model] == doubt])
         yield f"the values of {models} were not compared: {doubt}"
 
 
-def unlike_pasts(before: Run, after: Run) -> Iterator[str]:
-    """A model's cases share a worker, so each meets the allocator that the earlier ones left."""
+def unlike_pasts(before: Side, after: Side) -> Iterator[str]:
+    """Warn if two runs timed different cases of one model.
+
+    A model's cases share a worker, so each meets the allocator that the earlier ones left.
+    """
     old, new = _companions(before), _companions(after)
     if models := sorted({row.model for row in old if old[row] != new.get(row, old[row])}):
         yield (
-            f"the runs timed different tasks of {', '.join(models)} together, which can move their "
+            f"the runs timed different tasks of {listed(models)} together, which can move their "
             "times; give both the same filters and shards, or use autograd-bench ab"
         )
 
 
-def _companions(run: Run) -> dict[Row, set[Row]]:
-    of_workers: dict[tuple[str, int | None], set[Row]] = {}
-    for result in run.results:
+def _companions(side: Side) -> dict[Row, set[Row]]:
+    by_worker: dict[tuple[str, int | None], set[Row]] = {}
+    for result in side.results:
         if result.is_timed:
-            of_workers.setdefault((result.case.row.subject, result.shard), set()).add(
+            by_worker.setdefault((result.case.row.subject, result.shard), set()).add(
                 result.case.row
             )
-    return {row: rows for rows in of_workers.values() for row in rows}
+    return {row: rows for rows in by_worker.values() for row in rows}
 
 
-def _unfinished(run: Run) -> Iterator[str]:
-    if not run.finished and any(result.status for result in run.results):
+def _unfinished(side: Side) -> Iterator[str]:
+    if not side.finished and any(result.status for result in side.results):
         yield "the run was interrupted before it had all of its samples"

@@ -9,11 +9,15 @@ from pathlib import Path
 from autograd_bench.markdown import printable
 from autograd_bench.plan.selection import Selection, choose_tasks, choose_workloads
 from autograd_bench.plan.workloads import Workload
+from autograd_bench.privacy import without_secrets
 from autograd_bench.results.writing import write_in_place
 
 
 def deliver(text_of: Callable[[bool], str], output: Path | None = None) -> None:
-    """`text_of` is told whether to align its tables, which is for a terminal alone."""
+    """Print a table, or write it to a file.
+
+    `text_of` is told whether to align it for a terminal.
+    """
     aligned = sys.stdout.isatty()
     text = text_of(aligned)
     try:
@@ -25,7 +29,8 @@ def deliver(text_of: Callable[[bool], str], output: Path | None = None) -> None:
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    sys.stderr.write(printable(text) + "\n")  # in one piece, as several lanes may write at once
+    sys.stderr.flush()
 
 
 def warning(text: str) -> None:
@@ -33,11 +38,11 @@ def warning(text: str) -> None:
 
 
 def error(text: str) -> None:
-    note(f"error: {text}")
+    note(f"error: {without_secrets(text)}")
 
 
 def chosen_workloads(selection: Selection) -> list[Workload]:
-    """With a word on what the selection leaves out."""
+    """Return the selected workloads, and say what the selection leaves out."""
     workloads = choose_workloads(selection)
     tasks = choose_tasks(selection, workloads)
     if idle := [model for model in tasks if not tasks[model]]:

@@ -18,7 +18,7 @@ def more_or_less(change: float, spell: Callable[[float], str]) -> str:
 
 
 def bytes_before(old: int, new: int | None) -> str:
-    """What follows the new size: the old one, unless both would read the same."""
+    """Return the old size, to print after the new one, unless both would read the same."""
     if new is None or format_bytes(old) != format_bytes(new):
         return f"was {format_bytes(old)}"
     return more_or_less(new - old, format_bytes)
@@ -50,7 +50,7 @@ def changes(before: Counts, after: Counts) -> str:
 
 
 def native_name(symbol: str) -> str:
-    """A C++ function without its template arguments and parameters, which can fill a screen."""
+    """Shorten a C++ function's name by dropping its template arguments and parameters."""
     name, replaced = symbol.replace("(anonymous namespace)::", ""), 1
     while replaced:
         name, replaced = re.subn(r"<[^<>]*>|\([^()]*\)", "", name)

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import PurePath
 
 from autograd_bench.output.conditions import other_load
+from autograd_bench.privacy import shown_variables
 from autograd_bench.results import likeness
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Side
 from autograd_bench.units import counted, counted_range
 
-NOT_TIME = (
-    "The figures are instructions for one call, counted by Callgrind. Instructions are not time: "
-    "they miss cache misses, waits and the width of vectors."
-)
+
+def build_name(side: Side) -> str:
+    return f"torch {side.build.version} {(side.build.commit or '')[:10]}".strip()
 
 
-def build_name(run: Run) -> str:
-    return f"torch {run.build.version} {(run.build.commit or '')[:10]}".strip()
-
-
-def build_line(run: Run) -> str:
-    build = run.build
+def build_line(side: Side) -> str:
+    build = side.build
     details = [
         f"commit {build.commit[:10]}" if build.commit else None,
         build.build_type,
@@ -30,20 +27,30 @@ def build_line(run: Run) -> str:
     line = f"torch {build.version} ({', '.join(filter(None, details))})"
     if build.project:
         line = f"{build.project} (files {build.project_digest}) on {line}"
-    return f"{line} with {_variables(run)}" if build.environment else line
+    if build.package:
+        line = f"{build.package} on {line}"
+    return f"{line} with {_variables(side)}" if build.environment else line
 
 
-def changed_files(run: Run) -> str | None:
-    """Against the first build of its comparison."""
-    if not (changes := run.changes):
+def build_as_json(side: Side) -> dict[str, object]:
+    """Convert a build's description to JSON.
+
+    An earlier release stored every variable's value, so they are masked here again.
+    """
+    return vars(side.build) | {"environment": shown_variables(side.build.environment)}
+
+
+def changed_files(side: Side) -> str | None:
+    """Describe the files in which a build differs from the baseline."""
+    if not (changes := side.changes):
         return None
     rest = changes.count - len(changes.files)
     return ", ".join(changes.files) + (f" and {rest:,} more" if rest else "")
 
 
-def origin(run: Run) -> str:
-    """Where the worker really found torch, which an import hook or a link can decide."""
-    build = run.build
+def origin(side: Side) -> str:
+    """Say where the worker really found torch, which an import hook or a link can decide."""
+    build = side.build
     elsewhere = [
         path for path in build.library_folders if not PurePath(path).is_relative_to(build.folder)
     ]
@@ -52,64 +59,86 @@ def origin(run: Run) -> str:
     )
 
 
-def setting_line(run: Run) -> str:
-    return f"{_setting(run)}; {likeness.describe_machines(run)}"
+def setting_line(side: Side) -> str:
+    return f"{_setting(side)}; {likeness.describe_machines(side)}"
 
 
-def _setting(run: Run) -> str:
-    cases = [result.case for result in run.results]
+def _setting(side: Side) -> str:
+    cases = [result.case for result in side.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
     axes = {axis for case in cases for axis in case.grid}
     parameters = {k: v for k, v in parameters.items() if k not in axes and k != "--against"}
-    counts = [len(result.rounds) for result in run.results if result.is_timed]
-    conditions = likeness.values(run, likeness.Effect.OWN_NAME)
-    del conditions["threads"], conditions["metric"]
+    counts = [len(result.rounds) for result in side.results if result.is_timed]
+    conditions = likeness.values(side, likeness.Effect.OWN_NAME)
+    del conditions["threads"], conditions["metric"], conditions["timed"]
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
         *(case.dtype for case in cases if "dtype" not in axes),
         *(f"compiled by {case.compile}" for case in cases if case.compile),
-        run.device.name or run.device.kind,
-        *(f"{name} {value}" for name, value in run.device.settings.items()),
+        side.device.name or side.device.kind,
+        *([f"driver {side.device.driver}"] if side.device.driver else []),
+        *(f"{name} {value}" for name, value in side.device.settings.items()),
         *(
             f"{name} {value} for {result.case.model}"
-            for result in run.results
+            for result in side.results
             for name, value in result.device_settings.items()
         ),
-        *([] if "threads" in axes else [counted(run.settings.threads, "thread")]),
+        *([] if "threads" in axes else [counted(side.settings.threads, "thread")]),
         *(f"{name} {value}" for name, value in conditions.items()),
-        *filter(None, [run.settings.counter]),
-        *(f"{name}={value}" for name, value in (run.settings.allocator_variables or {}).items()),
-        *([f"shard {run.shard}"] if run.shard else []),
-        *([counted(len(run.shard_machines), "shard")] if run.shard_machines else []),
+        *filter(None, [side.settings.counter]),
+        *(f"{name}={value}" for name, value in (side.settings.allocator_variables or {}).items()),
+        *([f"shard {side.shard}"] if side.shard else []),
+        *([counted(len(side.shard_machines), "shard")] if side.shard_machines else []),
     ]
     if counts:
         parts.append(counted_range(counts, "round"))
-    return ", ".join(dict.fromkeys(parts))
+    return "; ".join([", ".join(dict.fromkeys(parts)), *_what_was_differentiated(side)])
 
 
-def facts(run: Run) -> dict[str, str]:
-    build = run.build
-    found = {
+def _what_was_differentiated(side: Side) -> Iterator[str]:
+    subjects = {r.case.model: set[str]() for r in side.results}
+    for result in side.results:
+        subjects[result.case.model].update(filter(None, [result.wrt]))
+    for wrt, words in (
+        ("parameters", "the parameters"),
+        ("inputs", "the inputs, not the parameters"),
+    ):
+        names = dict.fromkeys(
+            case.model if len(subjects[case.model]) == 1 else f"{case.model} {case.task}"
+            for case in (result.case for result in side.results if result.wrt == wrt)
+        )
+        if names:
+            yield f"differentiated {', '.join(names)} with respect to {words}"
+    if tiny := sum(result.has_only_a_tiny_sample for result in side.results):
+        yield f"{counted(tiny, 'row')} had only a tiny sample, which shows overhead and no kernel"
+
+
+def facts(side: Side) -> dict[str, str]:
+    build = side.build
+    entries = {
         "torch": build.version,
         "commit": build.commit,
         "digest of the files": build.digest,
         "project": build.project,
-        "files that differ": changed_files(run),
+        "package": build.package,
+        "files that differ": changed_files(side),
         "build type": build.build_type,
-        "loaded": origin(run),
-        "variables": _variables(run),
+        "loaded": origin(side),
+        "variables": _variables(side),
         "Python": build.python,
-        "setting": _setting(run),
-        "seed": str(run.settings.seed),
-        "machine": likeness.describe_machines(run),
-        "pinned CPUs": ",".join(map(str, run.settings.cpus or ())),
-        "governor": run.machine.governor,
-        "other load": f"{other_load(run):.1f} cores",
-        "started": run.started,
+        "setting": _setting(side),
+        "seed": str(side.settings.seed),
+        "machine": likeness.describe_machines(side),
+        "pinned CPUs": ",".join(map(str, side.settings.cpus or ())),
+        "governor": side.machine.governor,
+        "other load": f"{other_load(side):.1f} cores",
+        "started": side.started,
     }
-    return {name: fact for name, fact in found.items() if fact}
+    return {name: fact for name, fact in entries.items() if fact}
 
 
-def _variables(run: Run) -> str:
-    return " ".join(f"{name}={value}" for name, value in run.build.environment.items())
+def _variables(side: Side) -> str:
+    return " ".join(
+        f"{name}={value}" for name, value in shown_variables(side.build.environment).items()
+    )

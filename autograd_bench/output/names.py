@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autograd_bench import markdown
+from autograd_bench.plan.arguments import label
 from autograd_bench.plan.case import Row
 
 
@@ -16,6 +17,6 @@ class NameColumns:
         self.header = ["model", "task", *map(markdown.literal, self._axes)]
 
     def cells(self, row: Row) -> list[str]:
-        values = row.values
-        texts = [row.model, row.task_label, *(str(values.get(axis, "")) for axis in self._axes)]
+        labels = {axis: label(literal) for axis, literal in row.point}
+        texts = [row.model, row.task_label, *(labels.get(axis, "") for axis in self._axes)]
         return list(map(markdown.literal, texts))

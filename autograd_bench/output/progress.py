@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from autograd_bench.engine.schedule import Listener
+from autograd_bench.engine.progress import Listener
 from autograd_bench.output import console
 
+_LINES_AT_ANY_PACE, _SECONDS_A_LATER_LINE = 60, 5
+
 Report = Callable[[str, float], None]
-"""Takes what is being done, and the share of the whole that is done already."""
+"""A function that takes what is being done, and the share of the whole that is done."""
 
 
 @contextlib.contextmanager
@@ -37,10 +40,15 @@ def _lines() -> Iterator[Report]:
     # Rounds that run side by side report in turns.
     recent: deque[str] = deque(maxlen=16)
 
+    printed, last = 0, 0.0
+
     def report(activity: str, share: float) -> None:
-        if activity not in recent:
+        nonlocal printed, last
+        is_due = printed < _LINES_AT_ANY_PACE or time.monotonic() - last > _SECONDS_A_LATER_LINE
+        if activity not in recent and is_due:
             console.note(f"[{share:4.0%}] {activity}")
             recent.append(activity)
+            printed, last = printed + 1, time.monotonic()
 
     yield report
 

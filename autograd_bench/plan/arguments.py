@@ -6,11 +6,13 @@ import ast
 import base64
 import json
 import pickle
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from autograd_bench.errors import InputError
 
+_TOKEN = re.compile(r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|.""", re.DOTALL)
 _PICKLED = "pickle:"
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
@@ -18,11 +20,11 @@ _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, MemoryError, RecursionErro
 class Argument(NamedTuple):
     encoded: str
     shown: str
-    """One spelling for each value, so that `1e3` pairs with `1000.0`."""
+    """The value's one canonical spelling, so that `1e3` pairs with `1000.0`."""
 
 
-def of_text(text: str) -> Argument:
-    """From the command line, where anything but a literal is a string."""
+def from_text(text: str) -> Argument:
+    """Parse an argument from the command line, where anything but a literal is a string."""
     # Left as a string, `false` would be true.
     text = {"true": "True", "false": "False"}.get(text, text)
     try:
@@ -33,7 +35,7 @@ def of_text(text: str) -> Argument:
     return Argument(spelled, spelled)
 
 
-def of_value(value: object) -> Argument:
+def from_value(value: object) -> Argument:
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
         value = value.item()  # type: ignore[attr-defined]
     spelled = repr(value)
@@ -54,17 +56,35 @@ def _pickled(value: object) -> bytes:
 
 
 def listed(text: str) -> list[Argument]:
-    """From `8,64` or `(2,3),(4,5)` on the command line, each value once."""
-    try:
-        words = [repr(value) for value in ast.literal_eval(f"[{text}]")]
-    except _NOT_A_LITERAL:
-        words = [word.strip() for word in text.split(",")]
-    return list(dict.fromkeys(map(of_text, words))) if all(words) else []
+    """Parse a list such as `8,64` or `(2,3),(4,5)`, keeping each value once."""
+    words = _split_at_outer_commas(text)
+    if len(words) > 1 and not words[-1]:
+        words.pop()
+    return list(dict.fromkeys(map(from_text, words))) if all(words) else []
+
+
+def _split_at_outer_commas(text: str) -> list[str]:
+    words, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth <= 0:
+            words.append("")
+        else:
+            words[-1] += token
+    return [word.strip() for word in words]
+
+
+@lru_cache(maxsize=None)
+def label(shown: str) -> str:
+    """Return a value as a table shows it. Text loses its quotes, unless it then reads as other."""
+    value = as_json(shown)
+    is_plain_text = isinstance(value, str) and value == value.strip() != ""
+    return str(value) if is_plain_text and from_text(str(value)).shown == shown else shown
 
 
 @lru_cache(maxsize=None)
 def as_json(shown: str) -> object:
-    """The value where JSON has one, and else its spelling."""
+    """Return the value where JSON has one, and else its spelling."""
     try:
         return json.loads(json.dumps(ast.literal_eval(shown), allow_nan=False))
     except _NOT_A_LITERAL:

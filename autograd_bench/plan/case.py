@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
+from unicodedata import normalize
 
-from autograd_bench.plan.arguments import as_json
+from autograd_bench.plan.arguments import as_json, label
 from autograd_bench.plan.tasks import Api
 
 Dtype = Literal["float32", "float64", "bfloat16", "float16", "complex64", "complex128"]
@@ -19,7 +20,7 @@ class Row(NamedTuple):
     task: str
     api: Api
     point: tuple[tuple[str, str], ...] = ()
-    """On a grid, each axis with its value as a literal."""
+    """The row's place on a grid: each axis with its value as a literal."""
 
     @property
     def values(self) -> dict[str, object]:
@@ -27,12 +28,17 @@ class Row(NamedTuple):
 
     @property
     def place(self) -> str:
-        return " ".join(f"{axis}={value}" for axis, value in self.values.items())
+        return " ".join(f"{axis}={label(literal)}" for axis, literal in self.point)
 
     @property
     def subject(self) -> str:
         """What a worker loads for it."""
         return f"{self.model} [{self.place}]" if self.point else self.model
+
+    @property
+    def flat_subject(self) -> str:
+        """The subject without what the classic table's readers would split at."""
+        return " ".join(self.subject.replace("|", "\N{BROKEN BAR}").split())
 
     @property
     def json(self) -> dict[str, object]:
@@ -48,7 +54,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """Only equal cases are ever compared. A user's model has no `size` and no `version`."""
+    """A row with everything else that decides its work.
+
+    Only equal cases are ever compared. A user's model has no `size` and no `version`.
+    """
 
     model: str
     task: str
@@ -61,7 +70,7 @@ class Case:
     compile: str | None = None
     """The backend of torch.compile."""
     grid: dict[str, str] = field(default_factory=dict, hash=False)
-    """Its point on a grid. Its `parameters` and its `dtype` follow that."""
+    """The case's point on a grid. Its `parameters` and its `dtype` follow that."""
 
     @property
     def row(self) -> Row:
@@ -69,7 +78,7 @@ class Case:
 
     @property
     def threads(self) -> int | None:
-        """Where a grid sets them."""
+        """The number of threads, if a grid sets it."""
         return int(self.grid["threads"]) if "threads" in self.grid else None
 
     @property
@@ -78,12 +87,19 @@ class Case:
         return self.parameters.get("--against")
 
     def __post_init__(self) -> None:
+        # A name is one name, whether its accents are composed or, as on macOS, apart.
+        object.__setattr__(self, "model", normalize("NFC", self.model))
+        for literals in (self.parameters, self.grid):
+            literals.update({name: normalize("NFC", text) for name, text in literals.items()})
         if not self.grid.get("threads", "1").isdecimal():
             raise ValueError("has threads that are no number")
 
     @property
     def canonical(self) -> Case:
-        """Without a default that was spelled out. Where it is none, the inputs' shapes tell."""
+        """The same case without any argument that only spells out a default.
+
+        Where it is none, the inputs' shapes tell.
+        """
         if self.parameters.get("--wrt") != "inputs":
             return self
         return replace(self, parameters={k: v for k, v in self.parameters.items() if k != "--wrt"})
@@ -91,16 +107,16 @@ class Case:
 
 @dataclass(frozen=True)
 class Shard:
-    """One machine's part of a table. It is stored with that machine's results."""
+    """The part of a table that one machine times. It is stored with that machine's results."""
 
     index: int
     count: int
     plan: str
     """A digest of all shards' cases."""
     rows: int
-    """Of the whole table."""
+    """The number of rows in the whole table."""
     positions: list[int]
-    """Of this shard's cases in the whole table."""
+    """The positions of this shard's cases in the whole table."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.index <= self.count <= self.rows or len(self.positions) > self.rows:

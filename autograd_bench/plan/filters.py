@@ -12,7 +12,9 @@ _PATTERN = re.compile(r"((?<![\w*?\]])!)?((?:[\w*?]|\[!?[\w-]+\])+)")
 
 
 def select(text: str, names: Sequence[str], kind: str, others: Sequence[str] = ()) -> list[str]:
-    """The `names` that `text` picks, in their own order. Every word has to match at least one.
+    """Return the `names` that `text` picks, in their own order.
+
+    Every word has to match at least one.
 
     A word after `!` is left out. `others` are there only for a word that matches none of the names.
     """
@@ -49,6 +51,6 @@ def _matching(
 
 
 def _run_together(word: str, names: Sequence[str]) -> list[str]:
-    """The names in `vjp_jvp`: an underscore is a separator too, where it is part of no name."""
+    """Split text such as `vjp_jvp` into names, at underscores that are part of no name."""
     any_name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return [] if re.sub(any_name, "", word).strip("_") else re.findall(any_name, word)

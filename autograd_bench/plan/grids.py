@@ -17,13 +17,13 @@ MOST_POINTS = 256
 Axes = dict[str, list[Argument]]
 Point = dict[str, Argument]
 
-OF_THE_RUN = {"dtype": validation.one_of(get_args(Dtype)), "threads": validation.thread_count}
+RUN_AXES = {"dtype": validation.one_of(get_args(Dtype)), "threads": validation.thread_count}
 """The axes that are no parameter of a getter, each with the check of its values."""
 
 
 def axes_of(typed: Sequence[str], given: Mapping[str, Sequence[object]]) -> Axes:
-    """From the command line's texts, and from Python's values."""
-    axes = {name: list(dict.fromkeys(map(arguments.of_value, given[name]))) for name in given}
+    """Return a grid's axes, from texts on the command line or from Python values."""
+    axes = {name: list(dict.fromkeys(map(arguments.from_value, given[name]))) for name in given}
     for text in dict.fromkeys(typed):
         name, _, listed = text.partition("=")
         if name in axes:
@@ -32,7 +32,7 @@ def axes_of(typed: Sequence[str], given: Mapping[str, Sequence[object]]) -> Axes
     for name, values in axes.items():
         if not name.isidentifier() or not values:
             raise InputError(f"--grid takes NAME=A,B,C, such as n=8,512, and {name!r} is not that")
-        if name in OF_THE_RUN:
+        if name in RUN_AXES:
             axes[name] = list(dict.fromkeys(_checked(name, value) for value in values))
     if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
         raise InputError(f"the grid has {size:,} points, and the most is {MOST_POINTS}")
@@ -42,11 +42,14 @@ def axes_of(typed: Sequence[str], given: Mapping[str, Sequence[object]]) -> Axes
 def _checked(axis: str, value: Argument) -> Argument:
     text = str(arguments.as_json(value.shown)).removeprefix("torch.")
     try:
-        return arguments.of_value(OF_THE_RUN[axis](text))
+        return arguments.from_value(RUN_AXES[axis](text))
     except ValueError as error:
         raise InputError(f"--grid {axis}: {error}") from None
 
 
 def points(axes: Axes) -> list[Point]:
-    """The last axis varies fastest. Without an axis there is one point."""
+    """List the points of a grid.
+
+    The last axis varies fastest. Without an axis there is one point.
+    """
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]

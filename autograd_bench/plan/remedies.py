@@ -9,11 +9,11 @@ from autograd_bench.plan.wants import Form
 
 
 class Remedy(NamedTuple):
-    """One that keeps the function's values, so `rank` tries it."""
+    """A remedy that keeps the function's values, so that `rank` can try it."""
 
     name: str
     pattern: str
-    """For the operators that call for it."""
+    """The pattern that matches the operators that need this remedy."""
     advice: str
     context: str
 
@@ -72,7 +72,10 @@ _OTHER_TASKS = {
 
 
 def with_remedy(message: str, is_ranking: bool = False) -> str:
-    """A ranking shows a remedy that it can try as a row of its own."""
+    """Add the known remedy to a failure's message.
+
+    A ranking shows a remedy that it can try as a row of its own.
+    """
     tried = {remedy.pattern: remedy.advice for remedy in REMEDIES}
     for pattern, advice in {**tried, **_ADVICE, **({} if is_ranking else _OTHER_TASKS)}.items():
         if re.search(pattern, message):

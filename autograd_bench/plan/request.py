@@ -9,7 +9,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, get_args
 
 from autograd_bench.errors import InputError
-from autograd_bench.plan import validation
+from autograd_bench.plan import operators, validation
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import METRICS, MetricName
 from autograd_bench.plan.selection import Selection, spelled_wrt
@@ -18,6 +18,7 @@ from autograd_bench.plan.validation import Check
 from autograd_bench.plan.workloads import SIZES, SUITES
 
 DTYPES, ALLOCATORS = get_args(Dtype), get_args(Allocator)
+_TIMEOUT = 600.0
 AUTOCAST_DTYPES = ("bfloat16", "float16")
 
 
@@ -39,7 +40,7 @@ class Request(Selection):
     gpu: int = checked(validation.whole_number(-2, 1023), -2)
     num_threads: int | None = checked(validation.thread_count)
     cpus: list[int] | None = None
-    timeout: float = checked(validation.positive_number, 600.0)
+    timeout: float = checked(validation.positive_number)
     max_memory: int | None = checked(validation.byte_count)
     allocator: Any = checked(validation.one_of(ALLOCATORS))
     rounds: int | None = checked(validation.round_count)
@@ -56,9 +57,12 @@ class Request(Selection):
                     raise InputError(f"argument {_flag(entry.name)}: {error}") from None
         if self.size is None:
             object.__setattr__(self, "size", "tiny" if self.quick else "small")
+        if self.timeout is None:
+            is_brief = self.suite == operators.SUITE and self.metric == "time" and not self.compile
+            object.__setattr__(self, "timeout", operators.TIMEOUT if is_brief else _TIMEOUT)
         threads = self.grid_threads  # which also refuses a bad grid before any work
-        if self.metric == "instructions" and max([*threads, self.num_threads or 1]) > 1:
-            raise InputError("instructions are counted on one thread; leave the threads out")
+        if METRICS[self.metric].is_exact and max([*threads, self.num_threads or 1]) > 1:
+            raise InputError(f"{self.metric} are counted on one thread; leave the threads out")
 
     @property
     def grid_threads(self) -> list[int]:
@@ -85,10 +89,10 @@ class Request(Selection):
 
 @dataclass(frozen=True, kw_only=True)
 class JudgingRequest(Request):
-    """One that ends in verdicts."""
+    """A request for a command that ends in verdicts."""
 
     threshold: float | None = checked(validation.percentage)
-    """In percent."""
+    """The least change that counts, in percent."""
     budget: float | None = checked(validation.positive_number)
 
     @property

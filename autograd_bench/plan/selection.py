@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from autograd_bench.errors import InputError, suggestion
-from autograd_bench.plan import arguments, grids
+from autograd_bench.plan import arguments, grids, operators
 from autograd_bench.plan.arguments import Argument
-from autograd_bench.plan.case import Case
+from autograd_bench.plan.case import Case, Row
 from autograd_bench.plan.filters import only_excludes, select
 from autograd_bench.plan.metrics import MetricName
 from autograd_bench.plan.statements import on_one_line
+from autograd_bench.plan.stored_flags import is_a_secret_parameter
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
 from autograd_bench.plan.workloads import (
     Workload,
     built_in_workloads,
+    operator_workload,
     statement_workloads,
     user_workload,
 )
-from autograd_bench.privacy import scrub
+from autograd_bench.privacy import HIDDEN, scrub
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Selection:
     wrt: Wrt = None
     compile: str | None = None
     shard: tuple[int, int] | None = None
-    """Which one, from 1, and of how many."""
+    """The shard's number, counted from 1, and the number of shards."""
     stmt: list[str] = field(default_factory=list)
     setup: list[str] = field(default_factory=list)
     grid: list[str] = field(default_factory=list)
@@ -47,7 +49,7 @@ class Selection:
     metric: MetricName = "time"
     parameters: dict[str, object] = field(default_factory=dict)
     axes: dict[str, list[object]] = field(default_factory=dict)
-    """As `set` and `grid`, for values that come from Python."""
+    """The values of `set` and `grid`, where they come from Python."""
 
     @property
     def compares_statements(self) -> bool:
@@ -63,14 +65,16 @@ class Selection:
         return (self.api,) if self.api else APIS
 
     @property
-    def imports(self) -> tuple[Api, ...]:
-        """The APIs whose late imports the first parents make."""
+    def imports(self) -> tuple[str, ...]:
+        """The parts of torch that the first parents import ahead."""
+        if self.suite == operators.SUITE:
+            return *self.apis, operators.SUITE
         return () if self.stmt else self.apis
 
 
 @dataclass(frozen=True)
 class Job:
-    """One model with its cases: what a worker loads once."""
+    """A job is one model with its cases, which a worker loads once."""
 
     workload: Workload
     cases: tuple[Case, ...]
@@ -86,7 +90,9 @@ class Job:
     def name(self) -> str:
         return self.cases[0].row.subject
 
-    def imports(self, case: Case) -> tuple[Api, ...]:
+    def imports(self, case: Case) -> tuple[str, ...]:
+        if self.workload.is_operator:
+            return case.api, operators.SUITE
         return self.workload.statement.imports if self.workload.statement else (case.api,)
 
     @property
@@ -100,30 +106,44 @@ class Job:
         What a model leaves in the allocator changes the next one's time, and a user's file may
         change torch's settings. The tiny models leave little, and starting is most of their time.
         """
-        is_tiny = self.cases[0].size == "tiny" or self.workload.suite == "overhead"
+        is_tiny = self.cases[0].size == "tiny" or self.workload.suite in (
+            "overhead",
+            operators.SUITE,
+        )
         return is_tiny and not self.backend
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
+    """Return the selected workloads. Some may stand for several, until a worker has named those."""
     if selection.stmt:
         return _statements(selection)
     if selection.setup:
         raise InputError("--setup prepares a statement; give that with --stmt")
-    # To the classic tool, `--model resnet18` is an abbreviation of --model-filter.
-    files = [text for text in dict.fromkeys(selection.model) if _names_a_file(text)]
-    filters = [text for text in (*selection.model, selection.model_filter) if text not in files]
+    files = list(filter(_names_a_file, dict.fromkeys(selection.model)))
     if files and selection.suite:
         raise InputError("--model takes the place of the built-in models; leave out --suite")
+    if selection.suite == operators.SUITE:
+        return [operator_workload()]
     workloads = [user_workload(reference) for reference in files] or built_in_workloads(None)
-    names = [
-        model.name for model in workloads if model.suite in (None, selection.suite or "classic")
-    ]
+    if any(workload.stands_for_several for workload in workloads):
+        return workloads
+    return filtered(selection, workloads)
+
+
+def filtered(selection: Selection, workloads: Sequence[Workload]) -> list[Workload]:
+    """Return those of the workloads that the selection's suite and model filters pick."""
+    # To the classic tool, `--model resnet18` is an abbreviation of --model-filter.
+    words = [text for text in selection.model if not _names_a_file(text)]
+    text = " ".join([*words, selection.model_filter]).strip()
+    names = [w.name for w in workloads if w.suite in (None, selection.suite or "classic")]
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"two models are named {name}; a row takes its getter's name")
-    if any(filters):
+    if text and selection.suite == operators.SUITE:
+        names = operators.select(text, names)
+    elif text:
         others = [] if selection.suite else [workload.name for workload in workloads]
-        names = select(" ".join(filters), names, "model", others)
+        names = select(text, names, "model", others)
     return [workload for workload in workloads if workload.name in names]
 
 
@@ -143,7 +163,7 @@ def _names_a_file(text: str) -> bool:
 
 
 def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[str, list[str]]:
-    """Each model's tasks.
+    """Return the tasks to run on each model.
 
     As in the classic tool, a filter narrows a built-in model's recommended tasks. But a task that
     would then run on no model at all is taken as a wish to run it on each.
@@ -156,7 +176,7 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
-        if workload.statement or task == STATEMENT:
+        if workload.statement or workload.is_operator or task == STATEMENT:
             return task in workload.tasks
         insisted_on = not only_excludes(text) and not (workload.is_built_in and task in recommended)
         is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
@@ -168,15 +188,19 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
 def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) -> list[Job]:
     settings = _settings(selection, workloads)
     tasks = choose_tasks(selection, workloads)
-    jobs = []
+    jobs, axes = [], selection.all_axes.items()
     for workload in workloads:
-        axes = selection.all_axes.items()
-        own = {name: x for name, x in axes if name in grids.OF_THE_RUN or _takes(workload, name)}
+        own = {name: x for name, x in axes if name in grids.RUN_AXES or _takes(workload, name)}
         for point in grids.points(own):
             job = _job(selection, workload, tasks[workload.name], settings, point, device)
             jobs += [job] if job.cases else []
+    names = Counter(job.cases[0].row.flat_subject for job in jobs)
+    if twins := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"two rows would both be named {twins[0]}; give the grid other values")
     if not jobs:
-        chosen = ", ".join(dict.fromkeys(task for of_one in tasks.values() for task in of_one))
+        chosen = ", ".join(
+            dict.fromkeys(task for model_tasks in tasks.values() for task in model_tasks)
+        )
         if not chosen:
             raise InputError(f"the task filter {selection.task_filter!r} leaves no default task")
         raise InputError(
@@ -193,14 +217,12 @@ def _job(
     point: grids.Point,
     device: str,
 ) -> Job:
-    given = settings | {name: x for name, x in point.items() if name not in grids.OF_THE_RUN}
+    given = settings | {name: x for name, x in point.items() if name not in grids.RUN_AXES}
     given = {name: value for name, value in given.items() if _takes(workload, name)}
-    shown = {name: scrub(value.shown) for name, value in given.items()} | _flags(
-        selection, workload
-    )
+    shown = _shown(given) | _flags(selection, workload)
     size = selection.size if workload.sizes else None
     dtype = str(arguments.as_json(point["dtype"].shown)) if "dtype" in point else selection.dtype
-    grid = {name: scrub(value.shown) for name, value in point.items()}
+    grid = _shown(point)
     if workload.statement and selection.compile:
         raise InputError(f"--compile takes models, and {workload.name} is a statement")
     cases = tuple(
@@ -225,16 +247,26 @@ def _job(
     return Job(workload, cases, own, least, selection.wrt or workload.wrt)
 
 
+def _shown(given: dict[str, Argument]) -> dict[str, str]:
+    return {
+        name: repr(f"{HIDDEN}>") if is_a_secret_parameter(name, value.shown) else scrub(value.shown)
+        for name, value in given.items()
+    }
+
+
 def _flags(selection: Selection, workload: Workload) -> dict[str, str]:
-    """Those that change the work. As parameters, they keep unlike cases from being compared."""
+    """Return the flags that change a case's work.
+
+    As parameters, they keep unlike cases from being compared.
+    """
     typed = workload.statement if selection.stmt else None
-    found = {
+    flags = {
         "--wrt": spelled_wrt(selection.wrt),
         "--autocast": selection.autocast,
         "--setup": typed and on_one_line(typed.setup),
         "--against": typed and on_one_line(typed.baseline or ""),
     }
-    return {flag: scrub(value) for flag, value in found.items() if value}
+    return {flag: scrub(value) for flag, value in flags.items() if value}
 
 
 def spelled_wrt(wrt: Wrt) -> str:
@@ -256,9 +288,9 @@ def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, 
         name, equals, text = assignment.partition("=")
         if not equals or not name.isidentifier():
             raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
-        settings[name] = arguments.of_text(text)
-    settings |= {name: arguments.of_value(value) for name, value in selection.parameters.items()}
-    axes = [name for name in selection.all_axes if name not in grids.OF_THE_RUN]
+        settings[name] = arguments.from_text(text)
+    settings |= {name: arguments.from_value(value) for name, value in selection.parameters.items()}
+    axes = [name for name in selection.all_axes if name not in grids.RUN_AXES]
     if both := [name for name in axes if name in settings]:
         raise InputError(f"{both[0]} has both a --set and a --grid")
     for name in [*settings, *axes]:
@@ -268,3 +300,9 @@ def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, 
                 f"no selected model has a parameter {name!r}; {suggestion(name, known)}"
             )
     return settings
+
+
+def narrowed(jobs: Sequence[Job], rows: Collection[Row]) -> list[Job]:
+    """Return the jobs with only the cases of these rows."""
+    kept = (replace(job, cases=tuple(c for c in job.cases if c.row in rows)) for job in jobs)
+    return [job for job in kept if job.cases]

@@ -10,10 +10,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Case, Shard
-from autograd_bench.plan.selection import Job
+from autograd_bench.plan.selection import Job, narrowed
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.units import counted
 
@@ -21,7 +23,7 @@ from autograd_bench.units import counted
 _STARTING_A_WORKER = 5.0
 _LEAST_FOR_A_CASE = 0.3
 _CALLS_A_ROUND = 3  # with the warm-up, and a share of the untimed pass
-_TOLERABLE_EXCESS = 1.15
+_GOOD_ENOUGH, _TOLERABLE_EXCESS = 1.05, 1.15
 
 
 def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]:
@@ -33,14 +35,12 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
     ]
     digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
     positions = [position for position, case in enumerate(cases) if case in own]
-    narrowed = [replace(job, cases=tuple(filter(own.__contains__, job.cases))) for job in jobs]
-    return [job for job in narrowed if job.cases], Shard(
-        index, count, digest, len(cases), positions
-    )
+    own_jobs = narrowed(jobs, {case.row for case in own})
+    return own_jobs, Shard(index, count, digest, len(cases), positions)
 
 
 def _described(case: Case) -> dict[str, object]:
-    """Without an empty grid, so that a shard that was begun before grids can be resumed."""
+    """Describe a case for hashing, without an empty grid, so that older shards still resume."""
     return {name: value for name, value in vars(case).items() if value or name != "grid"}
 
 
@@ -54,6 +54,8 @@ def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
         parts = [part for job in whole[:broken_up] for part in _by_task(job)] + whole[broken_up:]
         if len(parts) >= count:
             deals.append(_dealt(parts, count))
+            if max(map(cost, deals[-1])) <= cost(whole) / count * _GOOD_ENOUGH:
+                break
     longest = [max(map(cost, deal)) for deal in deals]
     chosen = next(
         deal
@@ -63,20 +65,29 @@ def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
     return [[case for part in hand for case in part.cases] for hand in chosen]
 
 
+class _Load(NamedTuple):
+    workers: frozenset[object] = frozenset()
+    calls_seconds: float = 0.0
+
+    def plus(self, part: Job) -> _Load:
+        case = part.cases[0]
+        seconds = _CALLS_A_ROUND * part.workload.seconds.get(case.size or "", 0.0)
+        each = (max(_LEAST_FOR_A_CASE, TASKS[own.task].cost * seconds) for own in part.cases)
+        shares_a_worker = case.size == "tiny" or part.workload.is_operator
+        return _Load(self.workers | {shares_a_worker or part.name}, sum(each, self.calls_seconds))
+
+    @property
+    def seconds(self) -> float:
+        return _STARTING_A_WORKER * len(self.workers) + self.calls_seconds
+
+
 def cost(parts: Sequence[Job]) -> float:
-    """Of one round over these parts of models."""
-    # Tiny models share one worker.
-    workers = {case.size == "tiny" or part.name for part in parts for case in part.cases}
-    return _STARTING_A_WORKER * len(workers) + sum(
-        max(_LEAST_FOR_A_CASE, _CALLS_A_ROUND * TASKS[case.task].cost * seconds)
-        for part in parts
-        for case in part.cases
-        for seconds in [part.workload.seconds.get(case.size or "", 0.0)]
-    )
+    """Return roughly the seconds of one round over these parts of models."""
+    return reduce(_Load.plus, parts, _Load()).seconds
 
 
 def _by_task(job: Job) -> list[Job]:
-    """The least parts: cases whose values are checked against each other stay together."""
+    """Group cases by task, since those that are checked against each other must stay together."""
     groups: dict[str, list[Case]] = {}
     for case in job.cases:
         groups.setdefault(TASKS[case.task].checked_against or case.task, []).append(case)
@@ -84,9 +95,12 @@ def _by_task(job: Job) -> list[Job]:
 
 
 def _dealt(parts: Sequence[Job], count: int) -> list[list[Job]]:
-    """The costliest first, each to the shard that it lengthens to the least."""
+    """Deal the parts to the shards, the costliest first, each where it adds the least."""
     ordered = sorted(parts, key=lambda part: -cost([part]))
     hands = [[part] for part in ordered[:count]]
+    loads = [_Load().plus(part) for part in ordered[:count]]
     for part in ordered[count:]:
-        min(hands, key=lambda hand: cost([*hand, part])).append(part)
+        least = min(range(count), key=lambda shard: loads[shard].plus(part).seconds)
+        hands[least].append(part)
+        loads[least] = loads[least].plus(part)
     return hands

@@ -14,7 +14,7 @@ from typing import Any, Callable, Literal, Sequence, Union
 Api = Literal["autograd", "func"]
 APIS: tuple[Api, ...] = ("autograd", "func")
 API_NAMES = {"autograd": "torch.autograd.functional", "func": "torch.func"}
-STATEMENT = "statement"
+STATEMENT, STEP = "statement", "step"
 
 Wrt = Union[Literal["parameters", "inputs"], Sequence[int], None]
 """What to differentiate by. None is the floating-point inputs, or failing those the parameters."""
@@ -34,23 +34,27 @@ class Task:
     needs_rows: bool = False
     """Whether the function has to take one matrix, or a row of it, and treat each row alone."""
     dense_elements: Callable[[int, int], int] | None = None
-    """From the numbers of inputs and outputs, a lower bound on the elements held at once."""
+    """A lower bound on the elements held at once, given the numbers of inputs and outputs."""
     checked_against: str | None = None
-    """For a task that torch.func lacks, the task of torch.func that has the same result."""
+    """The task of torch.func with the same result, for a task that torch.func lacks."""
     uses_forward_mode: bool = False
-    """Under some API."""
+    """Whether any API computes the task in forward mode."""
+    batch: int = 0
+    """The number of stacked copies of each input that the recipe gets, or 0 for no stacking."""
     cost: float = 10
-    """Roughly, in vjps. It only balances the shards."""
+    """The task's rough cost, as a number of vjps. It only balances the shards."""
 
     @property
     def is_general(self) -> bool:
         """Whether a glob, or --run-slow-tasks, adds it to any model."""
-        return (
-            bool(self.func or self.autograd) and self.direction != "samples" and not self.needs_rows
-        )
+        is_special = self.direction == "samples" or self.needs_rows or self.batch
+        return bool(self.func or self.autograd) and not is_special
 
     def has(self, api: Api) -> bool:
-        """A task without a recipe is the worker's own, on plain autograd."""
+        """Tell whether an API has this task.
+
+        A task without a recipe is the worker's own, on plain autograd.
+        """
         return bool(self.recipe(api)) or (api == "autograd" and not self.func)
 
     def recipe(self, api: Api) -> Recipe | None:
@@ -66,13 +70,16 @@ def _hessian_elements(inputs: int, _outputs: int) -> int:
 
 
 def _hessians_of_rows(api: Any, f: Callable[..., Any], x: Sequence[Any], _v: Any) -> Any:
-    """Rows do not interact, so the derivative of their sum holds each row's own."""
+    """Compute the Hessian of each row of a batch.
 
-    def of_each_row(function: Callable[..., Any], rows: Any, create_graph: bool) -> Any:
+    Rows do not interact, so the derivative of their sum holds each row's own.
+    """
+
+    def row_jacobians(function: Callable[..., Any], rows: Any, create_graph: bool) -> Any:
         summed = api.jacobian(lambda r: function(r).sum(0), rows, create_graph, vectorize=True)
         return summed.movedim(-2, 0)
 
-    return of_each_row(lambda rows: of_each_row(f, rows, True), x[0], False)
+    return row_jacobians(lambda rows: row_jacobians(f, rows, True), x[0], False)
 
 
 _TABLE = (
@@ -179,6 +186,16 @@ _TABLE = (
         needs_rows=True,
         uses_forward_mode=True,
     ),
+    Task(
+        "vmap_grad",
+        "gradient under vmap, over two copies of the inputs",
+        None,
+        lambda api, f, x, v: api.vmap(api.grad(f, _each(x)))(*x),
+        needs_scalar=True,
+        batch=2,
+        cost=3,
+    ),
+    Task(STEP, "a training step: the forward pass and loss.backward()", None, None, cost=1),
     Task("forward", "the forward pass alone, recording its graph", None, None, cost=0.4),
     Task("backward", "the backward pass alone, on a graph that is kept", None, None, cost=0.6),
     Task(STATEMENT, "a statement, as for timeit", None, None, cost=1),

@@ -13,7 +13,7 @@ from autograd_bench.plan.tasks import Wrt
 from autograd_bench.units import parse_bytes
 
 Check = Callable[[Any], Any]
-"""Returns the value in its proper type, or raises a ValueError that says what is wrong."""
+"""A function that returns a value in its proper type, or raises a ValueError."""
 
 MOST_ROUNDS = 10_000
 
@@ -44,10 +44,13 @@ def positive_number(value: Any) -> float:
     raise ValueError(f"{value!r} is not a positive number")
 
 
+def number_or_zero(value: Any) -> float:
+    return 0.0 if re.fullmatch(r"0+(\.0*)?", str(value)) else positive_number(value)
+
+
 def percentage(value: Any) -> float:
-    """`2` or `2%`."""
-    number = str(value).removesuffix("%")
-    return 0.0 if re.fullmatch(r"0+(\.0*)?", number) else positive_number(number)
+    """Parse a percentage, written as `2` or `2%`."""
+    return number_or_zero(str(value).removesuffix("%"))
 
 
 def byte_count(value: Any) -> int:
@@ -73,7 +76,7 @@ def assignment(text: str) -> tuple[str, str]:
 
 
 def cpu_list(text: str) -> list[int]:
-    """CPUs as taskset writes them: `2,4-7`."""
+    """Parse a list of CPUs as taskset writes it, such as `2,4-7`."""
     cpus: set[int] = set()
     for part in text.split(","):
         span = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip())
@@ -84,10 +87,10 @@ def cpu_list(text: str) -> list[int]:
 
 
 def shard_of(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text, re.ASCII)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text, re.ASCII)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/3")
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
 def with_respect_to(value: Any) -> Wrt:

@@ -43,15 +43,15 @@ WANTS = {
 
 LOSS_OF_ONE = "result.square().mean()"
 LOSS_OF_SEVERAL = "sum(t.square().mean() for t in torch.utils._pytree.tree_flatten(result)[0])"
-"""What `--then-backward` goes back from."""
+"""The loss that `--then-backward` differentiates."""
 
 
 @dataclass(frozen=True)
 class Form:
     source: str
-    """Defines `f` and `x` from the user's `function` and `inputs`."""
+    """The code that defines `f` and `x` from the user's `function` and `inputs`."""
     subject: str
-    """What `x` is, in words."""
+    """A description of `x` in words."""
     signature: str
     is_tuple: bool
     """Whether `x` is a tuple of tensors, which `f` takes one by one."""
@@ -60,7 +60,10 @@ class Form:
     output_elements: int
     is_scalar: bool
     samples: int
-    """If not 0, the source also defines `samples`, and `loss_of` or `output_of`."""
+    """The number of samples.
+
+    If it is not 0, the source also defines `samples`, and `loss_of` or `output_of`.
+    """
     element_bytes: int
     epsilon: float
     can_materialize: bool = True
@@ -68,13 +71,13 @@ class Form:
     is_random: bool = False
     complex_inputs: Sequence[int] = ()
     complex_outputs: Sequence[int] = ()
-    """Which tensors of `x`, and of `f`'s value, stand for complex ones along their last axis."""
+    """The tensors of `x` and of `f`'s value that stand for complex ones along their last axis."""
     input_dims: int = 1
-    """Of the first tensor of `x`."""
+    """The number of dimensions of the first tensor of `x`."""
     output_shape: Sequence[int] = ()
-    """Of the first output."""
+    """The shape of the first output."""
     batch: int = 0
-    """If not 0, the rows of `x` and of the output, each of which depends on its own alone."""
+    """The number of independent rows in `x` and in the output, or 0 if there is no batch."""
     takes_one_row: bool = False
     """Whether a batch of one gives that row's output."""
     trains: str | None = None

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.errors import InputError
-from autograd_bench.plan import overhead, statements
+from autograd_bench.plan import operators, overhead, statements
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.statements import Statement
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
@@ -21,7 +22,7 @@ SIZES = {
     "small": "the default: the full architectures, with small batches and inputs",
     "classic": "the classic tool's inputs; some models need many gigabytes",
 }
-SUITES = ("classic", "modern", "overhead")
+SUITES = ("classic", "modern", "overhead", operators.SUITE)
 TORCHVISION = "torchvision:"
 _USER_TASKS = ("vjp", "vhp", "jvp")
 
@@ -29,7 +30,7 @@ _USER_TASKS = ("vjp", "vhp", "jvp")
 @dataclass(frozen=True)
 class Workload:
     name: str
-    """Of its rows."""
+    """The model name that the workload's rows show."""
     path: Path
     getter: str
     tasks: tuple[str, ...]
@@ -40,14 +41,14 @@ class Workload:
     version: int | None = None
     sizes: dict[str, dict[str, object]] = field(default_factory=dict, hash=False)
     source_digest: str | None = None
-    """Stands in for the version that a user's file lacks."""
+    """A hash of a user's file, which stands in for the version that it lacks."""
     suite: str | None = None
     wrt: Wrt = field(default=None, hash=False)
     fixed_arguments: dict[str, object] = field(default_factory=dict, hash=False)
-    """For the getter, at any size."""
+    """The arguments that the getter gets at every size."""
     domain: str | None = None
     seconds: dict[str, float] = field(default_factory=dict, hash=False)
-    """By size, a rough guess at a vjp's time on two cores. It only balances the shards."""
+    """A rough guess at a vjp's time on two cores, for each size. It only balances the shards."""
     statement: Statement | None = None
     """What is timed, where there is no getter."""
     packages: tuple[str, ...] = ()
@@ -57,11 +58,25 @@ class Workload:
     def is_built_in(self) -> bool:
         return self.version is not None
 
+    @property
+    def is_operator(self) -> bool:
+        return self.suite == operators.SUITE
+
+    @property
+    def stands_for_several(self) -> bool:
+        """Whether its getter is a glob, which only a worker can turn into names."""
+        return any(mark in self.getter for mark in "*?[")
+
     def apis_of(self, task: str) -> list[Api]:
+        if self.is_operator:
+            return [operators.TASKS[task]]
         return [self.statement.api] if self.statement else list(filter(TASKS[task].has, APIS))
 
     def has_changed(self) -> bool:
-        """Each fresh worker reads a user's file again, so an edit would mix two workloads."""
+        """Tell whether the model's file has been edited.
+
+        Each fresh worker reads a user's file again, so an edit would mix two workloads.
+        """
         try:
             return bool(self.source_digest) and _digest(self.path) != self.source_digest
         except OSError:
@@ -79,17 +94,31 @@ def models_folder() -> Path:
 
 
 def built_in_workloads(suite: str | None = "classic") -> list[Workload]:
-    """Of one suite, or with None of all."""
-    found = [_read_built_in(path) for path in models_folder().glob("[a-z]*.py")]
-    found.sort(key=lambda entry: entry[0])
-    workloads = [*(workload for _, workload in found), *_overhead_workloads()]
+    """Return the built-in workloads of one suite, or of all suites for None."""
+    built_in = [_read_built_in(path) for path in models_folder().glob("[a-z]*.py")]
+    built_in.sort(key=lambda entry: entry[0])
+    workloads = [*(workload for _, workload in built_in), *_overhead_workloads()]
     return [workload for workload in workloads if suite in (None, workload.suite)]
+
+
+def operator_workload(name: str = "*") -> Workload:
+    return Workload(
+        name,
+        models_folder(),
+        name,
+        tuple(operators.TASKS),
+        parameters=("elements",),
+        version=operators.VERSION,
+        sizes={size: {"elements": count} for size, count in operators.ELEMENTS.items()},
+        suite=operators.SUITE,
+        packages=operators.PACKAGES,
+    )
 
 
 def _overhead_workloads() -> list[Workload]:
     return [
         replace(
-            _of_statement(name, statement),
+            _statement_workload(name, statement),
             parameters=("n",),
             fixed_arguments={"n": overhead.ELEMENTS},
             summary=summary,
@@ -101,14 +130,14 @@ def _overhead_workloads() -> list[Workload]:
     ]
 
 
-def _of_statement(name: str, statement: Statement) -> Workload:
+def _statement_workload(name: str, statement: Statement) -> Workload:
     return Workload(name, models_folder(), "", (STATEMENT,), statement=statement)
 
 
 def statement_workloads(
     codes: Sequence[str], setup: str, against_the_first: bool
 ) -> list[Workload]:
-    """A row is named by its statement."""
+    """Return a workload for each statement, named after the statement."""
     statements.require_valid(setup, "--setup")
     for code in codes:
         statements.require_valid(code, "--stmt")
@@ -116,7 +145,7 @@ def statement_workloads(
             raise InputError("--stmt is empty")
     baseline, codes = (codes[0], codes[1:]) if against_the_first else (None, codes)
     return [
-        _of_statement(
+        _statement_workload(
             scrub(statements.on_one_line(code)), Statement(code, setup, baseline=baseline)
         )
         for code in codes
@@ -151,13 +180,15 @@ def _read_built_in(path: Path) -> tuple[int, Workload]:
 
 
 def user_workload(reference: str) -> Workload:
-    """The workload that `--model path/to/file.py:getter`, or `--model torchvision:NAME`, names."""
+    """Return the workload that `--model` names: FILE.py, FILE.py:GETTER or torchvision:NAME."""
     file_name, _, getter = reference.rpartition(":")
-    if not file_name or not getter.isidentifier():
-        raise InputError(f"--model takes FILE.py:GETTER, not {reference!r}")
+    if reference.endswith(".py"):
+        file_name, getter = reference, "*"
+    if not file_name or not re.fullmatch(r"[\w*?\[\]!-]+", getter):
+        raise InputError(f"--model takes FILE.py or FILE.py:GETTER, not {reference!r}")
     if reference.startswith(TORCHVISION):
-        found = _through("torchvision_classifier", f"torchvision_{getter}", name=getter)
-        return replace(found, parameters=("batch", "side"), wrt="parameters")
+        workload = _through("torchvision_classifier", f"torchvision_{getter}", name=getter)
+        return replace(workload, parameters=("batch", "side"), wrt="parameters")
     path = Path(os.path.expanduser(file_name))
     try:
         digest = _digest(path)
@@ -167,7 +198,7 @@ def user_workload(reference: str) -> Workload:
 
 
 def pickled_workload(name: str, file: Path) -> Workload:
-    """A function that was defined on the spot; see `models/_outside.py` for the file."""
+    """Return the workload of a pickled function, which `models/_outside.py` loads."""
     return _through("pickled", name, file=str(file))
 
 

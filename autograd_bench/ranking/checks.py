@@ -6,19 +6,18 @@ import contextlib
 import math
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from autograd_bench import protocol
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.schedule import Listener, Step
+from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.remedies import REMEDIES
 from autograd_bench.protocol import Reference
 from autograd_bench.ranking import accuracy, fitting
-from autograd_bench.ranking.records import Contest, Entry, Evidence
+from autograd_bench.ranking.records import Contest, Entry, Measurement
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import SHORTEST_SECONDS
 from autograd_bench.units import format_bytes, format_duration
@@ -53,10 +52,13 @@ class Checks:
         self._references: dict[tuple[tuple[float, ...], bool], Reference] = {}
         self._may_check_gradients = True
         self._room = pool.setup.memory_limit - pool.resident_bytes()
-        """For a call's tensors, beside torch and the model."""
+        """The memory that is left for a call's tensors, beside torch and the model."""
 
     def run(self, backend: str | None = None) -> None:
-        """Remedies, chunk sizes and compiled strategies add entries of their own."""
+        """Check every strategy.
+
+        Remedies, chunk sizes and compiled strategies add entries of their own.
+        """
         contest, entries = self._contest, self._contest.entries
         for entry in list(entries):
             self._try(entry)
@@ -64,16 +66,15 @@ class Checks:
         if any(entry.evidence_of_gradients for entry in entries):
             contest.gradients_unchecked = None
             for entry in [each for each in contest.sound if not each.evidence_of_gradients]:
-                self._pool.with_room(partial(self._check, entry), contest.job.workload.name)
+                self._check_with_room(entry)
         self._judge_again()
         if any(entry.status == "wrong" for entry in entries):
-            self._pool.with_room(self._diagnose, contest.job.workload.name)
-        self._pool.first.end_workers()
+            self._pool.untimed(self._diagnose, contest.job.workload.name)
         for twin in [entry for entry in entries if backend and not entry.strategy.is_kept]:
             entries.append(entry := Entry(twin.strategy.compiled(str(backend))))
             if twin in contest.sound:
-                self._listener(Step("compiling", entry.strategy.name))
-                self._pool.with_room(partial(self._check, entry), contest.job.workload.name)
+                self._listener(Activity("compiling", entry.strategy.name))
+                self._check_with_room(entry)
             else:
                 entry.status, entry.was_hopeless = twin.status, twin.was_hopeless
                 entry.dissents = twin.dissents
@@ -82,9 +83,9 @@ class Checks:
         self._note_what_differs()
 
     def _try(self, entry: Entry) -> None:
-        """And then with a remedy, if one is known for what it lacked."""
-        self._listener(Step("checking", entry.strategy.name))
-        self._pool.with_room(partial(self._check, entry), self._contest.job.workload.name)
+        """Try a strategy, and try it again with a remedy if one is known for its failure."""
+        self._listener(Activity("checking", entry.strategy.name))
+        self._check_with_room(entry)
         lacks = [entry.message or ""] if entry.status == "unsupported" else entry.counts.fallbacks
         for remedy in REMEDIES:
             is_called_for = any(re.search(remedy.pattern, lack) for lack in lacks or ())
@@ -101,10 +102,13 @@ class Checks:
             pose(worker, self._contest)
             self._contest.causes = worker.ask(protocol.Diagnose())
 
-    def _check(self, entry: Entry, lane: Lane) -> None:
-        interpreter = self._interpreter_of(entry)
-        lane.keep_only([interpreter])
-        worker = lane.worker(interpreter)
+    def _check_with_room(self, entry: Entry) -> None:
+        model, interpreter = self._contest.job.workload.name, self._interpreter_of(entry)
+        self._pool.untimed(
+            lambda lane: self._check(entry, lane.worker(interpreter)), model, alone=interpreter
+        )
+
+    def _check(self, entry: Entry, worker: Worker) -> None:
         try:
             self._refuse_if_too_large(entry)
             reference = self._reference(worker)
@@ -128,7 +132,7 @@ class Checks:
                 self._excuse(entry, failure.message)
 
     def _excuse(self, entry: Entry, message: str) -> None:
-        """Errors that are torch's limits, since plain backpropagation does not meet them."""
+        """Excuse a failure as a limit of torch's if plain backpropagation does not meet it."""
         if entry.strategy.is_kept:
             entry.status = "unsupported"  # the function cannot be traced
         goes_back = self._contest.then_backward and entry.strategy.uses_forward_mode
@@ -157,11 +161,11 @@ class Checks:
             entry.message = None if is_compiled else "torch compiled none of it"
 
     def _check_the_gradients(self, worker: Worker, entry: Entry) -> None:
-        """Their reference is shared too: from the first right strategy that runs in float64."""
+        """Check the gradients through each result against the first right strategy's in float64."""
         reference = self._reference(worker, entry)
-        found = self._examine(worker, entry, reference, of_gradients=True)
-        entry.evidence_of_gradients, entry.noise_of_gradients = found
-        if fault := found[0] and accuracy.fault(found[0]):
+        examined = self._examine(worker, entry, reference, for_gradients=True)
+        entry.evidence_of_gradients, entry.noise_of_gradients = examined
+        if fault := examined[0] and accuracy.fault(examined[0]):
             raise self._failure(entry, f"the gradients from its backward pass are {fault}")
 
     def _refuse_if_too_large(self, entry: Entry) -> None:
@@ -169,7 +173,10 @@ class Checks:
         self._require_room(entry.strategy.least_bytes, limit, "not tried: it needs at least")
 
     def _require_room(self, needed: int, room: int, start: str) -> None:
-        """The guard looks only now and then, so a brief peak can slip past it."""
+        """Fail a strategy whose peak memory is over the limit.
+
+        The guard looks only now and then, so a brief peak can slip past it.
+        """
         limit = self._pool.setup.memory_limit
         if needed > room > 0 and self._contest.job.cases[0].device == "cpu":
             left = (
@@ -181,22 +188,22 @@ class Checks:
                 f"(--max-memory){left}",
             )
 
-    def _reference(self, worker: Worker, of_gradients: Entry | None = None) -> Reference | None:
-        """For the data that this worker has: a getter may draw some that no seed governs."""
+    def _reference(self, worker: Worker, for_gradients: Entry | None = None) -> Reference | None:
+        """Return the reference for this worker's data, which a getter may draw without a seed."""
         contest = self._contest
-        if contest.unchecked or (of_gradients and not self._may_check_gradients):
+        if contest.unchecked or (for_gradients and not self._may_check_gradients):
             return None
-        key = tuple(worker.load(contest.job).output), bool(of_gradients)
+        key = tuple(worker.load(contest.job).output), bool(for_gradients)
         if key not in self._references:
             pose(worker, contest)
-            if of_gradients:
-                worker.choose(contest.job, contest.call_of(of_gradients))
+            if for_gradients:
+                worker.choose(contest.job, contest.call_of(for_gradients))
             try:
-                self._references[key] = worker.ask(protocol.TakeDifferences(bool(of_gradients)))
+                self._references[key] = worker.ask(protocol.TakeDifferences(bool(for_gradients)))
             except CaseFailure as failure:
                 context = "finite differences in float64 could not be taken: "
                 cause = (context if failure.tried else "") + failure.message
-                if of_gradients:
+                if for_gradients:
                     contest.gradients_unchecked = cause
                     is_its_own_fault = failure.tried and failure.status in ("failed", "unsupported")
                     self._may_check_gradients = is_its_own_fault
@@ -227,19 +234,19 @@ class Checks:
         return seconds
 
     def _examine(
-        self, worker: Worker, entry: Entry, reference: Reference | None, of_gradients: bool
-    ) -> tuple[Evidence | None, float]:
-        """The evidence or, without a reference, how far rounding moves the answer."""
+        self, worker: Worker, entry: Entry, reference: Reference | None, for_gradients: bool
+    ) -> tuple[Measurement | None, float]:
+        """Measure a result's error or, without a reference, how far rounding moves the result."""
         assert self._contest.form and entry.answer
-        found = entry.answer.gradients if of_gradients else entry.answer.projections
-        gathered = reference and Evidence(reference, self._contest.form.epsilon, found)
+        actual = entry.answer.gradients if for_gradients else entry.answer.projections
+        gathered = reference and Measurement(reference, self._contest.form.epsilon, actual)
         if gathered and accuracy.agrees(gathered):
             return gathered, 0.0
-        nudges = (protocol.Project(sign, of_gradients=of_gradients) for sign in (1, -1))
+        nudges = (protocol.TakeProjections(sign, for_gradients=for_gradients) for sign in (1, -1))
         nudged = list(filter(None, (self._ask_if_it_can(worker, entry, each) for each in nudges)))
         if not gathered:
-            return None, max((math.dist(found, other) for other in nudged), default=0.0)
-        in_float64 = protocol.Project(in_float64=True, of_gradients=of_gradients)
+            return None, max((math.dist(actual, other) for other in nudged), default=0.0)
+        in_float64 = protocol.TakeProjections(in_float64=True, for_gradients=for_gradients)
         gathered.nudged, gathered.in_float64 = (
             nudged,
             self._ask_if_it_can(worker, entry, in_float64),
@@ -247,16 +254,16 @@ class Checks:
         return gathered, 0.0
 
     def _ask_if_it_can(
-        self, worker: Worker, entry: Entry, request: protocol.Request[Reply]
+        self, worker: Worker, entry: Entry, request: protocol.Message[Reply]
     ) -> Reply | None:
-        """What only looks into a strategy costs, when it fails, that figure and not the row."""
+        """Ask for a figure about a strategy, where a failure costs the figure and not the row."""
         with contextlib.suppress(CaseFailure):
             worker.choose(self._contest.job, self._contest.call_of(entry))
             return worker.ask(request)
         return None
 
     def _judge_again(self) -> None:
-        """Now that it is known how accurate a strategy can be in the function's own dtype."""
+        """Judge the results again, now that the accuracy possible in this dtype is known."""
         judged = {entry: entry.evidence for entry in self._contest.sound if entry.evidence}
         least = accuracy.least_error(judged.values())
         for entry, gathered in judged.items():

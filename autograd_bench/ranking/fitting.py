@@ -16,7 +16,7 @@ _FRAGMENTED = "larger chunks fit, so the many small results probably fragment ma
 
 
 def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None:
-    """Of the sizes that it tries for a strategy, the largest that fits stays among the entries."""
+    """Find the largest chunk size of each strategy that fits in memory, and keep its entry."""
     families: dict[str, dict[float, Entry]] = {}
     for entry in contest.entries:
         chunks = _CHUNKS.search(entry.strategy.name)
@@ -37,7 +37,7 @@ def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None
 def _search(
     contest: Contest, model: Strategy, low: int, high: float, check: Callable[[Entry], None]
 ) -> None:
-    """`low` fits, or is 0; `high` does not."""
+    """Bisect between a chunk size `low` that fits, or is 0, and a size `high` that does not."""
     kept: list[Entry] = []
     while high > max(_NEAR_ENOUGH * low, low + 1):
         size = 1 if not low else 4 * low if high == math.inf else round(math.sqrt(low * high))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -10,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from autograd_bench import protocol
-from autograd_bench.engine import preflight
+from autograd_bench.engine import discovery, preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.schedule import Listener, Step, Stop
+from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.output import progress
@@ -27,29 +27,29 @@ from autograd_bench.ranking import checks, rounds
 from autograd_bench.ranking.order import Ranked, rank
 from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.ranking.strategies import strategies
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Side
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 9
 DEFAULT_BUDGET = 20
 
-Deliver = Callable[[list[Ranked], Run], None]
+Deliver = Callable[[list[Ranked], Side], None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RankRequest(JudgingRequest):
     want: str = checked(validation.one_of(WANTS), "gradient")
     strategy: list[str] = field(default_factory=list)
-    """Names or globs; none means all."""
+    """The strategies to rank, as names or globs, or all of them if there are none."""
     then_backward: bool = False
     no_check: bool = False
     sweep: tuple[str, Sequence[object]] | None = None
     # The winner is pasted into a process with the system's allocator, whose page faults count.
     allocator: str = checked(validation.one_of(ALLOCATORS), "system")
 
-    def limits(self, now: float) -> Stop:
+    def limits(self, now: float) -> Policy:
         most = self.rounds or (FEWEST_ROUNDS if self.quick else MOST_ROUNDS)
         fewest = 1 if self.budget else self.rounds or FEWEST_ROUNDS
-        return Stop(most, now + (self.budget or DEFAULT_BUDGET), fewest)
+        return Policy(most, now + (self.budget or DEFAULT_BUDGET), fewest)
 
     def variants(self) -> list[Selection]:
         # A job needs some task, and it is the strategies that get compiled.
@@ -65,38 +65,41 @@ def measure(
     workloads: Sequence[Workload] = (),
     deliver: Deliver | None = None,
     shows_progress: bool = True,
-) -> tuple[list[Ranked], Run]:
-    """`deliver` gets the rankings also after an interruption, with what was found until then."""
+) -> tuple[list[Ranked], Side]:
+    """Check, time and rank the strategies.
+
+    `deliver` gets the rankings also after an interruption, with what was found until then.
+    """
     workloads = workloads or choose_workloads(request)
-    if any(workload.statement for workload in workloads):
+    if any(workload.statement or workload.is_operator for workload in workloads):
         raise InputError("rank needs a function to differentiate; `ab` compares statements")
     if request.dtype.startswith("complex"):
         raise InputError("for rank, make the complex tensors in the getter, and leave out --dtype")
     if request.sweep and len(workloads) > 1:
         raise InputError(f"--sweep takes one model, and {len(workloads)} are selected")
-    setup = claim_machine(request)
+    setup = claim_machine(request, on_all_cores=True)  # as in the process that takes the winner
     with Pool(setup, [Interpreter()], request.apis) as pool:
         ranker = _Ranker(pool, request)
         (description,) = preflight.identify(pool, with_digest=False)
-        workloads = preflight.with_parameters(pool, workloads)
+        workloads = discovery.complete(pool, request, workloads)
         planned = [
             Contest(job, request.want, then_backward=request.then_backward)
             for variant in request.variants()
             for job in plan_jobs(variant, workloads, description.device.kind)
         ]
         settings = setup.settings(request.limits(0).rounds)
-        run = preflight.new_run([], settings, description, request.typed or [])
+        (side,) = preflight.new_run(pool, [], settings, [description]).sides
         try:
             with progress.shown(shows_progress) as show:
                 ranker.hold_all(planned, show)
         finally:
             rankings = [rank(contest, request.margin) for contest in planned]
             if deliver and any(entry.status for c in planned for entry in c.entries):
-                deliver(rankings, run)
+                deliver(rankings, side)
     failures = [contest.failure for contest in planned if contest.failure]
     if len(failures) == len(planned):
         raise InputError(failures[0].message)
-    return rankings, run
+    return rankings, side
 
 
 class _Ranker:
@@ -107,11 +110,11 @@ class _Ranker:
 
     def hold_all(self, planned: Sequence[Contest], show: Listener) -> None:
         if self._request.compile:
-            show(Step("warming up", "the compiler"))
-            self._pool.with_room(self._warm_the_compiler)
+            show(Activity("warming up", "the compiler"))
+            self._pool.untimed(self._warm_the_compiler)
         for index, contest in enumerate(planned):
 
-            def tell(step: Step, done: int = index) -> None:
+            def tell(step: Activity, done: int = index) -> None:
                 show(replace(step, share_done=(done + step.share_done) / len(planned)))
 
             self._hold(contest, tell)
@@ -119,16 +122,14 @@ class _Ranker:
 
     def _hold(self, contest: Contest, tell: Listener) -> None:
         pool, request, name = self._pool, self._request, contest.job.workload.name
-        tell(Step("loading", name))
-        pool.apis = list(request.apis)
+        plain = pool.interpreters[0]
+        tell(Activity("loading", name))
+        pool.imports = list(request.apis)
         try:
-            pool.with_room(
-                lambda lane: checks.pose(lane.worker(pool.interpreters[0]), contest), name
-            )
+            pool.untimed(lambda lane: checks.pose(lane.worker(plain), contest), name, alone=plain)
             contest.entries = _entries(contest, request)
         except CaseFailure as failure:
             contest.failure = failure
-            pool.first.end_workers()
         else:
             if request.no_check:
                 contest.unchecked = "--no-check was given"
@@ -137,17 +138,20 @@ class _Ranker:
         contest.finished = True
 
     def _warm_the_compiler(self, lane: Lane) -> None:
-        """What torch does once for a machine, such as probing the CPU, is no strategy's cost."""
+        """Let torch do its once-only work, such as probing the CPU, which is no strategy's cost."""
         assert self._request.compile
-        with contextlib.closing(lane.worker(self._with_cache("warm"))) as worker:
-            try:
-                worker.start()
-                worker.ask(protocol.TryCompiling(self._request.compile))
-            except CaseFailure as failure:
-                raise InputError(f"torch.compile does not work here: {failure.message}") from None
+        worker = lane.worker(self._with_cache("warm"))
+        try:
+            worker.start()
+            worker.ask(protocol.TryCompiling(self._request.compile))
+        except CaseFailure as failure:
+            raise InputError(f"torch.compile does not work here: {failure.message}") from None
 
     def _interpreter_of(self, entry: Entry) -> Interpreter:
-        """A compiled strategy has a cache of its own, so that its first compilation is whole."""
+        """Return the interpreter to run a strategy in.
+
+        A compiled strategy has a cache of its own, so that its first compilation is whole.
+        """
         if not entry.strategy.backend:
             return self._pool.interpreters[0]
         if entry not in self._compiling:
@@ -163,8 +167,8 @@ class _Ranker:
 
 def _entries(contest: Contest, request: RankRequest) -> list[Entry]:
     assert contest.form
-    found = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
-    names = [strategy.name for strategy in found]
+    candidates = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
+    names = [strategy.name for strategy in candidates]
     # A remedy is tried once the plain strategy has called for it.
     remedies = "|".join(remedy.name for remedy in REMEDIES)
     patterns = [re.sub(f" (with|and) ({remedies})", "", text) for text in request.strategy]
@@ -174,8 +178,8 @@ def _entries(contest: Contest, request: RankRequest) -> list[Entry]:
         for pattern in patterns
         if not any(fnmatchcase(name, pattern) for name in names)
     ]
-    found = [s for s in found if any(fnmatchcase(s.name, p) for p in patterns or ["*"])]
-    if not found:
+    candidates = [s for s in candidates if any(fnmatchcase(s.name, p) for p in patterns or ["*"])]
+    if not candidates:
         lack = f"--api {request.api} has no strategy for this; try the other API"
         raise CaseFailure("unsupported", contest.unmatched[0] if names else lack)
-    return list(map(Entry, found))
+    return list(map(Entry, candidates))

@@ -27,12 +27,12 @@ class Standing:
     is_tied: bool = False
     seconds: float | None = None
     relative: float | None = None
-    """Its time over the quickest strategy's."""
+    """The strategy's time divided by the quickest strategy's."""
     bounds: tuple[float, float] | None = None
     is_rough: bool = False
     """Whether it had no paired rounds."""
     calls_to_repay: int | None = None
-    """Its compilation or its set-up, by what it saves over the best uncompiled strategy."""
+    """The number of calls after which its compilation or set-up has paid for itself."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class Ranked:
 
     @property
     def recommended(self) -> Standing | None:
-        """Of equals, the quickest that needs no compiler."""
+        """The quickest strategy, preferring one that needs no compiler among equals."""
         return min(self.winners, key=lambda s: bool(s.entry.strategy.backend), default=None)
 
     @property
     def best_kept(self) -> Standing | None:
-        """For several vectors at one point, the first to repay its set-up."""
+        """The strategy that first repays its set-up, for several vectors at one point."""
         gaining = (s for s in self.standings if s.calls_to_repay and not s.rank)
         return min(gaining, key=lambda s: s.calls_to_repay or 0, default=None)
 
@@ -69,31 +69,31 @@ class _Times:
         self._error_rate = TABLE_ERROR_RATE / max(1, math.comb(timed, 2))
 
     def is_paired(self, entry: Entry) -> bool:
-        return bool(self._rounds) and all(entry in of_round for of_round in self._rounds)
+        return bool(self._rounds) and all(entry in round_times for round_times in self._rounds)
 
     def log_time(self, entry: Entry) -> float:
         if self.is_paired(entry):
-            return statistics.fmean(of_round[entry] for of_round in self._rounds)
+            return statistics.fmean(round_times[entry] for round_times in self._rounds)
         assert entry.estimate
         return math.log(entry.estimate)
 
     def _gaps(self, entry: Entry, other: Entry) -> list[float]:
         if self.is_paired(entry) and self.is_paired(other):
-            return [of_round[entry] - of_round[other] for of_round in self._rounds]
+            return [round_times[entry] - round_times[other] for round_times in self._rounds]
         return [self.log_time(entry) - self.log_time(other)]
 
     def gap(self, entry: Entry, other: Entry) -> Interval:
         return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
-        if bounds(gap := self.gap(other, entry)):
-            return judge(gap, self._margin) == "slower"
+        if judge(self.gap(other, entry), self._margin) == "slower":
+            return True
         gaps = self._gaps(entry, other)
         return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
 def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
-    """By each one's ratio to the anchor, in which the machine's pace cancels."""
+    """Return each strategy's log time from its ratio to the anchor, in which drift cancels."""
     anchor = next(iter(matches[0]))
     level = log_time(matches[0][anchor])
     return {
@@ -134,7 +134,10 @@ def rank(contest: Contest, margin: float) -> Ranked:
 
 
 def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:
-    """A group lasts until a strategy is shown to be slower than the group's first."""
+    """Group the strategies that are tied.
+
+    A group lasts until a strategy is shown to be slower than the group's first.
+    """
     group: list[Entry] = []
     for entry in ordered:
         if group and times.is_slower(entry, group[0]):
@@ -152,16 +155,19 @@ class Crossing(NamedTuple):
 
 
 def crossings(sweep: Sequence[Ranked]) -> list[Crossing]:
-    """Where the lead changes hands. Swaps within a tie do not count."""
-    found = []
+    """Find the places in a sweep where another strategy takes the lead.
+
+    Swaps within a tie do not count.
+    """
+    changes = []
     decided = [ranked for ranked in sweep if ranked.winners]
     leaders = _names_of_winners(decided[0]) if decided else []
     for earlier, later in pairwise(decided):
         staying = [name for name in leaders if name in _names_of_winners(later)]
         if not staying:
-            found.append(Crossing(earlier, later, leaders[0]))
+            changes.append(Crossing(earlier, later, leaders[0]))
         leaders = staying or _names_of_winners(later)
-    return found
+    return changes
 
 
 def _names_of_winners(ranked: Ranked) -> list[str]:

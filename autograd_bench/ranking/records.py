@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from autograd_bench.errors import CaseFailure, Status
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.wants import Form
-from autograd_bench.protocol import Answer, Attempt, Reference
+from autograd_bench.protocol import Answer, ChooseStrategy, Reference
 from autograd_bench.ranking.strategies import Strategy
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Round
 
 
 @dataclass
-class Evidence:
+class Measurement:
     """A strategy's result along the same probes. The later parts are taken where it is off."""
 
     reference: Reference
     epsilon: float
-    found: list[float]
+    actual: list[float]
     nudged: list[list[float]] = field(default_factory=list)
     in_float64: list[float] | None = None
 
@@ -31,22 +31,25 @@ class Entry:
     message: str | None = None
     was_hopeless: bool = False
     """Whether it was stopped, as far slower than the best, before one call had ended."""
-    evidence: Evidence | None = None
-    evidence_of_gradients: Evidence | None = None
+    evidence: Measurement | None = None
+    evidence_of_gradients: Measurement | None = None
     counts: Counts = field(default_factory=Counts)
     estimate: float | None = None
     """The quickest of a few calls, in the worker that checked it."""
     compile_seconds: float | None = None
     set_up_seconds: float | None = None
-    """Of a kept strategy, before its first product."""
+    """The time that a kept strategy takes before its first product."""
     answer: Answer | None = None
     data: tuple[float, ...] = ()
-    """Stands for the data that it was checked on."""
+    """A summary of the data that the strategy was checked on."""
     noise: float = 0.0
-    """Without a reference, how far its answer moved under a nudge."""
+    """The distance that its answer moved under a nudge, where there is no reference."""
     noise_of_gradients: float = 0.0
     dissents: bool = False
-    """Whether, without a reference, it differs from backpropagation. It then has no rank."""
+    """Whether its result differs from backpropagation's, where there is no reference.
+
+    It then has no rank.
+    """
 
     def remark(self, text: str) -> None:
         self.message = f"{self.message}; {text}" if self.message else text
@@ -56,7 +59,10 @@ class Entry:
 
 
 MatchRound = dict[Entry, Round]
-"""Strategies that took turns, slice for slice. The first one is in every match of its round."""
+"""One round of the strategies that took turns, slice for slice.
+
+The first one is in every match of its round.
+"""
 
 
 @dataclass
@@ -66,12 +72,12 @@ class Contest:
     form: Form | None = None
     then_backward: bool = False
     failure: CaseFailure | None = None
-    """Why no strategy could be tried."""
+    """The reason why no strategy could be tried."""
     warnings: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     """A line for each name of a strategy that was asked for in vain."""
     unchecked: str | None = None
-    """Why there is no reference."""
+    """The reason why there is no reference."""
     gradients_unchecked: str | None = None
     """The same for the backward pass through the result."""
     where_modes_part: str | None = None
@@ -81,10 +87,12 @@ class Contest:
     rounds: list[list[MatchRound]] = field(default_factory=list)
     finished: bool = False
 
-    def call_of(self, entry: Entry) -> Attempt:
+    def call_of(self, entry: Entry) -> ChooseStrategy:
         strategy = entry.strategy
         arguments = list(strategy.arguments)
-        return Attempt(self.want, strategy.code, arguments, strategy.backend, self.then_backward)
+        return ChooseStrategy(
+            self.want, strategy.code, arguments, strategy.backend, self.then_backward
+        )
 
     @property
     def sound(self) -> list[Entry]:
@@ -92,7 +100,10 @@ class Contest:
 
     @property
     def rivals(self) -> list[Entry]:
-        """Those that get a rank. A kept strategy does less in a call, so it stands aside."""
+        """The strategies that get a rank.
+
+        A kept strategy does less in a call, so it stands aside.
+        """
         return [entry for entry in self.sound if not entry.strategy.is_kept] or self.sound
 
     @property

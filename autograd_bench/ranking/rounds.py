@@ -13,8 +13,9 @@ from autograd_bench.engine import schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Pool
-from autograd_bench.engine.schedule import Listener, Stop
-from autograd_bench.engine.turns import Pace
+from autograd_bench.engine.progress import Listener
+from autograd_bench.engine.schedule import Policy
+from autograd_bench.engine.ways import Pace
 from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.results.records import Result
 
@@ -26,7 +27,7 @@ _LONG_SECONDS = 0.05
 
 
 @dataclass
-class _UntilOneFails(Stop):
+class _UntilOneFails(Policy):
     """The times themselves never decide the number of rounds, which would bend the intervals."""
 
     has_failed: bool = False
@@ -38,7 +39,7 @@ class _UntilOneFails(Stop):
     def observe(self, match: Match) -> None:
         self.has_failed |= not match.can_run
 
-    def pace(self, match: Match, open_matches: int, seconds_left: float) -> Pace:
+    def pace(self, match: Match) -> Pace:
         seconds = max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(match.contestants))
         return Pace(seconds, spares_first_call=self.spares_first_call)
 
@@ -47,28 +48,34 @@ def play(
     pool: Pool,
     contest: Contest,
     interpreter_of: Callable[[Entry], Interpreter],
-    limits: Stop,
+    limits: Policy,
     listener: Listener,
 ) -> None:
-    """When a strategy fails, the others go on without it, perhaps with another anchor."""
+    """Time the strategies in rounds.
+
+    When a strategy fails, the others go on without it, perhaps with another anchor.
+    """
     while (field := contenders(contest)) and (done := len(contest.rounds)) < limits.rounds:
         plain = [entry for entry in field if not entry.strategy.backend]
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
         matches = [_match(contest, group, interpreter_of) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
-        stop = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
-        stop.renews_parents = compiles = len(groups) > 1
-        stop.spares_first_call = compiles or (field[0].estimate or 0) < _LONG_SECONDS
+        policy = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
+        policy.renews_parents = compiles = len(groups) > 1
+        policy.spares_first_call = compiles or (field[0].estimate or 0) < _LONG_SECONDS
         try:
-            schedule.measure(pool, matches, stop, listener)
+            schedule.measure(pool, matches, policy, listener)
         finally:
             _collect(contest, groups, matches)
-        if not stop.has_failed:
+        if not policy.has_failed:
             return
 
 
 def contenders(contest: Contest) -> list[Entry]:
-    """The anchor first, and the compiled ones last. None without an anchor."""
+    """List the strategies to time, with the anchor first and the compiled ones last.
+
+    None without an anchor.
+    """
     rivals = contest.rivals
     estimates = {
         entry: entry.estimate
@@ -106,7 +113,7 @@ def _match(
 
 
 def _collect(contest: Contest, groups: list[list[Entry]], matches: Sequence[Match]) -> None:
-    """Only the rounds that every match has played."""
+    """Store the rounds that every match has played."""
     results = [dict(zip(g, m.results, strict=True)) for g, m in zip(groups, matches, strict=True)]
     played = ({round_.index for round_ in match.results[0].rounds} for match in matches)
     for index in sorted(set.intersection(*played)):
@@ -114,11 +121,11 @@ def _collect(contest: Contest, groups: list[list[Entry]], matches: Sequence[Matc
             [
                 {
                     e: next(r for r in result.rounds if r.index == index)
-                    for e, result in of_match.items()
+                    for e, result in match_results.items()
                 }
-                for of_match in results
+                for match_results in results
             ]
         )
-    for entry, result in (item for of_match in results for item in of_match.items()):
+    for entry, result in (item for match_results in results for item in match_results.items()):
         if result.status != "ok":
             entry.status, entry.message = result.status, result.message

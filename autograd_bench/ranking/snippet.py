@@ -10,7 +10,10 @@ from autograd_bench.ranking.strategies import Strategy, depth_of
 
 
 def code(contest: Contest, strategy: Strategy) -> str:
-    """`f` and `x` stay inside a function: the user's own code is likely to have such names too."""
+    """Return the code that a user can paste.
+
+    `f` and `x` stay inside a function: the user's own code is likely to have such names too.
+    """
     assert contest.form
     want = WANTS[contest.want]
     imports, _, definition = strategy.code.rpartition("\n\n")
@@ -43,7 +46,10 @@ def code(contest: Contest, strategy: Strategy) -> str:
 
 
 def _returned(call: str, want: Want, form: Form) -> list[str]:
-    """A result that is shaped like the inputs, or like the outputs, gets their complex numbers."""
+    """Return the code of the result.
+
+    A result that is shaped like the inputs, or like the outputs, gets their complex numbers.
+    """
     if want.needs_scalar or want.by_sample or (want.is_gram and want.has_vector):
         indices, is_tuple = form.complex_inputs, form.is_tuple
     elif want.has_vector:
@@ -61,7 +67,10 @@ def _returned(call: str, want: Want, form: Form) -> list[str]:
 
 
 def _call(job: Job) -> str:
-    """Only a user's own getter is at hand where the code is pasted."""
+    """Return the code that calls the function.
+
+    Only a user's own getter is at hand where the code is pasted.
+    """
     workload, case = job.workload, job.cases[0]
     if workload.is_built_in or workload.fixed_arguments:
         return "result = differentiate(function, inputs)  # the two that were ranked"

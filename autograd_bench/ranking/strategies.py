@@ -34,12 +34,12 @@ class Strategy:
     name: str
     api: Api
     code: str
-    """Its imports, an empty line, and one function, named after what is wanted."""
+    """The code: its imports, an empty line, and one function named after what is wanted."""
     arguments: tuple[str, ...]
     least_bytes: int = 0
     """A lower bound on its peak memory."""
     backend: str | None = None
-    """Of torch.compile."""
+    """The backend of torch.compile, if the strategy is compiled."""
     is_kept: bool = False
     """Whether the function is a set-up for one point, which returns the product with a vector."""
     remedies: tuple[Remedy, ...] = ()
@@ -64,7 +64,7 @@ class Strategy:
 
 
 def strategies(want: str, form: Form, chunk_sizes: Sequence[int] = _CHUNK_SIZES) -> list[Strategy]:
-    """The likeliest to be quick come first: they set the time that the others are allowed."""
+    """List the strategies with the likely winners first, as they set the others' time limit."""
     ways = sorted(_WAYS[want](Words(form, chunk_sizes)), key=lambda way: (way.is_kept, way.passes))
     # Training moves the point at each step, and a random function has no one derivative to keep.
     may_keep = not (form.trains or form.is_random)
@@ -72,7 +72,7 @@ def strategies(want: str, form: Form, chunk_sizes: Sequence[int] = _CHUNK_SIZES)
 
 
 def depth_of(want: Want, form: Form) -> int:
-    """How many tuples lie around each tensor of the result."""
+    """Return how many tuples lie around each tensor of the result."""
     if want.name in ("laplacian", "ntk"):
         return 0
     if want.uses_batch or want.is_gram or want.needs_scalar:
@@ -81,7 +81,7 @@ def depth_of(want: Want, form: Form) -> int:
 
 
 def _elements_of(want: Want, form: Form) -> int:
-    """Of the result."""
+    """Return the number of elements in the result."""
     inputs, outputs = form.input_elements, form.output_elements
     if want.is_gram:
         return inputs if want.has_vector else outputs**2

@@ -34,9 +34,9 @@ def image(rankings: Sequence[Ranked], name: str, format_name: str) -> bytes:
     with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
         figure = Figure(figsize=(9.5, 5), layout="constrained")
         axes = figure.subplots()
-        for (strategy, of_one), marker in zip(points.items(), cycle(_MARKERS)):
+        for (strategy, line), marker in zip(points.items(), cycle(_MARKERS)):
             style = {"linewidth": 2.5} if strategy in winners else {"linewidth": 1, "alpha": 0.6}
-            xs, ys = zip(*sorted(of_one), strict=True)
+            xs, ys = zip(*sorted(line), strict=True)
             axes.loglog(xs, ys, marker=marker, label=strategy, **style)
         xs, ys = zip(*best, strict=True)
         axes.scatter(xs, ys, s=220, facecolors="none", edgecolors="black", label="winner", zorder=3)

@@ -14,7 +14,7 @@ from autograd_bench.plan.remedies import READS_VALUES
 from autograd_bench.ranking import accuracy, snippet
 from autograd_bench.ranking.order import Ranked, Standing, crossings
 from autograd_bench.ranking.records import Contest, Entry
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Side
 from autograd_bench.units import counted, counted_range, format_bytes, format_seconds
 
 _HEADER = (
@@ -23,13 +23,13 @@ _HEADER = (
 )
 
 
-def as_markdown(rankings: Sequence[Ranked], run: Run, swept: str | None, aligned: bool) -> str:
+def as_markdown(rankings: Sequence[Ranked], side: Side, swept: str | None, aligned: bool) -> str:
     paragraphs = [paragraph for ranked in rankings for paragraph in _section(ranked, aligned)]
     if swept and len(rankings) > 1:
         paragraphs += _sweep(rankings, swept, aligned)
     paragraphs += [
-        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
-        markdown.warning_lines(list(conditions.setup_warnings(run))),
+        markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
+        markdown.warning_lines(list(conditions.setup_warnings(side))),
         _legend(rankings),
         *_recommendations(rankings),
     ]
@@ -88,36 +88,36 @@ def _checked_how(contest: Contest) -> str:
 
 
 def warnings(contest: Contest) -> list[str]:
-    found = [*contest.warnings, *contest.unmatched]
+    lines = [*contest.warnings, *contest.unmatched]
     if contest.unchecked:
-        found = [text for text in found if text not in contest.unchecked]
-        found.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
+        lines = [text for text in lines if text not in contest.unchecked]
+        lines.append(f"no check was possible, so a result may be wrong: {contest.unchecked}")
     elif contest.gradients_unchecked:
-        found.append(f"the backward pass could not be checked: {contest.gradients_unchecked}")
+        lines.append(f"the backward pass could not be checked: {contest.gradients_unchecked}")
     if any(entry.evidence and entry.evidence.reference.is_zero for entry in contest.entries):
-        found.append("as far as finite differences can tell, this derivative is zero")
+        lines.append("as far as finite differences can tell, this derivative is zero")
     if contest.sound and (blocked := _blocked_by_the_function(contest)):
         name = blocked.strategy.name
-        found.append(f"{name} may well be faster, and only you can mend it: {blocked.message}")
+        lines.append(f"{name} may well be faster, and only you can mend it: {blocked.message}")
     if any(entry.dissents for entry in contest.entries):
-        found.append(
+        lines.append(
             "the strategies disagree with each other, and only those that agree with "
             f"{contest.anchor.strategy.name if contest.anchor else 'the first'} are ranked"
         )
-    found += contest.causes
+    lines += contest.causes
     is_unexplained = contest.finished and not (contest.sound or contest.causes)
     if is_unexplained and any(entry.evidence for entry in contest.entries):
-        found.append(
+        lines.append(
             "no strategy agrees with finite differences: does the function compute some part "
             "outside torch? If that is meant, --no-check ranks them"
         )
     if not contest.finished:
-        found.append("the ranking was interrupted")
-    return found
+        lines.append("the ranking was interrupted")
+    return lines
 
 
 def _blocked_by_the_function(contest: Contest) -> Entry | None:
-    """A vectorized strategy, where a loop had to stand in for it."""
+    """Return a vectorized strategy that the function ruled out, if a loop had to stand in."""
     if any("vmap" in entry.strategy.name for entry in contest.sound):
         return None
     vectorized = (entry for entry in contest.entries if entry.strategy.name.startswith("vmap"))
@@ -212,7 +212,10 @@ def _winner(ranked: Ranked) -> str:
 
 
 def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
-    """For a sweep, once for each winner, at the last value at which it wins."""
+    """Return the recommendations.
+
+    In a sweep each winner has one, at the last value at which it wins.
+    """
     last = {(r.contest.job.workload.name, _winner(r)): r for r in rankings if r.recommended}
     for ranked in last.values():
         best, plain = ranked.recommended, ranked.best_uncompiled
@@ -270,14 +273,14 @@ def json_rows(ranked: Ranked) -> list[dict[str, object]]:
     ]
 
 
-def all_warnings(rankings: Sequence[Ranked], run: Run) -> list[str]:
-    found = []
+def all_warnings(rankings: Sequence[Ranked], side: Side) -> list[str]:
+    lines = []
     for contest in (ranked.contest for ranked in rankings):
         own = [contest.failure.message] if contest.failure else warnings(contest)
-        found += [f"{title(contest)}: {text}" for text in own] if len(rankings) > 1 else own
-    return [*found, *conditions.setup_warnings(run)]
+        lines += [f"{title(contest)}: {text}" for text in own] if len(rankings) > 1 else own
+    return [*lines, *conditions.setup_warnings(side)]
 
 
-def as_json(rankings: Sequence[Ranked], run: Run) -> str:
+def as_json(rankings: Sequence[Ranked], side: Side) -> str:
     rows = [row for ranked in rankings for row in json_rows(ranked)]
-    return json_text.dumps({"rows": rows, "warnings": all_warnings(rankings, run)})
+    return json_text.dumps({"rows": rows, "warnings": all_warnings(rankings, side)})

@@ -17,7 +17,7 @@ _ROUND_RATIOS = (1.01, 1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10, 100)
 
 @dataclass(frozen=True)
 class Axis:
-    """Its ends are natural logs."""
+    """A logarithmic axis, whose ends are natural logs."""
 
     low: float
     high: float
@@ -35,14 +35,17 @@ class Axis:
 
 
 def around(values: Iterable[float], least_span: float = 0.1) -> Axis:
-    """No narrower than the least span, or it would make noise look like a change."""
+    """Return an axis around some values, wide enough that noise does not look like a change."""
     logs = [math.log(value) for value in values] or [0.0]
     middle, span = (min(logs) + max(logs)) / 2, max(max(logs) - min(logs), least_span)
     return Axis(middle - span * (0.5 + _PADDING), middle + span * (0.5 + _PADDING))
 
 
-def of_speedups(rows: Sequence[ComparedRow], margin: float) -> Axis:
-    """Centred on 1, with every estimate and a typical interval. A wider one is cut."""
+def speedup_axis(rows: Sequence[ComparedRow], margin: float) -> Axis:
+    """Return an axis centred on 1 that holds every estimate and a typical interval.
+
+    A wider one is cut.
+    """
     reaches = [max(abs(math.log(end)) for end in row.bounds) for row in rows if row.bounds]
     reach = (1 + 2 * _PADDING) * max(
         0.05,
@@ -59,5 +62,9 @@ def ratio_ticks(axis: Axis) -> list[float]:
 
 
 def decade_ticks(axis: Axis) -> list[float]:
+    """Return round values on the axis. It spans a factor of ten, so there are at least two."""
     first, last = math.ceil(axis.low / math.log(10)), math.floor(axis.high / math.log(10))
-    return [10.0**power for power in range(first, last + 1, 1 + (last - first) // 4)]
+    if last > first:
+        return [10.0**power for power in range(first, last + 1, 1 + (last - first) // 4)]
+    ticks = (step * 10.0**power for power in (first - 1, first) for step in (1, 3))
+    return list(filter(axis.holds, ticks))

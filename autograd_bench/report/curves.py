@@ -11,14 +11,14 @@ from autograd_bench.stats.verdicts import ComparedRow
 
 class Curve(NamedTuple):
     row: Row
-    """With the other axes as its point."""
+    """The curve's row, whose point holds the values of the other axes."""
     axis: str
     points: list[tuple[str, ComparedRow]]
-    """Each value of the axis, in the order that was given."""
+    """The curve's points, one for each value of the axis in the order that was given."""
 
 
 def along_the_longest_axis(rows: Sequence[ComparedRow]) -> list[Curve]:
-    """Of equally long axes, the first."""
+    """Return a grid's curves along its longest axis, or along the first of equally long ones."""
     values: dict[str, set[str]] = {}
     for axis, value in (entry for compared in rows for entry in compared.row.point):
         values.setdefault(axis, set()).add(value)

@@ -18,17 +18,20 @@ class Group:
     speedup: float
     bounds: tuple[float, float] | None
     factor: float
-    """Its part in the total. The factors of all groups multiply to the geometric mean."""
+    """The factor that the group contributes to the table's geometric mean.
+
+    The factors of all groups multiply to the geometric mean.
+    """
 
 
 def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list[Group]:
-    """Of the rows that have a speedup; first the group that moves the total most."""
+    """Group the rows that have a speedup, with the group that moves the total most first."""
     members: dict[str, list[ComparedRow]] = {}
     for compared in rows:
         if compared.speedup:
             members.setdefault(name_of(compared.row), []).append(compared)
     total = sum(map(len, members.values()))
-    groups = [_group(name, of_group, total) for name, of_group in members.items()]
+    groups = [_group(name, group_rows, total) for name, group_rows in members.items()]
     return sorted(groups, key=lambda group: -abs(math.log(group.factor)))
 
 

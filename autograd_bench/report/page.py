@@ -23,7 +23,7 @@ from autograd_bench.plan.workloads import built_in_workloads
 from autograd_bench.report import axes, curves
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
-from autograd_bench.results.records import Result, Run, Table, beside
+from autograd_bench.results.records import Result, Side, Table, beside
 from autograd_bench.stats import drift
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
@@ -34,31 +34,35 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 class Rounds(NamedTuple):
-    """Each round's number, for a strip of dots."""
+    """The figure of each round, for a strip of dots."""
 
     times: dict[str, list[float]]
     speedups: list[float]
 
 
-def of_comparison(comparison: Comparison) -> str:
+def comparison_page(comparison: Comparison) -> str:
     sides = comparison.sides
     results = {
         name: {result.case.row: result for result in side.results}
         for name, side in sides.items()
-        if isinstance(side, Run)
+        if isinstance(side, Side)
     }
     domains = {workload.name: workload.domain for workload in built_in_workloads(None)}
     users = {row for side in results.values() for row in side if side[row].case.version is None}
 
     def domain_of(row: Row) -> str:
-        return (row not in users and domains.get(row.model)) or "your own"
+        return (
+            "your own"
+            if row in users
+            else domains.get(row.model) or ("operators" if results else "your own")
+        )
 
     def rounds_of(compared: ComparedRow) -> Rounds:
         names = [next(iter(sides)), str(compared.build)] if comparison.builds else results
-        of_row = {n: results[n][compared.row] for n in names if compared.row in results[n]}
+        row_results = {n: results[n][compared.row] for n in names if compared.row in results[n]}
         if comparison.builds:
-            of_row[next(iter(sides))] = beside(*of_row.values())
-        return _rounds(of_row, is_paired=comparison.paired_seconds is not None)
+            row_results[next(iter(sides))] = beside(*row_results.values())
+        return _rounds(row_results, is_paired=comparison.paired_seconds is not None)
 
     plot = curves.over_builds if comparison.builds else curves.along_the_longest_axis
     return _render(
@@ -69,7 +73,7 @@ def of_comparison(comparison: Comparison) -> str:
         findings="; ".join(comparison_text.findings(comparison)).replace("`", ""),
         rows=comparison_text.in_order(comparison),
         curves=plot(comparison.rows),
-        axis=axes.of_speedups(comparison.rows, comparison.margin),
+        axis=axes.speedup_axis(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
         domain_of=domain_of,
         groups={
@@ -85,34 +89,36 @@ def of_comparison(comparison: Comparison) -> str:
     )
 
 
-def of_run(run: Run) -> str:
-    summaries = [summarize(result) for result in run.results]
+def run_page(side: Side) -> str:
+    summaries = [summarize(result) for result in side.results]
     ends = (end for s in summaries if s for end in s.by_round)
     return _render(
         "run.html",
-        run.metric,
-        title=f"{counted(len(run.results), 'case')} on torch {run.build.version}",
+        side.metric,
+        title=f"{counted(len(side.results), 'case')} on torch {side.build.version}",
         rows=[
             (result, summary, _rounds({"rounds": result}, is_paired=False))
-            for result, summary in zip(run.results, summaries, strict=True)
+            for result, summary in zip(side.results, summaries, strict=True)
         ],
         axis=axes.around(ends, least_span=math.log(10)),
-        environments=_environments({"this run": run}),
-        warnings=list(conditions.warnings_of_both(run, run)),
-        legend="A time is that of a typical call. Its line spans the rounds, each a fresh process."
-        if run.metric is TIME
-        else environment.NOT_TIME,
+        environments=_environments({"this run": side}),
+        warnings=list(conditions.warnings_of_both(side, side)),
+        legend=side.metric.legend
+        or "A time is that of a typical call. Its line spans the rounds, each a fresh process.",
     )
 
 
-def of_history(history: History) -> str:
+def history_page(history: History) -> str:
     return _render(
         "history.html",
         history.metric,
         title=history_text.headline(history),
         history=history,
         by_last_step=sorted(history.series, key=lambda s: -s.steps[-1].run if s.steps else 0),
-        run_names=[printable(history_text.run_name(run)) for run in history.runs],
+        run_names=[
+            printable(history_text.run_name(history, at)) for at in range(len(history.runs))
+        ],
+        loaded=[at for at, run in enumerate(history.runs) if conditions.notable_load(run)],
         environments=_environments({"oldest": history.runs[0], "newest": history.runs[-1]}),
         warnings=history.warnings,
         legend=history_text.legend(history)
@@ -121,7 +127,7 @@ def of_history(history: History) -> str:
 
 
 def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
-    """By the estimate that the verdict rests on, or a round's times could contradict its ratio."""
+    """Return the rounds by the verdict's own estimate, so that they cannot contradict it."""
     timed = {name: result for name, result in results.items() if result.rounds}
     logs, ratios = list(map(log_times, timed.values())), []
     if len(timed) == 2 and is_paired:
@@ -137,14 +143,14 @@ def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
     return Rounds(times, list(map(math.exp, ratios)))
 
 
-def _environments(sides: dict[str, Run | Table]) -> tuple[list[str], dict[str, Sequence[str]]]:
-    """The sides' names, and each fact for all of them."""
+def _environments(sides: dict[str, Side | Table]) -> tuple[list[str], dict[str, Sequence[str]]]:
+    """Return the sides' names, and each fact about their environments."""
     facts = [
-        environment.facts(side) if isinstance(side, Run) else {"torch": "not recorded"}
+        environment.facts(side) if isinstance(side, Side) else {"torch": "not recorded"}
         for side in sides.values()
     ]
-    names = dict.fromkeys(name for of_side in facts for name in of_side)
-    return list(sides), {name: [of_side.get(name, "") for of_side in facts] for name in names}
+    names = dict.fromkeys(name for side_facts in facts for name in side_facts)
+    return list(sides), {name: [side_facts.get(name, "") for side_facts in facts] for name in names}
 
 
 def _as_text(value: object) -> object:

@@ -9,29 +9,29 @@ from collections.abc import Mapping, Sequence
 from autograd_bench.comparison import table as comparison_text
 from autograd_bench.markdown import printable
 from autograd_bench.results import likeness
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Side
 from autograd_bench.runs import table as run_text
 from autograd_bench.stats.verdicts import Comparison
 
 _FORMULA_MARKS = ("=", "+", "-", "@")
 
 
-def of_comparison(comparison: Comparison) -> str:
+def comparison_csv(comparison: Comparison) -> str:
     return _text(comparison_text.json_rows(comparison))
 
 
-def of_runs(runs: Sequence[Run]) -> str:
-    """A line for each case of each run."""
+def runs_csv(sides: Sequence[Side]) -> str:
+    """Return a CSV table with a line for each case of each run."""
     return _text(
         [
             row
             | {key: value for key, value in vars(result.case).items() if key not in row}
             | {"parameters": result.case.parameters}
-            | {"started": run.started, "torch": run.build.version, "commit": run.build.commit}
-            | likeness.values(run, likeness.Effect.OWN_NAME)
-            | {"threads": result.case.threads or run.settings.threads}
-            for run in runs
-            for row, result in zip(run_text.json_rows(run), run.results, strict=True)
+            | {"started": side.started, "torch": side.build.version, "commit": side.build.commit}
+            | likeness.values(side, likeness.Effect.OWN_NAME)
+            | {"threads": result.case.threads or side.settings.threads}
+            for side in sides
+            for row, result in zip(run_text.json_rows(side), side.results, strict=True)
         ]
     )
 

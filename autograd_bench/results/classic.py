@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from autograd_bench import markdown
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Moments, PairedRun, Result, Run, Table
+from autograd_bench.results.records import Moments, Result, Run, Side, Table
 
 FUNC_PREFIX = "functorch "
 RESULT_COLUMNS = ("model", "task", "mean", "var")
@@ -27,7 +27,7 @@ def task_label(row: Row) -> str:
 
 
 def moments(result: Result) -> Moments:
-    """The mean and sample variance of single calls; NaN where there are too few, or it failed."""
+    """Return the mean and variance of single calls, or NaN if they failed or are too few."""
     calls = [sample for round_ in result.rounds for sample in round_.seconds]
     if not result.is_timed:
         return Moments(math.nan, math.nan)
@@ -36,15 +36,15 @@ def moments(result: Result) -> Moments:
     return Moments(mean, squares / (len(calls) - 1) if len(calls) > 1 else math.nan)
 
 
-def as_table(run: Run) -> Table:
+def as_table(side: Side) -> Table:
     return Table(
-        {flat(result.case.row): moments(result) for result in run.results if result.status}
+        {flat(result.case.row): moments(result) for result in side.results if result.status}
     )
 
 
 def flat(row: Row) -> Row:
-    """With its point in the model's cell, and without what the classic readers would split at."""
-    return Row(" ".join(row.subject.replace("|", "\N{BROKEN BAR}").split()), row.task, row.api)
+    """Return a row's classic cells, with its point in the model's and no separators in them."""
+    return Row(row.flat_subject, row.task, row.api)
 
 
 def table_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -56,14 +56,14 @@ def comparison_cells(old: Moments | None, new: Moments | None, comparable: bool)
     return [speedup, *(old or (None, None)), *(new or (None, None))]
 
 
-def result_text(run: Run | PairedRun) -> str:
-    if isinstance(run, PairedRun):
+def result_text(run: Run) -> str:
+    if run.is_paired:
         return _paired_text(run)
-    rows = as_table(run).rows.items()
+    rows = as_table(run.before).rows.items()
     return table_text(RESULT_COLUMNS, ((row.model, task_label(row), *both) for row, both in rows))
 
 
-def _paired_text(run: PairedRun) -> str:
+def _paired_text(run: Run) -> str:
     old, new = as_table(run.before).rows, as_table(run.after).rows
     lines = (
         [row.model, task_label(row), *comparison_cells(old.get(row), new.get(row), comparable=True)]

@@ -18,16 +18,18 @@ def _amount(label: str, in_bytes: bool = False) -> Any:
 
 @dataclass
 class Counts:
-    """Each is None where it is not known."""
+    """The exact counts of one call, each None where it is not known."""
 
     peak_bytes: int | None = _amount("peak memory", in_bytes=True)
     operator_calls: int | None = _amount("operator calls")
     allocated_bytes: int | None = _amount("allocated", in_bytes=True)
     fallbacks: list[str] | None = None
     """The operators that a vmap ran in a loop."""
+    saved_bytes: int | None = _amount("saved for backward", in_bytes=True)
+    """The bytes saved for the backward pass, which only the operators' suite counts."""
 
     def fallbacks_beyond(self, other: Counts) -> list[str]:
-        """Those that the other lacks; none unless both are known."""
+        """Return the vmap fallbacks that the other counts lack, if both are known."""
         if self.fallbacks is None or other.fallbacks is None:
             return []
         return [name for name in self.fallbacks if name not in other.fallbacks]

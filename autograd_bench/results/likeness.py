@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.metrics import TIME, Metric
-from autograd_bench.results.records import Machine, Result, Run, Table
+from autograd_bench.privacy import shown_variables
+from autograd_bench.results.records import Machine, Result, Side, Table
 from autograd_bench.units import counted, format_bytes
 
 
@@ -18,11 +19,11 @@ class Effect(enum.Flag):
     NO_RESUME = enum.auto()
     NO_MERGE = enum.auto()
     WARNING = enum.auto()
-    """In a comparison."""
+    """A comparison warns about the difference."""
     NEW_SERIES = enum.auto()
-    """In a history."""
+    """A history starts a new series at the difference."""
     OWN_NAME = enum.auto()
-    """In an export, so that no service draws one line through both."""
+    """An export names the cases apart, so that no service draws one line through both."""
     NO_VERDICT = enum.auto()
 
 
@@ -35,8 +36,8 @@ _WHEELS = {"cpu": "CPU only", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU"}
 
 class Condition(NamedTuple):
     name: str
-    of: Callable[[Run], object]
-    """None where a run does not record it, which differs from nothing."""
+    of: Callable[[Side], object]
+    """Reads the condition from a run, giving None if it is not recorded, which matches anything."""
     effects: Effect
     unsaid: object = None
     """A value that an export's names leave out. Files from before the condition have it."""
@@ -50,13 +51,13 @@ def _listed(variables: dict[str, str] | None) -> str | None:
     return " ".join(f"{name}={value}" for name, value in variables.items()) or "none"
 
 
-def describe_machines(run: Run) -> str:
-    """Of a merged run, each kind of machine once, with the ids in the order of the shards."""
+def describe_machines(side: Side) -> str:
+    """Describe each kind of machine of a merged run once, with the ids in the shards' order."""
     ids: dict[str, list[str]] = {}
-    for machine in run.machines:
+    for machine in side.machines:
         ids.setdefault(_kind_of(machine), []).append(machine.id)
     return " and ".join(
-        f"{kind}, id {' '.join(dict.fromkeys(of_kind))}" for kind, of_kind in ids.items()
+        f"{kind}, id {' '.join(dict.fromkeys(kind_ids))}" for kind, kind_ids in ids.items()
     )
 
 
@@ -65,13 +66,16 @@ def _kind_of(machine: Machine) -> str:
     return f"{machine.processor}, {cores}, {memory}, {machine.system}"
 
 
-def _built_for(run: Run) -> str | None:
-    """Wheels for different devices differ on the CPU too, in their libraries and compilers."""
-    tag = re.search(r"\+(cpu|cu|rocm|xpu)", run.build.version)
-    return _WHEELS[tag[1]] if tag else run.build.built_for
+def _built_for(side: Side) -> str | None:
+    """Return the device that a build was made for.
+
+    Wheels for different devices differ on the CPU too, in their libraries and compilers.
+    """
+    tag = re.search(r"\+(cpu|cu|rocm|xpu)", side.build.version)
+    return _WHEELS[tag[1]] if tag else side.build.built_for
 
 
-def _if_timed(of: Callable[[Run], object]) -> Callable[[Run], object]:
+def _if_timed(of: Callable[[Side], object]) -> Callable[[Side], object]:
     return lambda run: of(run) if run.settings.metric == "time" else None
 
 
@@ -80,7 +84,9 @@ CONDITIONS = (
         "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
     ),
     Condition("project's files", lambda run: run.build.project_digest, _ONE_TABLE),
-    Condition("environment", lambda run: _listed(run.build.environment), _ONE_TABLE),
+    Condition(
+        "environment", lambda run: _listed(shown_variables(run.build.environment)), _ONE_TABLE
+    ),
     Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
     Condition(
         "calls",
@@ -91,7 +97,12 @@ CONDITIONS = (
     Condition(
         "Valgrind or C library", lambda r: r.settings.counter, _MOVES_TIMES | Effect.NEW_SERIES
     ),
-    Condition("threads", lambda run: run.settings.threads, _ANOTHER_MEASUREMENT),
+    Condition(
+        "threads",
+        lambda run: run.settings.threads,
+        _ANOTHER_MEASUREMENT | Effect.NO_VERDICT,
+        remedy="--num-threads {}",
+    ),
     Condition(
         "allocator",
         lambda run: run.settings.allocator,
@@ -102,11 +113,18 @@ CONDITIONS = (
     Condition(
         "allocator variables", lambda r: _listed(r.settings.allocator_variables), _MOVES_TIMES
     ),
+    Condition(
+        "timed",
+        lambda run: "in_turns" if run.settings.in_turns and run.metric is TIME else "alone",
+        Effect.OWN_NAME,
+        unsaid="alone",
+    ),
     Condition("seed", lambda run: run.settings.seed, _MOVES_TIMES),
     Condition("Python", lambda run: run.build.python, _MOVES_TIMES),
     Condition("build type", lambda run: run.build.build_type, _MOVES_TIMES),
     Condition("kind of build", _built_for, _MOVES_TIMES),
     Condition("device", lambda r: r.device.name or r.device.kind, _MOVES_TIMES | Effect.NEW_SERIES),
+    Condition("GPU driver", lambda run: run.device.driver, Effect.WARNING),
     Condition("device settings", lambda run: _listed(run.device.settings), _MOVES_TIMES),
     # Shards may come from different machines, and a run may be finished on another of its kind.
     Condition("machines", _if_timed(describe_machines), Effect.WARNING),
@@ -128,17 +146,17 @@ class Difference(NamedTuple):
     remedy: str = ""
 
 
-def values(run: Run, effect: Effect) -> dict[str, object]:
-    return {c.name: c.of(run) for c in CONDITIONS if effect & c.effects}
+def values(side: Side, effect: Effect) -> dict[str, object]:
+    return {c.name: c.of(side) for c in CONDITIONS if effect & c.effects}
 
 
-def labels(run: Run) -> dict[str, object]:
-    """What sets its cases apart from the same cases of other runs."""
-    found = ((c, c.of(run)) for c in CONDITIONS if Effect.OWN_NAME & c.effects)
-    return {c.name: value for c, value in found if value != c.unsaid}
+def labels(side: Side) -> dict[str, object]:
+    """Return the labels that set a run's cases apart from the same cases of other runs."""
+    values = ((c, c.of(side)) for c in CONDITIONS if Effect.OWN_NAME & c.effects)
+    return {c.name: value for c, value in values if value != c.unsaid}
 
 
-def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]:
+def differences(first: Side, second: Side, effect: Effect) -> Iterator[Difference]:
     for condition in CONDITIONS:
         old, new = condition.of(first), condition.of(second)
         if effect & condition.effects and old != new and None not in (old, new):
@@ -152,46 +170,46 @@ def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]
                 yield Difference(f"contents of the file of {model}", earlier[model], later[model])
 
 
-def require_one_metric(runs: Sequence[Run | Table]) -> Metric:
-    """A classic table holds times."""
-    first, *others = {run.metric if isinstance(run, Run) else TIME for run in runs}
+def require_one_metric(runs: Sequence[Side | Table]) -> Metric:
+    """Refuse to compare runs of different metrics. A classic table counts as times."""
+    first, *others = {run.metric if isinstance(run, Side) else TIME for run in runs}
     if others:
         raise InputError("instructions cannot be compared with times; give all runs one --metric")
     return first
 
 
 def case_differences(first: Result, second: Result) -> list[Difference]:
-    """Only cases without any are ever compared."""
+    """List how two cases differ. Only cases without any are ever compared."""
     old, new = vars(first.case.canonical), vars(second.case.canonical)
     if old == new and first.inputs and second.inputs:
         old, new = {"inputs": first.inputs}, {"inputs": second.inputs}
     return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
 
 
-def series_of(run: Run, result: Result) -> tuple[object, ...]:
-    """Equal for the results of a history that lie on one line."""
-    machine = run.machine_of(result)
+def series_of(side: Side, result: Result) -> tuple[object, ...]:
+    """Return a key that is equal for the results of a history that lie on one line."""
+    machine = side.machine_of(result)
     workload = result.case.canonical, result.inputs, result.source_digest
-    cores = machine.cores if run.settings.metric == "time" else None
-    return *workload, machine.processor, cores, *values(run, Effect.NEW_SERIES).values()
+    cores = machine.cores if side.settings.metric == "time" else None
+    return *workload, machine.processor, cores, *values(side, Effect.NEW_SERIES).values()
 
 
-def obstacle_to_resuming(stored: Run, planned: Run) -> str | None:
-    """The stored samples have to stay comparable with the new ones."""
+def obstacle_to_resuming(stored: Side, planned: Side) -> str | None:
+    """Return the reason, if any, why stored samples are not comparable with new ones."""
     old, new = _plan(stored), _plan(planned)
-    found = [
+    obstacles = [
         *differences(stored, planned, Effect.NO_RESUME),
         *(Difference(name, old[name], new.get(name)) for name in old if old[name] != new.get(name)),
     ]
-    return "it had {} {}, and now it is {}".format(*found[0]) if found else None
+    return "it had {} {}, and now it is {}".format(*obstacles[0]) if obstacles else None
 
 
-def _plan(run: Run) -> dict[str, object]:
+def _plan(side: Side) -> dict[str, object]:
     plan: dict[str, object] = {
-        "the shard": run.shard and f"{run.shard} of plan {run.shard.plan}",
-        "a case count of": len(run.results),
+        "the shard": side.shard and f"{side.shard} of plan {side.shard.plan}",
+        "a case count of": len(side.results),
     }
-    for position, result in enumerate(run.results, 1):
+    for position, result in enumerate(side.results, 1):
         plan[f"as case {position}"] = result.case.row
         plan |= {f"for {result.case.row} the {k}": v for k, v in asdict(result.case).items()}
     return plan

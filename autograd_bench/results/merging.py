@@ -11,40 +11,35 @@ from typing import NamedTuple
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Shard
 from autograd_bench.results import likeness
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results.records import Run, Side
 
 _MOST_NAMED = 8
 
 
 class _Piece(NamedTuple):
     name: str
-    record: Run | PairedRun
+    record: Run
     shard: Shard
 
 
-def merge(named: Sequence[tuple[str, Run | PairedRun]]) -> Run | PairedRun:
+def merge(named: Sequence[tuple[str, Run]]) -> Run:
     pieces = [_piece(name, record) for name, record in named]
     _refuse_foreign(pieces)
     _require_each_once(pieces)
     pieces.sort(key=lambda piece: piece.shard.index)
-    of_sides = zip(*(piece.record.sides for piece in pieces), strict=True)
-    sides = [_joined(runs, [piece.shard for piece in pieces]) for runs in of_sides]
-    pairs = [piece.record for piece in pieces if isinstance(piece.record, PairedRun)]
-    if not pairs:
-        return sides[0]
-    before, after, *further = sides
-    return PairedRun(
-        before,
-        after,
-        pairs[0].margin,
-        sum(pair.seconds for pair in pairs),
-        _distinct(pair.by_process for pair in pairs),
-        _distinct(pair.unequal_data for pair in pairs),
-        further,
+    per_side = zip(*(piece.record.sides for piece in pieces), strict=True)
+    sides = [_joined(runs, [piece.shard for piece in pieces]) for runs in per_side]
+    runs = [piece.record for piece in pieces]
+    return Run(
+        sides,
+        runs[0].margin,
+        sum(run.seconds for run in runs),
+        _distinct(run.by_process for run in runs),
+        _distinct(run.unequal_data for run in runs),
     )
 
 
-def _piece(name: str, record: Run | PairedRun) -> _Piece:
+def _piece(name: str, record: Run) -> _Piece:
     shard = record.sides[0].shard
     if shard is None:
         raise InputError(f"{name} is no shard: it was not made with --shard")
@@ -54,14 +49,14 @@ def _piece(name: str, record: Run | PairedRun) -> _Piece:
 
 
 def _facts(piece: _Piece) -> dict[str, object]:
-    """What the shards of one table have in common. Their machines may differ."""
-    record, is_paired = piece.record, isinstance(piece.record, PairedRun)
+    """Return the facts that the shards of one table have in common. Their machines may differ."""
+    record, is_paired = piece.record, piece.record.is_paired
     facts: dict[str, object] = {
         "the command": "ab" if is_paired else "run",
         "the number of shards": piece.shard.count,
         "the selection of cases": f"{piece.shard.plan} ({piece.shard.rows} in all)",
     }
-    if isinstance(record, PairedRun):
+    if is_paired:
         facts["--threshold"] = f"{100 * record.margin:g}"
         facts["the number of builds"] = len(record.sides)
     later = (f" in build {number}" for number in range(3, len(record.sides) + 1))
@@ -73,7 +68,7 @@ def _facts(piece: _Piece) -> dict[str, object]:
 
 
 def _refuse_foreign(pieces: Sequence[_Piece]) -> None:
-    """The foreign one is that which differs from most."""
+    """Refuse a shard that belongs to another table, taking the majority as the right one."""
     facts = [_facts(piece) for piece in pieces]
     usual = max(facts, key=facts.count)
     for piece, own in zip(pieces, facts, strict=True):
@@ -101,28 +96,33 @@ def _require_each_once(pieces: Sequence[_Piece]) -> None:
         raise InputError("; ".join(faults))
 
 
-def _joined(runs: Sequence[Run], shards: Sequence[Shard]) -> Run:
+def _joined(sides: Sequence[Side], shards: Sequence[Shard]) -> Side:
     placed = {
         position: replace(result, shard=shard.index)
-        for run, shard in zip(runs, shards, strict=True)
-        for position, result in zip(shard.positions, run.results, strict=True)
+        for side, shard in zip(sides, shards, strict=True)
+        for position, result in zip(shard.positions, side.results, strict=True)
     }
     rows = {result.case.row for result in placed.values()}
-    if not len(rows) == shards[0].rows == sum(len(run.results) for run in runs):
+    if not len(rows) == shards[0].rows == sum(len(side.results) for side in sides):
         raise InputError("the shards' cases do not add up to their table; is a file damaged?")
+    coverages = [side.coverage for side in sides if side.coverage]
+    first = next(iter(coverages), None)
     return replace(
-        runs[0],
-        started=min(run.started for run in runs),
+        sides[0],
+        started=min(side.started for side in sides),
         results=[placed[position] for position in sorted(placed)],
         readings=[
             replace(reading, shard=shard.index)
-            for run, shard in zip(runs, shards, strict=True)
-            for reading in run.readings
+            for side, shard in zip(sides, shards, strict=True)
+            for reading in side.readings
         ],
         shard=None,
-        shard_machines=[run.machine for run in runs],
+        coverage=first and replace(first, called=sorted(_distinct(c.called for c in coverages))),
+        shard_machines=[side.machine for side in sides],
         # One shard that ran a changed function is enough.
-        changes=min((run.changes for run in runs), key=lambda found: bool(found and found.warning)),
+        changes=min(
+            (side.changes for side in sides), key=lambda changes: bool(changes and changes.warning)
+        ),
     )
 
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Row
@@ -49,8 +50,8 @@ class _Header:
 
 
 def parse(text: str, name: str) -> list[Table]:
-    """One table, or the before and after of a seven-column comparison."""
-    lines = [_without_quoting(line) for line in text.split("\n")]
+    """Parse a pasted table, or the two tables in a seven-column comparison."""
+    lines = [_without_quoting(line) for line in normalize("NFC", text).split("\n")]
     try:
         entries = list(_table_entries(lines)) or list(_console_entries(lines))
         if not entries:
@@ -76,7 +77,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _without_emphasis(cell: str) -> str:
-    marked = re.fullmatch(r"(\*\*|`)(.+)\1", cell)
+    marked = re.fullmatch(r"(\*\*|`|\"|')(.+)\1", cell)
     return marked.group(2) if marked else cell
 
 
@@ -97,8 +98,8 @@ def _table_entries(lines: list[str]) -> Iterator[_Entry]:
     # line or the end of a code fence, there may be prose, and only what looks like a row counts.
     unbroken = False
     for number, line in enumerate(lines, 1):
-        if found := _header(line):
-            header, unbroken = found, True
+        if columns := _header(line):
+            header, unbroken = columns, True
             continue
         if header is None:
             continue
@@ -117,7 +118,10 @@ def _table_entries(lines: list[str]) -> Iterator[_Entry]:
 
 
 def _is_rule(cells: list[str]) -> bool:
-    """The dashes under a header. A column that was added later may have something else there."""
+    """Tell whether a line is the dashes under a header.
+
+    A column that was added later may have something else there.
+    """
     dashes = sum(bool(cell and _RULE.fullmatch(cell)) for cell in cells)
     return dashes >= min(len(RESULT_COLUMNS), sum(map(bool, cells)))
 
@@ -193,10 +197,10 @@ def _tables(entries: list[_Entry]) -> list[Table]:
 
 
 def _moments(mean: str, variance: str, line: int, comma_is_decimal: bool) -> Moments:
-    found = Moments(*(_number(cell, line, comma_is_decimal) for cell in (mean, variance)))
-    if found.mean < SHORTEST_SECONDS or found.mean > LONGEST_SECONDS:
+    parsed = Moments(*(_number(cell, line, comma_is_decimal) for cell in (mean, variance)))
+    if parsed.mean < SHORTEST_SECONDS or parsed.mean > LONGEST_SECONDS:
         raise _BadLine(line, f"a mean of {mean} seconds cannot be a call's time")
-    return found
+    return parsed
 
 
 def _number(cell: str, line: int, comma_is_decimal: bool) -> float:

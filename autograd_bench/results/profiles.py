@@ -11,10 +11,10 @@ PATH_SEPARATOR = " > "
 class Tally:
     calls: int = 0
     seconds: float = 0.0
-    """Without the operators that it called."""
+    """The operator's own time, without the operators that it called."""
     total_seconds: float = 0.0
     bytes: int = 0
-    """Allocated by itself."""
+    """The bytes that the operator allocated itself."""
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(*(value + vars(other)[name] for name, value in vars(self).items()))
@@ -22,11 +22,11 @@ class Tally:
 
 @dataclass(frozen=True)
 class Profile:
-    """One typical call under torch's profiler."""
+    """The record of one typical call under torch's profiler."""
 
     seconds: float
     operators: dict[str, Tally]
-    """By their path from the outermost operator, such as `aten::clone > aten::copy_`."""
+    """The tally of each operator by its path, such as `aten::clone > aten::copy_`."""
     nodes: dict[str, Tally]
     allocations: int
     allocated_bytes: int

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from autograd_bench.errors import InputError
 from autograd_bench.results import classic, pasted, samples_file
-from autograd_bench.results.records import PairedRun, Run, Table
+from autograd_bench.results.records import Run, Side, Table
 from autograd_bench.results.text import read_text
 
 # A log may open with a bracket too, as in "[12:00] Results for model".
@@ -21,13 +21,16 @@ _OPENS_AS_JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*[\[{])')
 _SAME_MEAN = 1e-9
 
 
-Content = PairedRun | Sequence[Run | Table]
-"""A paired run, or else the one side or the two sides that a file holds."""
+Content = Run | list[Table]
+"""A file's samples, or else the one or two classic tables that it holds."""
 
 
 @contextlib.contextmanager
 def without_the_collector() -> Iterator[None]:
-    """Large files are millions of objects, and no garbage: the collector would only walk them."""
+    """Pause the garbage collector.
+
+    Large files are millions of objects, and no garbage: the collector would only walk them.
+    """
     gc.disable()
     try:
         yield
@@ -35,28 +38,38 @@ def without_the_collector() -> Iterator[None]:
         gc.enable()
 
 
-def read(path: Path, with_values: bool = True) -> Content:
+def read(path: Path) -> Content:
     text = read_text(path)
     if _OPENS_AS_JSON.match(text):
-        stored = samples_file.loads(text, str(path), with_values)
-        return stored if isinstance(stored, PairedRun) else [stored]
-    return _with_samples(pasted.parse(text, str(path)), path, with_values)
+        return samples_file.loads(text, str(path))
+    return _with_samples(pasted.parse(text, str(path)), path)
 
 
-def read_samples(path: Path) -> Run | PairedRun:
-    return samples_in(read(path), path)
+def read_samples(path: Path) -> Run:
+    """Read a file for a use that a classic table will not do for."""
+    if isinstance(content := read(path), Run):
+        return content
+    cause = content[0].note or "keep the .json that a run writes beside its table"
+    raise InputError(f"{path} is a classic table, without its samples: {cause}")
 
 
-def samples_in(content: Content, path: Path) -> Run | PairedRun:
-    """For a use that a classic table will not do for."""
-    found = content if isinstance(content, PairedRun) else content[0]
-    if isinstance(found, Table):
-        cause = found.note or "keep the .json that a run writes beside its table"
-        raise InputError(f"{path} is a classic table, without its samples: {cause}")
-    return found
+def read_one_side(path: Path) -> Side:
+    if (run := read_samples(path)).is_paired:
+        raise holds_both_error(path, run)
+    return run.before
 
 
-def _with_samples(tables: list[Table], path: Path, with_values: bool) -> Content:
+def sides_in(content: Content) -> Sequence[Side | Table]:
+    return content.sides if isinstance(content, Run) else content
+
+
+def holds_both_error(name: object, content: Content) -> InputError:
+    is_shard = isinstance(content, Run) and content.before.shard
+    remedy = "join the shards with autograd-bench merge" if is_shard else "give it alone"
+    return InputError(f"{name} holds both sides of a comparison; {remedy}")
+
+
+def _with_samples(tables: list[Table], path: Path) -> Content:
     def without(note: str) -> list[Table]:
         return [replace(tables[0], note=note), *tables[1:]]
 
@@ -65,25 +78,32 @@ def _with_samples(tables: list[Table], path: Path, with_values: bool) -> Content
         return tables
     if not samples_file.is_ours(beside):
         return without(f"{beside.name} is not a result file, so it was not used")
-    stored = samples_file.loads(read_text(beside), str(beside), with_values)
+    stored = samples_file.loads(read_text(beside), str(beside))
     expected = [classic.as_table(run) for run in stored.sides[:2]]
-    is_as_written = read_text(path) == classic.result_text(
-        stored
-    )  # a statement can hold any markup
+    # A statement can hold any markup, which the reader of pasted tables would take out.
+    is_as_written = read_text(path) == classic.result_text(stored)
     if not is_as_written and (
         len(tables) != len(expected) or not all(map(_is_part_of, tables, expected))
     ):
         return without(f"{beside.name} is from another run than {path.name}")
-    found, whole = len(tables[0].rows), len(expected[0].rows)
-    if found < whole:
+    present, whole = len(tables[0].rows), len(expected[0].rows)
+    if present < whole:
         raise InputError(
-            f"{path}, line {found + 3}: the table is cut off, with {found} of the {whole} rows in "
-            f"{beside.name}; give that file instead"
+            f"{path}, line {present + 3}: the table is cut off, with {present} of the {whole} "
+            f"rows in {beside.name}; give that file instead"
         )
-    return stored if isinstance(stored, PairedRun) else [stored]
+    return stored
 
 
 def _is_part_of(table: Table, whole: Table) -> bool:
+    """Tell whether the table's means are the samples'. A release may spell a row's name anew."""
+    means, expected = ([moments.mean for moments in each.rows.values()] for each in (table, whole))
+    if (
+        len(means) == len(expected)
+        and all(map(_same, means, expected))
+        and any(m > 0 for m in means)
+    ):
+        return True
     return all(
         row in whole.rows and _same(moments.mean, whole.rows[row].mean)
         for row, moments in table.rows.items()

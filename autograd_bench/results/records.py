@@ -31,26 +31,31 @@ def _require_times(seconds: list[float]) -> None:
 
 @dataclass(frozen=True)
 class Round:
-    """One case's calls in one fresh worker."""
+    """A round holds one case's calls in one fresh worker."""
 
     index: int
     slices: list[list[float]]
     """The seconds of each call, grouped into the stretches that ran without a break."""
     control: dict[str, float] = field(default_factory=dict)
-    """Seconds that each kind of torch-free work took between the slices."""
+    """The seconds that each kind of torch-free work took between the slices."""
     clock: Literal["wall", "cpu"] = "wall"
-    """Of the slices. It is CPU time only where that misses nothing but other processes' turns."""
+    """The clock that the slices were timed on.
+
+    It is CPU time only where that misses nothing but other processes' turns.
+    """
     mean_seconds: float | None = None
-    """Of every call, the untimed ones too, less the time for which others held the CPU."""
+    """The mean time of all calls, untimed ones too, less the time that others held the CPU."""
     cpu_seconds: float | None = None
-    """For each call, of all threads together."""
+    """The CPU time of a call, of all threads together."""
+    elapsed: float | None = None
+    """The wall time that the round took for all sides, with the loading and the warm-up."""
 
     def __post_init__(self) -> None:
         for seconds in self.slices or [[]]:
             _require_times(seconds)
         if self.control:
             _require_times(list(self.control.values()))
-        for mean in (self.mean_seconds, self.cpu_seconds):
+        for mean in (self.mean_seconds, self.cpu_seconds, self.elapsed):
             if mean is not None:
                 _require_times([mean])
 
@@ -71,6 +76,8 @@ class TensorPrint:
     """How far it moved when the inputs were nudged by a few roundings."""
     sideways_noise: float = 0.0
     """The part of that which was no mere change of scale."""
+    name: str | None = None
+    """The name of the parameter or variable, for a gradient that `backward()` left."""
 
     def __post_init__(self) -> None:
         in_range = min(self.elements, self.norm, self.noise) >= 0 and 0 < self.epsilon < 1
@@ -81,37 +88,47 @@ class TensorPrint:
 @dataclass(frozen=True)
 class Fingerprint:
     data: float
-    """Equal, but for rounding, for equal data."""
+    """A summary of the model's data, which is equal for equal data but for rounding."""
     tensors: list[TensorPrint]
+    has_gradients: bool = False
+    """Whether the gradients that a call leaves are among them. Earlier releases left those out."""
 
 
 @dataclass
-class _Outcome:
+class _Tried:
     case: Case
     status: Status | None = None
-    """None until the case has been tried."""
+    """The case's status, which is None until the case has been tried."""
     message: str | None = None
 
 
 @dataclass
-class Result(Counts, _Outcome):
+class Result(Counts, _Tried):
     inputs: str | None = None
     source_digest: str | None = None
     cross_checked: bool = False
     rounds: list[Round] = field(default_factory=list)
     fingerprint: Fingerprint | None = None
     fine_fingerprint: Fingerprint | None = None
-    """In float64; taken where rounding drowns the other."""
+    """A fingerprint in float64, which is taken where rounding drowns the ordinary one."""
     repeats: bool = False
     """Whether the model is known to give the same values in every process."""
     shard: int | None = None
-    """In a merged run, the one that it came from."""
+    """The shard that the result came from, in a merged run."""
     last_look: int | None = None
-    """In a resumed comparison, the rounds that it had when the comparison first ended."""
+    """The rounds that a resumed comparison had at its first end, in older files."""
     device_settings: dict[str, str] = field(default_factory=dict)
-    """Those of the run's that the model's file changed."""
+    """The device settings that the model's file changed from the run's."""
+    allocator: Allocator | None = None
+    """The policy of its rounds, where that is not the run's."""
+    wrt: str | None = None
+    """What was differentiated, "parameters" or "inputs", for a module with parameters."""
+    has_only_a_tiny_sample: bool = False
+    """Whether an operator's inputs could not be made as large as the size asks."""
+    summary: str | None = None
+    """What `explain` says of the change in this case, where `ab --explain` asked."""
     instructions: float | None = None
-    """For each call, in place of rounds, under that metric."""
+    """The instruction count of a call, which replaces the rounds under that metric."""
 
     def __post_init__(self) -> None:
         if self.instructions is not None and (self.rounds or not 1 <= self.instructions < 2**64):
@@ -122,8 +139,19 @@ class Result(Counts, _Outcome):
         return Counts(**{name: getattr(self, name) for name in COUNT_NAMES})
 
     @counts.setter
-    def counts(self, found: Counts) -> None:
-        vars(self).update(vars(found))
+    def counts(self, value: Counts) -> None:
+        vars(self).update(vars(value))
+
+    @property
+    def seconds_a_round(self) -> float | None:
+        """The wall time of a typical round. Older files lack it, and their calls stand in."""
+        seconds = sorted(round_.elapsed or 3 * sum(round_.seconds) for round_ in self.rounds)
+        return seconds[(len(seconds) - 1) // 2] if seconds else None
+
+    @property
+    def exact_figure(self) -> float | None:
+        """The result's figure under a metric that needs no rounds."""
+        return self.instructions
 
     @property
     def is_timed(self) -> bool:
@@ -135,7 +163,7 @@ class Result(Counts, _Outcome):
 
     @property
     def has_failed(self) -> bool:
-        """`unsupported` is a fact about torch, not a failure of the run."""
+        """Whether the case failed; `unsupported` is a fact about torch, and no failure."""
         return self.status not in (None, "ok", "unsupported")
 
     def fail(self, failure: CaseFailure) -> None:
@@ -150,18 +178,20 @@ class Build:
     build_type: str | None
     folder: str
     digest: str
-    """Of the contents of torch's Python files and libraries."""
+    """A hash of the contents of torch's Python files and libraries."""
     library_folders: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     """The variables that were set for this side of a paired run alone."""
     built_for: str | None = None
-    """CUDA, ROCm, XPU or "CPU only"."""
+    """The device that torch was built for: CUDA, ROCm, XPU or "CPU only"."""
     label: str | None = None
-    """In a paired run: the user's label, or else the build as it was named."""
+    """The user's label for the build in a comparison, or else the name that it was given by."""
     project: str | None = None
-    """With `git:REV`, the commit of the user's project, or "the working tree"."""
+    """The commit of the user's project, or "the working tree", where a side is `git:REV`."""
     project_digest: str | None = None
-    """Of the contents of that project's Python files."""
+    """A digest of the contents of that project's or package's files."""
+    package: str | None = None
+    """The version and folder of the package that was loaded, where a side is NAME==VERSION."""
 
     @property
     def is_debug(self) -> bool:
@@ -173,6 +203,7 @@ class Device:
     kind: str
     name: str | None
     settings: dict[str, str]
+    driver: str | None = None
 
 
 @dataclass(frozen=True)
@@ -199,14 +230,24 @@ class Settings:
     seed: int
     rounds: int
     calls: int | None
-    """Timed calls per case in all; None when they were fitted to a time budget."""
+    """The timed calls of a case in all, or None when they were fitted to a time budget."""
     cpus: list[int] | None = None
     allocator: Allocator = "system"
     allocator_variables: dict[str, str] | None = None
     """The user's own settings of the allocator, from the environment; None where not recorded."""
     metric: MetricName = "time"
     counter: str | None = None
-    """For instructions, the versions of Valgrind and of the C library."""
+    """The versions of Valgrind and of the C library, where instructions are counted."""
+    in_turns: bool = False
+    """Whether it is a side of a paired run, whose shared CPU and huge pages move its times."""
+
+
+@dataclass(frozen=True)
+class GpuState:
+    megahertz: int
+    is_throttled: bool
+    """Whether heat or the power cap has lowered its clock."""
+    other_processes: int
 
 
 @dataclass(frozen=True)
@@ -216,18 +257,25 @@ class Reading:
     round: int
     model: str
     began: float
-    """In seconds since 1970."""
+    """The time at which the reading began, in seconds since 1970."""
     seconds: float
     other_load: float
-    """Cores that other processes kept busy, on average."""
+    """The number of cores that other processes kept busy, on average."""
     throttled_seconds: float
-    """Time for which a CPU quota, or the hypervisor, held the run back."""
+    """The time for which a CPU quota, or the hypervisor, held the run back."""
     shard: int | None = None
-    """As in a result."""
+    """The shard that the reading came from, in a merged run."""
+    lanes: int = 1
+    """How many rounds ran side by side."""
+    start_up: float = 0.0
+    """The seconds for which a round waits for its processes to import torch."""
+    gpu: GpuState | None = None
+    """The GPU's state right after the model's calls. It is asked for every few seconds at most."""
 
     def __post_init__(self) -> None:
         _require_times([self.seconds])
-        if not all(0 <= x <= LONGEST_SECONDS for x in (self.other_load, self.throttled_seconds)):
+        figures = self.other_load, self.throttled_seconds, self.start_up, self.lanes - 1
+        if not all(0 <= figure <= LONGEST_SECONDS for figure in figures):
             raise ValueError("has a load out of range")
 
 
@@ -237,13 +285,28 @@ class Changes:
 
     count: int
     files: list[str]
-    """The first few."""
+    """The first few of the changed files."""
     warning: str | None = None
-    """If no case ran a changed function."""
+    """The warning to print if no case ran a changed function."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The operators that the cases call, for a build whose compiled code has changed."""
+
+    command: str
+    """The command that times the operators' suite on these builds."""
+    formulas: int
+    """How many operators have a formula in derivatives.yaml; 0 if that is not known."""
+    changed: list[str]
+    """The operators whose formulas differ."""
+    called: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Run:
+class Side:
+    """What one build gave in a run."""
+
     started: str
     arguments: list[str]
     settings: Settings
@@ -255,8 +318,9 @@ class Run:
     finished: bool = False
     shard: Shard | None = None
     shard_machines: list[Machine] = field(default_factory=list)
-    """In a merged run, each shard's. `machine` is then the first one's."""
+    """The machine of each shard, in a merged run. `machine` is then the first one's."""
     changes: Changes | None = None
+    coverage: Coverage | None = None
 
     def __post_init__(self) -> None:
         for row, count in Counter(result.case.row for result in self.results).items():
@@ -277,12 +341,8 @@ class Run:
 
     @property
     def rows_elsewhere(self) -> int:
-        """In the other shards of its table, which share the table's error rate."""
+        """The number of rows in the table's other shards, which share its error rate."""
         return self.shard.rows - len(self.results) if self.shard else 0
-
-    @property
-    def sides(self) -> tuple[Run, ...]:
-        return (self,)
 
     @property
     def machines(self) -> list[Machine]:
@@ -293,24 +353,26 @@ class Run:
 
 
 @dataclass
-class PairedRun:
-    """Builds timed in turns, each to be compared with the first. Their results correspond one to
-    one, and so do the slices of a round.
+class Run:
+    """The samples of one build, or of several that took turns and are compared with the first.
+
+    The sides' results correspond one to one, and so do the slices of a round. With more than two
+    sides, each later one sits out a case's rounds once its verdict is known.
     """
 
-    before: Run
-    after: Run
-    margin: float
+    sides: list[Side]
+    margin: float = 0.0
     """The threshold at which a row counted as decided, and was sampled no further."""
     seconds: float = 0.0
+    """How long the sides took turns."""
     by_process: list[str] = field(default_factory=list)
-    """Models too large for two workers at once, whose sides took turns by whole processes."""
+    """The models whose sides took turns by whole processes, as two workers did not fit."""
     unequal_data: list[str] = field(default_factory=list)
-    """Models whose random data could not be made the same on both builds."""
-    further: list[Run] = field(default_factory=list)
-    """The builds after the second. With these, each sits out a case's rounds once it is decided."""
+    """The models whose random data could not be made the same on both builds."""
 
     def __post_init__(self) -> None:
+        for side in self.sides:
+            side.settings = replace(side.settings, in_turns=self.is_paired)
         if any((s.shard, s.metric) != (self.before.shard, self.before.metric) for s in self.sides):
             raise ValueError("has sides of different shards or metrics")
         if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
@@ -321,16 +383,29 @@ class PairedRun:
             raise ValueError("has sides whose cases, rounds or slices do not correspond")
 
     @property
+    def is_paired(self) -> bool:
+        return len(self.sides) > 1
+
+    @property
+    def before(self) -> Side:
+        """The first side, which is the baseline of any others."""
+        return self.sides[0]
+
+    @property
+    def after(self) -> Side:
+        return self.sides[1]
+
+    @property
+    def further(self) -> list[Side]:
+        return self.sides[2:]
+
+    @property
     def finished(self) -> bool:
         return all(side.finished for side in self.sides)
 
     @property
-    def sides(self) -> tuple[Run, ...]:
-        return self.before, self.after, *self.further
-
-    @property
     def labels(self) -> list[str]:
-        """One for each side, no two alike."""
+        """A name for each side, no two alike."""
         labels: list[str] = []
         for side in self.sides:
             label = name = side.build.label or ("after" if labels else "before")
@@ -341,21 +416,21 @@ class PairedRun:
 
     @property
     def pairs(self) -> list[tuple[Result, Result]]:
-        """For every build after the first."""
+        """Each candidate's result, paired with the baseline's result for the same case."""
         return [pair for side in self.sides[1:] for pair in self.pairs_of(side)]
 
-    def pairs_of(self, side: Run) -> list[tuple[Result, Result]]:
+    def pairs_of(self, side: Side) -> list[tuple[Result, Result]]:
         pairs = zip(self.before.results, side.results)
         return [(beside(old, new) if self.further else old, new) for old, new in pairs]
 
 
 def beside(first: Result, other: Result) -> Result:
-    """The first build's result, with only those rounds in which the other one took part."""
-    if (len(first.rounds), first.last_look) == (len(other.rounds), other.last_look):
+    """Return the baseline's result with only the rounds in which a candidate took part."""
+    if len(first.rounds) == len(other.rounds):
         return first
     shared = {round_.index for round_ in other.rounds}
     rounds = [round_ for round_ in first.rounds if round_.index in shared]
-    return replace(first, rounds=rounds, last_look=other.last_look)
+    return replace(first, rounds=rounds)
 
 
 def _outline(result: Result) -> object:
@@ -363,7 +438,10 @@ def _outline(result: Result) -> object:
 
 
 class Moments(NamedTuple):
-    """Of single calls, in seconds. NaN where the classic table has no number."""
+    """The mean and variance of single calls, in seconds.
+
+    NaN where the classic table has no number.
+    """
 
     mean: float
     variance: float
@@ -375,4 +453,4 @@ class Table:
 
     rows: dict[Row, Moments]
     note: str | None = None
-    """Why the samples beside the table were not used."""
+    """The reason why the samples beside the table were not used."""

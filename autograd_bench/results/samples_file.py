@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from autograd_bench import __version__
 from autograd_bench.errors import InputError
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results.records import Run, Side
 from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
 
@@ -20,52 +22,64 @@ from autograd_bench.results.versioned import Format
 FORMAT = Format("autograd-bench", 2, "result file")
 
 _OPENING = re.compile(rf'\s*\{{\s*"format"\s*:\s*"{FORMAT.name}"')
-_KINDS: dict[str, type[Run | PairedRun]] = {"run": Run, "paired": PairedRun}
 
 
 def path_beside(table: Path) -> Path:
-    """`before.txt` has `before.json`. Other endings stay, so `run.1` and `run.2` do not collide."""
+    """Return the path of a table's samples, such as `before.json` for `before.txt`.
+
+    Other endings stay, so `run.1` and `run.2` do not collide.
+    """
     if table.suffix.lower() in (".txt", ".json"):
         return table.with_suffix(".json")
     return Path(f"{table}.json")
 
 
 def without_twins(paths: Sequence[Path]) -> list[Path]:
-    """A glob finds a run twice: as its table, and as its samples."""
+    """Drop the second name of each run that a glob found both as a table and as samples."""
     return [path for path in paths if (beside := path_beside(path)) == path or beside not in paths]
 
 
-def dumps(record: Run | PairedRun) -> str:
-    kind = next(name for name, record_type in _KINDS.items() if isinstance(record, record_type))
-    return FORMAT.dumps(record, kind=kind, tool=__version__)
+def dumps(run: Run) -> str:
+    """Return the file's text. A lone side's keys lie at the top, and paired ones have names."""
+    if not run.is_paired:
+        return FORMAT.dumps(vars(run.before), kind="run", tool=__version__)
+    named = {"before": run.before, "after": run.after, "further": run.further}
+    rest = {key: value for key, value in vars(run).items() if key != "sides"}
+    return FORMAT.dumps(named | rest, kind="paired", tool=__version__)
 
 
-def _without_values(found: dict[str, object]) -> dict[str, object]:
-    if "case" in found:
-        found["fingerprint"] = found["fine_fingerprint"] = None
-    return found
+def digest(side: Side) -> str:
+    """Return a name for the run, which no way of saving its file and no later field changes."""
+
+    def given(record: Any) -> dict[str, object]:
+        defaults = _defaults(record.__class__)
+        return {k: v for k, v in vars(record).items() if k not in defaults or v != defaults[k]}
+
+    content = json.dumps(side, default=given, sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 
-def loads(text: str, name: str, with_values: bool = True) -> Run | PairedRun:
-    """Checking the values' fingerprints is most of the work, which a long history leaves out."""
-    data = FORMAT.parse(text, name, None if with_values else _without_values)
-    if str(data.get("kind")) not in _KINDS:
+@cache
+def _defaults(record: Any) -> dict[str, object]:
+    return {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in fields(record)
+    }
+
+
+def loads(text: str, name: str) -> Run:
+    data = FORMAT.parse(text, name)
+    if data.get("kind") == "run":
+        return Run([FORMAT.build(Side, data, name)])
+    if data.get("kind") != "paired":
         raise InputError(f"{name}, line 1: unknown kind of result file")
-    _complete_the_earliest_form(data)
-    return FORMAT.build(_KINDS[data["kind"]], data, name)
-
-
-def _complete_the_earliest_form(data: dict[str, Any]) -> None:
-    """It lacks two fields. Its control work was timed apart from the calls, and goes unused."""
-    with contextlib.suppress(KeyError, TypeError):  # decoding will name what is damaged
-        if "cpus" not in data["machine"] and all("control" in r for r in data["readings"]):
-            data["machine"]["cpus"] = data["machine"]["cores"]
-            for reading in data["readings"]:
-                reading["began"] = 0.0
+    further = data.get("further", [])
+    sides = [data.get("before"), data.get("after"), *(further if type(further) is list else [None])]
+    return FORMAT.build(Run, {"margin": None} | data | {"sides": sides}, name)
 
 
 def is_ours(path: Path) -> bool:
-    """Whether a file is a result file, even a cut-off one, and no other JSON of the same name."""
+    """Tell whether a file is a result file, even a cut-off one, and not some other JSON."""
     text = ""
     try:
         data = json.loads(text := read_text(path))

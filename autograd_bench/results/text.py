@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
-import json
 import re
 from pathlib import Path
-from typing import Any
 
 from autograd_bench.errors import InputError
 from autograd_bench.units import format_bytes
@@ -17,20 +14,15 @@ SIZE_LIMIT = 256 * 2**20
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Searched for one by one, which is many times quicker than a pattern.
 _NOT_TEXT = [chr(code) for code in (*range(0x07), *range(0x0E, 0x1A), *range(0x1C, 0x20))]
+# What editors, PowerShell and Excel save text in.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ANY_MESS = 100.0
 _INVISIBLE = "\ufeff\u200b\x1a"
 
 
-def _as_excel_saves_it(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("as-windows", _as_excel_saves_it)
-
-
 def read_text(path: Path) -> str:
-    """The text with plain newlines, and without colour codes or invisible marks."""
-    content = _read_bytes(path)
-    text = content.decode(json.detect_encoding(content), "as-windows")
+    """Read a file as text, with plain newlines and without colour codes or invisible marks."""
+    text = _decoded(_read_bytes(path), path)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if strays := [text.index(mark) for mark in _NOT_TEXT if mark in text]:
@@ -43,6 +35,15 @@ def read_text(path: Path) -> str:
     if not text.strip():
         raise InputError(f"{path}, line 1: the file is empty")
     return text
+
+
+def _decoded(content: bytes, path: Path) -> str:
+    from charset_normalizer import from_bytes  # a command that reads no file runs without it
+
+    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=_ANY_MESS).best()
+    if text is None:
+        raise InputError(f"{path}, line 1: this is binary data, not a table of results")
+    return str(text)
 
 
 def _read_bytes(path: Path) -> bytes:

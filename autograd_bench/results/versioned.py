@@ -3,42 +3,49 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from autograd_bench.errors import InputError
-from autograd_bench.results.decoding import DecodeError, decode
+from autograd_bench.results.text import read_text
 
 Record = TypeVar("Record")
+
+_MOST_DIGITS = 21
 
 
 @dataclass(frozen=True)
 class Format:
-    """Each of its versions has a file under tests/data/, which has to keep opening."""
+    """A kind of stored file. Each version has a file under tests/data/, which must keep opening."""
 
     name: str
     version: int
     noun: str
     """What a message calls such a file."""
     remedy: str = ""
-    """For a damaged one."""
+    """What to do about a damaged one."""
 
-    def dumps(self, record: object, indent: int | None = None, **header: object) -> str:
-        content = {"format": self.name, "version": self.version, **header, **vars(record)}
+    def dumps(self, keys: Mapping[str, object], indent: int | None = None, **header: object) -> str:
+        content = {"format": self.name, "version": self.version, **header, **keys}
         return json.dumps(content, default=vars, allow_nan=False, indent=indent) + "\n"
 
-    def parse(
-        self, text: str, file: object, hook: Callable[[dict[str, Any]], Any] | None = None
-    ) -> dict[str, Any]:
-        """The JSON object, of this version or an earlier one."""
+    def read(self, record: type[Record], file: Path) -> Record:
+        return self.build(record, self.parse(read_text(file), file), file)
+
+    def parse(self, text: str, file: object) -> dict[str, Any]:
+        """Return the JSON object, if it is of this version or an earlier one."""
         try:
-            data = json.loads(text, object_hook=hook)
+            data = json.loads(text, parse_float=_finite, parse_constant=_finite, parse_int=_short)
         except json.JSONDecodeError as error:
             cause = "not valid" if text.rstrip().endswith("}") else "cut off"
             raise self._error(file, error.lineno, f"the JSON is {cause} ({error.msg})") from None
         except (RecursionError, ValueError):
-            raise self._error(file, 1, "the JSON nests too deeply or has a huge number") from None
+            cause = "the JSON nests too deeply, or has a number that is huge or not finite"
+            raise self._error(file, 1, cause) from None
         if not isinstance(data, dict) or data.get("format") != self.name:
             raise self._error(file, 1, f"this JSON is not a {self.noun}")
         version = data.get("version")
@@ -53,13 +60,26 @@ class Format:
         raise self._error(file, line, "unknown format version")
 
     def build(self, record: type[Record], data: dict[str, Any], file: object) -> Record:
-        try:
-            return decode(record, data)
-        except DecodeError as error:
-            raise InputError(f"{file}: the {self.noun} is damaged: {error}{self.remedy}") from None
+        """Make the record, and check each value against its field's annotation."""
+        import msgspec  # a command that reads no file runs without it
 
-    def loads(self, record: type[Record], text: str, file: object) -> Record:
-        return self.build(record, self.parse(text, file), file)
+        try:
+            return msgspec.convert(data, record)
+        except msgspec.ValidationError as error:
+            cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+            raise InputError(f"{file}: the {self.noun} is damaged: {cause}{self.remedy}") from None
 
     def _error(self, file: object, line: int, cause: str) -> InputError:
         return InputError(f"{file}, line {line}: {cause}{self.remedy}")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _short(text: str) -> int:
+    if len(text) > _MOST_DIGITS:
+        raise ValueError(text)
+    return int(text)

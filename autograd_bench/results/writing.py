@@ -7,23 +7,28 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from autograd_bench.errors import InputError
-from autograd_bench.results import classic, pasted, samples_file
-from autograd_bench.results.records import PairedRun, Run
+from autograd_bench.results import classic, earlier, pasted, samples_file
+from autograd_bench.results.records import Run
 from autograd_bench.results.text import read_text
 
-_SHARE_FOR_SAVING = 0.01
+_SHARE_FOR_SAVING, _QUICK_SECONDS = 0.01, 0.1
 
 
 class Output:
     """The files behind `--output`. Making one checks that they can be written, and changes none."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, tell: Callable[[str], None] | None = None) -> None:
+        """Prepare to save results.
+
+        With `tell`, the first save keeps what the files held, and says where.
+        """
         require_writable(path)
-        self._fresh_until = 0.0
+        self._tell = tell
+        self._saved_at = self._seconds_to_save = 0.0
         self._table = None if path.suffix.lower() == ".json" else path
         self.samples = None if _is_stream(path) else samples_file.path_beside(path)
         if self.samples is None:
@@ -37,25 +42,36 @@ class Output:
                 "choose another --output"
             )
 
-    @property
-    def was_just_saved(self) -> bool:
-        """So lately that saving this often would take a notable share of the time."""
-        return time.monotonic() < self._fresh_until
+    def is_due(self, is_urgent: bool) -> bool:
+        """Tell whether saving now keeps its share of the time small."""
+        if is_urgent and self._seconds_to_save < _QUICK_SECONDS:
+            return True
+        return time.monotonic() - self._saved_at > self._seconds_to_save / _SHARE_FOR_SAVING
 
-    def save(self, run: Run | PairedRun) -> None:
+    def save(self, run: Run) -> None:
         started = time.monotonic()
+        if self._tell and self.samples:
+            files = [file for file in (self._table, self.samples) if file]
+            if copy := earlier.keep(files):
+                self._tell(f"the earlier {copy.name} is kept as {copy}")
+            self._tell = None
         if self.samples:
             replace_atomically(self.samples, samples_file.dumps(run))
         # A stream cannot be rewritten, so it gets the table once.
         if self._table and (self.samples or run.finished):
             write_in_place(self._table, classic.result_text(run))
-        self._fresh_until = started + (time.monotonic() - started) / _SHARE_FOR_SAVING
+        self._saved_at, self._seconds_to_save = started, time.monotonic() - started
 
 
 @contextlib.contextmanager
-def claimed(path: Path | None) -> Iterator[Output | None]:
-    """The output, which no other command may write meanwhile. The system ends the lock with us."""
-    output = Output(path) if path else None
+def claimed(
+    path: Path | None, tell: Callable[[str], None] | None = None
+) -> Iterator[Output | None]:
+    """Lock the output, so that no other command writes it meanwhile.
+
+    The system ends the lock with us.
+    """
+    output = Output(path, tell) if path else None
     if not (output and output.samples):
         yield output
         return
@@ -105,7 +121,10 @@ def require_spare(outputs: Mapping[str, Path | None], inputs: Sequence[Path] = (
 
 
 def _holds_results(path: Path, inputs: Sequence[Path]) -> bool:
-    """As samples, or as the classic table beside them. An input's comparison can be made again."""
+    """Tell whether the output holds results, as samples or as a classic table.
+
+    An input's comparison can be made again.
+    """
     beside = samples_file.path_beside(path)
     if not (path.is_file() and samples_file.is_ours(beside)):
         return False
@@ -117,7 +136,7 @@ def _holds_results(path: Path, inputs: Sequence[Path]) -> bool:
 
 
 def is_among(path: Path, results: Sequence[Path]) -> bool:
-    """Of the given files, or of their samples."""
+    """Tell whether a path is one of the given files, or of their samples."""
     files = (*results, *map(samples_file.path_beside, results))
     return path.exists() and any(file.exists() and path.samefile(file) for file in files)
 

@@ -5,37 +5,32 @@ from __future__ import annotations
 from autograd_bench import markdown
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import loops
-from autograd_bench.output.environment import NOT_TIME, build_line, setting_line
+from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.output.names import NameColumns
-from autograd_bench.plan.metrics import INSTRUCTIONS, METRICS, Metric
+from autograd_bench.plan.metrics import METRICS, Metric
 from autograd_bench.results.counts import AMOUNTS
-from autograd_bench.results.records import Result, Run
+from autograd_bench.results.records import Result, Side
 from autograd_bench.stats.summary import summarize
 
-_MEASURED = {
-    "time": ("time", "range of rounds", "calls"),
-    "instructions": ("instructions",),
-}
 
-
-def as_markdown(run: Run, aligned: bool = False) -> str:
-    names = NameColumns([result.case.row for result in run.results])
-    measured = _MEASURED[run.metric.name]
+def as_markdown(side: Side, aligned: bool = False) -> str:
+    names = NameColumns([result.case.row for result in side.results])
+    measured = [side.metric.name, *([] if side.metric.is_exact else ["range of rounds", "calls"])]
     header = [*names.header, "status", *measured, *(amount.label for amount in AMOUNTS), "note"]
     lines = (
         [
             *names.cells(result.case.row),
             result.status or "not reached",
-            *_figures(result, run.metric)[: len(measured)],
+            *_figures(result, side.metric)[: len(measured)],
             *(amount.text(result) for amount in AMOUNTS),
             markdown.literal(result.message or loops(result.fallbacks)),
         ]
-        for result in run.results
+        for result in side.results
     )
     paragraphs = [
-        markdown.table(header, lines, aligned),
-        markdown.literal(f"{build_line(run)}; {setting_line(run)}"),
-        NOT_TIME if run.metric is INSTRUCTIONS else "",
+        markdown.table(header, lines, aligned, optional=["saved for backward", "note"]),
+        markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
+        side.metric.legend,
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
@@ -50,19 +45,19 @@ def _figures(result: Result, metric: Metric) -> list[str]:
     return [typical, f"{least.split()[0]} to {most}", str(summary.calls)]
 
 
-def json_rows(run: Run) -> list[dict[str, object]]:
+def json_rows(side: Side) -> list[dict[str, object]]:
     return [
         {
             **result.case.row.json,
             "status": result.status,
             **dict.fromkeys(metric.key for metric in METRICS.values()),
-            run.metric.key: summary.typical if (summary := summarize(result)) else None,
+            side.metric.key: summary.typical if (summary := summarize(result)) else None,
             **vars(result.counts),
             "message": result.message,
         }
-        for result in run.results
+        for result in side.results
     ]
 
 
-def as_json(run: Run) -> str:
-    return json_text.dumps({"rows": json_rows(run), "metric": run.metric.name})
+def as_json(side: Side) -> str:
+    return json_text.dumps({"rows": json_rows(side), "metric": side.metric.name})

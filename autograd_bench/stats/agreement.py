@@ -23,21 +23,23 @@ FLOAT32_EPSILON = 2.0**-23
 
 
 def _distance(first: TensorPrint, second: TensorPrint) -> float:
-    """An estimate of the Euclidean distance, never below what the norms prove."""
+    """Estimate the Euclidean distance of two tensors, never below what their norms prove."""
     projected = math.dist(first.projections, second.projections) / math.sqrt(len(first.projections))
     return max(projected, abs(first.norm - second.norm))
 
 
 def _sideways_distance(first: TensorPrint, second: TensorPrint) -> float:
-    """What is left of the distance once the second is scaled to the first, in either direction."""
+    """Return the distance that is left once the second tensor is scaled to the first."""
     factor = first.norm / second.norm if second.norm else 0.0
     scaled = ([sign * factor * x for x in second.projections] for sign in (1, -1))
-    distance = min(_distance(first, replace(first, projections=found)) for found in scaled)
+    distance = min(
+        _distance(first, replace(first, projections=projections)) for projections in scaled
+    )
     return min(distance, first.norm) if factor else 0.0
 
 
 def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
-    """The result, knowing how far each tensor moved when the inputs were nudged."""
+    """Return the fingerprint with how far each tensor moved when the inputs were nudged."""
     return [
         replace(
             tensor,
@@ -56,13 +58,13 @@ def with_noise_of(result: Prints, measured: Prints) -> list[TensorPrint]:
 
 
 def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
-    """Half of the dtype's digits, at the tensor's own scale, and what rounding was seen to do."""
+    """Return the allowed distance: half of the dtype's digits, plus the measured rounding."""
     margin = _NOISE_MARGIN + (_MARGIN_FOR_ONE_VALUE - _NOISE_MARGIN) / max(1, tensor.elements)
     return math.sqrt(max(tensor.epsilon, least_epsilon)) * tensor.norm + margin * tensor.noise
 
 
 def is_noisy(result: Prints) -> bool:
-    """Whether rounding could hide an error of 1% in some tensor, as in any deep ReLU network."""
+    """Tell whether rounding could hide an error of 1% in a tensor, as in a deep ReLU network."""
     largest = _largest_norm(result)
     return any(not _is_sharp(t) or _may_be_constant_rounding(t, largest) for t in result)
 
@@ -72,7 +74,7 @@ def _is_sharp(tensor: TensorPrint) -> bool:
 
 
 def excusing_rounding(fine: Prints, coarse: Prints) -> Prints:
-    """A model may compute some part in float32 regardless, whose rounding no fine nudge moves."""
+    """Widen the noise of a float64 fingerprint, since a model may compute a part in float32."""
     if not have_one_shape(fine, coarse):
         return fine
     negligible = _FEW_ROUNDINGS * FLOAT32_EPSILON * _largest_norm(coarse)
@@ -97,7 +99,7 @@ def have_one_shape(first: Prints, second: Prints) -> bool:
 
 
 def are_equal(first: Prints, second: Prints) -> bool:
-    """So nearly, in every tensor, that no allowance for rounding could change the outcome."""
+    """Tell whether every tensor is so nearly equal that rounding cannot change the outcome."""
     return have_one_shape(first, second) and all(
         _distance(one, other) <= math.sqrt(min(one.epsilon, FLOAT32_EPSILON)) / 4 * one.norm
         for one, other in zip(first, second, strict=True)
@@ -105,9 +107,14 @@ def are_equal(first: Prints, second: Prints) -> bool:
 
 
 def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
-    """The worst difference in words, or None when there is none."""
+    """Describe the worst difference between two fingerprints, or return None if there is none."""
     if not have_one_shape(first, second):
-        return "the results have different shapes"
+        lone = sorted(filter(None, {t.name for t in first} ^ {t.name for t in second}))
+        return (
+            f"only one side has a gradient of {lone[0]}"
+            if lone
+            else "the results have different shapes"
+        )
     largest = _largest_norm(first)
     errors = [
         _relative_error(one, other, largest, least_epsilon)
@@ -116,13 +123,15 @@ def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> st
     if not any(errors):
         return None
     worst = errors.index(max(errors))
-    return f"relative error of about {errors[worst]:.1g} in tensor {worst + 1} of {len(first)}"
+    name = second[worst].name
+    place = f"the gradient of {name}" if name else f"tensor {worst + 1} of {len(first)}"
+    return f"relative error of about {errors[worst]:.1g} in {place}"
 
 
 def _relative_error(
     one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float
 ) -> float:
-    """Zero where rounding explains it."""
+    """Return a tensor's relative error, or zero where rounding explains it."""
     scale, distance = max(one.norm, other.norm), _distance(one, other)
     if _is_rescaled(one, other) or _is_gross(one, other):
         return distance / scale
@@ -137,7 +146,10 @@ def _relative_error(
 
 
 def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
-    """A build with erratic results has a large noise, which must not excuse it."""
+    """Tell whether an error is too large for any noise.
+
+    A build with erratic results has a large noise, which must not excuse it.
+    """
     return any(
         side.noise
         and _is_sharp(side)
@@ -147,7 +159,10 @@ def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
 
 
 def _is_rescaled(one: TensorPrint, other: TensorPrint) -> bool:
-    """A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does."""
+    """Tell whether one tensor is a multiple of the other.
+
+    A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does.
+    """
     stretch = abs(one.norm - other.norm)
     least_share = max(COARSEST_USEFUL_TOLERANCE, math.sqrt(one.epsilon), math.sqrt(other.epsilon))
     return (

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Reading, Round, Run
+from autograd_bench.results.records import Reading, Round, Side
 from autograd_bench.stats.intervals import Interval, difference, locate, t_quantile
 from autograd_bench.stats.summary import log_time
 
@@ -23,16 +23,18 @@ from autograd_bench.stats.summary import log_time
 _STEEPEST_SLOPE = 1.25
 # OpenMP threads wait for the slowest among them, so they lose more than their share of the cores.
 _CROWDING_FACTOR = 3
+# Rounds that run side by side share the memory bus. Each doubling counts as this much other load.
+_CROWDING_OF_TWICE_THE_LANES = 1.03
 
 
 @dataclass(frozen=True)
 class Drifted:
     speedup: Interval
-    """Of the log times."""
+    """The interval on the difference of the log times."""
     shift: float
     """The log speedup of the control work."""
     log_times: list[list[float]]
-    """Of each side's rounds, as measured."""
+    """The log time of each side's rounds, as measured."""
 
 
 def compare(
@@ -47,7 +49,7 @@ def compare(
         locate([time - slope * control for control, time in zip(*side, strict=True)])
         for side in zip(controls, times, strict=True)
     )
-    found = difference(old, new, error_rate, fitted=1 if slope else 0)
+    interval = difference(old, new, error_rate, fitted=1 if slope else 0)
     shifts = [_shift(before, after, kind) for kind in kinds] or [0.0]
     shift = sum(shifts) / len(shifts)
     # Noise in the control flattens a fitted slope, so any steeper one remains possible.
@@ -55,11 +57,11 @@ def compare(
     # Where one kind moved apart from the others, the case may have followed that kind alone.
     doubt += max(abs(own - shift) for own in shifts)
     doubt += _CROWDING_FACTOR * crowding
-    return Drifted(Interval(found.estimate, found.radius + doubt), shift, times)
+    return Drifted(Interval(interval.estimate, interval.radius + doubt), shift, times)
 
 
 def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list[float]]:
-    """Each round's log time as `compare` weighs it, at the two runs' middle pace."""
+    """Return each round's log time as `compare` weighs it, at the two runs' middle pace."""
     kinds = shared_kinds([*before, *after])
     times = [list(map(log_time, side)) for side in (before, after)]
     controls = [_log_control(side, kinds) for side in (before, after)]
@@ -71,7 +73,10 @@ def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list
 
 
 def adjusted(rounds: Sequence[Round]) -> list[float]:
-    """Log times at the machine's usual pace. Fitted to neighbours, the slope ignores steps."""
+    """Return log times that are adjusted to the machine's usual pace.
+
+    Fitted to neighbours, the slope ignores steps.
+    """
     times, controls = list(map(log_time, rounds)), _log_control(rounds, shared_kinds(rounds))
     xs, ys = ([new - old for old, new in pairwise(values)] for values in (controls, times))
     slope = _slope([xs], [ys], error_rate=1)[0] if xs else 0.0
@@ -101,7 +106,7 @@ def _shift(before: Sequence[Round], after: Sequence[Round], kind: str) -> float:
 def _slope(
     controls: list[list[float]], times: list[list[float]], error_rate: float
 ) -> tuple[float, float]:
-    """The least-squares slope within the runs, and the flattest slope that they allow."""
+    """Return the least-squares slope within the runs, and the flattest slope that they allow."""
     xs, ys = (
         [value - middle for side in sides for middle in [statistics.fmean(side)] for value in side]
         for sides in (controls, times)
@@ -115,21 +120,22 @@ def _slope(
     return min(max(slope, 0.0), _STEEPEST_SLOPE), min(max(flattest, 0.0), _STEEPEST_SLOPE)
 
 
-def crowding(run: Run) -> dict[Row, float]:
-    """For each case, the log of how far its rounds had to share their cores, or were throttled.
+def crowding(side: Side) -> dict[Row, float]:
+    """Return for each case the log of how much its rounds had to share cores or were throttled.
 
     The control work is too short to be interrupted often, so it does not show this.
     """
     readings: dict[tuple[str, int | None], list[Reading]] = defaultdict(list)
-    for reading in run.readings:
+    for reading in side.readings:
         readings[reading.model, reading.shard].append(reading)
-    found = {}
-    for result in run.results:
-        row, threads = result.case.row, result.case.threads or run.settings.threads
+    by_case = {}
+    for result in side.results:
+        row, threads = result.case.row, result.case.threads or side.settings.threads
         shares = [
-            max(1.0, (threads + reading.other_load) / run.machine_of(result).cpus)
+            max(1.0, (threads * reading.lanes + reading.other_load) / side.machine_of(result).cpus)
             * (1 + reading.throttled_seconds / reading.seconds)
+            * _CROWDING_OF_TWICE_THE_LANES ** math.log2(reading.lanes)
             for reading in readings[row.subject, result.shard]
         ]
-        found[row] = sum(map(math.log, shares)) / len(shares) if shares else 0.0
-    return found
+        by_case[row] = sum(map(math.log, shares)) / len(shares) if shares else 0.0
+    return by_case

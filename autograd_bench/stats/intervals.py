@@ -12,14 +12,14 @@ _TRIMMED_SHARE = 0.2
 # With fewer, too few rounds would be left to say how much they vary.
 _FEWEST_ROUNDS_TO_TRIM = 6
 # Any value is valid. This one is tightest for effects of about twice the spread between rounds.
-_PRIOR_PRECISION = 0.2
+_PRIOR_PRECISION = 0.3
 
 
 @dataclass(frozen=True)
 class Interval:
     estimate: float
     radius: float
-    """Infinite when the samples are too few to bound the estimate."""
+    """The half width, which is infinite when the samples are too few to bound the estimate."""
 
     @property
     def low(self) -> float:
@@ -37,6 +37,12 @@ class Location:
     centre: float
     variance: float
     kept: int
+    borrowed: float = 0.0
+    """The degrees of freedom that similar rows have lent to its variance."""
+
+    @property
+    def freedom(self) -> float:
+        return self.kept - 1 + self.borrowed
 
 
 def trimmed(samples: Sequence[float], share: float = _TRIMMED_SHARE) -> list[float]:
@@ -64,7 +70,7 @@ def t_quantile(freedom: float, error_rate: float) -> float:
 
 
 def difference(first: Location, second: Location, error_rate: float, fitted: int = 0) -> Interval:
-    """Welch's interval on `first - second`, for independent samples of unequal spread.
+    """Return Welch's interval on `first - second`, for independent samples of unequal spread.
 
     `fitted` counts the parameters that were fitted to the same samples and taken out of them.
     """
@@ -78,26 +84,35 @@ def difference(first: Location, second: Location, error_rate: float, fitted: int
 
 
 def at_one_look(location: Location, error_rate: float) -> Interval:
-    """Student's interval, for a number of samples that was not chosen by looking at them."""
+    """Return Student's interval, for a number of samples that was fixed beforehand."""
     if location.kept < 2:
         return Interval(location.centre, math.inf)
-    quantile = t_quantile(location.kept - 1, error_rate)
+    quantile = t_quantile(location.freedom, error_rate)
     return Interval(location.centre, quantile * math.sqrt(location.variance))
 
 
 def at_any_look(
     location: Location, error_rate: float, prior_precision: float = _PRIOR_PRECISION
 ) -> Interval:
-    """An interval that holds at every number of samples at once: a confidence sequence.
+    """Return a confidence sequence: an interval that holds at every number of samples at once.
 
     Take the likelihood ratio of the t statistic, averaged over a normal prior on the effect size.
     At the true centre it is a martingale, so by Ville's inequality it ever reaches 1 / error_rate
     with at most that chance. The interval holds the centres at which it stays below.
     """
-    count = location.kept
+    errors = standard_errors_at_any_look(
+        location.kept, location.freedom, error_rate, prior_precision
+    )
+    radius = errors * math.sqrt(location.variance) if errors < math.inf else math.inf
+    return Interval(location.centre, radius)
+
+
+def standard_errors_at_any_look(
+    count: int, freedom: float, error_rate: float, prior_precision: float = _PRIOR_PRECISION
+) -> float:
+    """Return the t statistic at which the confidence sequence of `at_any_look` ends."""
     shrinkage = prior_precision / (count + prior_precision)
-    level = (error_rate**2 * shrinkage) ** (1 / count)
+    level = (error_rate**2 * shrinkage) ** (1 / (freedom + 1))
     if level <= shrinkage:
-        return Interval(location.centre, math.inf)
-    squared_t = (count - 1) * (1 - level) / (level - shrinkage)
-    return Interval(location.centre, math.sqrt(squared_t * location.variance))
+        return math.inf
+    return math.sqrt(freedom * (1 - level) / (level - shrinkage))

@@ -12,7 +12,7 @@ from autograd_bench.stats.intervals import locate, trimmed
 
 @dataclass(frozen=True)
 class Summary:
-    """In the run's metric."""
+    """A case's estimate and interval, in the run's metric."""
 
     typical: float
     by_round: list[float]
@@ -20,7 +20,7 @@ class Summary:
 
 
 def log_time(round_: Round) -> float:
-    """A round's calls share one process's luck, so together they give one number."""
+    """Reduce a round to one log time, since its calls all share one process's luck."""
     logs = trimmed([math.log(statistics.median(s)) for s in round_.slices])
     return sum(logs) / len(logs)
 
@@ -32,8 +32,8 @@ def log_times(result: Result) -> list[float]:
 def summarize(result: Result) -> Summary | None:
     if not result.is_measured:
         return None
-    if result.instructions:
-        return Summary(result.instructions, [result.instructions], 1)
+    if result.exact_figure:
+        return Summary(result.exact_figure, [result.exact_figure], 1)
     rounds = log_times(result)
     return Summary(
         typical=math.exp(locate(rounds).centre),

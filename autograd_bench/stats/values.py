@@ -18,8 +18,18 @@ _SAME_DATA = 100 * FLOAT32_EPSILON
 
 
 def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[Prints]:
-    same = old and new and abs(old.data - new.data) <= _SAME_DATA
-    return [old.tensors, new.tensors] if old and new and same else []
+    """Return both sides' tensors in matching order, or nothing if their data differs."""
+    if not (old and new and abs(old.data - new.data) <= _SAME_DATA):
+        return []
+    sides = old.tensors, new.tensors
+    plain = [[tensor for tensor in side if not tensor.name] for side in sides]
+    named = [{tensor.name: tensor for tensor in side if tensor.name} for side in sides]
+    if not (old.has_gradients and new.has_gradients):
+        return [*plain]
+    shared = [name for name in named[0] if name in named[1]]
+    # The others were renamed, and go by their order, or else one side lacks them.
+    others = [[t for name, t in own.items() if name not in shared and t.norm] for own in named]
+    return [[*plain[i], *(named[i][name] for name in shared), *others[i]] for i in (0, 1)]
 
 
 def apparent_difference(before: Result, after: Result) -> str | None:
@@ -32,21 +42,33 @@ def apparent_difference(before: Result, after: Result) -> str | None:
         if (
             both
             and not are_equal(*both)
-            and (found := mismatch(*both, least_epsilon=FLOAT32_EPSILON))
+            and (mismatched := mismatch(*both, least_epsilon=FLOAT32_EPSILON))
         ):
-            return found + remark
+            return mismatched + remark
     return None
 
 
 def difference(before: Result, after: Result) -> str | None:
-    """If only the after build fails to repeat its values, that is its fault and not the model's."""
+    """Describe how two results' values differ.
+
+    If only the after build fails to repeat its values, that is its fault and not the model's.
+    """
     return (
         apparent_difference(before, after) if before.repeats and not after.case.baseline else None
     )
 
 
+def is_repeated(result: Result, again: Fingerprint) -> bool:
+    """Tell whether a case has its recorded data and values again, but for rounding."""
+    if not result.fingerprint:
+        return True
+    repeated = replace(result, fingerprint=again, fine_fingerprint=None)
+    is_alike = bool(_on_the_same_data(result.fingerprint, again))
+    return is_alike and not apparent_difference(result, repeated)
+
+
 def doubt(before: Result, after: Result) -> str | None:
-    """Why a change in the values could have gone unreported; None when it could not."""
+    """Return the reason, if any, why a change in the values could have gone unreported."""
     if not _have_values(before, after) or after.case.baseline:
         return None
     both = _on_the_same_data(before.fingerprint, after.fingerprint)
@@ -65,13 +87,23 @@ def doubt(before: Result, after: Result) -> str | None:
 
 
 def agree(before: Result, after: Result) -> bool:
-    """Of two results without a `difference`."""
+    """Tell whether the values of two results without a `difference` are shown to agree."""
     if not _have_values(before, after):
         return False
     return not (apparent_difference if after.case.baseline else doubt)(before, after)
 
 
 def _have_values(before: Result, after: Result) -> bool:
-    """A statement need not give a tensor."""
+    """Tell whether the results have values to compare.
+
+    A statement need not give a tensor. And zeros agree with nothing: a lost gradient is one.
+    """
     old, new = before.fingerprint, after.fingerprint
-    return bool(old and new and old.tensors and new.tensors)
+    if not (old and new and old.tensors and new.tensors):
+        return False
+    return any(tensor.norm for tensor in (*old.tensors, *new.tensors))
+
+
+def have_other_data(before: Result, after: Result) -> bool:
+    old, new = before.fingerprint, after.fingerprint
+    return bool(old and new) and (before.inputs != after.inputs or not _on_the_same_data(old, new))

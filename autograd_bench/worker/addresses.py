@@ -20,13 +20,16 @@ _SPAN_OF_THE_TOP = 2**16
 
 
 def take_seed() -> int | None:
-    """None where the kernel draws the addresses."""
+    """Return the seed of this process's addresses, or None where the kernel draws them."""
     text = os.environ.pop(ADDRESS_SEED, None)
     return None if text is None else int(text.partition(" ")[0])
 
 
 def shift(seed: int) -> None:
-    """The places are absolute, since the sides have allocated unlike amounts by now."""
+    """Move the heap and the mappings to places that are drawn from the seed.
+
+    The places are absolute, since the sides have allocated unlike amounts by now.
+    """
     draw, libc = random.Random(seed), _libc()
 
     def reserve(size: int) -> int:
@@ -39,7 +42,7 @@ def shift(seed: int) -> None:
 
 
 def fill_the_heaps_holes(seed: int) -> None:
-    """So that later blocks come from the top of the heap, which moves to a drawn offset.
+    """Fill the heap's holes, so that later blocks come from its top, at a drawn offset.
 
     Importing torch leaves over a thousand holes, where a call's small blocks would go. They depend
     on such things as the length of torch's path, so they would favour one side in every round.

@@ -1,6 +1,6 @@
 """The worker's entry point, run by path under an interpreter that need not have this package.
 
-Usage: python boot.py CONTROLLER_PID MODELS_FOLDER BYTECODE_FOLDER [SNAPSHOT_PACKAGES]
+Usage: python boot.py CONTROLLER_PID MODELS_FOLDER BYTECODE_FOLDER [FOLDER_OF_PACKAGES...]
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:
 
 
 def _import_package(name: str, folder: str) -> None:
-    """Import one package. Its parent folder on `sys.path` could bring along the wrong torch."""
+    """Import one package from its folder.
+
+    Its parent folder on `sys.path` could bring along the wrong torch.
+    """
     spec = importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
     assert spec and spec.loader
     sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -33,19 +36,20 @@ def _import_package(name: str, folder: str) -> None:
 
 
 class _SnapshotFinder:
-    """Serves a snapshot's packages ahead of an editable install's hook, which beats sys.path."""
+    """A finder that serves a snapshot's or a release's packages ahead of an editable install."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._packages = folder, set(os.listdir(folder))
+        self._folder = folder
+        self._packages = {os.path.splitext(name)[0] for name in os.listdir(folder)}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] not in self._packages:
+        if (package := name.partition(".")[0]) not in self._packages:
             return None
         spec = PathFinder.find_spec(name, path or [self._folder])
-        if spec is None and name.startswith("torch"):
-            # Passed on, the hook would supply a module that only the rebuilt torch has.
+        if spec is None and os.path.exists(os.path.join(self._folder, package, "__init__.py")):
+            # Passed on, the hook would supply a module that only the newer code has.
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return spec
 
@@ -53,6 +57,8 @@ class _SnapshotFinder:
 def main() -> None:
     controller, models_folder, bytecode_folder, *snapshots = sys.argv[1:]
     del sys.argv[1:]
+    # uv leaves a build no bytecode, and compiling torch takes far longer than importing it.
+    sys.pycache_prefix, sys.dont_write_bytecode = bytecode_folder, False
     requests, replies = _claim_pipes()
     faulthandler.enable()
     # Collections take a fifth of torch's import time, and free nothing. They are turned on later.
@@ -64,11 +70,10 @@ def main() -> None:
         sys.path.insert(0, folder)
         sys.meta_path.insert(0, _SnapshotFinder(folder))
     _import_package("autograd_bench", os.path.dirname(here))
-    from autograd_bench.worker import addresses, bytecode, lifetime
+    from autograd_bench.worker import addresses, lifetime
 
     lifetime.die_with(int(controller))
     lifetime.volunteer_for_the_oom_killer()
-    bytecode.cache_in(bytecode_folder)
     if (address_seed := addresses.take_seed()) is not None:
         addresses.shift(address_seed)
     _import_package("autograd_bench.models", models_folder)

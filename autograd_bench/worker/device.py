@@ -31,37 +31,41 @@ class Device:
 
     @property
     def clock(self) -> Callable[[], int]:
-        """Reads nanoseconds, once the device has finished all that it was given."""
+        """A clock in nanoseconds that first waits for the device to finish its work."""
         return time.perf_counter_ns
 
     def describe(self) -> records.Device:
         return records.Device("cpu", None, {})
 
+    def uuid(self) -> str | None:
+        """Return the name by which nvidia-smi knows it, whichever devices are visible here."""
+        return None
+
     def settings(self) -> dict[str, str]:
         return {}
 
     def float32_epsilon(self) -> float:
-        """Of the coarsest arithmetic that a float32 operator may use."""
+        """Return the epsilon of the coarsest arithmetic that a float32 operator may use."""
         return torch.finfo(torch.float32).eps
 
     def generator_states(self) -> list[Tensor]:
         return [torch.get_rng_state()]
 
     def next_draws(self) -> list[Tensor]:
-        """Of the accelerator's own generator, which is left as it was."""
+        """Return the next draws of the accelerator's generator, and leave it as it was."""
         return []
 
     def memory_bytes(self) -> int | None:
-        """Of an accelerator."""
+        """Return the size of the accelerator's memory."""
         return None
 
     @contextlib.contextmanager
     def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
-        """Gives a reader of the most that was held on an accelerator, beyond what is held now."""
+        """Yield a function that reads the accelerator's peak memory beyond what is held now."""
         yield lambda: None
 
     def leave_room(self) -> None:
-        """For another worker, before its turn."""
+        """Free cached memory, so that another worker has room for its turn."""
 
 
 CPU = Device()
@@ -71,7 +75,7 @@ class Accelerator(Device):
     is_accelerator = True
 
     def __init__(self, where: torch.device, common: Any, own: Any) -> None:
-        """`common` is torch.accelerator, where torch has it, and `own` a module like torch.cuda."""
+        """Wrap a device, given torch.accelerator if torch has it, and a module like torch.cuda."""
         self.where, self._common, self._own = where, common, own
         self._index = () if where.type == "mps" else (where.index,)  # its functions take none
 
@@ -79,7 +83,7 @@ class Accelerator(Device):
         return getattr(self._common, name, None) or getattr(self._own, name, None)
 
     def _ask(self, name: str) -> Any:
-        """None for a figure that this kind of device does not keep."""
+        """Ask the device for a figure, or return None if this kind of device does not keep it."""
         function = self._function(name)
         with contextlib.suppress(RuntimeError):
             return function(*self._index) if function else None
@@ -100,11 +104,15 @@ class Accelerator(Device):
         name = self._ask("get_device_name") or self.where.type.upper()
         return records.Device(self.where.type, name, self.settings())
 
+    def uuid(self) -> str | None:
+        uuid = getattr(self._ask("get_device_properties"), "uuid", None)
+        return f"GPU-{uuid}" if uuid and self.where.type == "cuda" and torch.version.cuda else None
+
     def settings(self) -> dict[str, str]:
         if self.where.type != "cuda":
             return {}
         cudnn = torch.backends.cudnn
-        found = {
+        values = {
             "CUDA": torch.version.cuda or torch.version.hip,
             "cuDNN": cudnn.version() if cudnn.enabled else "off",
             "cuDNN benchmark": cudnn.benchmark,
@@ -112,7 +120,7 @@ class Accelerator(Device):
             "cuDNN TF32": _allows_tf32(getattr(cudnn, "conv", cudnn)),
             "matmul TF32": _allows_tf32(torch.backends.cuda.matmul),
         }
-        return {name: str(value) for name, value in found.items()}
+        return {name: str(value) for name, value in values.items()}
 
     def float32_epsilon(self) -> float:
         uses_tf32 = any("TF32" in name and on == "True" for name, on in self.settings().items())
@@ -129,12 +137,12 @@ class Accelerator(Device):
             self._own.set_rng_state(state)
 
     def _free_and_total(self) -> tuple[int, int] | None:
-        found: tuple[int, int] | None = self._ask("get_memory_info") or self._ask("mem_get_info")
-        return found
+        memory: tuple[int, int] | None = self._ask("get_memory_info") or self._ask("mem_get_info")
+        return memory
 
     def memory_bytes(self) -> int | None:
-        found = self._free_and_total()
-        return found[1] if found else None
+        memory = self._free_and_total()
+        return memory[1] if memory else None
 
     @contextlib.contextmanager
     def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
@@ -148,15 +156,26 @@ class Accelerator(Device):
         yield beyond
 
     def leave_room(self) -> None:
-        """Only if a like worker would not fit: a cold cache costs an untimed call at each turn."""
-        found, reserved = self._free_and_total(), self._ask("memory_reserved")
-        if found and reserved and found[0] < reserved and (empty := self._function("empty_cache")):
+        """Empty the cache if a like worker would not fit.
+
+        A cold cache costs an untimed call at each turn.
+        """
+        memory, reserved = self._free_and_total(), self._ask("memory_reserved")
+        if (
+            memory
+            and reserved
+            and memory[0] < reserved
+            and (empty := self._function("empty_cache"))
+        ):
             empty()
             self.was_emptied = True
 
 
 def _allows_tf32(backend: Any) -> bool:
-    """From torch 2.9, reading the older switch fails once the newer one has been used."""
+    """Tell whether TF32 is allowed.
+
+    From torch 2.9, reading the older switch fails once the newer one has been used.
+    """
     try:
         return bool(backend.fp32_precision == "tf32")
     except (AttributeError, AssertionError):  # torch 2.0 raises the latter for an unknown name
@@ -164,7 +183,10 @@ def _allows_tf32(backend: Any) -> bool:
 
 
 def choose(gpu: int) -> Device:
-    """By default only CUDA is taken, as by the classic tool. A number asks for any accelerator."""
+    """Choose the device.
+
+    By default only CUDA is taken, as in the classic tool. A number asks for any accelerator.
+    """
     if gpu == _NO_GPU or (gpu == _ANY_GPU and not torch.cuda.is_available()):
         return CPU
     index, kind = max(gpu, 0), next(filter(_count, _KINDS), "cuda")

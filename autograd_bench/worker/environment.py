@@ -5,40 +5,43 @@ from __future__ import annotations
 import hashlib
 import platform
 import re
+import sys
 import zlib
+from importlib import metadata
 from pathlib import Path
 
 import torch
 
+from autograd_bench.errors import InputError
+from autograd_bench.protocol import FindPackage, LoadedPackage
 from autograd_bench.results.records import Build
 from autograd_bench.worker import layout
 
 
-def _stamp() -> str:
-    """Cheap enough for every worker to take, so that a rebuild in the middle of a run shows."""
-    files = [*layout.loaded_modules().values(), *layout.loaded_libraries().values()]
-    stats = [file.stat() for file in files if file.exists()]
-    return hashlib.sha256(repr([(s.st_size, s.st_mtime_ns) for s in stats]).encode()).hexdigest()
-
-
-# Taken now, before lazy imports make the set of modules depend on the cases.
-STAMP = _stamp()
-
-
-def checksums() -> dict[str, list[str]]:
+def code_files(with_checksums: bool) -> dict[str, list[str]]:
+    """Return the path and the checksum of each Python file and library, by its path in a wheel."""
     files = {**layout.python_files(), **layout.loaded_libraries()}
     files["torch/_C"] = Path(torch._C.__file__)
-    return {place: [str(files[place]), str(_checksum(files[place]))] for place in sorted(files)}
+    return {
+        place: [str(files[place]), str(_checksum(files[place])) if with_checksums else ""]
+        for place in sorted(files)
+    }
 
 
 def _digest(files: dict[str, list[str]]) -> str:
-    """Equal for equal files, wherever they lie. `git_version` misses uncommitted edits."""
+    """Hash a build's files, so that equal files give an equal digest wherever they lie.
+
+    `git_version` misses uncommitted edits.
+    """
     numbers = [int(checksum) for _, checksum in files.values()]
     return hashlib.sha256(repr(numbers).encode()).hexdigest()[:12]
 
 
 def _checksum(file: Path) -> int:
-    """SHA-256 takes seconds over torch's libraries, and nobody crafts a build to collide."""
+    """Return a quick checksum of a file.
+
+    SHA-256 takes seconds over torch's libraries, and nobody crafts a build to collide.
+    """
     checksum = 0
     with file.open("rb") as content:
         while block := content.read(2**20):
@@ -47,8 +50,8 @@ def _checksum(file: Path) -> int:
 
 
 def build(files: dict[str, list[str]]) -> Build:
-    found = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
-    build_type = found.group(1) if found else None
+    match = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
+    build_type = match.group(1) if match else None
     libraries = layout.loaded_libraries().values()
     toolkits = {"cuda": "CUDA", "hip": "ROCm", "xpu": "XPU"}
     built_for = [name for key, name in toolkits.items() if getattr(torch.version, key, None)]
@@ -58,7 +61,7 @@ def build(files: dict[str, list[str]]) -> Build:
         python=platform.python_version(),
         build_type="Debug" if torch.version.debug else build_type,
         folder=str(Path(torch.__file__).parent.resolve()),
-        digest=_digest(files) if files else "",
+        digest=_digest(files) if files["torch/_C"][1] else "",
         library_folders=sorted({str(file.parent) for file in libraries}),
         built_for=built_for[0] if built_for else "CPU only",
     )
@@ -67,3 +70,29 @@ def build(files: dict[str, list[str]]) -> Build:
 def loaded_from_outside(folder: str) -> list[str]:
     files = [*layout.loaded_modules().values(), *layout.loaded_libraries().values()]
     return [str(file) for file in files if Path(folder) not in file.resolve().parents]
+
+
+def formulas() -> dict[str, int]:
+    """Return a checksum of each operator's entries in derivatives.yaml, without the comments."""
+    checksums: dict[str, int] = {}
+    file = layout.formulas_file()
+    text = re.sub(r"(?m)^\s*#.*", "", file.read_text("utf-8")) if file else ""
+    for entry in re.split(r"(?m)^- name: ", text)[1:]:
+        name = re.split(r"\W", entry, maxsplit=1)[0]
+        checksums[name] = zlib.crc32("".join(entry.split()).encode(), checksums.get(name, 0))
+    return checksums
+
+
+def loaded_package(asked: FindPackage) -> LoadedPackage:
+    modules = [sys.modules[name] for name in asked.modules if name in sys.modules]
+    if not modules:
+        raise InputError(f"a case does not import {asked.name}, so its release would not matter")
+    places = getattr(modules[0], "__path__", None) or [modules[0].__file__]
+    place = Path(next(iter(places))).resolve()
+    if asked.folder and Path(asked.folder) not in place.parents:
+        raise InputError(f"{asked.name} was imported from {place}, and not from the named release")
+    installed = metadata.distributions(name=asked.name, path=[str(place.parent)])
+    version = next((each.version for each in installed), getattr(modules[0], "__version__", None))
+    files = [file for file in sorted(place.rglob("*")) or [place] if file.suffix in (".py", ".so")]
+    digest = hashlib.sha256(repr(list(map(_checksum, files))).encode()).hexdigest()[:12]
+    return LoadedPackage(str(version or "without a version"), str(place), digest)

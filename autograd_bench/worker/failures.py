@@ -6,6 +6,9 @@ import re
 import textwrap
 import traceback
 
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.remedies import with_remedy
 from autograd_bench.protocol import Failure, Refusal
@@ -41,14 +44,22 @@ _LIMITS = re.compile(
     r"|ZeroTensors are immutable|[Ss]parse|Could not run '|cudnn RNN backward can only be called"
     r"|^aten::alias\(\) Expected a value|set a forward gradient that has a different size"
 )
+_LACKS_STORAGE = re.compile(r"data pointer|doesn't have storage|access storage")
+_CHECKPOINT_ERROR = re.compile(r"setup_context|implement the jvp|vmap support|[Cc]heckpoint")
 _LSTM_WITHOUT_WORKSPACE = "argument #22 'workspace'"
 _LONGEST_SOURCE_LINE, _LONGEST_CAUSE = 80, 240
 
 
 def describe(
-    error: BaseException, look: Look | None = None, is_ranking: bool = False
+    error: BaseException,
+    look: Look | None = None,
+    is_ranking: bool = False,
+    is_operator: bool = False,
 ) -> Failure | Refusal:
-    """`look` is of the function, once that has run."""
+    """Turn an exception into a row's status and message.
+
+    `look` describes the function, once that has run.
+    """
     if isinstance(error, InputError):
         return Refusal(str(error))
     if isinstance(error, CaseFailure):
@@ -60,13 +71,28 @@ def describe(
         if look and (cause := _in_a_changing_layer(error, look)):
             return Failure("unsupported", cause)
         if limit := _limit(error, first_line, has_run=bool(look)):
-            return Failure("unsupported", with_remedy(limit, is_ranking))
+            if not is_operator:
+                limit = with_remedy(_with_the_custom_function(limit, error), is_ranking)
+            return Failure("unsupported", limit)
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-    return Failure("failed", _placed(cause, error))
+    # An operator's sample is known to run, so what fails is a way of differentiating it.
+    return Failure("unsupported" if is_operator else "failed", _placed(cause, error))
+
+
+def _with_the_custom_function(cause: str, error: BaseException) -> str:
+    """Name the Function that torch's message speaks of, if the failed call was inside one."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for name in ("cls", "self", "ctx", "autograd_function"):
+            value = frame.f_locals.get(name)
+            value = getattr(type(value), "_forward_cls", value)
+            is_a_function = isinstance(value, type) and issubclass(value, torch.autograd.Function)
+            if is_a_function and not str(value.__module__).startswith("torch."):
+                return f"the custom Function {getattr(value, '__name__', '')}: {cause}"
+    return cause
 
 
 def unrepeatable(error: BaseException) -> CaseFailure:
-    """For a statement that ran once."""
+    """Describe the failure of a statement that ran once and cannot be repeated."""
     cause = f"{type(error).__name__}: {_first_line(error).partition('. ')[0].rstrip('.')}"
     remedy = "make in the statement whatever it uses up"
     if "a second time" in cause:
@@ -98,6 +124,14 @@ def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
     sentence = first_line.partition(". ")[0]  # what follows is advice for torch's own developers
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
+    if has_run and _is_of_a_reentrant_checkpoint(error):
+        return _placed("this cannot go through a reentrant checkpoint", error) + (
+            "; pass use_reentrant=False to torch.utils.checkpoint"
+        )
+    if has_run and _is_of_a_packed_sequence(error):
+        return _placed("this cannot go through a packed sequence", error) + (
+            "; give the RNN the padded batch, and mask its output"
+        )
     if has_run and _is_in_a_cudnn_rnn(error):
         return "aten::_cudnn_rnn cannot be differentiated by torch.func"
     if has_run and "match the broadcast shape" in first_line and _is_in(error, r"vmap\.py$"):
@@ -111,9 +145,33 @@ def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
 
 
 def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
-    """cuDNN reads the addresses of the weights, which a transform's wrappers do not have."""
-    lacks_storage = re.search(r"data pointer|doesn't have storage|access storage", str(error))
-    return bool(lacks_storage) and _is_in(error, r"modules[/\\]rnn\.py$")
+    """Tell whether an error came from a cuDNN RNN.
+
+    cuDNN reads the addresses of the weights, which a transform's wrappers do not have.
+    """
+    is_in_an_rnn = _is_in(error, r"modules[/\\]rnn\.py$") and torch.backends.cudnn.is_available()
+    return is_in_an_rnn and bool(_LACKS_STORAGE.search(str(error)))
+
+
+def _is_of_a_packed_sequence(error: BaseException) -> bool:
+    """Tell whether an error came from a packed sequence.
+
+    Its batch sizes are read by their address, which a transform's wrappers do not have.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    given = (value for frame in frames for value in frame.f_locals.values())
+    is_packed = any(isinstance(value, PackedSequence) for value in given)
+    return is_packed and bool(_LACKS_STORAGE.search(str(error)))
+
+
+def _is_of_a_reentrant_checkpoint(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_reentrant = any(
+        frame.f_globals.get("__name__") == "torch.utils.checkpoint"
+        and (frame.f_locals.get("use_reentrant") or frame.f_code.co_name == "backward")
+        for frame in frames
+    )
+    return is_reentrant and bool(_CHECKPOINT_ERROR.search(str(error)))
 
 
 def _is_in(error: BaseException, file: str) -> bool:
@@ -127,7 +185,10 @@ def _first_line(error: BaseException) -> str:
 
 
 def _placed(cause: str, error: BaseException, even_in_torch: bool = True) -> str:
-    """Only torch's own words are cut short, so that the place and a remedy always show."""
+    """Add the place and a remedy to an error's message.
+
+    Only torch's own words are cut short, so that the place and a remedy always show.
+    """
     if len(cause) > _LONGEST_CAUSE:
         cause = textwrap.wrap(cause, _LONGEST_CAUSE)[0] + "..."
     frames = source_lines.culprits(traceback.extract_tb(error.__traceback__))

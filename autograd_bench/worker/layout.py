@@ -7,6 +7,7 @@ Python files in a checkout and its libraries in site-packages, joined by an impo
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import os
 import re
 import sys
@@ -15,18 +16,19 @@ from typing import Iterator
 
 import torch
 
-_OWN_PACKAGES = ("torch", "torchgen", "functorch")
+OWN_PACKAGES = ("torch", "torchgen", "functorch")
 # What a wheel reaches through `$ORIGIN/../..`, and its metadata.
 _NEIGHBOURS = ("nvidia", "cusparselt", "torch.libs", "torch-*.dist-info")
+_FORMULAS = "torchgen/packaged/autograd/derivatives.yaml"
 _LIBRARY_NAME = re.compile(r"(lib)?(torch|c10|shm|caffe2)\w*\.(so|dylib|dll)[.\d]*")
 
 
 def loaded_modules() -> dict[str, Path]:
-    """The file of each module of torch's, by the path that it has in a wheel."""
+    """Return the file of each loaded module of torch, by the path that it has in a wheel."""
     files = {}
     for name, module in sorted(sys.modules.items()):
         parts, file = name.split("."), getattr(module, "__dict__", {}).get("__file__")
-        if parts[0] not in _OWN_PACKAGES or not isinstance(file, str) or not os.path.isabs(file):
+        if parts[0] not in OWN_PACKAGES or not isinstance(file, str) or not os.path.isabs(file):
             continue
         path = Path(file)
         folders = parts if path.stem == "__init__" else parts[:-1]
@@ -36,55 +38,94 @@ def loaded_modules() -> dict[str, Path]:
     return files
 
 
-def loaded_libraries() -> dict[str, Path]:
-    """Torch's own shared libraries: as mapped on Linux, and elsewhere as found in `torch/lib`."""
-    shipped = list((Path(torch._C.__file__).parent / "lib").glob("*"))
+def mapped_files() -> set[str]:
+    """Return the program, libraries and data that this process has mapped. Only Linux tells."""
     try:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
-            files = {Path(line.split(maxsplit=5)[-1].rstrip("\n")) for line in maps}
+            names = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps}
     except OSError:
-        files = {file for file in shipped if file.suffix in (".dylib", ".dll", ".so")}
+        return set()
+    return set(filter(os.path.isabs, names))
+
+
+def loaded_libraries() -> dict[str, Path]:
+    """List torch's shared libraries: those mapped on Linux, and elsewhere those in `torch/lib`."""
+    shipped = list((Path(torch._C.__file__).parent / "lib").glob("*"))
+    in_the_folder = (file for file in shipped if file.suffix in (".dylib", ".dll", ".so"))
+    files = set(map(Path, mapped_files())) or set(in_the_folder)
     names = {file.name for file in shipped}
     own = (file for file in files if file.name in names or _LIBRARY_NAME.fullmatch(file.name))
     return {f"torch/lib/{file.name}": file for file in sorted(own, key=os.path.basename)}
 
 
 def roots() -> list[Path]:
-    """The folders that hold a part of the `torch` package, the one with its Python files first."""
-    found = [Path(torch.__file__).parent]
+    """List the folders that hold a part of `torch`, the one with its Python files first."""
+    folders = [Path(torch.__file__).parent, *map(Path, torch.__path__)]
     for place, file in loaded_modules().items():
         if place.startswith("torch/"):
-            found.append(file.parents[place.count("/") - 1])
-    return list(dict.fromkeys(found))
+            folders.append(file.parents[place.count("/") - 1])
+    return list(dict.fromkeys(folders))
 
 
 def python_files() -> dict[str, Path]:
-    """Where a checkout has a stale copy of a generated file, such as version.py, the loaded one."""
-    loaded = loaded_modules()
-    return {
-        place: loaded.get(place, file)
-        for root in reversed(roots())
-        for place, file in _walk(root, "torch")
-        if place.endswith(".py")
-    }
+    """Return torch's Python files, by the path that each has in a wheel."""
+    files = _joined([(root, "torch") for root in roots()])
+    return {place: file for place, file in files.items() if place.endswith(".py")}
 
 
 def all_files() -> dict[str, Path]:
-    """Everything that a copy of this build needs, by the path that it has in a wheel."""
+    """Return everything that a copy of this build needs, by the path that it has in a wheel."""
     folders = [(root, "torch") for root in roots()]
-    for name in _OWN_PACKAGES[1:]:
+    for name in OWN_PACKAGES[1:]:
         spec = importlib.util.find_spec(name)
         locations = spec.submodule_search_locations if spec else None
         folders += [(Path(location), name) for location in locations or ()]
     site = Path(torch._C.__file__).parent.parent
-    folders += [(found, found.name) for name in _NEIGHBOURS for found in site.glob(name)]
-    files = {place: file for folder in reversed(folders) for place, file in _walk(*folder)}
-    # Where two files compete for a place, such as a stale library in a checkout, the loaded wins.
-    return {**files, **loaded_modules(), **loaded_libraries()}
+    folders += [
+        (neighbour, neighbour.name) for name in _NEIGHBOURS for neighbour in site.glob(name)
+    ]
+    formulas = {_FORMULAS: file} if (file := formulas_file()) else {}
+    return {**_joined(folders), **loaded_modules(), **loaded_libraries(), **formulas}
+
+
+def formulas_file() -> Path | None:
+    """Return derivatives.yaml: a checkout's own, or else the copy that torchgen ships."""
+    spec = importlib.util.find_spec("torchgen")
+    shipped = [Path(folder).parent for folder in (spec and spec.submodule_search_locations) or ()]
+    candidates = [root.parent / "tools/autograd/derivatives.yaml" for root in roots()]
+    return next(filter(Path.is_file, [*candidates, *(top / _FORMULAS for top in shipped)]), None)
+
+
+def _joined(folders: list[tuple[Path, str]]) -> dict[str, Path]:
+    """Lay the folders over each other. A checkout may have a stale copy of a generated file."""
+    rivals: dict[str, list[Path]] = {}
+    for folder in folders:
+        for place, file in _walk(*folder):
+            rivals.setdefault(place, []).append(file)
+    loaded = loaded_modules()
+    return {
+        place: files[0] if len(files) == 1 else loaded.get(place) or _the_live_one(place, files)
+        for place, files in rivals.items()
+    }
+
+
+def _the_live_one(place: str, files: list[Path]) -> Path:
+    """Return the file that Python would import, or else the one that the build has installed."""
+    parts = place.rpartition("/")[0].split("/")
+    if module := inspect.getmodulename(place):
+        is_a_package = module == "__init__"
+        name = ".".join(parts if is_a_package else [*parts, module])
+        path = [str(file.parents[is_a_package]) for file in files]
+        for finder in sys.meta_path:
+            spec = getattr(finder, "find_spec", lambda *_: None)(name, path)
+            if spec and spec.origin and os.path.basename(spec.origin) == files[0].name:
+                return Path(spec.origin)
+    site = Path(torch._C.__file__).parent.parent
+    return next((file for file in files if site in file.parents), files[0])
 
 
 def _walk(folder: Path, place: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Path]]:
-    """Follows links, but for those that dangle or lead in a circle."""
+    """Walk a folder, following all links but those that dangle or lead in a circle."""
     real = os.path.realpath(folder)
     if real in above or not os.path.isdir(real):
         return

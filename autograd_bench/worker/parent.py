@@ -13,12 +13,14 @@ from typing import BinaryIO, Iterator
 import torch
 
 from autograd_bench import protocol
-from autograd_bench.worker import addresses, environment, lifetime, server
+from autograd_bench.worker import addresses, lifetime, server
+from autograd_bench.worker.model import operators
 
 # What torch imports at a first derivative. Taking one here could start threads, or CUDA.
 _LATE_IMPORTS = {
     "autograd": ["torch.fx.experimental.symbolic_shapes"],
     "func": ["torch._dynamo", "torch._decomp.decompositions_for_jvp"],
+    "operators": [operators.MODULE],
 }
 
 
@@ -38,7 +40,7 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
     channel = Channel(requests, replies)
     prepare = next(iter(channel))
     assert isinstance(prepare, protocol.Prepare)
-    for name in (name for api in prepare.apis for name in _LATE_IMPORTS[api]):
+    for name in (name for part in prepare.imports for name in _LATE_IMPORTS[part]):
         with contextlib.suppress(Exception):  # a case that needs it will say what is wrong
             importlib.import_module(name)
     # Or a collection that walks all of torch's modules lands in some call and not in others.
@@ -47,7 +49,7 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
     can_fork = prepare.may_fork and _is_safe_to_fork()
     if address_seed is not None:
         addresses.fill_the_heaps_holes(address_seed)
-    channel.send(protocol.Ready(environment.STAMP, can_fork))
+    channel.send(protocol.Ready(can_fork))
     if not can_fork:
         _work(channel)
     for request in channel:
@@ -57,7 +59,10 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
 
 
 def _is_safe_to_fork() -> bool:
-    """A fork has only the thread that made it, and would wait for the others for ever."""
+    """Tell whether this process has only one thread.
+
+    A fork has only the thread that made it, and would wait for the others for ever.
+    """
     if sys.platform != "linux" or torch.cuda.is_initialized():
         return False
     try:

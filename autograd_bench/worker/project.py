@@ -7,15 +7,18 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Sequence
+from typing import Iterable, Sequence, cast
 
 from autograd_bench.errors import InputError
+from autograd_bench.protocol import ProveProject
+from autograd_bench.worker import kept_files
 
-_OF_AN_ENVIRONMENT = {"site-packages", "dist-packages"}
+_COMPILED = (".so", ".pyd")
+_ENVIRONMENT_FOLDERS = {"site-packages", "dist-packages"}
 
 
-class Finder:
-    """Comes before an installed copy, an editable install's hook, and the model file's folder."""
+class ProjectFinder:
+    """A finder that serves the project ahead of an installed copy and the model's folder."""
 
     def __init__(self, tree: str, copy: str, roots: list[str]) -> None:
         self._tree, self._copy, self._roots = Path(tree), Path(copy), roots
@@ -38,6 +41,8 @@ class Finder:
         if usual and usual.origin:
             if not usual.has_location or _is_standard(usual.origin):
                 return None
+            if self._copy in Path(usual.origin).parents:
+                return cast(ModuleSpec, usual)
             if (twin := self._twin(usual.origin)) and twin.is_file():
                 return importlib.util.spec_from_file_location(name, twin)
         if not own or own.origin:
@@ -54,28 +59,62 @@ class Finder:
         return namespace
 
     def _twin(self, file: str) -> Path | None:
-        """The copy's own, for a file of the working tree."""
+        """Return the file in the copy that matches a file of the working tree."""
         place = _within(file, self._tree)
         return place and self._copy / place
 
-    def prove(self, model_file: str) -> None:
-        found = (
-            getattr(module, "__dict__", {}).get("__file__")
+    def place_of(self, model_file: str) -> str:
+        """Return the path under which the model's file runs.
+
+        Its text is the working tree's. But it lies in the copy, and so finds this side's data.
+        """
+        twin = None if _is_ours(model_file) else self._twin(model_file)
+        if twin:
+            kept_files.serve(str(twin), model_file)
+        return str(twin or model_file)
+
+    def prove(self, asked: ProveProject, opened: Iterable[str]) -> None:
+        """Refuse a model that has not used this copy, or has used another one too."""
+        modules = {
+            name: file
             for name, module in list(sys.modules.items())
-            if name.partition(".")[0] != "autograd_bench"
-        )
-        files = [f for f in found if isinstance(f, str) and os.path.isabs(f) and f != model_file]
-        if self._copy != self._tree:
-            for place in filter(None, (_within(file, self._tree) for file in files)):
-                raise InputError(
-                    f"the side of the revision imported {place} from the working tree; if the "
-                    "revision lacks that file, move its code into the model's file"
-                )
-        if not any(_within(file, self._copy) for file in files):
+            for file in [getattr(module, "__dict__", {}).get("__file__")]
+            if isinstance(file, str) and os.path.isabs(file) and not _is_ours(file)
+        }
+        files = set(modules.values()) - {self.place_of(asked.model_file)}
+        inside = {file for file in files if self._copy in Path(file).parents}
+        changed = {str(self._tree / file) for file in asked.changed} - {asked.model_file}
+        strays = [*(files - inside), *changed.intersection(map(os.path.realpath, opened))]
+        for place in filter(None, (_within(file, self._tree) for file in strays)):
+            raise InputError(
+                f"a side uses {place} from the working tree, and not from its own copy; reach it "
+                "by a relative path, or through the project's own modules"
+            )
+        compiled = [
+            file
+            for name, file in modules.items()
+            if file.endswith(_COMPILED)
+            and (file in inside or name.partition(".")[0] in self._served)
+        ]
+        if asked.uncompiled and compiled:
+            raise InputError(
+                f"{asked.uncompiled} differs at the revision, which would still run the working "
+                f"tree's {os.path.basename(compiled[0])}; build each side in an environment of its "
+                "own, and name those"
+            )
+        if not inside:
             raise InputError(
                 "a case imports nothing from the project, so both sides would run the same code; "
                 "the model's own file is always the working tree's"
             )
+
+
+def _is_ours(file: str) -> bool:
+    folders = [
+        *sys.modules["autograd_bench"].__path__,
+        *sys.modules["autograd_bench.models"].__path__,
+    ]
+    return file.startswith(tuple(folder + os.sep for folder in folders)) or file in folders
 
 
 def _is_standard(file: str) -> bool:
@@ -83,7 +122,10 @@ def _is_standard(file: str) -> bool:
 
 
 def _within(file: str, folder: Path) -> Path | None:
-    """Its place there. A virtualenv often lies inside a project, and is no part of it."""
+    """Return a path relative to a folder that holds it.
+
+    A virtualenv often lies inside a project, and is no part of it.
+    """
     real = Path(os.path.realpath(file))
     if folder not in real.parents:
         return None
@@ -91,4 +133,4 @@ def _within(file: str, folder: Path) -> Path | None:
     is_pythons = folder in Path(sys.prefix).resolve().parents and (
         Path(sys.prefix).resolve() in real.parents
     )
-    return None if is_pythons or _OF_AN_ENVIRONMENT & set(place.parts) else place
+    return None if is_pythons or _ENVIRONMENT_FOLDERS & set(place.parts) else place

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from dataclasses import replace
-from functools import partial, singledispatch
+from functools import singledispatch
 from pathlib import Path
 from typing import Any, Callable, cast
 
@@ -15,16 +16,32 @@ from autograd_bench import protocol
 from autograd_bench.plan.tasks import TASKS, Api
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorPrint
-from autograd_bench.worker import device, environment, failures, layout, project
+from autograd_bench.worker import (
+    device,
+    environment,
+    failures,
+    kept_files,
+    layout,
+    project,
+    used_files,
+)
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import compiling, fingerprint, graph, loading, tape, values
+from autograd_bench.worker.model import (
+    compiling,
+    fingerprint,
+    graph,
+    loading,
+    operators,
+    tape,
+    values,
+)
 from autograd_bench.worker.model.problem import Problem
-from autograd_bench.worker.model.statement import Statement
-from autograd_bench.worker.profile import callgrind, costs, profiler, python_time, reach
+from autograd_bench.worker.model.statement import LoadedStatement
+from autograd_bench.worker.profile import callgrind, costs, lines, profiler, python_time, reach
 from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.question import Question
-from autograd_bench.worker.timing import control, placement, relay
+from autograd_bench.worker.timing import control, placement
 from autograd_bench.worker.timing.loop import Timer
 
 
@@ -35,7 +52,8 @@ class Session:
     settings_at_the_start: dict[str, str]
     memory_limit: int
     timer: Timer
-    project: project.Finder
+    project: project.ProjectFinder
+    watch: used_files.Watch
     problem: loading.Loaded
     question: Question
     calls: dict[str, Callable[..., Any]]
@@ -48,9 +66,17 @@ class Session:
         self.calls = {}
         gc.collect()
 
-    def pose(self, asked: protocol.Pose | protocol.Attempt) -> Question:
+    def place_of(self, model_file: str) -> str:
+        return self.project.place_of(model_file) if "project" in vars(self) else model_file
+
+    def placed(self, model: protocol.Model) -> protocol.Model:
+        return replace(model, path=self.place_of(model.path))
+
+    def pose(self, asked: protocol.Pose | protocol.ChooseStrategy) -> Question:
         if "question" not in vars(self):
             self.question = Question(cast(Problem, self.problem), asked.want, asked.then_backward)
+        if refusal := self.question.problem.refusal:
+            raise refusal
         return self.question
 
     @property
@@ -62,8 +88,9 @@ def reply_to(request: object, session: Session) -> object:
     try:
         return _answer(request, session)
     except BaseException as error:  # a model may even call sys.exit
-        look = session.problem.look if "problem" in vars(session) else None
-        return failures.describe(error, look, is_ranking="question" in vars(session))
+        problem, is_ranking = vars(session).get("problem"), "question" in vars(session)
+        is_operator = isinstance(problem, operators.Operator)
+        return failures.describe(error, problem and problem.look, is_ranking, is_operator)
     finally:
         session.device.leave_room()
 
@@ -85,19 +112,41 @@ def _start(request: protocol.Start, session: Session) -> None:
 
 @_answer.register(protocol.EnterProject)
 def _enter_project(request: protocol.EnterProject, session: Session) -> None:
-    session.project = project.Finder(request.tree, request.copy, request.roots)
+    session.project = project.ProjectFinder(request.tree, request.copy, request.roots)
     sys.meta_path.insert(0, session.project)
 
 
 @_answer.register(protocol.ProveProject)
 def _prove_project(request: protocol.ProveProject, session: Session) -> None:
-    session.project.prove(request.model_file)
+    session.project.prove(request, session.watch.opened)
+
+
+@_answer.register(protocol.UseKeptFiles)
+def _use_kept_files(request: protocol.UseKeptFiles, _session: Session) -> None:
+    sys.meta_path.insert(0, kept_files.KeptFinder(request.files, request.modules))
+
+
+@_answer.register(protocol.WatchFiles)
+def _watch_files(_request: protocol.WatchFiles, session: Session) -> None:
+    session.watch = used_files.Watch()
+
+
+@_answer.register(protocol.ListUsedFiles)
+def _list_used_files(_request: protocol.ListUsedFiles, session: Session) -> protocol.UsedFiles:
+    return replace(session.watch.news(loading.user_files()), operators=sorted(profiler.called))
 
 
 @_answer.register(protocol.Describe)
 def _describe(request: protocol.Describe, session: Session) -> protocol.Description:
-    files = environment.checksums() if request.with_digest else {}
-    return protocol.Description(environment.build(files), session.device.describe(), files)
+    files, device = environment.code_files(request.with_digest), session.device
+    formulas = environment.formulas() if request.with_digest else {}
+    build = environment.build(files)
+    return protocol.Description(build, device.describe(), files, device.uuid(), formulas)
+
+
+@_answer.register(protocol.FindPackage)
+def _find_package(request: protocol.FindPackage, _session: Session) -> protocol.LoadedPackage:
+    return environment.loaded_package(request)
 
 
 @_answer.register(protocol.ListFiles)
@@ -110,20 +159,36 @@ def _list_files_outside(request: protocol.ListFilesOutside, _session: Session) -
     return environment.loaded_from_outside(request.folder)
 
 
-@_answer.register(protocol.ListParameters)
-def _list_parameters(request: protocol.ListParameters, _session: Session) -> list[str] | None:
-    return loading.parameters_of(loading.find_getter(Path(request.path), request.getter))
+@_answer.register(protocol.ListGetters)
+def _list_getters(request: protocol.ListGetters, session: Session) -> dict[str, list[str] | None]:
+    return loading.getters(Path(session.place_of(request.path)), request, session.device)
+
+
+@_answer.register(protocol.ListOperators)
+def _list_operators(request: protocol.ListOperators, session: Session) -> list[str]:
+    return operators.names(getattr(torch, request.dtype), session.device)
 
 
 @_answer.register(protocol.Load)
 def _load(request: protocol.Load, session: Session) -> protocol.Loaded:
     session.unload()  # so that two models never share the memory
-    problem, unplayed = loading.load(session.device, request.model, request.tape)
+    if request.compiler_cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = request.compiler_cache
+    problem, unplayed = loading.load(session.device, session.placed(request.model), request.tape)
     session.problem = problem
-    data = fingerprint.of_data(problem, is_taped=bool(request.tape))
+    data = fingerprint.data_summary(problem, is_taped=bool(request.tape))
     changed = session.device.settings().items() - session.settings_at_the_start.items()
-    output, note = fingerprint.of_output(problem), problem.change_of_inputs
-    return protocol.Loaded(problem.signature, unplayed, data, output, note, dict(sorted(changed)))
+    return protocol.Loaded(
+        problem.signature,
+        unplayed,
+        data,
+        fingerprint.output_summary(problem),
+        problem.remark,
+        dict(sorted(changed)),
+        problem.subject,
+        problem.has_only_a_tiny_sample,
+        problem.needs_single_calls,
+    )
 
 
 @_answer.register(protocol.DigestData)
@@ -149,29 +214,32 @@ def _choose(request: protocol.Choose, session: Session) -> None:
 def _bound(
     problem: loading.Loaded, task: str, api: Api, backend: str | None, session: Session
 ) -> Callable[..., Any]:
-    if isinstance(problem, Statement):
+    if isinstance(problem, LoadedStatement):
         return problem
+    if not task:
+        return problem.forward
     problem.refuse_if_too_dense(TASKS[task], session.memory_limit)
     return problem.bind(TASKS[task], api, backend)
 
 
 @_answer.register(protocol.TakeFingerprint)
 def _take_fingerprint(request: protocol.TakeFingerprint, session: Session) -> list[TensorPrint]:
-    return fingerprint.of_call(session.problem, session.call, request.nudge)
+    return fingerprint.call_prints(session.problem, session.call, request.nudge)
 
 
 @_answer.register(protocol.TakeFingerprintsInFloat64)
 def _take_fingerprints_in_float64(
     request: protocol.TakeFingerprintsInFloat64, session: Session
 ) -> protocol.InFloat64:
-    dtype, file = torch.get_default_dtype(), Path(request.model.path)
+    model = session.placed(request.model)
+    dtype, file = torch.get_default_dtype(), Path(model.path)
     finer = "complex128" if "complex" in request.model.dtype else "float64"
     loading.forget(file)  # the getter may draw into its file's globals
     try:
-        problem, _ = loading.load(session.device, replace(request.model, dtype=finer))
-        data = fingerprint.of_data(problem, is_taped=False)
+        problem, _ = loading.load(session.device, replace(model, dtype=finer))
+        data = fingerprint.data_summary(problem, is_taped=False)
         call = _bound(problem, request.task, request.api, None, session)
-        plain, *nudged = (fingerprint.of_call(problem, call, nudge) for nudge in (0, 1, -1))
+        plain, *nudged = (fingerprint.call_prints(problem, call, nudge) for nudge in (0, 1, -1))
         return protocol.InFloat64(data, plain, nudged)
     finally:
         torch.set_default_dtype(dtype)
@@ -186,17 +254,9 @@ def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
 @_answer.register(protocol.Time)
 def _time(request: protocol.Time, session: Session) -> protocol.Timed:
     with placement.on(request.cpu, request.stay):
-        return _time_a_slice(request, session, request.untimed_calls)
-
-
-@_answer.register(protocol.Relay)
-def _relay(request: protocol.Relay, session: Session) -> list[protocol.Timed]:
-    with placement.on(request.slice.cpu, request.slice.stay):
-        return relay.run(request, partial(_time_a_slice, request.slice, session))
-
-
-def _time_a_slice(asked: protocol.Time, session: Session, untimed_calls: int) -> protocol.Timed:
-    return session.timer.time(session.call, asked.calls, asked.seconds, untimed_calls, asked.block)
+        return session.timer.time(
+            session.call, request.calls, request.seconds, request.untimed_calls, request.block
+        )
 
 
 @_answer.register(protocol.TimeControl)
@@ -206,29 +266,53 @@ def _time_control(request: protocol.TimeControl, _session: Session) -> dict[str,
 
 
 @_answer.register(protocol.Count)
-def _count(_request: protocol.Count, session: Session) -> Counts:
+def _count(_request: object, session: Session, call: Callable[[], object] | None = None) -> Counts:
     session.problem.reseed()
-    return profiler.counts(session.call, session.device)
+    counts = profiler.counts(call or session.call, session.device)
+    if isinstance(session.problem, operators.Operator):
+        counts.saved_bytes = costs.saved_bytes(session.problem, with_inputs=True)
+    return counts
+
+
+@_answer.register(protocol.Repeat)
+def _repeat(request: protocol.Repeat, session: Session) -> protocol.Repeated:
+    problem, results = session.problem, []
+    if hasattr(session.call, "names"):  # the timed call of a statement or a step gives no values
+        tensors = fingerprint.call_prints(problem, session.call)
+        return protocol.Repeated(_count(request, session), tensors)
+    counts = _count(request, session, lambda: results.append(session.call()))
+    return protocol.Repeated(
+        counts, fingerprint.call_prints(problem, lambda _inputs: results.pop())
+    )
 
 
 @_answer.register(protocol.MeasureCosts)
-def _measure_costs(request: protocol.MeasureCosts, session: Session) -> protocol.Costs:
+def _measure_costs(_request: protocol.MeasureCosts, session: Session) -> protocol.Costs:
     call, problem = session.call, session.problem
-    seconds, forward_seconds = session.timer.typical([call, problem.forward], request.seconds)
     problem.reseed()
     counted = profiler.profile(call, 1, memory=True)
-    flops = costs.flops(call)
-    saved_bytes = costs.saved_bytes(problem) if isinstance(problem, Problem) else None
+    flops, saved_bytes = costs.flops(call), None
+    if isinstance(problem, Problem):
+        saved_bytes = costs.saved_bytes(problem, isinstance(problem, operators.Operator))
     problem.reseed()
-    python_calls = python_time.counts(call)
-    return protocol.Costs(counted, flops, saved_bytes, seconds, forward_seconds, python_calls)
+    return protocol.Costs(counted, flops, saved_bytes, python_time.counts(call))
+
+
+@_answer.register(protocol.TraceLines)
+def _trace_lines(request: protocol.TraceLines, session: Session) -> protocol.Traced | None:
+    session.problem.reseed()
+    return lines.traced(session.call, request.also, request.in_full)
 
 
 @_answer.register(protocol.TakeProfile)
 def _take_profile(request: protocol.TakeProfile, session: Session) -> protocol.Profiled:
     with placement.on(request.cpu):
-        profile = profiler.profile(session.call, request.calls, memory=False)
-        python = python_time.by_function(session.call, request.calls) if request.with_python else {}
+        calls = 1 if session.problem.needs_single_calls else request.calls
+        reset = getattr(session.call, "reset", None) or (lambda: None)
+        reset()
+        profile = profiler.profile(session.call, calls, memory=False)
+        reset()
+        python = python_time.by_function(session.call, calls) if request.with_python else {}
         return protocol.Profiled(profile, python, placement.current_cpu())
 
 
@@ -245,7 +329,9 @@ def _write_trace(request: protocol.WriteTrace, session: Session) -> None:
 @_answer.register(protocol.CountInstructions)
 def _count_instructions(request: protocol.CountInstructions, session: Session) -> None:
     session.problem.reseed()
-    callgrind.count(session.call, request.calls, request.vgdb, isinstance(session.call, Statement))
+    callgrind.count(
+        session.call, request.calls, request.vgdb, isinstance(session.call, LoadedStatement)
+    )
 
 
 @_answer.register(protocol.StopInstrumenting)
@@ -273,13 +359,13 @@ def _diagnose(_request: protocol.Diagnose, session: Session) -> list[str]:
 
 @_answer.register(protocol.TakeDifferences)
 def _take_differences(request: protocol.TakeDifferences, session: Session) -> protocol.Reference:
-    if request.of_gradients:
-        return differences.of_the_gradients(session.attempt)
+    if request.for_gradients:
+        return differences.gradient_reference(session.attempt)
     return differences.reference(session.question)
 
 
-@_answer.register(protocol.Attempt)
-def _attempt(request: protocol.Attempt, session: Session) -> None:
+@_answer.register(protocol.ChooseStrategy)
+def _attempt(request: protocol.ChooseStrategy, session: Session) -> None:
     if request.code not in session.calls:
         question = session.pose(request)
         attempt = Attempt(question, request.code, request.arguments, request.backend)
@@ -305,15 +391,15 @@ def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -
     result = vars(session).pop("first_result")
     dtypes = sorted({str(tensor.dtype).rpartition(".")[2] for tensor in values.tensors(result)})
     projections = session.question.probes.projections(result)
-    gradients = session.attempt.of_the_gradients() if session.question.trains else []
+    gradients = session.attempt.gradient_projections() if session.question.trains else []
     return protocol.Answer(projections, " and ".join(dtypes), gradients)
 
 
-@_answer.register(protocol.Project)
-def _project(request: protocol.Project, session: Session) -> list[float]:
+@_answer.register(protocol.TakeProjections)
+def _project(request: protocol.TakeProjections, session: Session) -> list[float]:
     if request.in_float64:
-        return session.attempt.projections_in_float64(request.of_gradients)
-    return session.attempt.projections(request.nudge, request.of_gradients)
+        return session.attempt.projections_in_float64(request.for_gradients)
+    return session.attempt.projections(request.nudge, request.for_gradients)
 
 
 @_answer.register(protocol.CountCompiledGraphs)

@@ -23,27 +23,41 @@ _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 def is_the_models(file: str) -> bool:
-    """The user's own, or a library's. Libraries may be installed below Python's own folder."""
+    """Tell whether a file is the user's or a library's, and not torch's or ours.
+
+    Libraries may be installed below Python's own folder.
+    """
     is_pythons = file.startswith(_PYTHONS) and not _INSTALLED.search(file)
     return not (is_pythons or file.startswith((_TORCH, *_OURS)))
 
 
+def is_the_users(file: str) -> bool:
+    """Tell whether a file is the user's own, and not an installed library's."""
+    return is_the_models(file) and not _INSTALLED.search(file)
+
+
 def culprits(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
-    """The model's innermost line, or else torch's. A library's is followed by the user's own."""
-    of_model = [frame for frame in stack if is_the_models(frame.filename)]
-    if not of_model:
+    """Return the model's innermost line in a traceback, or else torch's.
+
+    A library's is followed by the user's own.
+    """
+    model_frames = [frame for frame in stack if is_the_models(frame.filename)]
+    if not model_frames:
         return [frame for frame in stack if frame.filename.startswith(_TORCH)][-1:]
-    own = [frame for frame in of_model if not _INSTALLED.search(frame.filename)][-1:]
-    return own if own and own[0] is of_model[-1] else [of_model[-1], *own]
+    own = [frame for frame in model_frames if not _INSTALLED.search(frame.filename)][-1:]
+    return own if own and own[0] is model_frames[-1] else [model_frames[-1], *own]
 
 
 def spelled(frame: FrameSummary) -> str:
-    """A function that was copied from a notebook or a script has no file, but still its name."""
+    """Format a frame's place.
+
+    A function that was copied from a notebook or a script has no file, but still its name.
+    """
     place = frame.name if frame.filename.startswith("<") else os.path.basename(frame.filename)
     return f"{place}, line {frame.lineno}"
 
 
 def here() -> str:
-    """Within an operator's handler: where the model called it."""
+    """Return the line at which the model called the operator that is being handled."""
     stack = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
     return ", called from ".join(map(spelled, culprits(stack[::-1])))

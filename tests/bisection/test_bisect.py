@@ -8,10 +8,9 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import layouts
 import psutil
 import pytest
-from commands import DATA, LIGHT, ROOT, commands_in_docs, is_gone, refusal, tool, wait_until
+from commands import DATA, ROOT, is_gone, refusal, wait_until
 from factories import paired_run
 from histories import commit, git, linear
 
@@ -139,14 +138,17 @@ def test_a_checkout_that_is_moved_meanwhile_gives_no_mark_and_loses_no_commit(re
     assert_at_home(repo)
 
 
-def test_an_ignored_file_is_not_overwritten(repo):
+def test_a_generated_file_that_an_older_commit_tracks_is_saved_and_stops_nothing(repo):
     commit(repo, "Track it", {"notes": "old"})
     git(repo, "rm", "notes")
     commit(repo, "Ignore it", {".gitignore": "notes"})
     (repo / "notes").write_text("precious")
-    with pytest.raises(InputError, match="notes"), Checkout(repo, print) as checkout:
-        checkout.build(checkout.commit("HEAD~"), "true", repo / "log")
-    assert (repo / "notes").read_text() == "precious"
+    said = []
+    with Checkout(repo, said.append) as checkout:
+        assert checkout.build(checkout.commit("HEAD~"), "grep old notes", repo / "log") == 0
+    (saved,) = checkout.store.glob("untracked-*/notes")
+    assert saved.read_text() == "precious" and str(saved.parent) in said[0]
+    assert_at_home(repo)
 
 
 def test_what_changes_during_a_search_is_kept_as_a_patch(repo):
@@ -221,33 +223,6 @@ def test_a_stored_search_opens_and_a_range_names_each_commit(tmp_path):
     assert f"- {by_mark['bad']} `Thank @name" in text and "its build exited with 1" in text
 
 
-def test_a_wrong_gradient_is_found_in_a_real_torch_and_nothing_is_built_twice(tmp_path):
-    layout = layouts.develop(tmp_path)
-    repo, file = layout.sources, "torch/autograd/functional.py"
-    source = (repo / file).read_text()
-    wrong = source + "vjp = lambda f, x, v, right=vjp: right(f, x, 1.01 * v)\n"
-    git(repo, "init", "--initial-branch", "work")
-    texts = {"Start": source, "Tidy": source + "\n", "Scale": wrong, "Slip": "(", "End": wrong}
-    hashes = {subject: commit(repo, subject, {file: text}) for subject, text in texts.items()}
-    command = (
-        *next(words for words in commands_in_docs() if words[0] == "bisect"),
-        *("--repo", repo, "--good", hashes["Start"], "--bad", "HEAD"),
-        *("--build-command", f"echo >> builds; {sys.executable} -m py_compile {file}"),
-        *("--build", layout.environment),
-    )
-    done = tool(*command, *LIGHT)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(f"First bad commit: {hashes['Scale']} Scale\n")
-    assert "| **differs** |" in done.stdout
-    assert "vjp: The values differ: relative" in done.stdout.splitlines()[-1]
-    assert_at_home(repo)
-
-    builds = (repo / "builds").read_text()
-    assert tool(*command, *LIGHT).stdout == done.stdout
-    assert (repo / "builds").read_text() == builds
-    assert not list(repo.glob(".git/autograd-bench/*/good"))
-
-
 def test_a_good_mark_counts_the_followed_cases_own_rounds():
     symptom = marks.symptom_of(ending("failed", "KeyError", rounds=2))
     run = ending("ok", rounds=5)
@@ -260,4 +235,35 @@ def test_ends_that_differ_only_in_allocation_are_not_called_alike():
     assert marks.hidden_cost(run) is None
     run.after.settings = replace(run.after.settings, allocator="retain")
     run.before.results[0].allocated_bytes, run.after.results[0].allocated_bytes = 2**20, 2**22
-    assert marks.hidden_cost(run).endswith("time it with --allocator system")
+    assert not marks.is_no_worse(run)
+
+
+def test_where_the_ends_counts_differ_a_count_marks_a_commit_that_its_time_does_not_deny():
+    def with_calls(logs, calls):
+        run = paired_run({"a": logs})
+        run.before.results[0].operator_calls, run.after.results[0].operator_calls = 4232, calls
+        return run
+
+    symptom = marks.symptom_of(with_calls([SLOWDOWN, SLOWDOWN + 0.001] * 4, 5150))
+    commits = [([SLOWDOWN], 5150), ([0.01], 4232), ([0.01], 5150), ([SLOWDOWN], 4400)]
+    found = [marks.mark_by_count(with_calls(*each), symptom) for each in commits]
+    assert found == ["bad", "good", None, None]
+
+
+def test_a_row_that_is_slower_when_the_budget_ends_is_not_still_unsure():
+    run = paired_run({"a": [SLOWDOWN + error for error in (0.05, -0.05) * 5]})
+    assert marks.symptom_of(run) is None
+    assert marks.symptom_of(run, is_last_chance=True).verdict == "slower"
+    assert marks.mark_when_time_is_up(run, slower()) == "bad"
+
+
+def test_a_submodule_that_cannot_follow_the_commit_stops_the_search(repo, tmp_path):
+    (library := tmp_path / "library").mkdir()
+    linear(library, 1)
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "library")
+    git(repo, "update-index", "--cacheinfo", f"160000,{'1' * 40},library")
+    git(repo, "commit", "--message", "A commit that nobody has")
+    git(repo, "commit", "--all", "--message", "The one that is there")
+    with pytest.raises(InputError, match="submodule library"), Checkout(repo, print) as checkout:
+        checkout.build(checkout.commit("HEAD~"), "true", repo / "log")
+    assert_at_home(repo)

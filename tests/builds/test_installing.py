@@ -8,11 +8,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
-from commands import LIGHT, command_line, refusal, tool
+from commands import LIGHT, command_line, is_gone, refusal, tool, wait_until
 from indexes import wheel
 
-from autograd_bench.builds import cache, finding, installing, uv
+from autograd_bench.builds import cache, finding, installing, uv, uv_settings
 from autograd_bench.builds.installing import Installer
 from autograd_bench.comparison.in_turns import InstallingRequest
 from autograd_bench.errors import InputError
@@ -54,12 +55,15 @@ def test_pytorchs_own_index_serves_only_a_user_without_an_index_of_their_own(ind
     monkeypatch.setattr(installing, "_INDEX_OF_PYTORCH", f"{index.url}/whl")
     assert loaded(Installer(True).release("torch==9.1")) == "9.1.0"
 
-    found = uv.with_the_users_settings()
-    monkeypatch.setattr(
-        uv, "with_the_users_settings", lambda: uv.Uv(found.flags, found.environment, False)
-    )
+    monkeypatch.setattr(uv_settings.UvSettings, "has_own_index", False)
     assert loaded(Installer(True).release("torch==9.1.0")) == "9.1.0+cpu"
     assert loaded(Installer(True).release("torch==9.2.0.dev20260101")).endswith("101+cpu")
+    wheel(index.folder, "2.0", "helper")
+    wheel(index.folder / "whl/cpu", "1.0", "helper")
+    with_helper = Installer(True, ["helper>=2"]).release("torch==9.1.0")
+    assert (loaded(with_helper), loaded(with_helper, "helper")) == ("9.1.0+cpu", "2.0")
+    with pytest.raises(InputError, match="the index has no nothing"):
+        Installer(True, ["nothing"]).release("torch==9.1.0")
     with pytest.raises(InputError, match="say which kind of nightly"):
         Installer().release("torch==9.2.0.dev20260102")
 
@@ -161,8 +165,10 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
     command = command_line("ab", "--before", "torch==9.1.0", *STATEMENT)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert is_installing.wait(60)
+        children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
         said = process.stderr.read()
+    wait_until(lambda: children and all(map(is_gone, children)), seconds=20)
     may_go_on.set()
     if number == signal.SIGINT:
         assert (process.returncode, said.splitlines()[-1]) == (130, "interrupted")
@@ -232,3 +238,47 @@ def test_several_releases_give_one_table_that_is_saved_and_resumed(index, tmp_pa
     assert "| model | task | torch==9.0 | torch==9.1 | wider | " in resumed.stdout
     assert "2 rounds" in resumed.stdout
     assert tool("compare", tmp_path / "ab.txt").stdout == resumed.stdout
+
+
+def test_uv_takes_the_indexes_from_the_users_project_and_obeys_nothing_else(
+    index, tmp_path, monkeypatch
+):
+    wheel(index.folder / "own", "9.1.0")
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (project := tmp_path / "project").mkdir()
+    files = {
+        "requirements.txt": "precious==1\n",
+        "pyproject.toml": f"""
+            [tool.uv]
+            required-version = "<0.1"
+            constraint-dependencies = ["torch<2"]
+            [tool.uv.pip]
+            output-file = "requirements.txt"
+            index-url = "{index.url}/own"
+        """,
+    }
+    for name, text in files.items():
+        (project / name).write_text(text)
+    monkeypatch.chdir(project)
+    assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
+    assert {file.name: file.read_text() for file in project.iterdir()} == files
+
+
+def test_an_indexs_password_is_on_no_command_line_and_in_no_message(index, monkeypatch):
+    def look(_path):
+        command_lines.extend(" ".join(child.cmdline()) for child in psutil.Process().children())
+
+    command_lines, index.on_request = [], look
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//ada:hunter2hunter2@"))
+    with pytest.raises(InputError) as raised:
+        Installer().release("torch==9.1.0")
+    assert any("pip compile" in line for line in command_lines)
+    assert "hunter2" not in " ".join([*command_lines, str(raised.value)])
+
+
+def test_the_downloads_of_an_interrupted_install_are_removed_by_the_next(index):
+    wheel(index.folder, "9.1.0")
+    (left := cache.downloads() / ".tmpAb12").mkdir(parents=True)
+    Installer().release("torch==9.1.0")
+    assert not left.exists()

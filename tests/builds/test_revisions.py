@@ -13,7 +13,6 @@ from histories import git
 from layouts import INSTALLED
 
 from autograd_bench.builds.revisions import Repository
-from autograd_bench.errors import InputError
 
 MODEL = """
 import torch
@@ -122,9 +121,11 @@ def test_a_side_that_would_not_run_its_own_copy_is_refused(tmp_path):
     tree = project(tmp_path / "project")
     done = tool("ab", "--before", "git:main", "--model", "bench.py:alone", *LIGHT, cwd=tree)
     assert done.returncode == 2 and "imports nothing from the project" in done.stderr
-    write(tree, {"bench.py": "import helpers\n" + MODEL, "helpers.py": ""})
+    write(tree, {"bench.py": MODEL + f"open({str(tree / 'notes')!r})"})
+    commit(tree, {"notes": "old"})
+    write(tree, {"notes": "new"})
     done = tool("ab", "--before", "git:main", *CASE, cwd=tree)
-    assert done.returncode == 2 and "imported helpers.py from the working tree" in done.stderr
+    assert done.returncode == 2 and "uses notes from the working tree" in done.stderr
 
 
 def test_a_statement_imports_the_project_too_and_its_history_is_searched(tmp_path):
@@ -137,23 +138,69 @@ def test_a_statement_imports_the_project_too_and_its_history_is_searched(tmp_pat
     )
     assert json.loads(done.stdout)["build"] == "git:" + git(tree, "rev-parse", "main~1")[:12]
     assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
+    again = tool("bisect", "--good", "git:main~3", "--bad", "git:main", *case, cwd=tree)
+    assert "going on from" in again.stderr and "trying" not in again.stderr
 
 
-def test_generated_files_come_along_unless_they_were_compiled_from_other_sources(
-    tmp_path, monkeypatch
-):
+def test_generated_files_come_along_and_a_changed_compiled_source_is_noted(tmp_path, monkeypatch):
     monkeypatch.chdir(tree := project(tmp_path / "project"))
     commit(tree, {"shapes/kernel.cpp": "old", ".gitattributes": "shapes export-ignore"})
-    write(tree, {"shapes/_version.py": "", "shapes/_kernel.so": "", "shapes/kernel.cpp": "old"})
-    found = Repository("git:main").revision("git:main")
-    copy = Path(found.copy)
+    write(tree, {"shapes/_version.py": "", "shapes/_kernel.so": "", "shapes/kernel.cpp": "new"})
+    revision = Repository("git:main").revision("git:main")
+    copy = Path(revision.copy)
     assert {"_version.py", "_kernel.so", "scaling.py"} <= {f.name for f in copy.glob("shapes/*")}
-    del found
+    assert revision.uncompiled == "shapes/kernel.cpp"
+    del revision
     gc.collect()
     assert not copy.exists()
-    write(tree, {"shapes/kernel.cpp": "new"})
-    with pytest.raises(InputError, match=r"shapes/kernel\.cpp differs at git:main"):
-        Repository("git:main").revision("git:main")
+
+
+def statement(code, setup):
+    return "--stmt", code, "--setup", setup, *LIGHT, "--num-iters", 1, "--format", "json"
+
+
+def test_each_side_reads_its_own_tracked_data_and_both_get_what_git_does_not_track(tmp_path):
+    tree = project(tmp_path / "project")
+    write(tmp_path, {"outside.txt": "5"})
+    (tree / "link.txt").symlink_to("../outside.txt")
+    commit(tree, {"config.json": "2"})
+    write(tree, {"config.json": "20", "shapes/table.txt": "3", "helper.py": "import shapes"})
+    setup = (
+        "import helper, pathlib; here = pathlib.Path(helper.shapes.__file__).parent; "
+        "n = int(open('config.json').read()); "
+        "m = int((here / 'table.txt').read_text() + open('link.txt').read())"
+    )
+    flags = (*statement("torch.ones(2) * n", setup), "--stmt", "torch.ones(2) * m")
+    done = tool("ab", "--before", "git:main", *flags, cwd=tree)
+    assert [row["verdict"] for row in rows_of(done).values()] == ["differs", "unsure"]
+    assert json.loads(done.stdout)["builds"][1]["changes"]["files"] == ["config.json"]
+
+
+def test_stashing_while_the_sides_are_timed_changes_neither(tmp_path):
+    tree = project(tmp_path / "project")
+    write(tree, {"shapes/scaling.py": scaling(3)})
+    stash = f"import os; os.system('git -C {tree} checkout -q .'); from shapes.scaling import scale"
+    done = tool("ab", "--before", "git:main", *statement("scale(torch.ones(2))", stash), cwd=tree)
+    assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
+    assert (tree / "shapes/scaling.py").read_text() == scaling(2)
+
+
+def test_an_untracked_module_is_a_part_of_the_build(tmp_path):
+    tree, output = project(tmp_path / "project"), ("--output", tmp_path / "ab.json")
+    write(tree, {"shapes/new.py": "A = 1"})
+    done = tool("ab", "--before", "git:main", *CASE, "--rounds", 1, *output, cwd=tree)
+    assert "Files that differ: shapes/new.py" in done.stdout
+    write(tree, {"shapes/new.py": "A = 2"})
+    assert "project's files" in refusal(tool("ab", "--resume", *output, cwd=tree))
+
+
+def test_a_feature_that_comes_with_its_benchmark_passes_the_gate(tmp_path):
+    tree = project(tmp_path / "project")
+    write(tree, {"shapes/scaling.py": scaling(2) + "shift = abs\n"})
+    flags = statement("scaling.shift(torch.ones(2))", "from shapes import scaling")
+    done = tool("ab", "--before", "git:main", *flags, "--fail-on", "slower,broken", cwd=tree)
+    assert [row["verdict"] for row in rows_of(done).values()] == ["fixed"]
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (0, "gate passed")
 
 
 def test_bad_usage_gets_one_line(cli, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import layouts
 import pytest
 from commands import DATA, LIGHT, refusal, rows_of, tool
 
-from autograd_bench.builds import finding, snapshots
+from autograd_bench.builds import copying, finding, snapshots
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
 from autograd_bench.results.reading import read
@@ -80,10 +80,22 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     reached = tool("ab", *flags, "--suite", "overhead", "--model", "make_dual").stdout
     assert "Files that differ" in reached and "no case ran" not in reached
 
+    formulas = layout.sources / "torchgen/packaged/autograd/derivatives.yaml"
+    (in_a_checkout := layout.sources / "tools/autograd" / formulas.name).parent.mkdir(parents=True)
+    in_a_checkout.write_text(
+        formulas.read_text().replace("cumprod_backward(", "2 * cumprod_backward(")
+    )
+    layouts.rewrite(layout.libraries / "libc10.so", lambda old: old + b"rebuilt")
+    flags = ("--before", new, "--after", layout.environment, "--rounds", 1, *LIGHT)
+    missed = tool("ab", *flags, "--model", "detach").stdout
+    assert "derivatives.yaml changed for cumprod, which no case calls" in missed
+    assert "--suite operators --model-filter cumprod" in missed
+
     shared = new / "site-packages/torch/autograd/graph.py"
     assert not shared.stat().st_mode & 0o222
     os.utime(shared)  # as a write by root would
-    assert "was edited in place, which changed every snapshot" in refusal(tool("ab", *flags))
+    for command in (("ab", *flags), ("explain", *flags), ("bisect", "--builds", f"{old},{new}")):
+        assert "was edited in place, which changed every snapshot" in refusal(tool(*command))
 
 
 def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
@@ -97,7 +109,7 @@ def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
 
 
 def test_free_space_is_checked_before_anything_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshots, "_reflink", lambda *_: False)
+    monkeypatch.setattr(copying, "reflink", lambda *_: False)
     huge = tmp_path / "huge.so"
     with huge.open("wb") as file:
         file.truncate(2**40)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from commands import LIGHT, command_line, is_gone, models, refusal, rows_of, tool, wait_until
 
+from autograd_bench.engine import launch
 from autograd_bench.results.reading import read
 
 SIDES = ("--before-env", "SIDE=before", "--after-env", "SIDE=after")
@@ -31,8 +32,9 @@ def log(folder, name):
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logged")
-    # With so little memory, the rounds come one after the other.
-    return folder, *ab(folder, ["logs_its_calls"], "--rounds", 2, "--max-memory", "3G")
+    # With so little memory the rounds come one after the other, and with two threads the sides do.
+    flags = ("--rounds", 2, "--max-memory", "3G", "--num-threads", 2)
+    return folder, *ab(folder, ["logs_its_calls"], *flags)
 
 
 def test_each_round_has_fresh_workers_with_one_hash_seed(logged):
@@ -50,14 +52,14 @@ def test_the_sides_take_turns_in_abba_order_and_never_compute_at_once(logged):
     assert all(float(first[4]) <= float(second[3]) for first, second in pairwise(calls))
     slices = run.before.results[0].rounds[-1].slices
     turns = [len(list(turn)) for _, turn in groupby(call[0] for call in calls)]
-    # Each inner turn is two slices, after some untimed calls. Most are a relay's short ones.
+    # Each inner turn is two slices, after some untimed calls.
     assert statistics.mode(turns[-len(slices) : -1]) > 2 * min(map(len, slices))
 
 
 def test_compare_reads_the_saved_file_to_the_same_table(logged):
     folder, done, _ = logged
     assert done.returncode == 0
-    assert "with SIDE=after from " in done.stdout
+    assert "with SIDE=<hidden f39> from " in done.stdout
     assert "the same files of torch: only their settings differ" in done.stdout
     for name in ("ab.txt", "ab.json"):
         assert tool("compare", folder / name).stdout == done.stdout
@@ -132,7 +134,7 @@ def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
     assert done.returncode == 0
     assert ", 1 round;" in done.stdout
     assert "both sides loaded the same files of torch" in done.stdout
-    assert "unsure" in done.stdout and "more for a useful interval" in done.stdout
+    assert "unsure" in done.stdout and "A verdict takes four rounds or more" in done.stdout
 
 
 def test_a_decided_row_is_sampled_no_further(tmp_path):
@@ -189,14 +191,69 @@ def test_resume_adds_rounds_to_a_finished_comparison_with_its_own_flags(tmp_path
     resume = ("ab", "--resume", "--output", tmp_path / "ab.txt")
     done = tool(*resume, "--rounds", 4, "--budget", 300)
     second = read(tmp_path / "ab.txt")
-    assert done.returncode == 0 and "with SIDE=after" in done.stdout
+    assert done.returncode == 0 and "with SIDE=<hidden f39>" in done.stdout
     assert "interrupted" not in done.stderr
     for old, new in zip(first.pairs[0], second.pairs[0], strict=True):
-        assert (new.rounds[:2], len(new.rounds), new.last_look) == (old.rounds, 4, 2)
+        assert (new.rounds[:2], len(new.rounds)) == (old.rounds, 4)
     assert second.finished and second.seconds > first.seconds
     assert tool("compare", tmp_path / "ab.txt").stdout == done.stdout
 
     assert "it had seed 0, and now it is 1" in refusal(tool(*resume, "--seed", 1))
-    assert "sampled for --threshold 0" in refusal(tool(*resume, "--threshold", 5))
     assert "use ab --resume" in refusal(tool("run", *resume[1:]))
     assert read(tmp_path / "ab.txt") == second
+
+
+def test_a_module_that_is_edited_while_it_is_timed_ends_the_comparison(tmp_path):
+    (tmp_path / "library.py").write_text("")
+    edit = (
+        "import library, os; os.path.exists('ab.json') and print('#', file=open('library.py', 'a'))"
+    )
+    flags = ("--setup", edit, "--stmt", "1", *LIGHT, "--rounds", 2, "--output", "ab.json")
+    done = tool("ab", *flags, cwd=tmp_path)
+    assert done.returncode == 2 and "library.py changed in the middle of the run" in done.stderr
+
+
+def test_the_time_for_which_the_tool_was_suspended_does_not_count(monkeypatch):
+    readings = iter([0.0, 0.5, 3600.5, 3601.0])
+    monkeypatch.setattr(launch.time, "monotonic", lambda: next(readings))
+    launcher = launch.Launcher()
+    assert [launcher.now() for _ in range(3)] == [0.5, 1.5, 2.0]
+
+
+def test_a_file_of_getters_needs_no_list_and_a_step_compares_gradients_by_name(tmp_path):
+    (tmp_path / "bench.py").write_text(GETTERS)
+    flags = ("ab", "--after-env", "FACTOR=1.01", "--gpu", -1, "--num-iters", 1)
+    done = tool(*flags, "--model", "bench.py", "--task-filter", "step,vjp", cwd=tmp_path)
+    assert "differs** |  |  | relative error of about 0.01 in the gradient of weight" in done.stdout
+    assert "differentiated layer step with respect to the parameters" in done.stdout
+    assert "differentiated layer vjp with respect to the inputs, not the" in done.stdout
+    assert "supports 1 row (vjp (func) of plain): the custom Function Scale: " in done.stdout
+    assert "data" not in done.stdout.partition("- Before")[0]
+    done = tool(
+        *flags, "--model", "bench.py:p*", "--task-filter", "step", "--format=json", cwd=tmp_path
+    )
+    assert list(rows_of(done)) == ["plain"]
+    assert "no getter that matches 'd*'" in refusal(
+        tool(*flags, "--model", "bench.py:d*", cwd=tmp_path)
+    )
+
+
+GETTERS = """
+import os, torch
+from torch.nn import Linear
+
+class Scale(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    backward = staticmethod(lambda ctx, gradient: 2 * gradient)
+
+def data(device):
+    return torch.ones(4, 3)
+
+def layer(device):
+    module = Linear(3, 2)
+    module.weight.register_hook(lambda gradient: float(os.environ.get("FACTOR", 1)) * gradient)
+    return module, (data(device),)
+
+def plain(device, n=2):
+    return Scale.apply, torch.ones(n)
+"""

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 
 import pytest
-from commands import DATA, refusal, rows_of, tool
+from commands import DATA, fresh_tool, refusal, rows_of
 from factories import STEADY, paired_run, result, run, save, steady
 from hypothesis import given
 from hypothesis import strategies as st
@@ -48,7 +48,7 @@ def test_the_whole_table(compare):
         steady("mends", 1.0),
         digest="ba9876543210",
     )
-    done = compare(before, after)
+    done = compare(before, after, "--budget", 0)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == (DATA / "comparison.md").read_text()
 
@@ -171,7 +171,7 @@ def test_text_survives_a_shell_without_a_locale(tmp_path):
     name = "modèle\N{ZERO WIDTH JOINER}1"
     table = save(run(steady(name, 2e-4)), tmp_path / "run.json")
     bare = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    done = tool("compare", table, table, env=bare, encoding="utf-8")
+    done = fresh_tool("compare", table, table, env=bare, encoding="utf-8")
     assert f"| {name} |" in done.stdout and "200 µs" in done.stdout
 
 
@@ -183,4 +183,4 @@ def test_runs_under_different_allocators_get_no_verdict_and_a_way_to_one(cli, tm
     (row,) = json.loads(done.stdout)["rows"]
     assert (row["verdict"], row["low"], row["speedup"]) == ("unsure", None, pytest.approx(2))
     assert "make the after run again with --allocator system" in done.stderr
-    assert (done.returncode, "as the allocator of the two runs differs" in done.stderr) == (1, True)
+    assert (done.returncode, "as the runs differ in their allocator" in done.stderr) == (1, True)

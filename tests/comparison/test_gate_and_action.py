@@ -34,10 +34,10 @@ COMMENT_LIMIT = 65_536
 def test_the_gate_names_what_tripped_it(cli, tmp_path, after, objection):
     save(run(steady("a", 1.0)), tmp_path / "before.txt")
     save(run(after), tmp_path / "after.txt")
-    done = cli("compare", *GATE)
+    done = cli("compare", *GATE, "--budget", 0)
     assert done.returncode == bool(objection)
     assert done.stderr.startswith(f"gate failed: {objection}" if objection else "gate passed\n")
-    assert done.stdout == cli("compare").stdout
+    assert done.stdout == cli("compare", "--budget", 0).stdout
 
 
 def test_a_gate_on_times_names_the_row_that_has_none(cli, tmp_path):
@@ -70,7 +70,7 @@ def test_a_gate_that_passes_names_the_bad_rows_that_it_let_through(cli, tmp_path
     save(
         run(steady("a", 1.0), result("b", status="failed", message="Error")), tmp_path / "after.txt"
     )
-    done = cli("compare", "--fail-on", "slower")
+    done = cli("compare", "--fail-on", "slower", "--budget", 0)
     assert (done.returncode, done.stderr) == (
         0,
         "gate passed; but --fail-on lets 1 broken through\n",
@@ -186,12 +186,13 @@ def test_the_action_gates_and_keeps_one_comment_for_each_name(action, tmp_path):
     comments[0] = comments[150]  # somebody else's, with our marker
 
     sides = "--before-env SIDE=before --after-env SIDE=after --num-iters 0 --task-filter vjp"
+    sides += " --after-env HF_TOKEN=hunter2hunter2"
     model = f"--model '{USER_MODELS / 'two_sided.py'}:crashes_after'"
     done = step(before=sys.prefix, arguments=" ".join([sides, model, *LIGHT]))
     assert done.returncode == 1
     assert "gate failed: crashes_after vjp: broken" in done.stderr
     assert [index for index, body in enumerate(comments) if "**broken**" in body] == [150]
-    assert len(comments) == 153
+    assert len(comments) == 153 and "hunter2" not in comments[150] + done.stdout + done.stderr
     assert "**broken**" in (tmp_path / "summary.md").read_text()
     assert os.path.exists((tmp_path / "output").read_text().strip().removeprefix("samples="))
 

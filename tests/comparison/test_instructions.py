@@ -9,7 +9,7 @@ from commands import DATA, refusal, rows_of, tool
 from factories import result, run, save, steady
 
 from autograd_bench.bisection import marks
-from autograd_bench.results.records import PairedRun, Settings
+from autograd_bench.results.records import Run, Settings
 
 COUNTER = "valgrind-3.19.0 with glibc-2.36"
 
@@ -97,7 +97,7 @@ def test_a_history_of_counts_adds_up_small_rises(cli, tmp_path):
 
 def test_bisect_follows_half_a_percent():
     def against_the_good_end(count):
-        return PairedRun(of(10_000), of(count), 0.003)
+        return Run([of(10_000), of(count)], 0.003)
 
     symptom = marks.symptom_of(against_the_good_end(10_050))
     found = [marks.mark(against_the_good_end(count), symptom) for count in (10_003, 10_047)]

@@ -9,7 +9,8 @@ import pytest
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench import protocol
-from autograd_bench.comparison import gate, measure, paired, table
+from autograd_bench.comparison import gate, paired, table
+from autograd_bench.comparison.evidence import Evidence
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
 from autograd_bench.report import formats
@@ -22,7 +23,7 @@ def verdicts(run):
 
 def labelled(run, *labels):
     for side, label in zip(run.sides, labels, strict=True):
-        side.build = replace(side.build, label=label)
+        side.build = replace(side.build, label=label, digest=label)
     return run
 
 
@@ -40,7 +41,7 @@ def test_each_build_gets_its_verdict_and_sits_out_once_it_has_it(cores):
     assert verdicts(run) == {(m, build): v for m in "xy" for build, v in expected.items()}
     first, quick, _, noisy = (len(side.results[0].rounds) for side in run.sides)
     assert quick < noisy == first
-    assert paired.row_error_rate(run) == 0.05 / 6
+    assert Evidence(run, 0.02).error_rate == 0.05 / 6
     assert samples_file.loads(samples_file.dumps(run), "file") == run
 
 
@@ -81,7 +82,7 @@ def test_a_build_that_fails_later_costs_the_others_nothing():
 def test_the_columns_share_one_error_budget():
     wrong = 0
     for seed in range(40):
-        first, second, *others = (taking(0.001, parent_luck=0.03) for _ in range(5))
+        first, second, *others = (taking(0.1, parent_luck=0.03) for _ in range(5))
         launcher = FakeLauncher(generator=random.Random(seed))
         run = ab(first, second, launcher=launcher, rounds=10, margin=0.001, further=others)
         wrong += bool({"faster", "slower"} & set(verdicts(run).values()))
@@ -92,7 +93,6 @@ def test_a_resumed_comparison_times_only_the_undecided_builds():
     run = four(rounds=7)
     assert verdicts(run)["x", "d"] == "unsure"
     earlier = len(run.after.results[0].rounds)
-    measure.reopen(run)
     for side in run.sides:
         side.settings = replace(side.settings, rounds=200)
     run = four(run=run)

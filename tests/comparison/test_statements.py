@@ -183,3 +183,16 @@ LITERALS = st.one_of(st.integers(), st.text(max_size=4), st.tuples(st.integers()
 def test_an_axis_reads_the_same_from_text_as_from_python(values):
     typed = grids.axes_of(["n=" + ",".join(map(repr, values))], {})
     assert typed == grids.axes_of([], {"n": values})
+
+
+def test_an_axis_takes_tuples_beside_words_and_values_with_one_label_keep_their_rows():
+    cases = planned(stmt=["v"], grid=["v=(2,3),(4,5),auto,1,'1'"])
+    labels = [case.row.place for case in cases]
+    assert labels == ["v=(2, 3)", "v=(4, 5)", "v=auto", "v=1", "v='1'"]
+
+
+def test_work_that_grows_from_call_to_call_gets_no_time():
+    flags = ("--setup", "x = torch.ones(2); log = []", *LIGHT, "--num-iters", 1, "--format", "json")
+    done = tool("run", *flags, "--stmt", "log.append(0); [x + x for _ in log]")
+    (row,) = json.loads(done.stdout)["rows"]
+    assert (row["status"], row["seconds"]) == ("failed", None) and "grows" in row["message"]

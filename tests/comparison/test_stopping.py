@@ -7,11 +7,12 @@ import pytest
 from budgets import assert_within_budget, covers
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
-from autograd_bench.comparison import paired
-from autograd_bench.comparison.measure import reopen
+from autograd_bench.comparison import gate, paired
+from autograd_bench.comparison.table import as_markdown
+from autograd_bench.results import samples_file
 from autograd_bench.stats.intervals import at_one_look, locate
 from autograd_bench.stats.ratios import log_ratios
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
+from autograd_bench.stats.verdicts import SAME_ERROR_RATE, TABLE_ERROR_RATE, judge
 
 # So long that a round has few calls, and the simulations are quick.
 LONG = 1.2
@@ -89,25 +90,57 @@ def test_resuming_again_and_again_stays_within_the_budget():
         launcher, run, has_erred = FakeLauncher(generator=random.Random(seed)), None, False
         for _ in range(12):
             run = ab(before, after, "a", launcher, budget=20, margin=0, run=run)
-            has_erred |= not covers(rows(run)[0], 1)
-            reopen(run)
+            (row,) = rows(run)
+            has_erred |= bool(row.bounds) and not covers(row, 1)
+        assert row.bounds
         alarms += has_erred
     assert_within_budget(alarms, 150)
 
 
-def test_a_row_that_the_last_look_decided_keeps_its_verdict_and_gets_no_more_rounds():
-    launcher, builds = FakeLauncher(), (noisy(trend), noisy(trend, 1.08))
-    run = ab(*builds, "a", launcher, rounds=4)
-    (first,) = rows(run)
-    reopen(run)
-    run.before.settings = type(run.before.settings)(**vars(run.before.settings) | {"rounds": 20})
-    assert rows(ab(*builds, "a", launcher, run=run)) == [first]
-    assert (first.verdict, len(run.before.results[0].rounds)) == ("slower", 4)
+MANY = [f"m{index}" for index in range(12)]
+# The noise in a call's log time, by the row's number.
+NOISES = {
+    "alike": lambda generator, row: generator.gauss(0, 0.01),
+    "a hundredfold apart": lambda generator, row: generator.gauss(0, 0.001 * 100 ** (row / 11)),
+    "one far noisier": lambda generator, row: generator.gauss(0, 0.003 if row else 0.3),
+    "heavy tails": lambda g, row: g.gauss(0, 0.006) / math.sqrt(g.gammavariate(1.5, 2 / 3)),
+}
+
+
+def tables_of_many(count, kind, slowdown):
+    def noise(generator, process):
+        return NOISES[kind](generator, MANY.index(process.model))
+
+    # So long that there is no room to look for stalls, which would take most of the test's time.
+    builds = (noisy(noise, own, seconds=5, parent_luck=0.003) for own in (1, slowdown))
+    return [rows(run) for run in tables(count, *builds, MANY, rounds=10)]
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_at_most_one_table_in_twenty_has_a_false_change(kind):
+    found = tables_of_many(100, kind, slowdown=1)
+    assert_within_budget(sum(not all(covers(row, 1) for row in t) for t in found), len(found))
+    assert sum(row.verdict == "same" for table in found for row in table) > 400
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_at_most_one_row_in_a_hundred_just_past_the_threshold_is_called_same(kind):
+    verdicts = [row.verdict for table in tables_of_many(100, kind, 1.0201) for row in table]
+    assert_within_budget(verdicts.count("same"), len(verdicts), SAME_ERROR_RATE)
+    assert verdicts.count("slower") > 200
+
+
+def test_a_decided_row_gets_no_more_rounds_when_the_comparison_goes_on():
+    launcher, builds = FakeLauncher(), (noisy(trend), noisy(trend, 1.2))
+    run = ab(*builds, "a", launcher)
+    first, rounds = rows(run), len(run.after.results[0].rounds)
+    assert rows(ab(*builds, "a", launcher, run=run)) == first
+    assert (first[0].verdict, len(run.after.results[0].rounds)) == ("slower", rounds)
 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1.05, "slower"), (0.95, "faster"), (1, "same")])
 def test_rows_are_decided(slowdown, verdict):
-    runs = tables(20, noisy(trend), noisy(trend, slowdown), rounds=20)
+    runs = tables(20, noisy(trend), noisy(trend, slowdown), rounds=40)
     assert sum(row.verdict == verdict for run in runs for row in rows(run)) >= 54
 
 
@@ -143,106 +176,124 @@ def test_a_stall_by_chance_is_seldom_missed():
     assert sum(rows(run)[0].verdict in ("same", "faster") for run in runs) <= 2
 
 
-def test_too_few_calls_to_see_a_stall_are_not_called_same():
-    for seconds, verdict in ((10, "unsure"), (5, "faster")):
-        run = ab(taking(10, parent_luck=0.001), taking(seconds), budget=6000)
-        (row,) = rows(run)
-        assert row.verdict == verdict and row.note.startswith("too few calls to rule out")
-        assert run.seconds < 600
+def by_model(seconds, **details):
+    return FakeBuild(cost=lambda process: Cost(seconds[process.model]), **details)
 
 
-@pytest.mark.parametrize(("budget", "calls"), [(60, 2), (6000, 6)])
-def test_a_tight_budget_goes_to_more_rounds_of_fewer_calls(budget, calls):
-    run = ab(taking(0.8, parent_luck=0.05), taking(0.8), "ab", budget=budget, rounds=4)
-    assert [len(round_.seconds) for round_ in run.after.results[0].rounds] == [calls] * 4
+def calls_of(run):
+    return [sum(len(round_.seconds) for round_ in result.rounds) for result in run.after.results]
 
 
-def test_a_row_with_short_rounds_still_gets_the_calls_that_rule_out_a_stall():
-    before, after = taking(0.54, parent_luck=0.05), taking(0.52)
-    run = ab(before, after, "abcdef", budget=480, rounds=9)
-    calls = [len(round_.seconds) for round_ in run.after.results[0].rounds]
-    assert calls == [4, 4, 4, 4, 20, 6, 6, 6, 6]
+@pytest.mark.parametrize(("budget", "has_few_calls"), [(60, True), (300, False)])
+def test_a_row_gets_its_sixty_calls_where_the_budget_has_room(budget, has_few_calls):
+    run = ab(taking(1, parent_luck=0.001), taking(1), budget=budget)
+    comparison = paired.compare(run, run.margin)
+    assert [(row.verdict, row.has_few_calls) for row in comparison.rows] == [
+        ("same", has_few_calls)
+    ]
+    assert (calls_of(run)[0] < 60, run.seconds < budget) == (has_few_calls, True)
+    assert as_markdown(comparison).count("too few to rule out a rare stall") == has_few_calls
 
 
-@pytest.mark.parametrize("budget", range(170, 260, 20))
-def test_a_row_is_not_given_up_while_there_is_time_to_rule_out_a_stall(budget):
-    run = ab(taking(0.8, parent_luck=0.001), taking(0.8), budget=budget)
-    assert rows(run)[0].verdict == "same" and run.seconds < budget
+def test_a_stall_in_any_row_keeps_the_rows_with_few_calls_from_being_same():
+    seconds = {"light": 0.002, "heavy": 2.0}
+    after = FakeBuild(cost=lambda process: _stalls_by_count(seconds[process.model], process))
+    light, heavy = rows(ab(by_model(seconds, parent_luck=0.002), after, seconds, budget=130))
+    assert light.verdict != "same"
+    assert heavy.verdict == "unsure"
+    assert heavy.note == "too few calls to rule out the stalls that light vjp has"
 
 
-def with_one_slow_model(slowdown=1.0, quick_luck=0.015):
-    """Its time is steady, but the quick ones need many rounds."""
+def noisy_by_model(seconds, slowdowns=()):
+    def cost(process):
+        luck = process.launcher.generator.gauss(0, 0.03) if process.calls == 1 else lucks[process]
+        lucks[process] = luck
+        return Cost(seconds[process.model] * dict(slowdowns).get(process.model, 1) * math.exp(luck))
+
+    lucks = {}
+    return FakeBuild(cost=cost)
+
+
+def test_a_light_row_gets_many_rounds_while_a_heavy_one_waits():
+    seconds = {"heavy": 10.0, "light": 0.01}
+    run = ab(noisy_by_model(seconds), by_model(seconds), seconds, budget=600)
+    heavy, light = (len(result.rounds) for result in run.after.results)
+    assert [row.verdict for row in rows(run)] == ["unsure", "same"]
+    assert light > 3 * heavy and 550 < run.seconds < 610
+
+
+def test_a_heavy_row_that_looks_changed_comes_before_cheaper_ones_that_do_not():
+    seconds = {"a": 1.0, "b": 1.0, "c": 1.0, "heavy": 2.0}
+    after = by_model(seconds | {"heavy": 2.6})
+    assert rows(ab(noisy_by_model(seconds), after, seconds, budget=130))[-1].verdict == "slower"
+
+
+def test_the_table_has_one_forecast_which_is_right_within_a_factor_of_two():
+    seconds, hits = dict.fromkeys(MANY, 0.25), 0
+    builds = noisy_by_model(seconds), by_model(seconds)
+    for seed in range(10):
+        launcher = FakeLauncher(generator=random.Random(seed))
+        run = ab(*builds, MANY, launcher, budget=120)
+        first, decided = paired.compare(run, run.margin), []
+        assert not any(row.note for row in first.rows)
+        assert as_markdown(first).count("more should decide") == 1
+        for share in (0.5, 1.5):
+            ab(*builds, MANY, launcher, budget=share * first.forecast.seconds, run=run)
+            decided.append(
+                first.counts["unsure"] - paired.compare(run, run.margin).counts["unsure"]
+            )
+        hits += decided[0] < first.forecast.rows <= decided[1]
+    assert hits >= 8
+
+
+def allocating(seconds, size):
+    """Under the system's allocator, each mebibyte costs half a millisecond in page faults."""
 
     def cost(process):
-        if process.model == "slow":
-            return Cost(0.8 * slowdown / process.luck**0.9)
-        return Cost(0.02)
+        return Cost(seconds + ("MALLOC_MMAP_MAX_" not in process.defaults) * 0.0005 * size / 2**20)
 
-    return FakeBuild(cost=cost, parent_luck=quick_luck)
-
-
-SLOW_AND_QUICK = ("slow", "a", "b")
-
-
-def test_a_row_whose_stall_check_is_costly_leaves_a_short_budget_to_the_others():
-    run = ab(with_one_slow_model(quick_luck=0), with_one_slow_model(), SLOW_AND_QUICK, budget=150)
-    assert [row.verdict for row in rows(run)] == ["unsure", "same", "same"]
-
-
-def test_a_postponed_row_catches_up():
-    run = ab(with_one_slow_model(quick_luck=0), with_one_slow_model(), SLOW_AND_QUICK, budget=330)
-    assert [row.verdict for row in rows(run)] == ["same"] * 3
-    assert first_round_after_the_fourth(run) > last_round_of_the_quick(run)
-
-
-def test_rows_that_never_end_do_not_hold_up_a_postponed_one_for_ever():
-    after = with_one_slow_model(quick_luck=0.1)
-    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=330)
-    before_it = [r.round for r in run.after.readings if r.began < first_round_after_the_fourth(run)]
-    assert max(before_it) == 23
-
-
-@pytest.mark.parametrize("slowdown", [0.95, 1.05])
-def test_a_row_that_looks_changed_is_not_postponed(slowdown):
-    after = with_one_slow_model(slowdown)
-    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=330)
-    assert first_round_after_the_fourth(run) < last_round_of_the_quick(run)
-
-
-def test_the_forecast_of_a_postponed_row_counts_the_calls_that_it_lacks():
-    after = with_one_slow_model(quick_luck=0.1)
-    run = ab(with_one_slow_model(quick_luck=0), after, SLOW_AND_QUICK, budget=80)
-    assert [len(round_.seconds) for round_ in run.after.results[0].rounds] == [2] * 4
-    assert rows(run)[0].note == "needs about 83 s more"  # 52 calls of 0.8 s on each side
-
-
-def first_round_after_the_fourth(run):
-    return next(r.began for r in run.after.readings if (r.model, r.round) == ("slow", 4))
-
-
-def last_round_of_the_quick(run):
-    return max(r.began for r in run.after.readings if r.model != "slow")
-
-
-def test_the_retaining_allocator_does_not_hide_much_less_allocation():
-    (row,) = rows(ab(taking(0.01, allocated_bytes=2**22, parent_luck=0.002), taking(0.01)))
-    assert (row.verdict, "allocates 3 MiB less" in row.note) == ("unsure", True)
+    return FakeBuild(cost=cost, allocated_bytes=size, parent_luck=0.002)
 
 
 @pytest.mark.parametrize(
-    ("allocated", "allocator", "verdict"),
-    [(2**22, "retain", "unsure"), (2**22, "system", "faster"), (2**20 + 2**16, "retain", "faster")],
+    ("before", "after", "verdict", "allocator"),
+    [
+        ((0.01, 2**22), (0.03, 2**20), "slower", None),
+        ((0.01, 2**22), (0.01, 2**20), "faster", "system"),
+        ((0.01, 2**20), (0.01, 2**22), "slower", "system"),
+        ((0.01, 2**20), (0.009, 2**22), "slower", "system"),
+        ((0.01, 2**20), (0.009, 2**20 + 2**16), "faster", None),
+    ],
 )
-def test_the_retaining_allocator_does_not_hide_much_more_allocation(allocated, allocator, verdict):
-    after = taking(0.009, allocated_bytes=allocated, parent_luck=0.002)
-    run = ab(taking(0.01), after, allocator=allocator)
-    (row,) = rows(run)
-    assert row.verdict == verdict
-    assert verdict == "faster" or "allocates 3 MiB more" in row.note
-    assert len(run.before.results[0].rounds) < 10
+def test_a_row_that_the_allocator_could_move_is_timed_under_the_systems(
+    before, after, verdict, allocator
+):
+    run = ab(allocating(*before), allocating(*after))
+    assert (rows(run)[0].verdict, run.after.results[0].allocator) == (verdict, allocator)
+    assert samples_file.loads(samples_file.dumps(run), "file") == run
+
+
+def test_a_row_that_stays_unsure_of_a_slowdown_fails_the_gate():
+    after = FakeBuild(cost=lambda process: _stalls_by_count(0.002, process), parent_luck=0.002)
+    comparison = paired.compare(ab(taking(0.002), after), 0.02)
+    assert comparison.rows[0].verdict != "same"
+    assert "slower" in gate.objections(comparison, ["slower"])[0]
+
+
+def test_a_gate_takes_the_rounds_that_it_needs_whatever_the_budget():
+    run = ab(taking(1, parent_luck=0.002), taking(1), budget=1, is_for_a_gate=True)
+    assert gate.objections(paired.compare(run, 0.02), ["slower"]) == []
+    assert len(run.after.results[0].rounds) == 5
+
+
+def test_a_first_round_that_is_far_too_long_is_cut_off_and_is_not_shown_as_done():
+    steps, launcher, models = [], FakeLauncher(), [f"m{index}" for index in range(256)]
+    run = ab(taking(0.2), taking(0.2), models, launcher, budget=10, listener=steps.append)
+    assert launcher.clock < 60 and max(step.share_done for step in steps) < 0.5
+    assert "There was no time for" in paired.compare(run, run.margin).advice
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_one_thread_is_advised_only_where_more_were_used(threads):
-    run = ab(taking(0.01, parent_luck=0.1), taking(0.01), rounds=3, threads=threads)
+    run = ab(taking(0.01, parent_luck=0.1), taking(0.01), rounds=5, threads=threads)
     assert ("--num-threads 1" in paired.compare(run, run.margin).advice) == (threads > 1)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from factories import paired_run, run, steady
 
-from autograd_bench.comparison import paired, saved_runs
+from autograd_bench.comparison import kept_runs, paired, saved_runs
 from autograd_bench.comparison.table import as_markdown
-from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.results.records import Coverage, Fingerprint, TensorPrint
 
 QUIET, NOISY = [0.001, -0.001] * 4, [0.3, -0.3] * 4
 
@@ -58,3 +58,109 @@ def test_a_cpu_wheel_against_a_cuda_wheel_gets_a_warning(build):
 def test_a_default_pairs_whether_or_not_it_was_spelled_out(wrt, verdict):
     before, after = run(steady("a", 1.0)), run(steady("a", 1.0, parameters={"--wrt": wrt}))
     assert saved_runs.compare(before, after, 0.02).rows[0].verdict == verdict
+
+
+def test_a_terminal_gets_what_changed_and_one_line_for_the_rest():
+    record = paired_run({f"m{index}": QUIET for index in range(20)} | {"hit": [-0.1, -0.101] * 4})
+    text = as_markdown(paired.compare(record, 0.02), aligned=True)
+    assert [line.split()[1] for line in text.splitlines() if "vjp" in line] == ["hit"]
+    assert "The same: 20 rows, from 1.000x to 1.000x" in text
+
+
+def test_a_baseline_with_other_threads_never_makes_a_run_look_slower():
+    before, after = run(steady("a", 1.0), threads=4), run(steady("a", 3.0), threads=1)
+    (row,) = saved_runs.compare(before, after, 0.02).rows
+    assert (row.verdict, row.note) == ("unsure", "not judged, as the runs differ in their threads")
+
+
+def test_rounds_that_ran_side_by_side_are_allowed_for():
+    before, after = run(steady("a", 1.0), threads=1), run(steady("a", 1.1), threads=1)
+    assert saved_runs.compare(before, after, 0.02).rows[0].verdict == "slower"
+    after.readings = [replace(reading, lanes=4) for reading in after.readings]
+    assert saved_runs.compare(before, after, 0.02).rows[0].verdict == "unsure"
+
+
+def test_a_row_that_the_saved_times_call_changed_is_never_same():
+    apart = saved_runs.compare(run(steady("a", 1.0)), run(steady("a", 2.0)), 0.02)
+    (row,) = kept_runs.joined(apart, paired_run({"a": QUIET})).rows
+    assert (row.verdict, row.speedup) == ("unsure", pytest.approx(1))
+    assert row.note == "the same in turns, but slower by the saved times, 0.50x"
+
+
+def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
+    sides = (run(steady(name, 1.0)) for name in ("mod\u00e8le", "mode\u0300le"))
+    assert [row.verdict for row in saved_runs.compare(*sides, 0.02).rows] == ["same"]
+
+
+def with_gradients(**norms):
+    tensors = [TensorPrint(4, 1e-7, n, [n] * 8, name=name) for name, n in norms.items()]
+    return Fingerprint(0.0, tensors, has_gradients=True)
+
+
+@pytest.mark.parametrize(
+    ("after", "note"),
+    [
+        (with_gradients(bias=2.0, weight=1.0), None),
+        (with_gradients(kernel=1.0, bias=2.0, unused=0.0), None),
+        (
+            with_gradients(bias=2.02, weight=1.0),
+            "relative error of about 0.01 in the gradient of bias",
+        ),
+        (with_gradients(bias=2.0), "only one side has a gradient of weight"),
+        (Fingerprint(0.0, []), None),
+    ],
+    ids=["reordered", "renamed", "wrong", "lost", "from an earlier release"],
+)
+def test_gradients_are_compared_by_their_names(after, note):
+    record = paired_run({"a": QUIET})
+    ((old, new),) = record.pairs
+    old.fingerprint, old.repeats, new.fingerprint = (
+        with_gradients(weight=1.0, bias=2.0),
+        True,
+        after,
+    )
+    (row,) = paired.compare(record, 0.02).rows
+    assert (row.verdict, row.note) == ("differs" if note else "same", note)
+
+
+def test_gradients_that_are_all_zero_agree_with_nothing():
+    record = paired_run({"a": QUIET})
+    for result in record.pairs[0]:
+        result.fingerprint = with_gradients(weight=0.0)
+    assert "were not compared" in table(record)
+
+
+def test_rows_that_neither_side_supports_fold_into_one_line():
+    record = paired_run(dict.fromkeys("abc", QUIET))
+    for pair, cause in zip(record.pairs[1:], ("no setup_context", "no jvp"), strict=True):
+        for result in pair:
+            result.status, result.message = "unsupported", f"the custom Function Solve: {cause}"
+    text = table(record)
+    assert (
+        "Neither side supports 2 rows (vjp of b, c), because of the custom Function Solve" in text
+    )
+    assert "| b |" not in text and "| a |" in text
+
+
+def test_a_long_table_sums_up_the_rest_in_a_line():
+    rows = {f"m{index}": QUIET for index in range(300)} | {"hit": [-0.1, -0.101] * 4}
+    text = table(paired_run(rows))
+    assert text.count("| vjp |") == 1 and "The same: 300 rows, from 1.000x" in text
+
+
+@pytest.mark.parametrize(
+    ("changed", "logs", "warning"),
+    [
+        ([], QUIET, "The cases call 2 operators (add, mm), and not the other 498 that have"),
+        (["cumprod", "mm"], [-0.1, -0.101] * 4, "derivatives.yaml changed for cumprod, which no"),
+        ([], [-0.1, -0.101] * 4, None),
+    ],
+)
+def test_a_table_says_when_it_may_have_missed_a_compiled_change(changed, logs, warning):
+    record = paired_run({"a": logs})
+    record.after.coverage = Coverage(
+        "autograd-bench ab --suite operators", 500, changed, ["add", "mm"]
+    )
+    text = table(record)
+    assert ("may have missed the change" in text.splitlines()[0]) == bool(warning)
+    assert ("--suite operators" in text) == bool(warning) and (warning or "") in text

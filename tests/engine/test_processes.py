@@ -1,6 +1,8 @@
 """Real parents and forks: what they are given, and what is left when one is killed."""
 
+import ctypes.util
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,8 +10,9 @@ from collections import Counter
 
 import psutil
 import pytest
-from commands import LIGHT, command_line, is_gone, models, rows_of, tool, wait_until
+from commands import LIGHT, command_line, fresh_tool, is_gone, models, rows_of, tool, wait_until
 
+from autograd_bench.engine.launch import cache_folder, prune_bytecode
 from autograd_bench.results.reading import read
 
 BRIEFLY = (*LIGHT, "--task-filter", "vjp")
@@ -21,7 +24,7 @@ def circumstances(folder, *flags, command="run", **variables):
     environment = os.environ | {"LOGS": str(folder)} | variables
     getter = models("two_sided.py", "logs_its_circumstances")
     output = ("--output", folder / "out.json", "--num-iters", 2)
-    done = tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
+    done = fresh_tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
     assert done.returncode == 0, done.stderr
     return [line.split() for line in (folder / "circumstances").read_text().splitlines()]
 
@@ -30,7 +33,7 @@ def test_workers_are_forks_of_a_new_parent_in_each_round_and_retain_memory(tmp_p
     logged = circumstances(tmp_path)
     assert {(origin, retains) for origin, _, retains in logged} == {("forked", "0")}
     assert len({parent for _, parent, _ in logged}) == 3
-    assert read(tmp_path / "out.json")[0].settings.allocator == "retain"
+    assert read(tmp_path / "out.json").before.settings.allocator == "retain"
 
 
 def test_a_process_that_has_started_a_thread_is_not_forked(tmp_path):
@@ -52,7 +55,9 @@ def addresses(folder, *flags, getter="logs_its_addresses", **options):
     """Of each worker: its round's seed, and where things lie, such as a library and its stack."""
     flags += ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
     environment = os.environ | {"LOGS": str(folder)}
-    done = tool("ab", *models("two_sided.py", getter), *BRIEFLY, *flags, env=environment, **options)
+    done = fresh_tool(
+        "ab", *models("two_sided.py", getter), *BRIEFLY, *flags, env=environment, **options
+    )
     assert done.returncode == 0, done.stderr
     return {tuple(line.split()) for line in (folder / "addresses").read_text().splitlines()}
 
@@ -91,36 +96,22 @@ def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_pat
     assert len(seeds) == 2 * len(set(seeds))
 
 
-def test_a_crash_in_a_relay_is_charged_to_its_own_side():
-    getter = models("two_sided.py", "crashes_in_a_relay")
+def test_a_crash_on_a_shared_cpu_is_charged_to_its_own_side():
+    getter = models("two_sided.py", "crashes_on_a_shared_cpu")
     flags = ("--after-env", "SIDE=after", "--num-threads", 1, "--format", "json")
-    (row,) = rows_of(tool("ab", *getter, *BRIEFLY, *flags)).values()
+    (row,) = rows_of(fresh_tool("ab", *getter, *BRIEFLY, *flags)).values()
     assert row["verdict"] == "broken"
 
 
-def test_bytecode_is_cached_outside_a_build_that_has_none(tmp_path):
-    (tmp_path / "neighbour.py").write_text("def fail(x):\n    raise ValueError('first')\n")
-    (tmp_path / "model.py").write_text(
-        "import neighbour, torch\ndef model(device): return neighbour.fail, torch.rand(1)"
-    )
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-
-    def message():
-        flags = ("--model", tmp_path / "model.py:model", *BRIEFLY, "--format", "json")
-        return rows_of(tool("run", *flags, env=environment))["model"]["message"]
-
-    assert message().startswith("neighbour.py, line 2: ValueError: first")
-    (cached,) = [f for f in tmp_path.glob("cache/*/*/*/*") if b"neighbour.py" in f.read_bytes()]
-    assert not (tmp_path / "__pycache__").exists()
-    cached.write_bytes(cached.read_bytes().replace(b"first", b"FIRST"))
-    assert "ValueError: FIRST" in message()
-
-    # An edit of the same length, at the same time, is still another file.
-    source, times = tmp_path / "neighbour.py", (tmp_path / "neighbour.py").stat()
-    source.write_text(source.read_text().replace("first", "later"))
-    os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert "ValueError: later" in message()
+def test_bytecode_is_cached_outside_the_users_folders_until_those_are_gone(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "neighbour.py").write_text("")
+    tool("run", "--setup", "import neighbour", "--stmt", "1", *LIGHT, "--num-iters", 0, cwd=folder)
+    cached = cache_folder() / "bytecode" / folder.relative_to("/")
+    assert (len(os.listdir(cached)), os.listdir(folder)) == (1, ["neighbour.py"])
+    shutil.rmtree(folder)
+    prune_bytecode()
+    assert not cached.exists()
 
 
 @pytest.mark.parametrize("victim", ["tool", "parent", "fork"])
@@ -147,6 +138,22 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
     wait_until(lambda: all(map(is_gone, seen)))
     assert len(seen) >= 4
     assert process.returncode == (-signal.SIGKILL if victim == "tool" else 0)
-    rows = rows_of(tool("compare", output, "--format", "json"))
+    rows = rows_of(fresh_tool("compare", output, "--format", "json"))
     assert rows["doubles_after"]["verdict"] == "slower"
     assert rows["waits_once_the_other_is_decided"]["verdict"] == "unsure"
+
+
+@pytest.mark.parametrize("name", ["mimalloc", "jemalloc"])
+def test_another_allocator_can_be_preloaded(name):
+    if not (library := ctypes.util.find_library(name)):
+        pytest.skip(f"needs lib{name}")
+    flags = ("--stmt", "torch.ones(2**18)", *LIGHT, "--rounds", 1, "--allocator", "retain")
+    limits = ("--max-memory", "2G", "--format", "json")
+    (row,) = rows_of(tool("ab", "--after-env", f"LD_PRELOAD={library}", *flags, *limits)).values()
+    assert row["speedup"], row
+
+
+def test_each_build_has_a_cache_of_compiled_code_of_its_own(tmp_path):
+    setup = "import os; print(os.environ['TORCHINDUCTOR_CACHE_DIR'], file=open('log', 'a'))"
+    done = tool("run", "--setup", setup, "--stmt", "1", *LIGHT, "--num-iters", 0, cwd=tmp_path)
+    assert f"files {os.path.basename((tmp_path / 'log').read_text().split()[0])})" in done.stdout

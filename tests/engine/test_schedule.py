@@ -13,7 +13,7 @@ from autograd_bench.engine import checks, schedule
 from autograd_bench.engine.matches import between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.process import Killed
-from autograd_bench.engine.schedule import Stop
+from autograd_bench.engine.schedule import Policy
 from autograd_bench.errors import CaseFailure
 from autograd_bench.stats.ratios import log_ratios
 
@@ -26,7 +26,7 @@ def seeded_orders():
 def measure(builds, stop, models=("a",), launcher=None, **changes):
     launcher, jobs = launcher or FakeLauncher(), fakes.jobs_of(*models)
     with Pool(fakes.setup(**changes), builds, launcher=launcher) as pool:
-        runs = fakes.new_runs(pool, jobs, stop.rounds)
+        runs = fakes.new_run(pool, jobs, stop.rounds).sides
         matches = between_builds(jobs, builds, runs)
         checks.check(pool, matches, lambda _step: None)
         schedule.measure(pool, matches, stop, lambda _step: None)
@@ -55,7 +55,7 @@ def failing(failure, when=protocol.Time, times=10**6, model=None):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
 def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count):
-    runs, _ = measure([taking(0.001 * (1 + index)) for index in range(count)], Stop(3))
+    runs, _ = measure([taking(0.001 * (1 + index)) for index in range(count)], Policy(3))
     for index, run in enumerate(runs):
         assert indices(run) == [0, 1, 2]
         for round_, first in zip(run.results[0].rounds, runs[0].results[0].rounds, strict=True):
@@ -64,38 +64,31 @@ def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count)
             assert bool(round_.control) == (count == 1)
 
 
-@pytest.mark.parametrize("has_named_pipes", [True, False])
-def test_the_passes_go_there_and_back(has_named_pipes):
-    launcher, order = FakeLauncher(has_named_pipes=has_named_pipes), []
-    measure([taking(0.003) for _ in range(3)], Stop(1), launcher=launcher)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_passes_go_there_and_back(threads):
+    _, launcher = measure([taking(0.003) for _ in range(3)], Policy(1), threads=threads)
     builds = list(dict.fromkeys(process.build for process in launcher.processes))
-    for process, request in launcher.requests(protocol.Time | protocol.Relay):
-        if isinstance(request, protocol.Time):
-            order.append(builds.index(process.build))
-        elif request.own == 0:
-            order += request.turns
-    assert bool(launcher.requests(protocol.Relay)) == has_named_pipes
-    groups = [order[start : start + 6] for start in range(0, len(order), 6)]
+    order = [builds.index(process.build) for process, _ in launcher.requests(protocol.Time)]
+    groups = [order[start : start + 6] for start in range(0, len(order) - 5, 6)]
     assert all(len(set(group)) == 3 and group == group[::-1] for group in groups)
     assert len(set(map(tuple, groups))) > 1
 
 
-@pytest.mark.parametrize("has_named_pipes", [True, False])
-def test_warm_caches_favour_none_of_several_contestants(has_named_pipes):
+def test_warm_caches_favour_none_of_several_contestants():
     """The caches stay cold for longer than the untimed calls last."""
 
     def cost(process):
         recent.append(process)
         return Cost(0.003 if recent[-3:] == [process] * 3 else 0.0033)
 
-    recent, launcher = [], FakeLauncher(has_named_pipes=has_named_pipes)
-    runs, _ = measure([FakeBuild(cost=cost) for _ in range(4)], Stop(5), launcher=launcher)
+    recent = []
+    runs, _ = measure([FakeBuild(cost=cost) for _ in range(4)], Policy(5), threads=2)
     first, *others = (run.results[0] for run in runs)
     ratios = [ratio for other in others for ratio in log_ratios(first, other)]
     assert ratios == pytest.approx([0] * 15, abs=0.02)
 
 
-def test_only_one_contestant_is_awake_at_a_turn():
+def test_only_one_contestant_of_several_threads_is_awake_at_a_turn():
     def cost(process):
         if isinstance(launcher.log[-1][1], protocol.Time):
             others = [p for p in launcher.processes if p is not process and p.is_alive]
@@ -103,12 +96,12 @@ def test_only_one_contestant_is_awake_at_a_turn():
         return Cost(0.001)
 
     launcher = FakeLauncher()
-    measure([FakeBuild(cost=cost), FakeBuild(cost=cost)], Stop(2), launcher=launcher)
+    measure([FakeBuild(cost=cost), FakeBuild(cost=cost)], Policy(2), launcher=launcher, threads=2)
     assert launcher.requests(protocol.Time)
 
 
 def test_each_round_has_its_own_parents_and_each_model_its_own_fork():
-    _, launcher = measure([taking(0.01), taking(0.01)], Stop(3), models="ab")
+    _, launcher = measure([taking(0.01), taking(0.01)], Policy(3), models="ab")
     timers = list(dict.fromkeys(process for process, _ in launcher.requests(protocol.Time)))
     # The first round's parents have also forked the workers that checked the two models.
     assert sorted(process.forks for process in timers) == [2, 2, 2, 2, 4, 4]
@@ -120,12 +113,12 @@ def test_each_round_has_its_own_parents_and_each_model_its_own_fork():
 @pytest.mark.parametrize("others", [[], [{"python": "/another/python"}], [{"wrapper": ("nice",)}]])
 def test_the_kernel_draws_the_addresses_of_a_lone_build_and_of_unlike_programs(others):
     builds = [taking(0.01), *(taking(0.01, **other) for other in others)]
-    _, launcher = measure(builds, Stop(1))
+    _, launcher = measure(builds, Policy(1))
     assert {process.address_seed for process in launcher.processes} == {None}
 
 
 def test_where_forking_is_not_safe_each_model_gets_a_process():
-    runs, launcher = measure([taking(0.01, can_fork=False)], Stop(3), models="ab")
+    runs, launcher = measure([taking(0.01, can_fork=False)], Policy(3), models="ab")
     assert indices(runs[0], 1) == [0, 1, 2]
     assert not launcher.requests(protocol.Fork)
     assert len(launcher.processes) == 2 * (1 + 3)
@@ -137,21 +130,30 @@ def test_where_forking_is_not_safe_each_model_gets_a_process():
 )
 def test_rounds_run_side_by_side_on_the_cores_that_the_threads_leave(cores, threads, shares):
     builds, launcher = [taking(0.01), taking(0.01)], FakeLauncher(cores)
-    runs, _ = measure(builds, Stop(4), launcher=launcher, threads=threads)
+    runs, _ = measure(builds, Policy(4), launcher=launcher, threads=threads)
     assert indices(runs[0]) == indices(runs[1]) == [0, 1, 2, 3]
     last = {process: tuple(r.cpus or ()) for process, r in launcher.requests(protocol.Start)}
     assert sorted({last[process] for process, _ in launcher.requests(protocol.Time)}) == shares
 
 
-def test_a_lone_contestant_has_the_machine_to_itself_and_its_parents_start_together():
-    _, launcher = measure([taking(0.01)], Stop(5), launcher=FakeLauncher(4))
-    assert {request.cpus for _, request in launcher.requests(protocol.Start)} == {None}
+def test_a_lone_contestant_uses_the_idle_cores_and_records_that():
+    launcher, readings = FakeLauncher(2), []
+    with Pool(fakes.setup(), [taking(0.01)], launcher=launcher) as pool:
+        jobs = fakes.jobs_of("a")
+        matches = between_builds(jobs, pool.interpreters, fakes.new_run(pool, jobs, 4).sides)
+        checks.check(pool, matches, lambda _step: None)
+        schedule.measure(pool, matches, Policy(4), lambda _step: None, [readings])
+    assert [reading.lanes for reading in readings] == [2] * 4
+
+
+def test_the_parents_of_a_lone_lane_start_together():
+    _, launcher = measure([taking(0.01)], Policy(5), launcher=FakeLauncher(4), threads=4)
     kinds = [type(r) for _, r in launcher.log if isinstance(r, protocol.Prepare | protocol.Time)]
     assert [len(list(run)) for kind, run in groupby(kinds) if kind is protocol.Prepare] == [1, 4]
 
 
 def test_fixed_calls_are_dealt_out_over_the_rounds():
-    runs, _ = measure([taking(0.01), taking(0.5)], Stop(3, calls=500))
+    runs, _ = measure([taking(0.01), taking(0.5)], Policy(3, calls=500))
     for run in runs:
         assert [len(round_.seconds) for round_ in run.results[0].rounds] == [167, 167, 166]
 
@@ -161,53 +163,42 @@ def test_fixed_calls_are_dealt_out_over_the_rounds():
     [
         (Cost(0.1), 1, True, "cpu"),
         (Cost(0.1), 2, False, "cpu"),
-        (Cost(0.3), 1, False, "cpu"),
+        (Cost(0.3), 1, True, "cpu"),
+        (Cost(0.001), 1, True, "cpu"),
+        (Cost(20), 1, False, "cpu"),
         (Cost(0.1, blocked=0.001), 1, False, "wall"),
         (Cost(0.1, other_threads=0.001), 1, False, "wall"),
     ],
 )
-def test_long_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_a_cpu, clock):
+def test_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_a_cpu, clock):
     builds = [taking(0.1), FakeBuild(cost=lambda _: after)]
-    runs, launcher = measure(builds, Stop(1), threads=threads)
+    runs, launcher = measure(builds, Policy(1), threads=threads)
     assert {request.stay for _, request in launcher.requests(protocol.Time)} == {shares_a_cpu}
     assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]
 
 
-@pytest.mark.parametrize("first_call", [Cost(0.1, blocked=0.001), Cost(0.2), Cost(0.01)])
-def test_a_warm_up_that_misleads_does_not_keep_long_calls_from_sharing_a_cpu(first_call):
-    after = FakeBuild(cost=lambda process: first_call if process.calls == 1 else Cost(0.1))
-    runs, launcher = measure([taking(0.1), after], Stop(1))
-    stays = [request.stay for _, request in launcher.requests(protocol.Time)]
-    assert stays == [False, False, *[True] * 2 * len(runs[1].results[0].rounds[0].slices)]
+def test_on_one_cpu_the_quicker_side_makes_more_calls_so_that_both_end_together():
+    runs, _ = measure([taking(0.001), taking(0.004)], Policy(1))
+    quick, slow = (run.results[0].rounds[0].slices[-1] for run in runs)
+    assert (len(quick), len(slow)) == (12, 3)
 
 
-@pytest.mark.parametrize(
-    ("after", "changes", "has_relays"),
-    [
-        (Cost(0.001), {}, True),
-        (Cost(0.001), {"threads": 2}, False),
-        (Cost(0.001), {"timeout": 5}, False),
-        (Cost(0.03), {}, False),
-        (Cost(0.001, blocked=0.0001), {}, False),
-        (Cost(0.001, other_threads=0.0001), {}, False),
-    ],
-)
-def test_short_calls_run_in_relays_only_while_they_compute_alone(after, changes, has_relays):
-    builds = [taking(0.001), FakeBuild(cost=lambda _: after)]
-    _, launcher = measure(builds, Stop(1), **changes)
-    assert bool(launcher.requests(protocol.Relay)) == has_relays
+@pytest.mark.parametrize("first_call", [Cost(0.001, blocked=0.001), Cost(2.0)])
+def test_a_first_pass_that_the_warm_up_misled_is_made_again(first_call):
+    after = FakeBuild(cost=lambda process: first_call if process.calls == 1 else Cost(0.001))
+    runs, launcher = measure([taking(0.001), after], Policy(1))
+    assert launcher.requests(protocol.Time)[-1][1].stay
+    assert {len(stretch) for stretch in runs[1].results[0].rounds[0].slices} == {12}
 
 
-def test_a_stall_that_ends_a_relay_counts_although_its_slice_has_no_partner():
+def test_a_call_that_blocks_on_a_shared_cpu_counts_and_moves_the_row_to_the_wall_clock():
     def cost(process):
-        return Cost(0.001, blocked=2.0 * (process.calls == 15))
+        return Cost(0.001, blocked=2.0 * (process.calls == 40))
 
-    runs, launcher = measure([taking(0.001), FakeBuild(cost=cost)], Stop(1))
-    before, after = (run.results[0].rounds[0] for run in runs)
-    assert len(launcher.requests(protocol.Relay)) == 2
-    assert len(before.slices) == len(after.slices)
-    assert (before.clock, after.clock) == ("wall", "wall")
-    assert after.mean_seconds > 5 * before.mean_seconds
+    runs, _ = measure([taking(0.001), FakeBuild(cost=cost)], Policy(2))
+    before, after = (run.results[0].rounds for run in runs)
+    assert [round_.clock for round_ in after] == ["cpu", "wall"]
+    assert after[0].mean_seconds > 5 * before[0].mean_seconds
 
 
 def test_the_budget_ends_the_rounds_but_never_the_first():
@@ -300,7 +291,7 @@ def test_an_error_in_one_lane_stops_the_others_and_keeps_the_records_whole():
 
 @pytest.mark.parametrize(("allocator", "value"), [("retain", "0"), ("system", None)])
 def test_the_allocators_policy_reaches_every_process(allocator, value):
-    _, launcher = measure([taking(0.01)], Stop(2), allocator=allocator)
+    _, launcher = measure([taking(0.01)], Policy(2), allocator=allocator)
     assert {process.defaults.get("MALLOC_MMAP_MAX_") for process in launcher.processes} == {value}
 
 
@@ -315,12 +306,12 @@ def test_the_allocators_policy_reaches_every_process(allocator, value):
 )
 def test_huge_pages_are_for_all_sides_that_take_turns_or_for_none(settings, allocator, value):
     builds = [taking(0.01, settings=own) for own in settings]
-    _, launcher = measure(builds, Stop(1), allocator=allocator)
+    _, launcher = measure(builds, Policy(1), allocator=allocator)
     assert {process.defaults.get("GLIBC_TUNABLES") for process in launcher.processes} == {value}
 
 
 def test_a_lone_builds_control_work_surrounds_each_slice_on_the_cpu_of_its_calls():
-    _, launcher = measure([taking(0.05)], Stop(1))
+    _, launcher = measure([taking(0.05)], Policy(1))
     kinds = (protocol.WarmUp, protocol.Time, protocol.TimeControl)
     warm_up, *timed = (request for _, request in launcher.log if isinstance(request, kinds))
     assert isinstance(warm_up, protocol.WarmUp) and len(timed) >= 7
@@ -330,7 +321,7 @@ def test_a_lone_builds_control_work_surrounds_each_slice_on_the_cpu_of_its_calls
 
 def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
     def nudges(builds):
-        _, launcher = measure(builds, Stop(0))
+        _, launcher = measure(builds, Policy(0))
         return sorted(request.nudge for _, request in launcher.requests(protocol.TakeFingerprint))
 
     assert nudges([taking(0.01), taking(0.01)]) == [0, 0]
@@ -344,7 +335,7 @@ def test_a_pass_is_repeated_when_other_load_spoilt_it_and_not_when_the_build_did
         return Cost(0.1, 0.3 * is_slow, 0.1, preempted * is_slow)
 
     builds = [FakeBuild(cost=threaded), FakeBuild(cost=threaded)]
-    runs, _ = measure(builds, Stop(1), threads=2)
+    runs, _ = measure(builds, Policy(1), threads=2)
     before, after = (run.results[0].rounds[0].seconds for run in runs)
     assert [old / new for old, new in zip(before, after, strict=True)] == pytest.approx([ratio] * 2)
 
@@ -360,19 +351,17 @@ def test_a_gpu_that_admits_one_process_gets_one_worker_at_a_time():
     assert (verdicts(run), run.by_process) == (["slower"], ["a"])
 
 
-def test_a_noisy_round_is_longer_than_a_quiet_one_as_far_as_the_budget_allows():
-    def seconds_timed(noise, budget):
-        generator = random.Random(0)
-        builds = [FakeBuild(cost=lambda _: Cost(generator.lognormvariate(-6, noise))) for _ in "ab"]
-        run = ab(*builds, "abcdef", budget=budget, rounds=1)
+def test_a_tight_budget_shortens_the_rounds():
+    def seconds_timed(budget):
+        run = ab(taking(0.002), taking(0.002), "abcdef", budget=budget, rounds=1)
         return sum(run.after.results[0].rounds[0].seconds)
 
-    assert seconds_timed(0.001, 600) < 0.2 < seconds_timed(0.3, 90) < 0.5 < seconds_timed(0.3, 600)
+    assert seconds_timed(15) < 0.11 < 0.25 <= seconds_timed(600)
 
 
 def test_a_pass_in_which_the_heap_grew_is_made_again():
     def cost(process):
-        return Cost(0.2, page_faults=10_000) if process.calls == 4 else Cost(0.1)
+        return Cost(0.2, page_faults=10_000) if process.calls == 3 else Cost(0.1)
 
     run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
     assert len(run.before.results[0].rounds[0].seconds) >= 6

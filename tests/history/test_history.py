@@ -8,6 +8,7 @@ from factories import nightly, result, steady
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autograd_bench.history import table as history_text
 from autograd_bench.history.partition import proposals
 from autograd_bench.history.steps import history
 
@@ -98,3 +99,11 @@ def test_unlike_runs_are_not_joined_by_a_step(change):
             run.results[0].inputs = "float32[8]"
     (series,) = history(runs, 0.02).series
     assert (series.steps, len(series.stretches)) == ([], 2)
+
+
+def test_a_count_that_changed_is_a_step_between_two_named_runs():
+    runs = nightly(*([replace(steady("a", 1.0), operator_calls=n)] for n in (16, 16, 46, 46)))
+    text = history_text.as_markdown(history(runs, 0.02))
+    (line,) = [line for line in text.splitlines() if line.startswith("| a |")]
+    assert "**changed** | run 2, " in line and "files 000000000001 | run 3, " in line
+    assert "46 operator calls, was 16; torch's files changed, within one version" in line

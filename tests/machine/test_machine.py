@@ -7,8 +7,12 @@ import pytest
 from commands import refusal
 
 from autograd_bench import privacy
-from autograd_bench.machine import host, load
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.machine import allocator, gpu, host, load
 from autograd_bench.machine.cgroup import Cgroup
+from autograd_bench.output import console
+from autograd_bench.plan.request import Request
+from autograd_bench.results.records import GpuState
 
 VERSION_2 = {
     "membership": "0::/job/step\n",
@@ -49,18 +53,27 @@ def test_without_cgroups_there_are_no_limits(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("variable", "cores", "threads"),
-    [("", 2, 2), ("", 64, 10), ("32", 2, 32), ("4,2", 8, 4), ("0", 3, 3), ("many", 3, 3)],
+    ("variable", "cores", "threads", "for_rank"),
+    [
+        ("", 2, 1, 2),
+        ("", 64, 1, 10),
+        ("32", 2, 32, 32),
+        ("4,2", 8, 4, 4),
+        ("0", 3, 1, 3),
+        ("many", 3, 1, 3),
+    ],
 )
-def test_the_default_threads(monkeypatch, variable, cores, threads):
+def test_the_default_threads(monkeypatch, variable, cores, threads, for_rank):
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     monkeypatch.setattr(host, "usable_cores", lambda: cores)
-    assert host.default_threads() == threads
+    assert claim_machine(Request()).threads == threads
+    assert claim_machine(Request(), on_all_cores=True).threads == for_rank
+    assert claim_machine(Request(num_threads=5)).threads == 5
 
 
 def test_names_and_the_home_folder_are_hidden_and_can_be_restored(monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
-    monkeypatch.setattr(privacy, "_secrets", lambda: {"<host>": "lab-7", "<user>": "ada"})
+    monkeypatch.setattr(privacy, "_names", lambda: {"<host>": "lab-7", "<user>": "ada"})
     text = "/home/ada/m.py on lab-7, /scratch/ada/x, /home/adam and adaptive"
     assert privacy.scrub(text) == "~/m.py on <host>, /scratch/<user>/x, /home/<user> and adaptive"
     assert privacy.restore(privacy.scrub_reversibly(text)) == text
@@ -100,3 +113,26 @@ def test_load_is_read_from_our_own_cpus_when_others_are_offline(monkeypatch):
 def test_a_missing_scipy_is_noticed_before_any_measuring(cli, monkeypatch, command):
     monkeypatch.setitem(sys.modules, "scipy", None)
     assert "missing scipy" in refusal(cli(*command))
+
+
+def test_a_gpus_driver_clock_and_other_tenants_are_read(tmp_path, monkeypatch):
+    (program := tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\ncase "$2" in *driver*) echo 580.65;;'
+        ' *clocks*) echo "1410, 0x0000000000000004";;'
+        " *) echo 7; echo 8; echo 9;; esac"
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (gpu.driver("GPU-1"), gpu.state("GPU-1", 2)) == ("580.65", GpuState(1410, True, 1))
+    program.unlink()
+    assert (gpu.driver("GPU-1"), gpu.state("GPU-1", 2)) == (None, None)
+
+
+def test_the_retaining_policy_reaches_the_mimalloc_that_torch_has_on_aarch64():
+    assert allocator.variables("retain", [{}])["MIMALLOC_PURGE_DELAY"] == "-1"
+
+
+def test_a_line_of_progress_is_written_in_one_piece(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=(pieces := []).append, flush=list))
+    console.note("round 1")
+    assert pieces == ["round 1\n"]

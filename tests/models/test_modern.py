@@ -45,7 +45,7 @@ def test_a_model_of_another_suite_is_refused(cli):
 def test_every_row_is_ok_or_unsupported(tmp_path):
     flags = ("--suite", "modern", "--quick", "--num-iters", 0, "--gpu", -1, "--num-threads", 1)
     assert tool("run", *flags, "--output", tmp_path / "run.json").returncode == 0
-    (run,) = read(tmp_path / "run.json")
+    run = read(tmp_path / "run.json").before
     assert {result.case.model for result in run.results} == set(MODERN)
     lacking = {str(r.case.row): r.message for r in run.results if r.status != "ok"}
     assert set(lacking) == {"gpt_checkpointed vjp (func)", "gpt_checkpointed vhp (func)"}

@@ -131,10 +131,11 @@ def test_the_whole_table():
     assert text == (DATA / "ranking.md").read_text()
 
 
-def test_a_strategy_whose_interval_reaches_below_the_best_is_tied_with_it():
+@pytest.mark.parametrize(("factors", "place"), [((0.4, 1, 2.5), 1), ((0.65, 1, 1.5), 2)])
+def test_a_wide_interval_ties_a_strategy_unless_it_was_far_slower_in_every_round(factors, place):
     found = contest({"jacfwd": 1e-3, "jacrev": 2.4e-3}, luck=0, rounds=3)
-    for (match,), factor in zip(found.rounds, (0.65, 1, 1.5), strict=True):
+    for (match,), factor in zip(found.rounds, factors, strict=True):
         slower = found.entries[1]
         match[slower] = Round(0, [[factor * match[slower].seconds[0]]] * 2)
     best, other = rank(found, 0.02).standings
-    assert other.bounds[0] < 1 and (best.rank, other.rank) == (1, 1)
+    assert other.bounds[0] < 1 and (best.rank, other.rank) == (1, place)

@@ -13,7 +13,7 @@ from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Selection, plan_jobs
 from autograd_bench.plan.workloads import pickled_workload
 from autograd_bench.ranking import accuracy, snippet
-from autograd_bench.ranking.records import Contest, Evidence, Reference
+from autograd_bench.ranking.records import Contest, Measurement, Reference
 from autograd_bench.ranking.strategies import strategies
 from autograd_bench.worker import failures
 from autograd_bench.worker.model.fingerprint import tensors_in
@@ -118,7 +118,7 @@ def gather(question, strategy, reference):
     attempt = Attempt(question, strategy.code, strategy.arguments, None)
     nudged = [attempt.projections(sign) for sign in (1, -1)]
     found, fine = attempt.projections(), attempt.projections_in_float64()
-    return Evidence(reference, question.form.epsilon, found, nudged, fine)
+    return Measurement(reference, question.form.epsilon, found, nudged, fine)
 
 
 def faults(function, inputs, want):
@@ -158,7 +158,7 @@ def test_each_strategy_passes_the_check_and_its_pasted_code_gives_the_same(form,
     )
     for strategy in found:
         projections = Attempt(question, strategy.code, strategy.arguments, None).projections()
-        assert accuracy.agrees(Evidence(reference, question.form.epsilon, projections)), (
+        assert accuracy.agrees(Measurement(reference, question.form.epsilon, projections)), (
             strategy.name
         )
         scope = {"function": function, "inputs": inputs}
@@ -208,7 +208,8 @@ def test_an_unused_input_costs_plain_autograd_nothing():
 def test_a_result_that_is_far_worse_than_the_others_is_not_excused_by_its_formula():
     reference = Reference([1.0] * 4, 1e-9, 1.0, is_zero=False, uses_gradient=False)
     flipped, miscompiled = (
-        Evidence(reference, 2**-23, [value] * 4, [[value] * 4], [1.0] * 4) for value in (1.002, 0.9)
+        Measurement(reference, 2**-23, [value] * 4, [[value] * 4], [1.0] * 4)
+        for value in (1.002, 0.9)
     )
     least = accuracy.least_error([flipped, miscompiled])
     assert not accuracy.fault(flipped, least)

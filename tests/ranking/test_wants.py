@@ -7,7 +7,7 @@ from torch.autograd.functional import jacobian
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.ranking import accuracy
-from autograd_bench.ranking.records import Evidence
+from autograd_bench.ranking.records import Measurement
 from autograd_bench.ranking.strategies import strategies
 from autograd_bench.worker.model.fingerprint import tensors_in
 from autograd_bench.worker.model.problem import Problem
@@ -115,9 +115,9 @@ def assert_all_give(question, expected):
         found = list(tensors_in(attempt()))
         torch.testing.assert_close(found, expected, msg=lambda text, name=name: f"{name}: {text}")
         assert not any(tensor.requires_grad for tensor in found), name
-        assert accuracy.agrees(Evidence(reference, question.form.epsilon, attempt.projections()))
+        assert accuracy.agrees(Measurement(reference, question.form.epsilon, attempt.projections()))
     off = question.probes.projections([1.01 * tensor for tensor in expected])
-    assert not accuracy.agrees(Evidence(reference, question.form.epsilon, off))
+    assert not accuracy.agrees(Measurement(reference, question.form.epsilon, off))
 
 
 @pytest.mark.parametrize("want", ["batched-jacobian", "hessian-diagonal", "laplacian"])
@@ -233,14 +233,14 @@ def test_the_backward_pass_through_every_strategy_passes_the_check(want, make):
     question = Question(Problem(function, inputs, 0, wrt), want, then_backward=True)
     tried = attempts(question)
     reference = differences.reference(question)
-    of_gradients = differences.of_the_gradients(next(iter(tried.values())))
-    assert not of_gradients.is_zero
+    for_gradients = differences.gradient_reference(next(iter(tried.values())))
+    assert not for_gradients.is_zero
     for name, attempt in tried.items():
-        assert accuracy.agrees(Evidence(reference, question.form.epsilon, attempt.projections()))
-        found = attempt.projections(of_gradients=True)
-        assert accuracy.agrees(Evidence(of_gradients, question.form.epsilon, found)), name
-        fine = attempt.projections_in_float64(of_gradients=True)
-        assert fine == pytest.approx(of_gradients.values, rel=1e-3), name
+        assert accuracy.agrees(Measurement(reference, question.form.epsilon, attempt.projections()))
+        found = attempt.projections(for_gradients=True)
+        assert accuracy.agrees(Measurement(for_gradients, question.form.epsilon, found)), name
+        fine = attempt.projections_in_float64(for_gradients=True)
+        assert fine == pytest.approx(for_gradients.values, rel=1e-3), name
 
 
 def test_the_backward_pass_reaches_the_parameters_in_a_closure():

@@ -104,7 +104,7 @@ def test_a_history_marks_its_step_and_reads_out_a_run(show):
     plot = page.locator(".history .plot").first
     plot.hover(position={"x": 0.55 * plot.bounding_box()["width"], "y": 30})
     readout = page.locator("#readout").inner_text()
-    assert readout.startswith("Run 6, 2026-01-06") and readout.endswith(
+    assert readout.startswith("run 6, 2026-01-06") and readout.endswith(
         "2.00 s (2.00 s as measured)"
     )
 
@@ -171,7 +171,7 @@ def test_a_history_is_judged_as_a_whole_and_by_the_times_that_it_plots(show):
     assert page.locator("h1").inner_text() == "2 steps in 1 of 2 cases over 3 runs"
     assert page.locator("#cases .kind .badge").all_inner_texts() == ["slower"]
     page.locator(".history .mark").first.hover()
-    assert page.locator("#readout").inner_text().startswith("Run 2,")
+    assert page.locator("#readout").inner_text().startswith("run 2,")
 
     paces = [1, 1.3, 0.9, 1.2, 1, 1.1, 0.8, 1, 1.5]
     page = show(*nightly(*([result("a", [pace] * 8, control=[pace] * 8)] for pace in paces)))
@@ -219,3 +219,47 @@ def test_the_sticky_heading_leaves_the_row_in_focus_in_view(show):
         page.keyboard.press("Shift+Tab")
         box = heading.bounding_box()
         assert page.locator(":focus").bounding_box()["y"] >= box["y"] + box["height"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("[dr]*", ["detr", "resnet18"]), ("net", ["resnet18"]), ("slower", ["detr"]), ("absent", [])],
+)
+def test_the_filter_takes_globs_parts_and_verdicts_or_gives_a_hint(show, text, expected):
+    page = show(paired_run(SPEEDUPS))
+    assert page.get_by_label("Sort by").locator("option:checked").inner_text() == "importance"
+    page.get_by_label("Filter").fill(text)
+    assert (names(page), page.locator("#hint").is_visible()) == (expected, not expected)
+
+
+def test_on_a_phone_the_whole_row_opens_and_no_heading_breaks_in_a_word(show):
+    page = show(paired_run(SPEEDUPS), viewport={"width": 390, "height": 800})
+    page.locator("#cases td.main").first.click()
+    assert page.locator("circle:visible").count() > 0
+    broken = """() => [...document.querySelectorAll("#environments th")].flatMap((heading) =>
+        [...(heading.firstChild?.textContent ?? "").matchAll(/\\w+/g)].filter((word) => {
+            const range = new Range(), text = heading.firstChild.firstChild ?? heading.firstChild;
+            range.setStart(text, word.index);
+            range.setEnd(text, word.index + word[0].length);
+            return range.getClientRects().length > 1;
+        }).map((word) => word[0]))"""
+    assert page.evaluate(broken) == []
+
+
+def test_a_historys_times_can_be_read_without_a_pointer_and_a_loaded_run_is_marked(show):
+    runs = nightly(*([steady("a", seconds)] for seconds in (1.0, 1.0, 2.0, 2.0)))
+    runs[0].readings = [replace(reading, other_load=1.5) for reading in runs[0].readings]
+    page = show(*runs)
+    page.get_by_role("button", name="a vjp").press("Enter")
+    times = page.locator(".times span").all_inner_texts()
+    assert len(times) == 4 and "under load" in times[0] and times[3].startswith("4: 2.00 s")
+    assert page.locator("rect.loaded").count() == 1
+    assert re.search(
+        "from run 2, .* to run 3, .*files changed", page.locator(".details").inner_text()
+    )
+    assert "speedup" in page.locator("#cases thead").inner_text()
+
+
+@pytest.mark.parametrize("seconds", [0.00035, 0.001, 0.0029])
+def test_a_runs_axis_has_two_ticks_or_more(show, seconds):
+    assert show(run(steady("a", seconds))).locator("#cases thead text").count() >= 2

@@ -12,7 +12,7 @@ from factories import AWKWARD_NAMES, nightly, paired_run, result, run, save, ste
 from markdown_it import MarkdownIt
 
 from autograd_bench.comparison import saved_runs
-from autograd_bench.report.exports import OF_ONE_BUILD
+from autograd_bench.report.exports import EXPORTERS
 from autograd_bench.report.groups import means_by
 
 NAME = "a vjp [size=small version=1 threads=2 dtype=float32 device=cpu]"
@@ -98,7 +98,7 @@ def test_names_stay_text_in_tables(report, count):
     assert {(len(words), words[0].count("/")) for words in fields} == {(4, 8)}
 
 
-@pytest.mark.parametrize("format_name", OF_ONE_BUILD)
+@pytest.mark.parametrize("format_name", EXPORTERS)
 def test_a_format_for_one_build_takes_the_after_side_and_no_history(report, format_name):
     alone = report(format_name, awkward_runs(2)[1])
     assert all(json.dumps(name)[1:-1] in alone.stdout for name in AWKWARD_NAMES)
@@ -134,7 +134,7 @@ def test_no_result_file_is_overwritten_and_a_classic_table_is_not_exported(cli, 
 
 
 @pytest.mark.parametrize(
-    "format_name", ["html", "markdown", "csv", "json", "benchstat", *OF_ONE_BUILD]
+    "format_name", ["html", "markdown", "csv", "json", "benchstat", *EXPORTERS]
 )
 @pytest.mark.parametrize("file", ["format-1-run.json", "format-1-paired.json"])
 def test_the_first_versions_files_go_into_every_format(cli, format_name, file):
@@ -184,3 +184,16 @@ def test_a_users_model_is_exported_under_its_inputs_shapes(cli, tmp_path, format
 
     assert exported("float32[3]").replace("[3]", "[4]") == exported("float32[4]")
     assert "float32[3]" in exported("float32[3]")
+
+
+def test_a_case_that_took_turns_is_exported_under_another_name_than_one_timed_alone(cli, tmp_path):
+    records = {"alone.json": run(steady("a", 1.0)), "paired.json": paired_run({"a": [0.0, 0.1]})}
+    names = [
+        next(
+            iter(
+                json.loads(cli("report", save(record, tmp_path / name), "--format=bencher").stdout)
+            )
+        )
+        for name, record in records.items()
+    ]
+    assert names[1] == names[0].replace("threads=2", "threads=2 timed=in_turns")

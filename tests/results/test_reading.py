@@ -16,8 +16,8 @@ from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic, pasted, samples_file
 from autograd_bench.results.reading import read
-from autograd_bench.results.records import Moments, Run, Table
-from autograd_bench.results.text import SIZE_LIMIT
+from autograd_bench.results.records import Moments, Side, Table
+from autograd_bench.results.text import SIZE_LIMIT, read_text
 
 CELLS = [
     ["model", "task", "mean", "var"],
@@ -74,7 +74,7 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
 )
 def test_a_name_is_the_same_in_every_encoding(tmp_path, encoding):
     (tmp_path / "table").write_bytes(TABLE.replace("resnet18", "modèle_été").encode(encoding))
-    assert {row.model for row in read(tmp_path / "table")[0].rows} == {"modèle_été"}
+    assert {row.model for row in read(tmp_path / "table").before.rows} == {"modèle_été"}
 
 
 def test_seven_columns_hold_both_sides():
@@ -229,7 +229,7 @@ def test_every_stored_format_opens_whole(file):
     del stored["version"], stored["tool"]
     record = samples_file.loads(file.read_text(), file.name)
     assert is_within(stored, json.loads(samples_file.dumps(record)))
-    sides = [record] if isinstance(record, Run) else [record.before, record.after]
+    sides = [record] if isinstance(record, Side) else [record.before, record.after]
     assert all(any(result.is_measured for result in side.results) for side in sides)
 
 
@@ -243,3 +243,18 @@ def test_the_earliest_form_opens_with_all_of_its_samples():
     (stored,), (run,) = json.loads(file.read_text())["results"], read(file)
     assert run.results[0].rounds[0].slices == stored["rounds"][0]["slices"]
     assert run.machine.cpus == run.machine.cores
+
+
+@pytest.mark.parametrize("delimiter", [" | ", ", ", "\t"])
+def test_a_table_with_every_cell_in_quotes(tmp_path, delimiter):
+    lines = [("model", "task", "mean", "var"), ("resnet18", "vjp", "0.5", "0.25")]
+    text = "".join(delimiter.join(f'"{cell}"' for cell in line) + "\n" for line in lines)
+    (tmp_path / "table").write_text(text)
+    assert list(read(tmp_path / "table")[0].rows.values()) == [(0.5, 0.25)]
+
+
+@given(st.text(st.characters(categories=["L", "N", "So"]), min_size=1, max_size=20))
+def test_any_name_in_utf_8_is_read_as_it_is(tmp_path_factory, name):
+    file, text = tmp_path_factory.getbasetemp() / "name.txt", TABLE.replace("resnet18", name)
+    file.write_text(text, "utf-8")
+    assert read_text(file) == text

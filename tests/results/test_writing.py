@@ -1,12 +1,16 @@
 """Nothing is lost: not a user's file, and not another command's results."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from commands import execute, refusal, tool
 from factories import paired_run, run, save, steady
 
 from autograd_bench.results import writing
+from autograd_bench.results.reading import read
+from autograd_bench.results.records import Run
+from autograd_bench.results.writing import Output
 
 
 @pytest.mark.parametrize("output", ["bench.txt", "bench.json"])
@@ -53,3 +57,14 @@ def test_a_comparisons_table_may_be_written_again_beside_it(cli, tmp_path, forma
         assert (done.returncode, (tmp_path / "ab.txt").read_text()) == (0, done.stdout)
     save(run(steady("a", 1.0)), tmp_path / "other.txt")
     assert "would overwrite" in refusal(cli("compare", "ab.json", "--output", "other.txt"))
+
+
+def test_a_repeated_output_keeps_the_earlier_result_and_says_where(tmp_path):
+    baseline, said = run(steady("a", 1.0)), []
+    file = save(baseline, tmp_path / "before.txt")
+    for seconds in range(2, 16):
+        output = Output(file, said.append)
+        for _ in range(2):  # as a run grows
+            output.save(Run([run(steady("a", seconds))]))
+    assert read(Path(said[0].rpartition(" as ")[2])).before == baseline
+    assert len(said) == 14 and len(list(tmp_path.glob(".earlier-results/*/before.json"))) == 10

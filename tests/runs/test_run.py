@@ -34,8 +34,7 @@ CUBES = (*models("sound.py", "cubes"), "--task-filter", "vjp", *LIGHT)
 
 
 def stored(path):
-    (run,) = read(path)
-    return run
+    return read(path).before
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def test_every_model_runs_under_both_apis_and_they_agree(classic_run):
 
 def test_num_iters_counts_the_calls_of_all_rounds(classic_run):
     for result in stored(classic_run[0] / "before.txt").results:
-        assert [len(round_.seconds) for round_ in result.rounds] == [2, 1]
+        assert sorted(len(round_.seconds) for round_ in result.rounds) == [1, 2]
         assert all(round_.control for round_ in result.rounds)
 
 
@@ -107,11 +106,11 @@ def test_a_users_functions_run_as_they_are_written(tmp_path):
     tool("run", *getters, *flags.split(), "--task-filter", "vhp jacfwd", "--output", output)
     results = {str(result.case.row): result for result in stored(output).results}
     assert results["cubes vhp"].inputs == "float64[300000]"
-    assert "needs a scalar function" in results["vector_valued vhp"].message
+    assert results["vector_valued vhp"].cross_checked
     assert results["cubes jacfwd"].status == "out-of-memory"
     assert results["cubes jacfwd"].message.startswith("not tried: jacfwd of 300,000 inputs")
     ok = [row for row, result in results.items() if result.status == "ok" and result.cross_checked]
-    assert len(ok) == 2 + 4 + 4
+    assert len(ok) == 2 + 4 + 4 + 2
 
 
 def test_json_has_the_documented_keys_and_the_threads_follow_the_environment(tmp_path):
@@ -156,7 +155,7 @@ def test_a_missing_getter_is_refused_and_an_earlier_file_is_kept(tmp_path):
 
 def test_a_missing_package_gets_the_command_that_installs_it():
     done = execute([sys.executable, "-S", RUN_SCRIPT])  # -S hides site-packages
-    assert refusal(done).endswith("-m pip install filelock psutil scipy")
+    assert refusal(done).endswith("-m pip install charset_normalizer filelock msgspec psutil scipy")
 
 
 def test_list_and_compare_work_while_torch_is_broken(tmp_path, classic_run):

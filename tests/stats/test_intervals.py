@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from autograd_bench.comparison import paired, saved_runs
+from autograd_bench.stats import pooling
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look, difference, locate
-from autograd_bench.stats.verdicts import judge
+from autograd_bench.stats.verdicts import deciding_interval, judge
 
 samples = st.lists(
     st.floats(-10, 10).map(lambda x: round(x, 3)), min_size=3, max_size=30, unique=True
@@ -51,18 +52,50 @@ def test_a_verdict_follows_from_its_interval(estimate, radius, margin):
     assert judge(Interval(estimate, math.inf), margin) == "unsure"
 
 
-def test_the_forecast_is_about_what_deciding_takes():
-    logs = [0.03 + error for error in (0.04, -0.04, 0.02, -0.02)]
-    (row,) = paired.compare(paired_run({"a": logs}, seconds=40), 0.02).rows
-    assert (row.verdict, row.note) == ("unsure", "needs about 60 s more")
-    assert paired.compare(paired_run({"a": logs * 2}), 0.02).rows[0].verdict == "unsure"
-    assert paired.compare(paired_run({"a": logs * 3}), 0.02).rows[0].verdict == "faster"
+@given(samples, st.floats(1e-5, 0.05), st.floats(0, 5))
+def test_a_row_shows_the_interval_that_its_verdict_rests_on(values, error_rate, margin):
+    location = locate(values, trimmed_share=0)
+    verdict = judge(deciding_interval(location, error_rate, margin), margin)
+    is_changed = judge(at_any_look(location, error_rate), margin) in ("faster", "slower")
+    assert (verdict in ("faster", "slower")) == is_changed
+    assert (verdict == "same") == (judge(at_any_look(location, 0.02), margin) == "same")
 
 
-def test_an_interrupted_paired_run_does_not_get_the_narrower_last_look():
-    logs = {"a": [0.03, 0.06, 0.01, 0.04, 0.02, 0.035]}
-    whole, cut = (paired.compare(paired_run(logs, finished=f), 0.02).rows[0] for f in (True, False))
-    assert (whole.verdict, cut.verdict) == ("faster", "unsure")
+@given(st.lists(samples, min_size=1, max_size=8))
+def test_sharing_the_noise_never_lowers_a_rows_own_variance(rows):
+    locations = [locate(values, trimmed_share=0) for values in rows]
+    prior = pooling.fit(locations)
+    for own in locations:
+        shared = prior.applied_to(own)
+        assert shared.centre == own.centre and shared.variance >= own.variance
+        assert own.freedom <= shared.freedom <= sum(other.freedom for other in locations)
+
+
+def test_the_prior_is_smyths():
+    generator, freedom, variance = random.Random(0), 8, 4.0
+    spreads = (variance * freedom / generator.gammavariate(freedom / 2, 2) for _ in range(5000))
+    rows = [[generator.gauss(0, math.sqrt(spread)) for _ in range(6)] for spread in spreads]
+    prior = pooling.fit([locate(row, trimmed_share=0) for row in rows])
+    assert (prior.variance, prior.freedom) == pytest.approx((variance, freedom), rel=0.15)
+
+
+def test_rows_share_their_noise_only_with_rows_of_like_cost():
+    def verdict_beside(seconds):
+        record = paired_run({f"m{i}": [0.004, -0.003, 0.002 + i / 1e4, -0.003] for i in range(30)})
+        for side in record.sides:
+            for round_ in (r for other in side.results[1:] for r in other.rounds):
+                round_.slices[0][0] *= seconds / 1e-3
+        return paired.compare(record, 0.02).rows[0]
+
+    alike, unlike = verdict_beside(2e-3), verdict_beside(1.0)
+    assert (alike.verdict, unlike.verdict) == ("same", "unsure")
+
+
+def test_one_noisy_row_keeps_its_own_wide_interval():
+    quiet = {f"m{i}": [0.004, -0.003, 0.002 + i / 1e4, -0.003] for i in range(30)}
+    noisy, *others = paired.compare(paired_run({"noisy": [0.2, 0, 0.1, -0.1]} | quiet), 0.02).rows
+    assert noisy.verdict == "unsure" and noisy.bounds[0] < 0.9
+    assert {row.verdict for row in others} == {"same"}
 
 
 def test_a_rare_stall_is_not_called_same():

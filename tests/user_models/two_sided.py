@@ -196,9 +196,9 @@ def logs_where_blocks_land(device):
     return _sine(device)
 
 
-def crashes_in_a_relay(device):
+def crashes_on_a_shared_cpu(device):
     def function(x):
-        if SIDE == "after" and any(f.filename.endswith("relay.py") for f in extract_stack()):
+        if SIDE == "after" and any(frame.name == "_time" for frame in extract_stack()):
             ctypes.string_at(0)
         return x.sin().sum()
 

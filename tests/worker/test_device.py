@@ -83,7 +83,7 @@ def ask(request, gpu, monkeypatch):
 def test_each_timed_call_holds_its_own_work_and_no_other(ask):
     assert ask(protocol.Time(3, untimed_calls=2)).wall == [KERNEL_SECONDS] * 3
     code = "def fastest_gradient(f, x): return torch.func.grad(f)(x)"
-    ask(protocol.Attempt("gradient", code, ["f", "x"], None))
+    ask(protocol.ChooseStrategy("gradient", code, ["f", "x"], None))
     assert ask(protocol.MakeFirstCall()) == KERNEL_SECONDS
 
 

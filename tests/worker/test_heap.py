@@ -11,7 +11,9 @@ import pytest
 
 from autograd_bench.machine import allocator
 
-pytestmark = pytest.mark.skipif(allocator.choose(None) != "retain", reason="needs glibc")
+pytestmark = pytest.mark.skipif(
+    allocator.choose(None, [os.environ]) != "retain", reason="needs glibc"
+)
 
 MIB = 2**20
 # Forked as a worker is, since a new interpreter inherits pytest's peak of memory.

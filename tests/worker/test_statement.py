@@ -1,6 +1,7 @@
 """Statements, one pass alone, dtypes and autocast, in a worker's session."""
 
 import re
+import sys
 import time
 
 import pytest
@@ -35,7 +36,7 @@ def load(session, task="statement", statement=None, arguments=None, **details):
 
 
 def state(session, code, setup="", **details):
-    return load(session, statement=protocol.Statement(setup, code), **details)
+    return load(session, statement=protocol.StatementCode(setup, code), **details)
 
 
 def value(session, nudge=0):
@@ -161,3 +162,51 @@ def test_one_pass_is_timed_alone_and_only_the_forward_is_under_autocast(session,
     else:
         server.reply_to(protocol.Choose("vjp", "autograd", None), session)
         assert found[0].norm and not mismatch(found, value(session))
+
+
+def seen_by_each_call(session, code, setup):
+    """Returns what the statement logged in a long stretch of timed calls."""
+    loaded = state(
+        session, f"{code}; log(x.sum().item())", f"{setup}; log = torch.log_of_test.append"
+    )
+    torch.log_of_test.clear()
+    server.reply_to(protocol.Time(30, block=1 if loaded.needs_single_calls else 10), session)
+    return torch.log_of_test
+
+
+@pytest.mark.parametrize(
+    "code", ["x.exp_()", "x = x.exp()", "x.mul_(1e-10)", "x = torch.cat([x, x[:1]])"]
+)
+def test_a_statement_that_would_drift_is_timed_on_the_setups_data(session, monkeypatch, code):
+    monkeypatch.setattr(torch, "log_of_test", [], raising=False)
+    assert len(set(seen_by_each_call(session, code, "x = torch.ones(3)"))) == 1
+
+
+def test_a_harmless_change_is_still_timed_in_blocks_that_each_start_afresh(session, monkeypatch):
+    monkeypatch.setattr(torch, "log_of_test", [], raising=False)
+    assert seen_by_each_call(session, "x.add_(1)", "x = torch.ones(1)") == [*range(2, 12)] * 30
+
+
+def test_a_graph_that_a_statement_extends_does_not_grow(session):
+    setup = "cell = torch.nn.RNNCell(8, 8); x = torch.randn(2, 8); h = torch.zeros(2, 8)"
+    loaded = state(session, "h = cell(x, h); h.sum().backward(retain_graph=True)", setup)
+    first = server.reply_to(protocol.Count(), session).operator_calls
+    server.reply_to(protocol.Time(20), session)
+    assert loaded.needs_single_calls
+    assert server.reply_to(protocol.Count(), session).operator_calls == first
+
+
+def test_the_gradients_that_a_statement_leaves_are_among_its_values_by_name(session):
+    setup = "net = torch.nn.Linear(2, 1); x = torch.ones(2, requires_grad=True); idle = x.detach()"
+    state(session, "(3 * net(x)).sum().backward()", setup)
+    first, again = (server.reply_to(protocol.TakeFingerprint(), session) for _ in range(2))
+    assert [tensor.name for tensor in first] == ["net.weight", "net.bias", "x"]
+    assert first == again and first[1].norm == 3
+
+
+def test_a_setup_imports_from_the_current_folder(session, tmp_path, monkeypatch):
+    (tmp_path / "beside_the_user.py").write_text("SIZE = 3")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    loaded = state(session, "x", "from beside_the_user import SIZE; x = torch.ones(SIZE)")
+    assert loaded.signature == "float32[3]"

@@ -17,7 +17,7 @@ from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.profile import profiler
-from autograd_bench.worker.timing import loop
+from autograd_bench.worker.timing import loop, usage
 
 
 class Stopwatch:
@@ -74,7 +74,7 @@ def test_the_peak_is_exact():
 
 
 def prints(*tensors):
-    found = fingerprint.of_result(tensors)
+    found = fingerprint.result_prints(tensors)
     return [replace(tensor, noise=1e-6 * tensor.norm) for tensor in found]
 
 
@@ -113,3 +113,13 @@ def test_a_warmed_up_worker_has_its_own_pages_of_torch_s_code_and_still_computes
     loop.Timer(CPU).warm_up(lambda: torch.ones(3).sin(), 0.01, retains_memory=False)
     assert int(state()[1]) > 0
     assert torch.ones(3).sum() == 3
+
+
+def test_a_coarse_cpu_clock_does_not_inflate_the_mean(monkeypatch):
+    monkeypatch.setattr(usage, "_open_scheduler_statistics", lambda: None)
+    meter, wall, cpu = usage.Meter(), iter([0.0, 0.003]), iter([0.0, 0.016, 0.016])
+    monkeypatch.setattr(usage.time, "perf_counter", lambda: next(wall))
+    monkeypatch.setattr(usage.time, "thread_time", lambda: next(cpu))
+    meter.start()
+    meter.start_timing()
+    assert meter.stop(1).seconds == 0.003

@@ -16,7 +16,7 @@ from autograd_bench.ranking.ways.words import (
 
 
 def _by_rows(w: Words, y: str, rows: int) -> Iterator[Way]:
-    """The Jacobian of one tensor, by backward passes."""
+    """Write code for the Jacobian of one tensor, by backward passes."""
     start = f"{w.track}y = {y}\n"
     yield Way(
         "autograd.grad batched",
@@ -37,7 +37,7 @@ def _by_rows(w: Words, y: str, rows: int) -> Iterator[Way]:
 
 
 def _by_columns(w: Words, name: str, function: str) -> Iterator[Way]:
-    """The Jacobian of one tensor in forward mode, in chunks, which jacfwd itself cannot do."""
+    """Write code for one tensor's Jacobian in forward mode and in chunks, which jacfwd lacks."""
     inputs, like = w.form.input_elements, "x[0]" if w.form.is_tuple else "x"
     sizes = "sizes = [t.numel() for t in x]\n" if w.form.is_tuple else ""
     start = (
@@ -173,7 +173,7 @@ def _jacobians_to_contract(w: Words) -> Iterator[Way]:
 
 
 def _contracted(w: Words, way: Way) -> Way:
-    """The Jacobian is held whole, one block for each tensor."""
+    """Write code that builds the whole Jacobian, a block for each tensor, and contracts it."""
     blocks = "jacobian(x)" if w.form.is_tuple else "[jacobian(x)]"
     body = (
         f"{defined('jacobian(x)', way.body)}blocks = {blocks}\n"

@@ -45,13 +45,13 @@ class _Points:
         self.one = defined("of_one(point)", f"return {row}")
 
     def chunked(self, name: str, count: int) -> Iterator[tuple[str, str]]:
-        """Names and options: for the whole at once, and then for each size of chunk."""
+        """List the names and options for doing everything at once, and for each size of chunk."""
         yield name, ""
         for size in self.words.chunks(count):
             yield f"{name} in chunks of {size}", f", chunk_size={size}"
 
     def finished(self, way: Way, is_summed: bool = False) -> Way:
-        """For the inputs as they were given."""
+        """Write code that gives a result the form in which the inputs were given."""
         form, (start, _, result) = self.words.form, way.body.rpartition("return ")
         if self.batch and self.is_one and len(form.output_shape) > 1:
             shape = ["len(x)", *map(str, form.output_shape[1:]), *([] if is_summed else ["-1"])]
@@ -120,7 +120,7 @@ def laplacians(w: Words) -> Iterator[Way]:
 
 
 def _curvatures(p: _Points, end: str) -> Iterator[Way]:
-    """`end` is applied to the diagonal."""
+    """Write the ways to compute a Hessian's diagonal, with `end` applied to it."""
     yield from _by_backward_passes(p, end)
     yield from _by_coordinates(p, end)
     if p.batch and not p.words.form.takes_one_row:
@@ -159,20 +159,20 @@ def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
         f"return rows.diagonal(dim1=0, dim2=-1){end}"
     )
     for name, rest, held in (("loop", f"return {loop}", 0), ("batched", batched, count**2)):
-        of_one = f"gradient = torch.autograd.grad(y.sum(), x, create_graph=True)[0]\n{rest}"
+        one_gradient = f"gradient = torch.autograd.grad(y.sum(), x, create_graph=True)[0]\n{rest}"
         if not p.is_one:
             axis = int(bool(p.batch))
-            of_one = defined("of_one(y)", of_one) + (
+            one_gradient = defined("of_one(y)", one_gradient) + (
                 f"channels = y.flatten({axis}).unbind({axis})\n"
                 f"stacked = torch.stack([of_one(channel) for channel in channels], {axis})\n"
                 f"return stacked.reshape({'y.shape' if end else '*y.shape, -1'})"
             )
-        code = f"{p.track}y = f(x)\n{of_one}"
+        code = f"{p.track}y = f(x)\n{one_gradient}"
         yield Way(f"autograd.grad {name}", code, count * p.channels, held)
 
 
 def _by_coordinates(p: _Points, end: str) -> Iterator[Way]:
-    """The second derivative along each axis in turn, which never holds a Hessian."""
+    """Write code for the second derivative along each axis in turn, which holds no Hessian."""
     forward = "torch.func.jvp(lambda x: torch.func.jvp(f, (x,), (v,))[1], (x,), (v,))[1]"
     ways = {"jvp(jvp)": ("", forward)}
     if p.is_one:

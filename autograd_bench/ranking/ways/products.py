@@ -24,7 +24,10 @@ def _linearized(w: Words, function: str) -> str:
 
 
 def _both_directions(w: Words) -> str:
-    """A pullback is linear, so its own pullback is the Jacobian."""
+    """Write code that keeps a graph for products in both directions.
+
+    A pullback is linear, so its own pullback is the Jacobian.
+    """
     return (
         f"y, pullback = torch.func.vjp(f, {w.args})\npushforward = torch.func.vjp(pullback, y)[1]\n"
     )

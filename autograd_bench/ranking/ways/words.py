@@ -18,14 +18,17 @@ class Way:
     name: str
     body: str
     passes: int = 1
-    """Through the function, whether in a loop or side by side."""
+    """The number of passes through the function, whether in a loop or side by side."""
     basis: int = 0
     """The elements of the unit vectors that it holds at once."""
     by_sample: bool = False
     is_kept: bool = False
     """Whether it is a set-up for one point, which returns a function of `v`."""
     needs_grad_mode: bool | None = None
-    """Whether no_grad would spoil it. By default, that is so for a second derivative."""
+    """Whether the code would be wrong under no_grad.
+
+    By default, that is so for a second derivative.
+    """
 
 
 class Words:
@@ -34,16 +37,16 @@ class Words:
     def __init__(self, form: Form, chunk_sizes: Sequence[int]) -> None:
         self.form, self._is_tuple, self._chunk_sizes = form, form.is_tuple, chunk_sizes
         self.keep = ", create_graph=True" if form.trains else ""
-        """Lets a backward pass go through the result."""
+        """The argument that lets a backward pass go through the result."""
         self.functional_modes = ["reverse-mode", *([] if form.trains else ["forward-mode"])]
-        """In forward mode, torch.autograd.functional refuses create_graph."""
+        """The modes of torch.autograd.functional, whose forward mode refuses create_graph."""
         self.args, self.xs, self.vs = ("*x", "x", "v") if form.is_tuple else ("x", "(x,)", "(v,)")
         self.spread_v = "*v" if form.is_tuple else "v"
         self.argnums = ", argnums=tuple(range(len(x)))" if form.is_tuple else ""
         self.only = "" if form.is_tuple else "[0]"
-        """Unpacks a result that torch gives as a tuple even for one tensor."""
+        """The code that unpacks a result that torch gives as a tuple even for one tensor."""
         self.zeros = ", materialize_grads=True" if form.is_tuple and form.can_materialize else ""
-        """Has torch.autograd.grad give zeros for a tensor that goes unused, as the others do."""
+        """The argument that makes torch.autograd.grad give zeros for an unused tensor."""
         tracked = self.each("{t}.detach().requires_grad_()")
         self.track = "" if form.trains == "x" else f"x = {tracked}\n"
         self.duals = (
@@ -54,7 +57,7 @@ class Words:
         return [size for size in self._chunk_sizes if size < count]
 
     def each(self, expression: str, parts: str = "", whole: str = "") -> str:
-        """The expression for each `{t}` in x, and `{part}` of `parts`; for one tensor, `whole`."""
+        """Write an expression over each `{t}` of x and `{part}` of `parts`; `whole` if x is one."""
         if not self._is_tuple:
             return expression.format(t="x", part=whole or parts)
         loop = f"part, t in zip({parts}, x)" if parts else "t in x"

@@ -5,15 +5,30 @@ const table = byId("cases");
 const cases = [...table.tBodies];
 const columns = [...table.querySelectorAll("[data-sort]")];
 
-const wordsOf = (entry) => entry.dataset.words.toLowerCase().split(" ");
-const allWords = cases.flatMap(wordsOf);
+// Laying out thousands of rows takes seconds.
+let mostShown = 200;
 
-// A whole name or a glob, as in --model-filter. While none matches, the beginning of a name will do.
+const wordsOf = new Map(
+  cases.map((entry) => [entry, `${entry.dataset.words} ${entry.dataset.kind}`.toLowerCase().split(" ")]),
+);
+const allWords = [...new Set([...wordsOf.values()].flat())];
+
+function asPattern(part) {
+  if (part.length > 1) return part.replace("[!", "[^"); // a class, such as [vj] or [!a-c]
+  return { "*": ".*", "?": "." }[part] ?? `\\${part}`;
+}
+
+// A whole name or a glob, as in --model-filter. While none matches, a name's beginning will do, and
+// failing that any part of it.
 function matcher(glob) {
-  const source = glob.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".");
-  const whole = new RegExp(`^${source}$`);
-  const pattern = allWords.some((word) => whole.test(word)) ? whole : new RegExp(`^${source}`);
-  return (word) => pattern.test(word);
+  const source = glob.replace(/\[!?(?:\w-\w|\w)+\]|\W/g, asPattern);
+  try {
+    const patterns = [`^${source}$`, `^${source}`, source].map((each) => new RegExp(each));
+    const pattern = patterns.find((each) => allWords.some((word) => each.test(word))) ?? patterns[0];
+    return (word) => pattern.test(word);
+  } catch {
+    return () => false; // a range that runs backwards
+  }
 }
 
 // Commas separate alternatives, and ! leaves out what follows it.
@@ -29,11 +44,17 @@ function filter() {
   const text = byId("search").value.toLowerCase().replace(/[()]/g, "").replace(/\s*,\s*/g, ",");
   const conditions = text.split(/\s+/).map(condition);
   const kind = byId("kind").value;
-  for (const entry of cases) {
+  let matches = 0;
+  for (const entry of [...table.tBodies]) {
     const isOfKind = !kind || entry.dataset.kind === kind;
-    entry.hidden = !(isOfKind && conditions.every((holds) => holds(wordsOf(entry))));
+    const isMatch = isOfKind && conditions.every((holds) => holds(wordsOf.get(entry)));
+    matches += isMatch;
+    entry.hidden = !isMatch || matches > mostShown;
   }
-  byId("shown").value = `${cases.filter((entry) => !entry.hidden).length} of ${cases.length}`;
+  byId("shown").value = `${matches} of ${cases.length}`;
+  byId("hint").hidden = matches > 0;
+  byId("more").hidden = matches <= mostShown;
+  byId("more").textContent = `Show the other ${matches - mostShown}`;
 }
 
 function sort(column, sign) {
@@ -48,6 +69,7 @@ function sort(column, sign) {
   for (const other of columns) other.removeAttribute("aria-sort");
   column.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   byId("order").value = `${columns.indexOf(column)} ${sign}`;
+  filter();
 }
 
 function readOut(event) {
@@ -58,16 +80,15 @@ function readOut(event) {
   const box = history.querySelector(".plot").getBoundingClientRect();
   const place = Math.floor(((event.clientX - box.left) / box.width) * runs.length);
   const run = Math.min(Math.max(place, 0), runs.length - 1);
-  const times = new Map(history.dataset.points.split(";").map((point) => point.split(":")));
-  const time = times.get(`${run}`) ?? "no time";
-  byId("readout").value = `Run ${run + 1}, ${runs[run].textContent}: ${time}`;
+  const time = history.closest("tbody").querySelector(`[data-run="${run}"]`)?.textContent;
+  byId("readout").value = `${runs[run].textContent}: ${time?.replace(/^\d+: /, "") ?? "no time"}`;
 }
 
 for (const kind of new Set(cases.map((entry) => entry.dataset.kind))) {
   byId("kind").add(new Option(kind));
 }
 // A narrow screen has no room for the headings, so the order is in a list too.
-byId("order").add(Object.assign(new Option(""), { disabled: true, selected: true }));
+byId("order").add(new Option("importance", "", true, true));
 columns.forEach((column, index) => {
   byId("order").add(new Option(`${column.textContent} \u2191`, `${index} 1`));
   byId("order").add(new Option(`${column.textContent} \u2193`, `${index} -1`));
@@ -77,11 +98,18 @@ columns.forEach((column, index) => {
 });
 byId("order").addEventListener("change", (event) => {
   const [index, sign] = event.target.value.split(" ").map(Number);
-  sort(columns[index], sign);
+  if (sign) return sort(columns[index], sign);
+  table.append(...cases);
+  for (const column of columns) column.removeAttribute("aria-sort");
+  filter();
+});
+byId("more").addEventListener("click", () => {
+  mostShown = Infinity;
+  filter();
 });
 for (const entry of cases) {
   const button = entry.querySelector("[aria-expanded]");
-  button.addEventListener("click", () => {
+  entry.rows[0].addEventListener("click", () => {
     button.setAttribute("aria-expanded", entry.classList.toggle("open"));
   });
 }

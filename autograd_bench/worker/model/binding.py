@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Literal, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -22,10 +22,17 @@ from autograd_bench.worker.source_lines import GENERATED
 
 PARAMETERS = -1
 """The position of a module's parameters, as if they were one more input."""
+_FOR_COPYING = [
+    "import copy",
+    "def with_parameters(new):  # a copy of the module, in which every use of a parameter gets it",
+    "    tensors = {id(t): t for t in (*function.parameters(), *function.buffers())}",
+    "    tensors.update((id(function.get_parameter(name)), t) for name, t in new.items())",
+    "    return copy.deepcopy(function, tensors)",
+]
 
 
 class Place(NamedTuple):
-    """Of a tensor: which input holds it, and as which of its leaves."""
+    """The place of a tensor: which input holds it, and as which of its leaves."""
 
     position: int
     leaf: int
@@ -55,7 +62,7 @@ def _tensors_by_place(function: object, inputs: Sequence[Any]) -> dict[Place, Te
 
 
 def varied_places(function: object, inputs: Sequence[Any], wrt: Wrt) -> tuple[Place, ...]:
-    """Of the tensors to differentiate by."""
+    """List the places of the tensors to differentiate by."""
     tensors = _tensors_by_place(function, inputs)
     able = [place for place, tensor in tensors.items() if values.is_differentiable(tensor)]
     own = [place for place in able if place.position == PARAMETERS]
@@ -101,6 +108,8 @@ class Binding:
     """Whether a sample has a loss, and not a row of the output."""
     is_trained: bool = False
     """Whether a backward pass is to reach the varied tensors themselves."""
+    reaches_parameters: Literal["by swapping", "by copying", "in place"] = "by swapping"
+    """How `x` takes the parameters' place. "in place" ignores `x`, and is only for checking."""
 
     @cached_property
     def tensors(self) -> dict[Place, Tensor]:
@@ -108,7 +117,7 @@ class Binding:
 
     @cached_property
     def positions(self) -> list[int]:
-        """Of the inputs that hold a varied tensor."""
+        """The positions of the inputs that hold a tensor to differentiate by."""
         return sorted({place.position for place in self.varied})
 
     @cached_property
@@ -125,20 +134,27 @@ class Binding:
         return whole if is_whole else f"a tensor in {whole}"
 
     def run(self) -> dict[str, Any]:
-        """`f` and `x`; with samples also `samples`, and for one's `f`, `loss_of` or `output_of`."""
+        """Run the binding's code, which defines `f` and `x`.
+
+        With samples it also defines `samples`, and `loss_of` or `output_of`.
+        """
         inputs = self.inputs[0] if self.is_bare else self.inputs
         return execute(self.source(), {"function": self.function, "inputs": inputs})
 
     def source(self) -> str:
         lines = [
-            f"leaves{position}, spec{position} = tree_flatten({self._input(position)})"
-            for position in range(len(self.inputs))
+            f"leaves{position} = parts_of({self._input(position)})"
+            if values.has_holders(value)
+            else f"leaves{position}, spec{position} = tree_flatten({self._input(position)})"
+            for position, value in enumerate(self.inputs)
             if self._is_taken_apart(position)
         ]
+        if self.reaches_parameters == "by copying":
+            lines += _FOR_COPYING
         lines += [self._x(), self._f()]
         if self.is_trained:
-            of_each = "tuple(t.requires_grad_() for t in x)"
-            lines.append(f"x = {of_each if self.is_tuple else 'x.requires_grad_()'}")
+            requiring_grad = "tuple(t.requires_grad_() for t in x)"
+            lines.append(f"x = {requiring_grad if self.is_tuple else 'x.requires_grad_()'}")
         if self.samples:
             name, end = ("loss_of", ".reshape(())") if self.gives_losses else ("output_of", "[0]")
             lines += [
@@ -253,7 +269,34 @@ class Binding:
             named = f"{{{', '.join(entries)}}}"
         is_as_given = not (samples or self.cloned or self.is_bare)
         rest = "tuple(inputs)" if is_as_given else _as_tuple(arguments)
+        if self.reaches_parameters == "in place":
+            return f"function(*{rest})"
+        if self.reaches_parameters == "by copying":
+            return f"with_parameters({named})(*{rest})"
+        if slots := self._slots_of_repeated_layers:
+            entries = (f"{name!r}: {self._passed(place, ())}" for name, place in slots.items())
+            named, rest = f"{{{', '.join(entries)}}}", f"{rest}, tie_weights=False"
         return f"torch.func.functional_call(function, {named}, {rest})"
+
+    @cached_property
+    def _slots_of_repeated_layers(self) -> dict[str, Place]:
+        """The attributes that hold a varied parameter, each once, if any layer has two names.
+
+        `functional_call` would swap such a layer's parameters twice, and never put them back.
+        """
+        module = self.function
+        assert isinstance(module, torch.nn.Module)
+        places = {id(self.tensors[place]): place for place in self.varied}
+        slots = {
+            f"{path}.{name}".lstrip("."): places[id(parameter)]
+            for path, layer in module.named_modules()
+            for name, parameter in layer._parameters.items()
+            if id(parameter) in places
+        }
+        every_name = [
+            p for _, p in module.named_parameters(remove_duplicate=False) if id(p) in places
+        ]
+        return slots if len(every_name) > len(slots) else {}
 
     def _argument(self, position: int, samples: Sequence[Place]) -> str:
         value = self.inputs[position]
@@ -269,6 +312,8 @@ class Binding:
             return self._input(position)
         places = (Place(position, leaf) for leaf in range(len(values.leaves(value))))
         passed = ", ".join(self._passed(place, samples) for place in places)
+        if values.has_holders(value):
+            return f"with_parts({self._input(position)}, [{passed}])"
         return f"tree_unflatten([{passed}], spec{position})"
 
     def _passed(self, place: Place, samples: Sequence[Place]) -> str:

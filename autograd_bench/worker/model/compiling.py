@@ -14,7 +14,7 @@ _MOST_COMPILATIONS = 256
 
 
 def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
-    """Compiles at its first call."""
+    """Wrap a function so that it is compiled at its first call."""
     dynamo = importlib.import_module("torch._dynamo")
     dynamo.config.cache_size_limit = _MOST_COMPILATIONS
     try:
@@ -25,5 +25,5 @@ def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
 
 
 def graphs() -> int:
-    """How many this process has compiled so far."""
+    """Return how many graphs this process has compiled so far."""
     return int(importlib.import_module("torch._dynamo.utils").counters["stats"]["unique_graphs"])

@@ -28,18 +28,23 @@ _LARGEST_NUDGE = 0.004  # in half precision, that many would make it another inp
 _LARGEST = 1e300
 
 
-def of_call(problem: Loaded, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
+def call_prints(problem: Loaded, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
     problem.reseed()  # so that dropout drops the same values each time
     result = call(nudged(problem, nudge) if nudge else problem.inputs)
-    dtypes = (tensor.dtype for tensor in values.tensors(result))
+    tensors = list(tensors_in(result))
+    if problem.may_give_nan:
+        tensors = [tensor.nan_to_num(1, 2, -2) for tensor in tensors]
+    names = getattr(call, "names", None) or [None] * len(tensors)
     return [
-        replace(found, epsilon=problem.precision.epsilon(dtype))
-        for found, dtype in zip(of_result(result), dtypes)
+        replace(
+            _tensor_print(tensor, index), epsilon=problem.precision.epsilon(tensor.dtype), name=name
+        )
+        for index, (tensor, name) in enumerate(zip(tensors, names))
     ]
 
 
-def of_result(result: Any) -> list[TensorPrint]:
-    return [_of_tensor(tensor, index) for index, tensor in enumerate(tensors_in(result))]
+def result_prints(result: Any) -> list[TensorPrint]:
+    return [_tensor_print(tensor, index) for index, tensor in enumerate(tensors_in(result))]
 
 
 def tensors_in(result: Any) -> Iterator[Tensor]:
@@ -48,13 +53,13 @@ def tensors_in(result: Any) -> Iterator[Tensor]:
 
 @lru_cache(maxsize=None)
 def _weights(count: int) -> Tensor:
-    """Weights of variance 1, so that two projections differ by about the tensors' distance."""
+    """Draw weights of variance 1, so that projections differ by about the tensors' distance."""
     generator = random.Random(count)
     draws = [(generator.random() - 0.5) * math.sqrt(12) for _ in range(count * _PROJECTIONS)]
     return torch.tensor(draws, dtype=torch.float64).view(count, _PROJECTIONS)
 
 
-def _of_tensor(tensor: Tensor, index: int) -> TensorPrint:
+def _tensor_print(tensor: Tensor, index: int) -> TensorPrint:
     norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
     signs = random.Random(0)
     for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
@@ -72,14 +77,17 @@ def _of_tensor(tensor: Tensor, index: int) -> TensorPrint:
     return TensorPrint(tensor.numel(), torch.finfo(tensor.dtype).eps, min(norm, _LARGEST), finite)
 
 
-def of_output(problem: Loaded) -> list[float]:
+def output_summary(problem: Loaded) -> list[float]:
     flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs] or [torch.zeros(1)]
-    found = _of_tensor(torch.cat(flat).nan_to_num(0, 0, 0), 0)
-    return [found.norm, *found.projections]
+    summary = _tensor_print(torch.cat(flat).nan_to_num(0, 0, 0), 0)
+    return [summary.norm, *summary.projections]
 
 
-def of_data(problem: Loaded, is_taped: bool) -> float:
-    """One number from a sample of each tensor. Unlike a checksum, it shrugs off rounding."""
+def data_summary(problem: Loaded, is_taped: bool) -> float:
+    """Sum up the data in one number, from a sample of each tensor.
+
+    Unlike a checksum, it shrugs off rounding.
+    """
     # A tape makes the generator irrelevant, unless the function itself draws from it.
     hidden = [] if is_taped and not problem.look.is_random else generator_samples()
     total = 0.0
@@ -93,7 +101,7 @@ def of_data(problem: Loaded, is_taped: bool) -> float:
 
 
 def nudged(problem: Loaded, sign: int) -> tuple[Tensor, ...]:
-    """The inputs, each value moved by a few units of rounding.
+    """Return the inputs with each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
     signs step over a nearby kink, such as a ReLU's, from whichever side it lies on.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 import sys
 import zlib
@@ -11,10 +12,18 @@ from typing import Any, Callable, Sequence, TypeVar
 import torch
 from torch import Tensor
 
+from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.tasks import Wrt
 from autograd_bench.worker.device import CPU, Device
-from autograd_bench.worker.model import values
-from autograd_bench.worker.model.binding import PARAMETERS, Binding, Place, is_bare, varied_places
+from autograd_bench.worker.model import parameters, values
+from autograd_bench.worker.model.binding import (
+    PARAMETERS,
+    Binding,
+    Place,
+    is_bare,
+    parameters_of,
+    varied_places,
+)
 from autograd_bench.worker.model.look import Look, is_changed
 from autograd_bench.worker.model.precision import Precision
 
@@ -40,8 +49,17 @@ def signature_of(tensors: Sequence[Tensor]) -> str:
     return f"{len(shapes)} tensors, {elements} values, shapes {digest:08x}"
 
 
+def _hides_tensors(leaf: object) -> bool:
+    attributes = [] if callable(leaf) or isinstance(leaf, Tensor) else getattr(leaf, "__dict__", {})
+    return any(map(values.is_differentiable, values.leaves(attributes)))
+
+
 class Function:
     """A function of dense real tensors alone: its other arguments are held constant."""
+
+    needs_single_calls = has_only_a_tiny_sample = may_give_nan = False
+    refusal: CaseFailure | None = None
+    """The reason why it cannot stand for the module as a function of its parameters."""
 
     def __init__(
         self,
@@ -53,7 +71,7 @@ class Function:
         precision: Precision = _FLOAT32,
         spares_its_inputs: bool = False,
     ) -> None:
-        """`given` is a sequence of the function's arguments, or its one tensor or dict."""
+        """Wrap a function, given a sequence of its arguments, or its one tensor or dict."""
         self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
         self.precision, self._spares_its_inputs, self.look = precision, spares_its_inputs, Look()
         arguments = [given] if is_bare(given) else given
@@ -66,9 +84,37 @@ class Function:
             self._bind(replace(self.binding, outputs=picks, cloned=cloned))
             self.look.restore()
             output = self.forward()
+        if self.binding.positions == [PARAMETERS] and not spares_its_inputs:
+            self._keep_the_modules_own_gradient()
+        self._require_that_inputs_arrive()
         self.output = values.with_tensors(output, Tensor.detach)
-        """One tensor, or a tuple of several."""
+        """The function's output: one tensor, or a tuple of several."""
         self.outputs = tuple(values.tensors(self.output))
+
+    def _keep_the_modules_own_gradient(self) -> None:
+        try:
+            binding = parameters.faithful(self.binding, self.precision, self.reseed)
+        except CaseFailure as refusal:  # a training step swaps nothing, and can still be timed
+            binding, self.refusal = self.binding, refusal
+        if binding is not self.binding:
+            self._bind(binding)
+        self.reseed()
+
+    @property
+    def subject(self) -> str | None:
+        """What is differentiated, if the function is a module with parameters."""
+        if not parameters_of(self.binding.function):
+            return None
+        return "parameters" if self.binding.positions == [PARAMETERS] else "inputs"
+
+    def _require_that_inputs_arrive(self) -> None:
+        """Refuse a mapping that makes its tensors anew at each access, and so would ignore `x`."""
+        for value in filter(values.has_holders, self.binding.inputs):
+            probe = values.with_tensors(value, Tensor.detach)
+            if not all(map(operator.is_, values.tensors(probe), values.tensors(probe))):
+                raise CaseFailure(
+                    "failed", f"cannot put other tensors into a {type(value).__name__}"
+                )
 
     def _bind(self, binding: Binding) -> None:
         scope = binding.run()
@@ -77,7 +123,10 @@ class Function:
         self.inputs = tuple(tensor.detach() for tensor in values.tensors(scope["x"]))
 
     def _first_call(self) -> tuple[Any, tuple[Place, ...]]:
-        """Its value, and the tensors that it changed. It gets copies, so no harm is done."""
+        """Call the function once, and return its value and the tensors that it changed.
+
+        It gets copies, so no harm is done.
+        """
         binding = self.binding
         if self._spares_its_inputs:
             return self._first_output(self.function, self.inputs), ()
@@ -107,20 +156,33 @@ class Function:
         return self.evaluate(function, inputs)
 
     @property
-    def change_of_inputs(self) -> str | None:
-        if not self.binding.cloned:
-            return None
-        return (
-            f"the function changes {self.binding.name_of(self.binding.cloned[0])} in place, so "
-            "each call gets a clone, which is timed too; clone it in the function, or avoid the "
-            "in-place operator"
-        )
+    def remark(self) -> str | None:
+        """What had to be done to call the function again and again, and what is left out."""
+        binding, remarks = self.binding, []
+        if binding.cloned:
+            remarks.append(
+                f"the function changes {binding.name_of(binding.cloned[0])} in place, so each call "
+                "gets a clone, which is timed too; clone it in the function, or avoid the in-place "
+                "operator"
+            )
+        if binding.reaches_parameters == "by copying":
+            remarks.append(
+                "swapping the parameters would miss a use of one, so each call copies the module's "
+                "structure, which is timed too"
+            )
+        opaque = [leaf for leaf in values.leaves(list(binding.inputs)) if _hides_tensors(leaf)]
+        if opaque and binding.positions != [PARAMETERS]:
+            remarks.append(
+                f"the tensors inside its {type(opaque[0]).__name__} are held constant; pass them "
+                "in a dataclass, a dict or a tuple to differentiate by them"
+            )
+        return "; ".join(remarks) or None
 
     def forward(self) -> Any:
         return self.evaluate(self.function)
 
     def evaluate(self, function: Callable[..., Any], inputs: Sequence[Tensor] = ()) -> Any:
-        """With no graph recorded, if the function can do without one."""
+        """Call the function with no graph recorded, if it can do without one."""
         inputs = inputs or self.inputs
         if self.differentiates_itself:
             inputs = [tensor.detach().requires_grad_() for tensor in inputs]
@@ -135,7 +197,7 @@ class Function:
         )
 
     def reseed(self) -> None:
-        """So that the next call draws the same numbers, from layers in the same state."""
+        """Reset the generators and the layers' state, so that the next call repeats the last."""
         seed_everything(self.seed)
         self.look.restore()
 

@@ -14,9 +14,12 @@ from autograd_bench.worker.model import values
 from autograd_bench.worker.model.function import Function
 
 Kind = Literal["stops", "alters", "leaves", "custom", "writes", "normalizes"]
-"""It stops a gradient; changes one in another deliberate way; takes a value out of the graph; is a
-custom Function; writes to a tensor that outlives the call; or saves statistics that torch's higher
-derivatives take for constants."""
+"""The kinds of break in a graph.
+
+In order: a stopped gradient, a gradient changed on purpose in another way, a value taken out of the
+graph, a custom Function, a write to a tensor that outlives the call, and saved statistics that
+torch's higher derivatives take for constants.
+"""
 
 PADDING = "padding_idx of an embedding"
 _STOPS_IN_BOTH_MODES = {"detach": ".detach()", "data": ".data"}
@@ -52,14 +55,17 @@ def _writes(name: str, kwargs: dict[str, Any]) -> bool:
 
 
 def _is_in_a_custom_function() -> bool:
-    """Its forward switches both modes off. An implicit layer switches only reverse mode back on."""
+    """Tell whether a custom Function's forward is running.
+
+    Its forward switches both modes off. An implicit layer switches only reverse mode back on.
+    """
     if torch.is_inference_mode_enabled():
         return False
     return not getattr(torch._C, "_is_fwd_grad_enabled", torch.is_grad_enabled)()
 
 
 def break_at(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Break | None:
-    """Of one call that a torch function mode sees."""
+    """Return the break in the graph, if any, at one call that a torch function mode sees."""
     if not any(tensor.requires_grad for tensor in values.tensors((args, kwargs))):
         return None
     name = name_of(func)
@@ -91,26 +97,26 @@ def _recorded_break(func: Any, name: str, kwargs: dict[str, Any]) -> Break | Non
 
 
 def is_a_value(result: object) -> bool:
-    """And not a fact such as a shape, which has no gradient to stop."""
+    """Tell whether a result is a value, and not a fact such as a shape that has no gradient."""
     return isinstance(result, float) or values.is_differentiable(result)
 
 
 class _Watcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.found: dict[Break, Break] = {}
+        self.breaks: dict[Break, Break] = {}
         self.made: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        found = break_at(func, args, kwargs)
-        if not found and args and _writes(name_of(func), kwargs) and self._is_older(args[0]):
-            found = Break("writes", name_of(func))
+        cut = break_at(func, args, kwargs)
+        if not cut and args and _writes(name_of(func), kwargs) and self._is_older(args[0]):
+            cut = Break("writes", name_of(func))
         result = func(*args, **kwargs)
         self.made.update(map(id, values.tensors(result)))
-        counts = found and (found.kind != "stops" or any(map(is_a_value, values.leaves(result))))
-        if found and counts and found not in self.found:
-            self.found[found] = found._replace(where=source_lines.here())
+        counts = cut and (cut.kind != "stops" or any(map(is_a_value, values.leaves(result))))
+        if cut and counts and cut not in self.breaks:
+            self.breaks[cut] = cut._replace(where=source_lines.here())
         return result
 
     def _is_older(self, target: object) -> bool:
@@ -120,38 +126,38 @@ class _Watcher(TorchFunctionMode):
 
 
 def breaks_in(function: Function) -> list[Break]:
-    """The first of each sort, from one call."""
+    """Call a function once, and list the first break of each sort in its graph."""
     watcher, inputs = _Watcher(), [x.detach().requires_grad_() for x in function.inputs]
     # What was seen until then stands, and the strategies will report the error.
     with contextlib.suppress(Exception), torch.enable_grad(), watcher:
         function.function(*inputs)
     function.reseed()
     hooks = [Break("alters", "a layer's backward hook")] if function.look.has_backward_hooks else []
-    return [*watcher.found.values(), *hooks]
+    return [*watcher.breaks.values(), *hooks]
+
+
+def leaves_behind(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Return the tensors whose `.grad` a backward pass from these outputs would fill."""
+    nodes = values.nodes_behind(outputs)
+    return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
 
 
 def trainable_leaves(function: Function) -> list[Tensor]:
-    """Those that the function uses beside its inputs, such as a network's in a closure."""
+    """Return the leaves that the function uses beside its inputs, such as a closure's network."""
     inputs = [x.detach().requires_grad_() for x in function.inputs]
     with torch.enable_grad():
-        waiting = [output.grad_fn for output in values.tensors(function.function(*inputs))]
+        leaves = leaves_behind(values.tensors(function.function(*inputs)))
     function.reseed()
-    nodes: dict[Any, None] = {}
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
-            nodes[node] = None
-            waiting += (earlier for earlier, _ in node.next_functions)
-    leaves = (node.variable for node in nodes if type(node).__name__ == "AccumulateGrad")
     return [leaf for leaf in leaves if not any(leaf is x for x in inputs)]
 
 
 def first(breaks: Sequence[Break], kind: Kind) -> Break | None:
-    return next((found for found in breaks if found.kind == kind), None)
+    return next((cut for cut in breaks if cut.kind == kind), None)
 
 
 def ignored_by_forward_mode(breaks: Sequence[Break]) -> str | None:
-    """There the two modes give different derivatives, and users mean backpropagation's."""
-    for found in breaks:
-        if found.kind in ("stops", "alters") and found.what not in _STOPS_IN_BOTH_MODES.values():
-            return f"forward mode ignores {found}, which backpropagation obeys"
+    """Return a break that forward mode ignores, so that it would differ from backpropagation."""
+    for cut in breaks:
+        if cut.kind in ("stops", "alters") and cut.what not in _STOPS_IN_BOTH_MODES.values():
+            return f"forward mode ignores {cut}, which backpropagation obeys"
     return None

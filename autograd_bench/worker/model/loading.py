@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
+import re
 import sys
 import zlib
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, Iterable, Union
@@ -14,15 +18,16 @@ import torch
 
 from autograd_bench.errors import CaseFailure, InputError, suggestion
 from autograd_bench.plan import arguments
-from autograd_bench.protocol import Model
+from autograd_bench.protocol import ListGetters, Model
+from autograd_bench.worker import kept_files
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import statement, tape, values
+from autograd_bench.worker.model import mutation, operators, statement, tape, values
 from autograd_bench.worker.model.binding import is_bare
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
 
-Loaded = Union[Problem, statement.Statement]
+Loaded = Union[Problem, statement.LoadedStatement]
 
 _BUILT_IN = "autograd_bench.models"
 _user_modules: dict[Path, ModuleType] = {}
@@ -53,6 +58,10 @@ def _import(path: Path) -> ModuleType:
     return _user_modules[path]
 
 
+def user_files() -> list[str]:
+    return list(map(str, _user_modules))
+
+
 def forget(path: Path) -> None:
     """Have a user's file run afresh when it is next needed."""
     _user_modules.pop(path, None)
@@ -61,7 +70,7 @@ def forget(path: Path) -> None:
 def _run_user_file(path: Path) -> ModuleType:
     # Compiled afresh: a cached file misses an edit of the same length within the same second.
     try:
-        code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
+        code = compile(kept_files.read(str(path)), str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path.name} is not valid Python: {error}") from error
     module = ModuleType(path.stem if path.stem not in sys.modules else f"_model_{path.stem}")
@@ -73,8 +82,49 @@ def _run_user_file(path: Path) -> ModuleType:
     return module
 
 
-def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
-    """The names that `--set` can set, or None when the getter takes any."""
+def getters(path: Path, asked: ListGetters, device: Device) -> dict[str, list[str] | None]:
+    """Return the names that `--set` can set for each getter, or None where it takes any."""
+    module, chosen = _import(path), {}
+    for pattern in asked.patterns:
+        if pattern.isidentifier():
+            chosen[pattern] = find_getter(path, pattern)
+            continue
+        matches = {
+            name: value
+            for name, value in list(vars(module).items())
+            if fnmatchcase(name, pattern) and name[0] != "_" and _takes_a_device(value, module)
+            if not asked.may_call or not _is_a_helper(value, device)
+        }
+        if not matches:
+            which = "" if pattern == "*" else f" that matches {pattern!r}"
+            raise InputError(
+                f"{path.name} has no getter{which}; a getter's first parameter is named device, "
+                "and it returns (function, inputs)"
+            )
+        chosen.update(matches)
+    return {name: _settable(getter) for name, getter in chosen.items()}
+
+
+def _takes_a_device(value: Any, module: ModuleType) -> bool:
+    """Tell whether it is one of the file's own functions, which needs a device and no more."""
+    own = value.func if isinstance(value, partial) else value
+    if not (callable(value) and getattr(own, "__module__", None) == module.__name__):
+        return False
+    try:
+        (first,) = inspect.signature(value).bind(None).arguments
+    except (TypeError, ValueError):
+        return False
+    return not inspect.isclass(value) and bool(re.fullmatch(r"_|_?d|.*dev.*", first))
+
+
+def _is_a_helper(function: Callable[..., Any], device: Device) -> bool:
+    with contextlib.suppress(Exception):  # then it is a getter whose rows will show the error
+        made = function(device.where)
+        return not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0]))
+    return False
+
+
+def _settable(getter: Callable[..., Any]) -> list[str] | None:
     parameters = list(inspect.signature(getter).parameters.values())[1:]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
@@ -82,7 +132,7 @@ def parameters_of(getter: Callable[..., Any]) -> list[str] | None:
 
 
 def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Loaded, int]:
-    """The model, and how many of its tensors the tape, if any, could not supply."""
+    """Load a model, and return it with the number of tensors that the tape could not supply."""
     # Its own seed, so that a model's data does not depend on which others run.
     seed, path = zlib.crc32(f"{model.name} {model.seed}".encode()), Path(model.path)
     autocast = getattr(torch, model.autocast) if model.autocast else None
@@ -91,17 +141,21 @@ def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Lo
         forget(path)  # a file may draw its data as it is imported
         torch.set_default_dtype(precision.real_dtype)
     settings = {key: arguments.decode(text) for key, text in model.arguments.items()}
+    if model.is_operator:
+        seed_everything(seed)
+        elements = int(str(settings["elements"]))
+        return operators.load(model.getter, elements, seed, device, precision, tape_path), 0
     made: list[Any] = []
 
     def make() -> list[Any]:
-        """Returns the inputs."""
+        """Call the getter, and return the inputs."""
         get = None if model.statement else find_getter(path, model.getter)
         seed_everything(seed)
         if model.statement:
             variables = {"device": device.where, "dtype": precision.dtype, **settings}
             with precision.making():
                 made.append(statement.set_up(model.statement, variables))
-            return statement.tensors_of(made[0])
+            return mutation.tensors_in(made[0])
         assert get
         with precision.making():
             function, inputs = _checked(model.name, get(device.where, **settings))
@@ -112,18 +166,22 @@ def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Lo
 
     unplayed = tape.through(tape_path, make)
     if model.statement:
-        return statement.Statement(model.statement, made[0], seed, device, precision), unplayed
+        return statement.LoadedStatement(
+            model.statement, made[0], seed, device, precision
+        ), unplayed
     is_ours = _is_built_in(path) and path.stem == model.name
     return Problem(made[0], made[1], seed, model.wrt, device, precision, is_ours), unplayed
 
 
 def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
     if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
-        found = type(made).__name__
+        type_name = type(made).__name__
         raise CaseFailure(
-            "failed", f"{name} must return (function, inputs), but returned a {found}"
+            "failed", f"{name} must return (function, inputs), but returned a {type_name}"
         )
     if not (is_bare(made[1]) or isinstance(made[1], Iterable)):
-        found = type(made[1]).__name__
-        raise CaseFailure("failed", f"{name} must return its inputs as a tuple, not as a {found}")
+        type_name = type(made[1]).__name__
+        raise CaseFailure(
+            "failed", f"{name} must return its inputs as a tuple, not as a {type_name}"
+        )
     return made[0], made[1]

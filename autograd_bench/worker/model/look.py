@@ -29,7 +29,10 @@ class Look:
     def __init__(self) -> None:
         self.is_random = False
         self._called: dict[int, nn.Module] = {}
-        """Outermost first. A model that hides in a closure is found too."""
+        """The modules that were called, the outermost first.
+
+        A model that hides in a closure is found too.
+        """
         self._changed: list[_Buffer] = []
 
     @contextlib.contextmanager
@@ -53,7 +56,7 @@ class Look:
         ]
 
     def restore(self) -> None:
-        """The layers' state as the getter left it, so that each checked call starts alike."""
+        """Restore the layers' state as the getter left it, so that checked calls start alike."""
         for buffer in self._changed:
             setattr(buffer.layer, buffer.name, buffer.tensor)
             buffer.tensor.data = buffer.saved.clone()
@@ -61,6 +64,19 @@ class Look:
     @property
     def changing_layers(self) -> list[nn.Module]:
         return list({id(buffer.layer): buffer.layer for buffer in self._changed}.values())
+
+    def parameters(self, function: object) -> dict[str, Tensor]:
+        """Return the function's parameters by name, and those of the modules that it called."""
+        named: dict[str, Tensor] = {}
+        if isinstance(function, nn.Module):
+            named.update(function.named_parameters())
+        seen = set(map(id, named.values()))
+        for layer in self._called.values():
+            for name, parameter in layer.named_parameters(type(layer).__name__):
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    named[name if name not in named else f"{name} ({len(named)})"] = parameter
+        return named
 
     @property
     def has_backward_hooks(self) -> bool:
@@ -132,6 +148,9 @@ def _drops(module: nn.Module) -> bool:
 
 
 def is_changed(copy: Tensor, original: Tensor) -> bool:
-    """Of a fresh clone. The version misses a write through `.data`; the values miss a no-op."""
+    """Tell whether a call has changed a fresh clone of an input.
+
+    The version misses a write through `.data`; the values miss a no-op.
+    """
     with torch.no_grad():
         return bool(copy._version) or not values.are_equal(copy, original)

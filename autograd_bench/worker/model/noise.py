@@ -15,7 +15,7 @@ _FLOAT32_STEPS = 2**24
 
 
 def uniform_like(tensors: Sequence[Tensor], seed: int) -> tuple[Tensor, ...]:
-    """For each tensor, one like it that is uniform on [0, 1)."""
+    """Return, for each tensor, one like it that is uniform on [0, 1)."""
     generator = random.Random(seed)
     draws = [int(generator.random() * _FLOAT32_STEPS) / _FLOAT32_STEPS for _ in range(_PERIOD)]
     table = torch.tensor(draws, dtype=torch.float64)

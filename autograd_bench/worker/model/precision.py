@@ -16,7 +16,7 @@ _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 
 class _MakingComplex(TorchFunctionMode):
-    """Torch's default dtype cannot be complex, so this asks each factory for one instead."""
+    """A mode that asks each factory for a complex dtype, which cannot be torch's default."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -45,7 +45,10 @@ class Precision:
         return _MakingComplex(self.dtype) if self.dtype.is_complex else contextlib.nullcontext()
 
     def cast(self, tensor: Tensor) -> Tensor:
-        """A getter may have float32 data from elsewhere. Any other dtype was its own choice."""
+        """Cast the data to the run's dtype, since a getter may have float32 data from elsewhere.
+
+        Any other dtype was its own choice.
+        """
         if tensor.dtype == torch.complex64 and self.real_dtype == torch.float64:
             return tensor.to(torch.complex128)
         return tensor.to(self.dtype) if tensor.dtype == torch.float32 else tensor
@@ -56,7 +59,7 @@ class Precision:
         return torch.autocast(self.device_type, self.autocast)
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The forward pass alone, as torch's docs advise."""
+        """Wrap the forward pass alone in autocast, as torch's docs advise."""
         if not self.autocast:
             return function
 
@@ -67,5 +70,5 @@ class Precision:
         return under_autocast
 
     def epsilon(self, dtype: torch.dtype) -> float:
-        """Of the arithmetic behind a tensor of that dtype."""
+        """Return the epsilon of the arithmetic behind a tensor of this dtype."""
         return torch.finfo((dtype == torch.float32 and self.autocast) or dtype).eps

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
-from autograd_bench.plan.tasks import Api, Task
+from autograd_bench.plan.tasks import STEP, Api, Task
 from autograd_bench.units import format_bytes
 from autograd_bench.worker.model import compiling, samples, values
 from autograd_bench.worker.model.function import Function
 from autograd_bench.worker.model.noise import uniform_like
+from autograd_bench.worker.model.step import TrainingStep
 
 
 def _tracked(inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -24,6 +25,10 @@ class Problem(Function):
     @cached_property
     def _input_direction(self) -> tuple[Tensor, ...]:
         return uniform_like(self.inputs, self.seed)
+
+    @cached_property
+    def _output_weights(self) -> tuple[Tensor, ...]:
+        return uniform_like(self.outputs, self.seed)
 
     @cached_property
     def _by_sample(self) -> dict[str, Any]:
@@ -51,7 +56,11 @@ class Problem(Function):
             )
 
     def bind(self, task: Task, api: Api, backend: str | None = None) -> Callable[..., Any]:
-        """The call to time. Given other inputs, it differentiates there instead."""
+        """Return the call to time. Given other inputs, it differentiates there instead."""
+        if task.name == STEP:
+            return TrainingStep(self, backend)
+        if self.refusal:
+            raise self.refusal
         if task.name in ("forward", "backward"):
             function = compiling.compiled(self.function, backend) if backend else self.function
             return self._forward(function) if task.name == "forward" else self._backward(function)
@@ -63,8 +72,8 @@ class Problem(Function):
         return lambda inputs=None: function(*(_tracked(inputs) if inputs else tracked))
 
     def _backward(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """On one graph that is kept, so that no count, profile or mean holds a forward pass."""
-        directions = uniform_like(self.outputs, self.seed)
+        """Return a backward pass over one kept graph, so that no figure includes a forward pass."""
+        directions = self._output_weights
 
         def pass_at(inputs: Sequence[Tensor]) -> Callable[[], Any]:
             tracked = _tracked(inputs)
@@ -87,7 +96,7 @@ class Problem(Function):
         if task.direction == "inputs":
             direction = self._input_direction
         elif task.direction == "output":
-            drawn = uniform_like(self.outputs, self.seed)
+            drawn = self._output_weights
             direction = drawn if len(drawn) > 1 else drawn[0]
         elif task.direction == "samples":
             function, direction = self._loss_of, self._by_sample["samples"]
@@ -99,21 +108,39 @@ class Problem(Function):
                 f"{task.name} needs one output, and one input with a point in each row",
             )
 
-        def under_autograd(inputs: Sequence[Tensor] = self.inputs) -> Any:
-            return recipe(torch.autograd.functional, function, inputs, direction)
+        def batched(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+            return [torch.stack([x] * task.batch) for x in inputs] if task.batch else inputs
 
-        def under_func(inputs: Sequence[Tensor] = self.inputs) -> Any:
+        usual = batched(self.inputs)
+
+        def under_autograd(inputs: Sequence[Tensor] | None = None) -> Any:
+            at = batched(inputs) if inputs else usual
+            return recipe(torch.autograd.functional, function, at, direction)
+
+        def under_func(inputs: Sequence[Tensor] | None = None) -> Any:
             with torch.no_grad():
-                return recipe(torch.func, function, inputs, direction)
+                return recipe(torch.func, function, batched(inputs) if inputs else usual, direction)
 
         return under_autograd if api == "autograd" else under_func
 
     def _as_scalar(self, task: Task) -> Callable[..., Any]:
+        if self.output_elements != 1 and not task.dense_elements:
+            return self._weighted_sum(self._output_weights)
         if self.output_elements != 1:
             raise CaseFailure(
                 "unsupported",
                 f"{task.name} needs a scalar function; this one returns {self.output_shapes}",
             )
-        if self.output.dim() == 0:
+        if len(self.outputs) == 1 and self.outputs[0].dim() == 0:
             return self.function
         return lambda *inputs: self.function(*inputs).reshape(())
+
+    def _weighted_sum(self, weights: Sequence[Tensor]) -> Callable[..., Tensor]:
+        """Return a scalar function whose second derivative holds those of all the outputs."""
+
+        def total(*inputs: Tensor) -> Tensor:
+            pairs = zip(values.tensors(self.function(*inputs)), weights)
+            first, *others = ((output * weight).sum() for output, weight in pairs)
+            return sum(others, first)
+
+        return total

@@ -13,12 +13,12 @@ from autograd_bench.worker.model import values
 from autograd_bench.worker.model.binding import PARAMETERS, Binding, Place, parameters_of
 from autograd_bench.worker.model.function import Function, Subclass
 
-# Far above rounding, which differs between a batch and its rows.
+# Far above rounding, which differs for a batch and its rows.
 _SAME_LOSS, _FEW_ROUNDINGS = 1e-3, 4
 
 
 def among_constants(problem: Function, must_add_up: bool = False) -> Binding | None:
-    """The problem's binding with its samples named, if the function takes them one at a time.
+    """Return the binding with its samples named, if the function takes them one at a time.
 
     A loss for each sample has to equal the function's own. One loss for the batch may have a
     penalty in it, so it has to be their sum or their mean only where that is asked for.
@@ -26,31 +26,31 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
     if len(problem.outputs) > 1:
         return None
     output = problem.output.flatten()
-    for found, count in _candidates(problem.binding):
+    for named, count in _candidates(problem.binding):
         needs_all = (must_add_up or len(output) > 1) and not problem.look.is_random
         try:
-            losses = _losses(problem, found, count if needs_all else 1)
+            losses = _losses(problem, named, count if needs_all else 1)
         except Exception:  # the function says, in its own way, that these are not its samples
             continue
         if len(output) in (1, count) and (not needs_all or _add_up(losses, output)):
-            return found
+            return named
     return None
 
 
 def behind_the_rows(problem: Function) -> Binding | None:
-    """The binding with its samples named, if each alone gives its own row of the output."""
-    for found, count in _candidates(replace(problem.binding, gives_losses=False)):
-        scope = found.run()
+    """Return the binding with its samples named, if each alone gives its row of the output."""
+    for named, count in _candidates(replace(problem.binding, gives_losses=False)):
+        scope = named.run()
         with contextlib.suppress(Exception):  # as above
             rows = zip(*scope["samples"])
             alone = torch.stack([problem.evaluate(scope["output_of"](row)) for row in rows])
             if count == len(problem.output) and are_alike(alone, problem.output):
-                return found
+                return named
     return None
 
 
 def are_alike(alone: Tensor, together: Tensor) -> bool:
-    """But for rounding, which differs between a batch and its rows."""
+    """Tell whether values are equal but for rounding, which differs for a batch and its rows."""
     share = max(_SAME_LOSS, _FEW_ROUNDINGS * torch.finfo(together.dtype).eps)
     return alone.shape == together.shape and bool(
         (alone - together).abs().max() <= share * together.abs().max()
@@ -58,7 +58,7 @@ def are_alike(alone: Tensor, together: Tensor) -> bool:
 
 
 def _candidates(binding: Binding) -> list[tuple[Binding, int]]:
-    """The constants of each length, the likeliest first: a bias or a prior stands alone."""
+    """List the constants of each length, with the likeliest to be samples first."""
     groups: dict[int, list[Place]] = defaultdict(list)
     for place, tensor in binding.tensors.items():
         is_data = place.position != PARAMETERS and place not in binding.varied
@@ -87,16 +87,16 @@ def _losses(problem: Function, binding: Binding, count: int) -> Tensor:
 
 
 def separated(problem: Subclass) -> tuple[Subclass, Binding] | None:
-    """As `among_constants`, but where nobody said which inputs are the parameters."""
+    """Name the samples as `among_constants` does, where nobody said which inputs are parameters."""
     binding = problem.binding
     if parameters_of(binding.function):
         guess = problem.varying("parameters")
-        return (guess, found) if (found := among_constants(guess)) else None
+        return (guess, named) if (named := among_constants(guess)) else None
     # The parameters come first, and the samples after them. As few inputs as add up are taken for
     # samples: a bias of zeros that is as long as the batch would add up too.
     for count in range(len(binding.positions), 0, -1):
         guess = problem.varying(binding.positions[:count])
-        found = among_constants(guess, must_add_up=True)
-        if found and all(at >= found.samples[0].position for at in binding.positions[count:]):
-            return guess, found
+        named = among_constants(guess, must_add_up=True)
+        if named and all(at >= named.samples[0].position for at in binding.positions[count:]):
+            return guess, named
     return None

@@ -19,7 +19,7 @@ from autograd_bench.worker.model import values
 
 
 def digest(inputs: Sequence[Tensor]) -> int:
-    """Equal on two builds that drew the very same data."""
+    """Return a hash that is equal on two builds only if they drew the very same data."""
     total = 0
     for tensor in (*inputs, *generator_samples()):
         flat = tensor.cpu().contiguous()
@@ -29,7 +29,7 @@ def digest(inputs: Sequence[Tensor]) -> int:
 
 
 def generator_samples() -> list[Tensor]:
-    """What the generator would draw next, which stands for the data hidden inside a function.
+    """Return the generator's next draws, which stand for the data hidden inside a function.
 
     That was drawn by the same generator. These show whether it draws alike, and has drawn as much.
     """
@@ -97,7 +97,7 @@ def _tensors(made: Sequence[Any]) -> list[Tensor]:
 
 
 class _Playback:
-    """Matches by shape, so that a build that draws one tensor more does not shift all others."""
+    """A mode that replays draws by shape, so that one extra draw does not shift all others."""
 
     def __init__(self, recorded: Sequence[Tensor]) -> None:
         self.missed = 0

@@ -7,19 +7,23 @@ dense one. Each conversion is written as source code, since `rank` prints the co
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map
 
 from autograd_bench.errors import CaseFailure
+from autograd_bench.worker.model import holders
 
 # They copy: a view as complex refuses the odd offsets at which a Jacobian's rows lie.
 HELPERS = {
     "tree_flatten(": "from torch.utils._pytree import tree_flatten, tree_unflatten",
+    "parts_of(": holders.SOURCE,
     "as_real(": "def as_real(z):\n    return torch.stack([z.real, z.imag], -1)",
     "as_complex(": "def as_complex(t):\n    return torch.complex(*t.unbind(-1))",
 }
@@ -27,7 +31,12 @@ HELPERS = {
 
 
 def leaves(value: object) -> list[Any]:
-    return list(tree_flatten(value)[0])
+    return holders.parts_of(value)
+
+
+def has_holders(value: object) -> bool:
+    """Tell whether some of its tensors lie where torch's pytrees do not look."""
+    return list(map(id, leaves(value))) != list(map(id, tree_flatten(value)[0]))
 
 
 def tensors(value: object) -> list[Tensor]:
@@ -35,7 +44,14 @@ def tensors(value: object) -> list[Tensor]:
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    return tree_map(change, value)
+    def changed(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) or not has_holders(leaf):
+            return change(leaf)
+        old = leaves(leaf)
+        new = list(map(change, old))
+        return leaf if all(map(operator.is_, old, new)) else holders.with_parts(leaf, new)
+
+    return tree_map(changed, value)
 
 
 def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
@@ -51,7 +67,7 @@ def is_sparse(tensor: Tensor) -> bool:
 
 
 def is_plain(value: object) -> bool:
-    """Whether it is a tensor that stands for itself."""
+    """Tell whether a value is a tensor that needs no conversion."""
     return isinstance(value, Tensor) and value.is_floating_point() and not is_sparse(value)
 
 
@@ -60,14 +76,17 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def are_equal(first: Tensor, second: Tensor) -> bool:
-    """NaN equals NaN. Sparse tensors are not looked into."""
+    """Tell whether two values are equal, counting NaN as equal to NaN.
+
+    Sparse tensors are not looked into.
+    """
     if is_sparse(first) or first.shape != second.shape:
         return is_sparse(first)
     return bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
 def placed(function: object, inputs: Any, where: torch.device) -> Any:
-    """The inputs on the run's device.
+    """Move the inputs to the run's device.
 
     A getter that used the device is trusted with its integers: lengths belong on the CPU.
     """
@@ -82,14 +101,17 @@ def placed(function: object, inputs: Any, where: torch.device) -> Any:
 
 
 def to_real(source: str, tensor: Tensor) -> str:
-    """The code for the dense real tensor that stands for an input."""
+    """Return the code for the dense real tensor that stands for an input."""
     if is_sparse(tensor):
         source += "._values()" if tensor.is_sparse else ".values()"
     return f"as_real({source})" if tensor.is_complex() else source
 
 
 def from_real(source: str, original: str, tensor: Tensor) -> str:
-    """The code that undoes `to_real`. `original` is the code for the tensor as it was given."""
+    """Return the code that undoes `to_real`.
+
+    `original` is the code for the tensor as it was given.
+    """
     if tensor.is_complex():
         source = f"as_complex({source})"
     if not is_sparse(tensor):
@@ -121,13 +143,11 @@ WHOLE = (Pick(),)
 
 
 def outputs_of(value: object) -> tuple[Pick, ...]:
-    """Every tensor that can have a derivative, as a dense real one."""
+    """Return every tensor of a value that can have a derivative, as a dense real one."""
     picks = tuple(_picks(value, Pick()))
     if not picks:
-        found = value.dtype if isinstance(value, Tensor) else type(value).__name__
-        raise CaseFailure(
-            "failed", f"the function must return a floating-point tensor, not {found}"
-        )
+        kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
+        raise CaseFailure("failed", f"the function must return a floating-point tensor, not {kind}")
     is_whole = type(value) is tuple and len(value) > 1 and all(map(is_plain, value))
     return WHOLE if is_whole else picks
 
@@ -142,7 +162,7 @@ def _picks(value: Any, pick: Pick) -> Iterator[Pick]:
 
 
 def _parts(value: Any, pick: Pick) -> list[tuple[object, Pick]]:
-    """By name where the printed code can use one."""
+    """List a container's parts, by name where the printed code can use one."""
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
         return [(part, pick.then(f"[{key!r}]")) for key, part in value.items()]
     if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
@@ -152,6 +172,24 @@ def _parts(value: Any, pick: Pick) -> list[tuple[object, Pick]]:
         return [(getattr(value, name), pick.then(f".{name}")) for name in names]
     return [
         (part, pick.then(f")[0][{index}]", "tree_flatten("))
-        for index, part in enumerate(leaves(value))
+        for index, part in enumerate(tree_flatten(value)[0])
         if part is not value
     ]
+
+
+def overwrite(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """Copy each second tensor into the first, unseen by autograd, where that can be written."""
+    for tensor, content in pairs:
+        with contextlib.suppress(RuntimeError):  # it is expanded, or has been resized
+            tensor.data.copy_(content)
+
+
+def nodes_behind(outputs: Iterable[Tensor]) -> list[Any]:
+    """Return each node of the graph that made these tensors."""
+    waiting = [output.grad_fn for output in outputs]
+    nodes: dict[Any, None] = {}
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes[node] = None
+            waiting += (earlier for earlier, _ in node.next_functions)
+    return list(nodes)

@@ -18,7 +18,7 @@ _is_instrumenting = False
 
 
 def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_thread: bool) -> None:
-    """Leaves the counts in Callgrind's next dump.
+    """Count a call's instructions, and leave the counts in Callgrind's next dump.
 
     Callgrind missed the start of this thread's stack, and books some functions' costs to their
     neighbours. It sees a new thread whole, but that lacks the modes which a setup may have set.
@@ -37,6 +37,8 @@ def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_threa
 def _collect(call: Callable[[], object], calls: int) -> None:
     in_a_row(call, min(calls, _MOST_WARM_UP_CALLS))()
     work = in_a_row(call, calls)
+    if reset := getattr(call, "reset", None):
+        reset()
     gc.collect()
     torch._C._valgrind_toggle()
     try:
@@ -46,7 +48,10 @@ def _collect(call: Callable[[], object], calls: int) -> None:
 
 
 def instrument(is_on: bool, vgdb: list[str]) -> None:
-    """Importing torch with the instrumentation on would take minutes."""
+    """Switch Callgrind's instrumentation on or off.
+
+    Importing torch with the instrumentation on would take minutes.
+    """
     global _is_instrumenting
     if is_on == _is_instrumenting:
         return

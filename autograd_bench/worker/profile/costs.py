@@ -16,7 +16,7 @@ _VECTOR_PRODUCTS = {torch.ops.aten.mv: 0, torch.ops.aten.addmv: 1, torch.ops.ate
 
 
 class _FlopCounter(TorchDispatchMode):
-    """With torch's formulas, but without its counter's module hooks, which break autograd.grad."""
+    """A counter with torch's FLOP formulas, but not its module hooks, which break autograd.grad."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -37,7 +37,10 @@ class _FlopCounter(TorchDispatchMode):
 
 
 def flops(call: Callable[[], object]) -> int | None:
-    """Of matrix products and convolutions. None on a build that cannot count them."""
+    """Count the FLOPs of a call's matrix products and convolutions.
+
+    None on a build that cannot count them.
+    """
     try:
         counter = _FlopCounter()
         with counter:
@@ -47,8 +50,8 @@ def flops(call: Callable[[], object]) -> int | None:
     return counter.total
 
 
-def saved_bytes(problem: Problem) -> int | None:
-    """What a forward pass keeps for its backward pass, beyond the inputs. Views count once."""
+def saved_bytes(problem: Problem, with_inputs: bool = False) -> int | None:
+    """Return what a forward pass keeps for its backward pass. Views count once."""
     storages: dict[int, torch.UntypedStorage] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -60,7 +63,7 @@ def saved_bytes(problem: Problem) -> int | None:
     try:
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             problem.function(*inputs)
-        own = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+        own = {tensor.untyped_storage().data_ptr() for tensor in inputs if not with_inputs}
     except RuntimeError:  # torch.func refuses the hooks, and a sparse tensor has no storage
         return None
     return sum(storage.nbytes() for address, storage in storages.items() if address not in own)

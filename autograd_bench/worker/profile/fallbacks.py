@@ -17,12 +17,14 @@ CAN_BE_SEEN = hasattr(torch._C, _LEGACY_SWITCH)
 
 @contextlib.contextmanager
 def watching() -> Iterator[list[str]]:
-    """Gives a list, which holds the operators' names once the block has ended."""
+    """Yield a list that, after the block, names the operators that vmap had to loop over."""
     operators: list[str] = []
     with _legacy_vmap_warning(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield operators
-    operators += sorted({name for found in caught for name in _WARNING.findall(str(found.message))})
+    operators += sorted(
+        {name for warning in caught for name in _WARNING.findall(str(warning.message))}
+    )
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import gc
 import statistics
 from collections import defaultdict
 from itertools import accumulate
-from typing import Any, Callable
+from typing import Any, Callable, Literal, NamedTuple
 
 import torch
 
@@ -21,6 +21,7 @@ from autograd_bench.worker.profile import fallbacks
 
 _MEMORY = "[memory]"
 _ENGINE = "autograd::engine::evaluate_function: "
+_MARK = "autograd-bench line"
 _ONE_CALL = "autograd-bench call"
 
 
@@ -36,8 +37,12 @@ def _record(work: Callable[[], object], memory: bool) -> Any:
     return recording.kineto_results
 
 
+called: set[str] = set()
+"""The operators that any counted call has made."""
+
+
 def counts(call: Callable[[], object], device: Device) -> Counts:
-    """Nested operator calls count too. The peak is the most held at once beyond the inputs."""
+    """Count a call's operators, nested ones too, and the most that it holds beyond its inputs."""
     on_gpu = device.is_accelerator
     gc.collect()
     with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
@@ -45,9 +50,11 @@ def counts(call: Callable[[], object], device: Device) -> Counts:
     # The events come in the order of time. A release has a negative size.
     changes = [event.nbytes() for name, event in events if name == _MEMORY]
     peak = max(accumulate(changes, initial=0))
+    operators = [name for name, _ in events if _is_operator(name)]
+    called.update(operators)
     return Counts(
         peak_bytes=peak_on_gpu() if on_gpu else peak,
-        operator_calls=sum(_is_operator(name) for name, _ in events),
+        operator_calls=len(operators),
         allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
         fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
     )
@@ -90,35 +97,77 @@ class _Call:
 
 
 def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
-    """The typical one of so many calls. Recording memory slows them, and skews their times."""
+    """Profile several calls, and return the typical one.
+
+    Recording memory slows them, and skews their times.
+    """
 
     def work() -> None:
         for _ in range(calls):
             with torch.autograd.profiler.record_function(_ONE_CALL):
                 call()
 
-    found: list[_Call] = []
+    profiled: list[_Call] = []
     recorded = _record(work, memory)
     # A GPU's backward pass runs in another thread, so it is a root that follows its call's.
     for root in sorted(recorded.experimental_event_tree(), key=lambda root: root.start_time_ns):
         if root.name == _ONE_CALL:
-            found.append(_Call(root.duration_time_ns / 1e9))
-        if found:
-            found[-1].add(root)
+            profiled.append(_Call(root.duration_time_ns / 1e9))
+        if profiled:
+            profiled[-1].add(root)
     return Profile(
-        seconds=statistics.median_low(one.seconds for one in found),
-        operators=_typical([one.operators for one in found]),
-        nodes=_typical([one.nodes for one in found]),
-        allocations=len(found[-1].allocations),
-        allocated_bytes=sum(found[-1].allocations),
+        seconds=statistics.median_low(one.seconds for one in profiled),
+        operators=_typical([one.operators for one in profiled]),
+        nodes=_typical([one.nodes for one in profiled]),
+        allocations=len(profiled[-1].allocations),
+        allocated_bytes=sum(profiled[-1].allocations),
     )
 
 
-def _typical(of_calls: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
+def _typical(per_call: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
     return {
-        name: Tally(**{k: statistics.median_low(one[name][k] for one in of_calls) for k in tally})
-        for name, tally in of_calls[-1].items()
+        name: Tally(**{k: statistics.median_low(one[name][k] for one in per_call) for k in tally})
+        for name, tally in per_call[-1].items()
     }
+
+
+class Event(NamedTuple):
+    nanoseconds: int
+    kind: Literal["mark", "unmark", "node", "node's end", "operator", "allocation", "function"]
+    number: int = -1
+    """The bytes of an allocation, or else the sequence number that ties a node to its maker."""
+
+
+def mark_begins() -> object:
+    """Put a mark on the timeline. This does not pass through the dispatcher, and costs 1 µs."""
+    return torch._C._autograd._record_function_with_args_enter(_MARK)
+
+
+mark_ends: Callable[[Any], None] = torch._C._autograd._record_function_with_args_exit
+
+
+def timeline(call: Callable[[], object], memory: bool) -> list[Event]:
+    """Return what happens during a call, in order."""
+    recorded, events = _record(call, memory), []
+    waiting = [(root, "") for root in recorded.experimental_event_tree()]
+    while waiting:
+        event, parent = waiting.pop()
+        name, start = event.name, event.start_time_ns
+        if name == _MEMORY:
+            events.append(Event(start, "allocation", max(0, event.extra_fields.alloc_size)))
+        elif name == _MARK:
+            events += [Event(start, "mark"), Event(start + event.duration_time_ns, "unmark")]
+        else:
+            number = getattr(event.extra_fields, "sequence_number", -1)
+            if name.startswith(_ENGINE):
+                end = start + event.duration_time_ns
+                events += [Event(start, "node", number), Event(end, "node's end")]
+            elif parent != _ENGINE + name:
+                events.append(
+                    Event(start, "operator" if _is_operator(name) else "function", number)
+                )
+            waiting += ((child, name) for child in event.children)
+    return sorted(events)
 
 
 def export_trace(call: Callable[[], object], device: Device, path: str) -> None:

@@ -15,17 +15,17 @@ _ABOVE_TORCH = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
 
 
 def by_function(call: Callable[[], object], calls: int) -> dict[str, float]:
-    """Each function's typical self time, under a name that is the same on any build."""
-    found = [_of_one_call(call, "inlinetime") for _ in range(calls)]
-    return {name: statistics.median(one[name] for one in found) for name in found[-1]}
+    """Return each function's typical self time, under a name that is the same on any build."""
+    per_call = [_profile_call(call, "inlinetime") for _ in range(calls)]
+    return {name: statistics.median(one[name] for one in per_call) for name in per_call[-1]}
 
 
 def counts(call: Callable[[], object]) -> dict[str, int]:
-    """The calls that each function gets from the interpreter, with those of its built-ins."""
-    return {name: int(n) for name, n in _of_one_call(call, "callcount").items()}
+    """Count the calls of each Python function, including those that it makes of built-ins."""
+    return {name: int(n) for name, n in _profile_call(call, "callcount").items()}
 
 
-def _of_one_call(call: Callable[[], object], figure: str) -> dict[str, float]:
+def _profile_call(call: Callable[[], object], figure: str) -> dict[str, float]:
     profiler = cProfile.Profile()
     profiler.runcall(call)
     totals: dict[str, float] = defaultdict(float)
@@ -37,7 +37,10 @@ def _of_one_call(call: Callable[[], object], figure: str) -> dict[str, float]:
 
 
 def _belongs_to_its_caller(code: Any) -> bool:
-    """Nobody can act on "time.sleep grew". Torch's own native calls stay apart, as operators."""
+    """Tell whether a function's time should go to its caller, as that of `time.sleep` should.
+
+    Torch's own native calls stay apart, as operators.
+    """
     return isinstance(code, str) and "torch" not in code and "built-in method apply" not in code
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import LOSS_OF_ONE, LOSS_OF_SEVERAL
 from autograd_bench.worker.model import compiling, fingerprint, values
-from autograd_bench.worker.model.binding import execute
+from autograd_bench.worker.model.binding import execute, parameters_of
 from autograd_bench.worker.rank import probes
 from autograd_bench.worker.rank.float64 import Float64
 from autograd_bench.worker.rank.probes import Tensors
@@ -19,6 +19,13 @@ from autograd_bench.worker.rank.question import Question
 loss_of: Callable[[Any], Tensor] = execute(
     f"loss_of = lambda result: {LOSS_OF_ONE} if torch.is_tensor(result) else {LOSS_OF_SEVERAL}", {}
 )["loss_of"]
+
+
+def _state_of(function: object) -> dict[str, object]:
+    """Return what printed code must leave as it was, or the model would stop training."""
+    return {
+        name: (id(p), p.requires_grad, p.is_leaf) for name, p in parameters_of(function).items()
+    }
 
 
 class Attempt:
@@ -65,10 +72,11 @@ class Attempt:
         return product
 
     def run(self, nudge: int = 0) -> Any:
-        """One call, from the same state as every other strategy's."""
+        """Make one call, from the same state as every other strategy's."""
         problem = self.question.problem
         inputs = fingerprint.nudged(problem, nudge) if nudge else None
         problem.reseed()
+        state = _state_of(problem.binding.function)
         try:
             answer = self._call(self._function, inputs)() if inputs else self()
         except AttributeError as error:
@@ -78,21 +86,33 @@ class Attempt:
             ):
                 raise
             answer = None
+        if changed := [
+            k for k, v in _state_of(problem.binding.function).items() if v != state.get(k)
+        ]:
+            raise CaseFailure("wrong", f"it leaves the model's parameter {changed[0]!r} changed")
         if any(leaf is None for leaf in values.leaves(answer)):
             raise CaseFailure("unsupported", "it gives None for a derivative that is zero")
         return answer
 
-    def projections(self, nudge: int = 0, of_gradients: bool = False) -> list[float]:
+    def projections(self, nudge: int = 0, for_gradients: bool = False) -> list[float]:
         answer = self.run(nudge)
-        return self.of_the_gradients() if of_gradients else self.question.probes.projections(answer)
+        return (
+            self.gradient_projections()
+            if for_gradients
+            else self.question.probes.projections(answer)
+        )
 
-    def projections_in_float64(self, of_gradients: bool = False) -> list[float]:
-        """Of the same code on the same data, and never compiled."""
+    def projections_in_float64(self, for_gradients: bool = False) -> list[float]:
+        """Return the projections of the same code on the same data in float64, never compiled."""
         mode, inputs = self.in_float64()
         for parameter in self.question.parameters:
             parameter.grad = None  # the mode would clear that of its copy
         answer = mode.call(lambda: self._call(self._plain, inputs)())
-        return self.of_the_gradients() if of_gradients else self.question.probes.projections(answer)
+        return (
+            self.gradient_projections()
+            if for_gradients
+            else self.question.probes.projections(answer)
+        )
 
     def in_float64(self) -> tuple[Float64, Tensors]:
         problem, mode = self.question.problem, Float64()
@@ -102,7 +122,7 @@ class Attempt:
         return mode, inputs
 
     def loss_at(self, mode: Float64, inputs: Tensors) -> float:
-        """What the backward pass starts from."""
+        """Return the loss that the backward pass starts from."""
         inputs = [x.detach().requires_grad_(self.question.trains == "x") for x in inputs]
         return float(loss_of(mode.call(lambda: self._derivative(self._plain, inputs)())).detach())
 
@@ -111,10 +131,10 @@ class Attempt:
         trained = [t for t in question.parameters or question.problem.inputs if values.is_plain(t)]
         return probes.directions_for(trained, question.problem.seed + probe)
 
-    def of_the_gradients(self) -> list[float]:
-        """Those that the latest backward pass left, along each probe."""
+    def gradient_projections(self) -> list[float]:
+        """Project the gradients that the latest backward pass left along each probe."""
         gradients = [tensor.grad for tensor in self._trained if values.is_plain(tensor)]
-        found = [
+        sums = [
             sum(
                 probes.contracted(values.dense(gradient), [direction])
                 for gradient, direction in zip(gradients, self.trained_direction(probe))
@@ -122,4 +142,4 @@ class Attempt:
             )
             for probe in range(probes.PROBES)
         ]
-        return probes.finite([float(x) for x in found], "the parameters' gradients have")
+        return probes.finite([float(x) for x in sums], "the parameters' gradients have")

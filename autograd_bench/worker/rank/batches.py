@@ -14,14 +14,17 @@ _MOVE, _FEW_ROUNDINGS = 0.1, 16
 
 
 def rows_of(problem: Function) -> int:
-    """How many the inputs and the output all have; 0 if they differ."""
+    """Return how many rows the inputs and the output all have, or 0 if they differ."""
     lengths = {len(t) if t.dim() else 0 for t in (*problem.inputs, *problem.outputs)}
     count = lengths.pop() if len(lengths) == 1 else 0
     return count if count > 1 or problem.inputs[0].dim() > 1 else 0
 
 
 def rows_interact(problem: Function, count: int) -> bool:
-    """Any two rows differ in some bit of their numbers, so a few calls try every pair."""
+    """Tell whether a batch's rows affect each other.
+
+    Any two rows differ in some bit of their numbers, so a few calls try every pair.
+    """
     problem.reseed()
     at_rest, directions = problem.forward(), directions_for(problem.inputs, problem.seed)
     slack = _FEW_ROUNDINGS * torch.finfo(at_rest.dtype).eps * at_rest.abs().max()
@@ -39,7 +42,10 @@ def rows_interact(problem: Function, count: int) -> bool:
 
 
 def takes_one_row(problem: Function) -> bool:
-    """Not if it holds other data of the batch's length. One value may come in any shape."""
+    """Tell whether the function takes a single row, as it cannot if it holds a batch of data.
+
+    One value may come in any shape.
+    """
     output = problem.output
     try:
         ends = [[x[index][None] for x in problem.inputs] for index in (0, -1)]

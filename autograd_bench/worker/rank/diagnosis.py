@@ -8,23 +8,23 @@ from autograd_bench.worker.rank.question import Question
 
 
 def causes(question: Question) -> list[str]:
-    found = []
+    reasons = []
     if left := graph.first(question.breaks, "leaves"):
-        found.append(
+        reasons.append(
             f"{left} takes a value out of the graph, so autograd treats it as a constant; keep it "
             "in the graph, or call .detach() first if that is meant"
         )
     if kink := kinks.first(question):
-        found.append(kink)
+        reasons.append(kink)
     is_higher = question.want.order == 2 or question.trains
     if is_higher and (norm := graph.first(question.breaks, "normalizes")):
-        found.append(
+        reasons.append(
             f"torch is known to get third derivatives of {norm} wrong, and some second ones in "
             "forward mode; write it in plain operators, as (x - mean) / (variance + eps).sqrt()"
         )
-    if not found and (custom := graph.first(question.breaks, "custom")):
-        found.append(
+    if not reasons and (custom := graph.first(question.breaks, "custom")):
+        reasons.append(
             f"the derivative of {custom} may not be that of its forward pass; if that is meant, "
             "as in a straight-through estimator, --no-check ranks the strategies"
         )
-    return found
+    return reasons

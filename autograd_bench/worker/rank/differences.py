@@ -35,7 +35,7 @@ _FEW_ROUNDINGS = 100
 _EPSILON = torch.finfo(torch.float64).eps
 
 Line = Callable[[float, float], float]
-"""From a distance along the probe's last direction, and the step in use, to a value."""
+"""A function from a distance along the probe's last direction, and the step, to a value."""
 
 
 class Estimate(NamedTuple):
@@ -62,7 +62,10 @@ class Estimate(NamedTuple):
 
 
 class _Point:
-    """The inputs in float64. Moving them in place spares a large model most of its time here."""
+    """The point to differentiate at, with the inputs in float64.
+
+    Moving them in place spares a large model most of its time here.
+    """
 
     def __init__(self, inputs: Tensors) -> None:
         self.mode, self.inputs = Float64(), [tensor.double() for tensor in inputs]
@@ -70,7 +73,10 @@ class _Point:
         self._spare = self.inputs[0].new_empty(max(map(torch.numel, self.inputs)))
 
     def moved(self, part: Part, along_first: float, along_last: float) -> Tensors:
-        """Good until the next call. A sum of two dtypes would allocate, and `copy_` does not."""
+        """Return the inputs moved along a direction, in buffers that the next call reuses.
+
+        A sum of two dtypes would allocate, and `copy_` does not.
+        """
         for index, (moved, x) in enumerate(zip(self._moved, self.inputs)):
             torch.add(x, moved.copy_(part.first[index]), alpha=along_first, out=moved)
             if along_last:
@@ -91,7 +97,7 @@ class _Probe:
         )
 
     def repeats(self, holds: bool) -> bool:
-        """Whether another call gives the first one's value, with or without the stops held."""
+        """Tell whether another call gives the first one's value, with or without the stops held."""
         again = self._terms_at(self._first_part, self._point.inputs, holds).detach()
         return float((self._at_rest - again).abs().sum()) <= _FEW_ROUNDINGS * _EPSILON * self.size
 
@@ -114,8 +120,10 @@ class _Probe:
 
     def gradient(self, part: Part, distance: float = 0.0) -> Tensors:
         inputs = [x.detach().requires_grad_() for x in self._point.moved(part, 0, distance)]
-        found = torch.autograd.grad(self._terms_at(part, inputs).sum(), inputs, allow_unused=True)
-        return [torch.zeros_like(x) if g is None else dense(g) for g, x in zip(found, inputs)]
+        gradients = torch.autograd.grad(
+            self._terms_at(part, inputs).sum(), inputs, allow_unused=True
+        )
+        return [torch.zeros_like(x) if g is None else dense(g) for g, x in zip(gradients, inputs)]
 
     def slope_by_backward(self, distance: float, _step: float) -> float:
         return math.fsum(
@@ -125,8 +133,11 @@ class _Probe:
         )
 
 
-def _of_the_kernel(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
-    """a'JJ'b is the slope of a'f along J'b, for which backpropagation is trusted."""
+def _kernel_parts(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
+    """Yield each probe's parts for the kernel JJ'.
+
+    a'JJ'b is the slope of a'f along J'b, for which backpropagation is trusted.
+    """
     probes, usual = question.probes, question.probes.direction(0)
     for index in range(probes.count):
         back = Part(probes.terms(probes.weights(PROBES + index)), usual, usual)
@@ -142,8 +153,11 @@ def _of_the_kernel(question: Question, point: _Point) -> Iterator[Iterable[Part]
         ]
 
 
-def _of_gauss_newton(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
-    """u'J'Jv is the slope of (Jv)'f along u, and Jv is a finite difference too."""
+def _gauss_newton_parts(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
+    """Yield each probe's parts for the Gauss-Newton product.
+
+    u'J'Jv is the slope of (Jv)'f along u, and Jv is a finite difference too.
+    """
     probes, outputs = question.probes, question.probes.outputs
     ones = [torch.ones_like(y) for y in outputs]
     along_v = _Probe([Part(probes.terms(ones), probes.vector, ())], point)
@@ -166,7 +180,7 @@ def _norm(tensors: Tensors) -> float:
 
 
 def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
-    """`noise` is what rounding does to a line's value."""
+    """Take finite differences at one step, where `noise` is what rounding does to a value."""
     values, spreads = [], []
     for line in lines:
         behind, here, ahead = (line(distance, step) for distance in (-step, 0, step))
@@ -213,7 +227,7 @@ def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
 
 
 def _checked_slopes(probes: Sequence[_Probe], size: float) -> list[float] | None:
-    """Backpropagation's, if finite differences bear them out."""
+    """Return the slopes from backpropagation, if finite differences bear them out."""
     first = _first_order(probes, size)
     try:
         slopes = [probe.slope_by_backward(0, 0) for probe in probes]
@@ -224,7 +238,7 @@ def _checked_slopes(probes: Sequence[_Probe], size: float) -> list[float] | None
 
 
 def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | None:
-    """For a large ReLU network, where any step that suits a second difference crosses kinks."""
+    """Take differences of the gradient, for ReLU networks where second differences cross kinks."""
     if not (slopes := _checked_slopes(probes, size)):
         return None
     lines = [probe.slope_by_backward for probe in probes]
@@ -237,7 +251,7 @@ def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
 
 
 def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str | None:
-    """Why the differences would be those of another function than autograd sees."""
+    """Say why differences would be of another function than autograd sees, or return None."""
     breaks = question.breaks
     if not probes[0].repeats(holds=False):
         written = graph.first(breaks, "writes")
@@ -253,26 +267,35 @@ def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str 
 
 
 def reference(question: Question) -> Reference:
-    """What `Probes.projections` has to give. A failure says why that cannot be known."""
+    """Compute by finite differences what `Probes.projections` has to give.
+
+    A failure says why that cannot be known.
+    """
     if question.problem.look.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
     question.problem.reseed()
     point = _Point(question.problem.inputs)
     parts: Iterable[Iterable[Part]] = map(question.probes.parts, range(question.probes.count))
     if question.want.is_gram:
-        of_the_want = _of_gauss_newton if question.want.has_vector else _of_the_kernel
-        parts = of_the_want(question, point)
-    probes = [_Probe(of_one, point) for of_one in parts]
+        parts_of = _gauss_newton_parts if question.want.has_vector else _kernel_parts
+        parts = parts_of(question, point)
+    probes = [_Probe(probe_parts, point) for probe_parts in parts]
     size, uses_gradient = math.hypot(*(probe.size for probe in probes)), False
     if obstacle := _obstacle(question, probes, size):
         raise CaseFailure("failed", obstacle, tried=False)
     if question.want.order == 1:
-        found = _first_order(probes, size)
-    elif not (found := _second_order(probes, size)):
-        found, uses_gradient = _through_the_gradient(probes, size), True
-    if not found:
+        first_order = _first_order(probes, size)
+    elif not (first_order := _second_order(probes, size)):
+        first_order, uses_gradient = _through_the_gradient(probes, size), True
+    if not first_order:
         raise _unsettled(question)
-    return Reference(found.values, found.doubt, size, found.share_in_doubt > _USABLE, uses_gradient)
+    return Reference(
+        first_order.values,
+        first_order.doubt,
+        size,
+        first_order.share_in_doubt > _USABLE,
+        uses_gradient,
+    )
 
 
 def _unsettled(question: Question) -> CaseFailure:
@@ -281,11 +304,11 @@ def _unsettled(question: Question) -> CaseFailure:
     return CaseFailure("failed", f"{cause}: {kink}" if kink else cause, tried=False)
 
 
-def of_the_gradients(attempt: Attempt) -> Reference:
-    """What `Attempt.of_the_gradients` has to give, from a strategy whose own result is right."""
+def gradient_reference(attempt: Attempt) -> Reference:
+    """Compute what `Attempt.gradient_projections` has to give, from a right strategy."""
     question = attempt.question
-    if found := graph.first(question.breaks, "stops") or graph.first(question.breaks, "alters"):
-        raise CaseFailure("failed", f"finite differences cannot follow {found}", tried=False)
+    if cut := graph.first(question.breaks, "stops") or graph.first(question.breaks, "alters"):
+        raise CaseFailure("failed", f"finite differences cannot follow {cut}", tried=False)
     mode, inputs = attempt.in_float64()
     parameters = [tensor for tensor in question.parameters if is_plain(tensor)]
 

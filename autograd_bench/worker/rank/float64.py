@@ -27,7 +27,9 @@ class Float64(TorchFunctionMode):
         self._stops = 0
 
     def call(self, work: Callable[[], Any], held: list[Any] | None = None) -> Any:
-        """An empty `held` collects what has its gradient stopped; a filled one replaces that.
+        """Call the function in float64.
+
+        An empty `held` collects what has its gradient stopped; a filled one replaces that.
 
         To autograd they are constants, so they must not move with the inputs.
         """
@@ -46,11 +48,11 @@ class Float64(TorchFunctionMode):
         args, kwargs = values.mapped((args, kwargs or {}), self._finer)
         if func == _SET_TRACKING and args[0].requires_grad == args[1]:
             return None  # torch allows even that for a leaf alone, and a copy is none
-        found = None if self._held is None else graph.break_at(func, args, kwargs)
+        cut = None if self._held is None else graph.break_at(func, args, kwargs)
         result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
-        if not found or found.kind != "stops":
+        if not cut or cut.kind != "stops":
             return result
-        if found.what == graph.PADDING:
+        if cut.what == graph.PADDING:
             is_padding = args[0] == kwargs["padding_idx"] % len(args[1])
             return torch.where(is_padding[..., None], self._hold(result.detach()), result)
         return values.mapped(result, lambda v: self._hold(v) if graph.is_a_value(v) else v)

@@ -23,10 +23,10 @@ _SHARE_LEFT_AT_A_KINK = 1 / 30
 _ROUNDING = 1000 * torch.finfo(torch.float64).eps
 
 
-class _Call(NamedTuple):
+class _Trace(NamedTuple):
     name: str
     total: float
-    """Of its values, under fixed uneven weights."""
+    """The sum of the call's values under fixed uneven weights."""
     size: float
     where: str
 
@@ -34,7 +34,7 @@ class _Call(NamedTuple):
 class _Recorder(TorchFunctionMode):
     def __init__(self, with_places: bool) -> None:
         super().__init__()
-        self.calls: list[_Call] = []
+        self.calls: list[_Trace] = []
         self._with_places = with_places
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -46,14 +46,14 @@ class _Recorder(TorchFunctionMode):
                 weights = torch.linspace(1, 2, len(flat), device=flat.device)
                 where = source_lines.here() if self._with_places else ""
                 figures = float(flat @ weights), float(flat.abs().sum())
-                self.calls.append(_Call(graph.name_of(func).strip("_"), *figures, where))
+                self.calls.append(_Trace(graph.name_of(func).strip("_"), *figures, where))
         return result
 
 
 def first(question: Question) -> str | None:
     mode, problem, direction = Float64(), question.problem, question.probes.direction(0)
 
-    def calls_at(distance: float) -> list[_Call]:
+    def calls_at(distance: float) -> list[_Trace]:
         moved = [x.double() + distance * u.double() for x, u in zip(problem.inputs, direction)]
         inputs, recorder = [x.requires_grad_() for x in moved], _Recorder(with_places=not distance)
 

@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 
 def directions_for(tensors: Tensors, seed: int) -> tuple[Tensor, ...]:
-    """At the tensors' own scale, so that one step suits them all."""
+    """Draw directions at the tensors' own scale, so that one step suits them all."""
     sizes = (tensor.detach().abs() for tensor in tensors)
     return tuple(
         draw.mul_(2).sub_(1).mul_(size.add_(float(size.mean().nan_to_num()) or 1.0))
@@ -47,7 +47,7 @@ def directions_for(tensors: Tensors, seed: int) -> tuple[Tensor, ...]:
 
 @dataclass
 class Probes:
-    """Each weighs the outputs, and moves the inputs along one direction for each order."""
+    """Random probes, which weigh the outputs and move the inputs along random directions."""
 
     problem: Function
     want: Want
@@ -66,14 +66,14 @@ class Probes:
         return self.direction(-1) if self.want.has_vector else ()
 
     def direction(self, number: int) -> Tensors:
-        found = self._drawn.get(number)
-        found = found or directions_for(self.problem.inputs, self.problem.seed + number)
+        drawn = self._drawn.get(number)
+        drawn = drawn or directions_for(self.problem.inputs, self.problem.seed + number)
         if self.problem.input_elements <= _MOST_ELEMENTS_TO_KEEP:
-            self._drawn[number] = found
-        return found
+            self._drawn[number] = drawn
+        return drawn
 
     def _directions(self, probe: int) -> list[Tensors]:
-        """Those that the answer is contracted with."""
+        """Return the directions that the answer is contracted with."""
         drawn = self.want.order - self.want.has_vector
         return [self.direction(2 * probe + order) for order in range(drawn)]
 
@@ -90,11 +90,11 @@ class Probes:
 
     @property
     def _goes_sample_by_sample(self) -> bool:
-        """Each sample then costs a call, so a probe weighs only some."""
+        """Whether each sample costs a call, in which case a probe weighs only some samples."""
         return self.want.by_sample and bool(self.samples) and self.problem.output_elements == 1
 
     def terms(self, weights: Tensors) -> Terms:
-        """The function's weighted outputs, as one vector."""
+        """Return the function's weighted outputs, as one vector."""
         scope = self.scope
         probed = weights[0].nonzero().flatten().tolist() if self._goes_sample_by_sample else []
 
@@ -109,7 +109,7 @@ class Probes:
         return terms
 
     def parts(self, probe: int) -> Iterable[Part]:
-        """It can be gone through again and again."""
+        """Return the parts of a result, in a form that can be iterated more than once."""
         directions = [*self._directions(probe), *filter(None, [self.vector])]
         return [Part(self.terms(self.weights(probe)), directions[0], directions[-1])]
 
@@ -123,12 +123,14 @@ class Probes:
 
     def _projection(self, blocks: Tensors, probe: int) -> float:
         factors = list(product(*self._axes(probe)))
-        _require_shapes(blocks, ([n for t in of_block for n in t.shape] for of_block in factors))
+        _require_shapes(
+            blocks, ([n for t in block_factors for n in t.shape] for block_factors in factors)
+        )
         return sum(map(contracted, blocks, factors))
 
 
-class _OfGramMatrix(Probes):
-    """Half of a probe is a product with the Jacobian, which the finite differences supply."""
+class _GramProbes(Probes):
+    """Probes of a Gram matrix, half of which is a Jacobian product from finite differences."""
 
     def _axes(self, probe: int) -> list[Tensors]:
         if self.want.has_vector:
@@ -136,7 +138,7 @@ class _OfGramMatrix(Probes):
         return [self.weights(probe), self.weights(PROBES + probe)]
 
 
-class _OfBatchedJacobian(Probes):
+class _BatchedJacobianProbes(Probes):
     """The differences are those of the whole Jacobian, so they test the blocks left out too."""
 
     def _projection(self, blocks: Tensors, probe: int) -> float:
@@ -149,7 +151,7 @@ class _OfBatchedJacobian(Probes):
         return total
 
 
-class _OfCurvatures(Probes):
+class _CurvatureProbes(Probes):
     """A part is the second derivative along one coordinate, of all a batch's points at once."""
 
     @cached_property
@@ -166,7 +168,10 @@ class _OfCurvatures(Probes):
         return 1 if self._is_summed and (is_long or self.problem.output_elements == 1) else PROBES
 
     def _coordinates(self, probe: int) -> Iterator[tuple[int, int, float]]:
-        """Which tensor, which column, and its factor. Of a diagonal, a few of every tensor."""
+        """List the coordinates to probe, each as a tensor, a column and a factor.
+
+        Of a diagonal, a few of every tensor.
+        """
         generator = random.Random(probe)
         for index, x in enumerate(self._columns):
             columns: Sequence[int] = range(x.shape[1])
@@ -204,7 +209,7 @@ class _OfCurvatures(Probes):
 
 @dataclass
 class _Afresh:
-    """Held all at once, the axes of n coordinates would take n * n numbers."""
+    """Parts that are made again for each iteration, as n axes would take n * n numbers."""
 
     make: Callable[[], Iterator[Part]]
 
@@ -214,8 +219,8 @@ class _Afresh:
 
 def kind_for(want: Want) -> type[Probes]:
     if want.uses_batch:
-        return _OfCurvatures if want.order == 2 else _OfBatchedJacobian
-    return _OfGramMatrix if want.is_gram else Probes
+        return _CurvatureProbes if want.order == 2 else _BatchedJacobianProbes
+    return _GramProbes if want.is_gram else Probes
 
 
 def _require_shapes(blocks: Tensors, shapes: Iterable[Sequence[int]]) -> None:
@@ -224,7 +229,7 @@ def _require_shapes(blocks: Tensors, shapes: Iterable[Sequence[int]]) -> None:
 
 
 def finite(numbers: list[float], subject: str = "the result has") -> list[float]:
-    """Of sums, since a test of the tensors themselves would take as much memory again."""
+    """Tell whether tensors are finite by their sums, which takes no further memory."""
     if not all(map(math.isfinite, numbers)):
         raise CaseFailure("wrong", f"{subject} NaN or infinite values")
     return numbers

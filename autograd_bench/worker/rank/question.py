@@ -123,17 +123,17 @@ class Question:
     @property
     def warnings(self) -> list[str]:
         look = self.problem.look
-        stops = " and ".join(str(found) for found in self.breaks if found.kind == "stops")
-        found = [
+        stops = " and ".join(str(cut) for cut in self.breaks if cut.kind == "stops")
+        cut = [
             *self._remarks,
             look.randomness(),
             (self.want.by_sample and look.mixing_of_samples()) or look.change_of_state(),
-            self.problem.change_of_inputs,
+            self.problem.remark,
             stops
             and f"the function stops a gradient on purpose, by {stops}; the derivative meant here "
             "is backpropagation's, to which that part is a constant",
         ]
-        return [text for text in found if text]
+        return [text for text in cut if text]
 
     @cached_property
     def form(self) -> Form:
@@ -180,12 +180,12 @@ class Question:
         return f"the {noun}" if is_all else f"{noun} {', '.join(map(str, varied))}"
 
     def define(self, code: str) -> Callable[..., Any]:
-        """The function that a strategy's code defines."""
+        """Run a strategy's code, and return the function that it defines."""
         function: Callable[..., Any] = execute(code, {})[self.want.function_name]
         return function
 
     def arguments(self, names: Sequence[str], inputs: Tensors) -> list[Any]:
-        """A strategy's, to differentiate at these inputs."""
+        """Return the arguments with which a strategy differentiates at these inputs."""
         vector = tuple(v.to(x.dtype) for v, x in zip(self.probes.vector, inputs))
         scope = {**self._scope, "x": tuple(inputs), "v": vector}
         return [

@@ -32,7 +32,7 @@ def _touch_fresh_memory() -> None:
 
 
 def measure() -> dict[str, float]:
-    """Seconds for each of the things that a case's time is made of."""
+    """Time the control work, and return the seconds of each of its kinds."""
     kinds = {"interpreter": _interpret, "arithmetic": _compute, "memory": _touch_fresh_memory}
     return {
         name: statistics.median(loop.time_calls(work, time.perf_counter_ns, _REPEATS)[0])

@@ -27,7 +27,7 @@ class Heap:
         self._start = self._end_with_headroom = _end()
 
     def add_headroom(self) -> None:
-        """A share of its size, unless the last headroom has sufficed."""
+        """Grow the heap by a share of its size, unless the last headroom has sufficed."""
         if (end := _end()) > self._end_with_headroom:
             _touch(min(int(_SHARE_OF_HEADROOM * (end - self._start)), _MOST_BYTES))
             self._end_with_headroom = _end()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from functools import partial
 from typing import Callable
@@ -13,16 +12,18 @@ from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
 
 Clock = Callable[[], int]
-"""Reads nanoseconds."""
+"""A function that returns the time in nanoseconds."""
 Work = Callable[[], object]
 
 # Enough for the interpreter to specialize the code.
 _WARM_UP_CALLS = 20
-_CALLS_A_TURN, _SECONDS_A_TURN, _MOST_TURNS = 10, 0.02, 100
 
 
 def in_a_row(call: Work, count: int) -> Work:
-    """A statement has a loop of its own, which costs no call of a function."""
+    """Return a function that makes several calls in a row.
+
+    A statement has a loop of its own, which costs no call of a function.
+    """
     if repeat := getattr(call, "repeat", None):
         return partial(repeat, count)
 
@@ -39,12 +40,15 @@ def time_calls(
     calls: int,
     seconds: float | None = None,
     cpu_clock: Clock = time.thread_time_ns,
+    reset: Work | None = None,
 ) -> tuple[list[float], list[float]]:
-    """The wall and CPU time of each of `calls` calls, or of fewer once they add up to `seconds`."""
+    """Return the wall and CPU time of `calls` calls, or of fewer once they add up to `seconds`."""
     wall: list[float] = []
     cpu: list[float] = []
     total = 0.0
     while len(wall) < calls and (seconds is None or total < seconds):
+        if reset:
+            reset()
         cpu_start = cpu_clock()
         start = clock()
         call()  # the result is freed here, inside the timed region
@@ -71,15 +75,16 @@ class Timer:
         untimed_calls: int = 0,
         block: int = 1,
     ) -> Timed:
+        own_reset = getattr(call, "reset", None)
+        reset = own_reset and partial(self._meter.leaving_out, own_reset)
         if block > 1:
             call = in_a_row(call, block)
         if self._device.was_emptied:
             untimed_calls, self._device.was_emptied = max(1, untimed_calls), False
         self._meter.start()
-        for _ in range(untimed_calls):
-            call()
+        time_calls(call, self._clock, untimed_calls, reset=reset)
         self._meter.start_timing()
-        wall, cpu = time_calls(call, self._clock, calls, seconds)
+        wall, cpu = time_calls(call, self._clock, calls, seconds, reset=reset)
         usage = self._meter.stop(block * (untimed_calls + len(wall)))
         if block > 1:
             wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
@@ -96,12 +101,3 @@ class Timer:
         pages.make_private()
         self._meter.forget_other_threads()
         return timed
-
-    def typical(self, works: list[Work], seconds: float) -> list[float]:
-        """The typical time of each, from short slices that together last about `seconds`."""
-        turns: list[list[float]] = []
-        while seconds > 0 and len(turns) < _MOST_TURNS:
-            samples = [self.time(work, _CALLS_A_TURN, _SECONDS_A_TURN).wall for work in works]
-            seconds -= sum(map(sum, samples))
-            turns.append([statistics.median(of_one) for of_one in samples])
-        return [statistics.median(of_one) for of_one in zip(*turns)]

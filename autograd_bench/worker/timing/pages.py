@@ -26,16 +26,16 @@ _WRITABLE = 2
 
 @lru_cache(maxsize=None)
 def _mappings() -> list[tuple[int, int, int]]:
-    """The start, end and protection of each part that the loader has not written to."""
+    """List the start, end and protection of each part that the loader has not written to."""
     libraries = {str(file) for file in layout.loaded_libraries().values()}
-    found = []
+    mappings = []
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         for line in maps:
             span, protection, *_, file = line.rstrip("\n").split(maxsplit=5)
             if file in libraries and protection in _PROTECTIONS:
                 start, end = (int(address, 16) for address in span.split("-"))
-                found.append((start, end, _PROTECTIONS[protection]))
-    return found
+                mappings.append((start, end, _PROTECTIONS[protection]))
+    return mappings
 
 
 def shared_pages(start: int, end: int) -> list[int]:
@@ -47,7 +47,10 @@ def shared_pages(start: int, end: int) -> list[int]:
 
 
 def make_private() -> None:
-    """Where the system does not allow it, the pages stay shared."""
+    """Give this process its own copy of the libraries' pages.
+
+    Where the system does not allow it, the pages stay shared.
+    """
     if sys.platform != "linux" or sys.byteorder != "little":
         return
     protect = ctypes.CDLL(None).mprotect

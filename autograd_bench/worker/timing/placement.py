@@ -22,14 +22,14 @@ def current_cpu() -> int | None:
 
 
 def keep_to(cpus: list[int] | None) -> None:
-    """The threads that start later inherit this."""
+    """Restrict this process to some CPUs, including the threads that start later."""
     if sys.platform == "linux" and cpus:
         os.sched_setaffinity(0, cpus)
 
 
 @contextlib.contextmanager
 def on(cpu: int | None, stay: bool = False) -> Iterator[None]:
-    """Move this thread there. Unless it is to stay, the scheduler is free to move it on."""
+    """Move this thread to a CPU. Unless it is to stay, the scheduler is free to move it on."""
     with contextlib.ExitStack() as stack:
         if sys.platform == "linux" and cpu is not None and (stay or cpu != current_cpu()):
             allowed = os.sched_getaffinity(0)
@@ -43,7 +43,10 @@ def on(cpu: int | None, stay: bool = False) -> Iterator[None]:
 
 
 def _send_other_threads_away() -> None:
-    """Threads that wake together often land on one CPU, where one spins until the next tick."""
+    """Move the other threads off this thread's CPU.
+
+    Threads that wake together often land on one CPU, where one spins until the next tick.
+    """
     if sys.platform != "linux":
         return
     for thread in {*map(int, os.listdir("/proc/self/task"))} - {threading.get_native_id()}:

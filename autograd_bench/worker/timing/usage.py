@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import time
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from autograd_bench.protocol import Usage
 
@@ -24,14 +24,14 @@ class _Counters(NamedTuple):
     wall: float
     cpu: float
     queued: float = 0.0
-    """Ready to run, while something else had the CPU."""
+    """The time for which the thread was ready to run while something else had the CPU."""
     sleeps: float = 0
     page_faults: float = 0
     most_resident_pages: float = 0
 
 
 class Meter:
-    """Of the thread that makes it."""
+    """A meter of the time that the thread that creates it runs, sleeps and waits."""
 
     def __init__(self, waits_for_a_device: bool = False) -> None:
         # A thread that waits for a GPU spins, and would seem to compute.
@@ -47,8 +47,19 @@ class Meter:
         self._queued_at_first = self._queued_in_all_threads()
         self._start = self._counters()
 
+    def leaving_out(self, work: Callable[[], object]) -> None:
+        """Do work that is no part of the calls."""
+        before, others = self._counters(), time.process_time() - time.thread_time()
+        work()
+        spent = (end - start for start, end in zip(before, self._counters()))
+        self._start = _Counters(*(start + more for start, more in zip(self._start, spent)))
+        self._other_threads += time.process_time() - time.thread_time() - others
+
     def start_timing(self) -> None:
-        """Threads that have just woken wait for a CPU, which need not spoil later calls."""
+        """Mark the start of the timed calls.
+
+        Threads that have just woken wait for a CPU, which need not spoil later calls.
+        """
         self._queued = self._queued_in_all_threads()
 
     def stop(self, calls: int) -> Usage:
@@ -56,7 +67,10 @@ class Meter:
         self._find_other_threads()
         earlier = self._other_threads
         self.forget_other_threads()
-        seconds = max(spent.wall - spent.queued, spent.cpu)
+        seconds = spent.wall
+        # Elsewhere the CPU clock may tick coarsely, and the greater of the two would be inflated.
+        if self._statistics is not None:
+            seconds = max(spent.wall - spent.queued, spent.cpu)
         # Without a sleep, what is left over is time that a hypervisor took.
         blocked = seconds - spent.cpu if spent.sleeps else 0.0
         return Usage(
@@ -71,7 +85,10 @@ class Meter:
         )
 
     def _find_other_threads(self) -> None:
-        """Not between the untimed calls and the timed ones, whose caches that would disturb."""
+        """List the other threads.
+
+        Doing so just before the timed calls would disturb their caches.
+        """
         threads = () if self._statistics is None else os.listdir("/proc/self/task")
         self._others = {*threads} - {str(threading.get_native_id())}
 

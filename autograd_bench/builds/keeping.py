@@ -1,0 +1,178 @@
+"""Keeps the build that a run has timed, within the cache's limit on its size."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autograd_bench.builds import cache, kept, store, variables
+from autograd_bench.builds.kept import KeptJob, KeptRun
+from autograd_bench.engine.file_guard import without_caches
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.errors import InputError
+from autograd_bench.plan.request import Request
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.workloads import models_folder
+from autograd_bench.protocol import UsedFiles
+from autograd_bench.results import samples_file
+from autograd_bench.results.records import Side
+from autograd_bench.units import format_bytes, parse_bytes
+
+LIMIT_VARIABLE, _DEFAULT_LIMIT = "AUTOGRAD_BENCH_CACHE_LIMIT", "20G"
+_MOST_OF_THE_FREE_DISK = 1 / 3
+_MOST_RUNS = 50
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a run's workers have told about the files that they needed."""
+
+    interpreter: Interpreter
+    torch_files: dict[str, str]
+    """The path of each, by the path that it has in a wheel."""
+    used: UsedFiles
+    since: float
+    """When the run began, in seconds since 1970."""
+
+
+def limit() -> int:
+    """Return how much the kept builds may take together, leaving most of the free disk alone."""
+    try:
+        asked = parse_bytes(os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT)
+    except ValueError as error:
+        raise InputError(f"{LIMIT_VARIABLE}: {error}") from None
+    disk = next(folder for folder in store.folder().parents if folder.exists())
+    room = shutil.disk_usage(disk).free + sum(store.sizes().values())
+    return min(asked, int(_MOST_OF_THE_FREE_DISK * room))
+
+
+def keep(
+    side: Side,
+    name: Path,
+    request: Request,
+    jobs: Sequence[Job],
+    observed: Observed,
+    tell: Callable[[str], None],
+) -> None:
+    """Keep the run's build, and say so; or say why not, which must not fail the run."""
+    try:
+        with cache.locked(tell):
+            cache.make_kept_folder()
+            try:
+                added = _store(side, name, request, jobs, observed)
+            except BaseException:
+                _remove_all_but(needed_keys(kept.records()))
+                raise
+    except (OSError, InputError) as error:
+        tell(f"this build was not kept, so `compare` can judge only its saved times: {error}")
+    else:
+        tell(
+            f"kept this build for `compare`: {format_bytes(added)} more in {cache.folder()}; "
+            "--no-keep skips that"
+        )
+
+
+def _store(
+    side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
+) -> int:
+    """Store the files and then the record, and return the bytes that this added."""
+    torch_files = {p: file for p, file in observed.torch_files.items() if "__pycache__" not in p}
+    own = {*observed.used.own_modules.values(), *observed.used.model_files}
+    outside = outside_files(observed.used, [*torch_files.values(), *own])
+    for file in (*own, *outside):
+        if observed.since < os.stat(file).st_mtime <= time.time():
+            raise InputError(f"{file} changed during the run")
+    keys = store.keys_of([*torch_files.values(), *own, *outside])
+    to_store = {keys[file]: Path(file) for file in (*torch_files.values(), *own)}
+    added = _make_room({key: file.stat().st_size for key, file in to_store.items()})
+    for key, path in to_store.items():
+        store.put(path, key)
+
+    by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+    for place, file in torch_files.items():
+        by_folder["/".join(place.split("/")[:-1][:2])][place] = keys[file]
+    result = samples_file.digest(side)
+    record = KeptRun(
+        result=result,
+        name=os.path.abspath(name),
+        made=time.time(),
+        torch=side.build.version,
+        torch_digest=side.build.digest,
+        torch_folder=side.build.folder,
+        python=observed.interpreter.python,
+        folder=os.getcwd(),
+        torch_listings=[store.put_listing(listing) for listing in by_folder.values()],
+        own_files={file: keys[file] for file in sorted(own)},
+        own_modules=observed.used.own_modules,
+        outside_listing=store.put_listing({file: keys[file] for file in outside}),
+        models_digest=models_digest(),
+        variables=variables.recorded(salt=result),
+        jobs={job.name: KeptJob.from_job(job) for job in jobs},
+        gpu=request.gpu,
+        timeout=request.timeout,
+        max_memory=request.max_memory,
+    )
+    kept.save(record)
+    return added
+
+
+def outside_files(used: UsedFiles, stored: Iterable[str]) -> list[str]:
+    """Return the files that a run used, but for the stored ones and those that are only caches."""
+    names = {os.path.basename(file) for file in used.others}
+    inside = {os.path.realpath(file) for file in stored if os.path.basename(file) in names}
+    others = (file for file in without_caches(used.others) if file not in inside)
+    return sorted(filter(os.path.isfile, set(others)))
+
+
+def models_digest() -> str:
+    sources = (file.read_bytes() for file in sorted(models_folder().glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+
+
+def _make_room(sizes: Mapping[str, int]) -> int:
+    """Drop the least recently used runs until these files fit, and return the bytes to add.
+
+    The last run stays, since it is the one that this run will be compared with.
+    """
+    stored, most, records = store.sizes(), limit(), kept.records()
+    last = max(records, key=lambda record: record.made, default=None)
+    keys = {record.result: needed_keys([record]) for record in records}
+
+    def total(staying: Iterable[KeptRun]) -> int:
+        needed = set(sizes).union(*(keys[record.result] for record in staying))
+        return sum(sizes.get(key) or stored.get(key, 0) for key in needed)
+
+    if (least := total([last] if last else [])) > most:
+        beside = " beside the last run's" if last else ""
+        raise InputError(
+            f"it would take {format_bytes(least)}{beside}, and the limit is {format_bytes(most)}: "
+            f"a third of the free disk, or {LIMIT_VARIABLE}; XDG_CACHE_HOME moves the cache"
+        )
+    for record in [record for record in records if record is not last]:
+        if len(records) < _MOST_RUNS and total(records) <= most:
+            break
+        kept.drop(record)
+        records.remove(record)
+    _remove_all_but(set(sizes).union(*(keys[record.result] for record in records)))
+    store.remove_trees_but([name for each in records for name in (each.torch_tree, each.result)])
+    return sum(size for key, size in sizes.items() if key not in stored)
+
+
+def needed_keys(records: Iterable[KeptRun]) -> set[str]:
+    keys: set[str] = set()
+    for record in records:
+        with contextlib.suppress(OSError, ValueError):  # a damaged record needs nothing
+            keys |= record.stored_keys()
+    return keys
+
+
+def _remove_all_but(needed: set[str]) -> None:
+    for key in store.sizes().keys() - needed:
+        store.path_of(key).unlink()

@@ -1,0 +1,77 @@
+"""`NAME==VERSION`: a release of any package, installed beside a build of torch and not into it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import tempfile
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+from autograd_bench.builds import cache, installing
+from autograd_bench.builds.installing import Installer
+from autograd_bench.engine.launch import Package
+
+_PINNED = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?==[^=\s]+")
+_WITHOUT_TORCH = "torch; sys_platform == 'never'"
+
+
+def name_in(text: str) -> str | None:
+    """Return the package of which this is a release, unless that is torch itself."""
+    pinned = _PINNED.fullmatch(text)
+    return pinned[1] if pinned and pinned[1] != "torch" and not Path(text).exists() else None
+
+
+def installed(text: str, python: str, installer: Installer) -> Package:
+    """Return the release, with whatever it needs that this Python lacks, except torch."""
+    name, version = name_in(text), installing.version_of(text)
+    assert name
+    with installing.naming(text):
+        present = installer.uv("pip", "list", "--format=freeze", f"--python={python}").splitlines()
+        digest = hashlib.sha256(repr([text, python, present]).encode()).hexdigest()[:8]
+        install = partial(_install, text, python, present, installer)
+        folder = cache.made(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
+    (own,) = metadata.distributions(name=name, path=[str(folder)])
+    tops = {
+        file.parts[0].partition(".")[0] for file in own.files or () if file.suffix in (".py", ".so")
+    }
+    modules = sorted(tops - {"", "test", "tests"}, key=lambda top: top != name.replace("-", "_"))
+    return Package(name, modules, text, str(folder.resolve()), _needs_of_torch(folder))
+
+
+def _install(
+    text: str, python: str, present: list[str], installer: Installer, draft: Path
+) -> cache.CachedBuild:
+    with tempfile.TemporaryDirectory() as scratch:
+        pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")
+        pins.write_text("\n".join(present))  # uv keeps to what its output file has, where it can
+        overrides.write_text(_WITHOUT_TORCH)
+        flags = [f"--python={python}", f"--output-file={pins}", f"--overrides={overrides}"]
+        installer.uv("pip", "compile", "-", "--no-header", "--no-annotate", *flags, text=text)
+        needed = [pin for pin in pins.read_text().splitlines() if not pin.startswith("torch==")]
+    has = {
+        _normal(pin)
+        for pin in present
+        if _normal(pin).split("==")[0] != _normal(name_in(text) or "")
+    }
+    lacking = "\n".join(pin for pin in needed if _normal(pin) not in has)
+    installer.tell(f"installing {text}")
+    flags = [f"--python={python}", f"--target={draft / 'packages'}", "--no-deps"]
+    installer.uv("pip", "install", "--requirements=-", *flags, text=lacking, tell=installer.tell)
+    return cache.CachedBuild(text, "", "", lacking.split())
+
+
+def _normal(pin: str) -> str:
+    return re.sub(r"[-_.]+", "-", pin.lower())
+
+
+def _needs_of_torch(folder: Path) -> dict[str, str]:
+    from packaging.requirements import Requirement
+
+    return {
+        distribution.name: str(need.specifier)
+        for distribution in metadata.distributions(path=[str(folder)])
+        for need in map(Requirement, distribution.requires or ())
+        if need.name.lower() == "torch" and (not need.marker or need.marker.evaluate({"extra": ""}))
+    }

@@ -1,0 +1,86 @@
+"""Whether the cases can have met a change in compiled code, as far as their operators tell."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from autograd_bench.engine import discovery
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.pool import Pool
+from autograd_bench.errors import InputError
+from autograd_bench.plan import operators
+from autograd_bench.plan.stored_flags import words_of
+from autograd_bench.results.records import Coverage, Side
+from autograd_bench.stats.verdicts import ComparedRow
+from autograd_bench.units import counted, listed
+
+_ADVICE = "to time each operator by itself, run: "
+_FLAGS_OF_BUILDS = ("--before", "--after", "--before-env", "--after-env", "--with", "--gpu")
+_MOST_FOR_A_FILTER, _MOST_CHANGED_NAMED, _MOST_CALLED_NAMED = 30, 8, 120
+
+
+def before_the_checks(
+    pool: Pool, interpreter: Interpreter, side: Side, places: Sequence[str]
+) -> Coverage | None:
+    """Return the side's coverage with nothing called yet, or None if no library differs."""
+    first = pool.interpreters[0]
+    old, new = (pool.descriptions[each].formulas for each in (first, interpreter))
+    changed = sorted(name for name in old | new if old.get(name) != new.get(name) and old and new)
+    if not changed and not any(
+        place.startswith(("torch/lib/", "torch/_C")) and place[-3:] != ".py" for place in places
+    ):
+        return None
+    words = [word.stored for word in words_of(side.arguments) if word.flag in _FLAGS_OF_BUILDS]
+    if first.restored and interpreter.restored:
+        words = ["--before", first.restored.name, "--after", interpreter.restored.name]
+    words += ["--suite", operators.SUITE, *_filter(pool, changed)]
+    return Coverage(shlex.join(["autograd-bench", "ab", *words]), len(new), changed)
+
+
+def _filter(pool: Pool, changed: Sequence[str]) -> list[str]:
+    """Return the flags that pick these operators, unless the suite has one under no known name."""
+    if not 0 < len(changed) <= _MOST_FOR_A_FILTER:
+        return []
+    try:
+        known = discovery.operator_names(pool, "float32")
+    except InputError:  # the suite will say what it lacks
+        return ["--model-filter", ",".join(changed)]
+    matches = [operators.matching(name, known) for name in changed]
+    names = dict.fromkeys(name for own in matches for name in own)
+    return ["--model-filter", ",".join(names)] if all(matches) else []
+
+
+def after_the_checks(pool: Pool, interpreter: Interpreter, coverage: Coverage) -> Coverage:
+    called = {name.removeprefix("aten::") for name in pool.used_files[interpreter].operators}
+    if formulas := pool.descriptions[interpreter].formulas:
+        called &= formulas.keys()
+    return replace(coverage, called=sorted({*coverage.called, *called}))
+
+
+def warnings(side: Side, rows: Sequence[ComparedRow]) -> Iterator[str]:
+    """Yield a warning if the side's rows may have missed the change."""
+    if not (coverage := side.coverage) or not coverage.called:
+        return
+    advice = _ADVICE + coverage.command
+    missed = [name for name in coverage.changed if name not in coverage.called]
+    is_quiet = all(
+        row.verdict in ("same", "unsure", "unpaired") and row.counts[0] == row.counts[1]
+        for row in rows
+    )
+    if missed and (is_quiet or len(coverage.changed) <= _MOST_FOR_A_FILTER):
+        names = listed(missed, _MOST_CHANGED_NAMED)
+        yield f"derivatives.yaml changed for {names}, which no case calls; {advice}"
+    elif is_quiet:
+        called = counted(len(coverage.called), "operator")
+        rest = coverage.formulas - len(coverage.called)
+        others = f"the other {rest} that have a derivative" if coverage.formulas else "any other"
+        yield (
+            f"the builds' libraries differ, but no row changed. The cases call {called} "
+            f"({listed(coverage.called, _MOST_CALLED_NAMED)}), and not {others}; {advice}"
+        )
+
+
+def is_warning(text: str) -> bool:
+    return _ADVICE in text

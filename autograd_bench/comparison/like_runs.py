@@ -1,0 +1,60 @@
+"""Times a kept build again under a stored baseline's threads and allocator, to compare the two."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autograd_bench.builds import kept, restoring
+from autograd_bench.engine import preflight
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.setup import Setup
+from autograd_bench.machine import host
+from autograd_bench.output import console, progress
+from autograd_bench.results import writing
+from autograd_bench.results.reading import read_one_side
+from autograd_bench.results.records import Side
+from autograd_bench.runs.measure import FixedRounds, fill
+from autograd_bench.units import counted
+
+
+def saved(baseline: Side, run: Side) -> Side | None:
+    file = kept.comparison_file(baseline, run).with_suffix(".again.json")
+    return read_one_side(file) if file.exists() else None
+
+
+def is_called_for(baseline: Side, run: Side) -> bool:
+    """Tell whether only their settings keep this machine's two runs from a verdict."""
+    old, new = baseline.settings, run.settings
+    return (
+        (old.threads, old.allocator) != (new.threads, new.allocator)
+        and baseline.machine.processor == run.machine.processor
+        and old.threads <= host.usable_cores()
+        and not kept.find(baseline)
+        and bool(kept.find(run))
+    )
+
+
+def measure(baseline: Side, run: Side, name: str, is_shown: bool) -> Side:
+    """Return a new run of the kept build. The baseline gives two settings, and nothing to run."""
+    record, asked = kept.find(run), baseline.settings
+    assert record
+    interpreter = restoring.restore(record, name)
+    if is_shown:
+        console.note(
+            f"the baseline had {counted(asked.threads, 'thread')} and the allocator "
+            f"{asked.allocator}, so the kept build of {name} is now timed with those"
+        )
+    limit = record.max_memory or host.default_memory_limit()
+    setup = Setup(
+        limit, asked.threads, record.gpu, run.settings.seed, record.timeout, asked.allocator
+    )
+    jobs = record.jobs_for(result.case for result in run.results)
+    apis = sorted({api for job in jobs for case in job.cases for api in job.imports(case)})
+    with Pool(setup, [interpreter], apis) as pool, progress.shown(is_shown) as show:
+        settings = replace(
+            run.settings, threads=asked.threads, allocator=asked.allocator, cpus=None
+        )
+        again = preflight.new_run(pool, jobs, settings, preflight.identify(pool), [], run.shard)
+        fill(pool, jobs, again, FixedRounds(settings.rounds, calls=settings.calls), show)
+    writing.Output(kept.comparison_file(baseline, run).with_suffix(".again.json")).save(again)
+    return again.before

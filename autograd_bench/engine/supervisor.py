@@ -1,0 +1,81 @@
+"""Starts processes, keeps the list of live ones, and holds them to the memory limit."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autograd_bench.engine.launch import Interpreter, Launcher, have_one_python
+from autograd_bench.engine.process import Process
+from autograd_bench.engine.setup import Setup
+from autograd_bench.errors import CaseFailure
+from autograd_bench.machine import allocator
+from autograd_bench.protocol import Description, LoadedPackage, UsedFiles
+from autograd_bench.units import format_bytes
+
+# A process touches new memory at a few GB a second, so it overshoots the limit by some 100 MB.
+_SECONDS_BETWEEN_LOOKS = 0.025
+
+
+class Cancelled(Exception):
+    """A lane's work has to end, after Ctrl-C or an error in another lane."""
+
+
+class Supervisor:
+    """The part of a pool that its workers report to."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        interpreters: Sequence[Interpreter],
+        imports: Sequence[str],
+        launcher: Launcher,
+    ) -> None:
+        self.setup, self.interpreters, self.launcher = setup, interpreters, launcher
+        self.imports = list(imports)
+        """The parts of torch that a parent imports for all its forks."""
+        self.lock = threading.RLock()
+        """The lock to hold while changing a record or showing one."""
+        self.processes: set[Process] = set()
+        self.descriptions: dict[Interpreter, Description] = {}
+        self.packages: dict[Interpreter, LoadedPackage] = {}
+        self.watches_files = len(interpreters) > 1 and not any(i.wrapper for i in interpreters)
+        """Whether new workers note the files that they use, which makes them unfit for timing."""
+        self.used_files: dict[Interpreter, UsedFiles] = defaultdict(UsedFiles)
+        self.once_killed: set[str | None] = set()
+        """The models whose worker was killed from outside, and has had its second try."""
+        self._shares_addresses = have_one_python(interpreters)
+        timed = [each.environment({}) for each in interpreters if not each.wrapper]
+        self._allocator_variables = allocator.variables(setup.allocator, timed)
+        self._is_cancelled, self._looked_at = False, 0.0
+
+    def start_process(self, interpreter: Interpreter, threads: int, seed: int) -> Process:
+        """Start a parent process.
+
+        Those of one round have one seed, for their hashes and addresses.
+        """
+        defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONHASHSEED": str(seed)}
+        if not interpreter.has_the_system_allocator:
+            defaults |= self._allocator_variables
+        address_seed = seed if self._shares_addresses else None
+        self.processes.add(process := self.launcher.launch(interpreter, defaults, address_seed))
+        return process
+
+    def guard(self) -> None:
+        """Raise if the work is cancelled or the memory is full. Whoever waits calls this often."""
+        if self._is_cancelled:
+            raise Cancelled
+        if (now := self.launcher.now()) - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+            return
+        self._looked_at = now
+        if (resident := self.resident_bytes()) > self.setup.memory_limit:
+            reached, limit = format_bytes(resident), format_bytes(self.setup.memory_limit)
+            how = "its memory went" if reached == limit else f"reached {reached} of memory,"
+            raise CaseFailure("out-of-memory", f"{how} past the limit of {limit} (--max-memory)")
+
+    def resident_bytes(self) -> int:
+        return sum(process.resident_bytes() for process in self.processes.copy())
+
+    def cpu_seconds(self) -> float:
+        return sum(process.cpu_seconds() for process in self.processes.copy())

@@ -1,0 +1,118 @@
+"""Turns the costs of lines into those of functions, and tells which functions were edited."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from autograd_bench.protocol import Traced
+from autograd_bench.results.profiles import Tally
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_TOP_LEVEL = "<module>"
+
+
+class Definition(NamedTuple):
+    name: str
+    """The function's qualified name."""
+    first_line: int
+    last_line: int
+    code: str
+    """The function's syntax tree, without its docstring and the functions inside it."""
+
+
+class Sources:
+    """The files of the project that ran on one side. A function's key is `FILE:NAME`."""
+
+    def __init__(self, traced: Traced) -> None:
+        self._texts = traced.sources
+        self._keys = {"": ""}
+        self.totals = self.by_function(traced.places)
+        self.runs: dict[str, int] = defaultdict(int)
+        """How many lines each function has executed."""
+        for place, count in traced.runs.items():
+            self.runs[self.key_of(place)] += count
+        self._traced = traced
+
+    def key_of(self, place: str) -> str:
+        """Return the function that holds a line. The empty place, outside the project, has none."""
+        if place not in self._keys:
+            file, _, line = place.rpartition(":")
+            around = (d for d in self._in(file) if d.first_line <= int(line) <= d.last_line)
+            inner = max(around, key=lambda definition: definition.first_line, default=None)
+            self._keys[place] = f"{file}:{inner.name if inner else _TOP_LEVEL}"
+        return self._keys[place]
+
+    def by_function(self, places: Mapping[str, Tally]) -> dict[str, Tally]:
+        totals: dict[str, Tally] = defaultdict(Tally)
+        for place, tally in places.items():
+            totals[self.key_of(place)] += tally
+        return totals
+
+    def code_of(self, key: str) -> list[str]:
+        file, _, name = key.rpartition(":")
+        return [definition.code for definition in self._in(file) if definition.name == name]
+
+    def lines_of(self, key: str) -> dict[str, tuple[int, tuple[int, int]]]:
+        """Return each line of the function that ran, by its text: its number, and what it did."""
+        lines: dict[str, tuple[int, tuple[int, int]]] = {}
+        for place, runs in self._traced.runs.items():
+            if self.key_of(place) == key and runs:
+                file, _, number = place.rpartition(":")
+                text = self._texts.get(file, "").split("\n")[int(number) - 1 :][:1]
+                work = self._traced.places.get(place, Tally()).calls, runs
+                lines.setdefault("".join(text).strip(), (int(number), work))
+        return lines
+
+    def _in(self, file: str) -> list[Definition]:
+        return _definitions(self._texts.get(file, ""))
+
+
+def line_that_changed(key: str, before: Sources, after: Sources) -> int | None:
+    """Return the function's new line that does most, or else the one whose work moved most."""
+    old, new = before.lines_of(key), after.lines_of(key)
+
+    def change(text: str) -> tuple[bool, list[int]]:
+        was, now = (side[text][1] if text in side else (0, 0) for side in (old, new))
+        return text not in old, [
+            abs(second - first) for first, second in zip(was, now, strict=True)
+        ]
+
+    text = max(old | new, key=change, default=None)
+    return None if text is None else (new.get(text) or old[text])[0]
+
+
+@lru_cache(maxsize=256)
+def _definitions(text: str) -> list[Definition]:
+    try:
+        return list(_walk(ast.parse(text), ""))
+    except (SyntaxError, ValueError, RecursionError):  # it may be for a newer Python
+        return []
+
+
+def _walk(node: ast.AST, prefix: str) -> Iterator[Definition]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, _DEFINITIONS):
+            first = min(part.lineno for part in (child, *child.decorator_list))
+            yield Definition(
+                prefix + child.name, first, child.end_lineno or first, _own_code(child)
+            )
+            yield from _walk(child, f"{prefix}{child.name}.<locals>.")
+        else:
+            is_a_class = isinstance(child, ast.ClassDef)
+            yield from _walk(
+                child, f"{prefix}{getattr(child, 'name', '')}." if is_a_class else prefix
+            )
+
+
+def _own_code(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+    own = copy.deepcopy(function)
+    own.body = own.body[ast.get_docstring(own) is not None :]
+    for node in ast.walk(own):
+        if isinstance(node, _DEFINITIONS) and node is not own:
+            node.body = []
+    return ast.dump(own)

@@ -1,0 +1,45 @@
+"""A command line as a result file stores it, which is without anything that may be a secret."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from autograd_bench import privacy
+
+_ASSIGNING = ("--before-env", "--after-env", "--set", "--grid")
+
+
+class Word(NamedTuple):
+    flag: str
+    """The flag whose value it holds, spelled out if that assigns something."""
+    typed: str
+    stored: str
+
+
+def words_of(arguments: Sequence[str]) -> Iterator[Word]:
+    waiting = ""
+    for typed in arguments:
+        flag, prefix, value = waiting, "", typed
+        if typed.startswith("--"):
+            flag, equals, value = typed.partition("=")
+            prefix = flag + equals
+        waiting = flag if typed == flag else ""
+        if flag not in ("--before", "--after"):
+            flag = next((full for full in _ASSIGNING if flag[2:] and full.startswith(flag)), flag)
+        yield Word(flag, typed, prefix + _stored(flag, value))
+
+
+def _stored(flag: str, text: str) -> str:
+    name, equals, value = text.partition("=")
+    if flag in _ASSIGNING and equals:
+        if flag.endswith("-env"):
+            text = f"{name}={privacy.shown_value(name, privacy.scrub_reversibly(value))}"
+        elif is_a_secret_parameter(name, value):
+            text = f"{name}={privacy.HIDDEN}>"
+    return privacy.scrub_reversibly(text)
+
+
+def is_a_secret_parameter(name: str, value: str) -> bool:
+    """Tell whether a getter's argument is a secret. A number of tokens, say, is none."""
+    return privacy.names_a_secret(name) and any(map(str.isalpha, value)) and len(value) > 7

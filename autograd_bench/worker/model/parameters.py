@@ -1,0 +1,100 @@
+"""Checks that a function of a module's parameters has the gradient of the module as it is.
+
+`functional_call` swaps the parameters for the length of one forward pass. That misses a parameter
+which is also reached through a plain list, and any that a custom backward pass uses again.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.worker.model import values
+from autograd_bench.worker.model.binding import Binding
+from autograd_bench.worker.model.noise import uniform_like
+from autograd_bench.worker.model.precision import Precision
+
+_FEW_ROUNDINGS = 10
+# A gradient that is only rounding is measured against this share of the largest one.
+_SHARE_OF_THE_LARGEST = 0.01
+
+
+class _Gradients:
+    def __init__(self, binding: Binding, precision: Precision, reseed: Callable[[], None]) -> None:
+        self._binding, self._precision, self._reseed = binding, precision, reseed
+
+    def plain(self) -> list[Tensor]:
+        """Return the gradients of the module as it is, with nothing swapped."""
+        own = [self._binding.tensors[place] for place in self._binding.varied]
+        frozen = [parameter for parameter in own if not parameter.requires_grad]
+        function = replace(self._binding, reaches_parameters="in place").run()["f"]
+        try:
+            for parameter in frozen:
+                parameter.requires_grad_()
+            return self._taken(function, own)
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad_(False)
+
+    def through(self, binding: Binding) -> list[Tensor]:
+        scope = binding.run()
+        return self._taken(scope["f"], [x.detach().requires_grad_() for x in scope["x"]])
+
+    def _taken(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._reseed()
+        with torch.enable_grad():
+            outputs = values.tensors(self._precision.around(function)(*inputs))
+        pairs = [pair for pair in zip(outputs, uniform_like(outputs, 0)) if pair[0].requires_grad]
+        gradients: Sequence[Tensor | None] = [None] * len(inputs)
+        if pairs:
+            live, weights = zip(*pairs)
+            gradients = torch.autograd.grad(live, inputs, weights, allow_unused=True)
+        filled = (torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients))
+        dense = (values.dense(gradient).resolve_conj() for gradient in filled)
+        return [torch.view_as_real(g) if g.is_complex() else g for g in dense]
+
+
+def _errors(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]:
+    norms = [float(gradient.double().nan_to_num().norm()) for gradient in expected]
+    floor = _SHARE_OF_THE_LARGEST * max(norms) or 1.0
+    return [
+        float((one.double() - other.double()).nan_to_num().norm()) / (norm + floor)
+        for one, other, norm in zip(actual, expected, norms)
+    ]
+
+
+def faithful(binding: Binding, precision: Precision, reseed: Callable[[], None]) -> Binding:
+    """Return the quickest binding whose gradient is the plain one, or refuse the function."""
+    gradients = _Gradients(binding, precision, reseed)
+    try:
+        expected = gradients.plain()
+    except Exception:  # each task will meet this error too, and report it
+        return binding
+    epsilon = max(precision.epsilon(gradient.dtype) for gradient in expected)
+    errors: list[tuple[list[float], Binding]] = []
+    for candidate in (binding, replace(binding, reaches_parameters="by copying")):
+        try:
+            errors.append((_errors(gradients.through(candidate), expected), candidate))
+        except Exception:  # as when the module cannot be copied
+            continue
+        if max(errors[-1][0]) <= _FEW_ROUNDINGS * epsilon:
+            return candidate
+    if not errors:
+        return binding
+    # A GPU sums in another order each time, and a function may draw numbers that no seed governs.
+    allowed = max(math.sqrt(epsilon), _FEW_ROUNDINGS * max(_errors(gradients.plain(), expected)))
+    for own, candidate in errors:
+        if max(own) <= allowed:
+            return candidate
+    worst = errors[-1][0]
+    name = binding.name_of(binding.varied[worst.index(max(worst))])
+    raise CaseFailure(
+        "unsupported",
+        f"as a function of its parameters, the module gives {name} another gradient than "
+        "backward() does; is it reached through a closure, a global or a hook?",
+    )

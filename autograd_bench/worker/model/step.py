@@ -1,0 +1,106 @@
+"""The task `step`: the user's function as it is, `loss.backward()`, and the reset of `.grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_bench.errors import CaseFailure
+from autograd_bench.worker.model import compiling, graph, values
+from autograd_bench.worker.model.binding import PARAMETERS
+from autograd_bench.worker.model.function import Function
+
+
+def loss_in(output: Any) -> Tensor:
+    """Return the loss that a function gave, or else the mean square of its outputs."""
+    if isinstance(output, Tensor) and output.numel() == 1 and values.is_plain(output):
+        return output
+    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    outputs = [tensor for tensor in values.tensors(output) if values.is_differentiable(tensor)]
+    if isinstance(named, Tensor) or (len(outputs) > 1 and outputs[0].numel() == 1):
+        return loss_in(outputs[0] if named is None else named)
+    real = (y.abs() if y.is_complex() else y for y in map(values.dense, outputs))
+    first, *others = (output.square().mean() for output in real)
+    return sum(others, first)
+
+
+def gradients_of(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Return their gradients as dense real tensors, with zeros for those that got none."""
+    dense = (values.dense(torch.zeros_like(t) if t.grad is None else t.grad) for t in tensors)
+    return [torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in dense]
+
+
+class TrainingStep:
+    def __init__(self, problem: Function, backend: str | None) -> None:
+        binding, function = problem.binding, problem.binding.function
+        function = compiling.compiled(function, backend) if backend else function
+        self._problem, self._function = problem, problem.precision.around(function)
+        self._arguments = binding.inputs
+        self._cloned = {id(binding.tensors[place]) for place in binding.cloned}
+        given = {
+            binding.name_of(p): t for p, t in binding.tensors.items() if p.position != PARAMETERS
+        }
+        if not (loss := self._loss()).requires_grad:
+            varied = {id(binding.tensors[place]) for place in binding.varied}
+            tracked = {
+                i: t.detach().requires_grad_() for t in given.values() if (i := id(t)) in varied
+            }
+            self._arguments = values.with_tensors(binding.inputs, lambda t: tracked.get(id(t), t))
+            self._cloned = {id(tracked.get(key)) for key in self._cloned} | self._cloned
+            given = {name: tracked.get(id(tensor), tensor) for name, tensor in given.items()}
+            if not (loss := self._loss()).requires_grad:
+                raise CaseFailure(
+                    "unsupported", "the loss depends on nothing that needs a gradient"
+                )
+        problem.reseed()
+        trained = _named_leaves({**problem.look.parameters(binding.function), **given}, loss)
+        self._trained = list(trained.values())
+        self.names: list[str | None] = list(trained)
+        """The name of each gradient that a call with inputs returns."""
+        self._reset()
+
+    def _loss(self) -> Tensor:
+        arguments = self._arguments
+        if self._cloned:
+            cloned = self._cloned
+            arguments = values.with_tensors(
+                arguments, lambda t: t.clone() if id(t) in cloned else t
+            )
+        return loss_in(self._function(*arguments))
+
+    def _reset(self) -> None:
+        for tensor in self._trained:
+            tensor.grad = None
+
+    def __call__(self, inputs: Sequence[Tensor] | None = None) -> list[Tensor] | None:
+        """Make one forward and backward pass.
+
+        Given inputs, make it from those, and return the gradients.
+        """
+        if inputs is None:
+            self._loss().backward()
+            self._reset()
+            return None
+        # The problem's inputs share their memory with the user's tensors.
+        pairs = [pair for pair in zip(self._problem.inputs, inputs) if pair[0] is not pair[1]]
+        saved = [own.clone() for own, _ in pairs]
+        try:
+            values.overwrite(pairs)
+            self._loss().backward()
+            return gradients_of(self._trained)
+        finally:
+            values.overwrite(zip((own for own, _ in pairs), saved))
+            self._reset()
+
+
+def _named_leaves(known: dict[str, Tensor], loss: Tensor) -> dict[str, Tensor]:
+    """Return each tensor that may get a gradient once, with a number where it has no name."""
+    leaves: dict[int, tuple[str, Tensor]] = {}
+    unnamed = {f"tensor {n}": leaf for n, leaf in enumerate(graph.leaves_behind([loss]), 1)}
+    for name, tensor in {**known, **unnamed}.items():
+        if tensor.requires_grad and tensor.is_leaf:
+            leaves.setdefault(id(tensor), (name, tensor))
+    return dict(leaves.values())

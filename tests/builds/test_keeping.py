@@ -1,0 +1,116 @@
+"""The cache of kept builds, with a few small files in the place of torch."""
+
+import errno
+import json
+import os
+import time
+from types import SimpleNamespace
+
+import pytest
+from factories import run, steady
+
+from autograd_bench.builds import cache, copying, keeping, kept, restoring, store
+from autograd_bench.engine.launch import Interpreter
+from autograd_bench.plan.request import Request
+from autograd_bench.protocol import UsedFiles
+
+MEGABYTE = 2**20
+
+
+@pytest.fixture
+def keep(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv(keeping.LIMIT_VARIABLE, "3500K")
+
+    def of(name, since=float("inf"), **files):
+        """Returns the run's record, if it was kept, and what the user was told."""
+        for place, content in files.items():
+            (tmp_path / place).write_bytes(content)
+        torch_files = {f"torch/{place}": str(tmp_path / place) for place in files}
+        used = UsedFiles(others=[str(tmp_path / "data")])
+        observed, told = keeping.Observed(Interpreter(), torch_files, used, since), []
+        record = run(steady(name, 1.0))
+        keeping.keep(record, tmp_path / name, Request(), [], observed, told.append)
+        time.sleep(0.01)  # a file's time ticks coarsely
+        return kept.find(record), *told
+
+    return of
+
+
+def library(letter):
+    return letter.encode() * MEGABYTE
+
+
+def names():
+    return sorted(os.path.basename(record.name) for record in kept.records())
+
+
+def test_a_further_build_takes_only_the_room_of_what_changed(keep):
+    keep("first", library=library("a"), source=b"old")
+    before = cache.size_of(cache.folder())
+    _, told = keep("second", library=library("a"), source=b"newer")
+    assert "5 B more" in told
+    assert cache.size_of(cache.folder()) - before < 20_000  # with the record of its variables
+
+
+def test_a_rebuild_in_place_does_not_reach_the_kept_file(keep, tmp_path):
+    record, _ = keep("first", library=b"old")
+    with (tmp_path / "library").open("r+b") as file:
+        file.write(b"new")
+    interpreter = restoring.restore(record, "first")
+    assert (interpreter.snapshot / "torch" / "library").read_bytes() == b"old"
+
+
+def test_the_least_recently_used_run_goes_first(keep):
+    first, _ = keep("a", library=library("a"))
+    keep("b", library=library("b"))
+    keep("c", library=library("c"))
+    kept.mark_as_used(first)
+    keep("d", library=library("d"))
+    assert names() == ["a", "c", "d"]
+    assert sum(store.sizes().values()) < 3.1 * MEGABYTE
+
+
+def test_the_last_run_is_never_dropped_to_make_room(keep):
+    keep("before", library=2 * library("a"))
+    record, told = keep("after", library=2 * library("b"))
+    assert (record, names()) == (None, ["before"])
+    assert "it would take 4 MiB beside the last run's, and the limit is 3.42 MiB" in told
+
+
+def test_most_of_the_free_disk_is_left_alone(keep, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2 * MEGABYTE))
+    assert keep("a", library=library("a"))[0] is None
+
+
+def test_a_full_disk_costs_nothing_that_was_kept_and_leaves_nothing(keep, monkeypatch):
+    def clone(source, copy, whole=copying.clone):
+        whole(source, copy)
+        if source.name == "library":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    keep("before", library=library("a"))
+    stored = store.sizes()
+    monkeypatch.setattr(copying, "clone", clone)
+    record, told = keep("after", source=b"new", library=library("b"))
+    assert (record, store.sizes()) == (None, stored)
+    assert "was not kept" in told and "No space left" in told
+
+
+def test_a_file_that_changed_during_the_run_rules_out_keeping(keep, tmp_path):
+    (tmp_path / "data").write_text("edited")
+    assert "data changed during the run" in keep("a", since=time.time() - 60, library=b"")[1]
+
+
+def test_only_this_user_can_read_what_is_kept(keep):
+    keep("a", library=b"")
+    assert cache.kept_folder().stat().st_mode & 0o077 == 0
+
+
+def test_kept_runs_are_listed_and_cleared(keep, cli):
+    keep("before.txt", library=library("a"))
+    assert "before.txt" in cli("cache").stdout and "1 kept run" in cli("cache").stdout
+    (listed,) = json.loads(cli("cache", "--format", "json").stdout)["runs"]
+    assert listed["torch"] == "2.13.0" and MEGABYTE <= listed["bytes"] < 1.1 * MEGABYTE
+    assert cli("cache", "--clear").returncode == 0
+    assert not (kept.records() or store.sizes())

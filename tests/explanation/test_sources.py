@@ -1,0 +1,81 @@
+"""`explain` names the function of the user's project that was edited."""
+
+import json
+
+import pytest
+from commands import LIGHT, rows_of, tool
+from histories import commit, git
+
+LIBRARY = """
+import torch
+
+class Solver:
+    def step(self, x):
+        x = x.sin()
+        return x  # copies
+
+    def solve(self, x):
+        pass  # loops
+        for _ in range(4):
+            x = self.step(x)
+        return Scale.apply(x)
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient  # backward
+
+def loss(x):
+    x = x + 0  # wastes
+    pass  # checks
+    return Solver().solve(x).sum()
+"""
+BENCH = """
+import library, torch
+def model(device): return library.loss, torch.ones(3, requires_grad=True)
+"""
+EDITS = {
+    "copies": ("return x.clone()", "Solver.step"),
+    "loops": ("for _ in range(300): pass", "Solver.solve"),
+    "backward": ("return gradient.t().t() * 2", "Scale.backward"),
+    "checks": ("torch.testing.assert_close(x, x)", "loss"),
+    "wastes": ("pass", "loss"),
+}
+CASE = ("--before", "git:work", "--model", "bench.py", "--task-filter", "step", *LIGHT)
+
+
+def edited(folder, mark, code):
+    """Returns the number of the line that was edited."""
+    git(folder, "init", "--initial-branch", "work")
+    commit(folder, "A library", {"library.py": LIBRARY, "bench.py": BENCH})
+    lines = LIBRARY.splitlines()
+    (index,) = [index for index, line in enumerate(lines) if line.endswith(f"# {mark}")]
+    lines[index] = lines[index].removesuffix(lines[index].lstrip()) + code
+    (folder / "library.py").write_text("\n".join(["# This moves every line.", *lines]))
+    return index + 2
+
+
+@pytest.mark.parametrize("mark", EDITS)
+def test_the_first_sentence_names_the_edited_function_and_its_line(tmp_path, mark):
+    code, name = EDITS[mark]
+    line = edited(tmp_path, mark, code)
+    row = rows_of(tool("explain", *CASE, "--rounds", 1, "--format", "json", cwd=tmp_path))["model"]
+    assert row["summary"].startswith(f"{name} (library.py, line {line}), which was edited")
+    first, *others = (cause for cause in row["causes"] if cause["kind"] == "source")
+    assert first == row["causes"][0] and (first["file"], first["line"]) == ("library.py", line)
+    # What a backward node does belongs to the forward line that made it.
+    added = row["after_operator_calls"] - row["before_operator_calls"]
+    assert (first["after"] - first["before"], others) == (added, [])
+
+
+def test_ab_can_add_the_sentence_to_its_table_and_its_file(tmp_path):
+    edited(tmp_path, "loops", "__import__('time').sleep(0.02)")
+    done = tool("ab", *CASE, "--explain", "--output", "ab.json", cwd=tmp_path)
+    assert "model step: Solver.solve (library.py, line 11), which was edited: " in done.stdout
+    assert "about all of the slowdown" in done.stdout
+    saved = tool("compare", "ab.json", "--format", "json", cwd=tmp_path)
+    assert json.loads(saved.stdout)["rows"][0]["summary"].startswith("Solver.solve")
