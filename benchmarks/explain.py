@@ -101,7 +101,7 @@ def default_run(torch_copy):
     details = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in spent.items())
     yield "a default run within 4 GiB", f"{whole:.0f} s", status == 0 and whole <= 600
     yield "added to it", f"{added:.0%}: {details}", added <= 0.2
-    yield from _one_percent_in_each_tensor(read(torch_copy.parent / "run.txt")[0])
+    yield from _one_percent_in_each_tensor(read(torch_copy.parent / "run.txt").before)
 
 
 def _one_percent_in_each_tensor(run):

@@ -1,12 +1,11 @@
-"""Measure false verdicts, detection and wall time, on a quiet and a loaded machine in turns.
+"""Measure verdicts, false verdicts and wall time on a real torch with slowdowns of known size.
 
-All tables take about ten hours on 2 cores. Each trial is kept as it ends, so the command can be
+All tables take about three hours on 2 cores. Each trial is kept as it ends, so the command can be
 stopped, and goes on from this machine's last trial. After a change to the method, delete the file
 of trials.
 """
 
 import argparse
-import contextlib
 import json
 import sys
 import tempfile
@@ -21,7 +20,7 @@ from benchmarks.method.trials import CONTESTS, Arena
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.method", description=__doc__)
     add = parser.add_argument
-    add("--tables", type=int, default=20, help="at most, for each line; 0 only prints the report")
+    add("--tables", type=int, default=3, help="for each line; 0 only prints the report")
     add("--only", nargs="+", choices=CONTESTS, default=list(CONTESTS), metavar="LINE")
     add("--baseline", type=Path, metavar="DIR", help="try the checkout there, named after it")
     add("--time-factor", type=float, default=1, help="for the budgets: 1 on an EPYC, 2 on a Xeon")
@@ -32,7 +31,9 @@ def main():
     due = still_due(read_trials(options.trials), tool, options.only, options.tables)
     if due:
         with tempfile.TemporaryDirectory() as scratch:
-            arena = Arena(options.baseline or conditions.ROOT, Path(scratch), options.time_factor)
+            arena = Arena(
+                (options.baseline or conditions.ROOT).resolve(), Path(scratch), options.time_factor
+            )
             for table, name in due:
                 print(f"table {table + 1}: {name}", file=sys.stderr, flush=True)
                 trial = {"tool": tool, **hold(name, table, arena)}
@@ -45,12 +46,7 @@ def still_due(trials, tool, names, tables):
     """Another machine's trials say nothing about this one."""
     here = this_machine()
     done = {(t["table"], t["contest"]) for t in trials if (t["tool"], t["machine"]) == (tool, here)}
-    return [
-        (table, name)
-        for table in range(tables)
-        for name in names
-        if table < CONTESTS[name].tables and (table, name) not in done
-    ]
+    return [(table, name) for table in range(tables) for name in names if (table, name) not in done]
 
 
 def this_machine():
@@ -59,11 +55,8 @@ def this_machine():
 
 
 def hold(name, table, arena):
-    contest = CONTESTS[name]
-    loaded = contest.always_loaded or table % 2 == 1
-    with conditions.bursty_load(seed=table) if loaded else contextlib.nullcontext():
-        found = contest.play(arena, table)
-    return {"contest": name, "table": table, "loaded": loaded, "machine": this_machine(), **found}
+    found = CONTESTS[name](arena, table)
+    return {"contest": name, "table": table, "machine": this_machine(), **found}
 
 
 def read_trials(path):

@@ -70,7 +70,7 @@ def _stalls(seconds, calls=__import__("itertools").count(1)):
 
 
 def _allocates(_seconds):
-    torch.empty(2**26)
+    torch.empty(2**22)[::1024] = 0  # a byte of each page, which costs little unless it is new
 
 
 """
@@ -136,4 +136,13 @@ def bursty_load(seed: int):
         yield
     finally:
         for process in processes:
+            process.kill()
+
+
+@contextlib.contextmanager
+def one_busy_process():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
             process.kill()

@@ -5,7 +5,6 @@ import statistics
 from collections import defaultdict
 
 from autograd_bench.markdown import table
-from benchmarks.method.conditions import HIDDEN_KINDS
 from benchmarks.method.trials import CONTESTS
 
 THIS_TOOL = "this"
@@ -14,7 +13,7 @@ CHANGED = ("faster", "slower")
 
 def _share(hits):
     hits = list(hits)
-    return f"{sum(hits)} of {len(hits)}"
+    return f"{sum(hits)} of {len(hits)}" if hits else ""
 
 
 def _rows(trials, slowed):
@@ -22,35 +21,18 @@ def _rows(trials, slowed):
 
 
 def _seconds(trials):
-    return f"{statistics.median(trial['seconds'] for trial in trials):.0f}"
+    return ", ".join(f"{trial['seconds']:.0f}" for trial in trials)
 
 
-def _false_tables(trials):
-    return _share(any(row[1] in CHANGED for row in _rows([trial], False)) for trial in trials)
+def _is_false(row):
+    slowdown, verdict, *_ = row
+    return verdict in (("same", "faster") if slowdown else CHANGED)
 
 
 def _error(trials):
-    logs = [math.log(speedup) for _, _, speedup, *_ in _rows(trials, False) if speedup]
+    rows = (row for trial in trials for row in trial["rows"] if row[2])
+    logs = [math.log(speedup * (1 + slowdown / 100)) for slowdown, _, speedup, *_ in rows]
     return f"{math.sqrt(statistics.fmean(log * log for log in logs)):.2%}"
-
-
-def _half_width(trials):
-    rows = _rows(trials, False)
-    half = statistics.median(
-        math.log(high / low) / 2 if low else math.inf for *_, low, high in rows
-    )
-    return f"{half:.1%}" if half < math.inf else "none"
-
-
-def _found(trials):
-    return _share(
-        verdict == "slower" and low <= 1 / (1 + slowdown / 100) <= high
-        for slowdown, verdict, _, low, high in _rows(trials, True)
-    )
-
-
-def _with_verdict(slowed, *verdicts):
-    return lambda trials: _share(row[1] in verdicts for row in _rows(trials, slowed))
 
 
 def _step(trials):
@@ -58,65 +40,52 @@ def _step(trials):
     return f"{statistics.median(steps):.1f}" if steps else "none"
 
 
-UNCHANGED = {
-    "tables with a false verdict": _false_tables,
-    "rows called same": _with_verdict(False, "same"),
+TABLES = {
+    "slowed rows called slower": lambda t: _share(row[1] == "slower" for row in _rows(t, True)),
+    "other rows called same": lambda t: _share(row[1] == "same" for row in _rows(t, False)),
+    "false verdicts": lambda t: str(sum(_is_false(row) for one in t for row in one["rows"])),
     "error of the ratio": _error,
-    "half an interval": _half_width,
-}
-SLOWED = {"found": _found, "called same or faster": _with_verdict(True, "same", "faster")}
-HIDDEN = {
-    "called slower": _with_verdict(True, "slower"),
-    "called same or faster": _with_verdict(True, "same", "faster"),
-}
-RUNS = {
-    "found": _found,
-    "tables with a false verdict": _false_tables,
-    "half an interval": _half_width,
 }
 SEARCHES = {
     "right commit": lambda trials: _share(trial["found"] for trial in trials),
-    "wrong commit": lambda trials: _share(t["named"] and not t["found"] for t in trials),
     "seconds a commit": _step,
 }
 
 
-def _figures_of(contest):
-    if contest in HIDDEN_KINDS:
-        return HIDDEN
-    if contest.endswith("%"):
-        return SLOWED
-    return {"run": RUNS, "bisect": SEARCHES}.get(contest.partition("-")[0], UNCHANGED)
-
-
-def _quiet_and_loaded(trials, figure):
-    halves = ([trial for trial in trials if trial["loaded"] == loaded] for loaded in (False, True))
-    return " / ".join(figure(half) if half else "-" for half in halves)
-
-
-def _processor(trial):
-    """In a word, where it is one of the two that the targets name."""
-    name = trial["machine"].partition(",")[0]
-    return next((short for short in ("EPYC", "Xeon") if short in name), name)
-
-
 def _table(trials, figures):
-    columns = {"tables": lambda some: str(len(some)), "seconds": _seconds, **figures}
-    lines = defaultdict(list)
-    order = list(CONTESTS).index
+    lines, order = defaultdict(list), list(CONTESTS).index
     for trial in sorted(trials, key=lambda t: (order(t["contest"]), t["tool"] != THIS_TOOL)):
         contest, tool = trial["contest"], trial["tool"]
-        if _figures_of(contest) is figures:
-            name = contest if tool == THIS_TOOL else f"{contest}, at {tool}"
-            lines[name, _processor(trial)].append(trial)
-    cells = [
-        [*line, *(_quiet_and_loaded(own, figure) for figure in columns.values())]
-        for line, own in lines.items()
+        name = contest if tool == THIS_TOOL else f"{contest}, at {tool}"
+        lines[name, trial["machine"].partition(",")[0]].append(trial)
+    columns = {"seconds of each table": _seconds, **figures}
+    cells = [[*line, *(each(own) for each in columns.values())] for line, own in lines.items()]
+    return table(["line", "machine", *columns], cells)
+
+
+def _costs(trials):
+    ours = [trial for trial in trials if trial["tool"] == THIS_TOOL]
+    pairs = [pair for trial in ours for pair in trial.get("forecasts", ())]
+    runs = [trial["run_seconds"] for trial in ours if "run_seconds" in trial]
+    keeps = [trial for trial in ours if "keep_seconds" in trial]
+    lines = [
+        [
+            "forecasts within a factor of 2",
+            _share(1 / 2 <= real / said <= 2 for said, real in pairs),
+        ],
+        ["a default `run`, with the keeping", f"{statistics.median(runs):.0f} s" if runs else ""],
+        *(
+            [
+                "keeping a build again",
+                f"{max(trial['keep_seconds'] for trial in keeps):.1f} s at most, and "
+                f"{max(trial['extra_bytes'] for trial in keeps) / 1024:.0f} KiB beside the files",
+            ]
+            for _ in keeps[:1]
+        ),
     ]
-    return table(["line", "machine", *columns], cells, aligned=False)
+    return table(["what", "measured"], [line for line in lines if line[1]])
 
 
 def markdown(trials):
-    machines = "; ".join(sorted({trial["machine"] for trial in trials}))
-    tables = [_table(trials, figures) for figures in (UNCHANGED, SLOWED, HIDDEN, RUNS, SEARCHES)]
-    return "\n\n".join([f"Each cell is quiet / loaded. {machines}.", *tables])
+    with_rows, searches = ([t for t in trials if key in t] for key in ("rows", "steps"))
+    return "\n\n".join([_table(with_rows, TABLES), _table(searches, SEARCHES), _costs(trials)])

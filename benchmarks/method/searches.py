@@ -13,8 +13,6 @@ from tests.histories import commit, git
 COMMITS = 32
 FILE = "torch/autograd/functional.py"
 SMALL_CASE = ("--model", "ppl_simple_reg", "--task-filter", "vjp")
-# Its operators use every thread, so other load holds them all up.
-LARGE_CASE = ("--model", "transformer", "--task-filter", "vjp", "--api", "autograd")
 
 
 class Repository:

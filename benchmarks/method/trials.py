@@ -5,40 +5,25 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
+from autograd_bench.builds import cache, kept
 from autograd_bench.builds.finding import packages_of
-from benchmarks.method import conditions, rival, searches
+from autograd_bench.results.reading import read
+from benchmarks.method import conditions, replay, rival, searches
 from benchmarks.method.conditions import TOOL
 
 GUARDED = ("--gpu", "-1", "--max-memory", "8G")
-ONE_THREAD = ("--api", "autograd", "--num-threads", "1")
-SIX = (
-    "--model-filter",
-    "ppl_simple_reg,multiheadattn",
-    "--task-filter",
-    "vjp,vhp,jvp",
-    *ONE_THREAD,
-)
-NINE = ("--task-filter", "vjp", "--api", "autograd")
-# With batches large enough for torch to use both threads.
-THREADED = (
-    *("--model-filter", "resnet18,transformer,multiheadattn", *NINE),
-    *("--size", "tiny", "--set", "batch=32", "--num-threads", "2"),
-)
-SHORT_AND_LONG = (
-    "--model-filter",
-    "multiheadattn,transformer",
-    "--task-filter",
-    "vjp",
-    *ONE_THREAD,
-)
-RIVALS_CASE = ("--model", rival.MODEL, "--task-filter", rival.TASK, *ONE_THREAD)
+AUTOGRAD = ("--api", "autograd")
+SIX = ("--model-filter", "ppl_simple_reg,multiheadattn", "--task-filter", "vjp,vhp,jvp", *AUTOGRAD)
+NINE = ("--task-filter", "vjp", *AUTOGRAD)
+SHORT_AND_LONG = ("--model-filter", "multiheadattn,transformer", *NINE)
+RIVALS_CASE = ("--model", rival.MODEL, "--task-filter", rival.TASK, *AUTOGRAD)
 CLASSIC_THRESHOLD = 0.07
+_EDITS = b"\n# The benchmark's edits\n"
 
 
 @dataclass
@@ -47,7 +32,7 @@ class Arena:
     """Of the tool that is tried."""
     scratch: Path
     time_factor: float = 1
-    """For the budgets, which are an EPYC's."""
+    """For the budgets that a line names, which are an EPYC's."""
 
     @cached_property
     def slowable_torch(self):
@@ -58,6 +43,12 @@ class Arena:
     def other_slowable_torch(self):
         conditions.make_slowable_torch(self.scratch / "other")
         return self.scratch / "other"
+
+    @cached_property
+    def rebuilt_torch(self):
+        folder = self.scratch / "rebuilt"
+        conditions.copy_torch_and_append(folder, "autograd/functional.py", conditions.WRAPPER)
+        return folder
 
     @cached_property
     def repository(self):
@@ -94,27 +85,66 @@ def ab(flags, budget, slowdown, arena, _table):
     if slowdown:
         unslowed = f"SLOWDOWN={conditions.without_effect(slowdown)}"
         sides += ("--before", arena.other_slowable_torch, "--before-env", unslowed)
+    flags += ("--budget", budget * arena.time_factor) if budget else ()
+    samples = arena.scratch / "ab.json"
     output, seconds = arena.tool(
-        "ab", *sides, *flags, *GUARDED, "--budget", budget * arena.time_factor, "--format", "json"
+        "ab", *sides, *flags, *GUARDED, "--output", samples, "--format", "json"
     )
-    return {"seconds": seconds, "rows": _rows(output, slowdown)}
+    is_ours = arena.checkout == conditions.ROOT and "--threshold" not in flags
+    forecasts = replay.forecasts(read(samples)) if is_ours else []
+    return {"seconds": seconds, "rows": _rows(output, slowdown), "forecasts": forecasts}
 
 
 def for_as_long_as_the_rivals(arena, table):
     """Their time does not grow with --time-factor, so neither may ours."""
     budget = 2 * rival.SECONDS_A_SIDE / arena.time_factor
-    return ab((*RIVALS_CASE, *_NEVER_DECIDED), budget, "", arena, table)
+    return ab((*RIVALS_CASE, "--threshold", "0"), budget, "", arena, table)
 
 
-def run_twice(flags, arena, _table):
-    """The second run's vjp rows under --api autograd are 30% slower."""
-    files, seconds = [arena.scratch / "before.json", arena.scratch / "after.json"], 0
-    path = {"PYTHONPATH": str(packages_of(arena.slowable_torch))}
-    for file, slowdown in zip(files, ("", "vjp=30"), strict=True):
-        environment = os.environ | path | {"SLOWDOWN": slowdown}
-        seconds += arena.tool("run", *flags, *GUARDED, "--output", file, env=environment)[1]
-    output, _ = arena.tool("compare", *files, "--format", "json")
-    return {"seconds": round(seconds / 2, 1), "rows": _rows(output, slowdown)}
+def _rebuild(arena, file, old, new):
+    """Replace one of the copy's files, and return the variables under which Python imports it."""
+    packages = packages_of(arena.rebuilt_torch)
+    content = (packages / "torch" / file).read_bytes()
+    (packages / "torch" / file).unlink()  # other snapshots may share it
+    (packages / "torch" / file).write_bytes(content.split(old)[0] + old + new)
+    return os.environ | {"PYTHONPATH": str(packages)}
+
+
+def three_commands(beside_the_second_run, arena, _table):
+    """Between the two runs, an edit makes torch.autograd.functional.vjp 5% slower."""
+    files, seconds = [arena.scratch / "before.txt", arena.scratch / "after.txt"], []
+    for file, share, load in zip(
+        files, (0, 0.05), (nullcontext, beside_the_second_run), strict=True
+    ):
+        edit = f"vjp = _slowed(vjp, {share})\n".encode()
+        environment = _rebuild(arena, "autograd/functional.py", _EDITS, edit)
+        with load():
+            seconds.append(arena.tool("run", *GUARDED, "--output", file, env=environment)[1])
+    output, compared = arena.tool("compare", *files, "--format", "json", env=environment)
+    samples = kept.comparison_file(*(read(file).before for file in files))
+    return {
+        "seconds": round(sum(seconds) + compared, 1),
+        "run_seconds": seconds[0],
+        "rows": _rows(output, "vjp=5"),
+        "forecasts": replay.forecasts(read(samples)),
+    }
+
+
+def keep_again(arena, _table):
+    """What keeping adds to a short run, after one Python file and one library have changed."""
+    flags = (*RIVALS_CASE, *GUARDED, "--num-iters", 1, "--output", arena.scratch / "kept.txt")
+    changed = "autograd/functional.py", "lib/libc10.so"
+    for _ in range(2):
+        for file in changed:
+            environment = _rebuild(arena, file, _EDITS, f"# {time.time()}\n".encode())
+        size = cache.size_of(cache.kept_folder())
+        seconds = arena.tool("run", *flags, env=environment)[1]
+    torch = packages_of(arena.rebuilt_torch) / "torch"
+    own_bytes = sum((torch / file).stat().st_size for file in changed)
+    return {
+        "extra_bytes": cache.size_of(cache.kept_folder()) - size - own_bytes,
+        "keep_seconds": seconds - arena.tool("run", *flags, "--no-keep", env=environment)[1],
+    }
 
 
 def by_rival(name, arena, table):
@@ -144,34 +174,22 @@ def bisect(flags, share, arena, table):
     return arena.repository.search(arena.checkout, (*flags, *GUARDED), share, seed=table)
 
 
-class Contest(NamedTuple):
-    play: Callable
-    tables: int = 10
-    always_loaded: bool = False
+def _under_load(play, arena, table):
+    with conditions.bursty_load(seed=table):
+        return play(arena, table)
 
 
-def _all_tasks(percent):
-    return " ".join(f"{task}={percent}" for task in ("vjp", "vhp", "jvp"))
-
-
-_NEVER_DECIDED = ("--threshold", "0")
 CONTESTS = {
-    "six": Contest(partial(ab, SIX, 90, ""), 20),
-    "six-5%": Contest(partial(ab, SIX, 30, _all_tasks(5))),
-    "six-3%": Contest(partial(ab, SIX, 60, _all_tasks(3))),
-    "six-1%": Contest(partial(ab, (*SIX, "--threshold", "0.5"), 300, _all_tasks(1))),
-    "nine": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, ""), 20),
-    "nine-3%": Contest(partial(ab, (*NINE, *ONE_THREAD), 300, "vjp=3")),
-    "nine-default-threads": Contest(partial(ab, (*NINE, *_NEVER_DECIDED), 180, "")),
-    "two-threads": Contest(partial(ab, THREADED, 30, ""), 20),
-    **{
-        kind: Contest(partial(ab, SHORT_AND_LONG, 60, f"vjp=10:{kind}"), 2)
-        for kind in conditions.HIDDEN_KINDS
-    },
-    "run": Contest(partial(run_twice, ())),
-    "run-quick": Contest(partial(run_twice, ("--quick",))),
-    "bisect": Contest(partial(bisect, (*searches.SMALL_CASE, *ONE_THREAD), 0.1)),
-    "bisect-default-threads": Contest(partial(bisect, searches.LARGE_CASE, 0.15), 10, True),
-    "one-case": Contest(for_as_long_as_the_rivals),
-    **{name: Contest(partial(by_rival, name)) for name in ("classic", "pyperf", "timer")},
+    "three-commands": partial(three_commands, nullcontext),
+    "three-commands-busy": partial(three_commands, conditions.one_busy_process),
+    "bare-ab": partial(ab, (), None, "vjp=5"),
+    "overhead": partial(ab, ("--suite", "overhead"), None, ""),
+    "six": partial(ab, SIX, None, ""),
+    "six-loaded": partial(_under_load, partial(ab, SIX, None, "vjp=5")),
+    "two-threads": partial(ab, (*NINE, "--num-threads", "2"), 300, "vjp=10"),
+    **{kind: partial(ab, SHORT_AND_LONG, 60, f"vjp=10:{kind}") for kind in conditions.HIDDEN_KINDS},
+    "keep-again": keep_again,
+    "bisect": partial(bisect, (*searches.SMALL_CASE, *AUTOGRAD), 0.1),
+    "one-case": for_as_long_as_the_rivals,
+    **{name: partial(by_rival, name) for name in ("classic", "pyperf", "timer")},
 }

@@ -1,0 +1,98 @@
+"""Measures what each mechanism against noise buys, by switching it off in a copy of the tool.
+
+Two copies of one build are timed against each other. Their true ratio is 1, so the scatter of a
+row's rounds is a round's error, and what their mean has beyond that scatter is bias.
+
+    python -m benchmarks.mechanisms FOLDER [--tables 4] [--only NAME ...]
+"""
+
+import argparse
+import math
+import shutil
+import statistics
+import subprocess
+from pathlib import Path
+
+from autograd_bench import markdown
+from autograd_bench.results.reading import read_samples
+from autograd_bench.stats.ratios import log_ratios
+from benchmarks.method.conditions import ROOT, TOOL, copy_libraries_afresh
+
+ROUNDS = 12
+LIGHT = "op_with_grad,detach,engine_ten_nodes,function_backward,ppl_simple_reg,multiheadattn"
+HEAVY = "resnet18,wav2letter,transformer"
+# For each mechanism: a file, a text in it, and what switches the mechanism off in its place.
+SWITCHES = {
+    "nothing": None,
+    "shared addresses": ("engine/pool.py", "= have_one_python(interpreters)", "= False"),
+    "filled heap holes": ("worker/parent.py", "if address_seed is not None:", "if False:"),
+    "private library pages": ("worker/timing/loop.py", "pages.make_private()", "pass"),
+    "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
+    "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
+    "repeated passes": ("engine/turns.py", "len(attempts) <= spare", "False"),
+}
+LINES = [(name, 1) for name in SWITCHES] + [("nothing", 2), ("repeated passes", 2)]
+
+
+def without(mechanism, folder):
+    """Make a copy of the tool in the folder, with the mechanism switched off."""
+    for part in ("autograd_bench", "models"):
+        shutil.copytree(ROOT / part, folder / part, dirs_exist_ok=True)
+    if SWITCHES[mechanism]:
+        file, old, new = SWITCHES[mechanism]
+        source = folder / "autograd_bench" / file
+        head, tail = source.read_text().split(old)
+        source.write_text(head + new + tail)
+    return folder
+
+
+def measure(mechanism, threads, builds, output):
+    cases = ("--model-filter", f"{LIGHT},{HEAVY}" if threads == 1 else HEAVY)
+    flags = (*cases, "--task-filter", "vjp,statement", "--api", "autograd", "--gpu", -1)
+    flags += ("--num-threads", threads, "--rounds", ROUNDS, "--threshold", 0, "--budget", 10**6)
+    flags += ("--before", builds[0], "--after", builds[1], "--max-memory", "8G", "--output", output)
+    tool = without(mechanism, output.parent / "tool")
+    subprocess.run([*TOOL, "ab", *map(str, flags)], cwd=tool, capture_output=True, check=True)
+
+
+def figures(files, models):
+    """Return a round's error and the bias in percent, and a round's seconds, over these rows."""
+    pairs = [pair for file in files for pair in read_samples(file).pairs]
+    pairs = [pair for pair in pairs if pair[0].case.model in models.split(",")]
+    if not pairs:
+        return ["", "", ""]
+    rows = [log_ratios(*pair) for pair in pairs]
+    error = statistics.geometric_mean(map(statistics.stdev, rows))
+    excess = (statistics.fmean(row) ** 2 - statistics.variance(row) / len(row) for row in rows)
+    bias = math.sqrt(max(0, statistics.fmean(excess)))
+    seconds = statistics.fmean(after.seconds_a_round for _, after in pairs)
+    return [f"{error:.2%}", f"{bias:.2%}", f"{seconds:.2f}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for two copies of torch, and the samples")
+    parser.add_argument("--tables", type=int, default=4)
+    parser.add_argument("--only", nargs="+", default=list(SWITCHES))
+    options = parser.parse_args()
+    folder, lines = options.folder.resolve(), [line for line in LINES if line[0] in options.only]
+    builds = [folder / "torch", folder / "a copy of torch under a longer name"]
+    for build in builds:
+        if not build.exists():
+            subprocess.run([*TOOL, "snapshot", build], check=True, capture_output=True)
+    for table in range(options.tables):
+        copy_libraries_afresh(builds[table % 2])
+        for mechanism, threads in lines:
+            if not (output := folder / f"{mechanism}-{threads}-{table}.json").exists():
+                measure(mechanism, threads, builds, output)
+    kinds = [f"{k} {what}" for k in ("light:", "heavy:") for what in ("error", "bias", "seconds")]
+    rows = [
+        [mechanism, threads, *figures(files, LIGHT), *figures(files, HEAVY)]
+        for mechanism, threads in lines
+        for files in [list(folder.glob(f"{mechanism}-{threads}-*.json"))]
+    ]
+    print(markdown.table(["switched off", "threads", *kinds], rows))
+
+
+if __name__ == "__main__":
+    main()
