@@ -22,4 +22,4 @@ jobs:
       - uses: OWNER/functional-autograd-benchmark@COMMIT
         with:
           before: git:HEAD^
-          arguments: --model bench.py:step --num-threads 1 --budget 300
+          arguments: --model bench.py --task-filter step --budget 300

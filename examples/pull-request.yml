@@ -40,7 +40,7 @@ jobs:
         with:
           before: ${{ runner.temp }}/before
           after: ${{ runner.temp }}/after
-          arguments: --model-filter 'ppl_*,multiheadattn' --task-filter vjp,vhp --num-threads 1 --budget 300
+          arguments: --model-filter 'ppl_*,multiheadattn' --task-filter vjp,vhp --budget 300
       - uses: actions/upload-artifact@v4
         if: always() && steps.speed.outputs.samples
         with:

@@ -16,6 +16,6 @@
 # As many as --array has. Slurm's own count would be 1 when a lost shard is submitted again alone.
 shards=4
 
-exec autograd-bench ab --budget 2400 --num-threads "$SLURM_CPUS_PER_TASK" \
+exec autograd-bench ab --budget 2400 \
   --shard "$SLURM_ARRAY_TASK_ID/$shards" \
   --output "shard-$SLURM_ARRAY_JOB_ID-$SLURM_ARRAY_TASK_ID.json" "$@"

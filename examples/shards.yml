@@ -38,7 +38,7 @@ jobs:
           INDEX: ${{ matrix.index }}
           COUNT: ${{ strategy.job-total }}
         run: |
-          autograd-bench ab --before before --after after --num-threads 2 --budget 1800 \
+          autograd-bench ab --before before --after after --budget 1800 \
             --shard "$INDEX/$COUNT" --output "shard-$INDEX.json"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }} # a case that fails also fails this job, and gets its row
