@@ -593,7 +593,7 @@ def encode(message: object) -> bytes:
     return f"\n{line}\n".encode()
 
 
-def is_message(line: bytes) -> bool:
+def is_whole_message(line: bytes) -> bool:
     return line.startswith(LINE_START.encode()) and line.endswith(b"\n")
 
 

@@ -38,4 +38,5 @@ def main(module, description, lines):
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in options.lines or lines:
-            print(f"{name}: {lines[name](options.tables, options.folder or Path(folder))}", flush=True)
+            measured = lines[name](options.tables, options.folder or Path(folder))
+            print(f"{name}: {measured}", flush=True)

@@ -24,7 +24,7 @@ HEAVY = "resnet18,wav2letter,transformer"
 # For each mechanism: a file, a text in it, and what switches the mechanism off in its place.
 SWITCHES = {
     "nothing": None,
-    "shared addresses": ("engine/pool.py", "= have_one_python(interpreters)", "= False"),
+    "shared addresses": ("engine/supervisor.py", "= have_one_python(interpreters)", "= False"),
     "filled heap holes": ("worker/parent.py", "if address_seed is not None:", "if False:"),
     "private library pages": ("worker/timing/loop.py", "pages.make_private()", "pass"),
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),

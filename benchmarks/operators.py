@@ -8,6 +8,7 @@ from collections import Counter
 
 from benchmarks import lines
 from benchmarks.method.conditions import TOOL, WRAPPER, copy_torch_and_append
+from autograd_bench.results.counts import NAMES
 
 SUITE = ("--suite", "operators", *lines.ONE_THREAD)
 # Appended to torch/__init__.py. It replaces kernels in the dispatcher, as a rebuild would. Each is
@@ -37,7 +38,6 @@ if __import__("os").environ.get("CHANGED") == "1":
         _change_five_kernels(_library)
 """
 CHANGED = ("hardswish", "mish", "softshrink", "glu", "hardsigmoid")
-_COUNTS = ("operator_calls", "allocated_bytes", "saved_bytes", "fallbacks")
 
 
 def _changeable_torch(folder):
@@ -47,7 +47,7 @@ def _changeable_torch(folder):
 
 
 def _is_named(row):
-    has_other_counts = any(row[f"before_{count}"] != row[f"after_{count}"] for count in _COUNTS)
+    has_other_counts = any(row[f"before_{count}"] != row[f"after_{count}"] for count in NAMES)
     return row["verdict"] not in ("same", "unsure", "unpaired") or has_other_counts
 
 

@@ -61,7 +61,10 @@ def keep(
     observed: Observed,
     tell: Callable[[str], None],
 ) -> None:
-    """Keep the run's build, and say so; or say why not, which must not fail the run."""
+    """Copy the run's torch and the user's Python files into the cache, and say so.
+
+    A failure is only reported, since it must not fail the run.
+    """
     try:
         with cache.locked(tell):
             cache.make_kept_folder()

@@ -61,7 +61,7 @@ def after_the_checks(pool: Pool, interpreter: Interpreter, coverage: Coverage) -
 
 def warnings(side: Side, rows: Sequence[ComparedRow]) -> Iterator[str]:
     """Yield a warning if the side's rows may have missed the change."""
-    if not (coverage := side.coverage) or not coverage.called:
+    if not (coverage := side.coverage):
         return
     advice = _ADVICE + coverage.command
     missed = [name for name in coverage.changed if name not in coverage.called]
@@ -74,11 +74,12 @@ def warnings(side: Side, rows: Sequence[ComparedRow]) -> Iterator[str]:
         yield f"derivatives.yaml changed for {names}, which no case calls; {advice}"
     elif is_quiet:
         called = counted(len(coverage.called), "operator")
+        called += f" ({listed(coverage.called, _MOST_CALLED_NAMED)})" if coverage.called else ""
         rest = coverage.formulas - len(coverage.called)
         others = f"the other {rest} that have a derivative" if coverage.formulas else "any other"
         yield (
-            f"the builds' libraries differ, but no row changed. The cases call {called} "
-            f"({listed(coverage.called, _MOST_CALLED_NAMED)}), and not {others}; {advice}"
+            f"the builds' libraries differ, but no row changed. The cases call {called}, "
+            f"and not {others}; {advice}"
         )
 
 

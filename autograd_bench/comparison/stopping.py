@@ -68,6 +68,7 @@ class Paired(Policy):
             self.open.discard(match)
 
     def _stays(self, match: Match, challenger: Contestant) -> bool:
+        """Tell whether a candidate gets further rounds, as it always does under this policy."""
         return True
 
     def is_open(self, match: Match) -> bool:

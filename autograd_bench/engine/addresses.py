@@ -29,7 +29,8 @@ def drawn_from(
 ) -> Iterator[dict[str, str]]:
     """Yield the environment for starting a process whose addresses are drawn from a seed.
 
-    Without a seed, or where a sandbox forbids this, the kernel draws the addresses as usual.
+    Where a sandbox keeps the kernel's random addresses, the process still moves its heap and its
+    later libraries, and fills its heap's holes.
     """
     if seed is None or sys.platform != "linux" or _is_address_space_limited():
         yield environment
@@ -37,9 +38,7 @@ def drawn_from(
     personality = ctypes.CDLL(None).personality
     personality.argtypes = [ctypes.c_ulong]
     usual = personality(_ONLY_ASK)
-    if usual == -1 or personality(usual | _ADDR_NO_RANDOMIZE) == -1:
-        yield environment
-        return
+    personality(usual | _ADDR_NO_RANDOMIZE)
     try:
         yield environment | {ADDRESS_SEED: f"{seed} {_padding(seed, command, environment)}"}
     finally:

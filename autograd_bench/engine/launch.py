@@ -78,6 +78,7 @@ class Package:
     """The versions of torch that each of those accepts."""
 
     def clash_with(self, torch_version: str) -> str | None:
+        """Return why the release cannot be used with this version of torch, or None if it can."""
         from packaging.specifiers import SpecifierSet  # whoever installed it has this
 
         for name, versions in self.needs_of_torch.items():

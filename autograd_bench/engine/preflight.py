@@ -35,7 +35,7 @@ class Unloadable(InputError):
 
 
 def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
-    """Ask each of the pool's builds to describe itself.
+    """Have each build describe itself, and set the pool up for their device and files.
 
     The digest reads all of torch, and tells two builds apart.
     """

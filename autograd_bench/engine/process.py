@@ -146,7 +146,7 @@ class Process:
         return int(_total(self._family, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
-        """Return the CPU time of the process and of its ended forks."""
+        """Return the CPU time of the process and all its descendants, live or ended."""
         return _total({self._own, *self._family}, lambda process: sum(process.cpu_times()[:4]))
 
     def _follow(self, fork: int | None) -> None:
@@ -175,7 +175,7 @@ class Process:
 
     def _queue_lines(self, pipe: IO[bytes]) -> None:
         with pipe:
-            for line in filter(protocol.is_message, pipe):
+            for line in filter(protocol.is_whole_message, pipe):
                 self._lines.put(line)
         self._lines.put(None)
 

@@ -52,11 +52,11 @@ def _change(worker: Worker, job: Job, contestant: Contestant) -> str | None:
 
 
 def _has_counts(result: Result, counts: Counts) -> bool:
-    if result.operator_calls is None:
-        return True
-    # On a GPU, the libraries choose their workspaces by the memory that happens to be free.
-    is_exact = result.case.device == "cpu"
-    return result.counts == (counts if is_exact else replace(counts, peak_bytes=result.peak_bytes))
+    """Tell whether the counts are those that the result has. An older record may lack some."""
+    recorded = {name: count for name, count in vars(result.counts).items() if count is not None}
+    if result.case.device != "cpu":  # its libraries choose workspaces by the memory that is free
+        recorded.pop("peak_bytes", None)
+    return recorded.items() <= vars(counts).items()
 
 
 def confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) -> None:

@@ -83,7 +83,7 @@ class _Passes:
         """
         self._play(order)
         better = ways.choose(self._players, self._pace, self._kept[0])
-        if not self._way.is_much_like(better):
+        if not self._way.serves_in_place_of(better):
             self._way, self._kept = better, []
             self._play(order)
         self._repeated.clear()

@@ -90,6 +90,7 @@ class TurnTaking(abc.ABC):
     passes_a_group = 1
     """A round ends only after a whole group of passes."""
     shares_a_cpu = False
+    """Whether the contestants run at once, so that only their CPU times mean anything."""
 
     def __init__(self, players: Players, pace: Pace, latest: Sequence[Timed]) -> None:
         self.players, self._pace = players, pace
@@ -104,12 +105,15 @@ class TurnTaking(abc.ABC):
 
     @abc.abstractmethod
     def play(self, order: Sequence[int], calls: int | None) -> list[Timed]:
-        """Return a slice for each contestant. `calls` overrides the slices' own length."""
+        """Play the contestants in this order, and return their slices in the match's order.
+
+        `calls` overrides the slices' own length.
+        """
 
     def times(self, timed: Timed) -> list[float]:
         return timed.cpu if self.shares_a_cpu else timed.wall
 
-    def is_much_like(self, other: TurnTaking) -> bool:
+    def serves_in_place_of(self, other: TurnTaking) -> bool:
         """Tell whether a pass that was made this way is as good as one made the other way."""
         plans = zip(self._planned, other._planned, strict=True)
         is_well_planned = all(own < _BADLY_PLANNED * theirs for own, theirs in plans)

@@ -55,7 +55,9 @@ def digest(side: Side) -> str:
         defaults = _defaults(record.__class__)
         return {k: v for k, v in vars(record).items() if k not in defaults or v != defaults[k]}
 
-    content = json.dumps(side, default=given, sort_keys=True)
+    # Reading a file makes a float of a whole number that stood for one.
+    plain = json.loads(json.dumps(side, default=given), parse_int=float)
+    content = json.dumps(plain, sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

@@ -17,6 +17,7 @@ _PROBE_BYTES = 2**22 + mmap.PAGESIZE
 _LARGE_BLOCK, _CACHED_SIZES, _ALIGNMENT = 2**14, range(1032, 23, -16), 16
 # Below the 128 KiB from which glibc maps a block apart from the heap.
 _SPAN_OF_THE_TOP = 2**16
+_MOST_BYTES_OF_HOLES = 2**25
 
 
 def take_seed() -> int | None:
@@ -50,14 +51,15 @@ def fill_the_heaps_holes(seed: int) -> None:
     libc = _libc()
     end = libc.sbrk(0)
     for size in (_LARGE_BLOCK, *_CACHED_SIZES):
-        while 0 < libc.malloc(size) < end:
-            pass
+        for _ in range(_MOST_BYTES_OF_HOLES // size):
+            if not 0 < libc.malloc(size) < end:
+                break
     offset = random.Random(seed).randrange(0, _SPAN_OF_THE_TOP, _ALIGNMENT)
     libc.malloc(_LARGE_BLOCK + (offset - libc.malloc(_LARGE_BLOCK)) % _SPAN_OF_THE_TOP)
 
 
 def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None)
+    libc = ctypes.CDLL("libc.so.6")  # by its name, or a preloaded allocator would answer
     libc.sbrk.restype = libc.mmap.restype = libc.malloc.restype = ctypes.c_size_t
     libc.sbrk.argtypes, libc.malloc.argtypes = [ctypes.c_ssize_t], [ctypes.c_size_t]
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]

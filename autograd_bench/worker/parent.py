@@ -29,7 +29,7 @@ class Channel:
         self._requests, self._replies = requests, replies
 
     def __iter__(self) -> Iterator[object]:
-        return (protocol.decode(line) for line in self._requests if protocol.is_message(line))
+        return (protocol.decode(line) for line in self._requests if protocol.is_whole_message(line))
 
     def send(self, message: object) -> None:
         self._replies.write(protocol.encode(message))

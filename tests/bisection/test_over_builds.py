@@ -61,7 +61,7 @@ def test_a_build_that_cannot_be_installed_is_skipped(index):
         ("", "give the ends with --good and --bad"),
         ("--good v1 --bad v2", "need --repo and --build-command"),
         ("--good v1 --bad v2 --repo .", "needs --repo and --build-command"),
-        ("--good torch==2.9.1 --bad git:main", "both torch==VERSION or both git:REV"),
+        ("--good torch==2.9.1 --bad git:main", "both NAME==VERSION or both git:REV"),
         ("--good torch==2.9.1 --bad torch==2.9.1", "a later version"),
         ("--builds torch==2.9.1", "two or more"),
         ("--builds a,b --good a", "takes the place of"),

@@ -126,7 +126,7 @@ def test_a_search_finds_the_commit_that_moved_the_submodule_and_builds_nothing_t
     flags = ("--build-command", f"echo >> builds; {command}", "--build", layout.environment, *CASE)
     done = tool("bisect", *ends, *flags)
     assert done.stdout.startswith(f"First bad commit: {commits['Bump']} Bump\n"), done.stderr
-    assert "statement: The values differ: relative" in done.stdout.splitlines()[-1]
+    assert "statement`: The values differ: relative" in done.stdout.splitlines()[-1]
     assert git(layout.sources, "status", "--short", "--branch", "--untracked-files=no") == "## work"
     builds = (layout.sources / "builds").read_text()
     assert tool("bisect", *ends, *flags).stdout == done.stdout

@@ -90,10 +90,16 @@ def test_unchanged_rows_are_folded_into_a_table_of_their_own():
     assert (shown.count("<td>model"), folded.count("<td>model")) == (1, 2)
 
 
+def test_very_many_unchanged_rows_are_summed_up_in_a_line():
+    text = table_of(same=1500, slower=20)
+    assert (text.count("| **slower** |"), text.count("| same |")) == (20, 0)
+    assert "The same: 1,500 rows, from 1.000x to 1.000x" in text
+
+
 @pytest.mark.parametrize(
     ("same", "slower", "name"),
-    [(1500, 20, "model"), (20, 1500, "模型"), (3, 30, "m" * 5000)],
-    ids=["many same", "many slower", "long names"],
+    [(20, 1500, "模型"), (3, 30, "m" * 5000)],
+    ids=["many slower", "long names"],
 )
 def test_a_table_fits_a_comment_and_accounts_for_every_row(same, slower, name):
     text = table_of(same, slower, name)

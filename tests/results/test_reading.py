@@ -16,7 +16,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic, pasted, samples_file
 from autograd_bench.results.reading import read
-from autograd_bench.results.records import Moments, Side, Table
+from autograd_bench.results.records import Moments, Run, Side, Table
 from autograd_bench.results.text import SIZE_LIMIT, read_text
 
 CELLS = [
@@ -258,3 +258,11 @@ def test_any_name_in_utf_8_is_read_as_it_is(tmp_path_factory, name):
     file, text = tmp_path_factory.getbasetemp() / "name.txt", TABLE.replace("resnet18", name)
     file.write_text(text, "utf-8")
     assert read_text(file) == text
+
+
+def test_a_run_keeps_its_digest_where_reading_makes_a_float_of_a_whole_number():
+    side = run(steady("a", 1.0))
+    side.results[0].rounds[0].slices[0][0] = 1
+    assert samples_file.digest(samples_file.loads(samples_file.dumps(Run([side])), "").before) == (
+        samples_file.digest(side)
+    )

@@ -97,7 +97,7 @@ class _Call:
 
 
 def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
-    """Profile several calls, and return the typical one.
+    """Profile several calls, and return each figure's median over them.
 
     Recording memory slows them, and skews their times.
     """

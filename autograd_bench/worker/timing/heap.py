@@ -14,7 +14,8 @@ _BLOCK_BYTES = 2**20
 # The memory limit is for the model, and not for this.
 _MOST_BYTES = 2**28
 
-_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+# By its name, or a preloaded allocator would answer, whose blocks never move the heap's end.
+_LIBC = ctypes.CDLL("libc.so.6") if sys.platform == "linux" else None
 if _LIBC:
     _LIBC.sbrk.restype = _LIBC.malloc.restype = ctypes.c_size_t
     _LIBC.sbrk.argtypes = _LIBC.malloc.argtypes = _LIBC.free.argtypes = [ctypes.c_size_t]
@@ -44,7 +45,7 @@ def _touch(more_bytes: int) -> None:
     # The first blocks fill the heap's holes, so all are held until its end has moved.
     while _end() < goal and (block := _LIBC.malloc(_BLOCK_BYTES)):
         blocks.append(block)
-        if block > _end():  # another allocator has taken glibc's place
+        if block > _end():  # the heap cannot grow, so glibc maps its blocks elsewhere
             break
         if block + _BLOCK_BYTES > end:
             ctypes.memset(block, 0, _BLOCK_BYTES)
