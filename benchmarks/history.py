@@ -4,7 +4,7 @@ Usage: python -m benchmarks.history RUN [PAGE]
 
 The runs are copies of RUN, a default run, with made-up noise: 10% in the machine's pace, which the
 control work shares, and 2% for each case. Every eighth case gets 10% slower at some run.
-If RUN has fewer than the default's eight rounds, they are repeated.
+If RUN has fewer than eight rounds, they are repeated.
 """
 
 import random
@@ -20,7 +20,7 @@ from pathlib import Path
 from autograd_bench.history.steps import history
 from autograd_bench.results import samples_file
 from autograd_bench.results.reading import read_samples
-from autograd_bench.results.records import Round
+from autograd_bench.results.records import Round, Run
 from benchmarks.method.conditions import TOOL
 
 RUNS, ROUNDS = 100, 8
@@ -46,12 +46,14 @@ def made_up_runs(run, steps, generator):
 
 
 def main(file, page=None):
-    run, generator = read_samples(Path(file)), random.Random(0)
+    run, generator = read_samples(Path(file)).before, random.Random(0)
     steps = {result.case.row: generator.randrange(10, RUNS - 10) for result in run.results[::8]}
     runs = list(made_up_runs(run, steps, generator))
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{night}.json") for night in range(RUNS)]
-        size = sum(f.write_text(samples_file.dumps(r)) for f, r in zip(files, runs, strict=True))
+        size = sum(
+            f.write_text(samples_file.dumps(Run([r]))) for f, r in zip(files, runs, strict=True)
+        )
         page, started = Path(page or Path(scratch, "history.html")), time.monotonic()
         subprocess.run([*TOOL, "report", *files, "--format", "html", "--output", page], check=True)
         seconds, written = time.monotonic() - started, page.stat().st_size

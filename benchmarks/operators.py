@@ -1,14 +1,13 @@
 """What the operators' suite says of a copy of torch, of five known changes, and of two releases."""
 
-import os
 import shutil
 import subprocess
 import time
 from collections import Counter
 
+from autograd_bench.results.counts import NAMES
 from benchmarks import lines
 from benchmarks.method.conditions import TOOL, WRAPPER, copy_torch_and_append
-from autograd_bench.results.counts import NAMES
 
 SUITE = ("--suite", "operators", *lines.ONE_THREAD)
 # Appended to torch/__init__.py. It replaces kernels in the dispatcher, as a rebuild would. Each is

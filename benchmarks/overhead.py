@@ -61,7 +61,7 @@ def beside_a_bare_loop(processes=8, turns=100, calls=10):
             subprocess.Popen([sys.executable, "-c", BARE_LOOP], **pipes) as bare,
             Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool,
         ):
-            worker = pool.first.worker(pool.interpreters[0])
+            worker = pool.lanes[0].worker(pool.interpreters[0])
             worker.choose(job, call_of(job, job.cases[0].row))
             ratios = []
             for _ in range(turns):

@@ -33,7 +33,9 @@ def main(folder, *flags):
     subprocess.run([*TOOL, "merge", *files.values(), "--output", merged], check=True)
     seconds_to_run(whole, *flags)
 
-    expected, found = ([r.case for r in read_samples(file).results] for file in (whole, merged))
+    expected, found = (
+        [r.case for r in read_samples(file).before.results] for file in (whole, merged)
+    )
     excess = max(seconds) / statistics.fmean(seconds)
     print(f"{len(found)} cases, {'the same as' if found == expected else 'UNLIKE'} the whole run's")
     print(f"the slowest shard takes {excess:.2f} times the mean; target {MOST_OVER_THE_MEAN}")

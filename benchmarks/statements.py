@@ -62,7 +62,7 @@ def beside_timeit(tables, _folder):
         host.pin_to(host.allowed_cpus()[:1])
         for _ in range(tables):
             with Pool(Setup(2**33), [Interpreter()]) as pool:
-                worker = pool.first.worker(pool.interpreters[0])
+                worker = pool.lanes[0].worker(pool.interpreters[0])
                 worker.choose(job, call_of(job, job.cases[0].row))
                 worker.ask(protocol.WarmUp(0.02, retains_memory=False))
                 for name in [*theirs] * 40:

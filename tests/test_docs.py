@@ -44,7 +44,7 @@ def test_every_command_parses_and_every_flag_is_in_the_reference():
         parser_of(name).parse(arguments)
         flags = set(re.findall(r"--[a-z-]+\b(?!-)", parser_of(name).format_usage()))
         assert flags <= set(re.findall(r"--[a-z-]+", reference))
-    assert len({name for name, *_ in COMMANDS}) == 10
+    assert len({name for name, *_ in COMMANDS}) == 11
 
 
 @pytest.mark.parametrize("words", of("compare", "report", "merge"))
@@ -123,7 +123,8 @@ def test_a_command_that_times_something(home, words, request):
         pytest.skip("needs Valgrind")
     for release in re.findall(r"torch==(\S+)", " ".join(words)):
         wheel(request.getfixturevalue("index").folder, release)
-    cases = ("--model", "detach" if "overhead" in words else "ppl_simple_reg")
+    suite = words[words.index("--suite") + 1] if "--suite" in words else None
+    cases = ("--model", {"overhead": "detach", "operators": "sin"}.get(suite, "ppl_simple_reg"))
     cases = () if re.search("--model|--stmt", " ".join(words)) else cases
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
     brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)

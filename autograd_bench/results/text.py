@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 
@@ -16,7 +17,8 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NOT_TEXT = [chr(code) for code in (*range(0x07), *range(0x0E, 0x1A), *range(0x1C, 0x20))]
 # What editors, PowerShell and Excel save text in.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_ANY_MESS = 100.0
+# Only the heading is judged, since a rare name in a row would look like text in the wrong encoding.
+_CHARACTERS_TO_JUDGE = 24
 _INVISIBLE = "\ufeff\u200b\x1a"
 
 
@@ -40,7 +42,13 @@ def read_text(path: Path) -> str:
 def _decoded(content: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes  # a command that reads no file runs without it
 
-    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=_ANY_MESS).best()
+    text = from_bytes(
+        content,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=_CHARACTERS_TO_JUDGE,
+        threshold=math.inf,
+    ).best()
     if text is None:
         raise InputError(f"{path}, line 1: this is binary data, not a table of results")
     return str(text)

@@ -42,7 +42,9 @@ def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None)
         return Profiled(Profile(seconds, tallies, {}, 0, 0), functions)
 
     rounds = [[turn()] for _ in range(5)]
-    return CaseProfile(rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds, instructions)
+    return CaseProfile(
+        rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds=rounds, instructions=instructions
+    )
 
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):

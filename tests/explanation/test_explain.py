@@ -191,7 +191,7 @@ def test_the_change_is_named_first(of_two_builds, model):
 
 def test_an_operator_answers_for_those_that_it_calls(of_two_builds):
     rows = of_two_builds[0]
-    operators = [cause for cause in rows["clones"]["causes"] if cause["kind"] != "python"]
+    operators = [cause for cause in rows["clones"]["causes"] if cause["kind"] == "operator"]
     assert [cause["name"] for cause in operators] == ["aten::clone"]
     assert rows["clones"]["after_operator_calls"] > rows["clones"]["before_operator_calls"] + 12
     assert rows["unchanged"]["causes"] == []

@@ -106,6 +106,7 @@ def test_load_is_read_from_our_own_cpus_when_others_are_offline(monkeypatch):
     monkeypatch.setattr(load.psutil, "cpu_times", lambda percpu: times)
     monkeypatch.setattr(host, "text_or_nothing", lambda _path: "0,2-3\n")
     monkeypatch.setattr(load, "allowed_cpus", lambda: [2])
+    monkeypatch.setattr(load, "_limits", load._limits.__wrapped__)
     assert load.LoadMeter(lambda: 0)._counters().busy == 20
 
 

@@ -79,7 +79,7 @@ def test_a_setting_reaches_the_models_that_have_it_in_one_spelling():
         (["--task-filter", "vjp,hesian"], "did you mean hessian?"),
         (["--task-filter", ","], "names no task"),
         (["--model", "absent.py:getter"], "cannot read the model file absent.py"),
-        (["--model", "file.py"], "FILE.py:GETTER"),
+        (["--model", "file.py"], "cannot read the model file"),
         (["--num-iters", "-1"], "--num-iters"),
         (["--rounds", "0"], "--rounds"),
         (["--timeout", "nan"], "not a positive number"),

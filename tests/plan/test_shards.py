@@ -96,7 +96,7 @@ def test_merge_keeps_each_shards_machine_and_no_input_is_overwritten(cli, tmp_pa
     files = [save(p, tmp_path / f"{p.shard.index}.txt") for p in pieces]
     assert "would overwrite" in refusal(cli("merge", *files, "--output", "2.json"))
     assert cli("merge", *files, "--output", "all.txt").returncode == 0
-    whole = read_samples(tmp_path / "all.txt")
+    whole = read_samples(tmp_path / "all.txt").before
     assert [result.case.model for result in whole.results] == ["model3", "model2", "model1"]
     assert whole.machine_of(whole.results[1]) == other
     assert {reading.shard for reading in whole.readings if reading.model == "model2"} == {2}
@@ -137,4 +137,7 @@ def test_a_real_shard_merges_with_a_stored_one(cli, tmp_path):
     stored = json.loads((DATA / "format-1-shard.json").read_text()) | {"build": fresh["build"]}
     (tmp_path / "1.json").write_text(json.dumps(stored))
     assert cli("merge", "1.json", "2.json", "--output", "all.json").returncode == 0
-    assert [r.case.task for r in read_samples(tmp_path / "all.json").results] == ["vjp", "jvp"]
+    assert [r.case.task for r in read_samples(tmp_path / "all.json").before.results] == [
+        "vjp",
+        "jvp",
+    ]

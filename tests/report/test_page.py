@@ -80,7 +80,7 @@ def test_the_forest_tells_verdicts_apart_by_place_and_shape(show):
     assert (same - slower) / (faster - same) == pytest.approx(2, abs=0.2)
     assert page.locator("#groups tbody").first.locator("[scope=row]").all_inner_texts() == [
         "vision 2 rows",
-        "your own 1 row",
+        "operators 1 row",
         "language 1 row",
     ]
 
@@ -257,7 +257,7 @@ def test_a_historys_times_can_be_read_without_a_pointer_and_a_loaded_run_is_mark
     assert re.search(
         "from run 2, .* to run 3, .*files changed", page.locator(".details").inner_text()
     )
-    assert "speedup" in page.locator("#cases thead").inner_text()
+    assert "speedup 0.5" in page.locator("#cases td.main").inner_text()
 
 
 @pytest.mark.parametrize("seconds", [0.00035, 0.001, 0.0029])

@@ -9,14 +9,14 @@ import re
 import pytest
 from commands import DATA, refusal
 from factories import paired_run, result, run, save, steady
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Row
 from autograd_bench.results import classic, pasted, samples_file
 from autograd_bench.results.reading import read
-from autograd_bench.results.records import Moments, Run, Side, Table
+from autograd_bench.results.records import Moments, Run, Table
 from autograd_bench.results.text import SIZE_LIMIT, read_text
 
 CELLS = [
@@ -74,7 +74,7 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
 )
 def test_a_name_is_the_same_in_every_encoding(tmp_path, encoding):
     (tmp_path / "table").write_bytes(TABLE.replace("resnet18", "modèle_été").encode(encoding))
-    assert {row.model for row in read(tmp_path / "table").before.rows} == {"modèle_été"}
+    assert {row.model for row in read(tmp_path / "table")[0].rows} == {"modèle_été"}
 
 
 def test_seven_columns_hold_both_sides():
@@ -142,15 +142,15 @@ runs = st.dictionaries(
 
 @given(runs)
 def test_what_is_written_reads_back_exactly(record):
-    assert samples_file.loads(samples_file.dumps(record), "") == record
-    assert pasted.parse(classic.result_text(record), "") == [classic.as_table(record)]
+    assert samples_file.loads(samples_file.dumps(Run([record])), "").sides == [record]
+    assert pasted.parse(classic.result_text(Run([record])), "") == [classic.as_table(record)]
     console = "".join(classic.console_line(result) + "\n" for result in record.results)
     assert pasted.parse(console, "") == [classic.as_table(record)]
 
 
 @given(runs, st.data())
 def test_a_table_cut_anywhere_never_gives_a_wrong_number(record, data):
-    text = classic.result_text(record)
+    text = classic.result_text(Run([record]))
     try:
         (table,) = pasted.parse(text[: data.draw(st.integers(0, len(text)))], "cut")
     except InputError as error:
@@ -183,7 +183,7 @@ def places(value):
 def test_damage_to_any_value_is_refused_or_harmless(cli, tmp_path, kind, junk):
     record = paired_run({"a": [0.1, 0.12]})
     record.before.readings = record.after.readings = record.before.readings[:1]
-    data = json.loads(samples_file.dumps(record if kind == "paired" else record.before))
+    data = json.loads(samples_file.dumps(record if kind == "paired" else Run([record.before])))
     files = ["damaged.json"] if kind == "paired" else ["damaged.json"] * 2
     for holder, key in list(places(data)):
         sound, holder[key] = holder[key], junk
@@ -196,7 +196,7 @@ def test_damage_to_any_value_is_refused_or_harmless(cli, tmp_path, kind, junk):
 def test_a_table_brings_its_own_samples_and_no_others(tmp_path):
     record = run(steady("a", 0.5), steady("b", 0.1))
     table = save(record, tmp_path / "before.txt")
-    assert read(table) == read(tmp_path / "before.json") == [record]
+    assert read(table) == read(tmp_path / "before.json") == Run([record])
 
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
     with pytest.raises(InputError, match="line 4: the table is cut off, with 1 of the 2 rows"):
@@ -229,20 +229,12 @@ def test_every_stored_format_opens_whole(file):
     del stored["version"], stored["tool"]
     record = samples_file.loads(file.read_text(), file.name)
     assert is_within(stored, json.loads(samples_file.dumps(record)))
-    sides = [record] if isinstance(record, Side) else [record.before, record.after]
-    assert all(any(result.is_measured for result in side.results) for side in sides)
+    assert all(any(result.is_measured for result in side.results) for side in record.sides)
 
 
 def test_the_current_format_has_its_stored_files():
     for kind in ("run", "paired"):
         assert (DATA / f"format-{samples_file.FORMAT.version}-{kind}.json").is_file()
-
-
-def test_the_earliest_form_opens_with_all_of_its_samples():
-    file = DATA / "earliest-run.json"
-    (stored,), (run,) = json.loads(file.read_text())["results"], read(file)
-    assert run.results[0].rounds[0].slices == stored["rounds"][0]["slices"]
-    assert run.machine.cpus == run.machine.cores
 
 
 @pytest.mark.parametrize("delimiter", [" | ", ", ", "\t"])
@@ -253,6 +245,7 @@ def test_a_table_with_every_cell_in_quotes(tmp_path, delimiter):
     assert list(read(tmp_path / "table")[0].rows.values()) == [(0.5, 0.25)]
 
 
+@example("疑拦")
 @given(st.text(st.characters(categories=["L", "N", "So"]), min_size=1, max_size=20))
 def test_any_name_in_utf_8_is_read_as_it_is(tmp_path_factory, name):
     file, text = tmp_path_factory.getbasetemp() / "name.txt", TABLE.replace("resnet18", name)

@@ -45,7 +45,7 @@ def test_the_lock_ends_with_a_command_that_is_killed(tmp_path):
     )
     assert execute([sys.executable, "-c", code, tmp_path / "run.json"]).returncode == 9
     with writing.claimed(tmp_path / "run.json") as output:
-        output.save(run(steady("a", 1.0)))
+        output.save(Run([run(steady("a", 1.0))]))
     assert [file.name for file in tmp_path.iterdir()] == ["run.json"]
 
 

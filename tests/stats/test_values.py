@@ -135,7 +135,7 @@ def test_a_damaged_fingerprint_is_refused(cli, tmp_path):
     stored = json.loads((DATA / "format-1-run-with-counts.json").read_text())
     stored["results"][0]["fingerprint"]["tensors"][0]["projections"].pop()
     (tmp_path / "a.json").write_text(json.dumps(stored))
-    assert "tensors[0] needs 8 projections" in refusal(cli("compare", "a.json", "a.json"))
+    assert "tensors[0]: needs 8 projections" in refusal(cli("compare", "a.json", "a.json"))
 
 
 @given(

@@ -169,6 +169,7 @@ def test_a_cudnn_rnn_under_torch_func_is_unsupported_and_its_remedy_works(monkey
         raise RuntimeError("Cannot access data pointer of Tensor that doesn't have storage")
 
     rnn = torch.nn.LSTM(1, 1)
+    monkeypatch.setattr(torch.backends.cudnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", flatten_parameters)
     with pytest.raises(RuntimeError) as caught:
         rnn.float()
