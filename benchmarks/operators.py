@@ -32,9 +32,9 @@ def _change_five_kernels(library):
 
 
 if __import__("os").environ.get("CHANGED") == "1":
-    _library = torch.library.Library("aten", "IMPL")
+    _changed_kernels = torch.library.Library("aten", "IMPL")
     with __import__("warnings").catch_warnings(action="ignore"):
-        _change_five_kernels(_library)
+        _change_five_kernels(_changed_kernels)
 """
 CHANGED = ("hardswish", "mish", "softshrink", "glu", "hardsigmoid")
 
@@ -42,6 +42,12 @@ CHANGED = ("hardswish", "mish", "softshrink", "glu", "hardsigmoid")
 def _changeable_torch(folder):
     if not (copy := folder / "torch").exists():
         copy_torch_and_append(copy, "__init__.py", WRAPPER + _KERNELS)
+    return copy
+
+
+def _plain_copy(folder):
+    if not (copy := folder / "copy").exists():
+        subprocess.run([*TOOL, "snapshot", copy], check=True, capture_output=True)
     return copy
 
 
@@ -65,7 +71,7 @@ def _whole_suite(tables, output, *flags):
 
 
 def copy(tables, folder):
-    return _whole_suite(tables, folder / "copy.json", "--after", _changeable_torch(folder))
+    return _whole_suite(tables, folder / "copy.json", "--after", _plain_copy(folder))
 
 
 def _changed_sides(folder):
@@ -85,7 +91,7 @@ def causes(_tables, folder):
 
 
 def one_operator(tables, folder):
-    flags = (*SUITE, "--model-filter", "cumprod", "--after", _changeable_torch(folder))
+    flags = (*SUITE, "--model-filter", "cumprod", "--after", _plain_copy(folder))
     return "".join("\n  " + _summary(*lines.tool("ab", *flags)) for _ in range(tables))
 
 

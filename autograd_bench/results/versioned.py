@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,13 +64,25 @@ class Format:
         import msgspec  # a command that reads no file runs without it
 
         try:
-            return msgspec.convert(data, record)
+            built = msgspec.convert(data, record)
         except msgspec.ValidationError as error:
             cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
             raise InputError(f"{file}: the {self.noun} is damaged: {cause}{self.remedy}") from None
+        _set_defaults(built)
+        return built
 
     def _error(self, file: object, line: int, cause: str) -> InputError:
         return InputError(f"{file}, line {line}: {cause}{self.remedy}")
+
+
+def _set_defaults(record: Any) -> None:
+    """Set the fields that the file lacked. msgspec leaves them to the class, unseen by `vars`."""
+    for name in record.__dataclass_fields__:
+        value = vars(record).setdefault(name, getattr(record, name))
+        parts = list(value.values()) if isinstance(value, dict) else value
+        for part in parts if isinstance(parts, list) else [value]:
+            if is_dataclass(part):
+                _set_defaults(part)
 
 
 def _finite(text: str) -> float:

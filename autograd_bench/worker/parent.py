@@ -20,7 +20,6 @@ from autograd_bench.worker.model import operators
 _LATE_IMPORTS = {
     "autograd": ["torch.fx.experimental.symbolic_shapes"],
     "func": ["torch._dynamo", "torch._decomp.decompositions_for_jvp"],
-    "operators": [operators.MODULE],
 }
 
 
@@ -40,9 +39,9 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
     channel = Channel(requests, replies)
     prepare = next(iter(channel))
     assert isinstance(prepare, protocol.Prepare)
-    for name in (name for part in prepare.imports for name in _LATE_IMPORTS[part]):
+    for part in prepare.imports:
         with contextlib.suppress(Exception):  # a case that needs it will say what is wrong
-            importlib.import_module(name)
+            _import(part)
     # Or a collection that walks all of torch's modules lands in some call and not in others.
     gc.freeze()
     gc.enable()
@@ -56,6 +55,13 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
         # Any other was meant for a fork that died before it could read it.
         if isinstance(request, protocol.Fork):
             channel.send(protocol.Exited(_run_a_fork(channel)))
+
+
+def _import(part: str) -> None:
+    if part == "operators":
+        operators.import_list()
+    for name in _LATE_IMPORTS.get(part, ()):
+        importlib.import_module(name)
 
 
 def _is_safe_to_fork() -> bool:

@@ -119,7 +119,7 @@ def test_a_rebuilt_torch_is_timed_beside_the_old_one_and_the_samples_are_saved(t
 
     first, loaded = project.compare("--budget", 0.1)
     assert loaded == {AS_AT_FIRST, AS_AT_FIRST.replace("unpatched", "new")}
-    assert first["paired"] and not any("itself" in warning for warning in first["warnings"])
+    assert first["paired"] and not any("against itself" in warning for warning in first["warnings"])
     changed = first["builds"][1]["changes"]["files"]
     assert changed == ["torch/autograd/__init__.py", "torch/lib/libshm.so"]
 

@@ -1,6 +1,7 @@
 """The readers give the right numbers for what people really have, or one line that says why not."""
 
 import csv
+import dataclasses
 import io
 import json
 import math
@@ -259,3 +260,10 @@ def test_a_run_keeps_its_digest_where_reading_makes_a_float_of_a_whole_number():
     assert samples_file.digest(samples_file.loads(samples_file.dumps(Run([side])), "").before) == (
         samples_file.digest(side)
     )
+
+
+@pytest.mark.parametrize("file", sorted(DATA.glob("format-*.json")), ids=lambda file: file.name)
+def test_a_field_that_a_file_lacks_is_set_as_any_other(file):
+    side = read(file).before
+    for record in (side, side.settings, side.results[0], side.results[0].case):
+        assert vars(record).keys() == {field.name for field in dataclasses.fields(record)}

@@ -23,15 +23,27 @@ from autograd_bench.worker.model.enlarging import Sample
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
 
-MODULE = "torch.testing._internal.common_methods_invocations"
+_MODULE = "torch.testing._internal.common_methods_invocations"
+# Where they are installed, they would add a quarter to the start of every round.
+_ONLY_FOR_TESTS = ("scipy", "pytest", "hypothesis")
 _MOST_SAMPLES, _MOST_TO_ENLARGE = 20, 8
+
+
+def import_list() -> Any:
+    """Import PyTorch's list without the packages that only its own tests use."""
+    hidden = dict.fromkeys(name for name in _ONLY_FOR_TESTS if name not in sys.modules)
+    sys.modules.update(hidden)  # type: ignore[arg-type]
+    try:
+        return importlib.import_module(_MODULE).op_db
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @lru_cache(maxsize=None)
 def _operators() -> dict[str, Any]:
     try:
-        listed = importlib.import_module(MODULE).op_db
-        return {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in listed}
+        return {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in import_list()}
     except Exception as error:
         if getattr(error, "name", None) in (*PACKAGES, "pkg_resources", "distutils"):
             command = f"{sys.executable} -m pip install {' '.join(PACKAGES)}"
