@@ -11,9 +11,11 @@ import math
 import shutil
 import statistics
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from autograd_bench import markdown
+from autograd_bench.comparison import saved_runs
 from autograd_bench.results.reading import read_samples
 from autograd_bench.stats.ratios import log_ratios
 from benchmarks.method.conditions import ROOT, TOOL, copy_libraries_afresh
@@ -69,6 +71,25 @@ def figures(files, models):
     return [f"{error:.2%}", f"{bias:.2%}", f"{seconds:.2f}"]
 
 
+def control_work(folder):
+    """Return the error of the ratio between two runs, with and without the control work."""
+    files = [folder / f"run-{side}.json" for side in ("before", "after")]
+    for file in (file for file in files if not file.exists()):
+        flags = ("--gpu", "-1", "--max-memory", "8G", "--no-keep", "--output", file)
+        subprocess.run([*TOOL, "run", *flags], capture_output=True, check=True)
+    before, after = (read_samples(file).before for file in files)
+    errors = []
+    for _ in range(2):
+        rows = saved_runs.compare(before, after, 0.02).rows
+        squares = [math.log(row.speedup) ** 2 for row in rows if row.speedup]
+        errors.append(math.sqrt(statistics.fmean(squares)))
+        for result in (*before.results, *after.results):
+            result.rounds = [replace(round_, control={}) for round_ in result.rounds]
+    return "Two runs' ratios are off by {:.1%} with the control work, and {:.1%} without.".format(
+        *errors
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for two copies of torch, and the samples")
@@ -92,6 +113,7 @@ def main():
         for files in [list(folder.glob(f"{mechanism}-{threads}-*.json"))]
     ]
     print(markdown.table(["switched off", "threads", *kinds], rows))
+    print(control_work(folder))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The scripts under benchmarks/ still run. What they measure is asserted nowhere."""
 
+import ast
 import importlib
 import itertools
 import json
@@ -15,7 +16,7 @@ from factories import paired_run
 
 import benchmarks
 from autograd_bench.comparison import paired
-from benchmarks import overhead, statements
+from benchmarks import mechanisms, overhead, statements
 from benchmarks.method import conditions, replay, report, trials
 from benchmarks.method.__main__ import still_due, this_machine
 
@@ -79,7 +80,7 @@ def test_budgets_grow_on_a_slow_machine_except_beside_rivals(line, seconds, tmp_
     budgets = []
 
     class Recording(trials.Arena):
-        slowable_torch = tmp_path
+        slowable_torch = other_slowable_torch = tmp_path
 
         def tool(self, *arguments):
             budgets.append(arguments[arguments.index("--budget") + 1])
@@ -128,7 +129,8 @@ def test_the_figures_are_those_of_the_stored_trials():
 
 
 def test_the_bare_loop_and_a_rival_time_the_same_kind_of_call(tmp_path):
-    assert overhead.beside_a_bare_loop(processes=1, turns=2) > 0
+    ratio = overhead.beside_a_bare_loop(processes=1, turns=2)
+    assert 0.01 < ratio < 100  # no speed, but the same unit, and a call against a call
     execute([sys.executable, "-m", "benchmarks.method.rival", "classic", tmp_path / "mean"])
     assert float((tmp_path / "mean").read_text()) > 0
 
@@ -140,6 +142,25 @@ def test_the_history_of_made_up_runs_is_plotted(tmp_path):
     assert "over 100 runs" in files[1].read_text()
 
 
-def test_a_statement_is_timed_beside_timeit_and_slowed_on_one_side(tmp_path):
+def test_a_statement_is_timed_beside_timeit(tmp_path):
     assert re.search(r"takes [\d.]+ of timeit's", statements.beside_timeit(1, tmp_path))
-    assert re.match(r"[01] of 1 slower", statements.five_percent(1, tmp_path))
+
+
+def test_a_slowed_statement_is_counted_by_its_verdict_and_its_time(monkeypatch):
+    tables = iter([("slower", 9), ("slower", 25), ("unsure", 20)])
+
+    def tool(*_):
+        verdict, seconds = next(tables)
+        return [{"verdict": verdict, "speedup": 1 / 1.05}], seconds
+
+    monkeypatch.setattr(statements, "tool", tool)
+    assert statements.five_percent(3, None) == (
+        "2 of 3 slower, 1 of them within 20 s; median 17 s, and a slowdown of 5.0%"
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in mechanisms.SWITCHES if name != "nothing"])
+def test_each_mechanism_can_be_switched_off(name, tmp_path):
+    file = f"autograd_bench/{mechanisms.SWITCHES[name][0]}"
+    switched = (mechanisms.without(name, tmp_path) / file).read_text()
+    assert ast.dump(ast.parse(switched)) != ast.dump(ast.parse((ROOT / file).read_text()))

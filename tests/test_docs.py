@@ -28,7 +28,7 @@ BRIEFLY = {
 }
 
 
-def of(*names):
+def commands(*names):
     return [pytest.param(words, id=" ".join(words)) for words in COMMANDS if words[0] in names]
 
 
@@ -47,7 +47,7 @@ def test_every_command_parses_and_every_flag_is_in_the_reference():
     assert len({name for name, *_ in COMMANDS}) == 11
 
 
-@pytest.mark.parametrize("words", of("compare", "report", "merge"))
+@pytest.mark.parametrize("words", commands("compare", "report", "merge"))
 def test_a_command_that_reads_files(cli, tmp_path, words):
     (tmp_path / "nightly").mkdir()
     names = "before.txt", "after.txt", "nightly/1.json", "nightly/2.json", "nightly/3.json"
@@ -107,8 +107,6 @@ def what_it_shows(words):
         want = words[words.index("--want") + 1]
         return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", rf"def fastest_{want}\("]
     if words[0] == "explain":
-        if "--instructions" in words:
-            return [r"\| instructions \| [\d,]+ \| [\d,]+ "]
         return [
             r"### \w+ \w+: unsure, [\d.]+x" if "before" in " ".join(words) else r"\| aten::\w+ \|"
         ]
@@ -117,9 +115,10 @@ def what_it_shows(words):
     return [rf"\| \w+ \| (vjp|backward) \| ok \| {time} \|"]
 
 
-@pytest.mark.parametrize("words", of(*BRIEFLY))
+# test_explain.py runs `--instructions`, which takes a minute under Valgrind.
+@pytest.mark.parametrize("words", [p for p in commands(*BRIEFLY) if "--instructions" not in p.id])
 def test_a_command_that_times_something(home, words, request):
-    if "instructions" in " ".join(words) and not shutil.which("valgrind"):
+    if "instructions" in words and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
     for release in re.findall(r"torch==(\S+)", " ".join(words)):
         wheel(request.getfixturevalue("index").folder, release)

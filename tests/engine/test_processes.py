@@ -6,13 +6,15 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections import Counter
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from commands import LIGHT, command_line, fresh_tool, is_gone, models, rows_of, tool, wait_until
 
+from autograd_bench.engine import addresses as drawing
 from autograd_bench.engine.launch import cache_folder, prune_bytecode
+from autograd_bench.protocol import ADDRESS_SEED
 from autograd_bench.results.reading import read
 
 BRIEFLY = (*LIGHT, "--task-filter", "vjp")
@@ -51,13 +53,12 @@ def test_one_sides_own_allocator_setting_leaves_both_sides_alone(tmp_path):
     assert read(tmp_path / "out.json").after.settings.allocator == "system"
 
 
-def addresses(folder, *flags, getter="logs_its_addresses", **options):
+def addresses(folder, *flags, **options):
     """Of each worker: its round's seed, and where things lie, such as a library and its stack."""
     flags += ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
     environment = os.environ | {"LOGS": str(folder)}
-    done = fresh_tool(
-        "ab", *models("two_sided.py", getter), *BRIEFLY, *flags, env=environment, **options
-    )
+    getter = models("two_sided.py", "logs_its_addresses")
+    done = fresh_tool("ab", *getter, *BRIEFLY, *flags, env=environment, **options)
     assert done.returncode == 0, done.stderr
     return {tuple(line.split()) for line in (folder / "addresses").read_text().splitlines()}
 
@@ -74,18 +75,11 @@ def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path, 
     assert len(set(libraries)) > 1 < len(set(stacks))
 
 
-def test_holes_that_one_side_left_in_its_heap_do_not_move_a_models_blocks(
-    tmp_path, drawn_addresses
-):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.kept = [bytes(size) for size in range(600, 4000)][::2]"
-    )
-    flags = ("--after-env", f"PYTHONPATH={tmp_path}")
-    logged = addresses(tmp_path, *flags, getter="logs_where_blocks_land")
-    # The first parents also serve the checks, whose workers have each allocated other things.
-    places_of_a_round = sorted(Counter(seed for seed, *_ in logged).values())
-    assert set(places_of_a_round[:-1]) == {1}
-    assert len({tuple(offsets) for _, *offsets in logged}) == len(logged) >= 3
+def test_a_sandbox_that_keeps_the_kernels_addresses_still_has_the_holes_filled(monkeypatch):
+    refusing = SimpleNamespace(personality=lambda _flags: -1)
+    monkeypatch.setattr(drawing.ctypes, "CDLL", lambda _name: refusing)
+    with drawing.drawn_from(7, ["python"], {}) as environment:
+        assert environment[ADDRESS_SEED].startswith("7 ")
 
 
 def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_path):

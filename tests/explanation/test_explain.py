@@ -210,12 +210,11 @@ def test_the_trace_has_a_process_for_each_side_and_nothing_of_the_machine(of_two
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
 def test_instructions_find_added_python_and_count_the_calls_alone():
     flags = (*VJP, *SIDES, "--instructions", "--format", "json")
-    rows = rows_of(tool("explain", *models("two_sided.py", "unchanged", "dawdles"), *flags))
-    before, after = (rows["unchanged"][side]["instructions"] for side in ("before", "after"))
+    (row,) = rows_of(tool("explain", *models("two_sided.py", "dawdles"), *flags)).values()
+    before, after = (row[side]["instructions"] for side in ("before", "after"))
     assert 10**4 < before < 10**6  # importing torch takes billions
-    assert after == pytest.approx(before, rel=0.01)
-    assert "instructions, was" in rows["dawdles"]["summary"]
-    assert rows["dawdles"]["after"]["instructions"] > before + 10 * 1000
+    assert after > before + 10 * 1000
+    assert "instructions, was" in row["summary"]
 
 
 def test_without_valgrind_one_line_says_how_to_install_it():

@@ -263,3 +263,13 @@ def test_a_historys_times_can_be_read_without_a_pointer_and_a_loaded_run_is_mark
 @pytest.mark.parametrize("seconds", [0.00035, 0.001, 0.0029])
 def test_a_runs_axis_has_two_ticks_or_more(show, seconds):
     assert show(run(steady("a", seconds))).locator("#cases thead text").count() >= 2
+
+
+def test_a_long_table_shows_its_first_rows_and_the_filter_reaches_the_rest(show):
+    page = show(paired_run({f"model{index:03}": [0.001, -0.001] * 3 for index in range(230)}))
+    assert len(names(page)) == 200
+    page.get_by_label("Filter").fill("model229")
+    assert names(page) == ["model229"]
+    page.get_by_label("Filter").fill("")
+    page.get_by_role("button", name="Show the other 30").click()
+    assert len(names(page)) == 230

@@ -187,15 +187,6 @@ def logs_its_addresses(device):
     return _sine(device)
 
 
-def logs_where_blocks_land(device):
-    """Counted from the nearest multiple of 64 KiB below."""
-    malloc = ctypes.CDLL(None).malloc
-    malloc.restype = ctypes.c_size_t
-    offsets = [malloc(size) % 2**16 for size in range(1100, 4000, 96)]
-    _log("addresses", f"{os.environ['PYTHONHASHSEED']} {offsets}")
-    return _sine(device)
-
-
 def crashes_on_a_shared_cpu(device):
     def function(x):
         if SIDE == "after" and any(frame.name == "_time" for frame in extract_stack()):
