@@ -27,7 +27,6 @@ HEAVY = "resnet18,wav2letter,transformer"
 SWITCHES = {
     "nothing": None,
     "shared addresses": ("engine/supervisor.py", "= have_one_python(interpreters)", "= False"),
-    "filled heap holes": ("worker/parent.py", "if address_seed is not None:", "if False:"),
     "private library pages": ("worker/timing/loop.py", "pages.make_private()", "pass"),
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),

@@ -30,7 +30,7 @@ def drawn_from(
     """Yield the environment for starting a process whose addresses are drawn from a seed.
 
     Where a sandbox keeps the kernel's random addresses, the process still moves its heap and its
-    later libraries, and fills its heap's holes.
+    later libraries.
     """
     if seed is None or sys.platform != "linux" or _is_address_space_limited():
         yield environment

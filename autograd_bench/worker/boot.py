@@ -74,12 +74,11 @@ def main() -> None:
 
     lifetime.die_with(int(controller))
     lifetime.volunteer_for_the_oom_killer()
-    if (address_seed := addresses.take_seed()) is not None:
-        addresses.shift(address_seed)
+    addresses.move_to_those_of_the_round()
     _import_package("autograd_bench.models", models_folder)
     from autograd_bench.worker import parent
 
-    parent.serve(requests, replies, address_seed)
+    parent.serve(requests, replies)
     os._exit(0)
 
 

@@ -13,7 +13,7 @@ from typing import BinaryIO, Iterator
 import torch
 
 from autograd_bench import protocol
-from autograd_bench.worker import addresses, lifetime, server
+from autograd_bench.worker import lifetime, server
 from autograd_bench.worker.model import operators
 
 # What torch imports at a first derivative. Taking one here could start threads, or CUDA.
@@ -35,7 +35,7 @@ class Channel:
         self._replies.flush()
 
 
-def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> None:
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     channel = Channel(requests, replies)
     prepare = next(iter(channel))
     assert isinstance(prepare, protocol.Prepare)
@@ -46,8 +46,6 @@ def serve(requests: BinaryIO, replies: BinaryIO, address_seed: int | None) -> No
     gc.freeze()
     gc.enable()
     can_fork = prepare.may_fork and _is_safe_to_fork()
-    if address_seed is not None:
-        addresses.fill_the_heaps_holes(address_seed)
     channel.send(protocol.Ready(can_fork))
     if not can_fork:
         _work(channel)

@@ -75,7 +75,7 @@ def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path, 
     assert len(set(libraries)) > 1 < len(set(stacks))
 
 
-def test_a_sandbox_that_keeps_the_kernels_addresses_still_has_the_holes_filled(monkeypatch):
+def test_a_sandbox_that_keeps_the_kernels_addresses_still_gets_the_rounds_seed(monkeypatch):
     refusing = SimpleNamespace(personality=lambda _flags: -1)
     monkeypatch.setattr(drawing.ctypes, "CDLL", lambda _name: refusing)
     with drawing.drawn_from(7, ["python"], {}) as environment:

@@ -161,7 +161,7 @@ def test_every_printed_snippet_runs_in_a_fresh_interpreter(getter, flags, tmp_pa
     for index, code in enumerate(codes):
         saving = f"torch.save(result, '{index}.pt')"
         (tmp_path / f"{index}.py").write_text(f"{getters}\ntorch.manual_seed(0)\n{code}\n{saving}")
-    # Each in a fork of an interpreter that has imported nothing but torch, and what torch.func would.
+    # Each in a fork of an interpreter that has imported only torch and what torch.func needs.
     script = (
         "import os, runpy, torch, torch._dynamo\ntorch.set_num_threads(1)\n"
         f"for index in range({len(codes)}):\n"

@@ -62,19 +62,3 @@ def test_the_headroom_is_a_share_of_all_growth_and_is_not_added_twice():
     assert pages * mmap.PAGESIZE < MIB
     assert second == first
     assert third - first == pytest.approx((150 - 100) * MIB, rel=0.1)
-
-
-@pytest.mark.parametrize("is_filled", [False, True])
-def test_no_later_block_lands_in_a_hole_that_was_filled(is_filled):
-    code = f"""
-        from autograd_bench.worker import addresses
-        libc, sizes = addresses._libc(), list(range(600, 4000, 8))
-        libc.free.argtypes = libc.malloc.argtypes
-        holes = [libc.malloc(size) for size in sizes][::2]
-        for hole in holes:
-            libc.free(hole)
-        if {is_filled}:
-            addresses.fill_the_heaps_holes(0)
-        print(sum(libc.malloc(size) in holes for size in sizes))
-    """
-    assert (printed_by(code) == 0) == is_filled
