@@ -371,7 +371,7 @@ class Time(Message[Timed]):
     cpu: int | None = None
     """The CPU to move to before the calls."""
     stay: bool = False
-    """Whether to stay there even though it is busy."""
+    """Whether to stay there and share it with the other sides, giving way between calls."""
     block: int = 1
     """The number of calls that are timed together as each one of the calls above."""
 

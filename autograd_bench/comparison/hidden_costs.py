@@ -180,13 +180,19 @@ def calls_lacking(result: Result) -> int:
 
 
 def shows_stalls(before: Result, after: Result, margin: float) -> bool:
-    """Tell whether the later build loses notably more time to rare slow calls, in every round."""
-    gaps = [
-        _share_in_stalls(new) - _share_in_stalls(old)
+    """Tell whether the later build loses notably more time to rare slow calls, in every round.
+
+    A noisy machine stalls both builds, so each round is held against twice the baseline's worst.
+    """
+    shares = [
+        (_share_in_stalls(old), _share_in_stalls(new))
         for old, new in zip(before.rounds, after.rounds, strict=True)
         if len(new.seconds) >= CALLS_IN_A_ROW
     ]
-    return len(gaps) >= _CALLS_IN_ALL // CALLS_IN_A_ROW and min(gaps) > max(margin, _NOTABLE_STALLS)
+    if len(shares) < _CALLS_IN_ALL // CALLS_IN_A_ROW:
+        return False
+    old, new = zip(*shares, strict=True)
+    return bool(min(new) > 2 * max(old) + max(margin, _NOTABLE_STALLS))
 
 
 def _share_in_stalls(round_: Round) -> float:

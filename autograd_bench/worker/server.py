@@ -255,7 +255,12 @@ def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
 def _time(request: protocol.Time, session: Session) -> protocol.Timed:
     with placement.on(request.cpu, request.stay):
         return session.timer.time(
-            session.call, request.calls, request.seconds, request.untimed_calls, request.block
+            session.call,
+            request.calls,
+            request.seconds,
+            request.untimed_calls,
+            request.block,
+            request.stay,
         )
 
 

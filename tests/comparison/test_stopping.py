@@ -2,14 +2,18 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from budgets import assert_within_budget, covers
+from factories import result
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench.comparison import gate, paired
+from autograd_bench.comparison.hidden_costs import shows_stalls
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.results import samples_file
+from autograd_bench.results.records import Round
 from autograd_bench.stats.intervals import at_one_look, locate
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.verdicts import SAME_ERROR_RATE, TABLE_ERROR_RATE, judge
@@ -297,3 +301,15 @@ def test_a_first_round_that_is_far_too_long_is_cut_off_and_is_not_shown_as_done(
 def test_one_thread_is_advised_only_where_more_were_used(threads):
     run = ab(taking(0.01, parent_luck=0.1), taking(0.01), rounds=5, threads=threads)
     assert ("--num-threads 1" in paired.compare(run, run.margin).advice) == (threads > 1)
+
+
+@pytest.mark.parametrize(("old_stalls", "is_shown"), [((0, 0, 0), True), ((1, 4, 0), False)])
+def test_stalls_that_a_noisy_machine_gives_both_builds_are_not_the_later_ones(old_stalls, is_shown):
+    def with_stalls(counts):
+        rounds = [
+            Round(index, [[3.0] * n + [1.0] * (40 - n)], {}) for index, n in enumerate(counts)
+        ]
+        return replace(result("a", [1.0]), rounds=rounds)
+
+    new_stalls = [count + 2 for count in old_stalls]
+    assert shows_stalls(with_stalls(old_stalls), with_stalls(new_stalls), 0.02) == is_shown

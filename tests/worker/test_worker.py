@@ -17,7 +17,7 @@ from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.profile import profiler
-from autograd_bench.worker.timing import loop, usage
+from autograd_bench.worker.timing import loop, placement, usage
 
 
 class Stopwatch:
@@ -123,3 +123,16 @@ def test_a_coarse_cpu_clock_does_not_inflate_the_mean(monkeypatch):
     meter.start()
     meter.start_timing()
     assert meter.stop(1).seconds == 0.003
+
+
+@pytest.mark.parametrize(("seconds_away", "turns"), [(0.0003, 100), (0.1, 1)])
+def test_a_shared_cpu_is_handed_over_unless_that_starves_the_worker(
+    monkeypatch, seconds_away, turns
+):
+    waits = []
+    monkeypatch.setattr(placement.time, "perf_counter", lambda: sum(waits))
+    monkeypatch.setattr(placement.os, "sched_yield", lambda: waits.append(seconds_away))
+    give_way = placement.GivingWay()
+    for _ in range(200):
+        give_way(0.00011 if turns > 1 else 0.00005)
+    assert len(waits) == turns

@@ -41,6 +41,7 @@ def time_calls(
     seconds: float | None = None,
     cpu_clock: Clock = time.thread_time_ns,
     reset: Work | None = None,
+    after_each: Callable[[float], None] | None = None,
 ) -> tuple[list[float], list[float]]:
     """Return the wall and CPU time of `calls` calls, or of fewer once they add up to `seconds`."""
     wall: list[float] = []
@@ -58,6 +59,8 @@ def time_calls(
         wall.append(max(elapsed, 1) / 1e9)
         cpu.append(max(used, 1) / 1e9)
         total += wall[-1]
+        if after_each:
+            after_each(cpu[-1])
     return wall, cpu
 
 
@@ -74,6 +77,7 @@ class Timer:
         seconds: float | None = None,
         untimed_calls: int = 0,
         block: int = 1,
+        shares_the_cpu: bool = False,
     ) -> Timed:
         own_reset = getattr(call, "reset", None)
         reset = own_reset and partial(self._meter.leaving_out, own_reset)
@@ -84,7 +88,8 @@ class Timer:
         self._meter.start()
         time_calls(call, self._clock, untimed_calls, reset=reset)
         self._meter.start_timing()
-        wall, cpu = time_calls(call, self._clock, calls, seconds, reset=reset)
+        give_way = placement.GivingWay() if shares_the_cpu else None
+        wall, cpu = time_calls(call, self._clock, calls, seconds, reset=reset, after_each=give_way)
         usage = self._meter.stop(block * (untimed_calls + len(wall)))
         if block > 1:
             wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
