@@ -307,7 +307,7 @@ def test_one_thread_is_advised_only_where_more_were_used(threads):
 def test_stalls_that_a_noisy_machine_gives_both_builds_are_not_the_later_ones(old_stalls, is_shown):
     def with_stalls(counts):
         rounds = [
-            Round(index, [[3.0] * n + [1.0] * (40 - n)], {}) for index, n in enumerate(counts)
+            Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)
         ]
         return replace(result("a", [1.0]), rounds=rounds)
 
