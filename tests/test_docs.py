@@ -2,6 +2,7 @@
 
 import glob
 import importlib
+import json
 import os
 import re
 import shutil
@@ -9,13 +10,17 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from commands import LIGHT, ROOT, commands_in_docs, python_in_docs, tool
+from commands import DATA, LIGHT, ROOT, commands_in_docs, python_in_docs, tool
 from factories import nightly, paired_run, save, steady
 from histories import git
 from indexes import wheel
 
 from autograd_bench.cli.parser import Parser
+from autograd_bench.comparison.table import as_markdown
+from autograd_bench.plan.case import Row
 from autograd_bench.plan.shards import Shard
+from autograd_bench.results.counts import NAMES, Counts
+from autograd_bench.stats.verdicts import ComparedRow, Comparison
 
 COMMANDS = commands_in_docs()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -116,7 +121,10 @@ def what_it_shows(words):
 
 
 # test_explain.py runs `--instructions`, which takes a minute under Valgrind.
-@pytest.mark.parametrize("words", [p for p in commands(*BRIEFLY) if "--instructions" not in p.id])
+# The stand-ins for releases have no list of operators.
+@pytest.mark.parametrize(
+    "words", [p for p in commands(*BRIEFLY) if not re.search("--instructions|==.*operators", p.id)]
+)
 def test_a_command_that_times_something(home, words, request):
     if "instructions" in words and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
@@ -148,3 +156,22 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readmes_table_is_what_its_rows_print():
+    def compared(row):
+        old, new = (
+            Counts(**{name: row.get(f"{side}_{name}") for name in NAMES})
+            for side in ("before", "after")
+        )
+        return ComparedRow(
+            Row(row["model"], row["task"], row["api"]),
+            *(row[key] for key in ("verdict", "before_seconds", "after_seconds", "speedup")),
+            bounds=(row["low"], row["high"]) if "low" in row else None,
+            counts=(old, new),
+        )
+
+    rows = list(map(compared, json.loads((DATA / "readme-rows.json").read_text())))
+    printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
+    quoted = re.findall(r"^> ?(.*\n)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert "".join(quoted) == printed.partition("\n<details>")[0]

@@ -28,7 +28,7 @@ _LEAST_SHARE = 0.1
 # An added call also costs dispatch and Python, which are booked as outside the operators. So a
 # count leads, unless a mere time explains this many times as much.
 _FACTOR_TO_OUTRANK_A_COUNT = 8
-# Counts of one build repeat well within this share; see docs/figures.md.
+# Counts of one build repeat well within this share.
 LEAST_CHANGE_IN_INSTRUCTIONS = 0.003
 _OUTSIDE = "outside the operators"
 

@@ -11,7 +11,7 @@ from autograd_bench.stats.intervals import Interval, Location, locate
 
 Slices = Sequence[Sequence[float]]
 
-_COUNTS_REPEAT_WITHIN = 0.001  # see docs/figures.md
+_COUNTS_REPEAT_WITHIN = 0.001  # `python -m benchmarks.statements` checks this
 
 
 def round_log_ratio(before: Round, after: Round) -> float:

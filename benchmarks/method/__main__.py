@@ -1,6 +1,6 @@
 """Measure verdicts, false verdicts and wall time on a real torch with slowdowns of known size.
 
-All tables take about three hours on 2 cores. Each trial is kept as it ends, so the command can be
+One table of each line takes about an hour on 2 cores. Each trial is kept as it ends, so the command can be
 stopped, and goes on from this machine's last trial. After a change to the method, delete the file
 of trials.
 """

@@ -88,4 +88,5 @@ def _costs(trials):
 
 def markdown(trials):
     with_rows, searches = ([t for t in trials if key in t] for key in ("rows", "steps"))
-    return "\n\n".join([_table(with_rows, TABLES), _table(searches, SEARCHES), _costs(trials)])
+    kinds = (with_rows, TABLES), (searches, SEARCHES)
+    return "\n\n".join([*(_table(*kind) for kind in kinds if kind[0]), _costs(trials)])

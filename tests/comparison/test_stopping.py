@@ -306,9 +306,7 @@ def test_one_thread_is_advised_only_where_more_were_used(threads):
 @pytest.mark.parametrize(("old_stalls", "is_shown"), [((0, 0, 0), True), ((1, 4, 0), False)])
 def test_stalls_that_a_noisy_machine_gives_both_builds_are_not_the_later_ones(old_stalls, is_shown):
     def with_stalls(counts):
-        rounds = [
-            Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)
-        ]
+        rounds = [Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)]
         return replace(result("a", [1.0]), rounds=rounds)
 
     new_stalls = [count + 2 for count in old_stalls]

@@ -126,9 +126,7 @@ def test_a_coarse_cpu_clock_does_not_inflate_the_mean(monkeypatch):
 
 
 @pytest.mark.parametrize(("seconds_away", "turns"), [(0.0003, 100), (0.1, 1)])
-def test_a_shared_cpu_is_handed_over_unless_that_starves_us(
-    monkeypatch, seconds_away, turns
-):
+def test_a_shared_cpu_is_handed_over_unless_that_starves_us(monkeypatch, seconds_away, turns):
     waits = []
     monkeypatch.setattr(placement.time, "perf_counter", lambda: sum(waits))
     monkeypatch.setattr(placement.os, "sched_yield", lambda: waits.append(seconds_away))
