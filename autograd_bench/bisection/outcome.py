@@ -37,6 +37,19 @@ def comparison_of(run: Run) -> Comparison:
     return replace(paired.compare(run, run.margin), advice=None)
 
 
+def _table_of(outcome: Outcome) -> Comparison:
+    """Return the culprit's comparison, with a warning if a good step was already slower."""
+    comparison, search = comparison_of(outcome.run), outcome.search
+    followed = str(search.symptom.case.row) if search.symptom and search.symptom.speedup else None
+    earlier = [
+        f"the slowdown came in several steps, and this is the one that passed half of it; "
+        f"{key} already had {step.reason}"
+        for key, step in search.judgements.items()
+        if step.mark == "good" and followed in step.sentences
+    ]
+    return replace(comparison, warnings=[*earlier[-1:], *comparison.warnings])
+
+
 def judgement(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings]) -> Judgement:
     """Sum up one step of the search.
 
@@ -88,7 +101,7 @@ def as_markdown(outcome: Outcome, aligned: bool) -> str:
     paragraphs = [
         heading,
         about,
-        render.as_markdown(comparison_of(outcome.run), aligned).strip(),
+        render.as_markdown(_table_of(outcome), aligned).strip(),
         *(
             f"{markdown.literal(row)}: {markdown.literal(cause)}."
             for row, cause in search.judgements[bad.key].sentences.items()
@@ -102,11 +115,7 @@ def _named(candidate: Candidate, remark: str) -> str:
 
 
 def as_json(outcome: Outcome) -> str:
-    (bad, *skipped), search, comparison = (
-        outcome.suspects,
-        outcome.search,
-        comparison_of(outcome.run),
-    )
+    (bad, *skipped), search, comparison = outcome.suspects, outcome.search, _table_of(outcome)
     sentences = search.judgements[bad.key].sentences
     document = {
         **dict.fromkeys(("commit", "build")),

@@ -1,8 +1,8 @@
 """Measure verdicts, false verdicts and wall time on a real torch with slowdowns of known size.
 
-One table of each line takes about an hour on 2 cores. Each trial is kept as it ends, so the command can be
-stopped, and goes on from this machine's last trial. After a change to the method, delete the file
-of trials.
+One table of each line takes over an hour on 2 cores. Each trial is kept as it ends, so the command
+can be stopped, and goes on from this machine's last trial. After a change to the method, delete the
+file of trials.
 """
 
 import argparse
