@@ -11,6 +11,7 @@ from autograd_bench.comparison import changes, kept_builds, like_runs, paired, p
 from autograd_bench.comparison.kept_builds import KeptBuilds
 from autograd_bench.comparison.measure import until_decided
 from autograd_bench.engine import preflight
+from autograd_bench.engine.matches import imports_of_jobs
 from autograd_bench.engine.pool import Pool
 from autograd_bench.machine import host
 from autograd_bench.output import console, saving
@@ -133,10 +134,9 @@ class _Timing:
         builds, samples = self._builds, self.samples
         timed = (new.case for old, new in samples.pairs if pairing.may_be_timed(old, new))
         jobs = builds.jobs(timed)
-        apis = sorted({api for job in jobs for case in job.cases for api in job.imports(case)})
         with (
             writing.claimed(self._file) as output,
-            Pool(builds.setup, builds.interpreters, apis) as pool,
+            Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
             pool.launch_every_lane(len(jobs), MOST_ROUNDS)
             descriptions = preflight.identify(pool)

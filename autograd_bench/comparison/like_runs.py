@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from autograd_bench.builds import kept, restoring
 from autograd_bench.engine import preflight
+from autograd_bench.engine.matches import imports_of_jobs
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
@@ -17,8 +19,12 @@ from autograd_bench.runs.measure import FixedRounds, fill
 from autograd_bench.units import counted
 
 
+def _file_of(baseline: Side, run: Side) -> Path:
+    return kept.comparison_file(baseline, run).with_suffix(".again.json")
+
+
 def saved(baseline: Side, run: Side) -> Side | None:
-    file = kept.comparison_file(baseline, run).with_suffix(".again.json")
+    file = _file_of(baseline, run)
     return read_one_side(file) if file.exists() else None
 
 
@@ -49,12 +55,14 @@ def measure(baseline: Side, run: Side, name: str, is_shown: bool) -> Side:
         limit, asked.threads, record.gpu, run.settings.seed, record.timeout, asked.allocator
     )
     jobs = record.jobs_for(result.case for result in run.results)
-    apis = sorted({api for job in jobs for case in job.cases for api in job.imports(case)})
-    with Pool(setup, [interpreter], apis) as pool, progress.shown(is_shown) as show:
+    with (
+        Pool(setup, [interpreter], imports_of_jobs(jobs)) as pool,
+        progress.shown(is_shown) as show,
+    ):
         settings = replace(
             run.settings, threads=asked.threads, allocator=asked.allocator, cpus=None
         )
         again = preflight.new_run(pool, jobs, settings, preflight.identify(pool), [], run.shard)
         fill(pool, jobs, again, FixedRounds(settings.rounds, calls=settings.calls), show)
-    writing.Output(kept.comparison_file(baseline, run).with_suffix(".again.json")).save(again)
+    writing.Output(_file_of(baseline, run)).save(again)
     return again.before

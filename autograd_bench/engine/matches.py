@@ -79,5 +79,10 @@ def interpreters_of(matches: Sequence[Match]) -> list[Interpreter]:
     return list(dict.fromkeys(each for match in matches for each in match.interpreters))
 
 
+def imports_of_jobs(jobs: Sequence[Job]) -> list[str]:
+    """Return the parts of torch that any of the jobs' cases needs."""
+    return sorted({part for job in jobs for case in job.cases for part in job.imports(case)})
+
+
 def imports_of(matches: Sequence[Match]) -> list[str]:
     return sorted({api for m in matches for r in m.results for api in m.job.imports(r.case)})

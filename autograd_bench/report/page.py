@@ -51,11 +51,9 @@ def comparison_page(comparison: Comparison) -> str:
     users = {row for side in results.values() for row in side if side[row].case.version is None}
 
     def domain_of(row: Row) -> str:
-        return (
-            "your own"
-            if row in users
-            else domains.get(row.model) or ("operators" if results else "your own")
-        )
+        if row in users:
+            return "your own"
+        return domains.get(row.model) or ("operators" if results else "your own")
 
     def rounds_of(compared: ComparedRow) -> Rounds:
         names = [next(iter(sides)), str(compared.build)] if comparison.builds else results
