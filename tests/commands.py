@@ -12,6 +12,8 @@ from pathlib import Path
 import fork_server
 import psutil
 
+from autograd_bench.cli.main import main
+
 ROOT = Path(__file__).resolve().parent.parent
 RUN_SCRIPT, COMPARE_SCRIPT = ROOT / "functional_autograd_benchmark.py", ROOT / "compare.py"
 DATA = ROOT / "tests" / "data"
@@ -25,11 +27,31 @@ def command_line(*arguments):
     return [sys.executable, "-m", "autograd_bench", *map(str, arguments)]
 
 
-def tool(*arguments, cwd=ROOT, env=os.environ):
+def tool(*arguments, **options):
     """Run a command from the fork server, where there is one."""
     if sys.platform != "linux":
-        return fresh_tool(*arguments, cwd=cwd, env=env)
-    return _checked(fork_server.run(list(map(str, arguments)), cwd, env, _TIMEOUT))
+        return fresh_tool(*arguments, **options)
+    with started(*arguments, **options) as process:
+        return _checked(process.wait())
+
+
+def started(*arguments, cwd=ROOT, env=os.environ, python=sys.executable):
+    """Start a command from the fork server, and return its process."""
+
+    def command():
+        sys.executable = str(python)
+        sys.exit(main(list(map(str, arguments))))
+
+    return fork_server.Fork(command, cwd, env)
+
+
+def forked(function):
+    """Return what a function returns in a fork of the fork server, where workers start quickly."""
+    if sys.platform != "linux":
+        return function()
+    with fork_server.Fork(function, os.getcwd(), os.environ) as process:
+        _checked(process.wait())
+        return process.result
 
 
 def fresh_tool(*arguments, **options):

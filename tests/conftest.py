@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,13 @@ def _own_cache(tmp_path_factory):
         (cache_folder() / "bytecode").symlink_to(bytecode)
         yield
     shutil.rmtree(cache)
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Hide torch's objects from the collector, as a worker does. It collects before each count."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,16 +1,19 @@
-"""Runs a command in a fork of one process that has imported torch and the tool.
+"""Runs a command, or any function, in a fork of one process that has imported torch and the tool.
 
-Imports are most of a short command's time. The command's workers are forks too, unless they need
-another Python, another torch or something that acts at start-up. They are still real processes.
+Imports are most of a short command's time. So the command's workers are forks too, unless they need
+another torch or another allocator. They are still real processes, on real torch. What else is
+different in a fork is in `stand_ins.py`.
 """
 
 import atexit
 import contextlib
+import ctypes
 import gc
-import importlib
 import os
+import pickle
 import runpy
 import signal
+import site
 import subprocess
 import sys
 import tempfile
@@ -20,30 +23,61 @@ from multiprocessing import forkserver, get_context
 from pathlib import Path
 from unittest import mock
 
-_PRELOADED = [
-    *("torch", "torch._dynamo", "torch._decomp.decompositions_for_jvp"),
-    *("scipy.special", "scipy.optimize", "filelock", "jinja2", "autograd_bench.api"),
-    "fork_server",
-]
+import cloudpickle
+import stand_ins
+from layouts import INSTALLED
+
+_TESTS = Path(__file__).resolve().parent
+_COMMANDS = [f"autograd_bench.cli.{file.stem}" for file in _TESTS.parent.glob("*/cli/[a-z]*.py")]
 _CONTEXT = get_context("forkserver")
-_CONTEXT.set_forkserver_preload(_PRELOADED)
-_Popen = subprocess.Popen
+_CONTEXT.set_forkserver_preload(
+    [
+        *("torch", "torch._dynamo", "torch._decomp.decompositions_for_jvp"),
+        *("scipy.special", "filelock", "jinja2", "msgspec", "charset_normalizer"),
+        *("autograd_bench.api", "autograd_bench.worker.parent", *_COMMANDS, "fork_server"),
+    ]
+)
+_Popen, _OUR_PYTHON = subprocess.Popen, sys.executable
 
 
-def run(arguments, cwd, env, timeout):
-    """Return what `subprocess.run` would for `python -m autograd_bench ARGUMENTS`."""
-    folders = [str(Path(__file__).resolve().parents[level]) for level in (0, 1)]
-    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(folders)):
-        forkserver.ensure_running()
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("stdout", "stderr")]
-        process = _CONTEXT.Process(target=_command, args=[arguments, cwd, dict(env), files])
-        process.start()
-        process.join(timeout)
-        process.kill()
-        return subprocess.CompletedProcess(
-            arguments, process.exitcode, *(file.read_text("utf-8") for file in files)
-        )
+class Fork:
+    """A function that is running in a fork. Its output can be read at any time."""
+
+    def __init__(self, function, cwd, env):
+        with mock.patch.dict(os.environ, PYTHONPATH=f"{_TESTS}{os.pathsep}{_TESTS.parent}"):
+            forkserver.ensure_running()
+        self._folder = tempfile.TemporaryDirectory()
+        self._files = [Path(self._folder.name, name) for name in ("stdout", "stderr", "result")]
+        for file in self._files:
+            file.touch()
+        arguments = cloudpickle.dumps(function), cwd, dict(env), self._files
+        self._process = _CONTEXT.Process(target=_call, args=arguments)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._folder.cleanup()
+
+    @property
+    def stderr(self):
+        return self._files[1].read_text("utf-8")
+
+    @property
+    def result(self):
+        return pickle.loads(self._files[2].read_bytes())
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self, seconds=600):
+        """Return what `subprocess.run` would."""
+        self._process.join(seconds)
+        stdout = self._files[0].read_text("utf-8")
+        return subprocess.CompletedProcess((), self._process.exitcode, stdout, self.stderr)
 
 
 def _enter(cwd, env):
@@ -53,51 +87,66 @@ def _enter(cwd, env):
     tempfile.tempdir = None
 
 
-def _command(arguments, cwd, env, files):
+def _call(pickled, cwd, env, files):
     _enter(cwd, env)
-    for descriptor, file in enumerate(files, 1):
-        os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    for descriptor, file in enumerate(files[:2], 1):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), descriptor)
     gc.freeze()
     atexit._clear()
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     subprocess.Popen = _start
+    stand_ins.shorten_the_rounds()
     try:
-        sys.exit(importlib.import_module("autograd_bench.cli.main").main(arguments))
+        files[2].write_bytes(cloudpickle.dumps(pickle.loads(pickled)()))
     finally:
         gc.collect()
         atexit._run_exitfuncs()
 
 
 def _start(command, **options):
-    env = options.get("env") or {}
+    """Start a process as `subprocess.Popen` does, but as a fork if it is a worker on our torch."""
+    boot = next((i for i, word in enumerate(command) if str(word).endswith("boot.py")), None)
+    if boot is None:
+        return _Popen(command, **options)
+    python, *argv = command[boot - 1 :]
+    env = options["env"]
     folders = list(filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
-    acts_at_start_up = "LD_PRELOAD" in env or any(
-        os.path.lexists(os.path.join(folder, name))
-        for folder in folders
-        for name in ("sitecustomize.py", "torch", "torch.py")
+    sites = list(Path(python).parent.parent.glob("lib/python*/site-packages"))
+    has_our_torch = python == _OUR_PYTHON or any(
+        folder.samefile(INSTALLED) or str(INSTALLED) in map(_first_line, folder.glob("*.pth"))
+        for folder in sites
     )
-    is_a_plain_worker = (
-        command[0] == sys.executable
-        and str(command[1]).endswith("boot.py")
-        and not str(command[-1]).endswith("site-packages")
+    has_another_torch = any(
+        os.path.exists(os.path.join(folder, name))
+        for folder in (*folders, *argv[4:])
+        for name in ("torch/lib", "torch.py")
     )
-    if is_a_plain_worker and not acts_at_start_up:
-        return _ForkedWorker(command[1:], env, options["cwd"], folders)
-    return _Popen(command, **options)
+    if not has_our_torch or has_another_torch or "alloc" in env.get("LD_PRELOAD", ""):
+        return _Popen(command, **options)
+    sites = [folder for folder in sites if not folder.samefile(INSTALLED)]
+    return _ForkedWorker(lambda: _boot(python, argv, env, options["cwd"], folders, sites))
+
+
+def _first_line(file):
+    return file.read_text().partition("\n")[0]
 
 
 class _ForkedWorker:
-    """It has as much of `subprocess.Popen` as the engine uses."""
+    """A fork with as much of `subprocess.Popen` as the engine uses."""
 
     returncode = None
 
-    def __init__(self, argv, env, cwd, folders):
+    def __init__(self, boot):
         (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (os.pipe() for _ in "ioe")
         self.pid = os.fork()
         if not self.pid:
-            for number, descriptor in enumerate((stdin, stdout, stderr)):
-                os.dup2(descriptor, number)
-            _boot(argv, env, cwd, folders)
+            try:
+                for number, descriptor in enumerate((stdin, stdout, stderr)):
+                    os.dup2(descriptor, number)
+                boot()
+            except BaseException:
+                traceback.print_exc()
+            os._exit(1)
         for descriptor in (stdin, stdout, stderr):
             os.close(descriptor)
         self.stdin = os.fdopen(to_stdin, "wb")
@@ -115,18 +164,24 @@ class _ForkedWorker:
         return self.poll(flags=0)
 
 
-def _boot(argv, env, cwd, folders):
-    try:
-        gc.freeze()  # or a file of the command would be closed under a number that is in use again
-        os.closerange(3, 1024)
-        os.setsid()
-        _enter(cwd, env)
-        subprocess.Popen = _Popen
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-        ours = str(Path(__file__).resolve().parent), str(Path(__file__).resolve().parents[1])
-        sys.argv, sys.path = argv, folders + [p for p in sys.path if p not in ("", *ours)]
-        runpy.run_path(argv[0], run_name="__main__")
-    except BaseException:
-        traceback.print_exc()
-    os._exit(1)
+def _boot(python, argv, env, cwd, folders, sites):
+    """Do what the loader and that Python would do as they start, and then run the worker."""
+    gc.freeze()  # or a file of the command would be closed under a number that is in use again
+    os.closerange(3, 1024)
+    os.setsid()
+    _enter(cwd, env)
+    subprocess.Popen = _Popen
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    ours = ("", str(_TESTS), str(_TESTS.parent))
+    sys.executable, sys.argv = python, argv
+    sys.path = folders + [entry for entry in sys.path if entry not in ours]
+    stand_ins.enter_a_worker()
+    for library in env.get("LD_PRELOAD", "").split():
+        ctypes.CDLL(library)
+    for folder in sites:
+        sys.prefix = str(folder.parents[2])
+        site.addsitedir(folder)
+    for file in filter(Path.exists, (Path(folder, "sitecustomize.py") for folder in folders)):
+        runpy.run_path(str(file))
+    runpy.run_path(argv[0], run_name="__main__")

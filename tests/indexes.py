@@ -43,7 +43,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def served(folder, monkeypatch):
-    """As the user's only index, by pip's settings, and with a cache of its own."""
+    """Serve a folder as the user's only index, and give the tool a cache of its own."""
     folder.mkdir(exist_ok=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
         server.folder, server.url = folder, f"http://127.0.0.1:{server.server_port}"
@@ -54,6 +54,7 @@ def served(folder, monkeypatch):
         monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_INDEX_URL", server.url)
+        monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)  # which spares asking pip
         monkeypatch.setenv("UV_NO_CONFIG", "1")
         monkeypatch.setenv("UV_HTTP_RETRIES", "0")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -3,12 +3,16 @@
 import numpy
 import pytest
 import torch
-from commands import USER_MODELS, refusal, tool
+from commands import USER_MODELS, forked, refusal, tool
 
 import autograd_bench
 from autograd_bench.results.reading import read
 
 LIGHT = {"api": "autograd", "num_threads": 1, "gpu": -1, "task_filter": "vjp"}
+
+
+def run(model, **options):
+    return forked(lambda: autograd_bench.run(model, rounds=1, **options, **LIGHT))
 
 
 def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
@@ -19,7 +23,9 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
     )
     parameters, output = {"n": numpy.int64(3), "d": torch.float64}, tmp_path / "run.json"
     model = f"{tmp_path / 'model.py'}:model"
-    found = autograd_bench.run(model, parameters=parameters, rounds=1, output=output, **LIGHT)
+    found = forked(
+        lambda: autograd_bench.run(model, parameters=parameters, rounds=1, output=output, **LIGHT)
+    )
     assert found.rows[0]["status"] == "ok"
     (result,) = read(output).before.results
     assert (result.inputs, result.case.parameters) == (
@@ -30,7 +36,11 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
 
 def test_the_command_line_can_resume_a_run_from_python(tmp_path):
     output, model = tmp_path / "run.json", f"{USER_MODELS / 'sound.py'}:cubes"
-    autograd_bench.run(model, parameters={"n": 7}, wrt=0, rounds=1, output=output, **LIGHT)
+    forked(
+        lambda: autograd_bench.run(
+            model, parameters={"n": 7}, wrt=0, rounds=1, output=output, **LIGHT
+        )
+    )
     stored = read(output).before
     assert tool("run", "--resume", "--output", output).returncode == 0
     assert read(output).sides == [stored]

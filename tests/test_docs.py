@@ -120,13 +120,12 @@ def what_it_shows(words):
     return [rf"\| \w+ \| (vjp|backward) \| ok \| {time} \|"]
 
 
-# test_explain.py runs `--instructions`, which takes a minute under Valgrind.
 # The stand-ins for releases have no list of operators.
 @pytest.mark.parametrize(
-    "words", [p for p in commands(*BRIEFLY) if not re.search("--instructions|==.*operators", p.id)]
+    "words", [p for p in commands(*BRIEFLY) if not re.search("==.*operators", p.id)]
 )
 def test_a_command_that_times_something(home, words, request):
-    if "instructions" in words and not shutil.which("valgrind"):
+    if "instructions" in " ".join(words) and not shutil.which("valgrind"):
         pytest.skip("needs Valgrind")
     for release in re.findall(r"torch==(\S+)", " ".join(words)):
         wheel(request.getfixturevalue("index").folder, release)

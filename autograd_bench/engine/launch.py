@@ -97,7 +97,7 @@ class Interpreter:
     Two of these never share a process, however alike they are.
     """
 
-    python: str = sys.executable
+    python: str = field(default_factory=lambda: sys.executable)
     settings: dict[str, str] = field(default_factory=dict)
     """The environment variables that only this side gets."""
     snapshot: Path | None = None

@@ -69,8 +69,7 @@ def roots() -> list[Path]:
 
 def python_files() -> dict[str, Path]:
     """Return torch's Python files, by the path that each has in a wheel."""
-    files = _joined([(root, "torch") for root in roots()])
-    return {place: file for place, file in files.items() if place.endswith(".py")}
+    return _joined([(root, "torch") for root in roots()], ending=".py")
 
 
 def all_files() -> dict[str, Path]:
@@ -96,12 +95,13 @@ def formulas_file() -> Path | None:
     return next(filter(Path.is_file, [*candidates, *(top / _FORMULAS for top in shipped)]), None)
 
 
-def _joined(folders: list[tuple[Path, str]]) -> dict[str, Path]:
+def _joined(folders: list[tuple[Path, str]], ending: str = "") -> dict[str, Path]:
     """Lay the folders over each other. A checkout may have a stale copy of a generated file."""
     rivals: dict[str, list[Path]] = {}
-    for folder in folders:
-        for place, file in _walk(*folder):
-            rivals.setdefault(place, []).append(file)
+    for folder, top in folders:
+        for place, file in _walk(str(folder), top):
+            if place.endswith(ending):
+                rivals.setdefault(place, []).append(Path(file))
     loaded = loaded_modules()
     return {
         place: files[0] if len(files) == 1 else loaded.get(place) or _the_live_one(place, files)
@@ -124,13 +124,13 @@ def _the_live_one(place: str, files: list[Path]) -> Path:
     return next((file for file in files if site in file.parents), files[0])
 
 
-def _walk(folder: Path, place: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Path]]:
-    """Walk a folder, following all links but those that dangle or lead in a circle."""
+def _walk(folder: str, place: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Yield each file's place and path, following all links but those that dangle or circle."""
     real = os.path.realpath(folder)
     if real in above or not os.path.isdir(real):
         return
     for entry in os.scandir(folder):
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{place}/{entry.name}", (*above, real))
+            yield from _walk(entry.path, f"{place}/{entry.name}", (*above, real))
         elif entry.is_file():
-            yield f"{place}/{entry.name}", Path(entry.path)
+            yield f"{place}/{entry.name}", entry.path

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import LIGHT, command_line, is_gone, refusal, tool, wait_until
+from commands import LIGHT, is_gone, refusal, started, tool, wait_until
 from indexes import wheel
 
 from autograd_bench.builds import cache, finding, installing, uv, uv_settings
@@ -72,6 +72,7 @@ def test_pytorchs_own_index_serves_only_a_user_without_an_index_of_their_own(ind
 def test_the_users_settings_say_where_wheels_come_from(index, monkeypatch, variable):
     wheel(index.folder, "9.0.0")
     file = wheel(index.folder / "other", "9.1.0")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setenv(variable, str(file.parent) if "LINKS" in variable else f"{index.url}/other")
     assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
 
@@ -162,16 +163,15 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
             may_go_on.wait(60)
 
     index.on_request = hold
-    command = command_line("ab", "--before", "torch==9.1.0", *STATEMENT)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with started("ab", "--before", "torch==9.1.0", *STATEMENT) as process:
         assert is_installing.wait(60)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
-        said = process.stderr.read()
+        done = process.wait()
     wait_until(lambda: children and all(map(is_gone, children)), seconds=20)
     may_go_on.set()
     if number == signal.SIGINT:
-        assert (process.returncode, said.splitlines()[-1]) == (130, "interrupted")
+        assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "interrupted")
     assert cache.entries() == {}
     assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
 
@@ -245,6 +245,7 @@ def test_uv_takes_the_indexes_from_the_users_project_and_obeys_nothing_else(
 ):
     wheel(index.folder / "own", "9.1.0")
     monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     (project := tmp_path / "project").mkdir()
     files = {
@@ -270,6 +271,7 @@ def test_an_indexs_password_is_on_no_command_line_and_in_no_message(index, monke
         command_lines.extend(" ".join(child.cmdline()) for child in psutil.Process().children())
 
     command_lines, index.on_request = [], look
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//ada:hunter2hunter2@"))
     with pytest.raises(InputError) as raised:
         Installer().release("torch==9.1.0")

@@ -10,7 +10,16 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import LIGHT, command_line, is_gone, models, refusal, rows_of, tool, wait_until
+from commands import (
+    LIGHT,
+    is_gone,
+    models,
+    refusal,
+    rows_of,
+    started,
+    tool,
+    wait_until,
+)
 
 from autograd_bench.engine import launch
 from autograd_bench.results.reading import read
@@ -148,14 +157,12 @@ def test_a_decided_row_is_sampled_no_further(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_a_readable_file_and_no_frozen_worker(tmp_path, how):
     output = tmp_path / "ab.json"
-    command = command_line(
-        "ab", "--model", "ppl_simple_reg", *BRIEFLY, "--threshold", 0, "--output", output
-    )
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    flags = ("--model", "ppl_simple_reg", *BRIEFLY, "--threshold", 0, "--output", output)
+    with started("ab", *flags) as process:
         wait_until(lambda: output.exists() and read(output).before.results[0].rounds)
         workers = wait_until(lambda: psutil.Process(process.pid).children(recursive=True))
         process.send_signal(how)
-        assert ("| ppl_simple_reg | vjp |" in process.stdout.read()) == (how != signal.SIGKILL)
+        assert ("| ppl_simple_reg | vjp |" in process.wait().stdout) == (how != signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, workers)))
     assert workers
     assert "interrupted" in tool("compare", output).stdout

@@ -1,11 +1,12 @@
 """Instructions as the metric: verdicts and reports from given counts; then under Valgrind."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
 import pytest
-from commands import DATA, refusal, rows_of, tool
+from commands import DATA, fresh_tool, refusal, rows_of
 from factories import result, run, save, steady
 
 from autograd_bench.bisection import marks
@@ -118,21 +119,24 @@ def test_a_missing_valgrind_gets_one_line(cli, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
-def test_under_valgrind_only_the_added_work_shows():
-    setup = "import os; x = torch.ones(8, requires_grad=True); more = int(os.environ['MORE'])"
-    done = tool(
-        *("ab", "--metric", "instructions", "--before-env", "MORE=0", "--after-env", "MORE=1"),
-        *(
-            "--setup",
-            setup,
-            "--stmt",
-            "x * x",
-            "--stmt",
-            "x.sin(); more and len(x.shape)",
-            "--format",
-            "json",
-        ),
-    )
-    unchanged, changed = rows_of(done).values()
-    assert (unchanged["verdict"], changed["verdict"]) == ("same", "slower")
-    assert 1000 < unchanged["before_instructions"] < 100_000
+def test_under_valgrind_only_the_calls_count_and_only_the_added_work_shows(tmp_path):
+    """This is the one test under Callgrind itself, where importing torch takes half a minute."""
+    (tmp_path / "sitecustomize.py").write_text(ADDS_WORK_TO_VJP)
+    cases = ("--model-filter", "op_with_grad,ppl_simple_reg", "--task-filter", "statement,vjp")
+    sides = ("--before-env", "LOOPS=0", "--after-env", "LOOPS=1000")
+    flags = ("--metric", "instructions", "--size", "tiny", "--api", "autograd", "--format", "json")
+    done = fresh_tool("ab", *cases, *sides, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    statement, model = (rows_of(done)[name] for name in ("op_with_grad", "ppl_simple_reg"))
+    assert (statement["verdict"], model["verdict"]) == ("same", "slower")
+    assert 1000 < statement["before_instructions"] < 100_000
+    assert 10**4 < model["before_instructions"] < 10**7  # importing torch takes billions
+    assert model["after_instructions"] > model["before_instructions"] + 10 * 1000
+
+
+ADDS_WORK_TO_VJP = """
+import os
+if "LOOPS" in os.environ:
+    import torch
+    vjp, loops = torch.autograd.functional.vjp, range(int(os.environ["LOOPS"]))
+    torch.autograd.functional.vjp = lambda *arguments: [0 for _ in loops] * 0 or vjp(*arguments)
+"""

@@ -10,14 +10,12 @@ import sys
 import layouts
 import pytest
 from commands import (
-    COMPARE_SCRIPT,
     DATA,
     LIGHT,
-    RUN_SCRIPT,
-    command_line,
-    execute,
+    forked,
     refusal,
     rows_of,
+    started,
     tool,
     wait_until,
 )
@@ -71,10 +69,8 @@ class Project:
         file.write_text(file.read_text().replace("-1", "-2"))
 
     def __call__(self, *arguments, python=sys.executable, **variables):
-        scripts = {"run": [RUN_SCRIPT], "compare": [COMPARE_SCRIPT]}
-        program = scripts.get(arguments[0], ["-m", "autograd_bench", arguments[0]])
-        environment = os.environ | self.variables | variables
-        return execute([python, *program, *arguments[1:]], cwd=self.folder, env=environment)
+        options = {"cwd": self.folder, "env": os.environ | self.variables | variables}
+        return tool(*arguments, python=python, **options)
 
     def run(self, output, *flags, **options):
         done = self("run", *FLAGS, "--output", output, *flags, **options)
@@ -110,11 +106,11 @@ def project(with_a_baseline):
 
 def test_a_rebuilt_torch_is_timed_beside_the_old_one_and_the_samples_are_saved(tmp_path):
     layout, project = layouts.wheel(tmp_path), Project(tmp_path)
-    project.variables["PYTHONPATH"] += os.pathsep + str(layout.sources)
-    project.run("before.txt")
+    python = layout.environment / "bin/python"
+    project.run("before.txt", python=python)
     layouts.rewrite(layout.sources / "torch/autograd/__init__.py", lambda old: old + b"PATCH='new'")
     layouts.rewrite(layout.libraries / "libshm.so", lambda old: old + b"rebuilt")
-    assert " KiB more in " in project.run("after.txt").stderr
+    assert " KiB more in " in project.run("after.txt", python=python).stderr
     shutil.rmtree(layout.sources / "torch")
 
     first, loaded = project.compare("--budget", 0.1)
@@ -219,7 +215,8 @@ def test_a_preloaded_library_that_was_rebuilt_is_named(tmp_path):
 def test_a_python_that_was_replaced_is_named(tmp_path):
     project, python = Project(tmp_path), tmp_path / "venv" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--copies", python.parents[1]])
-    project.variables["PYTHONPATH"] += os.pathsep + str(layouts.INSTALLED)
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "installed.pth").write_text(str(layouts.INSTALLED))
     project.run("before.txt", python=python)
     layouts.rewrite(python, lambda old: old + b"rebuilt")
     python.chmod(0o755)
@@ -251,8 +248,8 @@ def test_some_runs_keep_nothing(project, flags):
 
 
 def test_a_build_that_cannot_be_kept_does_not_fail_the_run(project):
-    done = project.run("after.txt", AUTOGRAD_BENCH_CACHE_LIMIT="1M")
-    assert "this build was not kept" in done.stderr and "the limit is 1 MiB" in done.stderr
+    done = project.run("after.txt", AUTOGRAD_BENCH_CACHE_LIMIT="1K")
+    assert "this build was not kept" in done.stderr and "the limit is 1 KiB" in done.stderr
     assert "the build of after.txt is not in this user's cache" in project.obstacle()
 
 
@@ -268,23 +265,22 @@ def test_a_resumed_run_is_kept_with_all_that_it_uses(project):
 def test_ctrl_c_prints_the_table_so_far_and_the_cache_cannot_be_cleared_meanwhile(project):
     project.run("after.txt")
     runs = [read(project.folder / name).before for name in ("before.txt", "after.txt")]
-    command = command_line("compare", "--threshold", 0)
-    options = {"cwd": project.folder, "env": os.environ | project.variables, "text": True}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
+    options = {"cwd": project.folder, "env": os.environ | project.variables}
+    with started("compare", "--threshold", 0, **options) as process:
         wait_until(kept.comparison_file(*runs).exists)
         assert f"process {process.pid} is using the cache" in refusal(tool("cache", "--clear"))
         process.send_signal(signal.SIGINT)
-        assert "| step | vjp |" in process.stdout.read()
-    assert process.returncode == 130
+        done = process.wait()
+    assert done.returncode == 130 and "| step | vjp |" in done.stdout
     document, loaded = project.compare()
     assert document["paired"] and not loaded
 
 
 def test_the_python_functions_keep_and_compare(tmp_path):
     options = {"stmt": "x.sin()", "setup": "x = torch.ones(2)", "num_iters": 1, "gpu": -1}
-    before, after = (autograd_bench.run(**options, output=tmp_path / name) for name in "ab")
-    assert "The sides took turns" in repr(autograd_bench.compare(before, after, budget=0.1))
-    assert "The sides took turns" not in repr(autograd_bench.compare(before, after, budget=0))
+    runs = forked(lambda: [autograd_bench.run(**options, output=tmp_path / name) for name in "ab"])
+    assert "The sides took turns" in repr(forked(lambda: autograd_bench.compare(*runs, budget=0.1)))
+    assert "The sides took turns" not in repr(autograd_bench.compare(*runs, budget=0))
 
 
 def test_a_baseline_with_other_threads_gets_a_like_run_of_the_kept_build(project):

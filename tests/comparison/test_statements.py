@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from commands import LIGHT, models, refusal, tool
+from commands import LIGHT, forked, models, refusal, tool
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,9 +39,8 @@ def test_two_builds_on_statements(tmp_path):
 
 def test_one_builds_statements_are_ranked_against_the_first():
     naps = [f"time.sleep({seconds}) or x + {seconds}" for seconds in (0.004, 0.03, 0.0005)]
-    found = autograd_bench.ab(
-        stmt=naps, setup="import time; x = torch.ones(2)", rounds=6, num_threads=1, gpu=-1
-    )
+    options = {"setup": "import time; x = torch.ones(2)", "rounds": 6, "num_threads": 1, "gpu": -1}
+    found = forked(lambda: autograd_bench.ab(stmt=naps, **options))
     assert [(row["model"], row["verdict"]) for row in found.rows] == [
         (naps[1], "slower"),
         (naps[2], "faster"),

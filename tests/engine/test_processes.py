@@ -10,7 +10,16 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from commands import LIGHT, command_line, fresh_tool, is_gone, models, rows_of, tool, wait_until
+from commands import (
+    LIGHT,
+    fresh_tool,
+    is_gone,
+    models,
+    rows_of,
+    started,
+    tool,
+    wait_until,
+)
 
 from autograd_bench.engine import addresses as drawing
 from autograd_bench.engine.launch import cache_folder, prune_bytecode
@@ -93,7 +102,7 @@ def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_pat
 def test_a_crash_on_a_shared_cpu_is_charged_to_its_own_side():
     getter = models("two_sided.py", "crashes_on_a_shared_cpu")
     flags = ("--after-env", "SIDE=after", "--num-threads", 1, "--format", "json")
-    (row,) = rows_of(fresh_tool("ab", *getter, *BRIEFLY, *flags)).values()
+    (row,) = rows_of(tool("ab", *getter, *BRIEFLY, *flags)).values()
     assert row["verdict"] == "broken"
 
 
@@ -113,12 +122,9 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
     output, seen = tmp_path / "ab.json", set()
     getters = models("two_sided.py", "doubles_after", "waits_once_the_other_is_decided")
     flags = ("--after-env", "SIDE=after", "--threshold", 20, "--rounds", 10, "--format", "json")
-    command = command_line("ab", *getters, *BRIEFLY, *flags, "--output", output)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes, env=os.environ | {"LOGS": str(tmp_path)}) as process:
-        assert any(
-            line.startswith("verdict on doubles_after vjp: slower") for line in process.stderr
-        )
+    environment = os.environ | {"LOGS": str(tmp_path)}
+    with started("ab", *getters, *BRIEFLY, *flags, "--output", output, env=environment) as process:
+        wait_until(lambda: "verdict on doubles_after vjp: slower" in process.stderr)
         (tmp_path / "decided").touch()
         waiting = tmp_path / "waiting"
         fork = psutil.Process(
@@ -128,11 +134,11 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
         target = {"tool": process.pid, "parent": fork.ppid(), "fork": fork.pid}[victim]
         os.kill(target, signal.SIGKILL)
         (tmp_path / "decided").unlink()
-        process.communicate()
+        done = process.wait()
     wait_until(lambda: all(map(is_gone, seen)))
     assert len(seen) >= 4
-    assert process.returncode == (-signal.SIGKILL if victim == "tool" else 0)
-    rows = rows_of(fresh_tool("compare", output, "--format", "json"))
+    assert done.returncode == (-signal.SIGKILL if victim == "tool" else 0)
+    rows = rows_of(tool("compare", output, "--format", "json"))
     assert rows["doubles_after"]["verdict"] == "slower"
     assert rows["waits_once_the_other_is_decided"]["verdict"] == "unsure"
 

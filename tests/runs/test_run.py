@@ -20,10 +20,12 @@ from commands import (
     USER_MODELS,
     command_line,
     execute,
+    fresh_tool,
     is_gone,
     models,
     refusal,
     rows_of,
+    started,
     tool,
     wait_until,
 )
@@ -167,7 +169,7 @@ def test_list_and_compare_work_while_torch_is_broken(tmp_path, classic_run):
         (["compare", table, table], "**0 faster, 0 slower, "),
         (["ab", "--help"], "--before-env"),
     ):
-        done = tool(*arguments, env=environment)
+        done = fresh_tool(*arguments, env=environment)
         assert (done.returncode, text in done.stdout) == (0, True)
     assert refusal(tool("run", env=environment)).endswith("ImportError: half rebuilt")
 
@@ -182,13 +184,13 @@ def test_a_stopped_run_leaves_readable_files_and_no_worker_and_resumes(tmp_path,
     model.write_text((USER_MODELS / "gated.py").read_text())
     getters = ["--model", f"{model}:quick", "--model", f"{model}:waits"]
     arguments = ["run", *getters, "--task-filter", "vjp", *LIGHT, "--rounds", 1, "--output", output]
-    with subprocess.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True) as process:
+    with started(*arguments) as process:
         wait_until((tmp_path / "waiting").exists)
         wait_until(lambda: output.exists() and stored(output).results[0].status)
         workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
-        assert process.wait() == status
-        assert "Traceback" not in process.stderr.read()
+        assert process.wait().returncode == status
+        assert "Traceback" not in process.stderr
     wait_until(lambda: workers and all(map(is_gone, workers)))
     assert [result.status for result in stored(output).results] == ["ok", None]
     assert not stored(output).finished
