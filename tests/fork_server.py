@@ -29,6 +29,12 @@ from layouts import INSTALLED
 
 _TESTS = Path(__file__).resolve().parent
 _COMMANDS = [f"autograd_bench.cli.{file.stem}" for file in _TESTS.parent.glob("*/cli/[a-z]*.py")]
+_VARIABLES = {
+    "PYTHONPATH": f"{_TESTS}{os.pathsep}{_TESTS.parent}",
+    # With its objects in huge pages, a process forks four times as quickly.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "PYTHONMALLOC": "malloc",
+}
 _CONTEXT = get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
@@ -44,7 +50,7 @@ class Fork:
     """A function that is running in a fork. Its output can be read at any time."""
 
     def __init__(self, function, cwd, env):
-        with mock.patch.dict(os.environ, PYTHONPATH=f"{_TESTS}{os.pathsep}{_TESTS.parent}"):
+        with mock.patch.dict(os.environ, _VARIABLES):
             forkserver.ensure_running()
         self._folder = tempfile.TemporaryDirectory()
         self._files = [Path(self._folder.name, name) for name in ("stdout", "stderr", "result")]
@@ -119,7 +125,7 @@ def _start(command, **options):
     has_another_torch = any(
         os.path.exists(os.path.join(folder, name))
         for folder in (*folders, *argv[4:])
-        for name in ("torch/lib", "torch.py")
+        for name in ("torch/nn", "torch.py")
     )
     if not has_our_torch or has_another_torch or "alloc" in env.get("LD_PRELOAD", ""):
         return _Popen(command, **options)
@@ -176,7 +182,7 @@ def _boot(python, argv, env, cwd, folders, sites):
     ours = ("", str(_TESTS), str(_TESTS.parent))
     sys.executable, sys.argv = python, argv
     sys.path = folders + [entry for entry in sys.path if entry not in ours]
-    stand_ins.enter_a_worker()
+    stand_ins.enter_a_worker([*argv[4:], *sites])
     for library in env.get("LD_PRELOAD", "").split():
         ctypes.CDLL(library)
     for folder in sites:

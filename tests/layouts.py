@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 INSTALLED = Path(importlib.util.find_spec("torch").origin).parent.parent
+STAND_IN_FILES = ("torch/__init__.py", "torch/version.py", "torch/autograd/functional.py")
 _NOT_NEEDED_TO_RUN = shutil.ignore_patterns("include", "test", "test_*", "*_test", "*Test")
 
 _EDITABLE_HOOK = """
@@ -82,7 +83,7 @@ def _place_torch(folder):
 
 def _ignored(folder, names):
     at_the_top = Path(folder) in (INSTALLED / "torch", INSTALLED / "torch" / "bin")
-    return _NOT_NEEDED_TO_RUN(folder, names) if at_the_top else ()
+    return ["__pycache__", *(_NOT_NEEDED_TO_RUN(folder, names) if at_the_top else ())]
 
 
 def _environment(folder):
@@ -92,7 +93,7 @@ def _environment(folder):
     site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
     for name in ("typing_extensions.py", "sympy", "mpmath", "networkx", "filelock", "jinja2"):
         (site / name).symlink_to(INSTALLED / name)
-    (bytecode := Path(sys.prefix, "bytecode-of-the-tests")).mkdir(exist_ok=True)
+    (bytecode := Path(sys.prefix, "tests", "__pycache__")).mkdir(parents=True, exist_ok=True)
     (site / "_bytecode.py").write_text(_BYTECODE_BY_CONTENTS.format(folder=str(bytecode)))
     (site / "_bytecode.pth").write_text("import _bytecode\n")
     return environment, site
@@ -137,6 +138,16 @@ def editable(folder):
     (site / "_torch_editable.py").write_text(hook)
     (site / "_torch_editable.pth").write_text("import _torch_editable\n")
     return Layout(environment, checkout, built)
+
+
+def stand_in(folder):
+    """A few of torch's files, for the fork server's workers to take for all of it."""
+    environment, site = _environment(folder)
+    (site / "installed.pth").write_text(str(INSTALLED))
+    for place in (*STAND_IN_FILES, "torch/autograd/forward_ad.py", "torch/lib/libc10.so"):
+        (site / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(INSTALLED / place, site / place)
+    return Layout(environment, site, site / "torch" / "lib")
 
 
 def rewrite(file, change):

@@ -8,6 +8,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from layouts import INSTALLED, STAND_IN_FILES
+
 from autograd_bench.engine import turns
 
 _SHARE_OF_A_ROUND = 0.1
@@ -21,17 +23,25 @@ def shorten_the_rounds():
     )
 
 
-def enter_a_worker():
-    """Make torch look like a package of three files, which is hashed, kept and copied at once."""
-    import torch
+def enter_a_worker(folders):
+    """Make torch look like a package of a few files, which is hashed, kept and copied at once.
 
+    The first of the folders that has such a package stands for torch, and its edits take effect.
+    """
     from autograd_bench.worker import layout, used_files
     from autograd_bench.worker.profile import callgrind
 
-    site = Path(torch.__file__).parent.parent
-    places = ("torch/__init__.py", "torch/version.py", "torch/autograd/functional.py")
-    layout.python_files = layout.all_files = lambda: {place: site / place for place in places}
-    layout.loaded_modules = layout.loaded_libraries = dict
+    site = next((Path(each) for each in folders if Path(each, "torch").is_dir()), None)
+    files = {place: INSTALLED / place for place in STAND_IN_FILES}
+    if site:
+        files = {str(file.relative_to(site)): file for file in site.glob("torch/**/*.*")}
+        layout.roots = lambda: [site / "torch"]
+        for file in site.glob("torch/autograd/*.py"):
+            module = sys.modules[f"torch.autograd.{file.stem}"]
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    layout.all_files, layout.loaded_modules = files.copy, dict
+    layout.python_files = lambda: {p: file for p, file in files.items() if file.suffix == ".py"}
+    layout.loaded_libraries = lambda: {p: file for p, file in files.items() if file.suffix == ".so"}
     callgrind.count, callgrind.instrument = _count_bytecodes, lambda *_: None
 
     modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))

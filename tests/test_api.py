@@ -23,9 +23,7 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
     )
     parameters, output = {"n": numpy.int64(3), "d": torch.float64}, tmp_path / "run.json"
     model = f"{tmp_path / 'model.py'}:model"
-    found = forked(
-        lambda: autograd_bench.run(model, parameters=parameters, rounds=1, output=output, **LIGHT)
-    )
+    found = run(model, parameters=parameters, output=output)
     assert found.rows[0]["status"] == "ok"
     (result,) = read(output).before.results
     assert (result.inputs, result.case.parameters) == (
@@ -36,11 +34,7 @@ def test_parameters_reach_the_getter_as_the_values_that_they_are(tmp_path):
 
 def test_the_command_line_can_resume_a_run_from_python(tmp_path):
     output, model = tmp_path / "run.json", f"{USER_MODELS / 'sound.py'}:cubes"
-    forked(
-        lambda: autograd_bench.run(
-            model, parameters={"n": 7}, wrt=0, rounds=1, output=output, **LIGHT
-        )
-    )
+    run(model, parameters={"n": 7}, wrt=0, output=output)
     stored = read(output).before
     assert tool("run", "--resume", "--output", output).returncode == 0
     assert read(output).sides == [stored]

@@ -4,20 +4,22 @@ import ast
 import importlib
 import itertools
 import json
+import os
 import pkgutil
 import re
+import subprocess
 import sys
 import time
 from dataclasses import replace
 
 import pytest
-from commands import DATA, ROOT, execute
+from commands import DATA, ROOT, execute, forked, tool
 from factories import paired_run
 
 import benchmarks
 from autograd_bench.comparison import paired
 from benchmarks import mechanisms, overhead, statements
-from benchmarks.method import conditions, replay, report, trials
+from benchmarks.method import conditions, replay, report, rival, trials
 from benchmarks.method.__main__ import still_due, this_machine
 
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
@@ -49,7 +51,9 @@ def test_the_other_side_gets_the_same_wrappers_without_their_slowdowns():
     assert conditions.without_effect("vjp=5 vhp=10:sleeps") == "vjp=0 vhp=0"
 
 
-def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path):
+def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", lambda words, **_: tool(*words[len(conditions.TOOL) :]))
+    monkeypatch.setattr(os, "sync", lambda: None)
     arena = trials.Arena(ROOT, tmp_path)
     tasks = ("vjp", "vhp", "jvp", "hvp", "jacobian", "hessian")
     kinds = zip(tasks, conditions.HIDDEN_KINDS, strict=True)
@@ -129,9 +133,9 @@ def test_the_figures_are_those_of_the_stored_trials():
 
 
 def test_the_bare_loop_and_a_rival_time_the_same_kind_of_call(tmp_path):
-    ratio = overhead.beside_a_bare_loop(processes=1, turns=2)
+    ratio = forked(lambda: overhead.beside_a_bare_loop(processes=1, turns=2))
     assert 0.01 < ratio < 100  # no speed, but the same unit, and a call against a call
-    execute([sys.executable, "-m", "benchmarks.method.rival", "classic", tmp_path / "mean"])
+    forked(lambda: rival.classic(tmp_path / "mean"))
     assert float((tmp_path / "mean").read_text()) > 0
 
 
@@ -143,17 +147,18 @@ def test_the_history_of_made_up_runs_is_plotted(tmp_path):
 
 
 def test_a_statement_is_timed_beside_timeit(tmp_path):
-    assert re.search(r"takes [\d.]+ of timeit's", statements.beside_timeit(1, tmp_path))
+    said = forked(lambda: statements.beside_timeit(1, tmp_path))
+    assert re.search(r"takes [\d.]+ of timeit's", said)
 
 
 def test_a_slowed_statement_is_counted_by_its_verdict_and_its_time(monkeypatch):
     tables = iter([("slower", 9), ("slower", 25), ("unsure", 20)])
 
-    def tool(*_):
+    def next_table(*_):
         verdict, seconds = next(tables)
         return [{"verdict": verdict, "speedup": 1 / 1.05}], seconds
 
-    monkeypatch.setattr(statements, "tool", tool)
+    monkeypatch.setattr(statements, "tool", next_table)
     assert statements.five_percent(3, None) == (
         "2 of 3 slower, 1 of them within 20 s; median 17 s, and a slowdown of 5.0%"
     )

@@ -86,7 +86,7 @@ def _store(
     side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
 ) -> int:
     """Store the files and then the record, and return the bytes that this added."""
-    torch_files = {p: file for p, file in observed.torch_files.items() if "__pycache__" not in p}
+    torch_files = observed.torch_files
     own = {*observed.used.own_modules.values(), *observed.used.model_files}
     outside = outside_files(observed.used, [*torch_files.values(), *own])
     for file in (*own, *outside):

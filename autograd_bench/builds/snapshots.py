@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autograd_bench.builds import cache, copying, finding
 from autograd_bench.engine import preflight
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, move_bytecode
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import InputError
@@ -64,6 +64,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write the snapshot {folder}: {error}") from None
+    move_bytecode(draft, target)
     _remember(target)
     return Snapshot(
         original, len(files), sum(sizes.values()), reflinked, sum(sizes[p] for p in shared)
@@ -128,7 +129,7 @@ def _copy(files: dict[str, Path], packages: Path) -> bool:
         copy.parent.mkdir(parents=True, exist_ok=True)
         if not (reflinks and copying.reflink(file, copy)):
             shutil.copyfile(file, copy)
-        shutil.copystat(file, copy)  # Python trusts its compiled files by these times
+        shutil.copystat(file, copy)
     return reflinks
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import sys
@@ -151,6 +152,13 @@ def have_one_python(interpreters: Sequence[Interpreter]) -> bool:
 def cache_folder() -> Path:
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
     return Path(base or os.path.expanduser("~/.cache"), "autograd-bench").absolute()
+
+
+def move_bytecode(old: Path, new: Path) -> None:
+    """Move the compiled Python of a folder that was renamed, which spares compiling it again."""
+    top = cache_folder() / "bytecode"
+    with contextlib.suppress(OSError):
+        os.renames(top.joinpath(*old.parts[1:]), top.joinpath(*new.parts[1:]))
 
 
 def prune_bytecode() -> None:

@@ -59,6 +59,9 @@ class Round:
             if mean is not None:
                 _require_times([mean])
 
+    def __hash__(self) -> int:
+        return hash((self.index, self.slices[0][0], self.mean_seconds))
+
     @property
     def seconds(self) -> list[float]:
         return [sample for stretch in self.slices for sample in stretch]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_bench.stats.intervals import Location, standard_errors_at_any_look
 from autograd_bench.stats.verdicts import SAME_ERROR_RATE
@@ -32,6 +32,15 @@ class Outlook:
     """The share of the futures that end in `faster` or `slower`."""
 
 
+class _Chance(NamedTuple):
+    """The random numbers behind each of the simulated futures."""
+
+    normal: Array
+    uniform: Array
+    walks: Array
+    """The sum of standard normal errors after each number of further rounds."""
+
+
 def outlook(location: Location, error_rate: float, margin: float, seed: int = 0) -> Outlook:
     """Draw true speedups that fit the rounds so far, and follow each until it has a verdict.
 
@@ -40,12 +49,14 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     """
     import numpy as np
 
-    generator, edge, count = np.random.default_rng(seed), math.log1p(margin), location.kept
-    variance = max(location.variance, 1e-12)
-    truths = _truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, generator)
-    further = np.array(_FURTHER_ROUNDS)
-    steps = generator.standard_normal((FUTURES, len(further))) * _step_lengths()
-    sums = truths[:, None] * further + math.sqrt(variance * count) * steps.cumsum(axis=1)
+    edge, count = math.log1p(margin), location.kept
+    variance, further, chance = (
+        max(location.variance, 1e-12),
+        np.array(_FURTHER_ROUNDS),
+        _draw(seed),
+    )
+    truths = _truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, chance)
+    sums = truths[:, None] * further + math.sqrt(variance * count) * chance.walks
     sizes = abs(count * location.centre + sums) / (count + further)
     errors = np.sqrt(variance * count / (count + further))
     freedom = round(location.freedom)
@@ -54,26 +65,27 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     has_ended = is_changed | is_same
     has_ended[:, -1] = True
     ends = has_ended.argmax(axis=1)
-    return Outlook(further[ends].tolist(), float(is_changed[range(FUTURES), ends].mean()))
+    return Outlook(further[ends].tolist(), float(is_changed[np.arange(FUTURES), ends].mean()))
 
 
-def _truths(
-    estimate: float, variance: float, usual_change: float, generator: numpy.random.Generator
-) -> Array:
-    """Draw from the posterior of a prior that has a spike at no change."""
+def _truths(estimate: float, variance: float, usual_change: float, chance: _Chance) -> Array:
+    """Return true log speedups that fit an estimate, under a prior with a spike at no change."""
     slab = max(usual_change, abs(estimate)) ** 2
     share = slab / (slab + variance)
     log_odds = (math.log(1 - share) + share * estimate**2 / variance) / 2
     odds = math.exp(min(log_odds, 50)) * (1 - _SHARE_UNCHANGED) / _SHARE_UNCHANGED
-    changes = generator.normal(share * estimate, math.sqrt(share * variance), FUTURES)
-    return changes * (generator.random(FUTURES) < odds / (1 + odds))
+    changes = share * estimate + math.sqrt(share * variance) * chance.normal
+    return changes * (chance.uniform < odds / (1 + odds))
 
 
-@cache
-def _step_lengths() -> Array:
+@lru_cache(maxsize=16)
+def _draw(seed: int) -> _Chance:
     import numpy as np
 
-    return np.sqrt(np.diff(_FURTHER_ROUNDS, prepend=0), dtype=float)
+    generator = np.random.default_rng(seed)
+    normal, uniform = generator.standard_normal(FUTURES), generator.random(FUTURES)
+    steps = generator.standard_normal((FUTURES, len(_FURTHER_ROUNDS)))
+    return _Chance(normal, uniform, (steps * np.diff(_FURTHER_ROUNDS, prepend=0) ** 0.5).cumsum(1))
 
 
 @lru_cache(maxsize=4096)

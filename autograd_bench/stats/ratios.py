@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from functools import lru_cache
 
 from autograd_bench.results.records import Result, Round
 from autograd_bench.stats.intervals import Interval, Location, locate
@@ -14,6 +15,7 @@ Slices = Sequence[Sequence[float]]
 _COUNTS_REPEAT_WITHIN = 0.001  # `python -m benchmarks.statements` checks this
 
 
+@lru_cache(maxsize=2**15)  # each look at a table would reduce all of its rounds again
 def round_log_ratio(before: Round, after: Round) -> float:
     """Return the log speedup in one round.
 

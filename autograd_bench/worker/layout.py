@@ -130,7 +130,7 @@ def _walk(folder: str, place: str, above: tuple[str, ...] = ()) -> Iterator[tupl
     if real in above or not os.path.isdir(real):
         return
     for entry in os.scandir(folder):
-        if entry.is_dir():
+        if entry.is_dir() and entry.name != "__pycache__":  # workers have their own bytecode
             yield from _walk(entry.path, f"{place}/{entry.name}", (*above, real))
         elif entry.is_file():
             yield f"{place}/{entry.name}", entry.path

@@ -60,7 +60,7 @@ def test_a_snapshot_outlives_a_rebuild(folder, arrange):
 
 
 def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
-    layout, place = layouts.wheel(folder), "torch/autograd/forward_ad.py"
+    layout, place = layouts.stand_in(folder), "torch/autograd/forward_ad.py"
     old, new = folder / "old", folder / "new"
     assert tool("snapshot", old, "--build", layout.environment).returncode == 0
     head = re.compile(rb'def make_dual\(.*?""".*?""".*?\n', re.DOTALL)
@@ -80,7 +80,7 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     reached = tool("ab", *flags, "--suite", "overhead", "--model", "make_dual").stdout
     assert "Files that differ" in reached and "no case ran" not in reached
 
-    formulas = layout.sources / "torchgen/packaged/autograd/derivatives.yaml"
+    formulas = layouts.INSTALLED / "torchgen/packaged/autograd/derivatives.yaml"
     (in_a_checkout := layout.sources / "tools/autograd" / formulas.name).parent.mkdir(parents=True)
     in_a_checkout.write_text(
         formulas.read_text().replace("cumprod_backward(", "2 * cumprod_backward(")
@@ -91,7 +91,7 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     assert "derivatives.yaml changed for cumprod, which no case calls" in missed
     assert "--suite operators --model-filter cumprod" in missed
 
-    shared = new / "site-packages/torch/autograd/graph.py"
+    shared = new / "site-packages/torch/autograd/functional.py"
     assert not shared.stat().st_mode & 0o222
     os.utime(shared)  # as a write by root would
     for command in (("ab", *flags), ("explain", *flags), ("bisect", "--builds", f"{old},{new}")):

@@ -104,7 +104,7 @@ def project(with_a_baseline):
     with_a_baseline.reset()
 
 
-def test_a_rebuilt_torch_is_timed_beside_the_old_one_and_the_samples_are_saved(tmp_path):
+def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
     layout, project = layouts.wheel(tmp_path), Project(tmp_path)
     python = layout.environment / "bin/python"
     project.run("before.txt", python=python)
@@ -119,13 +119,18 @@ def test_a_rebuilt_torch_is_timed_beside_the_old_one_and_the_samples_are_saved(t
     changed = first["builds"][1]["changes"]["files"]
     assert changed == ["torch/autograd/__init__.py", "torch/lib/libshm.so"]
 
+
+def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
+    project.run("after.txt")
+    first, loaded = project.compare("--budget", 0.1)
+    assert first["paired"] and loaded
     assert project.compare() == (first, set())
     assert json.loads(project("report", "before.txt", "after.txt", "--format=json").stdout) == first
     assert not project.compare("--budget", 0)[0]["paired"]
 
-    runs = [read(tmp_path / name).before for name in ("before.txt", "after.txt")]
+    runs = [read(project.folder / name).before for name in ("before.txt", "after.txt")]
     earlier = read(kept.comparison_file(*runs)).after.results[0].rounds
-    project.compare("--budget", 5)
+    project.compare("--budget", 2)
     later = read(kept.comparison_file(*runs)).after.results[0].rounds
     assert later[: len(earlier)] == earlier != later
 

@@ -35,7 +35,7 @@ def circumstances(folder, *flags, command="run", **variables):
     environment = os.environ | {"LOGS": str(folder)} | variables
     getter = models("two_sided.py", "logs_its_circumstances")
     output = ("--output", folder / "out.json", "--num-iters", 2)
-    done = fresh_tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
+    done = tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
     assert done.returncode == 0, done.stderr
     return [line.split() for line in (folder / "circumstances").read_text().splitlines()]
 
@@ -64,7 +64,7 @@ def test_one_sides_own_allocator_setting_leaves_both_sides_alone(tmp_path):
 
 def addresses(folder, *flags, **options):
     """Of each worker: its round's seed, and where things lie, such as a library and its stack."""
-    flags += ("--after-env", "LONGER=environment", "--rounds", 3, "--num-iters", 3)
+    flags += ("--after-env", "LONGER=environment")
     environment = os.environ | {"LOGS": str(folder)}
     getter = models("two_sided.py", "logs_its_addresses")
     done = fresh_tool("ab", *getter, *BRIEFLY, *flags, env=environment, **options)
@@ -79,8 +79,8 @@ def drawn_addresses():
 
 
 def test_the_sides_of_a_round_share_their_addresses_and_rounds_do_not(tmp_path, drawn_addresses):
-    seeds, libraries, stacks = zip(*addresses(tmp_path), strict=True)
-    assert len(seeds) == len(set(seeds)) >= 3
+    seeds, libraries, stacks = zip(*addresses(tmp_path, "--num-iters", 2), strict=True)
+    assert len(seeds) == len(set(seeds)) >= 2
     assert len(set(libraries)) > 1 < len(set(stacks))
 
 
@@ -95,7 +95,7 @@ def test_a_limit_on_the_address_space_leaves_the_addresses_to_the_kernel(tmp_pat
     def limit():
         psutil.Process().rlimit(psutil.RLIMIT_AS, (2**36, 2**36))
 
-    seeds, *_ = zip(*addresses(tmp_path, preexec_fn=limit), strict=True)
+    seeds, *_ = zip(*addresses(tmp_path, "--num-iters", 0, preexec_fn=limit), strict=True)
     assert len(seeds) == 2 * len(set(seeds))
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from commands import USER_MODELS, refusal
+from commands import USER_MODELS, refusal, tool
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -95,8 +95,8 @@ def test_a_setting_reaches_the_models_that_have_it_in_one_spelling():
         (["--set", "batch"], "NAME=VALUE"),
     ],
 )
-def test_bad_usage_gets_one_line(cli, arguments, cause):
-    assert cause in refusal(cli("run", *arguments))
+def test_bad_usage_gets_one_line(tmp_path, arguments, cause):
+    assert cause in refusal(tool("run", *arguments, cwd=tmp_path))
 
 
 def test_two_getters_of_one_name_are_refused(cli):

@@ -126,11 +126,8 @@ def test_the_api_ranks_a_closure_that_uses_a_neighbouring_module(tmp_path, monke
 def test_the_api_runs_and_compares(tmp_path):
     flags = {"task_filter": "vjp", "api": "autograd", "num_iters": 1, "gpu": -1}
     model = f"{USER_MODELS / 'sound.py'}:cubes"
-    run = forked(
-        lambda: autograd_bench.run(
-            model, parameters={"n": 7}, output=tmp_path / "run.json", **flags
-        )
-    )
+    flags |= {"parameters": {"n": 7}, "output": tmp_path / "run.json"}
+    run = forked(lambda: autograd_bench.run(model, **flags))
     assert set(run.rows[0]) == set(api.RunRow.__annotations__)
     assert "n=7" in repr(run)
     (row,) = autograd_bench.compare(run, tmp_path / "run.json").rows

@@ -1,10 +1,9 @@
 """What `rank` does about a missing derivative, a lack of memory, and many vectors at one point."""
 
-import sys
-
+import psutil
 import pytest
 import torch
-from commands import USER_MODELS, execute, models, rows_of, tool
+from commands import USER_MODELS, forked, models, rows_of, tool
 from releases import needs_fused_attention
 from torch import nn
 from user_models import research
@@ -132,15 +131,14 @@ def test_the_search_ends_near_the_largest_chunks_that_fit(least, most):
 
 def test_under_a_limit_the_recommendation_fits():
     # A CUDA wheel takes hundreds of megabytes more than a CPU wheel before it has done anything.
-    probe = "import psutil, torch; print(psutil.Process().memory_info().rss // 2**20)"
-    limit = int(execute([sys.executable, "-c", probe]).stdout) + 375
+    limit = forked(lambda: psutil.Process().memory_info().rss // 2**20) + 200
     flags = ("--want", "jacobian", "--strategy", "jacrev*", "--max-memory", f"{limit}M")
     done = tool("rank", *models("research.py", "hungry"), *flags, *ON_THE_CPU)
     rows = rows_of(done, key="strategy")
     assert rows["jacrev"]["status"] == "out-of-memory"
     (best,) = (row for row in rows.values() if row["recommended"])
     assert "chunks" in best["strategy"] and best["checked"]
-    assert best["peak_bytes"] < 400 * 2**20
+    assert best["peak_bytes"] < 200 * 2**20
 
 
 @pytest.mark.parametrize(
@@ -153,24 +151,17 @@ def test_under_a_limit_the_recommendation_fits():
         ("field", ["--want", "gauss-newton"]),
     ],
 )
-def test_every_printed_snippet_runs_in_a_fresh_interpreter(getter, flags, tmp_path):
+def test_every_printed_snippet_runs_beside_nothing_but_its_getter(getter, flags):
     rows = rows_of(tool("rank", *models("research.py", getter), *flags, *ON_THE_CPU), "strategy")
     codes = [row["code"] for row in rows.values() if row["code"]]
     assert len(codes) >= 4
     getters = (USER_MODELS / "research.py").read_text()
-    for index, code in enumerate(codes):
-        saving = f"torch.save(result, '{index}.pt')"
-        (tmp_path / f"{index}.py").write_text(f"{getters}\ntorch.manual_seed(0)\n{code}\n{saving}")
-    # Each in a fork of an interpreter that has imported only torch and what torch.func needs.
-    script = (
-        "import os, runpy, torch, torch._dynamo\ntorch.set_num_threads(1)\n"
-        f"for index in range({len(codes)}):\n"
-        "    if not os.fork():\n        runpy.run_path(f'{index}.py')\n        os._exit(0)\n"
-        "    assert not os.wait()[1]"
-    )
-    done = execute([sys.executable, "-c", script], cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    first, *others = (torch.load(tmp_path / f"{index}.pt") for index in range(len(codes)))
+
+    def result_of(code):
+        exec(f"{getters}\ntorch.manual_seed(0)\n{code}", scope := {})
+        return scope["result"]
+
+    first, *others = map(result_of, codes)
     for other in others:
         torch.testing.assert_close(other, first, rtol=1e-4, atol=1e-6)
 

@@ -1,5 +1,6 @@
 """The report's page, in a real Chromium."""
 
+import contextlib
 import re
 import shutil
 from dataclasses import replace
@@ -29,24 +30,32 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One tab serves nearly all tests, since a new one takes a second."""
+    return browser.new_page(offline=True)
+
+
 @pytest.fixture
-def show(browser, cli, tmp_path):
+def show(tab, cli, tmp_path):
     """Opens the records' page. Whatever it logs, requests or pops up fails the test."""
     file, events = tmp_path / "report.html", []
+    listeners = dict.fromkeys(("console", "pageerror", "dialog"), lambda what: events.append(what))
+    listeners["request"] = lambda sent: sent.url == file.as_uri() or events.append(sent.url)
 
-    def of(*records, **settings):
+    def of(*records, width=1280, height=720, color_scheme="light", page=tab):
         files = [save(record, tmp_path / f"{i}.json") for i, record in enumerate(records)]
         assert cli("report", *files, "--output", file).returncode == 0
-        page = browser.new_page(offline=True, **settings)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, events.append)
-        page.on("request", lambda sent: sent.url == file.as_uri() or events.append(sent.url))
+        page.set_viewport_size({"width": width, "height": height})
+        page.emulate_media(color_scheme=color_scheme)
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
         page.goto(file.as_uri())
         return page
 
-    yield of
-    for context in browser.contexts:
-        context.close()
+    with contextlib.ExitStack() as stack:
+        yield of
     assert not events
 
 
@@ -90,7 +99,7 @@ def test_names_stay_text_on_a_narrow_dark_screen(show, count):
     awkward = [*AWKWARD_NAMES, "long" * 40]
     failure = result("failing", status="failed", message="<img src=//example.invalid/x>")
     runs = nightly(*([*(steady(n, 2.0**day) for n in awkward), failure] for day in range(count)))
-    page = show(*runs, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = show(*runs, width=360, height=700, color_scheme="dark")
     assert names(page) == [*awkward, "failing"]
     assert page.locator("script, img, [onclick]").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -109,8 +118,8 @@ def test_a_history_marks_its_step_and_reads_out_a_run(show):
     )
 
 
-def test_without_scripts_everything_shows(show):
-    page = show(paired_run(SPEEDUPS), java_script_enabled=False)
+def test_without_scripts_everything_shows(show, browser):
+    page = show(paired_run(SPEEDUPS), page=browser.new_page(java_script_enabled=False))
     assert page.locator("circle:visible").count() == 4 * 3 * 6
     assert page.locator("#controls").is_hidden()
 
@@ -142,7 +151,7 @@ def test_headings_stand_over_their_columns_and_names_stay_whole(show, width):
             replace(found.case, task="hessian_fwdrev"),
             10**8 * (1 + index),
         )
-    page = show(record, viewport={"width": width, "height": 700})
+    page = show(record, width=width, height=700)
     headings = page.locator("#environments thead th").all()
     cells = page.locator("#environments tbody tr").first.locator("td").all()
     assert [h.bounding_box()["x"] for h in headings] == [c.bounding_box()["x"] for c in cells]
@@ -210,9 +219,7 @@ def test_after_back_the_controls_show_what_is_applied(show):
 
 
 def test_the_sticky_heading_leaves_the_row_in_focus_in_view(show):
-    page = show(
-        run(*(steady(f"m{i}", 1) for i in range(40))), viewport={"width": 1100, "height": 400}
-    )
+    page = show(run(*(steady(f"m{i}", 1) for i in range(40))), width=1100, height=400)
     page.locator("[aria-expanded]").last.focus()
     heading = page.locator("#cases thead th").first
     for _ in range(30):
@@ -233,7 +240,7 @@ def test_the_filter_takes_globs_parts_and_verdicts_or_gives_a_hint(show, text, e
 
 
 def test_on_a_phone_the_whole_row_opens_and_no_heading_breaks_in_a_word(show):
-    page = show(paired_run(SPEEDUPS), viewport={"width": 390, "height": 800})
+    page = show(paired_run(SPEEDUPS), width=390, height=800)
     page.locator("#cases td.main").first.click()
     assert page.locator("circle:visible").count() > 0
     broken = """() => [...document.querySelectorAll("#environments th")].flatMap((heading) =>

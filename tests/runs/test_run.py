@@ -7,7 +7,6 @@ import platform
 import pty
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 
@@ -16,9 +15,9 @@ import pytest
 from commands import (
     COMPARE_SCRIPT,
     LIGHT,
+    ROOT,
     RUN_SCRIPT,
     USER_MODELS,
-    command_line,
     execute,
     fresh_tool,
     is_gone,
@@ -29,7 +28,9 @@ from commands import (
     tool,
     wait_until,
 )
+from fork_server import Fork
 
+from autograd_bench.cli.main import main
 from autograd_bench.results.reading import read
 
 CUBES = (*models("sound.py", "cubes"), "--task-filter", "vjp", *LIGHT)
@@ -44,6 +45,7 @@ def classic_run(tmp_path_factory):
     """All nine models, by the classic script and with abbreviated flags, from another folder."""
     folder = tmp_path_factory.mktemp("classic")
     flags = "--quick --rounds 2 --num-iter 3 --g -1 --num-t 1 --task-f=vjp,hvp --run --o before.txt"
+    flags += " --no-keep"
     return folder, execute([sys.executable, RUN_SCRIPT, *flags.split()], cwd=folder)
 
 
@@ -131,9 +133,16 @@ def test_json_has_the_documented_keys_and_the_threads_follow_the_environment(tmp
 
 def test_a_terminal_gets_a_bar_with_the_time_remaining():
     ours, theirs = pty.openpty()
-    command = command_line("run", *CUBES, "--num-iters", 1)
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+    terminal, environment = os.ttyname(theirs), os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+
+    def on_the_terminal():
+        for descriptor in (1, 2):
+            os.dup2(os.open(terminal, os.O_WRONLY), descriptor)
+        print("begun", flush=True)
+        sys.exit(main(list(map(str, ["run", *CUBES, "--num-iters", 1]))))
+
+    with Fork(on_the_terminal, ROOT, environment) as process:
+        os.read(ours, len("begun"))
         os.close(theirs)
         shown = b""
         try:
@@ -141,8 +150,8 @@ def test_a_terminal_gets_a_bar_with_the_time_remaining():
                 shown += chunk
         except OSError:  # how Linux reports the other end's closing
             pass
+        assert process.wait().returncode == 0
     os.close(ours)
-    assert process.returncode == 0
     assert re.search(rb"\d:\d\d:\d\d.* left", shown)
     assert b"Results for model cubes on task vjp" in shown
 

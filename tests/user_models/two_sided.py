@@ -172,8 +172,7 @@ def dawdles(device):
 
 
 def logs_its_circumstances(device):
-    with open(f"/proc/{os.getppid()}/cmdline") as parents:
-        origin = "forked" if "boot.py" in parents.read() else "spawned"
+    origin = "forked" if "_run_a_fork" in (frame.name for frame in extract_stack()) else "spawned"
     _log("circumstances", f"{origin} {os.getppid()} {os.environ.get('MALLOC_MMAP_MAX_')}")
     return _sine(device)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import random
-from typing import Sequence
+from array import array
+from functools import lru_cache
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
@@ -14,11 +16,19 @@ _PERIOD = 4099
 _FLOAT32_STEPS = 2**24
 
 
+@lru_cache(maxsize=64)
+def _draws(seed: int) -> tuple[array[float], tuple[Any, ...]]:
+    """Return a seed's table, and the state in which drawing it leaves the generator."""
+    generator = random.Random(seed)
+    draws = (int(generator.random() * _FLOAT32_STEPS) / _FLOAT32_STEPS for _ in range(_PERIOD))
+    return array("d", draws), generator.getstate()
+
+
 def uniform_like(tensors: Sequence[Tensor], seed: int) -> tuple[Tensor, ...]:
     """Return, for each tensor, one like it that is uniform on [0, 1)."""
-    generator = random.Random(seed)
-    draws = [int(generator.random() * _FLOAT32_STEPS) / _FLOAT32_STEPS for _ in range(_PERIOD)]
-    table = torch.tensor(draws, dtype=torch.float64)
+    (draws, state), generator = _draws(seed), random.Random()
+    generator.setstate(state)
+    table = torch.frombuffer(draws, dtype=torch.float64)
 
     def like(tensor: Tensor) -> Tensor:
         rotated = table.roll(int(generator.random() * _PERIOD)).to(tensor)
