@@ -4,6 +4,7 @@ import math
 import random
 from collections import deque
 from collections.abc import Callable
+from concurrent import futures
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -173,6 +174,14 @@ class _Meter(NamedTuple):
         return Reading(index, model, self.began, max(self.launcher.clock - self.began, 1e-6), 0, 0)
 
 
+class _InThisThread(futures.Executor):
+    """Handing one lane's work to a thread would take a quarter of a simulation's time."""
+
+    def submit(self, function, *arguments):
+        (future := futures.Future()).set_result(function(*arguments))
+        return future
+
+
 def jobs_of(*models):
     return [
         Job(
@@ -211,6 +220,8 @@ def ab(
     """The real checks, schedule and stopping rule. `run` is one to go on with."""
     launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
     with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
+        if launcher.core_count == 1:
+            pool._threads = _InThisThread()
         run = run or replace(new_run(pool, jobs, rounds), margin=margin)
         policy = UntilDecided(run, launcher.clock + budget, pool.setup.timeout, is_for_a_gate)
         in_turns.measure(pool, jobs, run, policy, listener, launcher.clock)

@@ -49,12 +49,8 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     """
     import numpy as np
 
-    edge, count = math.log1p(margin), location.kept
-    variance, further, chance = (
-        max(location.variance, 1e-12),
-        np.array(_FURTHER_ROUNDS),
-        _draw(seed),
-    )
+    edge, count, variance = math.log1p(margin), location.kept, max(location.variance, 1e-12)
+    further, chance = np.array(_FURTHER_ROUNDS), _draw(seed)
     truths = _truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, chance)
     sums = truths[:, None] * further + math.sqrt(variance * count) * chance.walks
     sizes = abs(count * location.centre + sums) / (count + further)

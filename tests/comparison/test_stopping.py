@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from itertools import starmap
 
 import pytest
 from budgets import assert_within_budget, covers
@@ -111,27 +112,36 @@ NOISES = {
 }
 
 
-def tables_of_many(count, kind, slowdown):
-    def noise(generator, process):
-        return NOISES[kind](generator, MANY.index(process.model))
+JUST_PAST_THE_THRESHOLD = 1.0201
 
-    # So long that there is no room to look for stalls, which would take most of the test's time.
-    builds = (noisy(noise, own, seconds=5, parent_luck=0.003) for own in (1, slowdown))
-    return [rows(run) for run in tables(count, *builds, MANY, rounds=10)]
+
+def table_of_many(kind, seed):
+    """Return each row with its true speedup. Every other one is just past the threshold."""
+    slowdowns = {m: JUST_PAST_THE_THRESHOLD ** ((row + seed) % 2) for row, m in enumerate(MANY)}
+
+    def build(factors):
+        def cost(process):
+            noise = NOISES[kind](process.launcher.generator, MANY.index(process.model))
+            # So long that there is no room to look for stalls, which would take most of the test.
+            return Cost(5 * factors.get(process.model, 1) * math.exp(noise))
+
+        return FakeBuild(cost=cost, parent_luck=0.003)
+
+    launcher = FakeLauncher(generator=random.Random(seed))
+    run = ab(build({}), build(slowdowns), MANY, launcher, budget=1e6, rounds=10)
+    return [(row, 1 / slowdowns[row.row.model]) for row in rows(run)]
 
 
 @pytest.mark.parametrize("kind", NOISES)
-def test_at_most_one_table_in_twenty_has_a_false_change(kind):
-    found = tables_of_many(100, kind, slowdown=1)
-    assert_within_budget(sum(not all(covers(row, 1) for row in t) for t in found), len(found))
-    assert sum(row.verdict == "same" for table in found for row in table) > 400
-
-
-@pytest.mark.parametrize("kind", NOISES)
-def test_at_most_one_row_in_a_hundred_just_past_the_threshold_is_called_same(kind):
-    verdicts = [row.verdict for table in tables_of_many(100, kind, 1.0201) for row in table]
-    assert_within_budget(verdicts.count("same"), len(verdicts), SAME_ERROR_RATE)
-    assert verdicts.count("slower") > 200
+def test_one_table_in_twenty_errs_at_most_and_one_changed_row_in_a_hundred_is_called_same(kind):
+    found = [table_of_many(kind, seed) for seed in range(100)]
+    assert_within_budget(sum(not all(starmap(covers, table)) for table in found), len(found))
+    changed, unchanged = (
+        [row.verdict for table in found for row, truth in table if (truth != 1) == is_changed]
+        for is_changed in (True, False)
+    )
+    assert_within_budget(changed.count("same"), len(changed), SAME_ERROR_RATE)
+    assert unchanged.count("same") > 200 and changed.count("slower") > 100
 
 
 def test_a_decided_row_gets_no_more_rounds_when_the_comparison_goes_on():

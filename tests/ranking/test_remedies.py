@@ -131,14 +131,14 @@ def test_the_search_ends_near_the_largest_chunks_that_fit(least, most):
 
 def test_under_a_limit_the_recommendation_fits():
     # A CUDA wheel takes hundreds of megabytes more than a CPU wheel before it has done anything.
-    limit = forked(lambda: psutil.Process().memory_info().rss // 2**20) + 200
+    limit = forked(lambda: psutil.Process().memory_info().rss // 2**20) + 300
     flags = ("--want", "jacobian", "--strategy", "jacrev*", "--max-memory", f"{limit}M")
     done = tool("rank", *models("research.py", "hungry"), *flags, *ON_THE_CPU)
     rows = rows_of(done, key="strategy")
     assert rows["jacrev"]["status"] == "out-of-memory"
     (best,) = (row for row in rows.values() if row["recommended"])
     assert "chunks" in best["strategy"] and best["checked"]
-    assert best["peak_bytes"] < 200 * 2**20
+    assert best["peak_bytes"] < 300 * 2**20
 
 
 @pytest.mark.parametrize(

@@ -136,8 +136,7 @@ def test_a_terminal_gets_a_bar_with_the_time_remaining():
     terminal, environment = os.ttyname(theirs), os.environ | {"TERM": "xterm", "COLUMNS": "100"}
 
     def on_the_terminal():
-        for descriptor in (1, 2):
-            os.dup2(os.open(terminal, os.O_WRONLY), descriptor)
+        sys.stdout = sys.stderr = open(terminal, "w")  # noqa: SIM115
         print("begun", flush=True)
         sys.exit(main(list(map(str, ["run", *CUBES, "--num-iters", 1]))))
 
@@ -150,7 +149,7 @@ def test_a_terminal_gets_a_bar_with_the_time_remaining():
                 shown += chunk
         except OSError:  # how Linux reports the other end's closing
             pass
-        assert process.wait().returncode == 0
+        assert process.wait().returncode == 0, shown
     os.close(ours)
     assert re.search(rb"\d:\d\d:\d\d.* left", shown)
     assert b"Results for model cubes on task vjp" in shown
