@@ -19,6 +19,8 @@ import sys
 import tempfile
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from multiprocessing import forkserver, get_context
 from pathlib import Path
 from unittest import mock
@@ -43,6 +45,8 @@ _CONTEXT.set_forkserver_preload(
         *("autograd_bench.api", "autograd_bench.worker.parent", *_COMMANDS, "fork_server"),
     ]
 )
+# In the main thread, the hooks that run after a fork would swallow a Ctrl-C.
+_FORKING_THREAD = ThreadPoolExecutor(1)
 _Popen, _OUR_PYTHON = subprocess.Popen, sys.executable
 
 
@@ -130,7 +134,8 @@ def _start(command, **options):
     if not has_our_torch or has_another_torch or "alloc" in env.get("LD_PRELOAD", ""):
         return _Popen(command, **options)
     sites = [folder for folder in sites if not folder.samefile(INSTALLED)]
-    return _ForkedWorker(lambda: _boot(python, argv, env, options["cwd"], folders, sites))
+    boot = partial(_boot, python, argv, env, options["cwd"], folders, sites)
+    return _FORKING_THREAD.submit(_ForkedWorker, boot).result()
 
 
 def _first_line(file):

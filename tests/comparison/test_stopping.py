@@ -41,8 +41,11 @@ def trend(generator, process):
 
 
 def noisy(noise, slowdown=1.0, seconds=LONG, parent_luck=0.008):
+    """`slowdown` is a factor, or a function that gives each model's."""
+
     def cost(process):
-        return Cost(seconds * slowdown * math.exp(noise(process.launcher.generator, process)))
+        factor = slowdown(process.model) if callable(slowdown) else slowdown
+        return Cost(seconds * factor * math.exp(noise(process.launcher.generator, process)))
 
     return FakeBuild(cost=cost, parent_luck=parent_luck)
 
@@ -63,10 +66,11 @@ def misses(runs, speedup):
 
 
 @pytest.mark.parametrize("noise", [skewed, bursts, trend])
-@pytest.mark.parametrize("slowdown", [1.0, 1.05])
-def test_the_intervals_hold_together_through_repeated_looks(noise, slowdown):
-    runs = tables(150, noisy(noise), noisy(noise, slowdown), margin=0, rounds=14)
-    assert_within_budget(misses(runs, 1 / slowdown), len(runs))
+def test_the_intervals_hold_together_through_repeated_looks(noise):
+    slowdowns = {"a": 1.0, "b": 1.0, "c": 1.05}
+    runs = tables(150, noisy(noise), noisy(noise, slowdowns.get), margin=0, rounds=14)
+    missed = (not all(covers(row, 1 / slowdowns[row.row.model]) for row in rows(r)) for r in runs)
+    assert_within_budget(sum(missed), len(runs))
 
 
 def test_stopping_at_the_first_significant_t_test_would_break_the_budget():
@@ -119,16 +123,13 @@ def table_of_many(kind, seed):
     """Return each row with its true speedup. Every other one is just past the threshold."""
     slowdowns = {m: JUST_PAST_THE_THRESHOLD ** ((row + seed) % 2) for row, m in enumerate(MANY)}
 
-    def build(factors):
-        def cost(process):
-            noise = NOISES[kind](process.launcher.generator, MANY.index(process.model))
-            # So long that there is no room to look for stalls, which would take most of the test.
-            return Cost(5 * factors.get(process.model, 1) * math.exp(noise))
+    def noise(generator, process):
+        return NOISES[kind](generator, MANY.index(process.model))
 
-        return FakeBuild(cost=cost, parent_luck=0.003)
-
+    # So long that there is no room to look for stalls, which would take most of the test's time.
+    builds = (noisy(noise, own, seconds=5, parent_luck=0.003) for own in (1, slowdowns.get))
     launcher = FakeLauncher(generator=random.Random(seed))
-    run = ab(build({}), build(slowdowns), MANY, launcher, budget=1e6, rounds=10)
+    run = ab(*builds, MANY, launcher, budget=1e6, rounds=10)
     return [(row, 1 / slowdowns[row.row.model]) for row in rows(run)]
 
 
