@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cast
@@ -136,7 +136,25 @@ class Ranking(_Table[RankingRow]):
         return next((row for row in reversed(self.rows) if row["recommended"]), None)
 
 
-class Cases(TypedDict, total=False):
+class Options(TypedDict, total=False):
+    """The keywords that `run`, `ab` and `rank` share."""
+
+    api: Api | None
+    size: Size | None
+    parameters: Mapping[str, object] | None
+    wrt: Wrt | int
+    compile: bool | str
+    dtype: Dtype | None
+    seed: int | None
+    rounds: int | None
+    num_threads: int | None
+    gpu: int | None
+    timeout: float | None
+    max_memory: int | str | None
+    allocator: Allocator | None
+
+
+class Cases(Options, total=False):
     """The keywords that `run` and `ab` share."""
 
     suite: Literal["classic", "modern", "overhead", "operators"] | None
@@ -145,29 +163,27 @@ class Cases(TypedDict, total=False):
     setup: str
     grid: Mapping[str, Sequence[object]] | None
     metric: MetricName | None
-    api: Api | None
-    size: Size | None
-    parameters: Mapping[str, object] | None
-    wrt: Wrt | int
-    compile: bool | str
-    dtype: Dtype | None
     autocast: bool | str
-    seed: int | None
-    rounds: int | None
     num_iters: int | None
-    num_threads: int | None
-    gpu: int | None
-    timeout: float | None
-    max_memory: int | str | None
-    allocator: Allocator | None
     output: File | None
+
+
+def _shared_fields(options: Options, keywords: Collection[str]) -> dict[str, Any]:
+    """Convert keyword arguments to the fields of a request, and refuse any unknown one."""
+    if unknown := sorted(options.keys() - set(keywords)):
+        hint = suggestion(unknown[0], keywords)
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}; {hint}")
+    backend = options.get("compile")
+    return {
+        **options,
+        "parameters": dict(options.get("parameters") or {}),
+        "compile": "inductor" if backend is True else backend or None,
+    }
 
 
 def _fields(model: Names, cases: Cases) -> dict[str, Any]:
     """Convert the API's keyword arguments to the fields of a request."""
-    if unknown := sorted(cases.keys() - Cases.__annotations__.keys()):
-        hint = suggestion(unknown[0], Cases.__annotations__)
-        raise TypeError(f"unexpected keyword argument {unknown[0]!r}; {hint}")
+    shared = _shared_fields(cases, Cases.__annotations__)
     autocast, output, grid = cases.get("autocast"), cases.get("output"), cases.get("grid") or {}
     if any(isinstance(values, str) or not isinstance(values, Iterable) for values in grid.values()):
         raise InputError("grid takes a list of values for each name, as in {'n': [8, 512]}")
@@ -178,12 +194,10 @@ def _fields(model: Names, cases: Cases) -> dict[str, Any]:
         "setup": _listed(cases.get("setup") or ()),
         "grid": None,
         "axes": {name: list(values) for name, values in grid.items()},
-        "parameters": dict(cases.get("parameters") or {}),
-        "compile": _backend(cases.get("compile", False)),
         "autocast": AUTOCAST_DTYPES[0] if autocast is True else autocast or None,
         "output": Path(output) if output else None,
     }
-    return _given(**{**cases, **converted})
+    return _given(**shared | converted)
 
 
 def run(
@@ -262,26 +276,14 @@ def rank(
     inputs: object = None,
     want: str = "gradient",
     *,
-    wrt: Wrt | int = None,
     strategy: Names = (),
-    api: Api | None = None,
-    compile: bool | str = False,
     then_backward: bool = False,
     check: bool = True,
-    size: Size | None = None,
-    parameters: Mapping[str, object] | None = None,
     sweep: Mapping[str, Sequence[object]] | None = None,
-    dtype: Dtype | None = None,
-    seed: int | None = None,
-    rounds: int | None = None,
     budget: float | None = None,
     threshold: float | None = None,
-    num_threads: int | None = None,
-    gpu: int | None = None,
-    timeout: float | None = None,
-    max_memory: int | str | None = None,
-    allocator: Allocator | None = None,
     progress: bool = False,
+    **options: Unpack[Options],
 ) -> Ranking:
     """Rank the ways to differentiate `function(*inputs)`, or a model named as for `run`.
 
@@ -293,35 +295,22 @@ def rank(
         raise InputError("rank takes a function and its inputs, or a model's name alone")
     if len(sweep or ()) > 1 or not all(map(len, (sweep or {}).values())):
         raise InputError("a sweep varies one parameter, over one or more values")
-    if not is_named and (torch := sys.modules.get("torch")):
-        num_threads = num_threads or torch.get_num_threads()
-        gpu = _gpu_of(inputs) if gpu is None else gpu
-        dtype = dtype or ("float64" if torch.get_default_dtype() == torch.float64 else None)
-    request = ranking.RankRequest(
-        **_given(
-            model=[function] if is_named else [],
-            want=want,
-            wrt=wrt,
-            strategy=_listed(strategy),
-            api=api,
-            compile=_backend(compile),
-            then_backward=then_backward,
-            no_check=not check,
-            size=size,
-            parameters=dict(parameters or {}),
-            sweep=next(((name, list(values)) for name, values in (sweep or {}).items()), None),
-            dtype=dtype,
-            seed=seed,
-            rounds=rounds,
-            budget=budget,
-            threshold=threshold,
-            num_threads=num_threads,
-            gpu=gpu,
-            timeout=timeout,
-            max_memory=max_memory,
-            allocator=allocator,
-        )
+    fields = _given(
+        **_shared_fields(options, Options.__annotations__),
+        model=[function] if is_named else [],
+        want=want,
+        strategy=_listed(strategy),
+        then_backward=then_backward,
+        no_check=not check,
+        sweep=next(((name, list(values)) for name, values in (sweep or {}).items()), None),
+        budget=budget,
+        threshold=threshold,
     )
+    if not is_named and (torch := sys.modules.get("torch")):
+        dtype = "float64" if torch.get_default_dtype() == torch.float64 else "float32"
+        callers = {"num_threads": torch.get_num_threads(), "gpu": _gpu_of(inputs), "dtype": dtype}
+        fields = callers | fields
+    request = ranking.RankRequest(**fields)
     with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
         file, workloads = Path(folder, "function.pickle"), []
         if not is_named:
@@ -370,10 +359,6 @@ def _gpu_of(inputs: object) -> int:
 
 def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _backend(compile: bool | str) -> str | None:
-    return "inductor" if compile is True else compile or None
 
 
 def _given(**values: object) -> dict[str, Any]:

@@ -55,3 +55,8 @@ def table(
 
 def warning_lines(warnings: Sequence[str]) -> str:
     return "\n".join(f"- **Warning:** {literal(text)}" for text in warnings)
+
+
+def document(paragraphs: Iterable[str | None]) -> str:
+    """Join the paragraphs that are not empty."""
+    return "\n\n".join(filter(None, paragraphs)) + "\n"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import getpass
-import hashlib
 import os
 import platform
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+
+from autograd_bench.digests import short_hash
 
 HIDDEN = "<hidden"
 """The start of the text that replaces a value that may be a secret."""
@@ -120,7 +121,7 @@ def shown_value(name: str, value: str) -> str:
         return value
     if _is_a_secret_variable(name):
         return f"{HIDDEN}>"
-    return f"{HIDDEN} {hashlib.sha256(os.fsencode(value)).hexdigest()[:3]}>"
+    return f"{HIDDEN} {short_hash(os.fsencode(value), 3)}>"
 
 
 def shown_variables(variables: Mapping[str, str]) -> dict[str, str]:

@@ -31,7 +31,7 @@ SWITCHES = {
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
     "giving way": ("worker/timing/placement.py", "os.sched_yield()", "pass"),
-    "repeated passes": ("engine/turns.py", "len(attempts) <= spare", "False"),
+    "repeated passes": ("engine/rounds.py", "len(attempts) <= spare", "False"),
 }
 LINES = [(name, 1) for name in SWITCHES] + [("nothing", 2), ("repeated passes", 2)]
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from layouts import INSTALLED, STAND_IN_FILES
 
-from autograd_bench.engine import turns
+from autograd_bench.engine import rounds
 
 _SHARE_OF_A_ROUND = 0.1
 
 
 def shorten_the_rounds():
     """Time each round for a tenth as long. No test needs a narrow interval."""
-    time_round = turns.time_round
-    turns.time_round = lambda lane, match, pace, index: time_round(
+    time_round = rounds.time_round
+    rounds.time_round = lambda lane, match, pace, index: time_round(
         lane, match, replace(pace, seconds=_SHARE_OF_A_ROUND * pace.seconds), index
     )
 
@@ -39,9 +39,8 @@ def enter_a_worker(folders):
         for file in site.glob("torch/autograd/*.py"):
             module = sys.modules[f"torch.autograd.{file.stem}"]
             exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    layout.all_files, layout.loaded_modules = files.copy, dict
-    layout.python_files = lambda: {p: file for p, file in files.items() if file.suffix == ".py"}
-    layout.loaded_libraries = lambda: {p: file for p, file in files.items() if file.suffix == ".so"}
+    layout.all_files = layout.code_files = files.copy
+    layout.loaded_modules = layout.loaded_libraries = dict
     callgrind.count, callgrind.instrument = _count_bytecodes, lambda *_: None
 
     modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))

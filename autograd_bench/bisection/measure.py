@@ -18,7 +18,7 @@ from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.schedule import Capacity
 from autograd_bench.engine.setup import Setup
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.explanation import profiling
 from autograd_bench.explanation.profiling import Findings

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import hashlib
 import json
 import time
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from autograd_bench.bisection import marks, outcome, state
 from autograd_bench.bisection.measure import Judge
 from autograd_bench.bisection.state import Candidate, Judgement, Mark, Symptom
+from autograd_bench.digests import short_hash
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
@@ -172,7 +172,7 @@ class Searcher(abc.ABC):
 
 def name_of(question: list[object], judge: Judge) -> str:
     """Name a search's folder after its arguments, so that the same command finds it again."""
-    return hashlib.sha256(json.dumps([*question, _asked(judge)]).encode()).hexdigest()[:12]
+    return short_hash(json.dumps([*question, _asked(judge)]).encode())
 
 
 def _asked(judge: Judge) -> list[object]:

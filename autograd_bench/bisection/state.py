@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from autograd_bench.digests import short_hash
 from autograd_bench.plan.case import Allocator, Case
 from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically
@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
     def stem(self) -> str:
         """The stem of the names of this candidate's files."""
         is_a_hash = self.kind == "commit"
-        return self.short if is_a_hash else hashlib.sha256(self.key.encode()).hexdigest()[:12]
+        return self.short if is_a_hash else short_hash(self.key.encode())
 
     def __str__(self) -> str:
         return f"{self.short} {self.subject}".strip()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,17 +18,27 @@ class Edits(NamedTuple):
     """Whether code that runs at import differs. The spans then cover the whole file."""
 
 
+class Definition(NamedTuple):
+    name: str
+    """The function's qualified name."""
+    first_line: int
+    last_line: int
+    code: str
+    """The function's syntax tree, without its docstring and the bodies of the functions in it."""
+
+
 def edits(old: bytes, new: bytes) -> Edits:
     """Return the functions that differ between two versions of a file.
 
     Comments and layout do not count. It raises a SyntaxError for what does not parse.
     """
     trees = ast.parse(old), ast.parse(new)
-    functions = [list(_functions(tree, "")) for tree in trees]
-    dumps = [{(name, ast.dump(node)) for name, node in version} for version in functions]
-    changed = {name for name, _ in dumps[0] ^ dumps[1]}
+    functions = [list(definitions(tree)) for tree in trees]
+    was, now = ({(each.name, each.code) for each in version} for version in functions)
+    changed = {name for name, _ in was ^ now}
     first, second = (
-        [_span(node) for name, node in version if name in changed] for version in functions
+        [[each.first_line, each.last_line] for each in version if each.name in changed]
+        for version in functions
     )
     rests = {ast.dump(_WithoutFunctions().generic_visit(tree)) for tree in trees}
     if is_beyond_functions := len(rests) > 1:
@@ -35,20 +46,27 @@ def edits(old: bytes, new: bytes) -> Edits:
     return Edits(sorted(changed), (first, second), is_beyond_functions)
 
 
-def _functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, _Function]]:
-    """Return the functions of a source file. A nested function is a part of the outer one."""
+def definitions(node: ast.AST, prefix: str = "") -> Iterator[Definition]:
+    """Yield every function in a syntax tree, with methods and nested functions."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, _Function):
-            yield prefix + child.name, child
+            name = prefix + child.name
+            first = min(part.lineno for part in (child, *child.decorator_list))
+            yield Definition(name, first, child.end_lineno or first, _dump_own_code(child))
+            yield from definitions(child, f"{name}.<locals>.")
         elif isinstance(child, ast.ClassDef):
-            yield from _functions(child, f"{prefix}{child.name}.")
+            yield from definitions(child, f"{prefix}{child.name}.")
         else:
-            yield from _functions(child, prefix)
+            yield from definitions(child, prefix)
 
 
-def _span(function: _Function) -> list[int]:
-    first = min(node.lineno for node in (function, *function.decorator_list))
-    return [first, function.end_lineno or first]
+def _dump_own_code(function: _Function) -> str:
+    own = copy.deepcopy(function)
+    own.body = own.body[ast.get_docstring(own) is not None :]
+    for node in ast.walk(own):
+        if isinstance(node, _Function) and node is not own:
+            node.body = []
+    return ast.dump(own)
 
 
 class _WithoutFunctions(ast.NodeTransformer):

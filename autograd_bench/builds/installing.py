@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import platform
 import re
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_bench.builds import cache, uv
 from autograd_bench.builds.uv import Uv
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.privacy import without_secrets
 from autograd_bench.units import format_bytes
@@ -136,7 +136,7 @@ class Installer:
         further = sorted(map(_requirement, self.packages))
         files = [os.stat(text).st_mtime_ns for text in self.packages if os.path.isfile(text)]
         identity = [*identity, further, files, sys.version, sys.base_prefix]
-        key = f"{stem}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:8]}"
+        key = f"{stem}-{short_hash(identity, 8)}"
         return cache.made(key, partial(self._install, name, sources, further, remark), self.tell)
 
     def _install(

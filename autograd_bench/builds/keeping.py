@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import shutil
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from autograd_bench.builds import cache, kept, store, variables
 from autograd_bench.builds.kept import KeptJob, KeptRun
+from autograd_bench.digests import short_hash
 from autograd_bench.engine.file_guard import without_caches
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
@@ -136,7 +136,7 @@ def outside_files(used: UsedFiles, stored: Iterable[str]) -> list[str]:
 
 def models_digest() -> str:
     sources = (file.read_bytes() for file in sorted(models_folder().glob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    return short_hash(b"".join(sources))
 
 
 def _make_room(sizes: Mapping[str, int]) -> int:

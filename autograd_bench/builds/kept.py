@@ -7,14 +7,16 @@ by its digest, and the record has every path, statement and variable.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from autograd_bench.builds import cache, store
 from autograd_bench.builds.variables import Variable
+from autograd_bench.digests import short_hash
+from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import InputError
+from autograd_bench.machine import host
 from autograd_bench.plan import validation
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job, spelled_wrt
@@ -22,7 +24,7 @@ from autograd_bench.plan.statements import Statement
 from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.workloads import Workload, models_folder
 from autograd_bench.results import samples_file
-from autograd_bench.results.records import Side
+from autograd_bench.results.records import Settings, Side
 from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically
 
@@ -121,7 +123,7 @@ class KeptRun:
     @property
     def torch_tree(self) -> str:
         """A name that all runs of one torch share."""
-        return hashlib.sha256(repr(sorted(self.torch_listings)).encode()).hexdigest()[:32]
+        return short_hash(sorted(self.torch_listings), 32)
 
     def torch_files(self) -> dict[str, str]:
         """Return the key of each of torch's files, by the path that it has in a wheel."""
@@ -134,6 +136,12 @@ class KeptRun:
         for case in cases:
             by_job.setdefault(case.row.subject, []).append(case)
         return [self.jobs[name].job(own) for name, own in by_job.items()]
+
+    def setup(self, settings: Settings) -> Setup:
+        """Return the workers' setup for timing this build again, with these settings."""
+        limit = self.max_memory or host.default_memory_limit()
+        threads, seed, allocator = settings.threads, settings.seed, settings.allocator
+        return Setup(limit, threads, self.gpu, seed, self.timeout, allocator, settings.cpus)
 
     def stored_keys(self) -> set[str]:
         listings = {*self.torch_listings, self.outside_listing}

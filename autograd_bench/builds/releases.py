@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import tempfile
 from functools import partial
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from autograd_bench.builds import cache, installing
 from autograd_bench.builds.installing import Installer
+from autograd_bench.digests import short_hash
 from autograd_bench.engine.launch import Package
 
 _PINNED = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?==[^=\s]+")
@@ -29,7 +29,7 @@ def installed(text: str, python: str, installer: Installer) -> Package:
     assert name
     with installing.naming(text):
         present = installer.uv("pip", "list", "--format=freeze", f"--python={python}").splitlines()
-        digest = hashlib.sha256(repr([text, python, present]).encode()).hexdigest()[:8]
+        digest = short_hash([text, python, present], 8)
         install = partial(_install, text, python, present, installer)
         folder = cache.made(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
     (own,) = metadata.distributions(name=name, path=[str(folder)])

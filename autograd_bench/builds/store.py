@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from autograd_bench.builds import cache, copying
+from autograd_bench.digests import short_hash
 
 _EXECUTABLE = "x"
 
@@ -57,7 +58,7 @@ def put(file: Path, key: str) -> None:
 def put_listing(keys: Mapping[str, str]) -> str:
     """Store a list of files with their keys, and return the list's own key."""
     content = json.dumps(keys, sort_keys=True).encode()
-    key = hashlib.sha256(content).hexdigest()[:32]
+    key = short_hash(content, 32)
     _write(key, lambda draft: draft.write_bytes(content))
     return key
 

@@ -6,19 +6,19 @@ They lie in this user's own cache. One whose name or form is a secret's is not r
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench import privacy
 from autograd_bench.builds import cache
+from autograd_bench.digests import short_hash
 from autograd_bench.plan.stored_flags import words_of
 from autograd_bench.results.records import Side
 
 
 def _file_of(side: Side) -> Path:
-    key = hashlib.sha256(repr([side.started, side.arguments]).encode()).hexdigest()[:32]
+    key = short_hash([side.started, side.arguments], 32)
     return cache.kept_folder() / "flags" / key
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from autograd_bench.digests import short_hash
 from autograd_bench.privacy import is_harmless
 
 # What a shell, a terminal, a login or a job runner notes for itself. None of it steers a model.
@@ -55,4 +55,4 @@ def restored(variables: Mapping[str, Variable]) -> dict[str, str]:
 
 
 def _digest(salt: str, value: str) -> str:
-    return hashlib.sha256(os.fsencode(salt + value)).hexdigest()[:16]
+    return short_hash(os.fsencode(salt + value), 16)

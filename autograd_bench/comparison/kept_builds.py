@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from autograd_bench.builds import cache, keeping, kept, restoring, store
 from autograd_bench.builds.kept import KeptRun
 from autograd_bench.builds.restoring import NotRestorable
+from autograd_bench.digests import short_hash
 from autograd_bench.engine import repeating
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match
@@ -38,7 +38,7 @@ class KeptBuilds:
         """Return a digest of all that the side used besides torch, wherever its own files lay."""
         record = self.records[side]
         keys = [record.outside_listing, *sorted(record.own_files.values())]
-        return hashlib.sha256(repr(keys).encode()).hexdigest()[:12]
+        return short_hash(keys)
 
     def proof(self, pool: Pool, cases: Collection[Case]) -> Callable[[Lane, Sequence[Match]], None]:
         """Return a probe that refuses a build which no longer does just what its run did."""
@@ -114,14 +114,6 @@ def restore(runs: Sequence[Side], names: Sequence[str], records: Sequence[KeptRu
         )
     if after.cpus:
         host.pin_to(after.cpus)
-    latest = records[1]
-    setup = Setup(
-        latest.max_memory or host.default_memory_limit(),
-        after.threads,
-        latest.gpu,
-        after.seed,
-        latest.timeout,
-        after.allocator if before.allocator == after.allocator else "system",
-        after.cpus,
-    )
+    allocator = after.allocator if before.allocator == after.allocator else "system"
+    setup = records[1].setup(replace(after, allocator=allocator))
     return KeptBuilds(names, records, restoring.with_their_differences(interpreters), setup)

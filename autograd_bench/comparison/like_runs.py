@@ -9,7 +9,6 @@ from autograd_bench.builds import kept, restoring
 from autograd_bench.engine import preflight
 from autograd_bench.engine.matches import imports_of_jobs
 from autograd_bench.engine.pool import Pool
-from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
 from autograd_bench.output import console, progress
 from autograd_bench.results import writing
@@ -50,18 +49,12 @@ def measure(baseline: Side, run: Side, name: str, is_shown: bool) -> Side:
             f"the baseline had {counted(asked.threads, 'thread')} and the allocator "
             f"{asked.allocator}, so the kept build of {name} is now timed with those"
         )
-    limit = record.max_memory or host.default_memory_limit()
-    setup = Setup(
-        limit, asked.threads, record.gpu, run.settings.seed, record.timeout, asked.allocator
-    )
+    settings = replace(run.settings, threads=asked.threads, allocator=asked.allocator, cpus=None)
     jobs = record.jobs_for(result.case for result in run.results)
     with (
-        Pool(setup, [interpreter], imports_of_jobs(jobs)) as pool,
+        Pool(record.setup(settings), [interpreter], imports_of_jobs(jobs)) as pool,
         progress.shown(is_shown) as show,
     ):
-        settings = replace(
-            run.settings, threads=asked.threads, allocator=asked.allocator, cpus=None
-        )
         again = preflight.new_run(pool, jobs, settings, preflight.identify(pool), [], run.shard)
         fill(pool, jobs, again, FixedRounds(settings.rounds, calls=settings.calls), show)
     writing.Output(_file_of(baseline, run)).save(again)

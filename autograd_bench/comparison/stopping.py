@@ -13,7 +13,7 @@ from autograd_bench.comparison.needs import Need
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.schedule import Capacity, Policy
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Pace
 from autograd_bench.results.records import Run, beside
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between

@@ -81,7 +81,7 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
         shown = rows[:count]
         tables = [layout.table(shown)] if comparison.baseline else _folded(shown, layout)
         paragraphs = [heading, _left_out(rows[count:]), *tables, footer]
-        return "\n\n".join(filter(None, paragraphs)) + "\n"
+        return markdown.document(paragraphs)
 
     def is_too_long(count: int) -> bool:
         return len(with_rows(count).encode()) > _MOST_BYTES

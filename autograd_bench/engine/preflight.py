@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from autograd_bench import protocol
+from autograd_bench.digests import short_hash
 from autograd_bench.engine import discovery
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
@@ -92,12 +92,12 @@ def _identify(worker: Worker, with_digest: bool) -> Description:
             cause = f"the kept build of {restored.name} is not the one that was timed"
             raise Unloadable(f"{cause}; run `autograd-bench cache --clear`", interpreter)
         edits = sorted(os.path.basename(restored.files[file]) for file in restored.edited)
-        digest = hashlib.sha256(repr(edits).encode()).hexdigest()[:12] if edits else None
+        digest = short_hash(edits) if edits else None
         build = replace(
             build, folder=restored.torch_folder, library_folders=[], project_digest=digest
         )
     if project := interpreter.project:
-        digest = hashlib.sha256(repr(project.sources).encode()).hexdigest()[:12]
+        digest = short_hash(project.sources)
         build = replace(build, project=project.state, project_digest=digest)
     if package := interpreter.package:
         if clash := package.clash_with(build.version):

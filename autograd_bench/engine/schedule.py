@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from autograd_bench.engine import instructions, turns, ways
+from autograd_bench.engine import instructions, rounds
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, by_model, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Failed, Pace
 from autograd_bench.results.records import Reading, Result
 
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
@@ -130,8 +130,8 @@ class _Schedule:
         self._builds: list[Interpreter] = []
         """The pool's builds that an open match needs, and whose parents last the round."""
         self._last_played: dict[Lane, list[Interpreter]] = {}
-        rounds = [round_ for m in self.matches for r in m.results for round_ in r.rounds]
-        self._samples = sum(len(round_.seconds) for round_ in rounds)
+        results = (result for match in self.matches for result in match.results)
+        self._samples = sum(len(round_.seconds) for result in results for round_ in result.rounds)
 
     def run(self) -> None:
         while wanted := self._wanted_rounds():
@@ -257,8 +257,8 @@ class _Schedule:
         lane.launch(interpreters)
         lane.wait_for_start_ups()
         try:
-            rounds = turns.time_round(lane, playing, pace, index)
-        except ways.Failed as failed:
+            new_rounds = rounds.time_round(lane, playing, pace, index)
+        except Failed as failed:
             if len(interpreters) > 1:
                 lane.end_workers()
             self.pool.files.require_unchanged()  # a half-built torch is no case's fault
@@ -272,7 +272,7 @@ class _Schedule:
         with self.pool.lock:
             # Another lane may have decided it meanwhile, and a further round could undo that.
             if self.policy.is_open(match):
-                for contestant, round_ in zip(playing.contestants, rounds, strict=True):
+                for contestant, round_ in zip(playing.contestants, new_rounds, strict=True):
                     if contestant in match.contestants:
                         contestant.result.rounds.append(replace(round_, elapsed=elapsed))
                         self._samples += len(round_.seconds)

@@ -50,7 +50,7 @@ def as_markdown(
         "Counts are for one call, and exact. The profiler slows a call, mostly outside the "
         "operators. FLOPs are those of matrix products and convolutions.",
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return markdown.document(paragraphs)
 
 
 def _section(result: Result, case_profile: CaseProfile | None, aligned: bool) -> list[str]:

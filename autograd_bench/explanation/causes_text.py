@@ -201,7 +201,7 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
         "under a profiler, and is shown only where both the case and that part moved beyond their "
         "noise.",
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return markdown.document(paragraphs)
 
 
 def _section(explanation: Explanation, aligned: bool) -> list[str]:

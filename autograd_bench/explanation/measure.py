@@ -19,7 +19,7 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import claim_machine
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.explanation import breakdown_text, causes_text, profiling, saved_cases
 from autograd_bench.explanation.causes import Explanation, explain

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 from autograd_bench import protocol
 from autograd_bench.comparison import changes
-from autograd_bench.engine import orders, turns
+from autograd_bench.engine import orders, rounds
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.instructions import ByFunction
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.ways import Failed, Pace
+from autograd_bench.engine.turns import Failed, Pace
 from autograd_bench.errors import CaseFailure
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.plan.case import Row
@@ -152,10 +152,10 @@ class _Profiling:
         plain = replace(contestant, call=protocol.Choose("", "autograd", None))
         match = Match(self._match.job, [contestant, plain])
         try:
-            rounds = turns.time_round(self._lane, match, Pace(_SECONDS_BESIDE_FORWARD), 0)
+            both = rounds.time_round(self._lane, match, Pace(_SECONDS_BESIDE_FORWARD), 0)
         except Failed as failed:
             raise failed.failure from None
-        seconds, forward_seconds = (math.exp(log_time(round_)) for round_ in rounds)
+        seconds, forward_seconds = (math.exp(log_time(round_)) for round_ in both)
         return {"seconds": seconds, "forward_seconds": forward_seconds}
 
 

@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
+from autograd_bench.builds.differences import Definition, definitions
 from autograd_bench.protocol import Traced
 from autograd_bench.results.profiles import Tally
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _TOP_LEVEL = "<module>"
-
-
-class Definition(NamedTuple):
-    name: str
-    """The function's qualified name."""
-    first_line: int
-    last_line: int
-    code: str
-    """The function's syntax tree, without its docstring and the functions inside it."""
 
 
 class Sources:
@@ -89,30 +78,6 @@ def line_that_changed(key: str, before: Sources, after: Sources) -> int | None:
 @lru_cache(maxsize=256)
 def _definitions(text: str) -> list[Definition]:
     try:
-        return list(_walk(ast.parse(text), ""))
+        return list(definitions(ast.parse(text)))
     except (SyntaxError, ValueError, RecursionError):  # it may be for a newer Python
         return []
-
-
-def _walk(node: ast.AST, prefix: str) -> Iterator[Definition]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _DEFINITIONS):
-            first = min(part.lineno for part in (child, *child.decorator_list))
-            yield Definition(
-                prefix + child.name, first, child.end_lineno or first, _own_code(child)
-            )
-            yield from _walk(child, f"{prefix}{child.name}.<locals>.")
-        else:
-            is_a_class = isinstance(child, ast.ClassDef)
-            yield from _walk(
-                child, f"{prefix}{getattr(child, 'name', '')}." if is_a_class else prefix
-            )
-
-
-def _own_code(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
-    own = copy.deepcopy(function)
-    own.body = own.body[ast.get_docstring(own) is not None :]
-    for node in ast.walk(own):
-        if isinstance(node, _DEFINITIONS) and node is not own:
-            node.body = []
-    return ast.dump(own)

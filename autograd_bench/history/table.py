@@ -67,7 +67,7 @@ def as_markdown(history: History, aligned: bool = False) -> str:
         markdown.warning_lines(history.warnings),
         legend(history),
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return markdown.document(paragraphs)
 
 
 def as_json(history: History) -> str:

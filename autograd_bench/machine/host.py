@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import platform
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.machine.cgroup import Cgroup, text_or_nothing
 from autograd_bench.plan.validation import cpu_list
@@ -107,7 +107,7 @@ def describe() -> Machine:
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.machine()}",
         # Short enough that countless names share each value.
-        id=hashlib.sha256(identity.encode()).hexdigest()[:4],
+        id=short_hash(identity.encode(), 4),
         governor=text_or_nothing(governor).strip() or None,
     )
 

@@ -97,14 +97,15 @@ def are_identical(sides: Sequence[Side]) -> bool:
     ]
     compares_statements = any(result.case.baseline for result in sides[-1].results)
     is_known = all(side.build.project_digest or not side.build.package for side in sides)
-    return builds.count(builds[0]) == len(builds) and is_known and not compares_statements
+    is_alike = builds.count(builds[0]) == len(builds) and not any(side.changes for side in sides)
+    return is_alike and is_known and not compares_statements
 
 
 def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
     old, new = run.before.build, after.build
     is_alike = (old.digest, old.project_digest) == (new.digest, new.project_digest)
     is_alike &= bool(new.project_digest or not new.package)  # which the checks find out
-    if is_alike and not any(result.case.baseline for result in after.results):
+    if is_alike and not after.changes and not any(result.case.baseline for result in after.results):
         copies = "the same files" if old.folder == new.folder else "identical copies"
         outcome = "only their settings differ"
         if are_identical([run.before, after]):

@@ -6,13 +6,13 @@ model pays for starting workers again. So a model is kept whole unless that upse
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Case, Shard
 from autograd_bench.plan.selection import Job, narrowed
@@ -33,7 +33,7 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
         [[_described(case) for case in share] for share in shares],
         [job.workload.source_digest for job in jobs],
     ]
-    digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
+    digest = short_hash(json.dumps(plan, sort_keys=True).encode())
     positions = [position for position, case in enumerate(cases) if case in own]
     own_jobs = narrowed(jobs, {case.row for case in own})
     return own_jobs, Shard(index, count, digest, len(cases), positions)

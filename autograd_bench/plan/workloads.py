@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan import operators, overhead, statements
 from autograd_bench.plan.filters import select
@@ -84,7 +84,7 @@ class Workload:
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+    return short_hash(path.read_bytes())
 
 
 def models_folder() -> Path:

@@ -23,7 +23,7 @@ from autograd_bench.plan.request import ALLOCATORS, JudgingRequest, checked
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
 from autograd_bench.plan.wants import WANTS
 from autograd_bench.plan.workloads import Workload
-from autograd_bench.ranking import checks, rounds
+from autograd_bench.ranking import checks, timing
 from autograd_bench.ranking.order import Ranked, rank
 from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.ranking.strategies import strategies
@@ -134,7 +134,8 @@ class _Ranker:
             if request.no_check:
                 contest.unchecked = "--no-check was given"
             checks.Checks(pool, contest, self._interpreter_of, tell).run(request.compile)
-            rounds.play(pool, contest, self._interpreter_of, request.limits(self._started), tell)
+            limits = request.limits(self._started)
+            timing.time_strategies(pool, contest, self._interpreter_of, limits, tell)
         contest.finished = True
 
     def _warm_the_compiler(self, lane: Lane) -> None:

@@ -33,7 +33,7 @@ def as_markdown(rankings: Sequence[Ranked], side: Side, swept: str | None, align
         _legend(rankings),
         *_recommendations(rankings),
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return markdown.document(paragraphs)
 
 
 def _getter_settings(contest: Contest) -> dict[str, str]:

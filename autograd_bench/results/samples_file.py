@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autograd_bench import __version__
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.results.records import Run, Side
 from autograd_bench.results.text import read_text
@@ -58,7 +58,7 @@ def digest(side: Side) -> str:
     # Reading a file makes a float of a whole number that stood for one.
     plain = json.loads(json.dumps(side, default=given), parse_int=float)
     content = json.dumps(plain, sort_keys=True)
-    return hashlib.sha256(content.encode()).hexdigest()[:32]
+    return short_hash(content.encode(), 32)
 
 
 @cache

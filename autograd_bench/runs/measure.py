@@ -16,7 +16,7 @@ from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.setup import claim_machine
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console, saving
 from autograd_bench.plan import validation

@@ -32,7 +32,7 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
         markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
         side.metric.legend,
     ]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return markdown.document(paragraphs)
 
 
 def _figures(result: Result, metric: Metric) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import platform
 import re
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.protocol import FindPackage, LoadedPackage
 from autograd_bench.results.records import Build
@@ -20,7 +20,7 @@ from autograd_bench.worker import layout
 
 def code_files(with_checksums: bool) -> dict[str, list[str]]:
     """Return the path and the checksum of each Python file and library, by its path in a wheel."""
-    files = {**layout.python_files(), **layout.loaded_libraries()}
+    files = {**layout.code_files(), **layout.loaded_libraries()}
     files["torch/_C"] = Path(torch._C.__file__)
     return {
         place: [str(files[place]), str(_checksum(files[place])) if with_checksums else ""]
@@ -31,10 +31,12 @@ def code_files(with_checksums: bool) -> dict[str, list[str]]:
 def _digest(files: dict[str, list[str]]) -> str:
     """Hash a build's files, so that equal files give an equal digest wherever they lie.
 
-    `git_version` misses uncommitted edits.
+    `git_version` misses uncommitted edits. Of the libraries, only those that `import torch` loads
+    are a part of the digest that result files store.
     """
-    numbers = [int(checksum) for _, checksum in files.values()]
-    return hashlib.sha256(repr(numbers).encode()).hexdigest()[:12]
+    counted = {"torch/_C", *layout.loaded_libraries()}
+    numbers = [int(files[p][1]) for p in files if p.endswith(".py") or p in counted]
+    return short_hash(numbers)
 
 
 def _checksum(file: Path) -> int:
@@ -94,5 +96,5 @@ def loaded_package(asked: FindPackage) -> LoadedPackage:
     installed = metadata.distributions(name=asked.name, path=[str(place.parent)])
     version = next((each.version for each in installed), getattr(modules[0], "__version__", None))
     files = [file for file in sorted(place.rglob("*")) or [place] if file.suffix in (".py", ".so")]
-    digest = hashlib.sha256(repr(list(map(_checksum, files))).encode()).hexdigest()[:12]
+    digest = short_hash(list(map(_checksum, files)))
     return LoadedPackage(str(version or "without a version"), str(place), digest)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 import traceback
+from types import FrameType
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
@@ -13,7 +14,7 @@ from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.remedies import with_remedy
 from autograd_bench.protocol import Failure, Refusal
 from autograd_bench.worker import source_lines
-from autograd_bench.worker.model.look import Look
+from autograd_bench.worker.model.side_effects import SideEffects
 
 # Torch has no exception types for these, only messages.
 _HOST_IS_FULL = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
@@ -52,13 +53,13 @@ _LONGEST_SOURCE_LINE, _LONGEST_CAUSE = 80, 240
 
 def describe(
     error: BaseException,
-    look: Look | None = None,
+    side_effects: SideEffects | None = None,
     is_ranking: bool = False,
     is_operator: bool = False,
 ) -> Failure | Refusal:
     """Turn an exception into a row's status and message.
 
-    `look` describes the function, once that has run.
+    `side_effects` describes the function, once that has run.
     """
     if isinstance(error, InputError):
         return Refusal(str(error))
@@ -68,9 +69,9 @@ def describe(
     if shortage := _shortage(error, first_line):
         return Failure("out-of-memory", shortage)
     if isinstance(error, RuntimeError):
-        if look and (cause := _in_a_changing_layer(error, look)):
+        if side_effects and (cause := _in_a_changing_layer(error, side_effects)):
             return Failure("unsupported", cause)
-        if limit := _limit(error, first_line, has_run=bool(look)):
+        if limit := _limit(error, first_line, has_run=bool(side_effects)):
             if not is_operator:
                 limit = with_remedy(_with_the_custom_function(limit, error), is_ranking)
             return Failure("unsupported", limit)
@@ -81,7 +82,7 @@ def describe(
 
 def _with_the_custom_function(cause: str, error: BaseException) -> str:
     """Name the Function that torch's message speaks of, if the failed call was inside one."""
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+    for frame in reversed(_frames(error)):
         for name in ("cls", "self", "ctx", "autograd_function"):
             value = frame.f_locals.get(name)
             value = getattr(type(value), "_forward_cls", value)
@@ -112,11 +113,11 @@ def _shortage(error: BaseException, first_line: str) -> str | None:
     return None
 
 
-def _in_a_changing_layer(error: BaseException, look: Look) -> str | None:
-    inside = {id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)}
-    layers = [layer for layer in look.changing_layers if id(layer) in inside]
+def _in_a_changing_layer(error: BaseException, side_effects: SideEffects) -> str | None:
+    inside = {id(frame.f_locals.get("self")) for frame in _frames(error)}
+    layers = [layer for layer in side_effects.changing_layers if id(layer) in inside]
     if layers or "modified by an inplace operation" in str(error):
-        return look.change_of_state(layers)
+        return side_effects.change_of_state(layers)
     return None
 
 
@@ -134,7 +135,11 @@ def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
         )
     if has_run and _is_in_a_cudnn_rnn(error):
         return "aten::_cudnn_rnn cannot be differentiated by torch.func"
-    if has_run and "match the broadcast shape" in first_line and _is_in(error, r"vmap\.py$"):
+    if (
+        has_run
+        and "match the broadcast shape" in first_line
+        and _passed_through(error, r"vmap\.py$")
+    ):
         return _placed("an operator writes in place to a tensor that vmap has not batched", error)
     if has_run and first_line.startswith("vmap: It looks like"):
         return _placed(sentence, error)
@@ -149,7 +154,9 @@ def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
 
     cuDNN reads the addresses of the weights, which a transform's wrappers do not have.
     """
-    is_in_an_rnn = _is_in(error, r"modules[/\\]rnn\.py$") and torch.backends.cudnn.is_available()
+    is_in_an_rnn = (
+        _passed_through(error, r"modules[/\\]rnn\.py$") and torch.backends.cudnn.is_available()
+    )
     return is_in_an_rnn and bool(_LACKS_STORAGE.search(str(error)))
 
 
@@ -158,25 +165,26 @@ def _is_of_a_packed_sequence(error: BaseException) -> bool:
 
     Its batch sizes are read by their address, which a transform's wrappers do not have.
     """
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    given = (value for frame in frames for value in frame.f_locals.values())
+    given = (value for frame in _frames(error) for value in frame.f_locals.values())
     is_packed = any(isinstance(value, PackedSequence) for value in given)
     return is_packed and bool(_LACKS_STORAGE.search(str(error)))
 
 
 def _is_of_a_reentrant_checkpoint(error: BaseException) -> bool:
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     is_reentrant = any(
         frame.f_globals.get("__name__") == "torch.utils.checkpoint"
         and (frame.f_locals.get("use_reentrant") or frame.f_code.co_name == "backward")
-        for frame in frames
+        for frame in _frames(error)
     )
     return is_reentrant and bool(_CHECKPOINT_ERROR.search(str(error)))
 
 
-def _is_in(error: BaseException, file: str) -> bool:
-    frames = traceback.extract_tb(error.__traceback__)
-    return any(re.search(file, frame.filename) for frame in frames)
+def _passed_through(error: BaseException, file_pattern: str) -> bool:
+    return any(re.search(file_pattern, frame.f_code.co_filename) for frame in _frames(error))
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
 def _first_line(error: BaseException) -> str:

@@ -19,6 +19,7 @@ import torch
 OWN_PACKAGES = ("torch", "torchgen", "functorch")
 # What a wheel reaches through `$ORIGIN/../..`, and its metadata.
 _NEIGHBOURS = ("nvidia", "cusparselt", "torch.libs", "torch-*.dist-info")
+_CODE_FILE = r"\.py$|^torch/lib/[^/]*\.(so[.\d]*|dylib|dll)$"
 _FORMULAS = "torchgen/packaged/autograd/derivatives.yaml"
 _LIBRARY_NAME = re.compile(r"(lib)?(torch|c10|shm|caffe2)\w*\.(so|dylib|dll)[.\d]*")
 
@@ -67,9 +68,9 @@ def roots() -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def python_files() -> dict[str, Path]:
-    """Return torch's Python files, by the path that each has in a wheel."""
-    return _joined([(root, "torch") for root in roots()], ending=".py")
+def code_files() -> dict[str, Path]:
+    """Return torch's Python files and libraries, by the path that each has in a wheel."""
+    return _joined([(root, "torch") for root in roots()], _CODE_FILE)
 
 
 def all_files() -> dict[str, Path]:
@@ -95,12 +96,12 @@ def formulas_file() -> Path | None:
     return next(filter(Path.is_file, [*candidates, *(top / _FORMULAS for top in shipped)]), None)
 
 
-def _joined(folders: list[tuple[Path, str]], ending: str = "") -> dict[str, Path]:
+def _joined(folders: list[tuple[Path, str]], pattern: str = "") -> dict[str, Path]:
     """Lay the folders over each other. A checkout may have a stale copy of a generated file."""
     rivals: dict[str, list[Path]] = {}
     for folder, top in folders:
         for place, file in _walk(str(folder), top):
-            if place.endswith(ending):
+            if re.search(pattern, place):
                 rivals.setdefault(place, []).append(Path(file))
     loaded = loaded_modules()
     return {

@@ -90,7 +90,7 @@ def reply_to(request: object, session: Session) -> object:
     except BaseException as error:  # a model may even call sys.exit
         problem, is_ranking = vars(session).get("problem"), "question" in vars(session)
         is_operator = isinstance(problem, operators.Operator)
-        return failures.describe(error, problem and problem.look, is_ranking, is_operator)
+        return failures.describe(error, problem and problem.side_effects, is_ranking, is_operator)
     finally:
         session.device.leave_room()
 

@@ -154,7 +154,7 @@ def test_a_stale_version_file_in_the_checkout_is_not_taken_for_the_loaded_one(
     monkeypatch.setattr(torch_layout, "roots", lambda: roots)
     loaded = torch_layout.loaded_modules()["torch/version.py"]
     assert (
-        torch_layout.python_files()["torch/version.py"]
+        torch_layout.code_files()["torch/version.py"]
         == torch_layout.all_files()["torch/version.py"]
         == loaded
     )

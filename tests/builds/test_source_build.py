@@ -4,6 +4,7 @@ scikit-build-core installs it in editable mode: its Python files stay in the che
 that CMake compiles from a submodule goes to site-packages. The rest of it is the installed torch.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -113,6 +114,9 @@ def test_a_kept_run_outlives_a_rebuild_of_the_library(project, tmp_path):
     sides = ("--before", "before.txt", "--after", python)
     done = tool("ab", *sides, *CASE, "--num-iters", 0, "--format", "json", cwd=tmp_path, env=tools)
     assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
+    document = json.loads(done.stdout)
+    assert document["builds"][1]["changes"]["files"] == ["torch/lib/libtorch_scale.so"]
+    assert "against itself" not in str(document["warnings"])
 
 
 def test_a_search_finds_the_commit_that_moved_the_submodule_and_builds_nothing_twice(project):

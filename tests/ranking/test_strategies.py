@@ -129,7 +129,9 @@ def faults(function, inputs, want):
         try:
             gathered[strategy.name] = gather(question, strategy, reference)
         except (CaseFailure, RuntimeError) as error:
-            assert failures.describe(error, question.problem.look).status == "unsupported", (
+            assert (
+                failures.describe(error, question.problem.side_effects).status == "unsupported"
+            ), (
                 strategy.name,
                 error,
             )

@@ -67,7 +67,7 @@ def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
 
 
 def printed(*tensors):
-    return fingerprint.result_prints(tensors)
+    return list(map(fingerprint.tensor_print, fingerprint.tensors_in(tensors)))
 
 
 def with_values(result, tensor, data=0.0, noise=1e-6, **fields):

@@ -11,8 +11,8 @@ from autograd_bench import protocol
 from autograd_bench.errors import InputError
 from autograd_bench.worker import device, failures, server
 from autograd_bench.worker.model import fingerprint, loading
-from autograd_bench.worker.model.look import Look
 from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.model.side_effects import SideEffects
 
 GIB, KERNEL_SECONDS = 2**30, 0.5
 
@@ -115,8 +115,8 @@ def test_a_draw_on_the_device_makes_the_function_random(gpu):
         gpu.state += 1
         return x.sum()
 
-    assert Problem(function, torch.ones(1), 0, device=cuda(gpu)).look.is_random
-    assert not Problem(torch.sum, torch.ones(1), 0, device=cuda(gpu)).look.is_random
+    assert Problem(function, torch.ones(1), 0, device=cuda(gpu)).side_effects.is_random
+    assert not Problem(torch.sum, torch.ones(1), 0, device=cuda(gpu)).side_effects.is_random
 
 
 @pytest.mark.parametrize(("is_on", "step"), [(True, 2**-10), (False, 2**-18)])
@@ -173,7 +173,7 @@ def test_a_cudnn_rnn_under_torch_func_is_unsupported_and_its_remedy_works(monkey
     monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", flatten_parameters)
     with pytest.raises(RuntimeError) as caught:
         rnn.float()
-    found = failures.describe(caught.value, Look())
+    found = failures.describe(caught.value, SideEffects())
     assert found.status == "unsupported"
     monkeypatch.setattr(torch.backends.cudnn, "enabled", True)
     exec(found.message.rpartition("turn cuDNN off: ")[2], {"torch": torch})

@@ -74,7 +74,7 @@ def test_the_peak_is_exact():
 
 
 def prints(*tensors):
-    found = fingerprint.result_prints(tensors)
+    found = list(map(fingerprint.tensor_print, fingerprint.tensors_in(tensors)))
     return [replace(tensor, noise=1e-6 * tensor.norm) for tensor in found]
 
 

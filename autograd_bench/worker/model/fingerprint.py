@@ -37,14 +37,10 @@ def call_prints(problem: Loaded, call: Callable[..., Any], nudge: int = 0) -> li
     names = getattr(call, "names", None) or [None] * len(tensors)
     return [
         replace(
-            _tensor_print(tensor, index), epsilon=problem.precision.epsilon(tensor.dtype), name=name
+            tensor_print(tensor, index), epsilon=problem.precision.epsilon(tensor.dtype), name=name
         )
         for index, (tensor, name) in enumerate(zip(tensors, names))
     ]
-
-
-def result_prints(result: Any) -> list[TensorPrint]:
-    return [_tensor_print(tensor, index) for index, tensor in enumerate(tensors_in(result))]
 
 
 def tensors_in(result: Any) -> Iterator[Tensor]:
@@ -59,7 +55,7 @@ def _weights(count: int) -> Tensor:
     return torch.tensor(draws, dtype=torch.float64).view(count, _PROJECTIONS)
 
 
-def _tensor_print(tensor: Tensor, index: int) -> TensorPrint:
+def tensor_print(tensor: Tensor, index: int = 0) -> TensorPrint:
     norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
     signs = random.Random(0)
     for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
@@ -79,7 +75,7 @@ def _tensor_print(tensor: Tensor, index: int) -> TensorPrint:
 
 def output_summary(problem: Loaded) -> list[float]:
     flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs] or [torch.zeros(1)]
-    summary = _tensor_print(torch.cat(flat).nan_to_num(0, 0, 0), 0)
+    summary = tensor_print(torch.cat(flat).nan_to_num(0, 0, 0))
     return [summary.norm, *summary.projections]
 
 
@@ -89,7 +85,7 @@ def data_summary(problem: Loaded, is_taped: bool) -> float:
     Unlike a checksum, it shrugs off rounding.
     """
     # A tape makes the generator irrelevant, unless the function itself draws from it.
-    hidden = [] if is_taped and not problem.look.is_random else generator_samples()
+    hidden = [] if is_taped and not problem.side_effects.is_random else generator_samples()
     total = 0.0
     for index, tensor in enumerate([*problem.inputs, *hidden]):
         flat = tensor.reshape(-1)

@@ -24,8 +24,8 @@ from autograd_bench.worker.model.binding import (
     parameters_of,
     varied_places,
 )
-from autograd_bench.worker.model.look import Look, is_changed
 from autograd_bench.worker.model.precision import Precision
+from autograd_bench.worker.model.side_effects import SideEffects, is_changed
 
 _MOST_SHAPES_SPELLED_OUT = 4
 _FLOAT32 = Precision()
@@ -73,16 +73,20 @@ class Function:
     ) -> None:
         """Wrap a function, given a sequence of its arguments, or its one tensor or dict."""
         self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
-        self.precision, self._spares_its_inputs, self.look = precision, spares_its_inputs, Look()
+        self.precision, self._spares_its_inputs, self.side_effects = (
+            precision,
+            spares_its_inputs,
+            SideEffects(),
+        )
         arguments = [given] if is_bare(given) else given
         binding = Binding(function, arguments, varied_places(function, arguments, wrt))
         self._bind(replace(binding, is_bare=is_bare(given)))
-        with self.look.watching(device):
+        with self.side_effects.watching(device):
             output, cloned = self._first_call()
         picks = values.outputs_of(output)
         if cloned or picks != values.WHOLE:
             self._bind(replace(self.binding, outputs=picks, cloned=cloned))
-            self.look.restore()
+            self.side_effects.restore()
             output = self.forward()
         if self.binding.positions == [PARAMETERS] and not spares_its_inputs:
             self._keep_the_modules_own_gradient()
@@ -190,7 +194,7 @@ class Function:
             return function(*inputs)
 
     def varying(self: Subclass, wrt: Wrt) -> Subclass:
-        self.look.restore()
+        self.side_effects.restore()
         function, spares = self.binding.function, self._spares_its_inputs
         return type(self)(
             function, self._given, self.seed, wrt, self.device, self.precision, spares
@@ -199,7 +203,7 @@ class Function:
     def reseed(self) -> None:
         """Reset the generators and the layers' state, so that the next call repeats the last."""
         seed_everything(self.seed)
-        self.look.restore()
+        self.side_effects.restore()
 
     @property
     def signature(self) -> str:

@@ -132,7 +132,11 @@ def breaks_in(function: Function) -> list[Break]:
     with contextlib.suppress(Exception), torch.enable_grad(), watcher:
         function.function(*inputs)
     function.reseed()
-    hooks = [Break("alters", "a layer's backward hook")] if function.look.has_backward_hooks else []
+    hooks = (
+        [Break("alters", "a layer's backward hook")]
+        if function.side_effects.has_backward_hooks
+        else []
+    )
     return [*watcher.breaks.values(), *hooks]
 
 

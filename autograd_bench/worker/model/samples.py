@@ -27,7 +27,7 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
         return None
     output = problem.output.flatten()
     for named, count in _candidates(problem.binding):
-        needs_all = (must_add_up or len(output) > 1) and not problem.look.is_random
+        needs_all = (must_add_up or len(output) > 1) and not problem.side_effects.is_random
         try:
             losses = _losses(problem, named, count if needs_all else 1)
         except Exception:  # the function says, in its own way, that these are not its samples

@@ -17,8 +17,8 @@ from autograd_bench.worker import failures
 from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import mutation, step, values
 from autograd_bench.worker.model.function import seed_everything, signature_of
-from autograd_bench.worker.model.look import Look
 from autograd_bench.worker.model.precision import Precision
+from autograd_bench.worker.model.side_effects import SideEffects
 
 # A generator keeps its variables from one block to the next. The statement replaces each `pass`.
 _LOOP = """
@@ -104,7 +104,12 @@ class LoadedStatement:
         device: Device,
         precision: Precision,
     ) -> None:
-        self.seed, self.device, self.precision, self.look = seed, device, precision, Look()
+        self.seed, self.device, self.precision, self.side_effects = (
+            seed,
+            device,
+            precision,
+            SideEffects(),
+        )
         self._tensors, contents = mutation.tensors_in(scope), mutation.Contents(scope)
         self._saved = [tensor.detach().clone() for tensor in self._tensors]
         self._trained = mutation.trained_tensors(scope)
@@ -124,7 +129,7 @@ class LoadedStatement:
 
         None rebinds the setup's names.
         """
-        with self.look.watching(device):
+        with self.side_effects.watching(device):
             self.outputs = tuple(self._value())
         self._look_for_changes(scope, contents)
 
@@ -192,7 +197,7 @@ class LoadedStatement:
 
     def reseed(self) -> None:
         seed_everything(self.seed)
-        self.look.restore()
+        self.side_effects.restore()
         if self.reset:
             self.reset()
 

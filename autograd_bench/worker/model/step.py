@@ -56,7 +56,9 @@ class TrainingStep:
                     "unsupported", "the loss depends on nothing that needs a gradient"
                 )
         problem.reseed()
-        trained = _named_leaves({**problem.look.parameters(binding.function), **given}, loss)
+        trained = _named_leaves(
+            {**problem.side_effects.parameters(binding.function), **given}, loss
+        )
         self._trained = list(trained.values())
         self.names: list[str | None] = list(trained)
         """The name of each gradient that a call with inputs returns."""

@@ -255,7 +255,7 @@ def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str 
     breaks = question.breaks
     if not probes[0].repeats(holds=False):
         written = graph.first(breaks, "writes")
-        cause = question.problem.look.change_of_state() or (
+        cause = question.problem.side_effects.change_of_state() or (
             written and f"{written} changes a tensor that outlives the call; clone that first"
         )
         if not cause and (stop := graph.first(breaks, "stops")) and probes[0].repeats(holds=True):
@@ -271,7 +271,7 @@ def reference(question: Question) -> Reference:
 
     A failure says why that cannot be known.
     """
-    if question.problem.look.is_random:
+    if question.problem.side_effects.is_random:
         raise CaseFailure("failed", "the function is random", tried=False)
     question.problem.reseed()
     point = _Point(question.problem.inputs)

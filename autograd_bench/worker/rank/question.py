@@ -80,11 +80,14 @@ class Question:
         )
 
     def _find_the_batch(self) -> int:
-        problem, look = self.problem, self.problem.look
+        problem, side_effects = self.problem, self.problem.side_effects
         count = batches.rows_of(problem)
         if count and not batches.rows_interact(problem, count):
             return count
-        cause = look.mixing_of_samples() or "a row of the output depends on other rows of the input"
+        cause = (
+            side_effects.mixing_of_samples()
+            or "a row of the output depends on other rows of the input"
+        )
         if not count:
             cause = (
                 f"the inputs ({problem.signature}) and the output ({problem.output_shapes}) need a "
@@ -109,8 +112,8 @@ class Question:
             return problem, problem.binding
         raise CaseFailure(
             "unsupported",
-            problem.look.mixing_of_samples()
-            or problem.look.randomness()
+            problem.side_effects.mixing_of_samples()
+            or problem.side_effects.randomness()
             or f"found no samples in a function that returns {problem.output_shapes}; return a "
             "loss for each sample, or take the samples as further inputs and name the parameters "
             "with --wrt",
@@ -122,12 +125,13 @@ class Question:
 
     @property
     def warnings(self) -> list[str]:
-        look = self.problem.look
+        side_effects = self.problem.side_effects
         stops = " and ".join(str(cut) for cut in self.breaks if cut.kind == "stops")
         cut = [
             *self._remarks,
-            look.randomness(),
-            (self.want.by_sample and look.mixing_of_samples()) or look.change_of_state(),
+            side_effects.randomness(),
+            (self.want.by_sample and side_effects.mixing_of_samples())
+            or side_effects.change_of_state(),
             self.problem.remark,
             stops
             and f"the function stops a gradient on purpose, by {stops}; the derivative meant here "
@@ -152,7 +156,7 @@ class Question:
             in inspect.signature(torch.autograd.grad).parameters,
             element_bytes=min(tensor.element_size() for tensor in inputs),
             epsilon=max(map(self._epsilon, (*inputs, *self._outputs))),
-            is_random=self.problem.look.is_random,
+            is_random=self.problem.side_effects.is_random,
             complex_inputs=[
                 index for index, at in enumerate(binding.varied) if binding.tensors[at].is_complex()
             ],

@@ -25,7 +25,7 @@ class _Buffer(NamedTuple):
     saved: Tensor
 
 
-class Look:
+class SideEffects:
     def __init__(self) -> None:
         self.is_random = False
         self._called: dict[int, nn.Module] = {}

@@ -15,7 +15,7 @@ from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Listener
 from autograd_bench.engine.schedule import Policy
-from autograd_bench.engine.ways import Pace
+from autograd_bench.engine.turns import Pace
 from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.results.records import Result
 
@@ -44,7 +44,7 @@ class _UntilOneFails(Policy):
         return Pace(seconds, spares_first_call=self.spares_first_call)
 
 
-def play(
+def time_strategies(
     pool: Pool,
     contest: Contest,
     interpreter_of: Callable[[Entry], Interpreter],
