@@ -181,30 +181,30 @@ def _shared_fields(options: Options, keywords: Collection[str]) -> dict[str, Any
     }
 
 
-def _fields(model: Names, cases: Cases) -> dict[str, Any]:
+def _request_fields(model: Names, cases: Cases) -> dict[str, Any]:
     """Convert the API's keyword arguments to the fields of a request."""
     shared = _shared_fields(cases, Cases.__annotations__)
     autocast, output, grid = cases.get("autocast"), cases.get("output"), cases.get("grid") or {}
     if any(isinstance(values, str) or not isinstance(values, Iterable) for values in grid.values()):
         raise InputError("grid takes a list of values for each name, as in {'n': [8, 512]}")
     converted = {
-        "model": _listed(model),
-        "task_filter": ",".join(_listed(cases.get("task_filter", ()))),
-        "stmt": _listed(cases.get("stmt", ())),
-        "setup": _listed(cases.get("setup") or ()),
+        "model": _as_list(model),
+        "task_filter": ",".join(_as_list(cases.get("task_filter", ()))),
+        "stmt": _as_list(cases.get("stmt", ())),
+        "setup": _as_list(cases.get("setup") or ()),
         "grid": None,
         "axes": {name: list(values) for name, values in grid.items()},
         "autocast": AUTOCAST_DTYPES[0] if autocast is True else autocast or None,
         "output": Path(output) if output else None,
     }
-    return _given(**shared | converted)
+    return _without_none(**shared | converted)
 
 
 def run(
     model: Names = (), *, keep: bool = True, progress: bool = False, **cases: Unpack[Cases]
 ) -> Run:
     """Time this interpreter's torch on built-in models, on `"file.py:getter"`, or on `stmt`."""
-    request = runs.RunRequest(**_fields(model, cases), no_keep=not keep)
+    request = runs.RunRequest(**_request_fields(model, cases), no_keep=not keep)
     record = runs.measure(request, shows_progress=progress)
     (side,) = record.sides
     markdown, aligned = (run_text.as_markdown(side, aligned) for aligned in (False, True))
@@ -226,22 +226,22 @@ def ab(
 ) -> Comparison:
     """Time builds in turns; or, with no build named, several `stmt` against the first."""
     later = [after] if isinstance(after, str | os.PathLike) else after or []
-    sides = _given(
+    sides = _without_none(
         before=before and os.fspath(before),
         after=[os.fspath(build) for build in later],
-        packages=_listed(packages),
+        packages=_as_list(packages),
         before_env=[(name, str(value)) for name, value in (before_env or {}).items()],
         after_env=[(name, str(value)) for name, value in (after_env or {}).items()],
         budget=budget,
         threshold=threshold,
     )
     record = comparing.measure(
-        comparing.AbRequest(**sides, **_fields(model, cases)), is_shown=progress
+        comparing.AbRequest(**sides, **_request_fields(model, cases)), is_shown=progress
     )
-    return _comparison(paired.compare(record, record.margin))
+    return _as_public_comparison(paired.compare(record, record.margin))
 
 
-def _comparison(compared_runs: verdicts.Comparison) -> Comparison:
+def _as_public_comparison(compared_runs: verdicts.Comparison) -> Comparison:
     rows = cast(list[ComparisonRow], comparison_text.json_rows(compared_runs))
     markdown, aligned = (
         comparison_text.as_markdown(compared_runs, aligned) for aligned in (False, True)
@@ -268,7 +268,7 @@ def compare(
         for name, side in zip(("before", "after"), sides, strict=False)
     ]
     seconds = 0 if budget == 0 else checked.budget
-    return _comparison(stored.compare(named, checked.threshold, Turns(seconds, progress)))
+    return _as_public_comparison(stored.compare(named, checked.threshold, Turns(seconds, progress)))
 
 
 def rank(
@@ -295,11 +295,11 @@ def rank(
         raise InputError("rank takes a function and its inputs, or a model's name alone")
     if len(sweep or ()) > 1 or not all(map(len, (sweep or {}).values())):
         raise InputError("a sweep varies one parameter, over one or more values")
-    fields = _given(
+    fields = _without_none(
         **_shared_fields(options, Options.__annotations__),
         model=[function] if is_named else [],
         want=want,
-        strategy=_listed(strategy),
+        strategy=_as_list(strategy),
         then_backward=then_backward,
         no_check=not check,
         sweep=next(((name, list(values)) for name, values in (sweep or {}).items()), None),
@@ -314,8 +314,8 @@ def rank(
     with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
         file, workloads = Path(folder, "function.pickle"), []
         if not is_named:
-            _pickle(function, inputs, file)
-            workloads = [pickled_workload(_name_of(function), file)]
+            _pickle_to_file(function, inputs, file)
+            workloads = [pickled_workload(_row_name_of(function), file)]
         rankings, record = ranking.measure(request, workloads, shows_progress=progress)
     rows = cast(list[RankingRow], [row for r in rankings for row in ranking_text.json_rows(r)])
     markdown, aligned = (
@@ -325,7 +325,7 @@ def rank(
     return Ranking(rows, markdown, aligned, ranking_text.all_warnings(rankings, record))
 
 
-def _pickle(function: object, inputs: object, file: Path) -> None:
+def _pickle_to_file(function: object, inputs: object, file: Path) -> None:
     require_package("cloudpickle")
     import cloudpickle
 
@@ -342,7 +342,7 @@ def _pickle(function: object, inputs: object, file: Path) -> None:
         ) from error
 
 
-def _name_of(function: object) -> str:
+def _row_name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__)).replace(
         "<lambda>", "function"
     )
@@ -357,10 +357,10 @@ def _gpu_of(inputs: object) -> int:
     return int(getattr(inputs, "get_device", lambda: -1)())
 
 
-def _listed(names: Names) -> list[str]:
+def _as_list(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _given(**values: object) -> dict[str, Any]:
+def _without_none(**values: object) -> dict[str, Any]:
     """Drop the arguments that are None, so that the request's own defaults apply."""
     return {name: value for name, value in values.items() if value is not None}

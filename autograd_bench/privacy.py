@@ -37,7 +37,7 @@ _SHORTEST_SECRET = 6
 
 
 @cache
-def _names() -> dict[str, str]:
+def _names_to_mask() -> dict[str, str]:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -52,6 +52,7 @@ def _home() -> str:
 
 
 def scrub(text: str) -> str:
+    """Mask secrets, home folders, and the user's and the host's names in a text."""
     # Under sudo or in a container, the home that matters is not our own.
     return re.sub(r"(/home/|/Users/|\\Users\\)[^/\\\s]+", r"\1<user>", scrub_reversibly(text))
 
@@ -67,7 +68,7 @@ def scrub_reversibly(text: str) -> str:
 
 def _scrub_word(word: str) -> str:
     in_path = any(mark in word for mark in "/\\@")
-    for mask, name in _names().items():
+    for mask, name in _names_to_mask().items():
         if in_path or (len(name) > 2 and name.lower() not in _COMMON_WORDS):
             word = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", mask, word)
     return word
@@ -75,7 +76,7 @@ def _scrub_word(word: str) -> str:
 
 def restore(text: str) -> str:
     """Undo `scrub_reversibly`, on the machine and for the user that scrubbed."""
-    for mask, name in _names().items():
+    for mask, name in _names_to_mask().items():
         text = text.replace(mask, name)
     return re.sub(r"(?<![\w/])~(?=[/\\])", lambda _: _home(), text)
 
@@ -89,7 +90,7 @@ def without_secrets(text: str, values: Iterable[str] = ()) -> str:
     inherited = (os.environ[name] for name in os.environ if _is_a_secret_variable(name))
     for value in {*values, *inherited}:
         if len(value) >= _SHORTEST_SECRET:
-            text = _without(value, text)
+            text = _mask_value(value, text)
     return _SECRETS_IN_TEXT.sub(lambda m: f"{m['parameter'] or m['name'] or ''}{HIDDEN}>", text)
 
 
@@ -98,7 +99,7 @@ def _is_a_secret_variable(name: str) -> bool:
     return names_a_secret(name) and not name.endswith(("_PATH", "_FILE", "_SOCK", "PARALLELISM"))
 
 
-def _without(value: str, text: str) -> str:
+def _mask_value(value: str, text: str) -> str:
     """Mask the value, and also its beginning where a long message was cut off within it."""
     start, cut_off = re.escape(value[:_SHORTEST_SECRET]), r"\S*?(?=\.\.\.|\)?$)"
     text = text.replace(value, f"{HIDDEN}>")

@@ -41,6 +41,8 @@ class Message(Generic[Reply]):
 
 @dataclass(frozen=True)
 class Failure:
+    """The reply when a case fails, which becomes its row."""
+
     status: Status
     message: str
     tried: bool = True
@@ -48,6 +50,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Refusal:
+    """The reply when the user's input is wrong, which ends the command."""
+
     message: str
 
 
@@ -85,6 +89,8 @@ class Exited:
 
 @dataclass(frozen=True)
 class Start(Message[None]):
+    """Set the worker's threads, CPUs and device."""
+
     threads: int
     gpu: int
     memory_limit: int
@@ -120,7 +126,7 @@ class UseKeptFiles(Message[None]):
 
 @dataclass(frozen=True)
 class WatchFiles(Message[None]):
-    pass
+    """Note every file that is opened from now on."""
 
 
 @dataclass(frozen=True)
@@ -133,11 +139,11 @@ class UsedFiles:
     operators: list[str] = field(default_factory=list)
     """The operators that the counted calls have made."""
 
-    def add(self, news: UsedFiles) -> None:
-        self.operators[:] = {*self.operators, *news.operators}
-        self.own_modules.update(news.own_modules)
-        self.model_files[:] = {*self.model_files, *news.model_files}
-        self.others.extend(set(news.others).difference(self.others) if news.others else ())
+    def add(self, newly_used: UsedFiles) -> None:
+        self.operators[:] = {*self.operators, *newly_used.operators}
+        self.own_modules.update(newly_used.own_modules)
+        self.model_files[:] = {*self.model_files, *newly_used.model_files}
+        self.others.extend(set(newly_used.others).difference(self.others))
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,8 @@ class Description:
 
 @dataclass(frozen=True)
 class Describe(Message[Description]):
+    """Say which build of torch is loaded, and on which device."""
+
     with_digest: bool
 
 
@@ -262,6 +270,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Load(Message[Loaded]):
+    """Call a model's getter, in place of the model that the worker holds."""
+
     model: Model
     tape: str | None
     compiler_cache: str | None = None
@@ -283,6 +293,8 @@ class FindWhereModesPart(Message[Optional[str]]):
 
 @dataclass(frozen=True)
 class Choose(Message[None]):
+    """Choose a task of the loaded model as the call that further requests are about."""
+
     task: str
     """The task to time, or None for the plain function, which records no graph."""
     api: Api
@@ -291,6 +303,8 @@ class Choose(Message[None]):
 
 @dataclass(frozen=True)
 class TakeFingerprint(Message[List[TensorPrint]]):
+    """Make the call, and reduce its result to a few numbers."""
+
     nudge: int = 0
     """The direction, 1 or -1, in which to move the inputs by a few roundings first."""
 
@@ -343,6 +357,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Timed:
+    """The times of one slice of calls."""
+
     wall: list[float]
     cpu: list[float]
     """The seconds of each call in its thread's CPU time, where `wall` has the wall clock's."""
@@ -363,6 +379,8 @@ class WarmUp(Message[Timed]):
 
 @dataclass(frozen=True)
 class Time(Message[Timed]):
+    """Time one slice of calls."""
+
     calls: int
     seconds: float | None = None
     """The time after which the slice ends, even if calls are left."""
@@ -389,7 +407,7 @@ class TimeControl(Message[Dict[str, float]]):
 
 @dataclass(frozen=True)
 class Count(Message[Counts]):
-    pass
+    """Make the call under the profiler, for its exact counts."""
 
 
 @dataclass(frozen=True)
@@ -437,7 +455,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class MeasureCosts(Message[Costs]):
-    pass
+    """Count a call's operators by name, its FLOPs, saved bytes and Python calls."""
 
 
 @dataclass(frozen=True)
@@ -450,6 +468,8 @@ class Profiled:
 
 @dataclass(frozen=True)
 class TakeProfile(Message[Profiled]):
+    """Time each operator and autograd node of some calls."""
+
     calls: int
     cpu: int | None
     with_python: bool
@@ -500,6 +520,8 @@ class Posed:
 
 @dataclass(frozen=True)
 class Pose(Message[Posed]):
+    """Say which derivative `rank` wants, and get the form of the function back."""
+
     want: str
     then_backward: bool = False
 
@@ -521,6 +543,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class TakeDifferences(Message[Reference]):
+    """Compute the wanted derivative by finite differences."""
+
     for_gradients: bool = False
     """Whether to differentiate the loss that is computed from the strategy's results."""
 
@@ -559,7 +583,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class ProjectFirstCall(Message[Answer]):
-    pass
+    """Project the first call's result along the directions of the finite differences."""
 
 
 @dataclass(frozen=True)
@@ -569,6 +593,8 @@ class Diagnose(Message[List[str]]):
 
 @dataclass(frozen=True)
 class TakeProjections(Message[List[float]]):
+    """Make another call, and project its result likewise."""
+
     nudge: int = 0
     in_float64: bool = False
     for_gradients: bool = False

@@ -10,6 +10,7 @@ _BYTE_PREFIXES = "KMGT"
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
+    """Return the name and the size of the unit that suits a time."""
     return next((unit for unit in _TIME_UNITS if seconds >= 0.9995 * unit[1]), _TIME_UNITS[-1])
 
 
@@ -47,6 +48,7 @@ def parse_bytes(text: str) -> int:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 row" and "2,060 rows"."""
     return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -56,4 +58,5 @@ def counted_range(counts: Sequence[int], noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
+    """Join the first names with commas, and say how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -17,7 +17,7 @@ from datetime import datetime, timedelta
 from itertools import cycle, islice
 from pathlib import Path
 
-from autograd_bench.history.steps import history
+from autograd_bench.history.steps import find_steps
 from autograd_bench.results import samples_file
 from autograd_bench.results.reading import read_samples
 from autograd_bench.results.records import Round, Run
@@ -60,7 +60,7 @@ def main(file, page=None):
     print(f"{RUNS} runs of {len(run.results)} cases, {size / 1e6:.0f} MB in all")
     print(f"{seconds:.1f} s (target {MOST_SECONDS}), {written / 1e6:.2f} MB (target 5)")
 
-    marked = [(s.row, step.run) for s in history(runs, 0.02).series for step in s.steps]
+    marked = [(s.row, step.run) for s in find_steps(runs, 0.02).series for step in s.steps]
     right = sum(steps.get(row) == night for row, night in marked)
     print(f"{right} of {len(steps)} steps marked at their run, and {len(marked) - right} others")
     return int(seconds > MOST_SECONDS or written > MOST_BYTES)

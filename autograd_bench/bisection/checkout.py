@@ -60,13 +60,14 @@ class Checkout:
             self.store.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write {self.store}: {error.strerror}") from None
-        self._note(os.getpid())
+        self._save_state(os.getpid())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._restore(self._saved)
 
     def commit(self, revision: str) -> Candidate:
+        """Look up a revision, or refuse it if the checkout has no such commit."""
         sha = self.git.attempt("rev-parse", "--verify", "--end-of-options", revision)
         shown = sha and self.git.attempt("rev-list", "-1", "--format=%s", f"{sha}^{{commit}}")
         if not shown:
@@ -82,11 +83,11 @@ class Checkout:
         if remark := self._set_changes_aside():
             self._tell(remark)
         self._saved.visited.append(commit.key)
-        self._note()
+        self._save_state()
         self._move_aside_what_is_in_the_way(commit)
         self.git("switch", *_CAREFULLY, "--detach", commit.key)
         self.git.attempt("submodule", "update", "--recursive")
-        status = build_command.run(command, self._build_folder, log, self._note)
+        status = build_command.run(command, self._build_folder, log, self._save_state)
         self.require_at(commit)
         lines = (self.git.attempt("submodule", "status", "--recursive") or "").splitlines()
         if not status and (stale := [line.split()[1] for line in lines if line[0] in "+U"]):
@@ -109,10 +110,12 @@ class Checkout:
                 self._tell(f"{commit.short} tracks {name}; the untracked one is now in {folder}")
 
     def require_at(self, commit: Candidate) -> None:
+        """Refuse to go on if something has moved the checkout away from this commit."""
         if self.commit("HEAD") != commit:
             raise InputError(f"something moved the checkout away from {commit}; run this again")
 
-    def _note(self, pid: int | None = None) -> None:
+    def _save_state(self, pid: int | None = None) -> None:
+        """Write down how to restore the checkout, adding a process that works in it."""
         if pid:
             with contextlib.suppress(psutil.Error):
                 self._saved.processes[str(pid)] = psutil.Process(pid).create_time()
@@ -138,13 +141,13 @@ class Checkout:
         with uninterrupted():
             if self.git.attempt("rev-parse", "--verify", "BISECT_HEAD"):
                 self.git("bisect", "reset")
-            remarks = self._go_home(saved) if saved.visited else []
+            remarks = self._return_to_the_branch(saved) if saved.visited else []
             self._state_file.unlink(missing_ok=True)
         # Last, since the terminal may be gone.
         for remark in filter(None, remarks):
             self._tell(remark)
 
-    def _go_home(self, saved: _SavedState) -> list[str | None]:
+    def _return_to_the_branch(self, saved: _SavedState) -> list[str | None]:
         remarks, last = [self._set_changes_aside()], self.commit("HEAD")
         if last.key not in (*saved.visited, saved.head):
             remarks.append(f"the checkout had been moved to {last}")

@@ -10,6 +10,7 @@ from autograd_bench.errors import InputError
 
 
 def require_order(checkout: Checkout, good: Candidate, bad: Candidate) -> None:
+    """Refuse two ends that are one commit, or whose bad end is the older."""
     if good == bad:
         raise InputError("--good and --bad are the same commit")
     if checkout.git.attempt("merge-base", "--is-ancestor", bad.key, good.key) is not None:

@@ -29,21 +29,23 @@ _SHARE_OF_THE_ERROR_RATE = 0.25
 _PRIOR_PRECISION = 0.02
 
 
-def _so_far(evidence: Evidence, before: Result, after: Result, error_rate: float) -> Interval:
+def _interval_so_far(
+    evidence: Evidence, before: Result, after: Result, error_rate: float
+) -> Interval:
     if counted := exact_speedup(before, after):
         return counted
     error_rate *= _SHARE_OF_THE_ERROR_RATE
     return at_any_look(evidence.location(before, after), error_rate, _PRIOR_PRECISION)
 
 
-def _size(before: Result, after: Result) -> Interval:
+def _size_of_change(before: Result, after: Result) -> Interval:
     """Return the size of a row's change. A count is taken as it is, since it would not vary."""
     if counted := exact_speedup(before, after):
         return Interval(counted.estimate, 0)
     return at_one_look(locate_ratio(before, after), TABLE_ERROR_RATE)
 
 
-def _timed(run: Run) -> list[tuple[Result, Result]]:
+def _timed_pairs(run: Run) -> list[tuple[Result, Result]]:
     return [pair for pair in run.pairs if pair[0].is_measured and pairing.may_be_timed(*pair)]
 
 
@@ -66,11 +68,12 @@ def symptom_of(run: Run, is_last_chance: bool = False) -> Symptom | None:
     slower = {row.row for row in rows if row.verdict == "slower"}
     slowdowns = [
         (size.estimate, before, after)
-        for before, after in _timed(run)
-        for size in [_size(before, after)]
+        for before, after in _timed_pairs(run)
+        for size in [_size_of_change(before, after)]
         if (is_last_chance and after.case.row in slower)
         or (
-            judge(_so_far(evidence, before, after, evidence.error_rate), run.margin) == "slower"
+            judge(_interval_so_far(evidence, before, after, evidence.error_rate), run.margin)
+            == "slower"
             and size.radius <= _LEEWAY * -size.estimate
         )
     ]
@@ -97,19 +100,20 @@ def is_no_worse(run: Run) -> bool:
     return all(verdict(*pair) in ("same", "faster") for pair in in_play)
 
 
-def hidden_cost(run: Run) -> str | None:
-    """Tell whether a row got worse in a way that its typical calls do not show."""
+def describe_hidden_cost(run: Run) -> str | None:
+    """Describe a row that got worse in a way that its typical calls do not show, if any."""
     rows = (row for row in paired.compare(run, run.margin).rows if not row.may_yet_be_decided)
     return next((f"{row.row}: {row.note}" for row in rows), None)
 
 
-def followed(run: Run, symptom: Symptom) -> tuple[Result, Result]:
+def followed_pair(run: Run, symptom: Symptom) -> tuple[Result, Result]:
+    """Return the baseline's and the candidate's results for the case that the search follows."""
     return next(pair for pair in run.pairs if pair[0].case == symptom.case)
 
 
 def looks_bad(run: Run, symptom: Symptom) -> bool:
     """Guess whether the commit has the followed slowdown."""
-    before, after = followed(run, symptom)
+    before, after = followed_pair(run, symptom)
     if not (symptom.speedup and before.rounds):
         return False
     return locate_ratio(before, after).centre < math.log(symptom.speedup) / 2
@@ -120,19 +124,19 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
 
     It is safe to ask after every round.
     """
-    before, after = followed(run, symptom)
+    before, after = followed_pair(run, symptom)
     if before.status != "ok":
         return "skip"
     if symptom.speedup:
         if not pairing.may_be_timed(before, after):
             return "skip"
         if before.exact_figure:
-            return _by_time(_size(before, after), symptom.speedup)
+            return _mark_by_time(_size_of_change(before, after), symptom.speedup)
         if not before.rounds:
             return None
         # A step asks about one row, which so has the whole error rate.
-        so_far = _so_far(Evidence(run, run.margin), before, after, TABLE_ERROR_RATE)
-        return _by_time(so_far, symptom.speedup)
+        so_far = _interval_so_far(Evidence(run, run.margin), before, after, TABLE_ERROR_RATE)
+        return _mark_by_time(so_far, symptom.speedup)
     if symptom.verdict == "differs":
         if values.difference(before, after):
             return "bad"
@@ -146,7 +150,7 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
 
 def mark_by_count(run: Run, symptom: Symptom) -> Mark | None:
     """Return the end whose operator calls the commit has, unless its times so far deny that."""
-    before, after = followed(run, symptom)
+    before, after = followed_pair(run, symptom)
     if not (symptom.operator_calls and before.rounds and pairing.may_be_timed(before, after)):
         return None
     like_in_time: Mark = "bad" if looks_bad(run, symptom) else "good"
@@ -171,7 +175,8 @@ def _fails_alike(result: Result, symptom: Symptom) -> bool:
     return actual == expected
 
 
-def _by_time(interval: Interval, speedup: float) -> Mark | None:
+def _mark_by_time(interval: Interval, speedup: float) -> Mark | None:
+    """Return the end that a log speedup is like, or None while its interval allows both."""
     whole = math.log(speedup)
     if interval.estimate < whole / 2:
         return "bad" if interval.high < _LEEWAY * whole else None

@@ -69,12 +69,12 @@ class _UntilASymptom(UntilDecided):
         super().review()
         self._has_ended = bool(marks.symptom_of(self.run)) or marks.is_no_worse(self.run)
 
-    def _stays(self, match: Match, challenger: Contestant) -> bool:
+    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
         """Tell whether a row needs more rounds.
 
         A slower row does until its size is known well enough.
         """
-        super()._stays(match, challenger)
+        super()._needs_more_rounds(match, challenger)
         before, after = match.results[0], challenger.result
         if looks_slower(before, after, margin=self.run.margin):
             self._needs[match].setdefault(challenger, Need([1], after.seconds_a_round or 0, gain=1))
@@ -85,7 +85,7 @@ class _UntilASymptom(UntilDecided):
         return super().is_open(match) and not self._has_ended
 
     def pace(self, match: Match) -> Pace:
-        return _lengthening(super().pace(match), match)
+        return _with_growing_rounds(super().pace(match), match)
 
 
 class _UntilMarked(Paired):
@@ -118,10 +118,10 @@ class _UntilMarked(Paired):
         return match.results[0].case == self._symptom.case
 
     def pace(self, match: Match) -> Pace:
-        return _lengthening(super().pace(match), match)
+        return _with_growing_rounds(super().pace(match), match)
 
 
-def _lengthening(usual: Pace, match: Match) -> Pace:
+def _with_growing_rounds(usual: Pace, match: Match) -> Pace:
     """Return a pace at which the rounds start short and grow longer.
 
     A large slowdown shows in short rounds. They lengthen for as long as it does not.
@@ -131,6 +131,8 @@ def _lengthening(usual: Pace, match: Match) -> Pace:
 
 @dataclass(frozen=True)
 class Judge:
+    """Times a search's candidates against its good end, with the search's cases and setup."""
+
     request: BisectRequest
     workloads: list[Workload]
     setup: Setup
@@ -161,7 +163,7 @@ class Judge:
             jobs, run = self.prepare(pool)
             if symptom and jobs[0].workload.is_operator:  # the others would take minutes a step
                 jobs = [job for job in jobs if job.workload.name == symptom.case.model]
-                run = preflight.narrowed(run, jobs)
+                run = preflight.empty_run_for(run, jobs)
             if symptom and not any(symptom.case in job.cases for job in jobs):
                 raise InputError(
                     f"the search began on {symptom.case.device}, and cannot go on on "
@@ -177,7 +179,14 @@ class Judge:
             )
             with progress.shown() as show:
                 in_turns.measure(
-                    pool, jobs, run, policy, show, started, probe, partial(profiling.keep, findings)
+                    pool,
+                    jobs,
+                    run,
+                    policy,
+                    show,
+                    started,
+                    probe,
+                    partial(profiling.store_instructions, findings),
                 )
         return run, findings
 

@@ -37,7 +37,7 @@ def comparison_of(run: Run) -> Comparison:
     return replace(paired.compare(run, run.margin), advice=None)
 
 
-def _table_of(outcome: Outcome) -> Comparison:
+def _culprits_comparison(outcome: Outcome) -> Comparison:
     """Return the culprit's comparison, with a warning if a good step was already slower."""
     comparison, search = comparison_of(outcome.run), outcome.search
     followed = str(search.symptom.case.row) if search.symptom and search.symptom.speedup else None
@@ -50,7 +50,7 @@ def _table_of(outcome: Outcome) -> Comparison:
     return replace(comparison, warnings=[*earlier[-1:], *comparison.warnings])
 
 
-def judgement(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings]) -> Judgement:
+def sum_up_step(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings]) -> Judgement:
     """Sum up one step of the search.
 
     The sentences are kept as text, since the profiles behind them are never stored.
@@ -65,6 +65,7 @@ def judgement(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings])
 
 
 def step_line(name: str, judgement: Judgement) -> str:
+    """Return the progress line for one judged commit or build."""
     return (
         f"{judgement.mark}: {name}: {judgement.reason}; "
         f"{format_duration(judgement.build_seconds)} to build, "
@@ -83,10 +84,10 @@ def _reason(mark: Mark, compared: ComparedRow) -> str:
 
 def as_markdown(outcome: Outcome, aligned: bool) -> str:
     (bad, *skipped), search = outcome.suspects, outcome.search
-    heading = f"First bad {bad.kind}: {_named(bad, bad.subject)}"
+    heading = f"First bad {bad.kind}: {_name_with_remark(bad, bad.subject)}"
     if skipped:
         lines = [
-            f"- {_named(each, f'{each.subject} ({search.judgements[each.key].reason})')}"
+            f"- {_name_with_remark(each, f'{each.subject} ({search.judgements[each.key].reason})')}"
             for each in reversed(outcome.suspects)
         ]
         heading = (
@@ -101,7 +102,7 @@ def as_markdown(outcome: Outcome, aligned: bool) -> str:
     paragraphs = [
         heading,
         about,
-        render.as_markdown(_table_of(outcome), aligned).strip(),
+        render.as_markdown(_culprits_comparison(outcome), aligned).strip(),
         *(
             f"{markdown.literal(row)}: {markdown.literal(cause)}."
             for row, cause in search.judgements[bad.key].sentences.items()
@@ -110,12 +111,16 @@ def as_markdown(outcome: Outcome, aligned: bool) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _named(candidate: Candidate, remark: str) -> str:
+def _name_with_remark(candidate: Candidate, remark: str) -> str:
     return " ".join(markdown.literal(text) for text in (candidate.key, remark.strip()) if text)
 
 
 def as_json(outcome: Outcome) -> str:
-    (bad, *skipped), search, comparison = outcome.suspects, outcome.search, _table_of(outcome)
+    (bad, *skipped), search, comparison = (
+        outcome.suspects,
+        outcome.search,
+        _culprits_comparison(outcome),
+    )
     sentences = search.judgements[bad.key].sentences
     document = {
         **dict.fromkeys(("commit", "build")),

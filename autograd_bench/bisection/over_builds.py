@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autograd_bench.bisection.measure import BisectRequest, Judge
 from autograd_bench.bisection.outcome import Outcome
-from autograd_bench.bisection.search import Searcher, name_of
+from autograd_bench.bisection.search import Searcher, folder_name
 from autograd_bench.bisection.state import Candidate, Mark
 from autograd_bench.builds import cache, finding, releases
 from autograd_bench.builds.installing import RELEASE, Installer
@@ -45,27 +45,27 @@ class _OverBuilds(Searcher):
     marks_by_count = True  # a build is quickly made again
 
     def __init__(self, texts: list[str], installer: Installer, judge: Judge, folder: Path) -> None:
-        self._texts = {_candidate(text): text for text in texts}
+        self._texts = {_as_candidate(text): text for text in texts}
         if len(self._texts) < len(texts):
             raise InputError("--builds names one build twice")
         self.builds, self._installer = list(self._texts), installer
         super().__init__(self.builds[0], judge, folder)
 
-    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+    def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
         def mark_of(position: int, left: int) -> Mark:
             role = f"{left} builds are still in question"
-            return self._judgement(self.builds[position], role).mark
+            return self._judge_or_recall(self.builds[position], role).mark
 
         return [self.builds[position] for position in suspects(len(self.builds), mark_of)]
 
-    def _latest(self, keys: Sequence[str]) -> Sequence[str]:
+    def _latest_good(self, keys: Sequence[str]) -> Sequence[str]:
         return [build.key for build in self.builds if build.key in keys][-1:]
 
     def _before_a_step(self) -> None:
         if finding.is_installed_by_us(text := self._texts[self.good]) or releases.name_in(text):
             finding.find_builds([(text, {})], self._installer)
 
-    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+    def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
         console.note(f"trying {candidate} ({role})")
         sides = [(self._texts[each], dict[str, str]()) for each in (self.good, candidate)]
         try:
@@ -74,17 +74,22 @@ class _OverBuilds(Searcher):
             return str(error)
 
 
-def _candidate(text: str) -> Candidate:
+def _as_candidate(text: str) -> Candidate:
     label, name = finding.label_and_name(text)
     subject = Repository(name).subject(name) if name.startswith(REVISION) else ""
     return Candidate(scrub(label), subject, "build")
 
 
 def search(request: BisectRequest) -> Outcome:
+    """Find the first bad build among releases, revisions of a project, or a given list."""
     ends = [request.good, request.bad]
     installer = request.installer(request.builds or ends)
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
-    texts = request.builds or [ends[0], *_between(request.good, request.bad, installer), ends[1]]
+    texts = request.builds or [
+        ends[0],
+        *_builds_between(request.good, request.bad, installer),
+        ends[1],
+    ]
     for text in texts:  # a misspelt one is refused now, and not after some steps
         if not (finding.is_installed_by_us(text) or releases.name_in(text)) and request.builds:
             finding.find_builds([(text, {})], installer)
@@ -98,14 +103,16 @@ def search(request: BisectRequest) -> Outcome:
                 question += [commits, os.getcwd(), sys.executable]
             if any(map(releases.name_in, texts)):
                 question += [sys.executable]
-            folder = _kept(cache.folder() / "searches" / name_of([*question], judge))
+            folder = _prepare_search_folder(
+                cache.folder() / "searches" / folder_name([*question], judge)
+            )
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         searcher = _OverBuilds(texts, installer, judge, folder)
         return searcher.outcome(searcher.builds[-1])
 
 
-def _between(good: str, bad: str, installer: Installer) -> list[str]:
+def _builds_between(good: str, bad: str, installer: Installer) -> list[str]:
     if "==" in good and good.partition("==")[0] == bad.partition("==")[0]:
         return installer.between(good, bad)
     if good.startswith(REVISION) and bad.startswith(REVISION):
@@ -116,7 +123,7 @@ def _between(good: str, bad: str, installer: Installer) -> list[str]:
     )
 
 
-def _kept(folder: Path) -> Path:
+def _prepare_search_folder(folder: Path) -> Path:
     cache.scratch()  # so that nobody clears the cache meanwhile
     if (folder / "search.json").exists():
         console.note(f"going on from {folder}; delete it to search afresh")

@@ -11,7 +11,7 @@ from autograd_bench.bisection import commits
 from autograd_bench.bisection.checkout import Checkout
 from autograd_bench.bisection.measure import BisectRequest, Judge
 from autograd_bench.bisection.outcome import Outcome
-from autograd_bench.bisection.search import Searcher, name_of
+from autograd_bench.bisection.search import Searcher, folder_name
 from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds import snapshots
 from autograd_bench.builds.finding import MANIFEST, find_build
@@ -32,24 +32,24 @@ class _OverCommits(Searcher):
         super().__init__(good, judge, folder)
         self._checkout, self._interpreter, self._snapshot = checkout, build, folder / "good"
 
-    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+    def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
         return commits.suspects(
             self._checkout,
             self.good,
             bad,
             lambda commit, left: (
-                self._judgement(commit, f"{left} commits are still in question").mark
+                self._judge_or_recall(commit, f"{left} commits are still in question").mark
             ),
         )
 
-    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+    def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
         failure = self._build(candidate, role)
         return failure or (find_build(str(self._snapshot), {}), self._interpreter)
 
     def _build(self, commit: Candidate, role: str) -> str | None:
         """Build a commit, and return the reason if that fails."""
         console.note(f"building {commit} ({role})")
-        log = self._of(commit, ".log")
+        log = self._file_of(commit, ".log")
         status = self._checkout.build(commit, self.judge.request.build_command, log)
         return f"its build exited with {status}; see {scrub(str(log))}" if status else None
 
@@ -58,18 +58,19 @@ class _OverCommits(Searcher):
             return
         if failure := self._build(self.good, "the good end"):
             raise InputError(f"the good end cannot be kept, as {failure}")
-        self._tidy_up()
+        self._remove_the_snapshot()
         console.note("keeping a snapshot of it")
         snapshots.take(self._interpreter, self.judge.setup, self._snapshot)
 
     def _require_unchanged(self, candidate: Candidate) -> None:
         self._checkout.require_at(candidate)
 
-    def _tidy_up(self) -> None:
+    def _remove_the_snapshot(self) -> None:
         shutil.rmtree(self._snapshot, ignore_errors=True)
 
 
 def search(request: BisectRequest) -> Outcome:
+    """Find the first bad commit of a checkout of torch, and put the checkout back as it was."""
     assert request.repo
     interpreter = find_build(request.build, {})
     if interpreter.snapshot:
@@ -83,7 +84,7 @@ def search(request: BisectRequest) -> Outcome:
                 raise InputError(f"{file} would change with each commit; use a copy outside git")
 
         question: list[object] = [good.key, bad.key, request.build_command, interpreter.python]
-        folder = checkout.store / name_of(question, judge)
+        folder = checkout.store / folder_name(question, judge)
         if folder.exists():
             console.note(f"going on from {folder}; delete it to search afresh")
         else:

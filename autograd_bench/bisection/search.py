@@ -44,11 +44,11 @@ class Searcher(abc.ABC):
         self.search = state.load(self._file)
 
     @abc.abstractmethod
-    def _narrow(self, bad: Candidate) -> Sequence[Candidate]:
+    def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
         """Bisect, and return the first bad candidate with the skipped ones that may precede it."""
 
     @abc.abstractmethod
-    def _make(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+    def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
         """Return the good build and the candidate's build, or the reason why it cannot be made."""
 
     def _before_a_step(self) -> None:
@@ -59,59 +59,60 @@ class Searcher(abc.ABC):
         """Refuse to go on with a build that has changed since it was made."""
         return
 
-    def _tidy_up(self) -> None:
+    def _remove_the_snapshot(self) -> None:
         """Remove what only further steps would have needed."""
         return
 
     def outcome(self, bad: Candidate) -> outcome.Outcome:
-        end = self._judgement(bad, "the bad end")
+        """Run the whole search from its bad end, reusing the steps that were stored."""
+        end = self._judge_or_recall(bad, "the bad end")
         if end.mark == "skip":
             raise InputError(f"the bad end cannot be judged, as {end.reason}")
-        suspects = self._narrow(bad)
-        while self._confirm(suspects[0]):
-            suspects = self._narrow(bad)
+        suspects = self._bisect(bad)
+        while self._drop_unconfirmed_marks(suspects[0]):
+            suspects = self._bisect(bad)
         # A build can fail by chance, so the next attempt tries the range's skipped ones again.
         retried = {candidate.key for candidate in suspects[1:]}
         kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
         state.save(replace(self.search, judgements=kept), self._file)
         if not retried:
-            self._tidy_up()
-        run = read_samples(self._of(suspects[0], ".json"))
+            self._remove_the_snapshot()
+        run = read_samples(self._file_of(suspects[0], ".json"))
         if not run.is_paired:
-            raise InputError(f"{self._of(suspects[0], '.json')} holds no paired run")
+            raise InputError(f"{self._file_of(suspects[0], '.json')} holds no paired run")
         return outcome.Outcome(self.good, suspects, self.search, run)
 
-    def _confirm(self, culprit: Candidate) -> bool:
+    def _drop_unconfirmed_marks(self, culprit: Candidate) -> bool:
         """Drop the marks by count beside the culprit, and tell whether there were any.
 
         A count may have changed at another commit than the time, so now time gives the marks.
         """
         judgements, self.marks_by_count = self.search.judgements, False
         goods = [key for key, step in judgements.items() if step.mark == "good"]
-        nearest = [culprit.key, *self._latest(goods)]
+        nearest = [culprit.key, *self._latest_good(goods)]
         unconfirmed = [key for key in nearest if judgements[key].is_provisional]
         for key in unconfirmed:
             del judgements[key]
         return bool(unconfirmed)
 
-    def _latest(self, keys: Sequence[str]) -> Sequence[str]:
+    def _latest_good(self, keys: Sequence[str]) -> Sequence[str]:
         """Return the latest of these good candidates, where they have an order."""
         return keys
 
-    def _of(self, candidate: Candidate, ending: str) -> Path:
+    def _file_of(self, candidate: Candidate, ending: str) -> Path:
         return self.folder / (candidate.stem + ending)
 
-    def _judgement(self, candidate: Candidate, role: str) -> Judgement:
+    def _judge_or_recall(self, candidate: Candidate, role: str) -> Judgement:
         judgement = self.search.judgements.get(candidate.key)
         if judgement is None:
             self._before_a_step()
             started = time.monotonic()
-            made = self._make(candidate, role)
+            made = self._make_builds(candidate, role)
             built = time.monotonic()
             judgement = replace(
                 Judgement("skip", made)
                 if isinstance(made, str)
-                else self._measured(candidate, made),
+                else self._time_and_mark(candidate, made),
                 build_seconds=round(built - started, 1),
                 judging_seconds=round(time.monotonic() - built, 1),
             )
@@ -121,7 +122,9 @@ class Searcher(abc.ABC):
         console.note(outcome.step_line(str(candidate), judgement))
         return judgement
 
-    def _measured(self, candidate: Candidate, interpreters: Sequence[Interpreter]) -> Judgement:
+    def _time_and_mark(
+        self, candidate: Candidate, interpreters: Sequence[Interpreter]
+    ) -> Judgement:
         try:
             run, findings = self.judge.measure(
                 interpreters, self.search.symptom, self.marks_by_count
@@ -131,51 +134,51 @@ class Searcher(abc.ABC):
                 raise
             return Judgement("skip", scrub(str(error)))
         self._require_unchanged(candidate)
-        Output(self._of(candidate, ".json")).save(run)
+        Output(self._file_of(candidate, ".json")).save(run)
         is_a_step = self.search.symptom is not None
         if symptom := self.search.symptom:
-            mark = self._mark(run, symptom, candidate)
+            mark = self._mark_or_give_up(run, symptom, candidate)
         else:
-            mark, symptom = "bad", self._symptom(run)
+            mark, symptom = "bad", self._find_symptom(run)
             self.search.symptom = symptom
         is_provisional = self.marks_by_count and is_a_step and not marks.mark(run, symptom)
-        judgement = outcome.judgement(mark, symptom.case.row, run, findings)
+        judgement = outcome.sum_up_step(mark, symptom.case.row, run, findings)
         return replace(judgement, is_provisional=is_provisional)
 
-    def _mark(self, run: Run, symptom: Symptom, candidate: Candidate) -> Mark:
-        if marks.followed(run, symptom)[0].status != "ok":
+    def _mark_or_give_up(self, run: Run, symptom: Symptom, candidate: Candidate) -> Mark:
+        if marks.followed_pair(run, symptom)[0].status != "ok":
             raise Inconclusive(f"{symptom.case.row} now fails at the good end; try again", run)
         for way in (marks.mark, marks.mark_by_count, marks.mark_when_time_is_up):
             if mark := way(run, symptom):
                 return mark
         raise Inconclusive(f"still unsure of {candidate}; {_REMEDY}", run)
 
-    def _symptom(self, run: Run) -> Symptom:
+    def _find_symptom(self, run: Run) -> Symptom:
         if symptom := marks.symptom_of(run, is_last_chance=True):
             setup = self.judge.setup
             return replace(
                 symptom,
                 timeout=setup.timeout,
                 memory_limit=setup.memory_limit,
-                allocator=marks.followed(run, symptom)[1].allocator or setup.allocator,
+                allocator=marks.followed_pair(run, symptom)[1].allocator or setup.allocator,
             )
         if not any(result.status == "ok" for result in run.before.results):
             raise Inconclusive("no selected case runs at the good end", run)
         if not marks.is_no_worse(run):
             doubt = "too few rounds to know by how much the ends differ, if at all"
             raise Inconclusive(f"{doubt}; {_REMEDY}", run)
-        if cost := marks.hidden_cost(run):
+        if cost := marks.describe_hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
-        self._tidy_up()
+        self._remove_the_snapshot()
         raise Inconclusive("no case is slower, broken or different at the bad end", run)
 
 
-def name_of(question: list[object], judge: Judge) -> str:
+def folder_name(question: list[object], judge: Judge) -> str:
     """Name a search's folder after its arguments, so that the same command finds it again."""
-    return short_hash(json.dumps([*question, _asked(judge)]).encode())
+    return short_hash(json.dumps([*question, _arguments_that_must_match(judge)]).encode())
 
 
-def _asked(judge: Judge) -> list[object]:
+def _arguments_that_must_match(judge: Judge) -> list[object]:
     """Return the arguments that must be equal for a stored search to be resumed.
 
     A new flag's default changes nothing.

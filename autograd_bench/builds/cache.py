@@ -97,7 +97,7 @@ def downloads() -> Path:
     return folder() / "downloads"
 
 
-def made(key: str, make: Callable[[Path], CachedBuild], tell: Callable[[str], None]) -> Path:
+def get_or_make(key: str, make: Callable[[Path], CachedBuild], tell: Callable[[str], None]) -> Path:
     """Return the folder of a cached build, making the build first if need be.
 
     If there is none yet, `make` fills a draft, which then takes its name.
@@ -131,6 +131,7 @@ def _remove_what_interrupted_installs_left() -> None:
 
 @contextlib.contextmanager
 def locked(tell: Callable[[str], None]) -> Iterator[None]:
+    """Hold the cache's lock. `tell` gets a line if another command has to be waited for."""
     import filelock
 
     try:
@@ -149,7 +150,7 @@ def locked(tell: Callable[[str], None]) -> Iterator[None]:
         raise InputError(f"cannot write to {folder()}: {error.strerror}; {ROOM_HINT}") from None
 
 
-def entries() -> dict[Path, CachedBuild]:
+def installed_builds() -> dict[Path, CachedBuild]:
     records = sorted(folder().glob(f"builds/[!.]*/{_RECORD}"))
     return {file.parent: _FORMAT.read(CachedBuild, file) for file in records}
 
@@ -161,6 +162,7 @@ def size_of(top: Path) -> int:
 
 
 def clear(tell: Callable[[str], None]) -> None:
+    """Empty the cache, unless another command is using it."""
     with locked(tell):
         if others := other_users():
             raise InputError(

@@ -56,6 +56,7 @@ def label_and_name(text: str) -> tuple[str, str]:
 
 
 def is_installed_by_us(text: str) -> bool:
+    """Tell whether a BUILD names a release or a wheel of torch, which goes into the cache."""
     name = label_and_name(text)[1]
     return name.startswith(RELEASE) or name.endswith(".whl")
 
@@ -81,7 +82,7 @@ def find_builds(
     if len({(releases.name_in(name) or "").lower() for name in named}) > 1:
         raise InputError("the sides name releases of different packages; name those of one")
     packages = {
-        name: releases.installed(name, by_name[others[0]].python, installer) for name in named
+        name: releases.install_release(name, by_name[others[0]].python, installer) for name in named
     }
     as_it_is = next((Package(each.name, each.modules) for each in packages.values()), None)
     tree = repository.working_tree() if repository else None
@@ -110,12 +111,12 @@ def find_build(
     # Links stay unresolved: a virtualenv's interpreter is a link to one that lacks its packages.
     path = Path(os.path.abspath(os.path.expanduser(text)))
     if text.endswith(".whl") or (_A_REQUIREMENT.match(text) and not os.path.lexists(path)):
-        path = _installed(text, path, installer)
+        path = _install(text, path, installer)
     if os.path.isfile(path / MANIFEST):
         require_intact(path)
         return Interpreter(_interpreter_of(path), settings, packages_of(path))
     if os.path.isfile(path) and samples_file.is_ours(samples_file.path_beside(path)):
-        return replace(_kept_build(path, text), settings=settings)
+        return replace(_restore_kept_build(path, text), settings=settings)
     for candidate in (path, *(path / name for name in _INTERPRETERS_IN_A_FOLDER)):
         if os.path.isfile(candidate):
             return Interpreter(str(candidate), settings)
@@ -123,10 +124,12 @@ def find_build(
         raise InputError(f"{text} is no build: the folder has neither bin/python nor {MANIFEST}")
     if on_path := shutil.which(text):
         return Interpreter(os.path.abspath(on_path), settings)
-    raise InputError(f"no build at {text!r}; {_hint(text, can_install=bool(installer))}")
+    raise InputError(
+        f"no build at {text!r}; {_hint_at_kinds_of_build(text, can_install=bool(installer))}"
+    )
 
 
-def _hint(text: str, can_install: bool) -> str:
+def _hint_at_kinds_of_build(text: str, can_install: bool) -> str:
     kinds = "an interpreter, its environment, a snapshot or a run's result file"
     if not can_install:
         return f"give {kinds}"
@@ -135,7 +138,7 @@ def _hint(text: str, can_install: bool) -> str:
     return f"give {RELEASE}VERSION, NAME==VERSION, a wheel, {REVISION}REV, {kinds}"
 
 
-def _kept_build(path: Path, name: str) -> Interpreter:
+def _restore_kept_build(path: Path, name: str) -> Interpreter:
     if not (record := kept.find(read_one_side(path))):
         raise InputError(
             f"the build of {name} is not in this user's cache; `run --output` keeps one there"
@@ -143,7 +146,7 @@ def _kept_build(path: Path, name: str) -> Interpreter:
     return restoring.restore(record, name)
 
 
-def _installed(text: str, path: Path, installer: Installer | None) -> Path:
+def _install(text: str, path: Path, installer: Installer | None) -> Path:
     if not installer:
         raise InputError(
             f"{text} never changes, so it needs no snapshot and takes no build command"

@@ -51,6 +51,7 @@ class Git:
             return None
 
     def raw(self, *arguments: str) -> bytes:
+        """Run git and return its output as bytes, or raise an InputError with git's own message."""
         try:
             # A git that is killed leaves its lock files, which would block the way back.
             with uninterrupted():

@@ -57,11 +57,11 @@ class Installer:
         """Return the environment of `torch==VERSION`, with a CPU wheel for a CPU run if it can."""
         version, remark = version_of(name), ""
         stem, plain = f"torch-{version}", Source(f"{RELEASE}{version}")
-        with naming(name):
+        with failures_naming(name):
             if self.is_for_the_cpu and not version.local:
                 sources = partial(self._sources, version, f"{RELEASE}{version}+cpu")
                 try:
-                    return self._environment(name, stem, [str(version), True], sources)
+                    return self._cached_environment(name, stem, [str(version), True], sources)
                 except _NoSource as lack:
                     if version.is_devrelease:
                         raise lack.cause from None
@@ -69,18 +69,19 @@ class Installer:
             is_on_pypi = not (version.local or version.is_devrelease)
             sources = partial(self._sources, version, plain.requirement)
             identity = [str(version), False]
-            return self._environment(
+            return self._cached_environment(
                 name, stem, identity, (lambda: [plain]) if is_on_pypi else sources, remark
             )
 
     def wheel(self, file: Path) -> Path:
+        """Return the environment of a wheel of torch, installing it if it is not in the cache."""
         if not file.name.startswith("torch-"):
             raise InputError(f"{file.name} is no wheel of torch; further packages go in --with")
         stat = file.stat()
         identity = [str(file), stat.st_size, stat.st_mtime_ns]
         source = Source(f"torch @ {file.as_uri()}", ("--refresh-package=torch",))
-        with naming(file.name):
-            return self._environment(file.name, file.stem, identity, lambda: [source])
+        with failures_naming(file.name):
+            return self._cached_environment(file.name, file.stem, identity, lambda: [source])
 
     def between(self, first: str, last: str) -> list[str]:
         """List the releases between two versions that have a wheel for this Python, in order."""
@@ -125,7 +126,7 @@ class Installer:
         # It also lists a few old versions of other packages, which must not hide PyPI's.
         return f"--index={index}", "--index-strategy=unsafe-first-match"
 
-    def _environment(
+    def _cached_environment(
         self,
         name: str,
         stem: str,
@@ -133,11 +134,13 @@ class Installer:
         sources: Callable[[], Iterable[Source]],
         remark: str = "",
     ) -> Path:
-        further = sorted(map(_requirement, self.packages))
+        further = sorted(map(_absolute_requirement, self.packages))
         files = [os.stat(text).st_mtime_ns for text in self.packages if os.path.isfile(text)]
         identity = [*identity, further, files, sys.version, sys.base_prefix]
         key = f"{stem}-{short_hash(identity, 8)}"
-        return cache.made(key, partial(self._install, name, sources, further, remark), self.tell)
+        return cache.get_or_make(
+            key, partial(self._install, name, sources, further, remark), self.tell
+        )
 
     def _install(
         self,
@@ -184,7 +187,8 @@ class _NoSource(Exception):
 
 
 @contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
+def failures_naming(name: str) -> Iterator[None]:
+    """Begin the message of any failure inside with the name of what could not be installed."""
     try:
         yield
     except (InputError, _NoSource) as failure:
@@ -192,7 +196,7 @@ def naming(name: str) -> Iterator[None]:
         raise type(error)(f"cannot install {name}: {error}") from None
 
 
-def _requirement(text: str) -> str:
+def _absolute_requirement(text: str) -> str:
     """Return what --with names, from any folder. A folder is linked, so that later edits count."""
     if _is_a_folder(text):
         return f"-e {Path(text).resolve().as_uri()}"

@@ -42,7 +42,7 @@ class Observed:
     """When the run began, in seconds since 1970."""
 
 
-def limit() -> int:
+def size_limit() -> int:
     """Return how much the kept builds may take together, leaving most of the free disk alone."""
     try:
         asked = parse_bytes(os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT)
@@ -69,7 +69,7 @@ def keep(
         with cache.locked(tell):
             cache.make_kept_folder()
             try:
-                added = _store(side, name, request, jobs, observed)
+                added = _store_build(side, name, request, jobs, observed)
             except BaseException:
                 _remove_all_but(needed_keys(kept.records()))
                 raise
@@ -82,7 +82,7 @@ def keep(
         )
 
 
-def _store(
+def _store_build(
     side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
 ) -> int:
     """Store the files and then the record, and return the bytes that this added."""
@@ -116,7 +116,7 @@ def _store(
         own_modules=observed.used.own_modules,
         outside_listing=store.put_listing({file: keys[file] for file in outside}),
         models_digest=models_digest(),
-        variables=variables.recorded(salt=result),
+        variables=variables.record_environment(salt=result),
         jobs={job.name: KeptJob.from_job(job) for job in jobs},
         gpu=request.gpu,
         timeout=request.timeout,
@@ -144,7 +144,7 @@ def _make_room(sizes: Mapping[str, int]) -> int:
 
     The last run stays, since it is the one that this run will be compared with.
     """
-    stored, most, records = store.sizes(), limit(), kept.records()
+    stored, most, records = store.sizes(), size_limit(), kept.records()
     last = max(records, key=lambda record: record.made, default=None)
     keys = {record.result: needed_keys([record]) for record in records}
 
@@ -169,6 +169,7 @@ def _make_room(sizes: Mapping[str, int]) -> int:
 
 
 def needed_keys(records: Iterable[KeptRun]) -> set[str]:
+    """Return the keys of all stored files that these kept runs use."""
     keys: set[str] = set()
     for record in records:
         with contextlib.suppress(OSError, ValueError):  # a damaged record needs nothing

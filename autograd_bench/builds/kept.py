@@ -19,7 +19,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.machine import host
 from autograd_bench.plan import validation
 from autograd_bench.plan.case import Case
-from autograd_bench.plan.selection import Job, spelled_wrt
+from autograd_bench.plan.selection import Job, format_wrt
 from autograd_bench.plan.statements import Statement
 from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.workloads import Workload, models_folder
@@ -58,7 +58,7 @@ class KeptJob:
             workload.getter,
             job.arguments,
             job.least_arguments,
-            spelled_wrt(job.wrt),
+            format_wrt(job.wrt),
             workload.version,
             workload.suite,
             statement.code or None,
@@ -74,6 +74,7 @@ class KeptJob:
         return models_folder() / path.name if is_ours and not self.statement else path
 
     def job(self, cases: Sequence[Case]) -> Job:
+        """Rebuild the job, with these cases."""
         statement = None
         if self.statement:
             statement = Statement(self.statement, self.setup, cases[0].api, tuple(self.imports))
@@ -86,7 +87,7 @@ class KeptJob:
             suite=self.suite,
             statement=statement,
         )
-        wrt = validation.with_respect_to(self.wrt) if self.wrt else None
+        wrt = validation.parse_wrt(self.wrt) if self.wrt else None
         return Job(workload, tuple(cases), self.arguments, self.least_arguments, wrt)
 
 
@@ -128,10 +129,13 @@ class KeptRun:
     def torch_files(self) -> dict[str, str]:
         """Return the key of each of torch's files, by the path that it has in a wheel."""
         return {
-            place: key for part in self.torch_listings for place, key in store.listing(part).items()
+            place: key
+            for part in self.torch_listings
+            for place, key in store.read_listing(part).items()
         }
 
     def jobs_for(self, cases: Iterable[Case]) -> list[Job]:
+        """Group cases by their model, and rebuild a job for each group."""
         by_job: dict[str, list[Case]] = {}
         for case in cases:
             by_job.setdefault(case.row.subject, []).append(case)
@@ -159,6 +163,7 @@ def comparison_file(before: Side, after: Side) -> Path:
 
 
 def find(run: Side) -> KeptRun | None:
+    """Return the cache's record of a run, or None if its build was not kept."""
     file = _file_of(samples_file.digest(run))
     return FORMAT.read(KeptRun, file) if file.exists() else None
 

@@ -23,15 +23,17 @@ def name_in(text: str) -> str | None:
     return pinned[1] if pinned and pinned[1] != "torch" and not Path(text).exists() else None
 
 
-def installed(text: str, python: str, installer: Installer) -> Package:
+def install_release(text: str, python: str, installer: Installer) -> Package:
     """Return the release, with whatever it needs that this Python lacks, except torch."""
     name, version = name_in(text), installing.version_of(text)
     assert name
-    with installing.naming(text):
+    with installing.failures_naming(text):
         present = installer.uv("pip", "list", "--format=freeze", f"--python={python}").splitlines()
         digest = short_hash([text, python, present], 8)
         install = partial(_install, text, python, present, installer)
-        folder = cache.made(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
+        folder = (
+            cache.get_or_make(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
+        )
     (own,) = metadata.distributions(name=name, path=[str(folder)])
     tops = {
         file.parts[0].partition(".")[0] for file in own.files or () if file.suffix in (".py", ".so")
@@ -51,18 +53,18 @@ def _install(
         installer.uv("pip", "compile", "-", "--no-header", "--no-annotate", *flags, text=text)
         needed = [pin for pin in pins.read_text().splitlines() if not pin.startswith("torch==")]
     has = {
-        _normal(pin)
+        _normalized_pin(pin)
         for pin in present
-        if _normal(pin).split("==")[0] != _normal(name_in(text) or "")
+        if _normalized_pin(pin).split("==")[0] != _normalized_pin(name_in(text) or "")
     }
-    lacking = "\n".join(pin for pin in needed if _normal(pin) not in has)
+    lacking = "\n".join(pin for pin in needed if _normalized_pin(pin) not in has)
     installer.tell(f"installing {text}")
     flags = [f"--python={python}", f"--target={draft / 'packages'}", "--no-deps"]
     installer.uv("pip", "install", "--requirements=-", *flags, text=lacking, tell=installer.tell)
     return cache.CachedBuild(text, "", "", lacking.split())
 
 
-def _normal(pin: str) -> str:
+def _normalized_pin(pin: str) -> str:
     return re.sub(r"[-_.]+", "-", pin.lower())
 
 

@@ -24,7 +24,7 @@ class NotRestorable(InputError):
 
 def restore(record: KeptRun, name: str) -> Interpreter:
     """Return the interpreter of a kept run. `name` is that of its result file, for messages."""
-    if lost := variables.lost(record.variables, salt=record.result):
+    if lost := variables.lost_names(record.variables, salt=record.result):
         raise NotRestorable(
             f"the variable {lost[0]} had another value when {name} was made, which was not kept as "
             "it may be a secret; give both runs and this command one value of it"
@@ -33,7 +33,7 @@ def restore(record: KeptRun, name: str) -> Interpreter:
         gone = record.python if os.path.isdir(record.folder) else record.folder
         raise NotRestorable(f"{name} was made with {scrub(gone)}, which is gone; make it again")
     try:
-        _require_unchanged(store.listing(record.outside_listing), name)
+        _require_unchanged(store.read_listing(record.outside_listing), name)
         cache.scratch()  # so that nobody removes the trees meanwhile
         with cache.locked(lambda _line: None):
             torch = store.tree(record.torch_tree, "site-packages", record.torch_files())
@@ -48,7 +48,7 @@ def restore(record: KeptRun, name: str) -> Interpreter:
         torch_digest=record.torch_digest,
         torch_folder=record.torch_folder,
         folder=record.folder,
-        variables=variables.restored(record.variables),
+        variables=variables.restore_environment(record.variables),
         files={file: str(own / key) for file, key in record.own_files.items()},
         modules=record.own_modules,
         edited=[file for file, key in record.own_files.items() if not _has_key(file, key)],

@@ -40,6 +40,7 @@ class Repository:
             )
 
     def commit(self, name: str) -> str:
+        """Return the hash of the commit that `git:REV` names."""
         revision = name.removeprefix(REVISION)
         asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         if sha := self._git.attempt(*asked):
@@ -60,18 +61,23 @@ class Repository:
         return [REVISION + commit for commit in commits[:-1]]
 
     def working_tree(self) -> Project:
+        """Copy the working tree as it is now."""
+
         def fill(copy: Path) -> list[str]:
-            files = [*self._listed("ls-files"), *self._untracked_sources()]
+            files = [*self._git_paths("ls-files"), *self._untracked_sources()]
             for file in files:
-                self._bring(file, copy, as_a_link=(self._tree / file).is_dir())  # a submodule
+                self._copy_or_link(
+                    file, copy, as_a_link=(self._tree / file).is_dir()
+                )  # a submodule
             return files
 
-        return self._project("the working tree", fill, changed=[])
+        return self._copy_project("the working tree", fill, changed=[])
 
     def revision(self, name: str) -> Project:
+        """Copy the project as it was at `git:REV`."""
         commit = self.commit(name)
         # `git diff` would refresh the index.
-        differences = self._listed("diff-index", "--numstat", commit)
+        differences = self._git_paths("diff-index", "--numstat", commit)
         changed = [line.split("\t", 2)[-1] for line in differences]
 
         def fill(copy: Path) -> list[str]:
@@ -79,20 +85,23 @@ class Repository:
             git = Git(self._tree, {"GIT_INDEX_FILE": str(copy.with_name(".index-of-the-copy"))})
             git("read-tree", "--no-sparse-checkout", commit)
             git("checkout-index", "--all", f"--prefix={copy}/")
-            files = self._listed("ls-tree", "-r", "--name-only", commit)
+            files = self._git_paths("ls-tree", "-r", "--name-only", commit)
             for file in files:
                 if file not in changed and _is_an_empty_folder(copy / file):  # a submodule
                     (copy / file).rmdir()
-                    self._bring(file, copy, as_a_link=True)
+                    self._copy_or_link(file, copy, as_a_link=True)
             # New code in one of the revision's packages is the change. Other new code, such as a
             # benchmark's helper, is for both sides.
             new = [file for file in (*changed, *self._untracked_sources()) if file.endswith(".py")]
             shared = [file for file in new if not _is_in_a_package(copy, file)]
-            return [*files, *(file for file in shared if self._bring(file, copy, as_a_link=False))]
+            return [
+                *files,
+                *(file for file in shared if self._copy_or_link(file, copy, as_a_link=False)),
+            ]
 
-        return self._project(f"commit {commit[:10]}", fill, changed)
+        return self._copy_project(f"commit {commit[:10]}", fill, changed)
 
-    def _project(
+    def _copy_project(
         self, state: str, fill: Callable[[Path], list[str]], changed: list[str]
     ) -> Project:
         """Return a copy in a temporary folder, which goes when the project does."""
@@ -124,10 +133,10 @@ class Repository:
         return project
 
     def _untracked_sources(self) -> list[str]:
-        untracked = self._listed("ls-files", "--others", "--exclude-standard")
+        untracked = self._git_paths("ls-files", "--others", "--exclude-standard")
         return [file for file in untracked if file.endswith(".py") and "-packages/" not in file]
 
-    def _bring(self, file: str, copy: Path, as_a_link: bool) -> bool:
+    def _copy_or_link(self, file: str, copy: Path, as_a_link: bool) -> bool:
         """Put a file of the working tree into the copy, and tell whether it had a place there."""
         source, target = self._tree / file, copy / file
         is_behind_a_link = any((copy / part).is_symlink() for part in Path(file).parents)
@@ -145,13 +154,13 @@ class Repository:
 
     def _add_what_git_does_not_track(self, copy: Path) -> None:
         """Add data, what an install has generated, and the project's neighbours, for both sides."""
-        untracked = self._listed("ls-files", "--others", "--exclude-standard")
-        ignored = self._listed(
+        untracked = self._git_paths("ls-files", "--others", "--exclude-standard")
+        ignored = self._git_paths(
             "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
         )
         files = [*ignored, *(file for file in untracked if not file.endswith(".py"))]
         for file in (file.rstrip("/") for file in files if "__pycache__" not in file):
-            if self._bring(file, copy, as_a_link=not file.endswith((".py", *_COMPILED))):
+            if self._copy_or_link(file, copy, as_a_link=not file.endswith((".py", *_COMPILED))):
                 self._redirect_links([file], copy)
         with contextlib.suppress(OSError):
             for neighbour in self._tree.parent.iterdir():
@@ -167,7 +176,7 @@ class Repository:
                     link.unlink()
                     link.symlink_to(target)
 
-    def _listed(self, command: str, *arguments: str) -> list[str]:
+    def _git_paths(self, command: str, *arguments: str) -> list[str]:
         return list(map(os.fsdecode, self._git.raw(command, "-z", *arguments).split(b"\0")[:-1]))
 
 

@@ -41,7 +41,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
     if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
         raise InputError(f"{folder} exists already; choose a new or an empty folder")
     with Pool(setup, [interpreter]) as pool:
-        original = preflight.identify(pool)[0].build
+        original = preflight.describe_builds(pool)[0].build
         listed = preflight.list_files(pool)
     files = {place: Path(file) for place, file in listed.items()}
     target = folder.resolve()
@@ -55,23 +55,23 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
             packages = finding.packages_of(draft)
             packages.mkdir(parents=True)
             sizes = {place: file.stat().st_size for place, file in files.items()}
-            shared = _share(files, packages)
+            shared = _link_unchanged_files(files, packages)
             reflinked = _copy({p: file for p, file in files.items() if p not in shared}, packages)
             manifest = finding.manifest_text(finding.Manifest(interpreter.python, original.version))
             (draft / finding.MANIFEST).write_text(manifest)
             (draft / ".gitignore").write_text("*\n")  # it often lies inside the checkout
-            _prove(replace(interpreter, snapshot=packages), setup, original)
+            _require_a_working_copy(replace(interpreter, snapshot=packages), setup, original)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write the snapshot {folder}: {error}") from None
     move_bytecode(draft, target)
-    _remember(target)
+    _record_in_the_cache(target)
     return Snapshot(
         original, len(files), sum(sizes.values()), reflinked, sum(sizes[p] for p in shared)
     )
 
 
-def _remember(snapshot: Path) -> None:
+def _record_in_the_cache(snapshot: Path) -> None:
     """Record a snapshot in the cache, if there is one, so that later ones can share its files."""
     with contextlib.suppress(OSError):
         note = cache.folder() / "snapshots" / f"{zlib.crc32(bytes(snapshot)):08x}"
@@ -92,7 +92,7 @@ def _earlier_snapshots(packages: Path) -> list[Path]:
     return [folder for _, folder in sorted(earlier, reverse=True)[:_MOST_EARLIER_SNAPSHOTS]]
 
 
-def _share(files: dict[str, Path], packages: Path) -> set[str]:
+def _link_unchanged_files(files: dict[str, Path], packages: Path) -> set[str]:
     """Link what an earlier snapshot has too, and return those places.
 
     Never a file of the build itself: a rebuild would write through the link. The contents are
@@ -133,11 +133,11 @@ def _copy(files: dict[str, Path], packages: Path) -> bool:
     return reflinks
 
 
-def _prove(copy: Interpreter, setup: Setup, original: Build) -> None:
+def _require_a_working_copy(copy: Interpreter, setup: Setup, original: Build) -> None:
     # Both APIs, so that the proof covers what a first derivative imports.
     with Pool(setup, [copy], APIS) as pool:
         try:
-            copied = preflight.identify(pool)[0].build
+            copied = preflight.describe_builds(pool)[0].build
         except InputError as error:
             raise InputError(f"refused the snapshot: {error}") from None
     if copied.digest != original.digest:

@@ -34,6 +34,7 @@ def key_of(file: Path) -> str:
 
 
 def keys_of(files: Iterable[str]) -> dict[str, str]:
+    """Hash these files, and return each one's key by its path."""
     paths = sorted(set(files))
     with ThreadPoolExecutor(4) as threads:
         return dict(zip(paths, threads.map(key_of, map(Path, paths)), strict=True))
@@ -47,6 +48,8 @@ def sizes() -> dict[str, int]:
 
 
 def put(file: Path, key: str) -> None:
+    """Store a copy of a file under its key, unless the store has it already."""
+
     def copy(draft: Path) -> None:
         copying.clone(file, draft)
         if key_of(draft) != key.removesuffix(_EXECUTABLE):
@@ -63,7 +66,7 @@ def put_listing(keys: Mapping[str, str]) -> str:
     return key
 
 
-def listing(key: str) -> dict[str, str]:
+def read_listing(key: str) -> dict[str, str]:
     keys: dict[str, str] = json.loads(path_of(key).read_bytes())
     return keys
 

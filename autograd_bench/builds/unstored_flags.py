@@ -23,6 +23,7 @@ def _file_of(side: Side) -> Path:
 
 
 def remember(side: Side, arguments: Sequence[str]) -> None:
+    """Save the masked values of a run's command line in the cache."""
     words = {
         word.stored: word.typed
         for word in words_of(arguments)

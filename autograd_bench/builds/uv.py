@@ -66,7 +66,9 @@ class Uv:
                     process.kill()
                     raise
         if process.returncode:
-            raise failure(without_secrets("".join(said)) or f"uv exited with {process.returncode}")
+            raise as_one_line_error(
+                without_secrets("".join(said)) or f"uv exited with {process.returncode}"
+            )
         return output
 
     def resolve(self, requirements: Sequence[str], *flags: str) -> list[str]:
@@ -85,7 +87,7 @@ def with_the_users_settings() -> Uv:
     return Uv(uv_settings.read_user_settings())
 
 
-def failure(said: str) -> InputError:
+def as_one_line_error(said: str) -> InputError:
     """Reduce uv's explanation of a failure, which is a tree of several lines, to one line."""
     words = " ".join(re.sub(r"[\u2500-\u25ff\u00d7]", " ", said).split())
     if "No space left on device" in words or "quota exceeded" in words.lower():

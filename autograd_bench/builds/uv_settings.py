@@ -84,7 +84,7 @@ def read_user_settings() -> UvSettings:
     for file, own in _tables_of_uv():
         for key, value in (*own.get("pip", {}).items(), *own.items()):
             if key in _KEYS:
-                value = _from_anywhere(value, file.parent) if key in _SOURCES else value
+                value = _with_absolute_paths(value, file.parent) if key in _SOURCES else value
                 table[key] = (
                     table.get(key, []) + value if type(value) is list else table.get(key, value)
                 )
@@ -96,20 +96,20 @@ def read_user_settings() -> UvSettings:
 def _tables_of_uv() -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yield each file that uv would read, with its settings, the most important first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
-        yield Path(named), _read(Path(named)) or {}
+        yield Path(named), _read_table(Path(named)) or {}
         return
     if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("0", "false", ""):
         return
     folders = (Path.cwd(), *Path.cwd().parents)
     nearby = (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml"))
-    project = next((file for file in nearby if _read(file) is not None), None)
+    project = next((file for file in nearby if _read_table(file) is not None), None)
     home = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME")
     own = Path(home or os.path.expanduser("~/.config"), "uv", "uv.toml")
     for file in filter(None, [project, own, Path("/etc/xdg/uv/uv.toml"), Path("/etc/uv/uv.toml")]):
-        yield file, _read(file) or {}
+        yield file, _read_table(file) or {}
 
 
-def _read(file: Path) -> dict[str, Any] | None:
+def _read_table(file: Path) -> dict[str, Any] | None:
     if sys.version_info >= (3, 11):
         import tomllib
     else:  # imported only here, as a bare clone may lack it
@@ -125,12 +125,12 @@ def _read(file: Path) -> dict[str, Any] | None:
     return own if file.name == "pyproject.toml" else table
 
 
-def _from_anywhere(value: Any, folder: Path) -> Any:
+def _with_absolute_paths(value: Any, folder: Path) -> Any:
     """Make a source's relative paths absolute, since uv runs in another folder."""
     if isinstance(value, list):
-        return [_from_anywhere(each, folder) for each in value]
+        return [_with_absolute_paths(each, folder) for each in value]
     if isinstance(value, dict):
-        return value | {"url": _from_anywhere(value.get("url"), folder)}
+        return value | {"url": _with_absolute_paths(value.get("url"), folder)}
     is_a_path = isinstance(value, str) and not re.match(r"\w\w+:", value)
     return str((folder / os.path.expanduser(value)).resolve()) if is_a_path else value
 
@@ -139,9 +139,9 @@ def _add_settings_of_pip(table: dict[str, Any], environment: dict[str, str]) -> 
     pip = _settings_of_pip()
     for name, key in _LISTS_OF_PIP.items():
         if words := pip.get(name, "").split():
-            table[key] = _from_anywhere(words, Path.cwd()) if key in _SOURCES else words
+            table[key] = _with_absolute_paths(words, Path.cwd()) if key in _SOURCES else words
     if "index-url" in pip:
-        table["index-url"] = _from_anywhere(pip["index-url"], Path.cwd())
+        table["index-url"] = _with_absolute_paths(pip["index-url"], Path.cwd())
     if "extra-index-url" in pip:
         table.setdefault("index-strategy", "unsafe-best-match")  # as pip searches them
     if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):

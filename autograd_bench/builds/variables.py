@@ -29,7 +29,8 @@ class Variable:
     """The value, which is recorded only where it cannot be a secret."""
 
 
-def recorded(salt: str) -> dict[str, Variable]:
+def record_environment(salt: str) -> dict[str, Variable]:
+    """Return a digest of each environment variable, with its value if that is harmless."""
     return {
         name: Variable(_digest(salt, value), value if is_harmless(name, value) else None)
         for name, value in sorted(os.environ.items())
@@ -37,7 +38,7 @@ def recorded(salt: str) -> dict[str, Variable]:
     }
 
 
-def lost(variables: Mapping[str, Variable], salt: str) -> list[str]:
+def lost_names(variables: Mapping[str, Variable], salt: str) -> list[str]:
     """Return the names of the variables whose values are neither recorded nor still set."""
     return [
         name
@@ -46,7 +47,7 @@ def lost(variables: Mapping[str, Variable], salt: str) -> list[str]:
     ]
 
 
-def restored(variables: Mapping[str, Variable]) -> dict[str, str]:
+def restore_environment(variables: Mapping[str, Variable]) -> dict[str, str]:
     """Return the run's environment, with this shell's own bookkeeping. None may be `lost`."""
     return {name: value for name, value in os.environ.items() if _BOOKKEEPING.fullmatch(name)} | {
         name: os.environ[name] if variable.value is None else variable.value

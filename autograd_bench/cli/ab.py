@@ -43,13 +43,13 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         parser.hints = {**parser.hints, "": "the file to resume is named with --output"}
     options, stored = parser.parse(arguments), None
     if options.resume:
-        stored = resuming.stored(options, "ab")
-        options = _resumed(parser, options, stored)
+        stored = resuming.read_run_to_resume(options, "ab")
+        options = _options_for_resuming(parser, options, stored)
     statuses = []
 
     def deliver(run: Run, warned_of: list[str]) -> None:
         comparison = paired.compare(run, run.margin)
-        comparing.show(comparison, options.format, warned_of=warned_of)
+        comparing.print_comparison(comparison, options.format, warned_of=warned_of)
         if run.finished:
             statuses.append(comparing.gate_status(comparison, options.fail_on))
 
@@ -62,7 +62,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     return max(*statuses, status)
 
 
-def _resumed(parser: Parser, typed: argparse.Namespace, stored: Run) -> argparse.Namespace:
+def _options_for_resuming(
+    parser: Parser, typed: argparse.Namespace, stored: Run
+) -> argparse.Namespace:
     """Return the options to resume a comparison with.
 
     An interrupted comparison gets the rest of its budget, and one that ended gets it again.

@@ -55,7 +55,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     try:
         result = (over_commits if request.repo else over_builds).search(request)
     except Inconclusive as stop:
-        comparing.show(outcome.comparison_of(stop.run), options.format, options.output)
+        comparing.print_comparison(outcome.comparison_of(stop.run), options.format, options.output)
         console.note(str(stop))
         return 1
     except KeyboardInterrupt:

@@ -29,7 +29,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         cache.clear(console.note)
         console.note(f"freed {format_bytes(size - cache.size_of(cache.folder()))}")
         return 0
-    installed = [(path, entry, cache.size_of(path)) for path, entry in cache.entries().items()]
+    installed = [
+        (path, entry, cache.size_of(path)) for path, entry in cache.installed_builds().items()
+    ]
     sizes = store.sizes()
     runs = [
         {
@@ -44,7 +46,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     if options.format == "json":
         builds = [vars(entry) | {"folder": str(at), "bytes": own} for at, entry, own in installed]
         document = {"folder": str(cache.folder()), "bytes": size, "builds": builds, "runs": runs}
-        console.deliver(lambda _: json_text.dumps(document | {"limit": keeping.limit()}))
+        console.deliver(lambda _: json_text.dumps(document | {"limit": keeping.size_limit()}))
         return 0
     _print_table(
         ("build", "torch", "Python", "with", "size"),
@@ -55,7 +57,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         f"The cache in {markdown.literal(str(cache.folder()))} holds "
         f"{counted(len(installed), 'build')} and {counted(len(runs), 'kept run')}, and takes "
         f"{format_bytes(size)}. Kept runs share their files, and may take "
-        f"{format_bytes(keeping.limit())}."
+        f"{format_bytes(keeping.size_limit())}."
     )
     return 0
 

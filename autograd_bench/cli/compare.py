@@ -42,18 +42,18 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    paths = _paths(options)
+    paths = _files_to_compare(options)
     with without_the_collector():
         named = [(path, read(path)) for path in paths]
     writing.require_spare({"--output": options.output}, paths)
-    show = partial(comparing.show, format_name=options.format, output=options.output)
+    show = partial(comparing.print_comparison, format_name=options.format, output=options.output)
     turns = Turns(options.budget, True, gate.needs_intervals(options.fail_on), interrupted=show)
     comparison = stored.compare(named, options.threshold, turns)
     show(comparison)
     return comparing.gate_status(comparison, options.fail_on)
 
 
-def _paths(options: argparse.Namespace) -> list[Path]:
+def _files_to_compare(options: argparse.Namespace) -> list[Path]:
     if not options.files:
         return [options.before or Path("before.txt"), options.after or Path("after.txt")]
     if options.before or options.after or len(options.files) > 2:

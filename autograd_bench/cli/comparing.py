@@ -40,7 +40,7 @@ def add_threshold(parser: Parser, reads_files: bool = False) -> None:
     )
 
 
-def show(
+def print_comparison(
     comparison: Comparison,
     format_name: str,
     output: Path | None = None,
@@ -63,6 +63,7 @@ def show(
 
 
 def gate_status(comparison: Comparison, fail_on: Sequence[Verdict]) -> int:
+    """Print whether the comparison passes `--fail-on`, and return the exit status for that."""
     objections = gate.objections(comparison, fail_on)
     for objection in objections:
         console.note(f"gate failed: {objection}")

@@ -39,5 +39,5 @@ def _operators() -> list[Workload]:
     from autograd_bench.machine import host
 
     with Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool:
-        preflight.identify(pool, with_digest=False)
+        preflight.describe_builds(pool, with_digest=False)
         return list(map(operator_workload, discovery.operator_names(pool, "float32")))

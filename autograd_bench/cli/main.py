@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
     try:
         if script_for:
             return _execute(script_for, arguments, program=None)
-        command = _command(arguments)
+        command = _find_command(arguments)
         return _execute(command, arguments[1:], program=f"autograd-bench {command}")
     except InputError as error:
         console.error(str(error))
@@ -70,7 +70,7 @@ def _end_tidily_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _command(arguments: list[str]) -> str:
+def _find_command(arguments: list[str]) -> str:
     if arguments and arguments[0] in _COMMANDS:
         return arguments[0]
     listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())

@@ -23,7 +23,9 @@ class Parser(argparse.ArgumentParser):
     """The advice to give for a flag of another command, or for a bare word under the key ""."""
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        options, unknown = self.parse_known_args([self._spelled_out(word) for word in arguments])
+        options, unknown = self.parse_known_args(
+            [self._expand_classic_abbreviation(word) for word in arguments]
+        )
         if unknown and unknown[0].startswith("--"):
             flag = unknown[0].partition("=")[0]
             hint = self.hints.get(flag) or suggestion(flag, self._option_string_actions)
@@ -42,7 +44,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
 
-    def _spelled_out(self, word: str) -> str:
+    def _expand_classic_abbreviation(self, word: str) -> str:
         flag, equals, value = word.partition("=")
         if not flag.startswith("--") or flag == "--" or flag in self._option_string_actions:
             return word

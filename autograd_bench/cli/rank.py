@@ -12,7 +12,7 @@ from autograd_bench.cli.parser import Parser, flag_type, request_from
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.output import console
 from autograd_bench.plan import arguments as getter_arguments
-from autograd_bench.plan.validation import assignment, positive_number
+from autograd_bench.plan.validation import parse_assignment, positive_number
 from autograd_bench.plan.wants import WANTS
 from autograd_bench.ranking import table
 from autograd_bench.ranking.measure import (
@@ -46,7 +46,7 @@ def add_arguments(parser: Parser) -> None:
     add("--no-check", action="store_true", help="skip the check against finite differences")
     add(
         "--sweep",
-        type=flag_type(_sweep),
+        type=flag_type(_parse_sweep),
         metavar="NAME=A,B,C",
         help="rank at each value of a parameter",
     )
@@ -69,8 +69,8 @@ def add_arguments(parser: Parser) -> None:
     )
 
 
-def _sweep(text: str) -> tuple[str, list[object]]:
-    name, listed = assignment(text)
+def _parse_sweep(text: str) -> tuple[str, list[object]]:
+    name, listed = parse_assignment(text)
     values = getter_arguments.listed(listed)
     if not name.isidentifier() or not values:
         raise ValueError(f"{text!r} is not a sweep such as n=8,64,512")
@@ -94,7 +94,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         if options.plot and any(ranked.winners for ranked in rankings):
             from autograd_bench.ranking import sweep_plot  # matplotlib takes a second to import
 
-            image = sweep_plot.image(rankings, swept, options.plot.suffix[1:].lower())
+            image = sweep_plot.render(rankings, swept, options.plot.suffix[1:].lower())
             writing.write_in_place(options.plot, image)
 
     rankings, _ = measure(request_from(options, RankRequest), deliver=deliver)

@@ -15,7 +15,7 @@ from autograd_bench.results.text import read_text
 from autograd_bench.results.writing import Output
 
 
-def stored(options: argparse.Namespace, command: str) -> Run:
+def read_run_to_resume(options: argparse.Namespace, command: str) -> Run:
     samples = options.output and Output(options.output).samples
     if not samples:
         raise InputError("--resume needs the --output of the run to finish")

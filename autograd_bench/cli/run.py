@@ -38,7 +38,7 @@ def add_arguments(parser: Parser) -> None:
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options, stored = parser.parse(arguments), None
     if options.resume:
-        stored = resuming.stored(options, "run")
+        stored = resuming.read_run_to_resume(options, "run")
         options = resuming.with_stored_flags(parser, options.typed, stored)
     is_markdown = options.format == "markdown"
     (side,) = measure(request_from(options, RunRequest), stored, prints_results=is_markdown).sides

@@ -83,7 +83,7 @@ def add_arguments(
     if with_shard:
         add(
             "--shard",
-            type=flag_type(validation.shard_of),
+            type=flag_type(validation.parse_shard),
             metavar="I/N",
             help="only part I of N; `merge` joins them",
         )
@@ -157,7 +157,7 @@ def add_builds(parser: Parser, takes_several: bool = False) -> None:
     for side in ("before", "after"):
         add(
             f"--{side}-env",
-            type=flag_type(validation.assignment),
+            type=flag_type(validation.parse_assignment),
             action="append",
             metavar="NAME=VALUE",
             help="an environment variable for that side alone; repeatable",
@@ -176,5 +176,6 @@ def add_packages(parser: Parser) -> None:
 
 
 def exit_status(results: Sequence[Result]) -> int:
+    """Return 1 if any case failed or none ran, and else 0."""
     none_ran = not any(result.status == "ok" for result in results)
     return int(none_ran or any(result.has_failed for result in results))

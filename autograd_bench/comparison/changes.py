@@ -38,17 +38,21 @@ def record(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
     # A GPU's backward pass runs in threads that no trace sees, and compiled code is not the file's.
     can_trace = run.before.device.kind == "cpu" and not jobs[0].backend
     for interpreter, side in zip(later, run.sides[1:], strict=True):
-        sides = {each: _files(each, pool.descriptions[each]) for each in (first, interpreter)}
+        sides = {
+            each: _files_of_build(each, pool.descriptions[each]) for each in (first, interpreter)
+        }
         places = differing_places(*sides.values())
         own_places = _own_files_that_differ(first, interpreter)
         if not jobs[0].workload.is_operator:
             side.coverage = coverage.before_the_checks(pool, interpreter, side, places)
-        is_another_release = _release(side) != _release(run.before)
+        is_another_release = _torch_release(side) != _torch_release(run.before)
         is_a_patch = len(places) <= MOST_FILES_OF_A_PATCH
         if (places or own_places) and (is_a_patch or not is_another_release):
             warning = None
             if can_trace and is_a_patch and not own_places and all(p[-3:] == ".py" for p in places):
-                warning = _unreached(pool, jobs, sides, [p for p in places if p not in _NO_CODE])
+                warning = _warn_if_unreached(
+                    pool, jobs, sides, [p for p in places if p not in _NO_CODE]
+                )
             places = own_places + places
             side.changes = Changes(len(places), places[:_MOST_NAMED], warning)
 
@@ -84,18 +88,18 @@ def _own_files_that_differ(*sides: Interpreter) -> list[str]:
     return sorted(os.path.basename(file) for file in old | new if old.get(file) != new.get(file))
 
 
-def _release(side: Side) -> str:
+def _torch_release(side: Side) -> str:
     return side.build.version.partition("+")[0]
 
 
-def _files(interpreter: Interpreter, description: Description) -> _Files:
+def _files_of_build(interpreter: Interpreter, description: Description) -> _Files:
     if not (project := interpreter.project):
         return description.files
     own = {p: [os.path.join(project.copy, p), digest] for p, digest in project.sources.items()}
     return description.files | own
 
 
-def _unreached(
+def _warn_if_unreached(
     pool: Pool, jobs: Sequence[Job], sides: dict[Interpreter, _Files], places: list[str]
 ) -> str | None:
     """Return a warning if no case runs a changed function."""
@@ -126,11 +130,15 @@ def _unreached(
         return "the builds' files differ, but not the code in them" if places else None
     if _is_reached(pool, jobs, spans) is not False:
         return None
-    advice = _advice(pool, spans) if all(place.startswith("torch/") for place in places) else None
-    return "; ".join(filter(None, [_finding(file_edits), advice]))
+    advice = (
+        _suggest_a_suite(pool, spans)
+        if all(place.startswith("torch/") for place in places)
+        else None
+    )
+    return "; ".join(filter(None, [_describe_unreached_edits(file_edits), advice]))
 
 
-def _finding(file_edits: Sequence[Edits]) -> str:
+def _describe_unreached_edits(file_edits: Sequence[Edits]) -> str:
     names = [name for each in file_edits for name in each.names]
     listed = ", ".join([*names[:_MOST_NAMED], *(["..."] if names[_MOST_NAMED:] else [])])
     if any(each.is_beyond_functions for each in file_edits):
@@ -141,7 +149,7 @@ def _finding(file_edits: Sequence[Edits]) -> str:
     return f"no case ran a changed function ({listed}), so this table says nothing about the change"
 
 
-def _advice(pool: Pool, spans: _Spans) -> str:
+def _suggest_a_suite(pool: Pool, spans: _Spans) -> str:
     for suite in _SUITES:
         selection = Selection(suite=suite, size="tiny")
         workloads = choose_workloads(selection)
@@ -154,14 +162,14 @@ def _is_reached(pool: Pool, jobs: Sequence[Job], spans: _Spans) -> bool | None:
     """Tell whether any case runs the change, or return None if no case could be run."""
     answer = None
     for job in jobs:
-        answers = pool.untimed(partial(_answers, job, spans), job.name)
+        answers = pool.untimed(partial(_ask_each_case, job, spans), job.name)
         if any(answers):
             return True
         answer = False if answers else answer
     return answer
 
 
-def _answers(job: Job, spans: _Spans, lane: Lane) -> list[bool]:
+def _ask_each_case(job: Job, spans: _Spans, lane: Lane) -> list[bool]:
     """Ask each case whether it runs the change, and stop at the first that does."""
     answers = []
     for interpreter in filter(spans.get, reversed(spans)):

@@ -35,11 +35,11 @@ def before_the_checks(
     words = [word.stored for word in words_of(side.arguments) if word.flag in _FLAGS_OF_BUILDS]
     if first.restored and interpreter.restored:
         words = ["--before", first.restored.name, "--after", interpreter.restored.name]
-    words += ["--suite", operators.SUITE, *_filter(pool, changed)]
+    words += ["--suite", operators.SUITE, *_model_filter_for(pool, changed)]
     return Coverage(shlex.join(["autograd-bench", "ab", *words]), len(new), changed)
 
 
-def _filter(pool: Pool, changed: Sequence[str]) -> list[str]:
+def _model_filter_for(pool: Pool, changed: Sequence[str]) -> list[str]:
     """Return the flags that pick these operators, unless the suite has one under no known name."""
     if not 0 < len(changed) <= _MOST_FOR_A_FILTER:
         return []
@@ -53,6 +53,7 @@ def _filter(pool: Pool, changed: Sequence[str]) -> list[str]:
 
 
 def after_the_checks(pool: Pool, interpreter: Interpreter, coverage: Coverage) -> Coverage:
+    """Add the operators that the cases were seen to call."""
     called = {name.removeprefix("aten::") for name in pool.used_files[interpreter].operators}
     if formulas := pool.descriptions[interpreter].formulas:
         called &= formulas.keys()
@@ -84,4 +85,5 @@ def warnings(side: Side, rows: Sequence[ComparedRow]) -> Iterator[str]:
 
 
 def is_warning(text: str) -> bool:
+    """Tell whether a warning is one of those that this module makes."""
     return _ADVICE in text

@@ -40,7 +40,7 @@ class Evidence:
         self.timed = [(before, after) for before, after in in_play if after.rounds]
         self._priors = {
             id(after): prior
-            for group in _alike(self.timed)
+            for group in _groups_of_alike_rows(self.timed)
             for prior in [pooling.fit([locate_ratio(*pair) for pair in group])]
             for _, after in group
         }
@@ -59,12 +59,15 @@ class Evidence:
         return verdict, hidden_costs.doubt(verdict, self._timed_row(before, after, []))
 
     def row(self, before: Result, after: Result) -> ComparedRow:
+        """Return a timed row with its speedup, its interval and its verdict so far."""
         location = self.location(before, after)
         interval = deciding_interval(location, self.error_rate, self.margin)
         timed_row = self._timed_row(before, after, [log_times(before), log_times(after)])
         row = pairing.with_timing(interval, timed_row)
         if after.allocator and not row.note:
-            change = hidden_costs.spelled_allocation(hidden_costs.allocation_change(before, after))
+            change = hidden_costs.describe_allocation_change(
+                hidden_costs.allocation_change(before, after)
+            )
             row = replace(row, note=f"timed under the system's allocator, as {change}")
         if row.verdict == "same":
             row = replace(row, joint_bounds=bounds(at_any_look(location, self.error_rate)))
@@ -79,7 +82,7 @@ class Evidence:
         return TimedRow(before, after, self.run.after.settings, self.error_rate, self.margin, logs)
 
 
-def _alike(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+def _groups_of_alike_rows(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
     """Group the rows by their clock, threads, allocator and cost, as the first round had them."""
 
     def kind(pair: Pair) -> tuple[str, int, str]:

@@ -11,6 +11,7 @@ from autograd_bench.units import counted
 
 
 def needs_intervals(fail_on: Collection[Verdict]) -> bool:
+    """Tell whether a gate is on a verdict that only timed rounds can give."""
     return bool({"slower", "faster"} & set(fail_on))
 
 
@@ -21,7 +22,7 @@ def objections(comparison: Comparison, fail_on: Collection[Verdict]) -> list[str
     """
     tripped = [row for row in comparison.rows if {row.verdict, row.suspected} & set(fail_on)]
     if tripped or not fail_on:
-        return [f"{comparison.name_of(row)}: {_outcome(row)}" for row in tripped]
+        return [f"{comparison.name_of(row)}: {_describe_verdict(row)}" for row in tripped]
     verdicts = set(comparison.counts)
     if "fixed" in verdicts and verdicts <= {"fixed", "unpaired"}:
         return []  # a new feature with its benchmark has nothing to be slower than
@@ -39,7 +40,7 @@ def objections(comparison: Comparison, fail_on: Collection[Verdict]) -> list[str
     return []
 
 
-def _outcome(row: ComparedRow) -> str:
+def _describe_verdict(row: ComparedRow) -> str:
     if row.suspected:
         return f"{row.verdict}, and may well be {row.suspected} ({row.note})"
     return row.verdict + (f" (speedup {row.speedup:.3g}x)" if row.speedup else f" ({row.note})")

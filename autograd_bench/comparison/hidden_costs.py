@@ -61,14 +61,16 @@ def doubt(verdict: Verdict, timed_row: TimedRow) -> Doubt | None:
 
 def _doubts(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
     if (timed_row.after.allocator or timed_row.settings.allocator) == "retain":
-        yield from _allocation(verdict, timed_row)
-    yield from _contradiction(verdict, timed_row, _mean_seconds, "the rare slow calls")
+        yield from _doubts_from_allocation(verdict, timed_row)
+    yield from _doubts_from_another_cost(verdict, timed_row, _mean_seconds, "the rare slow calls")
     # With several threads, more CPU time is a fair price for less wall time.
     threads = timed_row.after.case.threads or timed_row.settings.threads
     if verdict == "same" or (verdict == "faster" and threads == 1):
         if any(map(_has_busy_threads, timed_row.before.rounds)):
             timed_row = timed_row._replace(margin=max(timed_row.margin, _NOISE_OF_SPINNING_THREADS))
-        yield from _contradiction(verdict, timed_row, _cpu_seconds, "the CPU time of all threads")
+        yield from _doubts_from_another_cost(
+            verdict, timed_row, _cpu_seconds, "the CPU time of all threads"
+        )
 
 
 def _has_busy_threads(round_: Round) -> bool:
@@ -88,11 +90,11 @@ def allocation_change(before: Result, after: Result) -> int:
     return 0
 
 
-def spelled_allocation(change: int) -> str:
+def describe_allocation_change(change: int) -> str:
     return f"it allocates {format_bytes(abs(change))} {'more' if change > 0 else 'less'}"
 
 
-def _allocation(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
+def _doubts_from_allocation(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
     """Doubt a verdict that the page faults, which the retaining allocator hides, could change."""
     if not (change := allocation_change(timed_row.before, timed_row.after)):
         return
@@ -103,7 +105,8 @@ def _allocation(verdict: Verdict, timed_row: TimedRow) -> Iterator[Doubt]:
     seconds = statistics.median(greater.rounds[0].seconds)
     hidden = math.copysign(math.log1p(abs(change) * _MOST_SECONDS_A_BYTE / seconds), change)
     if judge(Interval(speedup - hidden, 0), timed_row.margin) != verdict:
-        note = f"{spelled_allocation(change)}, and the retaining allocator hides the page faults"
+        note = describe_allocation_change(change)
+        note += ", and the retaining allocator hides the page faults"
         suspected = None if verdict == "same" else verdict
         yield Doubt(note, timed_row.typical is not None, suspected, is_of_the_allocator=True)
 
@@ -116,14 +119,17 @@ def _cpu_seconds(round_: Round) -> float | None:
     return round_.cpu_seconds
 
 
-def _contradiction(
+def _doubts_from_another_cost(
     verdict: Verdict, timed_row: TimedRow, cost_of: Callable[[Round], float | None], what: str
 ) -> Iterator[Doubt]:
+    """Doubt a verdict that another cost of the rounds, such as their mean time, contradicts."""
     sides = timed_row.before, timed_row.after
     costs = [[cost for r in side.rounds if (cost := cost_of(r))] for side in sides]
     if any(len(known) < len(side.rounds) for known, side in zip(costs, sides, strict=True)):
         return
-    interval = _interval(timed_row, *([math.log(cost) for cost in known] for known in costs))
+    interval = _interval_on_cost(
+        timed_row, *([math.log(cost) for cost in known] for known in costs)
+    )
     if (shown := judge(interval, timed_row.margin)) not in ("same", "unsure", verdict):
         yield Doubt(f"with {what} counted, {math.exp(interval.estimate):.2f}x", True, shown)
     # Only these means are free of other load, and so good for more than a test of significance.
@@ -161,7 +167,7 @@ def _overall_ratios(timed_row: TimedRow, old: list[float], new: list[float]) -> 
             yield statistics.fmean(typical) - math.log(factor)
 
 
-def _interval(timed_row: TimedRow, old: list[float], new: list[float]) -> Interval:
+def _interval_on_cost(timed_row: TimedRow, old: list[float], new: list[float]) -> Interval:
     if timed_row.typical is not None:
         return difference(locate(old), locate(new), timed_row.error_rate)
     gaps = [first - second for first, second in zip(old, new, strict=True)]
@@ -196,6 +202,7 @@ def shows_stalls(before: Result, after: Result, margin: float) -> bool:
 
 
 def _share_in_stalls(round_: Round) -> float:
+    """Return the share of a round's time that its unusually slow calls added."""
     calls = round_.seconds
     typical = statistics.median(calls)
     return sum(call - typical for call in calls if call > _A_STALL * typical) / sum(calls)

@@ -51,6 +51,7 @@ class BuildsRequest(InstallingRequest):
         return self.before is not None or bool(self.after or self.before_env or self.after_env)
 
     def interpreters(self, is_shown: bool = True) -> list[Interpreter]:
+        """Find or install each side's build, with the baseline first."""
         later: list[str | None] = [*self.after] or [None]
         sides = [(self.before, dict(self.before_env)), *((b, dict(self.after_env)) for b in later)]
         installer = self.installer([self.before, *later], is_shown)

@@ -42,7 +42,7 @@ class KeptBuilds:
 
     def proof(self, pool: Pool, cases: Collection[Case]) -> Callable[[Lane, Sequence[Match]], None]:
         """Return a probe that refuses a build which no longer does just what its run did."""
-        known = [{*store.listing(r.outside_listing)} for r in self.records]
+        known = [{*store.read_listing(r.outside_listing)} for r in self.records]
         pythons, ours = (
             sysconfig.get_path("stdlib"),
             (str(cache.kept_folder().resolve()), str(pool.scratch)),
@@ -60,9 +60,11 @@ class KeptBuilds:
             for side, interpreter in enumerate(self.interpreters):
                 with pool.lock:
                     used = pool.used_files[interpreter]
-                    news = replace(used, others=[f for f in used.others if f not in known[side]])
-                    files = keeping.outside_files(news, self.records[side].own_files)
-                    known[side].update(news.others)
+                    newly_used = replace(
+                        used, others=[f for f in used.others if f not in known[side]]
+                    )
+                    files = keeping.outside_files(newly_used, self.records[side].own_files)
+                    known[side].update(newly_used.others)
                 for file in files:
                     is_pythons = file.startswith(pythons) and "-packages" not in file
                     if not (is_pythons or file.startswith(ours)):
@@ -98,6 +100,7 @@ def find(runs: Sequence[Side], names: Sequence[str]) -> list[KeptRun]:
 
 
 def restore(runs: Sequence[Side], names: Sequence[str], records: Sequence[KeptRun]) -> KeptBuilds:
+    """Make both runs' builds ready to start, or raise NotRestorable."""
     before, after = (run.settings for run in runs)
     if any(record.models_digest != keeping.models_digest() for record in records):
         raise NotRestorable("the built-in models have changed since; make both runs again")

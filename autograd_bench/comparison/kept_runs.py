@@ -55,10 +55,10 @@ def compare(
     """
     samples = saved_samples(*runs)
     if samples and not turns.budget:
-        return joined(apart, samples)
+        return merge_with_turns(apart, samples)
     try:
         if like_runs.is_called_for(runs[0], runs[1]):
-            again = like_runs.saved(*runs) or like_runs.measure(
+            again = like_runs.saved_run(*runs) or like_runs.measure(
                 runs[0], runs[1], names[1], turns.is_shown
             )
             apart = saved_runs.compare(runs[0], again, apart.margin)
@@ -74,23 +74,27 @@ def compare(
         try:
             timing.run(seconds, turns)
         except KeyboardInterrupt:
-            turns.interrupted(joined(apart, timing.samples) if timing.has_rounds else apart)
+            turns.interrupted(
+                merge_with_turns(apart, timing.samples) if timing.has_rounds else apart
+            )
             raise
     except (NotRestorable, preflight.Unloadable) as obstacle:
         if samples:
-            so_far = joined(apart, samples)
+            so_far = merge_with_turns(apart, samples)
             return replace(so_far, warnings=[f"no rounds were added: {obstacle}", *so_far.warnings])
         reason = f"only the saved times were judged, as {obstacle}"
         return replace(apart, warnings=[reason, *apart.warnings])
-    return joined(apart, timing.samples)
+    return merge_with_turns(apart, timing.samples)
 
 
-def joined(apart: Comparison, samples: Run) -> Comparison:
+def merge_with_turns(apart: Comparison, samples: Run) -> Comparison:
     """Return the table of the turns, with the rows that the runs had settled without times."""
     comparison = paired.compare(samples, apart.margin, _HOW_TO_GO_ON)
     from_turns = {row.row: row for row in comparison.rows}
     rows = [
-        _checked(from_turns[row.row], row) if _is_from_turns(row, from_turns) else row
+        _unless_saved_times_disagree(from_turns[row.row], row)
+        if _is_from_turns(row, from_turns)
+        else row
         for row in apart.rows
     ]
     return replace(comparison, rows=rows)
@@ -100,7 +104,7 @@ def _is_from_turns(apart: ComparedRow, from_turns: Mapping[Row, ComparedRow]) ->
     return bool(apart.speedup) or (apart.verdict == "unpaired" and apart.row in from_turns)
 
 
-def _checked(row: ComparedRow, apart: ComparedRow) -> ComparedRow:
+def _unless_saved_times_disagree(row: ComparedRow, apart: ComparedRow) -> ComparedRow:
     """Withhold a `same` that the saved times deny: the change may lie outside the kept builds."""
     if row.verdict != "same" or apart.verdict not in ("faster", "slower"):
         return row
@@ -116,6 +120,8 @@ def _checked(row: ComparedRow, apart: ComparedRow) -> ComparedRow:
 
 
 class _Timing:
+    """Times two kept builds in turns, and saves the samples in the cache."""
+
     def __init__(
         self, builds: KeptBuilds, runs: Sequence[Side], samples: Run | None, margin: float
     ) -> None:
@@ -139,10 +145,10 @@ class _Timing:
             Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
             pool.launch_every_lane(len(jobs), MOST_ROUNDS)
-            descriptions = preflight.identify(pool)
+            descriptions = preflight.describe_builds(pool)
             started = pool.launcher.now()
             if not self._is_proven:
-                self._describe(descriptions)
+                self._update_builds(descriptions)
                 changes.record(pool, jobs, samples)
             with saving.as_it_grows(samples, output, "compare", turns.is_shown) as saver:
                 proof = (
@@ -162,7 +168,7 @@ class _Timing:
                     proof,
                 )
 
-    def _describe(self, descriptions: Sequence[Description]) -> None:
+    def _update_builds(self, descriptions: Sequence[Description]) -> None:
         sides = zip(self.samples.sides, descriptions, strict=True)
         for index, (side, description) in enumerate(sides):
             side.build = replace(

@@ -22,7 +22,7 @@ def _file_of(baseline: Side, run: Side) -> Path:
     return kept.comparison_file(baseline, run).with_suffix(".again.json")
 
 
-def saved(baseline: Side, run: Side) -> Side | None:
+def saved_run(baseline: Side, run: Side) -> Side | None:
     file = _file_of(baseline, run)
     return read_one_side(file) if file.exists() else None
 
@@ -55,7 +55,9 @@ def measure(baseline: Side, run: Side, name: str, is_shown: bool) -> Side:
         Pool(record.setup(settings), [interpreter], imports_of_jobs(jobs)) as pool,
         progress.shown(is_shown) as show,
     ):
-        again = preflight.new_run(pool, jobs, settings, preflight.identify(pool), [], run.shard)
+        again = preflight.new_run(
+            pool, jobs, settings, preflight.describe_builds(pool), [], run.shard
+        )
         fill(pool, jobs, again, FixedRounds(settings.rounds, calls=settings.calls), show)
     writing.Output(_file_of(baseline, run)).save(again)
     return again.before

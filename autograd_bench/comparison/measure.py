@@ -76,14 +76,14 @@ def measure(
     ):
         settings = setup.settings(request.most_rounds, request.num_iters)
         pool.launch_every_lane(len(workloads), request.most_rounds)
-        descriptions = preflight.identify(pool)
+        descriptions = preflight.describe_builds(pool)
         # Only now, since a new build's first import compiles it, which belongs to its install.
         started = pool.launcher.now()
         jobs, planned = preflight.prepare(
             pool, request, workloads, settings, request.arguments, descriptions
         )
         planned.margin = request.margin
-        run = _resumed(stored, planned, request) if stored else planned
+        run = _require_resumable(stored, planned, request) if stored else planned
         if output:
             unstored_flags.remember(planned.before, request.arguments)
         changes.record(pool, jobs, planned)
@@ -110,7 +110,7 @@ def measure(
     return run
 
 
-def _resumed(stored: Run, planned: Run, request: AbRequest) -> Run:
+def _require_resumable(stored: Run, planned: Run, request: AbRequest) -> Run:
     if len(stored.sides) != len(planned.sides):
         raise InputError(f"cannot resume {request.output}: it compares {len(stored.sides)} builds")
     for old, new in zip(stored.sides, planned.sides, strict=True):
@@ -138,11 +138,19 @@ def until_decided(
     """Time the rows for so many seconds from `started`, and save and show each verdict at once."""
     policy = UntilDecided(run, started + seconds, pool.setup.timeout, is_for_a_gate)
     in_turns.measure(
-        pool, jobs, run, policy, partial(_tell, saver, policy, is_shown), started, proof=proof
+        pool,
+        jobs,
+        run,
+        policy,
+        partial(_save_and_announce_verdicts, saver, policy, is_shown),
+        started,
+        proof=proof,
     )
 
 
-def _tell(saver: saving.Saver, policy: UntilDecided, is_shown: bool, step: Activity) -> None:
+def _save_and_announce_verdicts(
+    saver: saving.Saver, policy: UntilDecided, is_shown: bool, step: Activity
+) -> None:
     run, decided = policy.run, policy.take_newly_decided()
     if policy.undecided and run.before.readings:
         step = replace(step, stage=f"{step.stage}, {policy.undecided} undecided")
@@ -152,15 +160,15 @@ def _tell(saver: saving.Saver, policy: UntilDecided, is_shown: bool, step: Activ
     if not is_shown:
         return
     for after, row in changed:
-        name = f"{row.row} on {_side_of(run, after)}" if run.further else row.row
+        name = f"{row.row} on {_label_of_side(run, after)}" if run.further else row.row
         outcome = f"{row.verdict}, {table.ratio_text(row.speedup, row.bounds)}"
         console.note(f"verdict on {name}: {outcome}" + (f"; {row.note}" if row.note else ""))
     for result in step.results:
         if result.status not in ("ok", "unsupported"):
-            side = _side_of(run, result)
+            side = _label_of_side(run, result)
             console.note(f"{side}: {result.case.row}: {result.status}: {result.message}")
 
 
-def _side_of(run: Run, result: Result) -> str:
+def _label_of_side(run: Run, result: Result) -> str:
     sides = zip(run.labels if run.further else ("before", "after"), run.sides, strict=True)
     return next(name for name, side in sides if any(result is own for own in side.results))

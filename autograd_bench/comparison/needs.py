@@ -42,19 +42,21 @@ class Need:
         return statistics.median_high(self.futures)
 
 
-def need(evidence: Evidence, before: Result, after: Result, seed: int = 0) -> Need | None:
+def next_need(evidence: Evidence, before: Result, after: Result, seed: int = 0) -> Need | None:
     """Return what the row needs next, or None if it is finished."""
     rounds, seconds = len(after.rounds), after.seconds_a_round or 0.0
-    has_news = before.counts != after.counts
+    has_changed_counts = before.counts != after.counts
     if rounds < pooling.FEWEST_ROUNDS:
         estimate = evidence.location(before, after).centre if rounds else 0.0
-        looks_changed = has_news or abs(estimate) > math.log1p(evidence.margin)
+        looks_changed = has_changed_counts or abs(estimate) > math.log1p(evidence.margin)
         return Need([pooling.FEWEST_ROUNDS - rounds], seconds, _gain(looks_changed))
     location = evidence.location(before, after)
     verdict, doubt = evidence.typical_verdict(before, after)
     if verdict == "unsure":
         outlook = forecast.outlook(location, evidence.error_rate, evidence.margin, seed)
-        return Need(outlook.rounds, seconds, _gain(has_news or outlook.chance_of_a_change))
+        return Need(
+            outlook.rounds, seconds, _gain(has_changed_counts or outlook.chance_of_a_change)
+        )
     if doubt and doubt.is_of_the_allocator:
         return Need([pooling.FEWEST_ROUNDS], seconds, _gain(1), is_for_the_system_allocator=True)
     if doubt and doubt.is_final:
@@ -71,6 +73,7 @@ def need(evidence: Evidence, before: Result, after: Result, seed: int = 0) -> Ne
 
 
 def _gain(chance_of_a_change: float) -> float:
+    """Return what a verdict is worth, which is more the likelier it is to be a change."""
     return 1 + (_GAIN_OF_A_CHANGE - 1) * chance_of_a_change
 
 

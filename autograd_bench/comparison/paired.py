@@ -19,6 +19,7 @@ HOW_AB_GOES_ON = "`ab --resume` with a further --budget adds to a saved comparis
 
 
 def compare(run: Run, margin: float, how_to_go_on: str = HOW_AB_GOES_ON) -> Comparison:
+    """Judge every row of a paired run, and add the table's warnings and its forecast."""
     evidence, rows = Evidence(run, margin), []
     missed: list[str] = []
     for side, label in zip(run.sides[1:], run.labels[1:], strict=True):
@@ -26,19 +27,21 @@ def compare(run: Run, margin: float, how_to_go_on: str = HOW_AB_GOES_ON) -> Comp
             pairing.without_timing(old.case.row, old, new, margin) or evidence.row(old, new)
             for old, new in run.pairs_of(side)
         ]
-        per_side = [_not_reached(row) if side.settings.calls is None else row for row in per_side]
+        per_side = [
+            _mark_if_not_timed_yet(row) if side.settings.calls is None else row for row in per_side
+        ]
         missed += coverage.warnings(side, per_side)
-        rows += [replace(row, build=label) for row in pairing.without_bystanders(per_side, side)]
+        rows += [replace(row, build=label) for row in pairing.with_blame_on_one_api(per_side, side)]
     warnings = list(dict.fromkeys([*missed, *conditions.paired_warnings(run)]))
     builds = dict(zip(run.labels, run.sides, strict=True)) if run.further else {}
-    forecast = _forecast(evidence, rows)
-    advice = _advice(run, rows, forecast, how_to_go_on)
+    forecast = _forecast_for_unsure_rows(evidence, rows)
+    advice = _advice_on_unsure_rows(run, rows, forecast, how_to_go_on)
     return Comparison(
         run.before, run.after, rows, margin, warnings, advice, run.seconds, builds, forecast
     )
 
 
-def _not_reached(row: ComparedRow) -> ComparedRow:
+def _mark_if_not_timed_yet(row: ComparedRow) -> ComparedRow:
     is_untimed = row.note == pairing.NO_TIMED_CALLS
     return replace(row, verdict="unsure", note="not timed yet") if is_untimed else row
 
@@ -60,13 +63,13 @@ def _may_be_decided(row: ComparedRow) -> bool:
     return row.verdict == "unsure" and row.may_yet_be_decided
 
 
-def _forecast(evidence: Evidence, rows: list[ComparedRow]) -> Forecast | None:
+def _forecast_for_unsure_rows(evidence: Evidence, rows: list[ComparedRow]) -> Forecast | None:
     run = evidence.run
     unsure = [pair for pair, row in zip(run.pairs, rows, strict=True) if _may_be_decided(row)]
     wanted = [
         need
         for seed, (before, after) in enumerate(unsure)
-        if after.rounds and (need := needs.need(evidence, before, after, seed))
+        if after.rounds and (need := needs.next_need(evidence, before, after, seed))
     ]
     readings = run.before.readings
     lanes = max((reading.lanes for reading in readings), default=1)
@@ -74,7 +77,7 @@ def _forecast(evidence: Evidence, rows: list[ComparedRow]) -> Forecast | None:
     return needs.table_forecast(wanted, Capacity(lanes, start_up))
 
 
-def _advice(
+def _advice_on_unsure_rows(
     run: Run, rows: list[ComparedRow], forecast: Forecast | None, how_to_go_on: str
 ) -> str | None:
     if not (unsure := sum(map(_may_be_decided, rows))):

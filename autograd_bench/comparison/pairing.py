@@ -24,13 +24,15 @@ def without_timing(
     row: Row, before: Result | None, after: Result | None, margin: float
 ) -> ComparedRow | None:
     """Return the compared row if its verdict does not depend on times, or else None."""
-    if outcome := _outcome(before, after):
+    if outcome := _verdict_without_times(before, after):
         verdict, note = outcome
-        compared = ComparedRow(row, verdict, _typical(before), _typical(after), note=note)
+        compared = ComparedRow(
+            row, verdict, _typical_figure(before), _typical_figure(after), note=note
+        )
         if before and after:
             is_unsupported = before.status == after.status == "unsupported"
             compared = replace(compared, is_unsupported=is_unsupported, summary=after.summary)
-        if before and after and not _unlike(before, after):
+        if before and after and not _describe_case_differences(before, after):
             return replace(compared, counts=(before.counts, after.counts))
         return compared
     assert before and after
@@ -44,7 +46,9 @@ def without_timing(
         after.exact_figure,
         math.exp(interval.estimate),
         bounds(interval),
-        "too near the threshold to decide" if verdict == "unsure" else _other_values(before, after),
+        "too near the threshold to decide"
+        if verdict == "unsure"
+        else _note_on_other_values(before, after),
         (before.counts, after.counts),
         may_yet_be_decided=verdict != "unsure",
         summary=after.summary,
@@ -52,7 +56,7 @@ def without_timing(
     )
 
 
-def _other_values(before: Result, after: Result) -> str | None:
+def _note_on_other_values(before: Result, after: Result) -> str | None:
     """Describe how the two sides' values differ.
 
     Two statements may be meant to differ, so they are still timed.
@@ -76,7 +80,7 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
         math.exp(level - speedup.estimate / 2),
         speedup=math.exp(speedup.estimate),
         bounds=bounds(speedup),
-        note=doubt.note if doubt else _other_values(before, after),
+        note=doubt.note if doubt else _note_on_other_values(before, after),
         counts=(before.counts, after.counts),
         suspected=doubt.suspected if doubt else None,
         summary=after.summary,
@@ -88,10 +92,14 @@ def with_timing(speedup: Interval, timed_row: TimedRow) -> ComparedRow:
 def may_be_timed(before: Result, after: Result) -> bool:
     """Tell whether the row's verdict still depends on its times."""
     may_both_run = {before.status, after.status} <= {None, "ok"}
-    return may_both_run and not _unlike(before, after) and not values.difference(before, after)
+    return (
+        may_both_run
+        and not _describe_case_differences(before, after)
+        and not values.difference(before, after)
+    )
 
 
-def without_bystanders(rows: list[ComparedRow], after: Side) -> list[ComparedRow]:
+def with_blame_on_one_api(rows: list[ComparedRow], after: Side) -> list[ComparedRow]:
     """Mark as unpaired the rows that are wrong only because of the other API.
 
     When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame.
@@ -108,16 +116,18 @@ def without_bystanders(rows: list[ComparedRow], after: Side) -> list[ComparedRow
     ]
 
 
-def _typical(result: Result | None) -> float | None:
+def _typical_figure(result: Result | None) -> float | None:
     summary = summarize(result) if result else None
     return summary.typical if summary else None
 
 
-def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str] | None:
+def _verdict_without_times(
+    before: Result | None, after: Result | None
+) -> tuple[Verdict, str] | None:
     before, after = (r if r and r.message != NOT_LISTED else None for r in (before, after))
     if before is None or after is None:
         return "unpaired", f"only {'before' if before else 'after'}"
-    if unlike := _unlike(before, after):
+    if unlike := _describe_case_differences(before, after):
         return "unpaired", unlike
     if before.status is None or after.status is None:
         return "unpaired", f"not reached {'after' if before.status else 'before'}"
@@ -126,25 +136,25 @@ def _outcome(before: Result | None, after: Result | None) -> tuple[Verdict, str]
     if before.status == after.status == "ok":
         return None if before.is_measured and after.is_measured else ("unpaired", NO_TIMED_CALLS)
     if before.status == "ok":
-        return "broken", cause(after)
+        return "broken", describe_failure(after)
     if after.status == "ok":
-        return "fixed", f"was {cause(before)}"
-    return "unpaired", f"{before.status} before; {cause(after)}"
+        return "fixed", f"was {describe_failure(before)}"
+    return "unpaired", f"{before.status} before; {describe_failure(after)}"
 
 
-def cause(result: Result) -> str:
+def describe_failure(result: Result) -> str:
     return f"{result.status}: {result.message}"
 
 
-def _unlike(before: Result, after: Result) -> str | None:
+def _describe_case_differences(before: Result, after: Result) -> str | None:
     differences = [
-        f"{d.name} {_spelled(d.first)} before, {_spelled(d.second)} after"
+        f"{d.name} {_format_setting(d.first)} before, {_format_setting(d.second)} after"
         for d in likeness.case_differences(before, after)
     ]
     return "; ".join(differences) or None
 
 
-def _spelled(value: object) -> str:
+def _format_setting(value: object) -> str:
     if isinstance(value, dict):
         return " ".join(f"{name}={setting}" for name, setting in value.items()) or "default"
     return str(value or "none")

@@ -21,6 +21,7 @@ _NOTABLE_SHIFT = 0.02
 
 
 def compare(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
+    """Judge two runs by the times that they saved. Classic tables get ratios and no verdicts."""
     likeness.require_one_metric([before, after])
     if isinstance(before, Side) and isinstance(after, Side):
         return _compare_runs(before, after, margin)
@@ -63,7 +64,7 @@ def _compare_runs(before: Side, after: Side, margin: float) -> Comparison:
     if unlike := list(likeness.differences(before, after, Effect.NO_VERDICT)):
         judged = {row: _without_verdict(compared, unlike[0]) for row, compared in judged.items()}
     rows = [compared or judged[row] for row, compared in settled.items()]
-    rows = pairing.without_bystanders(rows, after)
+    rows = pairing.with_blame_on_one_api(rows, after)
     warnings = [
         *conditions.warnings_of_both(before, after),
         *conditions.unlike_pasts(before, after),
@@ -74,7 +75,7 @@ def _compare_runs(before: Side, after: Side, margin: float) -> Comparison:
             f"the machine's speed changed by {moved:.0%} between the runs, and the table allows "
             "for it; autograd-bench ab cancels such drift"
         )
-    return Comparison(before, after, rows, margin, warnings, _advice(rows))
+    return Comparison(before, after, rows, margin, warnings, _advice_on_unsure_rows(rows))
 
 
 def _without_verdict(compared: ComparedRow, difference: likeness.Difference) -> ComparedRow:
@@ -82,7 +83,7 @@ def _without_verdict(compared: ComparedRow, difference: likeness.Difference) -> 
     return replace(compared, verdict="unsure", bounds=None, note=note, may_yet_be_decided=False)
 
 
-def _advice(rows: list[ComparedRow]) -> str | None:
+def _advice_on_unsure_rows(rows: list[ComparedRow]) -> str | None:
     unsure = [row for row in rows if row.verdict == "unsure" and row.may_yet_be_decided]
     if not unsure:
         return None
@@ -97,11 +98,11 @@ def _advice(rows: list[ComparedRow]) -> str | None:
 
 def _compare_means(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
     old, new = (classic.as_table(s) if isinstance(s, Side) else s for s in (before, after))
-    rows = [_by_means(row, old, new) for row in old.rows | new.rows]
+    rows = [_row_from_means(row, old, new) for row in old.rows | new.rows]
     warnings = [table.note for table in (old, new) if table.note]
     if isinstance(after, Side):
         failures = {
-            classic.flat(r.case.row): pairing.cause(r)
+            classic.flat(r.case.row): pairing.describe_failure(r)
             for r in after.results
             if r.status not in (None, "ok")
         }
@@ -125,7 +126,7 @@ def _compare_means(before: Side | Table, after: Side | Table, margin: float) -> 
     return Comparison(before, after, rows, margin, warnings, advice)
 
 
-def _by_means(row: Row, before: Table, after: Table) -> ComparedRow:
+def _row_from_means(row: Row, before: Table, after: Table) -> ComparedRow:
     old, new = (_mean(table, row) for table in (before, after))
     if old and new:
         return ComparedRow(row, "unsure", old, new, speedup=old / new)

@@ -14,7 +14,7 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.schedule import Capacity, Policy
 from autograd_bench.engine.turns import Pace
-from autograd_bench.results.records import Run, beside
+from autograd_bench.results.records import Run, with_shared_rounds
 
 # A round's error is its processes' luck, which only more rounds reduce, plus the noise between
 # slices, which more time does. The two cost about the same when a row is timed for this long; or
@@ -39,19 +39,19 @@ class Paired(Policy):
         super().__init__(settings.rounds, deadline=deadline, calls=settings.calls)
         self.run = run
         self.open: set[Match] = set()
-        self._challengers: dict[Match, list[Contestant]] = {}
+        self._candidates: dict[Match, list[Contestant]] = {}
 
     def begin(self, matches: Sequence[Match]) -> None:
         """Take on the matches, which have had their checks."""
         for match in matches:
             first, *others = match.contestants
-            self._challengers[match] = [
+            self._candidates[match] = [
                 each for each in others if pairing.may_be_timed(first.result, each.result)
             ]
         self.review()
 
     def review(self) -> None:
-        for match in self._challengers:
+        for match in self._candidates:
             self.observe(match)
 
     def observe(self, match: Match) -> None:
@@ -60,14 +60,14 @@ class Paired(Policy):
         A build that fails, or is finished, leaves the match and costs the others nothing.
         """
         first = match.contestants[0]
-        running = (each for each in self._challengers[match] if each.result.status == "ok")
-        if staying := [each for each in running if self._stays(match, each)]:
+        running = (each for each in self._candidates[match] if each.result.status == "ok")
+        if staying := [each for each in running if self._needs_more_rounds(match, each)]:
             match.contestants = [first, *staying]
             self.open.add(match)
         else:
             self.open.discard(match)
 
-    def _stays(self, match: Match, challenger: Contestant) -> bool:
+    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
         """Tell whether a candidate gets further rounds, as it always does under this policy."""
         return True
 
@@ -109,11 +109,11 @@ class UntilDecided(Paired):
         return replace(contestant, interpreter=twin)
 
     def _start_again_under_the_system_allocator(self, match: Match) -> None:
-        everyone = [match.contestants[0], *self._challengers[match]]
+        everyone = [match.contestants[0], *self._candidates[match]]
         for contestant in everyone:
             contestant.result.rounds.clear()
             contestant.result.allocator = "system"
-        first, *self._challengers[match] = map(self._under_the_system_allocator, everyone)
+        first, *self._candidates[match] = map(self._under_the_system_allocator, everyone)
         match.contestants = [first]
         self.observe(match)
 
@@ -123,14 +123,14 @@ class UntilDecided(Paired):
 
     def observe(self, match: Match) -> None:
         self._needs[match] = {}
-        self._undecided -= {id(each.result) for each in self._challengers[match]}
+        self._undecided -= {id(each.result) for each in self._candidates[match]}
         super().observe(match)
 
-    def _stays(self, match: Match, challenger: Contestant) -> bool:
+    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
         if self.calls is not None or match.results[0].status != "ok":
             return True
-        pair = beside(match.results[0], challenger.result), challenger.result
-        need = needs.need(self.evidence, *pair)
+        pair = with_shared_rounds(match.results[0], challenger.result), challenger.result
+        need = needs.next_need(self.evidence, *pair)
         if need and need.is_for_stalls and need.seconds_a_round > self._most_seconds_a_round:
             need = None
         if need:

@@ -15,6 +15,7 @@ from autograd_bench.stats.verdicts import Comparison
 
 
 def refuse_unmerged(sides: Sequence[Side]) -> None:
+    """Refuse runs that are different shards of a table."""
     if len({side.shard.index for side in sides if side.shard}) > 1:
         raise InputError("these are different shards; join them with autograd-bench merge")
 
@@ -52,7 +53,7 @@ def compare(
         return apart
     if turns:
         return kept_runs.compare(apart, runs, [str(name) for name, _ in named], turns)
-    if again := like_runs.saved(*runs):
+    if again := like_runs.saved_run(*runs):
         return saved_runs.compare(before, again, apart.margin)
     samples = kept_runs.saved_samples(*runs)
-    return kept_runs.joined(apart, samples) if samples else apart
+    return kept_runs.merge_with_turns(apart, samples) if samples else apart

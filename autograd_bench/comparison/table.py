@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from autograd_bench import markdown
 from autograd_bench.comparison import coverage
 from autograd_bench.output import conditions, json_text
-from autograd_bench.output.counts import changes
+from autograd_bench.output.counts import describe_changes
 from autograd_bench.output.environment import (
     build_as_json,
     build_line,
@@ -62,7 +62,7 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
         urgent = {compared.row: compared for compared in sorted(rows, key=urgency, reverse=True)}
         rows = [compared for compared in rows if urgent[compared.row] is compared]
     rows, unsupported = _without_the_unsupported(rows)
-    footer = "\n\n".join(filter(None, [unsupported, *_footer(comparison)]))
+    footer = "\n\n".join(filter(None, [unsupported, *_footer_paragraphs(comparison)]))
     heading = headline(comparison)
     if aligned:
         tables = [layout.table(rows)] if comparison.baseline else _for_a_terminal(rows, layout)
@@ -70,17 +70,19 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     if len(footer.encode()) > _MOST_FOOTER_BYTES:
         kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
         footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
-    for verdict, quiet in reversed(_quiet(rows).items()):
+    for verdict, quiet in reversed(_quiet_rows_by_verdict(rows).items()):
         if len(quiet) > _MOST_ROWS_FOLDED:
-            rows = [row for row in rows if has_news(row) or row.verdict != verdict]
-            footer = f"{_summed_up(quiet)}\n\n{footer}"
+            rows = [row for row in rows if has_changed_counts(row) or row.verdict != verdict]
+            footer = f"{_summary_line(quiet)}\n\n{footer}"
     if not comparison.baseline:
-        rows.sort(key=lambda row: row.verdict == "same" and not has_news(row))  # left out first
+        rows.sort(
+            key=lambda row: row.verdict == "same" and not has_changed_counts(row)
+        )  # left out first
 
     def with_rows(count: int) -> str:
         shown = rows[:count]
-        tables = [layout.table(shown)] if comparison.baseline else _folded(shown, layout)
-        paragraphs = [heading, _left_out(rows[count:]), *tables, footer]
+        tables = [layout.table(shown)] if comparison.baseline else _tables_with_folds(shown, layout)
+        paragraphs = [heading, _line_on_omitted_rows(rows[count:]), *tables, footer]
         return markdown.document(paragraphs)
 
     def is_too_long(count: int) -> bool:
@@ -111,7 +113,7 @@ def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow]
     return [row for row in rows if not row.is_unsupported], line
 
 
-def _footer(comparison: Comparison) -> list[str]:
+def _footer_paragraphs(comparison: Comparison) -> list[str]:
     explained = (row for row in in_order(comparison) if row.summary)
     return [
         *(
@@ -154,44 +156,44 @@ def _for_a_terminal(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
 
     A terminal cannot unfold anything, so a long table only sums up its `same` rows.
     """
-    quiet = _quiet(rows)
+    quiet = _quiet_rows_by_verdict(rows)
     if len(rows) <= _MOST_ROWS_UNFOLDED:
         quiet = {}
     elif len(quiet.get("unsure", ())) <= _MOST_ROWS_UNFOLDED or len(rows) <= _MOST_ROWS_FOLDED:
         quiet.pop("unsure", None)
-    if shown := [row for row in rows if has_news(row) or row.verdict not in quiet]:
+    if shown := [row for row in rows if has_changed_counts(row) or row.verdict not in quiet]:
         yield layout.table(shown)
-    yield from map(_summed_up, quiet.values())
+    yield from map(_summary_line, quiet.values())
 
 
-def _quiet(rows: list[ComparedRow]) -> dict[Verdict, list[ComparedRow]]:
+def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[Verdict, list[ComparedRow]]:
     """Return the rows that show no change. A count that changed is one, whatever the times say."""
     groups: dict[Verdict, list[ComparedRow]] = {"unsure": [], "same": []}
     for row in rows:
-        if row.verdict in groups and not has_news(row):
+        if row.verdict in groups and not has_changed_counts(row):
             groups[row.verdict].append(row)
     return {verdict: own for verdict, own in groups.items() if own}
 
 
-def _summed_up(rows: list[ComparedRow]) -> str:
+def _summary_line(rows: list[ComparedRow]) -> str:
     speedups = [row.speedup for row in rows if row.speedup]
     span = f", from {min(speedups):.3f}x to {max(speedups):.3f}x" if speedups else ""
     label = "The same" if rows[0].verdict == "same" else "Unsure"
     return f"{label}: {counted(len(rows), 'row')}{span}; `--format json` has each."
 
 
-def _folded(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
-    folds = _quiet(rows)
+def _tables_with_folds(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
+    folds = _quiet_rows_by_verdict(rows)
     if len(folds.get("unsure", ())) <= _MOST_ROWS_UNFOLDED:
         folds.pop("unsure", None)
-    if shown := [row for row in rows if has_news(row) or row.verdict not in folds]:
+    if shown := [row for row in rows if has_changed_counts(row) or row.verdict not in folds]:
         yield layout.table(shown)
     for verdict, folded in folds.items():
         summary = f"<summary>{len(folded)} {verdict}</summary>"
         yield f"<details>\n{summary}\n\n{layout.table(folded)}\n\n</details>"
 
 
-def _left_out(rows: list[ComparedRow]) -> str | None:
+def _line_on_omitted_rows(rows: list[ComparedRow]) -> str | None:
     if not rows:
         return None
     counts = Counter(row.verdict for row in rows)
@@ -213,16 +215,18 @@ def in_order(comparison: Comparison) -> list[ComparedRow]:
     return sorted(rows, key=urgency)
 
 
-def has_news(compared: ComparedRow) -> bool:
+def has_changed_counts(compared: ComparedRow) -> bool:
     old, new = compared.counts
-    return old != new and bool(changes(old, new))
+    return old != new and bool(describe_changes(old, new))
 
 
 def urgency(compared: ComparedRow) -> int:
-    return 2 * _BY_URGENCY.index(compared.verdict) + (not has_news(compared))
+    """Return a row's place in the table's order, which is lower for what matters more."""
+    return 2 * _BY_URGENCY.index(compared.verdict) + (not has_changed_counts(compared))
 
 
 def tally(comparison: Comparison) -> str:
+    """Return the count of each verdict, as in "0 faster, 9 slower, 43 same, 24 unsure"."""
     counts = comparison.counts
     return ", ".join(
         f"{counts[verdict]} {verdict}"
@@ -236,10 +240,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def findings(comparison: Comparison) -> Iterator[str]:
-    """Return the lines under the table that say what the verdicts do not.
-
-    A mean without an interval would be read as one.
-    """
+    """Yield the remarks that follow the tally in the headline."""
     if comparison.metric.warning:
         yield comparison.metric.warning
     runs = [side for side in comparison.sides.values() if isinstance(side, Side)]
@@ -254,14 +255,14 @@ def findings(comparison: Comparison) -> Iterator[str]:
     if comparison.baseline:
         yield f"against the first statement, {markdown.literal(comparison.baseline)}"
         return
-    if changed := sum(map(has_news, comparison.rows)):
+    if changed := sum(map(has_changed_counts, comparison.rows)):
         yield f"exact counts changed in {counted(changed, 'row')}"
-    yield from _mean(comparison)
+    yield from _describe_geometric_mean(comparison)
     if comparison.builds:
         yield f"each build against {markdown.literal(next(iter(comparison.builds)))}"
 
 
-def _mean(comparison: Comparison) -> Iterator[str]:
+def _describe_geometric_mean(comparison: Comparison) -> Iterator[str]:
     if bounds := comparison.mean_bounds:
         yield f"geometric mean speedup {ratio_text(comparison.geometric_mean, bounds)}"
 
@@ -273,7 +274,7 @@ def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
         *ratio_cells(compared.speedup, compared.bounds),
         _verdict_cell(compared),
         *(metric.spell(figure, least) if figure else "" for figure in figures),
-        markdown.literal(_note(compared)),
+        markdown.literal(_note_with_counts(compared)),
     ]
 
 
@@ -281,8 +282,8 @@ def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
     """Return a row's cells: the baseline's figure, then each candidate's speedup and verdict."""
     figure = next((compared.before for compared in rows if compared.before), None)
     labels: dict[str, list[str]] = {}
-    for compared in filter(_note, rows):
-        labels.setdefault(_note(compared), []).append(str(compared.build))
+    for compared in filter(_note_with_counts, rows):
+        labels.setdefault(_note_with_counts(compared), []).append(str(compared.build))
     notes = (
         note if len(own) == len(rows) else f"{', '.join(own)}: {note}"
         for note, own in labels.items()
@@ -298,19 +299,20 @@ def _verdict_cell(compared: ComparedRow) -> str:
     return f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict
 
 
-def _note(compared: ComparedRow) -> str:
-    return "; ".join(filter(None, [compared.note, changes(*compared.counts)]))
+def _note_with_counts(compared: ComparedRow) -> str:
+    return "; ".join(filter(None, [compared.note, describe_changes(*compared.counts)]))
 
 
 def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tuple[str, str]:
+    """Format a speedup and its interval as two cells, with the digits that they support."""
     low, high = bounds or (0.0, math.inf)
     # A third decimal only where the interval is narrow enough to support it.
     decimals = 3 if high - low < 0.05 else 2
     if 1 < low < 1.005 or 0.995 <= high < 1:  # or an interval that excludes 1 would seem to hold it
         decimals = 3
     return (
-        f"{_ratio(speedup, decimals)}x" if speedup else "",
-        f"{_ratio(low, decimals)} to {_ratio(high, decimals)}" if bounds else "",
+        f"{_format_ratio(speedup, decimals)}x" if speedup else "",
+        f"{_format_ratio(low, decimals)} to {_format_ratio(high, decimals)}" if bounds else "",
     )
 
 
@@ -319,11 +321,12 @@ def ratio_text(speedup: float | None, bounds: tuple[float, float] | None) -> str
     return f"{ratio} ({interval})" if interval else ratio
 
 
-def _ratio(value: float, decimals: int) -> str:
+def _format_ratio(value: float, decimals: int) -> str:
     return f"{value:.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def side_lines(comparison: Comparison) -> list[str]:
+    """Return the lines under the table that describe each side's build and settings."""
     sides = comparison.sides
     if comparison.baseline and isinstance(run := comparison.after, Side):
         return [f"- {markdown.literal(f'{build_line(run)} {origin(run)}; {setting_line(run)}')}"]
@@ -342,7 +345,11 @@ def side_lines(comparison: Comparison) -> list[str]:
             own += f" {origin(side)}"
         if not shared:
             own += f"; {settings[name]}"
-        summary = [tally(columns[name]), *_mean(columns[name])] if name in columns else []
+        summary = (
+            [tally(columns[name]), *_describe_geometric_mean(columns[name])]
+            if name in columns
+            else []
+        )
         lines.append(f"- {markdown.literal(name)}: {'; '.join([*summary, markdown.literal(own)])}")
         if files := changed_files(side):
             lines.append(f"  - Files that differ: {markdown.literal(files)}")
@@ -353,6 +360,7 @@ def side_lines(comparison: Comparison) -> list[str]:
 
 
 def legend(comparison: Comparison) -> str:
+    """Return the sentences that say how to read the table, and how far to believe it."""
     is_one_of_many = comparison.baseline or comparison.builds
     sentences = [f"Speedup is {'the first / this' if is_one_of_many else 'before / after'}."]
     if comparison.metric.legend:
@@ -369,7 +377,7 @@ def legend(comparison: Comparison) -> str:
         sentences.append("The values of the timed rows were not compared.")
     if any(row.bounds for row in comparison.rows):
         sentences.append(f"A change within {100 * comparison.margin:g}% counts as same.")
-        sentences.append(_error_rates(comparison))
+        sentences.append(_describe_error_rates(comparison))
     if few := sum(row.has_few_calls for row in comparison.rows):
         sentences.append(
             f"In {counted(few, 'row')} the calls were too few to rule out a rare stall, so the "
@@ -378,7 +386,7 @@ def legend(comparison: Comparison) -> str:
     return " ".join(sentences)
 
 
-def _error_rates(comparison: Comparison) -> str:
+def _describe_error_rates(comparison: Comparison) -> str:
     if comparison.metric.is_exact:
         return "An interval allows for how closely counts repeat."
     if comparison.paired_seconds is None:

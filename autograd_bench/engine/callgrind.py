@@ -37,14 +37,16 @@ def versions(flag: str) -> str:
 
 
 def wrapper(folder: Path) -> tuple[str, ...]:
-    return *_VALGRIND, _pipes(folder), f"--callgrind-out-file={folder / 'dump.%p'}"
+    """Return the command that runs a program under Callgrind, with its dumps in a folder."""
+    return *_VALGRIND, _pipe_flag(folder), f"--callgrind-out-file={folder / 'dump.%p'}"
 
 
 def remote_control(folder: Path) -> list[str]:
-    return ["vgdb", _pipes(folder)]
+    """Return the command through which a worker switches its instrumentation on and off."""
+    return ["vgdb", _pipe_flag(folder)]
 
 
-def _pipes(folder: Path) -> str:
+def _pipe_flag(folder: Path) -> str:
     return f"--vgdb-prefix={folder / 'pipe'}"
 
 

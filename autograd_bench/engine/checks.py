@@ -12,7 +12,7 @@ from autograd_bench import protocol
 from autograd_bench.engine import fingerprints, repeating, same_data
 from autograd_bench.engine.handle import TryAgain, Worker, call_of
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, by_model
+from autograd_bench.engine.matches import Match, group_by_model
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Probe
@@ -36,13 +36,13 @@ def check(
     compares_values: bool = True,
 ) -> list[str]:
     """Give each result a status, and return the models whose data differs between the builds."""
-    waiting = deque(own for own in by_model(matches).values() if probe or _needs_a_check(own))
+    waiting = deque(own for own in group_by_model(matches).values() if probe or _needs_a_check(own))
     unequal_data: list[str] = []
 
     pool.end_workers()
 
     def work(lane: Lane) -> None:
-        while model_matches := _take(waiting):
+        while model_matches := _pop_or_none(waiting):
             model = model_matches[0].model
             lane.one_at_a_time = pool.is_too_large_for_two(model)
             with pool.lock:
@@ -61,7 +61,7 @@ def check(
 
     while waiting:
         pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
-    for model in by_model(matches):
+    for model in group_by_model(matches):
         pool.forget_shortage(model)
     pool.stop_watching_files()
     if compares_values:
@@ -69,7 +69,7 @@ def check(
     return unequal_data
 
 
-def _take(waiting: deque[list[Match]]) -> list[Match] | None:
+def _pop_or_none(waiting: deque[list[Match]]) -> list[Match] | None:
     try:
         return waiting.popleft()
     except IndexError:
@@ -142,8 +142,9 @@ class _TaskCheck:
     where_modes_part: str | None = None
 
     def run_once(self, lane: Lane) -> None:
+        """Run the task under each API, and take its fingerprints and its counts."""
         worker = lane.worker(self.interpreter)
-        for row in self._rows():
+        for row in self._rows_to_run():
             try:
                 self.loaded = worker.load(self.job)
                 self.prints[row] = fingerprints.take(worker, self.job, row)
@@ -151,14 +152,14 @@ class _TaskCheck:
                     worker.note_used_files()
             except CaseFailure as failure:
                 self.failures[row] = failure
-        self._prove_the_project(worker)
-        for result in self._that_ran():
-            if growth := _count(worker, self.job, result):
+        self._require_own_copy_of_project(worker)
+        for result in self._results_that_ran():
+            if growth := _take_counts(worker, self.job, result):
                 self.failures[result.case.row] = growth
         self._note_what_was_loaded(lane, worker)
         worker.pause()
 
-    def _prove_the_project(self, worker: Worker) -> None:
+    def _require_own_copy_of_project(self, worker: Worker) -> None:
         if (project := self.interpreter.project) and self.prints:
             with contextlib.suppress(CaseFailure):
                 if self.failures:  # which ended the worker, and what its calls had imported
@@ -170,7 +171,7 @@ class _TaskCheck:
                 )
 
     def _note_what_was_loaded(self, lane: Lane, worker: Worker) -> None:
-        if self._that_ran() and worker.call:
+        if self._results_that_ran() and worker.call:
             with contextlib.suppress(CaseFailure):
                 worker.note_used_files()
                 if package := self.interpreter.package:
@@ -179,6 +180,7 @@ class _TaskCheck:
                         lane.pool.packages[self.interpreter] = worker.ask(request)
 
     def allow_for_rounding(self, lane: Lane) -> None:
+        """Measure the rounding noise, and fail the task if its APIs disagree by more."""
         worker = lane.worker(self.interpreter)
         measured = fingerprints.with_rounding_noise(worker, self.job, self.prints)
         if len(self.prints) == 2 and (difference := mismatch(*(self.prints | measured).values())):
@@ -189,7 +191,7 @@ class _TaskCheck:
                     self.where_modes_part = worker.ask(protocol.FindWhereModesPart())
             if not self.where_modes_part:
                 self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
-        for result in self._that_ran():
+        for result in self._results_that_ran():
             row = result.case.row
             self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
                 self.prints[row]
@@ -201,6 +203,7 @@ class _TaskCheck:
         worker.pause()
 
     def conclude(self) -> None:
+        """Write what the check found into the results."""
         for result in self.results:
             row, result.status = result.case.row, "ok"
             result.cross_checked = len(self.prints) == 2 and not self.where_modes_part
@@ -220,10 +223,10 @@ class _TaskCheck:
             if row in self.failures:
                 result.fail(self.failures[row])
 
-    def _that_ran(self) -> list[Result]:
+    def _results_that_ran(self) -> list[Result]:
         return [result for result in self.results if result.case.row in self.prints]
 
-    def _rows(self) -> list[Row]:
+    def _rows_to_run(self) -> list[Row]:
         rows = [result.case.row for result in self.results]
         stand_in = TASKS[rows[0].task].checked_against
         if stand_in and any(case.api == "func" for case in self.job.cases):
@@ -241,25 +244,25 @@ def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
     return is_whole and all(are_equal(first, other) for other in others)
 
 
-def _count(worker: Worker, job: Job, result: Result) -> CaseFailure | None:
+def _take_counts(worker: Worker, job: Job, result: Result) -> CaseFailure | None:
     """Give the result its counts, and return a failure if those grow from call to call."""
     # The profiler's own appetite, or its absence from a build, costs the figures and not the case.
     with contextlib.suppress(CaseFailure):
         worker.choose(job, call_of(job, result.case.row))
         result.counts = worker.ask(protocol.Count())
         counts = [result.counts]
-        while not job.workload.is_built_in and (len(counts) == 1 or _growth(counts)):
+        while not job.workload.is_built_in and (len(counts) == 1 or _describe_growth(counts)):
             if len(counts) == _CALLS_THAT_SHOW_GROWTH:
                 return CaseFailure(
                     "failed",
-                    f"its work grows with each call, so it has no one time ({_growth(counts)}); "
-                    "start each call from the same state",
+                    "its work grows with each call, so it has no one time "
+                    f"({_describe_growth(counts)}); start each call from the same state",
                 )
             counts.append(worker.ask(protocol.Count()))
     return None
 
 
-def _growth(counts: Sequence[Counts]) -> str | None:
+def _describe_growth(counts: Sequence[Counts]) -> str | None:
     for amount in AMOUNTS:
         figures = [amount.of(each) or 0 for each in counts]
         if all(old < new for old, new in pairwise(figures)):

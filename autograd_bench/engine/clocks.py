@@ -22,11 +22,14 @@ def as_round(
     uses_cpu_time: bool,
     is_threaded: bool,
 ) -> Round:
+    """Make one contestant's round from its slices, on the wall clock or in CPU time."""
     if is_threaded and not uses_cpu_time:
         usages = _undisturbed(usages)
     calls = sum(usage.calls for usage in usages)
     cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
-    spent = sum(_own_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages)
+    spent = sum(
+        _running_and_blocked_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages
+    )
     return Round(
         index,
         [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
@@ -70,7 +73,7 @@ def _undisturbed(usages: list[Usage]) -> list[Usage]:
     return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
 
 
-def _own_seconds(usage: Usage) -> float:
+def _running_and_blocked_seconds(usage: Usage) -> float:
     return usage.cpu_seconds + (usage.blocked_seconds or 0)
 
 

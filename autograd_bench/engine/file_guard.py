@@ -27,7 +27,7 @@ def without_caches(files: Iterable[str]) -> list[str]:
     return [file for file in files if not file.startswith(folders)]
 
 
-def _state_of(file: str) -> tuple[int, int] | None:
+def _size_and_mtime(file: str) -> tuple[int, int] | None:
     try:
         status = os.stat(file)
     except OSError:
@@ -42,7 +42,7 @@ class FileGuard:
 
     def watch(self, files: Iterable[str]) -> None:
         for file in filter(_CODE.fullmatch, without_caches(files)):
-            if file not in self._states and (state := _state_of(file)):
+            if file not in self._states and (state := _size_and_mtime(file)):
                 self._states[file] = state
 
     def require_unchanged(self, may_skip: bool = False) -> None:
@@ -51,6 +51,6 @@ class FileGuard:
         if may_skip and began < self._next_look:
             return
         for file, state in self._states.items():
-            if _state_of(file) != state:
+            if _size_and_mtime(file) != state:
                 raise InputError(f"{scrub(file)} changed in the middle of the run; was it rebuilt?")
         self._next_look = began + (time.monotonic() - began) / _SHARE_OF_THE_TIME

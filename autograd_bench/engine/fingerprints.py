@@ -32,6 +32,7 @@ def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
 
 
 def take(worker: Worker, job: Job, row: Row) -> Prints:
+    """Have a worker make a row's call, and return the fingerprint of its result."""
     worker.choose(job, call_of(job, row))
     return worker.ask(protocol.TakeFingerprint())
 

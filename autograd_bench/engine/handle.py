@@ -98,6 +98,7 @@ class Worker:
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:
+        """Have the worker hold this job's model. A worker that held another is replaced."""
         if self._unloadable and self._unloadable[0] is job:
             raise self._unloadable[1]
         threads = job.cases[0].threads or self.interpreter.threads(self.setup.threads)
@@ -130,6 +131,7 @@ class Worker:
         return str(cache_folder() / "compiled" / digest)
 
     def model_of(self, job: Job, arguments: dict[str, str]) -> protocol.Model:
+        """Describe a job's model as this side's worker has to load it."""
         workload, case, statement = job.workload, job.cases[0], None
         if typed := workload.statement:
             code = typed.baseline if self.interpreter.runs_the_baseline else None
@@ -158,15 +160,16 @@ class Worker:
     def note_used_files(self) -> None:
         """Add to the pool's list of this build's files, if it keeps one."""
         if self._supervisor.watches_files:
-            news = self.ask(protocol.ListUsedFiles())
+            newly_used = self.ask(protocol.ListUsedFiles())
             with self._supervisor.lock:
-                self._supervisor.used_files[self.interpreter].add(news)
+                self._supervisor.used_files[self.interpreter].add(newly_used)
 
     def allow(self, seconds: float) -> None:
         """Set the time limit that the next requests share."""
         self._seconds_left = seconds
 
     def ask(self, request: protocol.Message[Reply]) -> Reply:
+        """Send a request, and return its reply. A failure in the worker is raised here."""
         self.send(request)
         reply = self.receive(type(request))
         if request.spoils_the_worker:
@@ -228,10 +231,11 @@ class Worker:
 
     @contextlib.contextmanager
     def _replacing_a_spoilt_worker(self) -> Iterator[None]:
+        """End the worker after a failure, and raise TryAgain if the case may be blameless."""
         try:
             yield
         except CaseFailure as failure:
-            failure.message = _for_pasting(failure.message, self.interpreter, self._job)
+            failure.message = _safe_to_show(failure.message, self.interpreter, self._job)
             if not failure.tried or failure.status == "unsupported":
                 raise
             is_killed, once_killed = isinstance(failure, Killed), self._supervisor.once_killed
@@ -250,7 +254,7 @@ class Worker:
             raise
 
 
-def _for_pasting(message: str, interpreter: Interpreter, job: Job | None) -> str:
+def _safe_to_show(message: str, interpreter: Interpreter, job: Job | None) -> str:
     """Return a failure's message without the secrets that the worker was given."""
     secrets = [
         value for name, value in interpreter.settings.items() if not is_harmless(name, value)

@@ -127,6 +127,7 @@ class Interpreter:
         return self.restored.variables if self.restored else dict(os.environ)
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
+        """Return a worker's variables: the inherited ones, the defaults, and this side's own."""
         environment = self.inherited | defaults | self.settings
         if self.snapshot:
             # A source build's libraries may name their build folder, which this overrides.
@@ -137,7 +138,7 @@ class Interpreter:
     def threads(self, default: int) -> int:
         """Return the thread count that this side's variables ask for, or else the default."""
         asked = (self.settings.get(name) for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"))
-        return next(filter(None, map(host.thread_count, asked)), default)
+        return next(filter(None, map(host.parse_thread_count, asked)), default)
 
 
 def have_one_python(interpreters: Sequence[Interpreter]) -> bool:
@@ -182,6 +183,7 @@ class Launcher:
     def launch(
         self, interpreter: Interpreter, defaults: dict[str, str], address_seed: int | None
     ) -> Process:
+        """Start a parent process on a build."""
         arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), cache_folder() / "bytecode"]
         if interpreter.package and interpreter.package.folder:
             arguments.append(interpreter.package.folder)

@@ -23,6 +23,8 @@ class Contestant:
 
 @dataclass(eq=False)
 class Match:
+    """One case with the contestants that take turns on it. The first is the baseline."""
+
     job: Job
     contestants: Sequence[Contestant]
     """A stopping rule may put fewer in their place, but keeps the first."""
@@ -68,7 +70,7 @@ def between_builds(
     ]
 
 
-def by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
+def group_by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
     groups: dict[str, list[Match]] = {}
     for match in matches:
         groups.setdefault(match.model, []).append(match)

@@ -45,6 +45,7 @@ class Lane:
         self._spares: deque[_Parents] = deque()
 
     def worker(self, interpreter: Interpreter) -> Worker:
+        """Return this lane's worker for a build. If memory is short, the others end first."""
         if self.one_at_a_time:
             self.keep_only([interpreter])
         return self._worker(self._current, interpreter)
@@ -80,6 +81,7 @@ class Lane:
             worker.retire()
 
     def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
+        """End this lane's processes of all other builds."""
         workers = self._current.workers
         for interpreter in [other for other in workers if other not in interpreters]:
             workers.pop(interpreter).close()
@@ -150,6 +152,7 @@ class Pool(Supervisor):
                 lane.launch(self.interpreters)
 
     def stop_watching_files(self) -> None:
+        """Stop noting which files the workers use, and guard those against changes."""
         if self.watches_files:
             self.watches_files = False
             for used in self.used_files.values():
@@ -196,6 +199,7 @@ class Pool(Supervisor):
         self._most_lanes.pop(model, None)
 
     def is_too_large_for_two(self, model: str | None) -> bool:
+        """Tell whether two workers of a model have been found not to fit in memory."""
         return self._lanes_that_fit([model]) == 0
 
     def _lanes_that_fit(self, models: Iterable[str | None]) -> int:

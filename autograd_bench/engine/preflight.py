@@ -34,7 +34,7 @@ class Unloadable(InputError):
         self.interpreter = interpreter
 
 
-def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
+def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
     """Have each build describe itself, and set the pool up for their device and files.
 
     The digest reads all of torch, and tells two builds apart.
@@ -42,7 +42,7 @@ def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
 
     def describe_each(lane: Lane) -> list[Description]:
         lane.launch(pool.interpreters)
-        return [_identify(lane.worker(each), with_digest) for each in pool.interpreters]
+        return [_describe_build(lane.worker(each), with_digest) for each in pool.interpreters]
 
     descriptions = pool.untimed(describe_each)
     for interpreter, other in zip(pool.interpreters, descriptions, strict=True):
@@ -61,7 +61,7 @@ def identify(pool: Pool, with_digest: bool = True) -> list[Description]:
     return descriptions
 
 
-def _identify(worker: Worker, with_digest: bool) -> Description:
+def _describe_build(worker: Worker, with_digest: bool) -> Description:
     interpreter = worker.interpreter
     python, snapshot = interpreter.python, interpreter.snapshot
     try:
@@ -103,7 +103,7 @@ def _identify(worker: Worker, with_digest: bool) -> Description:
         if clash := package.clash_with(build.version):
             raise Unloadable(clash, interpreter)
         build = replace(build, package=package.release or package.name)
-    driver = description.gpu_uuid and gpu.driver(description.gpu_uuid)
+    driver = description.gpu_uuid and gpu.driver_version(description.gpu_uuid)
     return replace(description, build=build, device=replace(description.device, driver=driver))
 
 
@@ -125,7 +125,7 @@ def prepare(
     identified: Sequence[Description] = (),
 ) -> tuple[list[Job], Run]:
     """Return the jobs, and a run with no results yet."""
-    descriptions = identified or identify(pool)
+    descriptions = identified or describe_builds(pool)
     workloads = discovery.complete(pool, selection, workloads)
     jobs, shard = plan_jobs(selection, workloads, descriptions[0].device.kind), None
     if selection.shard:
@@ -151,7 +151,7 @@ def new_run(
             build=description.build,
             device=description.device,
             machine=host.describe(),
-            results=_no_results(jobs),
+            results=_untried_results(jobs),
             shard=shard,
         )
         for interpreter, description in zip(pool.interpreters, descriptions, strict=True)
@@ -159,12 +159,12 @@ def new_run(
     return Run(sides)
 
 
-def narrowed(run: Run, jobs: Sequence[Job]) -> Run:
+def empty_run_for(run: Run, jobs: Sequence[Job]) -> Run:
     """Return a run like this one for the jobs' cases alone, with no results yet."""
     sides = [
         replace(
             side,
-            results=_no_results(jobs),
+            results=_untried_results(jobs),
             readings=[],
             finished=False,
             shard=None,
@@ -175,5 +175,5 @@ def narrowed(run: Run, jobs: Sequence[Job]) -> Run:
     return Run(sides, run.margin)
 
 
-def _no_results(jobs: Sequence[Job]) -> list[Result]:
+def _untried_results(jobs: Sequence[Job]) -> list[Result]:
     return [Result(c, source_digest=job.workload.source_digest) for job in jobs for c in job.cases]

@@ -54,8 +54,12 @@ class Process:
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=_OUTPUT_CHUNKS_KEPT)
         self._output_ended = threading.Event()
-        threading.Thread(target=self._keep_output, args=[self._popen.stderr], daemon=True).start()
-        threading.Thread(target=self._queue_lines, args=[self._popen.stdout], daemon=True).start()
+        threading.Thread(
+            target=self._collect_stderr, args=[self._popen.stderr], daemon=True
+        ).start()
+        threading.Thread(
+            target=self._queue_messages, args=[self._popen.stdout], daemon=True
+        ).start()
 
     @property
     def is_alive(self) -> bool:
@@ -76,7 +80,7 @@ class Process:
     def _resume(self) -> None:
         if self._is_paused:
             self._is_paused = False
-            self._signal("SIGCONT", psutil.Process.resume)
+            self._signal_the_group("SIGCONT", psutil.Process.resume)
 
     def receive(self, seconds: float) -> Any:
         """Return the next message.
@@ -97,9 +101,9 @@ class Process:
             raise self._cause_of_death(self._popen.returncode)
         message = protocol.decode(line)
         if isinstance(message, protocol.Forked):
-            self._follow(message.pid)
+            self._point_at_fork(message.pid)
         elif isinstance(message, protocol.Exited):
-            self._follow(None)
+            self._point_at_fork(None)
             raise self._cause_of_death(message.status)
         return message
 
@@ -107,7 +111,7 @@ class Process:
         """Freeze it until the next request. Idle OpenMP threads would spin, and take a core."""
         if not self._is_paused:  # Windows counts suspensions
             self._is_paused = True
-            self._signal("SIGSTOP", psutil.Process.suspend)
+            self._signal_the_group("SIGSTOP", psutil.Process.suspend)
 
     def end_fork(self) -> None:
         """End the forked worker.
@@ -116,7 +120,7 @@ class Process:
         """
         try:
             while self._fork:
-                self._signal("SIGKILL", psutil.Process.kill)
+                self._signal_the_group("SIGKILL", psutil.Process.kill)
                 self.receive(_SECONDS_TO_DIE)
         except CaseFailure:
             pass
@@ -126,9 +130,9 @@ class Process:
     def close(self) -> None:
         """Kill it: a worker holds nothing worth a tidy exit, and torch takes long over one."""
         if self._fork:
-            self._signal("SIGKILL", psutil.Process.kill)
-            self._follow(None)
-        self._signal("SIGKILL", psutil.Process.kill)
+            self._signal_the_group("SIGKILL", psutil.Process.kill)
+            self._point_at_fork(None)
+        self._signal_the_group("SIGKILL", psutil.Process.kill)
         self._popen.wait()
         assert self._popen.stdin
         with contextlib.suppress(OSError):
@@ -143,13 +147,15 @@ class Process:
             self._searched_at, family = time.monotonic(), self._family
             with contextlib.suppress(psutil.Error):
                 family[1:] = family[0].children(recursive=True)
-        return int(_total(self._family, lambda process: process.memory_info().rss))
+        return int(_sum_over_processes(self._family, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
         """Return the CPU time of the process and all its descendants, live or ended."""
-        return _total({self._own, *self._family}, lambda process: sum(process.cpu_times()[:4]))
+        return _sum_over_processes(
+            {self._own, *self._family}, lambda process: sum(process.cpu_times()[:4])
+        )
 
-    def _follow(self, fork: int | None) -> None:
+    def _point_at_fork(self, fork: int | None) -> None:
         self._fork, self._is_paused, self._family = fork, False, [self._own]
         if fork:
             self._output.clear()
@@ -157,7 +163,7 @@ class Process:
             with contextlib.suppress(psutil.Error):
                 self._family = [psutil.Process(fork)]
 
-    def _signal(self, name: str, on_windows: Callable[[psutil.Process], None]) -> None:
+    def _signal_the_group(self, name: str, on_windows: Callable[[psutil.Process], None]) -> None:
         if sys.platform == "win32":
             for process in self._family:
                 with contextlib.suppress(psutil.Error):
@@ -173,13 +179,13 @@ class Process:
         output = b"".join(self._output.copy()).replace(protocol.END_OF_OUTPUT, b"")
         return CaseFailure("crashed", _describe_exit(status, output.decode(errors="replace")))
 
-    def _queue_lines(self, pipe: IO[bytes]) -> None:
+    def _queue_messages(self, pipe: IO[bytes]) -> None:
         with pipe:
             for line in filter(protocol.is_whole_message, pipe):
                 self._lines.put(line)
         self._lines.put(None)
 
-    def _keep_output(self, pipe: IO[bytes]) -> None:
+    def _collect_stderr(self, pipe: IO[bytes]) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 2**16):
                 self._output.append(chunk)
@@ -188,7 +194,9 @@ class Process:
         self._output_ended.set()
 
 
-def _total(processes: Iterable[psutil.Process], of: Callable[[psutil.Process], float]) -> float:
+def _sum_over_processes(
+    processes: Iterable[psutil.Process], of: Callable[[psutil.Process], float]
+) -> float:
     total = 0.0
     for process in processes:
         with contextlib.suppress(psutil.Error):

@@ -10,7 +10,7 @@ from functools import partial
 from autograd_bench import protocol
 from autograd_bench.engine import fingerprints
 from autograd_bench.engine.handle import Worker
-from autograd_bench.engine.matches import Contestant, Match, by_model
+from autograd_bench.engine.matches import Contestant, Match, group_by_model
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.errors import CaseFailure
@@ -29,13 +29,15 @@ def first_change(lane: Lane, matches: Sequence[Match]) -> tuple[Contestant, str]
         own = (each for m in matches for each in m.contestants if each.interpreter is interpreter)
         for contestant in (each for each in own if each.result.status == "ok"):
             # A first call may fill a cache, and the recorded counts are a second call's.
-            if _change(worker, job, contestant) and (change := _change(worker, job, contestant)):
+            if _describe_change(worker, job, contestant) and (
+                change := _describe_change(worker, job, contestant)
+            ):
                 return contestant, change
         worker.pause()
     return None
 
 
-def _change(worker: Worker, job: Job, contestant: Contestant) -> str | None:
+def _describe_change(worker: Worker, job: Job, contestant: Contestant) -> str | None:
     result = contestant.result
     try:
         data = worker.load(job).data
@@ -78,6 +80,6 @@ def confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) -> 
 
     if matches:
         pool.lanes[0].renew()
-    for model, own in by_model(matches).items():
+    for model, own in group_by_model(matches).items():
         pool.untimed(partial(confirm, own), model)
         listener(Activity("checking", model, [match.results[0] for match in own if match.can_run]))

@@ -72,27 +72,29 @@ class _Passes:
         self._quickest = [min(timed.wall) for timed in warm_up]
         self._way: TurnTaking = turns.choose(players, pace, warm_up)
         each_order = orders.there_and_back(len(players.workers))
-        self._play_the_first(next(each_order))
-        while not self._is_enough():
-            self._play(next(each_order))
+        self._play_first_pass(next(each_order))
+        while not self._is_round_complete():
+            self._play_pass(next(each_order))
 
-    def _play_the_first(self, order: Sequence[int]) -> None:
+    def _play_first_pass(self, order: Sequence[int]) -> None:
         """Play the first pass, and correct the plan by it.
 
         A warm-up can mislead, as when a first call imports a module or waits for the disk.
         """
-        self._play(order)
+        self._play_pass(order)
         better = turns.choose(self._players, self._pace, self._kept[0])
         if not self._way.serves_in_place_of(better):
             self._way, self._kept = better, []
-            self._play(order)
+            self._play_pass(order)
         self._repeated.clear()
 
-    def _play(self, order: Sequence[int]) -> None:
+    def _play_pass(self, order: Sequence[int]) -> None:
         """Make one pass, again while it is disturbed, and keep the least disturbed attempt."""
         calls = self._pace.calls
         if calls is not None:
-            calls = (calls - self._calls) // (min(calls, self._most_passes) - len(self._kept))
+            calls = (calls - self._calls_so_far) // (
+                min(calls, self._most_passes) - len(self._kept)
+            )
         spare = _SPARE_PASSES + len(self._kept) - len(self._repeated)
         attempts = [self._way.play(order, calls)]
         while self._seconds_lost(attempts[-1]) and len(attempts) <= spare:
@@ -114,13 +116,13 @@ class _Passes:
         return lost
 
     @property
-    def _calls(self) -> int:
+    def _calls_so_far(self) -> int:
         return sum(min(len(timed.wall) for timed in slices) for slices in self._kept)
 
-    def _is_enough(self) -> bool:
+    def _is_round_complete(self) -> bool:
         pace = self._pace
         if pace.calls is not None:
-            return self._calls >= pace.calls
+            return self._calls_so_far >= pace.calls
         if len(self._kept) % self._way.passes_a_group:
             return False
         seconds = math.fsum(
@@ -128,7 +130,7 @@ class _Passes:
             for slices in (*self._kept, *self._repeated)
             for timed in slices
         )
-        if self._calls < pace.least_calls:
+        if self._calls_so_far < pace.least_calls:
             return seconds >= pace.most_seconds
         return seconds >= pace.seconds or len(self._kept) >= self._most_passes
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from autograd_bench.engine import instructions, rounds
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, by_model, imports_of, interpreters_of
+from autograd_bench.engine.matches import Match, group_by_model, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.turns import Failed, Pace
@@ -62,6 +62,7 @@ class Policy:
     """Whether each round needs fresh parents, as contestants in one worker do not."""
 
     def is_open(self, match: Match) -> bool:
+        """Tell whether a match should get further rounds."""
         return match.can_run
 
     def last_moment(self, started: float) -> float:
@@ -135,22 +136,23 @@ class _Schedule:
 
     def run(self) -> None:
         while wanted := self._wanted_rounds():
-            models = by_model(list(wanted))
+            models = group_by_model(list(wanted))
             depths = [max(wanted[match] for match in matches) for matches in models.values()]
             lanes = self.pool.lanes_for(models, sum(depths))
-            self._launch(lanes, list(wanted), rounds_left=max(depths))
-            agendas = dict(zip(lanes, self._deal(wanted, len(lanes)), strict=True))
-            self.pool.in_parallel(lanes, partial(self._round, agendas))
+            self._start_parents(lanes, list(wanted), rounds_left=max(depths))
+            agendas = dict(zip(lanes, self._assign_to_lanes(wanted, len(lanes)), strict=True))
+            self.pool.in_parallel(lanes, partial(self._play_round, agendas))
         self.pool.close()
         self.pool.files.require_unchanged()
 
     def _wanted_rounds(self) -> dict[Match, int]:
+        """Return how many more rounds each match should get; none once the timing is over."""
         policy, seconds_left = self.policy, self.policy.deadline - self._now()
         policy.review()
         matches = [m for m in self.matches if policy.is_open(m) and m.rounds < policy.rounds]
         wanted: dict[Match, int] = {}
-        if matches and not self._is_spent(self._capacity.start_up_seconds):
-            lanes = self.pool.count_lanes(by_model(matches))
+        if matches and not self._is_out_of_budget(self._capacity.start_up_seconds):
+            lanes = self.pool.count_lanes(group_by_model(matches))
             self._capacity = self._capacity._replace(lanes=lanes)
             wanted = policy.rounds_to_play(matches, self._capacity, seconds_left)
         for match in filter(self._is_owed_a_round, matches):
@@ -158,13 +160,13 @@ class _Schedule:
                 wanted[match] = lacking
         return {match: min(count, policy.rounds - match.rounds) for match, count in wanted.items()}
 
-    def _deal(self, wanted: dict[Match, int], lanes: int) -> list[_Agenda]:
+    def _assign_to_lanes(self, wanted: dict[Match, int], lanes: int) -> list[_Agenda]:
         """Give each of a model's rounds to the lane that has least to do."""
         indices = (round_.index for match in self.matches for round_ in match.results[0].rounds)
         first = max(indices, default=-1) + 1
         agendas = [_Agenda(first + lane, {}) for lane in range(lanes)]
         loads = [0.0] * lanes
-        for matches in by_model(list(wanted)).values():
+        for matches in group_by_model(list(wanted)).values():
             for earlier, lane in enumerate(sorted(range(lanes), key=loads.__getitem__)):
                 for match in (match for match in matches if wanted[match] > earlier):
                     agendas[lane].calls[match] = self._fixed_calls(match, earlier)
@@ -172,21 +174,22 @@ class _Schedule:
         return agendas
 
     def _fixed_calls(self, match: Match, earlier_in_the_batch: int) -> int | None:
+        """Return one round's share of `--num-iters`, or None if that was not given."""
         if self.policy.calls is None:
             return None
         calls = self.policy.calls - sum(len(round_.seconds) for round_ in match.results[0].rounds)
         share, spare = divmod(calls, self.policy.rounds - match.rounds)
         return max(1, share + (earlier_in_the_batch < spare))
 
-    def _is_spent(self, ahead: float = 0.0) -> bool:
+    def _is_out_of_budget(self, ahead: float = 0.0) -> bool:
         return self._now() + ahead >= self.policy.deadline or self._samples > _MOST_SAMPLES
 
-    def _launch(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
+    def _start_parents(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
         # Once no open match needs torch.func, the parents are spared its imports.
         self.pool.imports = imports_of(due)
         self._builds = interpreters_of(due) if len(self.pool.interpreters) > 1 else []
         interpreters = self._builds or due[0].interpreters
-        ahead = self.pool.rounds_to_start(by_model(due), len(interpreters), rounds_left)
+        ahead = self.pool.rounds_to_start(group_by_model(due), len(interpreters), rounds_left)
         for lane in lanes:
             if not self.policy.renews_parents:
                 lane.end_workers()
@@ -196,31 +199,36 @@ class _Schedule:
             if not self.pool.is_too_large_for_two(due[0].model):
                 lane.launch(interpreters, ahead if len(lanes) == 1 else 1)
 
-    def _round(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
+    def _play_round(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
         agenda, lane.is_used, began = agendas[lane], True, self._now()
         lane.wait_for_start_ups()
         with self.pool.lock:
             # The first parents have started during the checks, so a short wait says little.
             waited = max(self._now() - began, self._capacity.start_up_seconds / 2)
             self._capacity = self._capacity._replace(start_up_seconds=waited)
-        for model, matches in by_model(list(agenda.calls)).items():
+        for model, matches in group_by_model(list(agenda.calls)).items():
             with self.pool.lock:
                 due = [match for match in matches if self._may_play(match)]
                 if due:
-                    self._tell(agenda.index, model)
+                    self._report_progress(agenda.index, model)
             if due:
-                self._model(lane, due, agenda, len(agendas))
+                self._play_model(lane, due, agenda, len(agendas))
 
     def _may_play(self, match: Match) -> bool:
-        return (self._is_owed_a_round(match) or not self._is_spent()) and self.policy.is_open(match)
+        return (
+            self._is_owed_a_round(match) or not self._is_out_of_budget()
+        ) and self.policy.is_open(match)
 
     def _is_owed_a_round(self, match: Match) -> bool:
+        """Tell whether a match lacks the rounds that it gets whatever the budget."""
         policy = self.policy
         return match.rounds < policy.fewest_rounds and self._now() < policy.last_moment(
             self._started
         )
 
-    def _model(self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, lanes: int) -> None:
+    def _play_model(
+        self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, lanes: int
+    ) -> None:
         job, model = matches[0].job, matches[0].model
         lane.one_at_a_time = self.pool.is_too_large_for_two(model)
         meter, played = self.pool.launcher.load_meter(self.pool.cpu_seconds), []
@@ -229,7 +237,9 @@ class _Schedule:
                 pace = self.policy.pace(match) if self._may_play(match) else None
                 playing = replace(match)  # another lane may take a contestant out meanwhile
             if pace:
-                self._play(lane, match, playing, replace(pace, calls=agenda.calls[match]), agenda)
+                self._play_match(
+                    lane, match, playing, replace(pace, calls=agenda.calls[match]), agenda
+                )
                 match.needs_wall_clock |= playing.needs_wall_clock
                 played.append(match)
         if played:
@@ -244,7 +254,9 @@ class _Schedule:
         if self.probe or not job.shares_its_worker:
             lane.end_workers()
 
-    def _play(self, lane: Lane, match: Match, playing: Match, pace: Pace, agenda: _Agenda) -> None:
+    def _play_match(
+        self, lane: Lane, match: Match, playing: Match, pace: Pace, agenda: _Agenda
+    ) -> None:
         interpreters, index, began = playing.interpreters, agenda.index, self._now()
         # A worker's past shows in its times, so all are fresh or none.
         if (
@@ -265,7 +277,7 @@ class _Schedule:
             with self.pool.lock:
                 failed.contestant.result.fail(failed.failure)
                 self.pool.forget_shortage(match.model)
-                self._conclude(match, index, playing.results)
+                self._report_match(match, index, playing.results)
             return
         elapsed = round(self._now() - began, 4) or None
         self.pool.files.require_unchanged(may_skip=True)
@@ -276,13 +288,13 @@ class _Schedule:
                     if contestant in match.contestants:
                         contestant.result.rounds.append(replace(round_, elapsed=elapsed))
                         self._samples += len(round_.seconds)
-                self._conclude(match, index, match.results)
+                self._report_match(match, index, match.results)
 
-    def _conclude(self, match: Match, index: int, changed: Sequence[Result]) -> None:
+    def _report_match(self, match: Match, index: int, changed: Sequence[Result]) -> None:
         self.policy.observe(match)
-        self._tell(index, match.model, changed)
+        self._report_progress(index, match.model, changed)
 
-    def _tell(self, index: int, model: str, results: Sequence[Result] = ()) -> None:
+    def _report_progress(self, index: int, model: str, results: Sequence[Result] = ()) -> None:
         policy, stage = self.policy, f"round {index + 1}"
         if policy.deadline == math.inf and index < policy.rounds:
             stage += f" of {policy.rounds}"

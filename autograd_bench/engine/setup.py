@@ -35,6 +35,7 @@ class Setup:
     """The versions of what counts an exact metric."""
 
     def settings(self, rounds: int, calls: int | None = None) -> Settings:
+        """Return the settings that a run on this setup stores."""
         own = {name: scrub(value) for name, value in allocator.own_settings(os.environ).items()}
         settings = Settings(self.threads, self.seed, rounds, calls, self.cpus, self.allocator, own)
         if not self.metric.is_exact:

@@ -82,6 +82,7 @@ class Players:
         return any(worker.load(self.match.job).needs_single_calls for worker in self.workers)
 
     def pause(self, index: int) -> None:
+        """Freeze a contestant's worker, unless all contestants share that worker."""
         if len(self.match.interpreters) > 1:
             self.workers[index].pause()
 
@@ -111,6 +112,7 @@ class TurnTaking(abc.ABC):
         """
 
     def times(self, timed: Timed) -> list[float]:
+        """Return the times of a slice's calls, on the clock that suits this way."""
         return timed.cpu if self.shares_a_cpu else timed.wall
 
     def serves_in_place_of(self, other: TurnTaking) -> bool:
@@ -130,7 +132,9 @@ class TurnTaking(abc.ABC):
             for call in calls
         ]
 
-    def _time(self, index: int, slice_seconds: float, calls: int | None, is_cold: bool) -> Timed:
+    def _time_slice(
+        self, index: int, slice_seconds: float, calls: int | None, is_cold: bool
+    ) -> Timed:
         seconds, players = self._seconds[index], self.players
         calls = calls or min(max(1, round(slice_seconds / seconds)), _MOST_CALLS_A_TURN)
         needs_rewarming = is_cold and seconds <= _LONGEST_CALL_TO_REWARM
@@ -184,7 +188,7 @@ class Alternating(TurnTaking):
             is_cold = index != self._last_turn
             if is_cold and self._last_turn is not None:
                 self.players.pause(self._last_turn)
-            slices[index] = self._time(index, _SECONDS_A_TURN, calls, is_cold)
+            slices[index] = self._time_slice(index, _SECONDS_A_TURN, calls, is_cold)
             self._last_turn = index
         return [slices[index] for index in range(len(order))]
 
@@ -195,7 +199,7 @@ class Alone(TurnTaking):
     def play(self, order: Sequence[int], calls: int | None) -> list[Timed]:
         if not self.controls:
             self._time_control()
-        timed = self._time(0, self._pace.seconds / _SLICES_ALONE, calls, is_cold=True)
+        timed = self._time_slice(0, self._pace.seconds / _SLICES_ALONE, calls, is_cold=True)
         self._time_control()
         return [timed]
 

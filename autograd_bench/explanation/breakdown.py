@@ -23,18 +23,19 @@ class Breakdown:
     nodes: dict[str, Tally]
 
 
-def grouped(profile: Profile, group_of: Callable[[list[str]], str]) -> dict[str, Tally]:
+def tallies_by_group(profile: Profile, group_of: Callable[[list[str]], str]) -> dict[str, Tally]:
     groups: dict[str, Tally] = defaultdict(Tally)
     for path, tally in profile.operators.items():
         groups[group_of(path.split(PATH_SEPARATOR))] += tally
     return dict(groups)
 
 
-def by_name(profile: Profile) -> dict[str, Tally]:
-    return grouped(profile, lambda path: path[-1])
+def tallies_by_operator(profile: Profile) -> dict[str, Tally]:
+    return tallies_by_group(profile, lambda path: path[-1])
 
 
 def breakdown(case_profile: CaseProfile) -> Breakdown | None:
+    """Return each operator's and node's exact counts, with its time in the median profile."""
     profiles = [turn.profile for turns in case_profile.rounds for turn in turns]
     if not profiles:
         return None
@@ -42,7 +43,7 @@ def breakdown(case_profile: CaseProfile) -> Breakdown | None:
     return Breakdown(
         typical.seconds,
         typical.outside_seconds,
-        _longest_first(by_name(case_profile.counted), by_name(typical)),
+        _longest_first(tallies_by_operator(case_profile.counted), tallies_by_operator(typical)),
         _longest_first(case_profile.counted.nodes, typical.nodes),
     )
 

@@ -9,7 +9,7 @@ from autograd_bench import markdown
 from autograd_bench.explanation.breakdown import Breakdown, breakdown
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import loops, native_name
+from autograd_bench.output.counts import describe_fallbacks, native_name
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.tasks import API_NAMES, STATEMENT, TASKS
@@ -42,7 +42,7 @@ def as_markdown(
     paragraphs = [
         paragraph
         for result in side.results
-        for paragraph in _section(result, profiles.get(result.case.row), aligned)
+        for paragraph in _paragraphs_for_case(result, profiles.get(result.case.row), aligned)
     ]
     paragraphs += [
         markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
@@ -53,7 +53,9 @@ def as_markdown(
     return markdown.document(paragraphs)
 
 
-def _section(result: Result, case_profile: CaseProfile | None, aligned: bool) -> list[str]:
+def _paragraphs_for_case(
+    result: Result, case_profile: CaseProfile | None, aligned: bool
+) -> list[str]:
     title = f"### {markdown.literal(str(result.case.row))}"
     if result.status is None:
         return [title, "Not reached."]
@@ -64,17 +66,17 @@ def _section(result: Result, case_profile: CaseProfile | None, aligned: bool) ->
     timing, exact = breakdown(case_profile), figures(result.counts, case_profile)
     parts = [
         title,
-        _summary(result, case_profile, timing),
+        _opening_sentences(result, case_profile, timing),
         markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
     ]
     if timing:
-        parts += [_operators(timing, aligned), _nodes(timing, aligned)]
+        parts += [_operators_table(timing, aligned), _nodes_table(timing, aligned)]
     if case_profile.instructions:
-        parts += _instructions(case_profile.instructions, aligned)
+        parts += _instructions_table(case_profile.instructions, aligned)
     return parts
 
 
-def _summary(result: Result, case_profile: CaseProfile, timing: Breakdown | None) -> str:
+def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Breakdown | None) -> str:
     case, times = result.case, case_profile.seconds / case_profile.forward_seconds
     sentences = [
         f"The task: {TASKS[case.task].summary}, through {API_NAMES[case.api]}.",
@@ -91,43 +93,43 @@ def _summary(result: Result, case_profile: CaseProfile, timing: Breakdown | None
         )
     if result.fallbacks:
         sentences.append(
-            f"It is not fully vectorized: {markdown.literal(loops(result.fallbacks))}."
+            f"It is not fully vectorized: {markdown.literal(describe_fallbacks(result.fallbacks))}."
         )
     elif result.fallbacks is not None:
         sentences.append("No vmap had to loop over an operator.")
     return " ".join(sentences)
 
 
-def _longest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
+def _longest_and_the_rest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
     lines = [(markdown.literal(name), tally) for name, tally in tallies.items()]
     if len(rest := lines[MOST_LINES:]) > 1:
         lines[MOST_LINES:] = [(f"{len(rest)} others", sum((tally for _, tally in rest), Tally()))]
     return lines
 
 
-def _timing(tally: Tally, timing: Breakdown) -> list[str]:
+def _timing_cells(tally: Tally, timing: Breakdown) -> list[str]:
     share = tally.seconds / timing.profiled_seconds
     return [f"{tally.calls:,}", format_seconds(tally.seconds), f"{share:.0%}"]
 
 
-def _operators(timing: Breakdown, aligned: bool) -> str:
+def _operators_table(timing: Breakdown, aligned: bool) -> str:
     lines = [
-        [name, *_timing(tally, timing), format_bytes(tally.bytes) if tally.bytes else ""]
-        for name, tally in _longest(timing.operators)
+        [name, *_timing_cells(tally, timing), format_bytes(tally.bytes) if tally.bytes else ""]
+        for name, tally in _longest_and_the_rest(timing.operators)
     ]
     return markdown.table(["operator", "calls", "self time", "share", "allocated"], lines, aligned)
 
 
-def _nodes(timing: Breakdown, aligned: bool) -> str:
+def _nodes_table(timing: Breakdown, aligned: bool) -> str:
     lines = [
-        [name, *_timing(tally, timing), format_seconds(tally.total_seconds)]
-        for name, tally in _longest(timing.nodes)
+        [name, *_timing_cells(tally, timing), format_seconds(tally.total_seconds)]
+        for name, tally in _longest_and_the_rest(timing.nodes)
     ]
     header = ["autograd node", "calls", "self time", "share", "with its operators"]
     return markdown.table(header, lines, aligned) if lines else ""
 
 
-def _instructions(instructions: dict[str, float], aligned: bool) -> list[str]:
+def _instructions_table(instructions: dict[str, float], aligned: bool) -> list[str]:
     total = sum(instructions.values())
     lines = [
         [markdown.literal(native_name(name)), f"{cost:,.0f}", f"{cost / total:.1%}"]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-from autograd_bench.explanation.breakdown import by_name, grouped
+from autograd_bench.explanation.breakdown import tallies_by_group, tallies_by_operator
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.explanation.sources import Sources, line_that_changed
 from autograd_bench.protocol import Profiled
@@ -54,6 +54,7 @@ class Cause:
 
     @property
     def is_exact(self) -> bool:
+        """Whether a count changed, which has no noise."""
         return bool(self.bytes or (self.counts and self.counts[0] != self.counts[1]))
 
 
@@ -96,21 +97,22 @@ class _Changes:
         # By chance the profiles may show too little of the change, which would inflate each share.
         self.whole = max(profiled, change, key=abs) if profiled * change > 0 else 0.0
 
-    def _by_round(self, name: str) -> list[float]:
+    def _change_in_each_round(self, name: str) -> list[float]:
         return [
             statistics.median(new.get(name, 0) - old.get(name, 0) for old, new in turns)
             for turns in self._rounds
         ]
 
     def estimate(self, name: str) -> float:
-        return statistics.fmean(self._by_round(name) or [0])
+        """Return the mean change in a part's seconds."""
+        return statistics.fmean(self._change_in_each_round(name) or [0])
 
     def timed(self, cause: Cause, part: str, tests: int = 1) -> Cause:
         """Return the cause, with its change in time if that stands out from the noise."""
         if not self.whole:
             return cause
         interval = at_one_look(
-            locate(self._by_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests
+            locate(self._change_in_each_round(part), trimmed_share=0), TABLE_ERROR_RATE / tests
         )
         if interval.low <= 0 <= interval.high:
             return cause
@@ -131,6 +133,7 @@ class _Changes:
 def explain(
     compared: ComparedRow, before: CaseProfile | None, after: CaseProfile | None
 ) -> Explanation:
+    """Return the causes of a row's change, with the one to name first at the front."""
     causes = [Cause("values", compared.note or "")] if compared.verdict == "differs" else []
     change = 0.0
     if compared.verdict in ("faster", "slower"):
@@ -142,9 +145,9 @@ def explain(
         leading, trailing = leading + trailing, []
     causes += leading
     if before and after:
-        causes += _in_the_profiles(before, after, change if before.rounds else 0.0)
-        causes += _in_instructions(before, after)
-        trailing += _in_the_source(before, after, change if before.traced_rounds else 0.0)
+        causes += _causes_in_profiles(before, after, change if before.rounds else 0.0)
+        causes += _causes_in_instructions(before, after)
+        trailing += _causes_in_source(before, after, change if before.traced_rounds else 0.0)
     causes = sorted(
         causes + trailing, key=lambda cause: cause.kind != "values" and not cause.is_edited
     )
@@ -159,12 +162,14 @@ def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
     )
 
 
-def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
+def _causes_in_profiles(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
     direction = (change > 0) - (change < 0)
     owner, operators = _operator_changes(before.counted, after.counted)
 
     def parts_of(turn: Profiled) -> Parts:
-        return _seconds(grouped(turn.profile, owner)) | {_OUTSIDE: turn.profile.outside_seconds}
+        return _seconds_by_name(tallies_by_group(turn.profile, owner)) | {
+            _OUTSIDE: turn.profile.outside_seconds
+        }
 
     changes = _Changes(_in_pairs(before.rounds, after.rounds, parts_of), change)
 
@@ -190,10 +195,10 @@ def _in_the_profiles(before: CaseProfile, after: CaseProfile, change: float) -> 
     if any(c.kind == "outside" and (c in first or (c.share or 0) > 0.5) for c in first + timed):
         functions = _Changes(_in_pairs(before.rounds, after.rounds, lambda t: t.python), change)
         python = functions.notable({n: Cause("python", n) for n in functions.sizes})
-    return [*first, *exact, *nodes, *timed, *_with_calls(python, before, after, direction)]
+    return [*first, *exact, *nodes, *timed, *_python_causes(python, before, after, direction)]
 
 
-def _in_the_source(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
+def _causes_in_source(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
     """Return the project's functions that were edited or do other work, the edited ones first."""
     if not (before.traced and after.traced):
         return []
@@ -201,8 +206,8 @@ def _in_the_source(before: CaseProfile, after: CaseProfile, change: float) -> li
     rounds = _in_pairs(
         before.traced_rounds,
         after.traced_rounds,
-        lambda turn: _seconds(old.by_function(turn.places)),
-        lambda turn: _seconds(new.by_function(turn.places)),
+        lambda turn: _seconds_by_name(old.by_function(turn.places)),
+        lambda turn: _seconds_by_name(new.by_function(turn.places)),
     )
     changes, known, others = _Changes(rounds, change), [], {}
     for key in filter(None, old.runs | new.runs):
@@ -224,16 +229,16 @@ def _in_the_source(before: CaseProfile, after: CaseProfile, change: float) -> li
     return sorted([*known, *changes.notable(others)], key=order, reverse=True)
 
 
-def python_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int]:
+def python_call_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, int]:
     return sum(before.python_calls.values()), sum(after.python_calls.values())
 
 
-def _with_calls(
+def _python_causes(
     timed: list[Cause], before: CaseProfile, after: CaseProfile, direction: int
 ) -> list[Cause]:
     """List the Python functions whose time changed, then those whose calls alone changed."""
     old, new = before.python_calls, after.python_calls
-    was, now = python_totals(before, after)
+    was, now = python_call_totals(before, after)
     calls = {name: (old.get(name, 0), new.get(name, 0)) for name in old | new}
     changed = [name for name, both in calls.items() if both[0] != both[1]] if was != now else []
     changed.sort(key=lambda name: (direction or now - was) * (calls[name][0] - calls[name][1]))
@@ -244,11 +249,13 @@ def _with_calls(
     ]
 
 
-def _seconds(tallies: dict[str, Tally]) -> dict[str, float]:
+def _seconds_by_name(tallies: dict[str, Tally]) -> dict[str, float]:
     return {name: tally.seconds for name, tally in tallies.items()}
 
 
-def _calls(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, tuple[int, int]]:
+def _calls_on_both_sides(
+    old: dict[str, Tally], new: dict[str, Tally]
+) -> dict[str, tuple[int, int]]:
     return {n: (old.get(n, Tally()).calls, new.get(n, Tally()).calls) for n in old | new}
 
 
@@ -260,7 +267,7 @@ def _operator_changes(
     One more clone is also one more copy_ and one more empty, and most of its time is theirs. So a
     changed operator answers for the changed ones that it calls.
     """
-    calls = _calls(by_name(before), by_name(after))
+    calls = _calls_on_both_sides(tallies_by_operator(before), tallies_by_operator(after))
     changed = {name for name, (was, now) in calls.items() if was != now}
 
     def owner(path: list[str]) -> str:
@@ -269,7 +276,7 @@ def _operator_changes(
             place -= 1
         return path[place]
 
-    old, new = grouped(before, owner), grouped(after, owner)
+    old, new = tallies_by_group(before, owner), tallies_by_group(after, owner)
     causes = {}
     for name in old | new:
         was, now = old.get(name, Tally()), new.get(name, Tally())
@@ -299,7 +306,7 @@ def _node_changes(before: CaseProfile, after: CaseProfile, direction: int) -> li
 
     Only their counts: a node's own time is part of what lies outside the operators.
     """
-    calls = _calls(before.counted.nodes, after.counted.nodes)
+    calls = _calls_on_both_sides(before.counted.nodes, after.counted.nodes)
     changed = [name for name, (was, now) in calls.items() if was != now]
     changed.sort(key=lambda name: (direction or 1) * (calls[name][0] - calls[name][1]))
     return [Cause("node", name, calls[name]) for name in changed]
@@ -311,7 +318,7 @@ def instruction_totals(before: CaseProfile, after: CaseProfile) -> tuple[int, in
     return round(sum(before.instructions.values())), round(sum(after.instructions.values()))
 
 
-def _in_instructions(before: CaseProfile, after: CaseProfile) -> list[Cause]:
+def _causes_in_instructions(before: CaseProfile, after: CaseProfile) -> list[Cause]:
     was, now = instruction_totals(before, after) or (0, 0)
     if abs(now - was) <= LEAST_CHANGE_IN_INSTRUCTIONS * was:
         return []

@@ -8,9 +8,14 @@ from dataclasses import replace
 from autograd_bench import markdown
 from autograd_bench.comparison import table as render
 from autograd_bench.explanation.breakdown_text import MOST_LINES, figures, json_details
-from autograd_bench.explanation.causes import Cause, Explanation, instruction_totals, python_totals
+from autograd_bench.explanation.causes import (
+    Cause,
+    Explanation,
+    instruction_totals,
+    python_call_totals,
+)
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import bytes_change, more_or_less, native_name
+from autograd_bench.output.counts import describe_bytes_change, more_or_less, native_name
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import counted, format_bytes, format_seconds, listed
 
@@ -27,7 +32,7 @@ def sentence(explanation: Explanation, quote: Quote = str) -> str:
     compared, sources = explanation.compared, [c for c in explanation.causes if c.kind == "source"]
     edited = [cause for cause in sources if cause.is_edited]
     if compared.verdict == "differs":
-        names = listed([_place(cause, quote) for cause in edited], _MOST_IN_A_SENTENCE)
+        names = listed([_function_and_line(cause, quote) for cause in edited], _MOST_IN_A_SENTENCE)
         ran = f"; the edited code that ran is {names}" if edited else ""
         return f"The values differ: {quote(compared.note or '')}{ran}"
     if compared.speedup is None:
@@ -39,25 +44,25 @@ def sentence(explanation: Explanation, quote: Quote = str) -> str:
         filter(
             None,
             [
-                _first_cause(explanation, quote),
-                _python(explanation),
-                _peak(compared),
-                _saved(compared),
+                _describe_first_cause(explanation, quote),
+                _describe_python_calls(explanation),
+                _describe_peak_memory(compared),
+                _describe_saved_bytes(compared),
             ],
         )
     )
     if edited:
         return ". ".join(
-            filter(None, [_in_the_source(sources, compared, quote), "; ".join(clauses)])
+            filter(None, [_describe_edited_functions(sources, compared, quote), "; ".join(clauses)])
         )
-    return "; ".join(clauses) or _no_cause(explanation)
+    return "; ".join(clauses) or _say_that_no_cause_was_found(explanation)
 
 
-def _place(cause: Cause, quote: Quote) -> str:
+def _function_and_line(cause: Cause, quote: Quote) -> str:
     return f"{quote(cause.name)} ({quote(cause.file or '')}, line {cause.line})"
 
 
-def _in_the_source(sources: list[Cause], compared: ComparedRow, quote: Quote) -> str:
+def _describe_edited_functions(sources: list[Cause], compared: ComparedRow, quote: Quote) -> str:
     """Name the first edited function, and then the others that explain most."""
     first, *others = sources
     notable = (cause for cause in others if (cause.share or 0) >= _NOTABLE_SHARE)
@@ -71,7 +76,9 @@ def _in_the_source(sources: list[Cause], compared: ComparedRow, quote: Quote) ->
         facts = [f"{counted(new, 'operator call')}, was {old:,}"] if old != new else []
         facts += [_share_of_change(cause.share, compared)] if cause.share else []
         edited = ", which was edited" if cause.is_edited else ""
-        clauses.append(": ".join(filter(None, [_place(cause, quote) + edited, ", ".join(facts)])))
+        clauses.append(
+            ": ".join(filter(None, [_function_and_line(cause, quote) + edited, ", ".join(facts)]))
+        )
     if sum(bool(cause.share) for cause in named) > 1:
         clauses.append(f"together, {_share_of_change(share_explained(named), compared)}")
     return "; ".join(clauses)
@@ -81,14 +88,14 @@ def share_explained(causes: Sequence[Cause]) -> float:
     return sum(cause.share or 0 for cause in causes if cause.kind == "source")
 
 
-def _saved(compared: ComparedRow) -> str | None:
+def _describe_saved_bytes(compared: ComparedRow) -> str | None:
     old, new = (counts.saved_bytes for counts in compared.counts)
     if old is None or new is None or old == new:
         return None
-    return f"saved for backward {bytes_change(old, new)}"
+    return f"saved for backward {describe_bytes_change(old, new)}"
 
 
-def _first_cause(explanation: Explanation, quote: Quote) -> str | None:
+def _describe_first_cause(explanation: Explanation, quote: Quote) -> str | None:
     if not explanation.causes:
         return None
     cause, (_, new) = explanation.causes[0], explanation.causes[0].counts or (0, 0)
@@ -96,18 +103,17 @@ def _first_cause(explanation: Explanation, quote: Quote) -> str | None:
     if cause.kind == "fallback":
         return f"vmap now {'loops over' if new else 'vectorizes'} {name}"
     if cause.kind == "instructions":
-        return (
-            f"{_instruction_change(explanation)}, most of all in {quote(native_name(cause.name))}"
-        )
+        function = quote(native_name(cause.name))
+        return f"{_describe_instructions(explanation)}, most of all in {function}"
     if cause.kind == "outside":
         share = _share_of_change(cause.share or 0, explanation.compared)
-        return f"{_outside(explanation, quote)}; {share}"
+        return f"{_describe_time_outside_operators(explanation, quote)}; {share}"
     if cause.kind == "python":
         return f"No operator changed, but Python did, most of all in {name}"
-    return _operator_cause(cause, explanation, quote)
+    return _describe_operator(cause, explanation, quote)
 
 
-def _operator_cause(cause: Cause, explanation: Explanation, quote: Quote) -> str:
+def _describe_operator(cause: Cause, explanation: Explanation, quote: Quote) -> str:
     compared, is_timed = (
         explanation.compared,
         bool(explanation.profiles and explanation.profiles[0].rounds),
@@ -128,7 +134,7 @@ def _operator_cause(cause: Cause, explanation: Explanation, quote: Quote) -> str
     return text
 
 
-def _python(explanation: Explanation) -> str | None:
+def _describe_python_calls(explanation: Explanation) -> str | None:
     """Describe the change in time spent in Python.
 
     Added operators bring their own Python, so it is news only where they are not the cause.
@@ -136,11 +142,11 @@ def _python(explanation: Explanation) -> str | None:
     first = explanation.causes[0] if explanation.causes else None
     if not (explanation.profiles and first) or (first.kind not in ("outside", "python")):
         return None
-    old, new = python_totals(*explanation.profiles)
+    old, new = python_call_totals(*explanation.profiles)
     return f"{counted(new, 'Python call')}, was {old:,}" if old != new else None
 
 
-def _outside(explanation: Explanation, quote: Quote) -> str:
+def _describe_time_outside_operators(explanation: Explanation, quote: Quote) -> str:
     text = "No operator changed: the time is outside them"
     if any(cause.kind == "operator" for cause in explanation.causes):
         text = "The time is outside the operators"
@@ -164,21 +170,21 @@ def _roughly(share: float) -> str:
     return "under 5%" if abs(share) < 0.05 else f"about {5 * round(share * 20)}%"
 
 
-def _peak(compared: ComparedRow) -> str | None:
+def _describe_peak_memory(compared: ComparedRow) -> str | None:
     old, new = (counts.peak_bytes for counts in compared.counts)
     if old is None or new is None or abs(new - old) <= _NOTABLE_CHANGE_IN_PEAK * old:
         return None
-    return f"peak memory {bytes_change(old, new)}"
+    return f"peak memory {describe_bytes_change(old, new)}"
 
 
-def _instruction_change(explanation: Explanation) -> str | None:
+def _describe_instructions(explanation: Explanation) -> str | None:
     if not (totals := explanation.profiles and instruction_totals(*explanation.profiles)):
         return None
     old, new = totals
     return f"{new:,} instructions, was {old:,} ({new / old - 1:+.2%})"
 
 
-def _no_cause(explanation: Explanation) -> str:
+def _say_that_no_cause_was_found(explanation: Explanation) -> str:
     if not explanation.profiles:
         return "No cause found: it could not be profiled"
     if explanation.compared.verdict in ("faster", "slower"):
@@ -192,7 +198,9 @@ def _no_cause(explanation: Explanation) -> str:
 def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], aligned: bool) -> str:
     ordered = sorted(explanations, key=lambda explanation: render.urgency(explanation.compared))
     paragraphs = [
-        paragraph for explanation in ordered for paragraph in _section(explanation, aligned)
+        paragraph
+        for explanation in ordered
+        for paragraph in _paragraphs_for_case(explanation, aligned)
     ]
     paragraphs += [
         "\n".join(render.side_lines(comparison)),
@@ -204,7 +212,7 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
     return markdown.document(paragraphs)
 
 
-def _section(explanation: Explanation, aligned: bool) -> list[str]:
+def _paragraphs_for_case(explanation: Explanation, aligned: bool) -> list[str]:
     def causes_of(*kinds: str) -> list[Cause]:
         return [cause for cause in explanation.causes if cause.kind in kinds]
 
@@ -215,7 +223,7 @@ def _section(explanation: Explanation, aligned: bool) -> list[str]:
             ["in your code", "operator calls before", "after", "allocated", "time", "share"],
             _source_lines(causes_of("source")),
         ),
-        (["count", "before", "after"], _changed_figures(explanation)),
+        (["count", "before", "after"], _lines_of_changed_counts(explanation)),
         (
             ["what changed", "calls before", "calls after", "allocated", "time", "share"],
             [*_first_lines(exact, _part_line), *_first_lines(timed, _part_line)],
@@ -229,19 +237,20 @@ def _section(explanation: Explanation, aligned: bool) -> list[str]:
             _first_lines(causes_of("instructions"), _instructions_line),
         ),
     ]
+    compared = explanation.compared
     return [
-        f"### {markdown.literal(str(explanation.compared.row))}: {_outcome(explanation.compared)}",
+        f"### {markdown.literal(str(compared.row))}: {_verdict_and_speedup(compared)}",
         f"{sentence(explanation, markdown.literal)}.",
         *(markdown.table(header, lines, aligned) for header, lines in tables if lines),
     ]
 
 
-def _outcome(compared: ComparedRow) -> str:
+def _verdict_and_speedup(compared: ComparedRow) -> str:
     speedup = render.ratio_text(compared.speedup, compared.bounds)
     return ", ".join(filter(None, [compared.verdict, speedup]))
 
 
-def _changed_figures(explanation: Explanation) -> list[list[str]]:
+def _lines_of_changed_counts(explanation: Explanation) -> list[list[str]]:
     lines = []
     if explanation.profiles:
         old, new = map(figures, explanation.compared.counts, explanation.profiles)
@@ -269,7 +278,7 @@ def _first_lines(causes: list[Cause], line_of: Callable[[Cause], list[str]]) -> 
     return lines
 
 
-def _timing(cause: Cause) -> list[str]:
+def _timing_cells(cause: Cause) -> list[str]:
     if cause.seconds is None or cause.share is None:
         return ["", ""]
     return [more_or_less(cause.seconds, format_seconds), _roughly(cause.share)]
@@ -281,7 +290,7 @@ def _part_line(cause: Cause) -> list[str]:
         f"{name}, inside {markdown.literal(cause.inside)}" if cause.inside else name,
         *([f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]),
         more_or_less(cause.bytes, format_bytes) if cause.bytes else "",
-        *_timing(cause),
+        *_timing_cells(cause),
     ]
 
 
@@ -296,13 +305,13 @@ def _source_lines(causes: list[Cause]) -> list[list[str]]:
 
 
 def _source_line(cause: Cause) -> list[str]:
-    name = _place(cause, markdown.literal) + (", edited" if cause.is_edited else "")
+    name = _function_and_line(cause, markdown.literal) + (", edited" if cause.is_edited else "")
     return [name, *_part_line(cause)[1:]]
 
 
 def _python_line(cause: Cause) -> list[str]:
     calls = [f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]
-    return [markdown.literal(cause.name), *calls, *_timing(cause)]
+    return [markdown.literal(cause.name), *calls, *_timing_cells(cause)]
 
 
 def _instructions_line(cause: Cause) -> list[str]:

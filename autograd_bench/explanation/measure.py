@@ -27,7 +27,7 @@ from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import conditions, console, progress, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
-from autograd_bench.plan.selection import Job, narrowed
+from autograd_bench.plan.selection import Job, with_only_rows
 from autograd_bench.results.records import Run
 from autograd_bench.stats.verdicts import Comparison
 
@@ -59,15 +59,18 @@ class Explained:
     """The comparison that picked the run's rows, and whose verdicts they keep."""
 
     def text(self, format_name: str, aligned: bool) -> str:
+        """Return the explanation as Markdown or as JSON."""
         if not self.run.is_paired:
-            warnings = [*conditions.setup_warnings(self.run.before), *self._limits()]
+            warnings = [*conditions.setup_warnings(self.run.before), *self._warnings_about_gaps()]
             parts = self.run.before, self.findings[0].profiles, warnings
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
         comparison = self.screen or paired.compare(self.run, self.run.margin)
         explanations = self.explanations(comparison)
-        comparison = replace(comparison, warnings=[*comparison.warnings, *self._limits()])
+        comparison = replace(
+            comparison, warnings=[*comparison.warnings, *self._warnings_about_gaps()]
+        )
         if format_name == "json":
             return causes_text.as_json(comparison, explanations)
         return causes_text.as_markdown(comparison, explanations, aligned)
@@ -89,7 +92,7 @@ class Explained:
             for row, file in findings.traces.items()
         }
 
-    def _limits(self) -> Iterator[str]:
+    def _warnings_about_gaps(self) -> Iterator[str]:
         if self.run.before.device.kind != "cpu":
             yield "an operator's time is the host's; --trace shows its GPU kernels"
         gaps = {
@@ -121,7 +124,7 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
         pool = stack.enter_context(Pool(setup, interpreters, request.imports))
         settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
         if request.runs:
-            run = preflight.new_run(pool, jobs, settings, preflight.identify(pool))
+            run = preflight.new_run(pool, jobs, settings, preflight.describe_builds(pool))
         else:
             jobs, run = preflight.prepare(pool, request, workloads, settings, request.arguments)
         if request.instructions and run.before.device.kind != "cpu":
@@ -131,11 +134,11 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
         if run.is_paired:
             in_turns.announce(run)
             if len(run.before.results) > _MOST_ROWS_UNSCREENED and not request.runs:
-                explained.screen = _screened(pool, jobs, run)
-                jobs = narrowed(jobs, saved_cases.changed_rows(explained.screen))
-                explained.run = preflight.narrowed(run, jobs)
+                explained.screen = _screen_rows(pool, jobs, run)
+                jobs = with_only_rows(jobs, saved_cases.changed_rows(explained.screen))
+                explained.run = preflight.empty_run_for(run, jobs)
         try:
-            matches = _profile(pool, jobs, explained)
+            matches = _check_and_profile(pool, jobs, explained)
             if request.instructions:
                 _count_instructions(pool, matches, explained.findings)
         finally:
@@ -144,10 +147,10 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
     return explained.run if jobs else run
 
 
-def _screened(pool: Pool, jobs: Sequence[Job], run: Run) -> Comparison:
+def _screen_rows(pool: Pool, jobs: Sequence[Job], run: Run) -> Comparison:
     """Time the rows as `ab` does, to find the few that are worth explaining."""
     console.note(f"first, {len(run.before.results):,} rows take turns, to find those that changed")
-    screen, started = preflight.narrowed(run, jobs), pool.launcher.now()
+    screen, started = preflight.empty_run_for(run, jobs), pool.launcher.now()
     for side in screen.sides:
         side.settings = replace(side.settings, rounds=validation.MOST_ROUNDS)
     with saving.as_it_grows(screen, None, "explain") as saver:
@@ -160,19 +163,19 @@ def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
     """Explain the rows of a finished comparison that changed, and keep a sentence for each."""
     comparison = paired.compare(run, run.margin)
     rows = {row.row for row in comparison.rows if row.verdict in ("slower", "faster", "differs")}
-    if run.further or jobs[0].backend or not (jobs := narrowed(jobs, rows)):
+    if run.further or jobs[0].backend or not (jobs := with_only_rows(jobs, rows)):
         return
-    explained = Explained(preflight.narrowed(run, jobs), [Findings() for _ in run.sides])
+    explained = Explained(preflight.empty_run_for(run, jobs), [Findings() for _ in run.sides])
     for side in explained.run.sides:
         side.settings = replace(side.settings, rounds=DEFAULT_ROUNDS, calls=None)
     if not run.before.metric.is_exact:
-        _profile(pool, jobs, explained)
+        _check_and_profile(pool, jobs, explained)
         results = {result.case.row: result for result in run.after.results}
         for explanation in explained.explanations(comparison):
             results[explanation.compared.row].summary = causes_text.sentence(explanation)
 
 
-def _profile(pool: Pool, jobs: Sequence[Job], explained: Explained) -> list[Match]:
+def _check_and_profile(pool: Pool, jobs: Sequence[Job], explained: Explained) -> list[Match]:
     run, probe = explained.run, partial(profiling.probe, explained.findings)
     with progress.shown() as show:
         if run.is_paired:
@@ -189,4 +192,4 @@ def _count_instructions(pool: Pool, matches: Sequence[Match], findings: list[Fin
     rows = set.intersection(*(set(own.profiles) for own in findings))
     due = [match for match in matches if match.results[0].case.row in rows]
     with progress.shown() as show:
-        instructions.count(pool, due, show, partial(profiling.keep, findings))
+        instructions.count(pool, due, show, partial(profiling.store_instructions, findings))

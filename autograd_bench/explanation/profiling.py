@@ -64,7 +64,7 @@ def probe(findings: Sequence[Findings], lane: Lane, matches: Sequence[Match]) ->
                 _Profiling(findings, lane, match).run(with_times)
 
 
-def keep(
+def store_instructions(
     findings: Sequence[Findings], match: Match, side: int, costs: ByFunction | CaseFailure
 ) -> None:
     """Store a case's instruction counts beside its profile."""
@@ -81,12 +81,13 @@ class _Profiling:
         self._row = match.results[0].case.row
         self._cpu: int | None = None
         self._calls = 1
-        self._also = _also_the_projects(lane.pool, match)
+        self._also = _further_files_to_trace(lane.pool, match)
 
     def run(self, with_times: bool) -> None:
+        """Take each side's exact costs if they are missing, and then a round of profiles."""
         if any(self._row in findings.gaps for findings in self._findings):
             return
-        profiles = [self._case_profile(index) for index in range(len(self._findings))]
+        profiles = [self._take_costs_once(index) for index in range(len(self._findings))]
         if not with_times:
             return
         seconds = max(case_profile.seconds for case_profile in profiles)
@@ -95,7 +96,7 @@ class _Profiling:
         each_order = list(islice(orders.there_and_back(len(profiles)), max(2, passes)))
         profiled = self._in_turns(each_order[:passes], self._profile)
         is_traced = all(case_profile.traced for case_profile in profiles)
-        traced = self._in_turns(each_order, self._trace) if is_traced else []
+        traced = self._in_turns(each_order, self._trace_lines) if is_traced else []
         with self._lane.pool.lock:
             for index, case_profile in enumerate(profiles):
                 case_profile.rounds.append([turn[index] for turn in profiled])
@@ -108,7 +109,7 @@ class _Profiling:
         taken: list[dict[int, Taken]] = [{} for _ in each_order]
         for turn, order in zip(taken, each_order, strict=True):
             for index in order:
-                with self._turn(index) as worker:
+                with self._warm_worker(index) as worker:
                     turn[index] = take(worker)
         return taken
 
@@ -118,11 +119,11 @@ class _Profiling:
         self._cpu = profiled.last_cpu
         return profiled
 
-    def _trace(self, worker: Worker) -> protocol.Traced | None:
+    def _trace_lines(self, worker: Worker) -> protocol.Traced | None:
         return worker.ask(protocol.TraceLines(self._also, in_full=False))
 
     @contextlib.contextmanager
-    def _turn(self, index: int) -> Iterator[Worker]:
+    def _warm_worker(self, index: int) -> Iterator[Worker]:
         contestant = self._match.contestants[index]
         worker = self._lane.worker(contestant.interpreter)
         with self._findings[index].noting_failure(self._row):
@@ -132,12 +133,12 @@ class _Profiling:
             yield worker
         worker.pause()
 
-    def _case_profile(self, index: int) -> CaseProfile:
+    def _take_costs_once(self, index: int) -> CaseProfile:
         findings = self._findings[index]
         if self._row not in findings.profiles:
-            with self._turn(index):
+            with self._warm_worker(index):
                 seconds = self._seconds_beside_the_plain_function(self._match.contestants[index])
-            with self._turn(index) as worker:
+            with self._warm_worker(index) as worker:
                 case_profile = CaseProfile(**vars(worker.ask(protocol.MeasureCosts())), **seconds)
                 if len(self._findings) > 1:
                     case_profile.traced = worker.ask(protocol.TraceLines(self._also, in_full=True))
@@ -159,7 +160,7 @@ class _Profiling:
         return {"seconds": seconds, "forward_seconds": forward_seconds}
 
 
-def _also_the_projects(pool: Pool, match: Match) -> list[str]:
+def _further_files_to_trace(pool: Pool, match: Match) -> list[str]:
     """Return what counts as the user's code anywhere: a named package, and torch's edits."""
     first, *others = match.interpreters
     modules = first.package.modules if first.package else []

@@ -9,7 +9,7 @@ from pathlib import Path
 from autograd_bench.comparison import kept_builds, stored
 from autograd_bench.comparison.in_turns import BuildsRequest
 from autograd_bench.comparison.kept_builds import KeptBuilds
-from autograd_bench.comparison.table import has_news
+from autograd_bench.comparison.table import has_changed_counts
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.plan import operators
@@ -43,7 +43,9 @@ def builds_and_jobs(names: Sequence[str], request: BuildsRequest) -> tuple[KeptB
     is_filtered = request.model or request.model_filter or request.task_filter or request.api
     are_operators = any(job.suite == operators.SUITE for job in records[1].jobs.values())
     cases = (
-        _filtered(cases, request, are_operators) if is_filtered else _changed(cases, runs, request)
+        _cases_that_filters_pick(cases, request, are_operators)
+        if is_filtered
+        else _cases_that_changed(cases, runs, request)
     )
     builds = kept_builds.restore(runs, names, records)
     return builds, builds.jobs(cases)
@@ -61,7 +63,9 @@ def _refuse_other_flags(request: BuildsRequest) -> None:
             )
 
 
-def _filtered(cases: list[Case], request: BuildsRequest, are_operators: bool) -> list[Case]:
+def _cases_that_filters_pick(
+    cases: list[Case], request: BuildsRequest, are_operators: bool
+) -> list[Case]:
     getters = (text.rpartition(":")[2] for text in request.model)
     if text := " ".join([*getters, request.model_filter]).strip():
         names = list(dict.fromkeys(case.model for case in cases))
@@ -75,7 +79,9 @@ def _filtered(cases: list[Case], request: BuildsRequest, are_operators: bool) ->
     return cases
 
 
-def _changed(cases: list[Case], sides: Sequence[Side], request: BuildsRequest) -> list[Case]:
+def _cases_that_changed(
+    cases: list[Case], sides: Sequence[Side], request: BuildsRequest
+) -> list[Case]:
     comparison = stored.compare([("", Run([side])) for side in sides], request.threshold)
     changed = changed_rows(comparison)
     if picked := [case for case in cases if case.row in changed]:
@@ -90,4 +96,6 @@ def _changed(cases: list[Case], sides: Sequence[Side], request: BuildsRequest) -
 
 def changed_rows(comparison: Comparison) -> set[Row]:
     quiet = ("same", "unsure", "unpaired")
-    return {row.row for row in comparison.rows if row.verdict not in quiet or has_news(row)}
+    return {
+        row.row for row in comparison.rows if row.verdict not in quiet or has_changed_counts(row)
+    }

@@ -31,7 +31,9 @@ class Sources:
         """Return the function that holds a line. The empty place, outside the project, has none."""
         if place not in self._keys:
             file, _, line = place.rpartition(":")
-            around = (d for d in self._in(file) if d.first_line <= int(line) <= d.last_line)
+            around = (
+                d for d in self._definitions_in(file) if d.first_line <= int(line) <= d.last_line
+            )
             inner = max(around, key=lambda definition: definition.first_line, default=None)
             self._keys[place] = f"{file}:{inner.name if inner else _TOP_LEVEL}"
         return self._keys[place]
@@ -44,7 +46,9 @@ class Sources:
 
     def code_of(self, key: str) -> list[str]:
         file, _, name = key.rpartition(":")
-        return [definition.code for definition in self._in(file) if definition.name == name]
+        return [
+            definition.code for definition in self._definitions_in(file) if definition.name == name
+        ]
 
     def lines_of(self, key: str) -> dict[str, tuple[int, tuple[int, int]]]:
         """Return each line of the function that ran, by its text: its number, and what it did."""
@@ -57,7 +61,7 @@ class Sources:
                 lines.setdefault("".join(text).strip(), (int(number), work))
         return lines
 
-    def _in(self, file: str) -> list[Definition]:
+    def _definitions_in(self, file: str) -> list[Definition]:
         return _definitions(self._texts.get(file, ""))
 
 

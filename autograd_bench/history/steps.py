@@ -79,7 +79,7 @@ class _Sample:
     crowding: float
 
 
-def history(runs: Sequence[Side], margin: float) -> History:
+def find_steps(runs: Sequence[Side], margin: float) -> History:
     """Find the steps of each case in runs that are ordered by their start.
 
     All places for a step share a table's error rate.
@@ -94,11 +94,13 @@ def history(runs: Sequence[Side], margin: float) -> History:
                 samples.setdefault(row, []).append(_Sample(position, run, result, crowding[row]))
     places = sum(len(row_samples) - 1 for row_samples in samples.values())
     error_rate = TABLE_ERROR_RATE / max(1, places)
-    series = [_series(row_samples, error_rate, margin) for row_samples in samples.values()]
+    series = [
+        _series_with_steps(row_samples, error_rate, margin) for row_samples in samples.values()
+    ]
     return History(ordered, series, margin, conditions.warnings_of_many(ordered))
 
 
-def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
+def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float) -> Series:
     steps = [step for both in pairwise(samples) if (step := _change_of_status(*both))]
     alike: dict[Hashable, list[_Sample]] = {}
     for sample in samples:
@@ -120,13 +122,13 @@ def _series(samples: list[_Sample], error_rate: float, margin: float) -> Series:
             ]
         )
         proposed = partition.proposals(adjusted, error_rate)
-        steps += _confirmed(timed, rounds, proposed, error_rate, margin)
+        steps += _confirmed_steps(timed, rounds, proposed, error_rate, margin)
     for timed in alike.values():
         steps = _with_changes_of_counts(steps, timed)
     newest = samples[-1].result
     steps.sort(key=lambda step: step.run)
     latest = max(stretches, key=lambda stretch: stretch[-1].run, default=[])
-    return Series(newest.case.row, stretches, steps, newest, _overall(steps, latest, margin))
+    return Series(newest.case.row, stretches, steps, newest, _overall_step(steps, latest, margin))
 
 
 def _with_changes_of_counts(steps: list[Step], samples: list[_Sample]) -> list[Step]:
@@ -136,15 +138,15 @@ def _with_changes_of_counts(steps: list[Step], samples: list[_Sample]) -> list[S
         step for step in steps if by_run[step.run] is not step
     ]  # such as `fixed` and `slower`
     for old, new in pairwise(samples):
-        if change := counts.changes(old.result, new.result):
+        if change := counts.describe_changes(old.result, new.result):
             step = by_run.get(new.position) or Step(
-                new.position, old.position, "changed", note=_what_changed(old, new)
+                new.position, old.position, "changed", note=_describe_other_differences(old, new)
             )
             by_run[new.position] = replace(step, note="; ".join(filter(None, [change, step.note])))
     return [*hidden, *by_run.values()]
 
 
-def _overall(steps: list[Step], stretch: list[Point], margin: float) -> Step | None:
+def _overall_step(steps: list[Step], stretch: list[Point], margin: float) -> Step | None:
     """Combine a stretch's steps into one.
 
     The steps' intervals hold together, so their product holds too.
@@ -170,7 +172,7 @@ def _steps_in_counts(samples: list[_Sample], margin: float) -> Iterator[Step]:
     for sample in samples[1:]:
         interval = ratios.exact_speedup(level.result, sample.result)
         if interval and judge(interval, margin) in ("faster", "slower"):
-            yield _step(level, sample, interval, margin)
+            yield _step_between(level, sample, interval, margin)
             level = sample
 
 
@@ -179,8 +181,10 @@ def _change_of_status(old: _Sample, new: _Sample) -> Step | None:
     if is_unchanged or old.result.case.canonical != new.result.case.canonical:
         return None
     if old.result.status == "ok":
-        return Step(new.position, old.position, "broken", note=pairing.cause(new.result))
-    return Step(new.position, old.position, "fixed", note=f"was {pairing.cause(old.result)}")
+        return Step(new.position, old.position, "broken", note=pairing.describe_failure(new.result))
+    return Step(
+        new.position, old.position, "fixed", note=f"was {pairing.describe_failure(old.result)}"
+    )
 
 
 def _as_one_round(sample: _Sample) -> Round:
@@ -191,12 +195,12 @@ def _as_one_round(sample: _Sample) -> Round:
     rounds = sample.result.rounds
     control = {
         kind: math.exp(math.fsum(math.log(round_.control[kind]) for round_ in rounds) / len(rounds))
-        for kind in drift.shared_kinds(rounds)
+        for kind in drift.shared_kinds_of_control(rounds)
     }
     return Round(sample.position, [[math.exp(locate(log_times(sample.result)).centre)]], control)
 
 
-def _confirmed(
+def _confirmed_steps(
     samples: list[_Sample],
     rounds: list[Round],
     proposed: list[int],
@@ -227,20 +231,26 @@ def _confirmed(
             break
         edges.remove(min(doubtful, key=lambda cut: abs(option[cut].estimate)))
     return [
-        _step(samples[cut - 1], samples[cut], interval, margin) for cut, interval in option.items()
+        _step_between(samples[cut - 1], samples[cut], interval, margin)
+        for cut, interval in option.items()
     ]
 
 
-def _step(old: _Sample, new: _Sample, interval: Interval, margin: float) -> Step:
+def _step_between(old: _Sample, new: _Sample, interval: Interval, margin: float) -> Step:
     verdict, speedup = judge(interval, margin), math.exp(interval.estimate)
     return Step(
-        new.position, old.position, verdict, speedup, bounds(interval), _what_changed(old, new)
+        new.position,
+        old.position,
+        verdict,
+        speedup,
+        bounds(interval),
+        _describe_other_differences(old, new),
     )
 
 
-def _what_changed(old: _Sample, new: _Sample) -> str | None:
+def _describe_other_differences(old: _Sample, new: _Sample) -> str | None:
     first, second = old.run.build, new.run.build
-    remarks = list(conditions.differences(old.run, new.run))
+    remarks = list(conditions.warnings_of_differences(old.run, new.run))
     if first.digest == second.digest:
         remarks.insert(0, "with the same files of torch")
     elif (first.version, first.commit) == (second.version, second.commit):

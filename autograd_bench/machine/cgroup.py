@@ -19,23 +19,25 @@ class Cgroup:
         self._membership = [line.split(":", 2) for line in text_or_nothing(membership).splitlines()]
 
     def cores(self) -> float | None:
+        """Return the CPU quota as a number of cores, or None if there is none."""
         quotas = []
-        for folder in self._folders("cpu"):
-            words = _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        for folder in self._folders_up_to_the_root("cpu"):
+            words = _read_words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
             if len(words) == 2 and words[0].isdigit():
                 quotas.append(int(words[0]) / int(words[1]))
         return min(quotas, default=None)
 
     def free_bytes(self) -> int | None:
+        """Return the memory that is left under the limit, or None if there is no limit."""
         headrooms = []
-        for folder in self._folders("memory"):
+        for folder in self._folders_up_to_the_root("memory"):
             # Past memory.high nothing is killed, but every allocation is held up.
-            words = _words(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
+            words = _read_words(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
             limits = [int(word) for word in words if word.isdigit()]
-            used = _words(folder, "memory.current", "memory.usage_in_bytes")
+            used = _read_words(folder, "memory.current", "memory.usage_in_bytes")
             if limits and used:
                 # The page cache counts as used, but gives way.
-                counters = _counters(folder / "memory.stat")
+                counters = _read_counters(folder / "memory.stat")
                 cache = sum(
                     counters.get(f"total_{name}", counters.get(name, 0))
                     for name in ("active_file", "inactive_file")
@@ -45,13 +47,15 @@ class Cgroup:
 
     def throttled_seconds(self) -> float:
         """Return how long a CPU quota has held the control group back since it was made."""
-        counters = [_counters(folder / "cpu.stat") for folder in self._folders("cpu")]
+        counters = [
+            _read_counters(folder / "cpu.stat") for folder in self._folders_up_to_the_root("cpu")
+        ]
         return sum(
             counter.get("throttled_usec", 0) / 1e6 + counter.get("throttled_time", 0) / 1e9
             for counter in counters
         )
 
-    def _folders(self, controller: str) -> Iterator[Path]:
+    def _folders_up_to_the_root(self, controller: str) -> Iterator[Path]:
         for _, controllers, group in self._membership:
             if not controllers or controller in controllers.split(","):
                 mount = self._root / controller if controllers else self._root
@@ -66,10 +70,10 @@ def text_or_nothing(path: Path) -> str:
         return ""
 
 
-def _words(folder: Path, *names: str) -> list[str]:
+def _read_words(folder: Path, *names: str) -> list[str]:
     return [word for name in names for word in text_or_nothing(folder / name).split()]
 
 
-def _counters(path: Path) -> dict[str, int]:
+def _read_counters(path: Path) -> dict[str, int]:
     words = text_or_nothing(path).split()
     return {name: int(value) for name, value in zip(words[::2], words[1::2], strict=True)}

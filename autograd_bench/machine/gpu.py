@@ -12,7 +12,7 @@ _SECONDS_TO_ANSWER = 10
 _THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
-def _ask(uuid: str, query: str) -> list[list[str]]:
+def _query_nvidia_smi(uuid: str, query: str) -> list[list[str]]:
     command = ["nvidia-smi", f"--id={uuid}", query, "--format=csv,noheader,nounits"]
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(
@@ -22,8 +22,8 @@ def _ask(uuid: str, query: str) -> list[list[str]]:
     return []
 
 
-def driver(uuid: str) -> str | None:
-    return next((line[0] for line in _ask(uuid, "--query-gpu=driver_version")), None)
+def driver_version(uuid: str) -> str | None:
+    return next((line[0] for line in _query_nvidia_smi(uuid, "--query-gpu=driver_version")), None)
 
 
 def state(uuid: str, own_processes: int) -> GpuState | None:
@@ -32,9 +32,11 @@ def state(uuid: str, own_processes: int) -> GpuState | None:
     In a container it gives other process ids than ours, so the processes are only counted.
     """
     try:
-        ((megahertz, reasons),) = _ask(uuid, "--query-gpu=clocks.sm,clocks_throttle_reasons.active")
+        ((megahertz, reasons),) = _query_nvidia_smi(
+            uuid, "--query-gpu=clocks.sm,clocks_throttle_reasons.active"
+        )
         is_throttled = bool(int(reasons, 16) & _THROTTLED)
-        processes = len(_ask(uuid, "--query-compute-apps=pid"))
+        processes = len(_query_nvidia_smi(uuid, "--query-compute-apps=pid"))
         return GpuState(int(megahertz), is_throttled, max(0, processes - own_processes))
     except ValueError:
         return None

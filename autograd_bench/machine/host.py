@@ -68,7 +68,7 @@ def _performance_cores() -> int | None:
     if platform.system() != "Darwin":
         return None
     command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
-    return thread_count(subprocess.run(command, capture_output=True, text=True).stdout)
+    return parse_thread_count(subprocess.run(command, capture_output=True, text=True).stdout)
 
 
 def online_cpus() -> list[int]:
@@ -77,14 +77,14 @@ def online_cpus() -> list[int]:
     return cpu_list(listed) if listed else list(range(os.cpu_count() or 1))
 
 
-def thread_count(variable: str | None) -> int | None:
+def parse_thread_count(variable: str | None) -> int | None:
     # OpenMP takes a list, with a count for each level of nesting.
     asked = (variable or "").partition(",")[0].strip()
     return int(asked) or None if asked.isdecimal() and len(asked) < 5 else None
 
 
 def threads_from_the_environment() -> int | None:
-    return thread_count(os.environ.get("OMP_NUM_THREADS"))
+    return parse_thread_count(os.environ.get("OMP_NUM_THREADS"))
 
 
 def threads_for_all_cores() -> int:

@@ -37,18 +37,19 @@ class LoadMeter:
         self._workers_cpu_seconds = workers_cpu_seconds
         self._cgroup, self._cores, self._online = _limits()
         self._clock = round(time.time(), 3)
-        self._start = self._counters()
+        self._start = self._read_cpu_times()
 
     def reading(self, round_index: int, model: str) -> Reading:
+        """Return the other load and the throttling since the meter was made."""
         wall, busy, ours, throttled = (
-            end - start for start, end in zip(self._start, self._counters(), strict=True)
+            end - start for start, end in zip(self._start, self._read_cpu_times(), strict=True)
         )
         other_load = max(0.0, busy - ours) / wall
         return Reading(
             round_index, model, self._clock, wall, round(other_load, 3), round(max(0, throttled), 3)
         )
 
-    def _counters(self) -> _CpuTimes:
+    def _read_cpu_times(self) -> _CpuTimes:
         allowed = set(allowed_cpus())
         each = zip(self._online, psutil.cpu_times(percpu=True), strict=False)
         cpus = [times for cpu, times in each if cpu in allowed]

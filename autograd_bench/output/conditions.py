@@ -49,6 +49,7 @@ def other_load(side: Side) -> float:
 
 
 def notable_load(side: Side) -> float | None:
+    """Return how many cores other processes kept busy, or None if that is negligible."""
     return load if (load := other_load(side)) > _NOTABLE_LOAD else None
 
 
@@ -135,28 +136,32 @@ def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
 
 
 def warnings_of_both(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
+    """Yield the warnings about two runs, naming the side where only one is concerned."""
     after_warnings, before_warnings = (
-        [*setup_warnings(run), *load_warnings(run), *_unfinished(run)] for run in (before, after)
+        [*setup_warnings(run), *load_warnings(run), *_warn_if_interrupted(run)]
+        for run in (before, after)
     )
     for warning in dict.fromkeys(after_warnings + before_warnings):
         shared = warning in after_warnings and warning in before_warnings
         side = "" if shared else "before: " if warning in after_warnings else "after: "
         yield side + warning
 
-    yield from differences(before, after, are_paired)
+    yield from warnings_of_differences(before, after, are_paired)
     yield from _values_not_compared(before, after)
 
 
 def warnings_of_many(sides: Sequence[Side]) -> list[str]:
     """Return the warnings about a history's runs, except of load, which a history allows for."""
-    counts = Counter(text for side in sides for text in [*setup_warnings(side), *_unfinished(side)])
+    counts = Counter(
+        text for side in sides for text in [*setup_warnings(side), *_warn_if_interrupted(side)]
+    )
     warnings = [f"in {count} of {len(sides)} runs, {text}" for text, count in counts.items()]
     if copies := sum(old == new for old, new in pairwise(sides)):
         warnings.append(f"the same run was given again {counted(copies, 'time')}")
     return warnings
 
 
-def differences(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
+def warnings_of_differences(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
     for difference in likeness.differences(before, after, likeness.Effect.WARNING):
         text = f"different {difference.name}: {difference.first} before, {difference.second} after"
         if difference.remedy and not are_paired:
@@ -182,7 +187,7 @@ def unlike_pasts(before: Side, after: Side) -> Iterator[str]:
 
     A model's cases share a worker, so each meets the allocator that the earlier ones left.
     """
-    old, new = _companions(before), _companions(after)
+    old, new = _rows_sharing_a_worker(before), _rows_sharing_a_worker(after)
     if models := sorted({row.model for row in old if old[row] != new.get(row, old[row])}):
         yield (
             f"the runs timed different tasks of {listed(models)} together, which can move their "
@@ -190,7 +195,7 @@ def unlike_pasts(before: Side, after: Side) -> Iterator[str]:
         )
 
 
-def _companions(side: Side) -> dict[Row, set[Row]]:
+def _rows_sharing_a_worker(side: Side) -> dict[Row, set[Row]]:
     by_worker: dict[tuple[str, int | None], set[Row]] = {}
     for result in side.results:
         if result.is_timed:
@@ -200,6 +205,6 @@ def _companions(side: Side) -> dict[Row, set[Row]]:
     return {row: rows for rows in by_worker.values() for row in rows}
 
 
-def _unfinished(side: Side) -> Iterator[str]:
+def _warn_if_interrupted(side: Side) -> Iterator[str]:
     if not side.finished and any(result.status for result in side.results):
         yield "the run was interrupted before it had all of its samples"

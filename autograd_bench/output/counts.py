@@ -9,7 +9,7 @@ from autograd_bench.results.counts import AMOUNTS, Counts
 from autograd_bench.units import format_bytes
 
 
-def loops(fallbacks: list[str] | None) -> str:
+def describe_fallbacks(fallbacks: list[str] | None) -> str:
     return f"vmap loops over {', '.join(fallbacks)}" if fallbacks else ""
 
 
@@ -24,26 +24,27 @@ def bytes_before(old: int, new: int | None) -> str:
     return more_or_less(new - old, format_bytes)
 
 
-def bytes_change(old: int, new: int) -> str:
+def describe_bytes_change(old: int, new: int) -> str:
     return f"{format_bytes(new)}, {bytes_before(old, new)}"
 
 
 def unchanged(before: Counts, after: Counts) -> str:
+    """List the counts that are the same on both sides, with their values."""
     same = (a for a in AMOUNTS if a.of(before) == a.of(after) is not None)
     return ", ".join(f"{amount.label} {amount.text(after)}" for amount in same)
 
 
-def changes(before: Counts, after: Counts) -> str:
+def describe_changes(before: Counts, after: Counts) -> str:
     parts = []
     for amount in AMOUNTS:
         old, new = amount.of(before), amount.of(after)
         if old is not None and new is not None and old != new:
             if amount.in_bytes:
-                parts.append(f"{amount.label} {bytes_change(old, new)}")
+                parts.append(f"{amount.label} {describe_bytes_change(old, new)}")
             else:
                 parts.append(f"{new:,} {amount.label}, was {old:,}")
     if added := after.fallbacks_beyond(before):
-        parts.append(f"now {loops(added)}")
+        parts.append(f"now {describe_fallbacks(added)}")
     if gone := before.fallbacks_beyond(after):
         parts.append(f"now vectorizes {', '.join(gone)}")
     return "; ".join(parts)

@@ -17,6 +17,7 @@ def build_name(side: Side) -> str:
 
 
 def build_line(side: Side) -> str:
+    """Describe a side's build in one line: torch, Python, files, project and variables."""
     build = side.build
     details = [
         f"commit {build.commit[:10]}" if build.commit else None,
@@ -29,7 +30,7 @@ def build_line(side: Side) -> str:
         line = f"{build.project} (files {build.project_digest}) on {line}"
     if build.package:
         line = f"{build.package} on {line}"
-    return f"{line} with {_variables(side)}" if build.environment else line
+    return f"{line} with {_format_variables(side)}" if build.environment else line
 
 
 def build_as_json(side: Side) -> dict[str, object]:
@@ -60,16 +61,17 @@ def origin(side: Side) -> str:
 
 
 def setting_line(side: Side) -> str:
-    return f"{_setting(side)}; {likeness.describe_machines(side)}"
+    """Describe a run's cases, threads, rounds and machine in one line."""
+    return f"{_describe_settings(side)}; {likeness.describe_machines(side)}"
 
 
-def _setting(side: Side) -> str:
+def _describe_settings(side: Side) -> str:
     cases = [result.case for result in side.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
     axes = {axis for case in cases for axis in case.grid}
     parameters = {k: v for k, v in parameters.items() if k not in axes and k != "--against"}
     counts = [len(result.rounds) for result in side.results if result.is_timed]
-    conditions = likeness.values(side, likeness.Effect.OWN_NAME)
+    conditions = likeness.conditions_of(side, likeness.Effect.OWN_NAME)
     del conditions["threads"], conditions["metric"], conditions["timed"]
     parts = [
         *(f"size {case.size}" for case in cases if case.size),
@@ -115,6 +117,7 @@ def _what_was_differentiated(side: Side) -> Iterator[str]:
 
 
 def facts(side: Side) -> dict[str, str]:
+    """Return each known fact about a run's build and machine, by its label on the page."""
     build = side.build
     entries = {
         "torch": build.version,
@@ -125,9 +128,9 @@ def facts(side: Side) -> dict[str, str]:
         "files that differ": changed_files(side),
         "build type": build.build_type,
         "loaded": origin(side),
-        "variables": _variables(side),
+        "variables": _format_variables(side),
         "Python": build.python,
-        "setting": _setting(side),
+        "setting": _describe_settings(side),
         "seed": str(side.settings.seed),
         "machine": likeness.describe_machines(side),
         "pinned CPUs": ",".join(map(str, side.settings.cpus or ())),
@@ -138,7 +141,7 @@ def facts(side: Side) -> dict[str, str]:
     return {name: fact for name, fact in entries.items() if fact}
 
 
-def _variables(side: Side) -> str:
+def _format_variables(side: Side) -> str:
     return " ".join(
         f"{name}={value}" for name, value in shown_variables(side.build.environment).items()
     )

@@ -20,23 +20,24 @@ Report = Callable[[str, float], None]
 
 @contextlib.contextmanager
 def shown(is_shown: bool = True) -> Iterator[Listener]:
-    with _display(is_shown) as report:
+    """Yield a listener that shows progress on standard error, or that ignores it."""
+    with _choose_display(is_shown) as report:
         yield lambda step: report(str(step), step.share_done)
 
 
-def _display(is_shown: bool) -> contextlib.AbstractContextManager[Report]:
+def _choose_display(is_shown: bool) -> contextlib.AbstractContextManager[Report]:
     if not is_shown:
         return contextlib.nullcontext(lambda _activity, _share: None)
     if not sys.stderr.isatty():
-        return _lines()
+        return _plain_lines()
     if importlib.util.find_spec("rich"):
-        return _bar()
+        return _progress_bar()
     console.note(f"for a progress bar, run: {sys.executable} -m pip install rich")
-    return _lines()
+    return _plain_lines()
 
 
 @contextlib.contextmanager
-def _lines() -> Iterator[Report]:
+def _plain_lines() -> Iterator[Report]:
     # Rounds that run side by side report in turns.
     recent: deque[str] = deque(maxlen=16)
 
@@ -54,7 +55,7 @@ def _lines() -> Iterator[Report]:
 
 
 @contextlib.contextmanager
-def _bar() -> Iterator[Report]:
+def _progress_bar() -> Iterator[Report]:
     from rich import progress as bars
     from rich.console import Console
 

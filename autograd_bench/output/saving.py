@@ -40,6 +40,7 @@ class Saver:
 def as_it_grows(
     record: Run, output: Output | None, command: str, is_shown: bool = True
 ) -> Iterator[Saver]:
+    """Yield a listener that saves a run as it grows, and save once more however it ends."""
     results = record.sides[0].results
     # The results of `compare` have had their checks from the start, which is nothing to save.
     is_resumed = any(result.rounds if command == "compare" else result.status for result in results)

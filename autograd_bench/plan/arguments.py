@@ -36,6 +36,7 @@ def from_text(text: str) -> Argument:
 
 
 def from_value(value: object) -> Argument:
+    """Encode a Python value as its literal or, where it has none, as a pickle."""
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
         value = value.item()  # type: ignore[attr-defined]
     spelled = repr(value)
@@ -96,6 +97,7 @@ def is_literal(encoded: str) -> bool:
 
 
 def decode(encoded: str) -> object:
+    """Return the value of an encoded argument."""
     if not is_literal(encoded):
         return pickle.loads(base64.b64decode(encoded[len(_PICKLED) :]))
     return ast.literal_eval(encoded)

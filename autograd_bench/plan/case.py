@@ -24,10 +24,12 @@ class Row(NamedTuple):
 
     @property
     def values(self) -> dict[str, object]:
+        """The value of each axis at the row's point on a grid."""
         return {axis: as_json(literal) for axis, literal in self.point}
 
     @property
     def place(self) -> str:
+        """The row's point on a grid as text, such as `n=8 dtype=float32`."""
         return " ".join(f"{axis}={label(literal)}" for axis, literal in self.point)
 
     @property

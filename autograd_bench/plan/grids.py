@@ -33,13 +33,13 @@ def axes_of(typed: Sequence[str], given: Mapping[str, Sequence[object]]) -> Axes
         if not name.isidentifier() or not values:
             raise InputError(f"--grid takes NAME=A,B,C, such as n=8,512, and {name!r} is not that")
         if name in RUN_AXES:
-            axes[name] = list(dict.fromkeys(_checked(name, value) for value in values))
+            axes[name] = list(dict.fromkeys(_validated_value(name, value) for value in values))
     if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
         raise InputError(f"the grid has {size:,} points, and the most is {MOST_POINTS}")
     return axes
 
 
-def _checked(axis: str, value: Argument) -> Argument:
+def _validated_value(axis: str, value: Argument) -> Argument:
     text = str(arguments.as_json(value.shown)).removeprefix("torch.")
     try:
         return arguments.from_value(RUN_AXES[axis](text))

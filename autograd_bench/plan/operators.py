@@ -27,8 +27,10 @@ def select(text: str, names: Sequence[str]) -> list[str]:
     """Return the names that a filter picks. A dot is part of a name, and no separator."""
     words = re.findall(r"[^\s,;|]+", text)
     wanted = [word for word in words if word[0] != "!"]
-    picked = {name for word in wanted or ["*"] for name in _required(word, names)}
-    picked -= {name for word in words if word[0] == "!" for name in _required(word[1:], names)}
+    picked = {name for word in wanted or ["*"] for name in _matching_or_refuse(word, names)}
+    picked -= {
+        name for word in words if word[0] == "!" for name in _matching_or_refuse(word[1:], names)
+    }
     if not picked:
         raise InputError(f"the model filter {text!r} leaves no operator")
     return [name for name in names if name in picked]
@@ -43,7 +45,7 @@ def matching(word: str, names: Sequence[str]) -> list[str]:
     return []
 
 
-def _required(word: str, names: Sequence[str]) -> list[str]:
+def _matching_or_refuse(word: str, names: Sequence[str]) -> list[str]:
     if matches := matching(word, names):
         return matches
     hint = suggestion(word, names)

@@ -12,7 +12,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.plan import operators, validation
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import METRICS, MetricName
-from autograd_bench.plan.selection import Selection, spelled_wrt
+from autograd_bench.plan.selection import Selection, format_wrt
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.validation import Check
 from autograd_bench.plan.workloads import SIZES, SUITES
@@ -23,6 +23,7 @@ AUTOCAST_DTYPES = ("bfloat16", "float16")
 
 
 def checked(check: Check, default: object = None) -> Any:
+    """Declare a field of a request, whose value has to pass this check."""
     return field(default=default, metadata={"check": check})
 
 
@@ -32,7 +33,7 @@ class Request(Selection):
     api: Any = checked(validation.one_of(APIS))
     size: str = checked(validation.one_of(SIZES))
     dtype: str = checked(validation.one_of(DTYPES), "float32")
-    wrt: Any = checked(validation.with_respect_to)
+    wrt: Any = checked(validation.parse_wrt)
     autocast: str | None = checked(validation.one_of(AUTOCAST_DTYPES))
     metric: Any = checked(validation.one_of(METRICS), "time")
     quick: bool = False
@@ -79,7 +80,7 @@ class Request(Selection):
             value = getattr(self, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
             if value != default and entry.name not in ("parameters", "axes"):
-                values = [spelled_wrt(value)] if entry.name == "wrt" else value
+                values = [format_wrt(value)] if entry.name == "wrt" else value
                 listed = values if isinstance(values, list) else [values]
                 listed = ["=".join(one) if isinstance(one, tuple) else one for one in listed]
                 flag = entry.metadata.get("flag") or _flag(entry.name)
@@ -101,6 +102,7 @@ class JudgingRequest(Request):
 
 
 def margin_of(threshold: float | None, metric: MetricName) -> float:
+    """Convert a threshold in percent, or else the metric's default, to a fraction."""
     return (METRICS[metric].threshold if threshold is None else threshold) / 100
 
 

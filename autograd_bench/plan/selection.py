@@ -116,7 +116,7 @@ class Job:
 def choose_workloads(selection: Selection) -> list[Workload]:
     """Return the selected workloads. Some may stand for several, until a worker has named those."""
     if selection.stmt:
-        return _statements(selection)
+        return _statement_workloads(selection)
     if selection.setup:
         raise InputError("--setup prepares a statement; give that with --stmt")
     files = list(filter(_names_a_file, dict.fromkeys(selection.model)))
@@ -147,7 +147,7 @@ def filtered(selection: Selection, workloads: Sequence[Workload]) -> list[Worklo
     return [workload for workload in workloads if workload.name in names]
 
 
-def _statements(selection: Selection) -> list[Workload]:
+def _statement_workloads(selection: Selection) -> list[Workload]:
     for name in ("model", "model_filter", "suite", "wrt", "compile"):
         if getattr(selection, name):
             raise InputError(f"--stmt has no model, so leave out --{name.replace('_', '-')}")
@@ -186,11 +186,16 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
 
 
 def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) -> list[Job]:
-    settings = _settings(selection, workloads)
+    """Return a job for each model and point of the grid, with its selected cases."""
+    settings = _getter_arguments(selection, workloads)
     tasks = choose_tasks(selection, workloads)
     jobs, axes = [], selection.all_axes.items()
     for workload in workloads:
-        own = {name: x for name, x in axes if name in grids.RUN_AXES or _takes(workload, name)}
+        own = {
+            name: x
+            for name, x in axes
+            if name in grids.RUN_AXES or _takes_parameter(workload, name)
+        }
         for point in grids.points(own):
             job = _job(selection, workload, tasks[workload.name], settings, point, device)
             jobs += [job] if job.cases else []
@@ -218,11 +223,11 @@ def _job(
     device: str,
 ) -> Job:
     given = settings | {name: x for name, x in point.items() if name not in grids.RUN_AXES}
-    given = {name: value for name, value in given.items() if _takes(workload, name)}
-    shown = _shown(given) | _flags(selection, workload)
+    given = {name: value for name, value in given.items() if _takes_parameter(workload, name)}
+    shown = _without_secret_values(given) | _flags_that_change_the_work(selection, workload)
     size = selection.size if workload.sizes else None
     dtype = str(arguments.as_json(point["dtype"].shown)) if "dtype" in point else selection.dtype
-    grid = _shown(point)
+    grid = _without_secret_values(point)
     if workload.statement and selection.compile:
         raise InputError(f"--compile takes models, and {workload.name} is a statement")
     cases = tuple(
@@ -243,25 +248,25 @@ def _job(
         if api in selection.apis or selection.stmt
     )
     encoded = {name: value.encoded for name, value in given.items()}
-    own, least = (_sized(workload, name) | encoded for name in (selection.size, "tiny"))
+    own, least = (_arguments_at_size(workload, name) | encoded for name in (selection.size, "tiny"))
     return Job(workload, cases, own, least, selection.wrt or workload.wrt)
 
 
-def _shown(given: dict[str, Argument]) -> dict[str, str]:
+def _without_secret_values(given: dict[str, Argument]) -> dict[str, str]:
     return {
         name: repr(f"{HIDDEN}>") if is_a_secret_parameter(name, value.shown) else scrub(value.shown)
         for name, value in given.items()
     }
 
 
-def _flags(selection: Selection, workload: Workload) -> dict[str, str]:
+def _flags_that_change_the_work(selection: Selection, workload: Workload) -> dict[str, str]:
     """Return the flags that change a case's work.
 
     As parameters, they keep unlike cases from being compared.
     """
     typed = workload.statement if selection.stmt else None
     flags = {
-        "--wrt": spelled_wrt(selection.wrt),
+        "--wrt": format_wrt(selection.wrt),
         "--autocast": selection.autocast,
         "--setup": typed and on_one_line(typed.setup),
         "--against": typed and on_one_line(typed.baseline or ""),
@@ -269,20 +274,20 @@ def _flags(selection: Selection, workload: Workload) -> dict[str, str]:
     return {flag: scrub(value) for flag, value in flags.items() if value}
 
 
-def spelled_wrt(wrt: Wrt) -> str:
+def format_wrt(wrt: Wrt) -> str:
     return wrt if isinstance(wrt, str) else ",".join(map(str, wrt or ()))
 
 
-def _sized(workload: Workload, size: str) -> dict[str, str]:
+def _arguments_at_size(workload: Workload, size: str) -> dict[str, str]:
     values = workload.fixed_arguments | workload.sizes.get(size, {})
     return {name: repr(value) for name, value in values.items()}
 
 
-def _takes(workload: Workload, parameter: str) -> bool:
+def _takes_parameter(workload: Workload, parameter: str) -> bool:
     return workload.parameters is None or parameter in workload.parameters
 
 
-def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, Argument]:
+def _getter_arguments(selection: Selection, workloads: Sequence[Workload]) -> dict[str, Argument]:
     settings = {}
     for assignment in selection.set:
         name, equals, text = assignment.partition("=")
@@ -294,7 +299,7 @@ def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, 
     if both := [name for name in axes if name in settings]:
         raise InputError(f"{both[0]} has both a --set and a --grid")
     for name in [*settings, *axes]:
-        if not any(_takes(workload, name) for workload in workloads):
+        if not any(_takes_parameter(workload, name) for workload in workloads):
             known = dict.fromkeys(name for model in workloads for name in model.parameters or ())
             raise InputError(
                 f"no selected model has a parameter {name!r}; {suggestion(name, known)}"
@@ -302,7 +307,7 @@ def _settings(selection: Selection, workloads: Sequence[Workload]) -> dict[str, 
     return settings
 
 
-def narrowed(jobs: Sequence[Job], rows: Collection[Row]) -> list[Job]:
+def with_only_rows(jobs: Sequence[Job], rows: Collection[Row]) -> list[Job]:
     """Return the jobs with only the cases of these rows."""
     kept = (replace(job, cases=tuple(c for c in job.cases if c.row in rows)) for job in jobs)
     return [job for job in kept if job.cases]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Case, Shard
-from autograd_bench.plan.selection import Job, narrowed
+from autograd_bench.plan.selection import Job, with_only_rows
 from autograd_bench.plan.tasks import TASKS
 from autograd_bench.units import counted
 
@@ -27,6 +27,7 @@ _GOOD_ENOUGH, _TOLERABLE_EXCESS = 1.05, 1.15
 
 
 def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]:
+    """Return the jobs of one shard, counted from 1, with its place in the whole table."""
     shares = split(jobs, count)
     cases, own = [case for job in jobs for case in job.cases], set(shares[index - 1])
     plan = [
@@ -35,7 +36,7 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
     ]
     digest = short_hash(json.dumps(plan, sort_keys=True).encode())
     positions = [position for position, case in enumerate(cases) if case in own]
-    own_jobs = narrowed(jobs, {case.row for case in own})
+    own_jobs = with_only_rows(jobs, {case.row for case in own})
     return own_jobs, Shard(index, count, digest, len(cases), positions)
 
 
@@ -70,6 +71,7 @@ class _Load(NamedTuple):
     calls_seconds: float = 0.0
 
     def plus(self, part: Job) -> _Load:
+        """Return the load with one more part of a model."""
         case = part.cases[0]
         seconds = _CALLS_A_ROUND * part.workload.seconds.get(case.size or "", 0.0)
         each = (max(_LEAST_FOR_A_CASE, TASKS[own.task].cost * seconds) for own in part.cases)

@@ -18,6 +18,7 @@ class Word(NamedTuple):
 
 
 def words_of(arguments: Sequence[str]) -> Iterator[Word]:
+    """Yield each word of a command line with its flag, as typed and as it may be stored."""
     waiting = ""
     for typed in arguments:
         flag, prefix, value = waiting, "", typed
@@ -27,10 +28,10 @@ def words_of(arguments: Sequence[str]) -> Iterator[Word]:
         waiting = flag if typed == flag else ""
         if flag not in ("--before", "--after"):
             flag = next((full for full in _ASSIGNING if flag[2:] and full.startswith(flag)), flag)
-        yield Word(flag, typed, prefix + _stored(flag, value))
+        yield Word(flag, typed, prefix + _masked(flag, value))
 
 
-def _stored(flag: str, text: str) -> str:
+def _masked(flag: str, text: str) -> str:
     name, equals, value = text.partition("=")
     if flag in _ASSIGNING and equals:
         if flag.endswith("-env"):

@@ -61,7 +61,7 @@ class Task:
         return self.autograd if api == "autograd" else self.func
 
 
-def _each(inputs: Sequence[Any]) -> tuple[int, ...]:
+def _all_positions(inputs: Sequence[Any]) -> tuple[int, ...]:
     return tuple(range(len(inputs)))
 
 
@@ -95,7 +95,9 @@ _TABLE = (
         "vhp",
         "vector-Hessian product",
         lambda api, f, x, v: api.vhp(f, x, v)[1],
-        lambda api, f, x, v: api.vjp(api.grad_and_value(f, _each(x)), *x, has_aux=True)[1](v),
+        lambda api, f, x, v: api.vjp(api.grad_and_value(f, _all_positions(x)), *x, has_aux=True)[1](
+            v
+        ),
         direction="inputs",
         needs_scalar=True,
         cost=3.5,
@@ -113,7 +115,7 @@ _TABLE = (
         "hvp",
         "Hessian-vector product",
         lambda api, f, x, v: api.hvp(f, x, v)[1],
-        lambda api, f, x, v: api.jvp(api.grad_and_value(f, _each(x)), x, v)[1][0],
+        lambda api, f, x, v: api.jvp(api.grad_and_value(f, _all_positions(x)), x, v)[1][0],
         direction="inputs",
         needs_scalar=True,
         uses_forward_mode=True,
@@ -131,7 +133,7 @@ _TABLE = (
         "hessian",
         "Hessian; a Python loop under autograd",
         lambda api, f, x, v: api.hessian(f, x),
-        lambda api, f, x, v: api.hessian(f, _each(x))(*x),
+        lambda api, f, x, v: api.hessian(f, _all_positions(x))(*x),
         uses_forward_mode=True,
         needs_scalar=True,
         dense_elements=_hessian_elements,
@@ -142,7 +144,7 @@ _TABLE = (
         lambda api, f, x, v: api.hessian(
             f, x, vectorize=True, outer_jacobian_strategy="forward-mode"
         ),
-        lambda api, f, x, v: api.jacfwd(api.jacrev(f, _each(x)), _each(x))(*x),
+        lambda api, f, x, v: api.jacfwd(api.jacrev(f, _all_positions(x)), _all_positions(x))(*x),
         uses_forward_mode=True,
         needs_scalar=True,
         dense_elements=_hessian_elements,
@@ -151,7 +153,7 @@ _TABLE = (
         "hessian_revrev",
         "Hessian, vectorized, reverse over reverse",
         lambda api, f, x, v: api.hessian(f, x, vectorize=True),
-        lambda api, f, x, v: api.jacrev(api.jacrev(f, _each(x)), _each(x))(*x),
+        lambda api, f, x, v: api.jacrev(api.jacrev(f, _all_positions(x)), _all_positions(x))(*x),
         needs_scalar=True,
         dense_elements=_hessian_elements,
     ),
@@ -159,7 +161,7 @@ _TABLE = (
         "jacfwd",
         "Jacobian, vectorized, forward mode",
         lambda api, f, x, v: api.jacobian(f, x, vectorize=True, strategy="forward-mode"),
-        lambda api, f, x, v: api.jacfwd(f, _each(x))(*x),
+        lambda api, f, x, v: api.jacfwd(f, _all_positions(x))(*x),
         uses_forward_mode=True,
         dense_elements=lambda inputs, outputs: inputs * (inputs + outputs),
     ),
@@ -167,14 +169,14 @@ _TABLE = (
         "jacrev",
         "Jacobian, vectorized, reverse mode",
         lambda api, f, x, v: api.jacobian(f, x, vectorize=True),
-        lambda api, f, x, v: api.jacrev(f, _each(x))(*x),
+        lambda api, f, x, v: api.jacrev(f, _all_positions(x))(*x),
         dense_elements=lambda inputs, outputs: outputs * (inputs + outputs),
     ),
     Task(
         "per_sample_grad",
         "gradient of each sample's loss, by vmap",
         None,
-        lambda api, f, x, v: api.vmap(lambda sample: api.grad(f(sample), _each(x))(*x))(v),
+        lambda api, f, x, v: api.vmap(lambda sample: api.grad(f(sample), _all_positions(x))(*x))(v),
         direction="samples",
         cost=2,
     ),
@@ -190,7 +192,7 @@ _TABLE = (
         "vmap_grad",
         "gradient under vmap, over two copies of the inputs",
         None,
-        lambda api, f, x, v: api.vmap(api.grad(f, _each(x)))(*x),
+        lambda api, f, x, v: api.vmap(api.grad(f, _all_positions(x)))(*x),
         needs_scalar=True,
         batch=2,
         cost=3,

@@ -68,7 +68,7 @@ def one_of(choices: Iterable[str]) -> Callable[[Any], str]:
     return check
 
 
-def assignment(text: str) -> tuple[str, str]:
+def parse_assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
         raise ValueError(f"{text!r} is not NAME=VALUE")
@@ -86,14 +86,14 @@ def cpu_list(text: str) -> list[int]:
     return sorted(cpus)
 
 
-def shard_of(text: str) -> tuple[int, int]:
+def parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text, re.ASCII)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/3")
     return int(match[1]), int(match[2])
 
 
-def with_respect_to(value: Any) -> Wrt:
+def parse_wrt(value: Any) -> Wrt:
     if value == "parameters":
         return "parameters"
     if value == "inputs":

@@ -187,7 +187,7 @@ def user_workload(reference: str) -> Workload:
     if not file_name or not re.fullmatch(r"[\w*?\[\]!-]+", getter):
         raise InputError(f"--model takes FILE.py or FILE.py:GETTER, not {reference!r}")
     if reference.startswith(TORCHVISION):
-        workload = _through("torchvision_classifier", f"torchvision_{getter}", name=getter)
+        workload = _outside_workload("torchvision_classifier", f"torchvision_{getter}", name=getter)
         return replace(workload, parameters=("batch", "side"), wrt="parameters")
     path = Path(os.path.expanduser(file_name))
     try:
@@ -199,10 +199,10 @@ def user_workload(reference: str) -> Workload:
 
 def pickled_workload(name: str, file: Path) -> Workload:
     """Return the workload of a pickled function, which `models/_outside.py` loads."""
-    return _through("pickled", name, file=str(file))
+    return _outside_workload("pickled", name, file=str(file))
 
 
-def _through(getter: str, row_name: str, **arguments: object) -> Workload:
+def _outside_workload(getter: str, row_name: str, **arguments: object) -> Workload:
     path = models_folder() / "_outside.py"
     return Workload(
         row_name,

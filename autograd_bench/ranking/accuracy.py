@@ -20,7 +20,7 @@ def _is_near(actual: list[float], reference: Reference, epsilon: float, noise: f
     return math.dist(actual, reference.values) <= tolerance + _MARGIN * (reference.doubt + noise)
 
 
-def agrees(evidence: Measurement) -> bool:
+def agrees_with_reference(evidence: Measurement) -> bool:
     return _is_near(evidence.actual, evidence.reference, evidence.epsilon)
 
 
@@ -33,19 +33,19 @@ def _rounding_explains(evidence: Measurement) -> bool:
     return _is_near(evidence.actual, reference, evidence.epsilon, moved + residue)
 
 
-def _distance(actual: list[float], reference: Reference) -> float:
+def _relative_error(actual: list[float], reference: Reference) -> float:
     scale = reference.size if reference.is_zero else math.hypot(*reference.values)
     return math.dist(actual, reference.values) / scale
 
 
 def least_error(evidences: Iterable[Measurement]) -> float:
-    return min((_distance(one.actual, one.reference) for one in evidences), default=math.inf)
+    return min((_relative_error(one.actual, one.reference) for one in evidences), default=math.inf)
 
 
-def _error(actual: list[float], reference: Reference) -> str:
+def _describe_error(actual: list[float], reference: Reference) -> str:
     if reference.is_zero:
         return "not zero, as it is by finite differences"
-    return f"off from finite differences by a relative {_distance(actual, reference):.1g}"
+    return f"off from finite differences by a relative {_relative_error(actual, reference):.1g}"
 
 
 def fault(evidence: Measurement, least: float = math.inf) -> str | None:
@@ -53,27 +53,28 @@ def fault(evidence: Measurement, least: float = math.inf) -> str | None:
 
     An error near the `least` of all may be the dtype's.
     """
-    if agrees(evidence):
+    if agrees_with_reference(evidence):
         return None
     reference, fine = evidence.reference, evidence.in_float64
     if fine and not _is_near(fine, reference, 0.0):
-        return _error(fine, reference)
+        return _describe_error(fine, reference)
     if _rounding_explains(evidence) or (
-        fine and _distance(evidence.actual, reference) <= _MARGIN * least
+        fine and _relative_error(evidence.actual, reference) <= _MARGIN * least
     ):
         return None
-    return _error(evidence.actual, reference)
+    return _describe_error(evidence.actual, reference)
 
 
 def is_checked(evidence: Measurement) -> bool:
-    return agrees(evidence) or evidence.in_float64 is not None
+    """Tell whether a result was found right, as it is or at least in float64."""
+    return agrees_with_reference(evidence) or evidence.in_float64 is not None
 
 
 def remark(evidence: Measurement) -> str | None:
     """Return a remark on the accuracy of a result that is not wrong."""
-    if agrees(evidence) or (evidence.in_float64 and evidence.reference.is_zero):
+    if agrees_with_reference(evidence) or (evidence.in_float64 and evidence.reference.is_zero):
         return None
-    error = _error(evidence.actual, evidence.reference)
+    error = _describe_error(evidence.actual, evidence.reference)
     if evidence.in_float64:
         return f"{error}, but right in float64"
     return f"not checked: {error}, which rounding may explain"

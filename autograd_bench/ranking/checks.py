@@ -61,20 +61,20 @@ class Checks:
         """
         contest, entries = self._contest, self._contest.entries
         for entry in list(entries):
-            self._try(entry)
-        fitting.search_chunk_sizes(contest, self._try)
+            self._try_with_remedies(entry)
+        fitting.search_chunk_sizes(contest, self._try_with_remedies)
         if any(entry.evidence_of_gradients for entry in entries):
             contest.gradients_unchecked = None
             for entry in [each for each in contest.sound if not each.evidence_of_gradients]:
-                self._check_with_room(entry)
+                self._check_in_its_worker(entry)
         self._judge_again()
         if any(entry.status == "wrong" for entry in entries):
-            self._pool.untimed(self._diagnose, contest.job.workload.name)
+            self._pool.untimed(self._find_causes_of_errors, contest.job.workload.name)
         for twin in [entry for entry in entries if backend and not entry.strategy.is_kept]:
             entries.append(entry := Entry(twin.strategy.compiled(str(backend))))
             if twin in contest.sound:
                 self._listener(Activity("compiling", entry.strategy.name))
-                self._check_with_room(entry)
+                self._check_in_its_worker(entry)
             else:
                 entry.status, entry.was_hopeless = twin.status, twin.was_hopeless
                 entry.dissents = twin.dissents
@@ -82,10 +82,10 @@ class Checks:
         self._judge_again()
         self._note_what_differs()
 
-    def _try(self, entry: Entry) -> None:
+    def _try_with_remedies(self, entry: Entry) -> None:
         """Try a strategy, and try it again with a remedy if one is known for its failure."""
         self._listener(Activity("checking", entry.strategy.name))
-        self._check_with_room(entry)
+        self._check_in_its_worker(entry)
         lacks = [entry.message or ""] if entry.status == "unsupported" else entry.counts.fallbacks
         for remedy in REMEDIES:
             is_called_for = any(re.search(remedy.pattern, lack) for lack in lacks or ())
@@ -93,45 +93,46 @@ class Checks:
                 self._contest.entries.append(
                     other := Entry(entry.strategy.with_remedy(remedy, self._contest.form))
                 )
-                self._try(other)
+                self._try_with_remedies(other)
                 return
 
-    def _diagnose(self, lane: Lane) -> None:
+    def _find_causes_of_errors(self, lane: Lane) -> None:
         worker = lane.worker(self._pool.interpreters[0])
         with contextlib.suppress(CaseFailure):
             pose(worker, self._contest)
             self._contest.causes = worker.ask(protocol.Diagnose())
 
-    def _check_with_room(self, entry: Entry) -> None:
+    def _check_in_its_worker(self, entry: Entry) -> None:
         model, interpreter = self._contest.job.workload.name, self._interpreter_of(entry)
         self._pool.untimed(
             lambda lane: self._check(entry, lane.worker(interpreter)), model, alone=interpreter
         )
 
     def _check(self, entry: Entry, worker: Worker) -> None:
+        """Run one strategy, and record its error, its counts, a rough time and its status."""
         try:
             self._refuse_if_too_large(entry)
             reference = self._reference(worker)
-            first_seconds = self._first_call(worker, entry)
+            first_seconds = self._time_first_call(worker, entry)
             entry.answer = worker.ask(protocol.ProjectFirstCall())
             entry.data = tuple(worker.load(self._contest.job).output)
             is_hopeless = self._is_far_behind(entry, first_seconds)
-            self._estimate(worker, entry, first_seconds, is_hopeless)
-            entry.evidence, entry.noise = self._examine(worker, entry, reference, False)
+            self._estimate_time(worker, entry, first_seconds, is_hopeless)
+            entry.evidence, entry.noise = self._measure_error(worker, entry, reference, False)
             if not is_hopeless:
                 entry.counts = self._ask_if_it_can(worker, entry, protocol.Count()) or Counts()
             self._require_room(entry.counts.peak_bytes or 0, self._room, "a call holds")
             if fault := entry.evidence and accuracy.fault(entry.evidence):
-                raise self._failure(entry, fault)
+                raise self._failure_for_fault(entry, fault)
             if self._contest.then_backward:
                 self._check_the_gradients(worker, entry)
             entry.status = "ok"
         except CaseFailure as failure:
             entry.fail(failure)
             if failure.status == "failed":
-                self._excuse(entry, failure.message)
+                self._excuse_if_unsupported(entry, failure.message)
 
-    def _excuse(self, entry: Entry, message: str) -> None:
+    def _excuse_if_unsupported(self, entry: Entry, message: str) -> None:
         """Excuse a failure as a limit of torch's if plain backpropagation does not meet it."""
         if entry.strategy.is_kept:
             entry.status = "unsupported"  # the function cannot be traced
@@ -142,13 +143,15 @@ class Checks:
 
     def _is_far_behind(self, entry: Entry, first_seconds: float) -> bool:
         is_slow_at_first = entry.strategy.backend or entry.strategy.is_kept
-        return not is_slow_at_first and first_seconds > max(_LONG_SECONDS, _FAR_BEHIND * self._best)
+        return not is_slow_at_first and first_seconds > max(
+            _LONG_SECONDS, _FAR_BEHIND * self._best_seconds
+        )
 
     @property
-    def _best(self) -> float:
+    def _best_seconds(self) -> float:
         return min((entry.estimate or math.inf for entry in self._contest.rivals), default=math.inf)
 
-    def _estimate(self, worker: Worker, entry: Entry, first: float, is_hopeless: bool) -> None:
+    def _estimate_time(self, worker: Worker, entry: Entry, first: float, is_hopeless: bool) -> None:
         samples = [first] if is_hopeless else worker.ask(_FOR_AN_ESTIMATE).wall
         entry.estimate = min(first, *samples)
         if entry.strategy.is_kept:
@@ -163,10 +166,12 @@ class Checks:
     def _check_the_gradients(self, worker: Worker, entry: Entry) -> None:
         """Check the gradients through each result against the first right strategy's in float64."""
         reference = self._reference(worker, entry)
-        examined = self._examine(worker, entry, reference, for_gradients=True)
+        examined = self._measure_error(worker, entry, reference, for_gradients=True)
         entry.evidence_of_gradients, entry.noise_of_gradients = examined
         if fault := examined[0] and accuracy.fault(examined[0]):
-            raise self._failure(entry, f"the gradients from its backward pass are {fault}")
+            raise self._failure_for_fault(
+                entry, f"the gradients from its backward pass are {fault}"
+            )
 
     def _refuse_if_too_large(self, entry: Entry) -> None:
         limit = self._pool.setup.memory_limit
@@ -211,10 +216,10 @@ class Checks:
                     contest.unchecked = cause
         return self._references.get(key)
 
-    def _first_call(self, worker: Worker, entry: Entry) -> float:
+    def _time_first_call(self, worker: Worker, entry: Entry) -> float:
         timeout = worker.setup.timeout
         worker.choose(self._contest.job, self._contest.call_of(entry))
-        best = self._best
+        best = self._best_seconds
         # A set-up may import torch.fx, and trace.
         least = _LEAST_PATIENCE_SECONDS * (3 if entry.strategy.is_kept else 1)
         patience = max(least, _PATIENCE_IN_BEST_CALLS * best)
@@ -233,14 +238,14 @@ class Checks:
         worker.allow(timeout)
         return seconds
 
-    def _examine(
+    def _measure_error(
         self, worker: Worker, entry: Entry, reference: Reference | None, for_gradients: bool
     ) -> tuple[Measurement | None, float]:
         """Measure a result's error or, without a reference, how far rounding moves the result."""
         assert self._contest.form and entry.answer
         actual = entry.answer.gradients if for_gradients else entry.answer.projections
         gathered = reference and Measurement(reference, self._contest.form.epsilon, actual)
-        if gathered and accuracy.agrees(gathered):
+        if gathered and accuracy.agrees_with_reference(gathered):
             return gathered, 0.0
         nudges = (protocol.TakeProjections(sign, for_gradients=for_gradients) for sign in (1, -1))
         nudged = list(filter(None, (self._ask_if_it_can(worker, entry, each) for each in nudges)))
@@ -268,17 +273,18 @@ class Checks:
         least = accuracy.least_error(judged.values())
         for entry, gathered in judged.items():
             if fault := accuracy.fault(gathered, least):
-                entry.fail(self._failure(entry, fault))
+                entry.fail(self._failure_for_fault(entry, fault))
         if self._contest.unchecked or self._contest.gradients_unchecked:
             self._compare_with_each_other()
 
-    def _failure(self, entry: Entry, fault: str) -> CaseFailure:
+    def _failure_for_fault(self, entry: Entry, fault: str) -> CaseFailure:
         if entry.strategy.uses_forward_mode and self._contest.where_modes_part:
             return CaseFailure("unsupported", self._contest.where_modes_part)
         when = ", at its second product" if entry.strategy.is_kept else ""
         return CaseFailure("wrong", fault + when)
 
     def _compare_with_each_other(self) -> None:
+        """Deny a rank to the strategies that disagree with backpropagation."""
         anchor, contest = self._contest.anchor, self._contest
         for entry in contest.sound:
             assert anchor and contest.form

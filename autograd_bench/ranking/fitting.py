@@ -31,17 +31,17 @@ def search_chunk_sizes(contest: Contest, check: Callable[[Entry], None]) -> None
         # Other chunks would not mend a strategy that is wrong, or far too slow.
         high = min((size for size in too_large if size > low), default=None)
         if high and (low or len(too_large) == len(family)):
-            _search(contest, family[high].strategy, int(low), high, check)
+            _bisect_chunk_size(contest, family[high].strategy, int(low), high, check)
 
 
-def _search(
+def _bisect_chunk_size(
     contest: Contest, model: Strategy, low: int, high: float, check: Callable[[Entry], None]
 ) -> None:
     """Bisect between a chunk size `low` that fits, or is 0, and a size `high` that does not."""
     kept: list[Entry] = []
     while high > max(_NEAR_ENOUGH * low, low + 1):
         size = 1 if not low else 4 * low if high == math.inf else round(math.sqrt(low * high))
-        if not (strategy := _in_chunks(contest, model, max(size, low + 1))):
+        if not (strategy := _strategy_with_chunk_size(contest, model, max(size, low + 1))):
             high = size  # it would be the whole
             continue
         count = len(contest.entries)
@@ -57,7 +57,7 @@ def _search(
         entry.remark("about the largest chunks that fit")
 
 
-def _in_chunks(contest: Contest, model: Strategy, size: int) -> Strategy | None:
+def _strategy_with_chunk_size(contest: Contest, model: Strategy, size: int) -> Strategy | None:
     assert contest.form
     for strategy in strategies(contest.want, contest.form, [size]):
         for remedy in model.remedies:

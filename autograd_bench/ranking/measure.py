@@ -47,11 +47,13 @@ class RankRequest(JudgingRequest):
     allocator: str = checked(validation.one_of(ALLOCATORS), "system")
 
     def limits(self, now: float) -> Policy:
+        """Return the policy with the fewest and most rounds, and the deadline counted from now."""
         most = self.rounds or (FEWEST_ROUNDS if self.quick else MOST_ROUNDS)
         fewest = 1 if self.budget else self.rounds or FEWEST_ROUNDS
         return Policy(most, now + (self.budget or DEFAULT_BUDGET), fewest)
 
     def variants(self) -> list[Selection]:
+        """Return a selection for each value of the sweep, or the one without a sweep."""
         # A job needs some task, and it is the strategies that get compiled.
         plain = replace(self, task_filter="vjp", run_slow_tasks=True, compile=None)
         if not self.sweep:
@@ -80,7 +82,7 @@ def measure(
     setup = claim_machine(request, on_all_cores=True)  # as in the process that takes the winner
     with Pool(setup, [Interpreter()], request.apis) as pool:
         ranker = _Ranker(pool, request)
-        (description,) = preflight.identify(pool, with_digest=False)
+        (description,) = preflight.describe_builds(pool, with_digest=False)
         workloads = discovery.complete(pool, request, workloads)
         planned = [
             Contest(job, request.want, then_backward=request.then_backward)
@@ -91,7 +93,7 @@ def measure(
         (side,) = preflight.new_run(pool, [], settings, [description]).sides
         try:
             with progress.shown(shows_progress) as show:
-                ranker.hold_all(planned, show)
+                ranker.check_and_time_all(planned, show)
         finally:
             rankings = [rank(contest, request.margin) for contest in planned]
             if deliver and any(entry.status for c in planned for entry in c.entries):
@@ -108,7 +110,7 @@ class _Ranker:
         self._started = pool.launcher.now()
         self._compiling: dict[Entry, Interpreter] = {}
 
-    def hold_all(self, planned: Sequence[Contest], show: Listener) -> None:
+    def check_and_time_all(self, planned: Sequence[Contest], show: Listener) -> None:
         if self._request.compile:
             show(Activity("warming up", "the compiler"))
             self._pool.untimed(self._warm_the_compiler)
@@ -117,17 +119,17 @@ class _Ranker:
             def tell(step: Activity, done: int = index) -> None:
                 show(replace(step, share_done=(done + step.share_done) / len(planned)))
 
-            self._hold(contest, tell)
+            self._check_and_time(contest, tell)
             self._started = self._pool.launcher.now()
 
-    def _hold(self, contest: Contest, tell: Listener) -> None:
+    def _check_and_time(self, contest: Contest, tell: Listener) -> None:
         pool, request, name = self._pool, self._request, contest.job.workload.name
         plain = pool.interpreters[0]
         tell(Activity("loading", name))
         pool.imports = list(request.apis)
         try:
             pool.untimed(lambda lane: checks.pose(lane.worker(plain), contest), name, alone=plain)
-            contest.entries = _entries(contest, request)
+            contest.entries = _selected_strategies(contest, request)
         except CaseFailure as failure:
             contest.failure = failure
         else:
@@ -141,7 +143,7 @@ class _Ranker:
     def _warm_the_compiler(self, lane: Lane) -> None:
         """Let torch do its once-only work, such as probing the CPU, which is no strategy's cost."""
         assert self._request.compile
-        worker = lane.worker(self._with_cache("warm"))
+        worker = lane.worker(self._interpreter_with_cache("warm"))
         try:
             worker.start()
             worker.ask(protocol.TryCompiling(self._request.compile))
@@ -159,14 +161,14 @@ class _Ranker:
             name, warm = str(len(self._compiling)), self._pool.scratch / "warm"
             if warm.exists():
                 shutil.copytree(warm, self._pool.scratch / name)
-            self._compiling[entry] = self._with_cache(name)
+            self._compiling[entry] = self._interpreter_with_cache(name)
         return self._compiling[entry]
 
-    def _with_cache(self, name: str) -> Interpreter:
+    def _interpreter_with_cache(self, name: str) -> Interpreter:
         return Interpreter(settings={"TORCHINDUCTOR_CACHE_DIR": str(self._pool.scratch / name)})
 
 
-def _entries(contest: Contest, request: RankRequest) -> list[Entry]:
+def _selected_strategies(contest: Contest, request: RankRequest) -> list[Entry]:
     assert contest.form
     candidates = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
     names = [strategy.name for strategy in candidates]

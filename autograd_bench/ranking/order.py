@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from autograd_bench.ranking.records import Contest, Entry, MatchRound
+from autograd_bench.ranking.records import Contest, Entry, RoundOfMatch
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
 from autograd_bench.stats.ratios import round_log_ratio
 from autograd_bench.stats.summary import log_time
@@ -22,6 +22,8 @@ _BEYOND_LUCK = math.log(2)
 
 @dataclass(frozen=True)
 class Standing:
+    """One strategy's line in a ranking."""
+
     entry: Entry
     rank: int | None = None
     is_tied: bool = False
@@ -77,22 +79,25 @@ class _Times:
         assert entry.estimate
         return math.log(entry.estimate)
 
-    def _gaps(self, entry: Entry, other: Entry) -> list[float]:
+    def _log_ratios_by_round(self, entry: Entry, other: Entry) -> list[float]:
         if self.is_paired(entry) and self.is_paired(other):
             return [round_times[entry] - round_times[other] for round_times in self._rounds]
         return [self.log_time(entry) - self.log_time(other)]
 
     def gap(self, entry: Entry, other: Entry) -> Interval:
-        return at_one_look(locate(self._gaps(entry, other), trimmed_share=0), self._error_rate)
+        """Return the interval on the log of one strategy's time divided by another's."""
+        return at_one_look(
+            locate(self._log_ratios_by_round(entry, other), trimmed_share=0), self._error_rate
+        )
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
         if judge(self.gap(other, entry), self._margin) == "slower":
             return True
-        gaps = self._gaps(entry, other)
+        gaps = self._log_ratios_by_round(entry, other)
         return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
 
 
-def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
+def _log_times(matches: Sequence[RoundOfMatch]) -> dict[Entry, float]:
     """Return each strategy's log time from its ratio to the anchor, in which drift cancels."""
     anchor = next(iter(matches[0]))
     level = log_time(matches[0][anchor])
@@ -104,6 +109,7 @@ def _log_times(matches: Sequence[MatchRound]) -> dict[Entry, float]:
 
 
 def rank(contest: Contest, margin: float) -> Ranked:
+    """Order a contest's strategies by time, with ties, and list those without a rank last."""
     times = _Times(contest, margin)
     ordered = sorted(contest.rivals, key=times.log_time)
     plain = next((entry for entry in ordered if not entry.strategy.backend), None)

@@ -26,6 +26,8 @@ class Measurement:
 
 @dataclass(eq=False)
 class Entry:
+    """One strategy of a contest, with all that its check has found."""
+
     strategy: Strategy
     status: Status | None = None
     message: str | None = None
@@ -52,13 +54,14 @@ class Entry:
     """
 
     def remark(self, text: str) -> None:
+        """Add a remark to the strategy's note."""
         self.message = f"{self.message}; {text}" if self.message else text
 
     def fail(self, failure: CaseFailure) -> None:
         self.status, self.message = failure.status, failure.message
 
 
-MatchRound = dict[Entry, Round]
+RoundOfMatch = dict[Entry, Round]
 """One round of the strategies that took turns, slice for slice.
 
 The first one is in every match of its round.
@@ -67,6 +70,8 @@ The first one is in every match of its round.
 
 @dataclass
 class Contest:
+    """One function and one wanted derivative, with the strategies that compete for it."""
+
     job: Job
     want: str
     form: Form | None = None
@@ -84,7 +89,7 @@ class Contest:
     causes: list[str] = field(default_factory=list)
     """What about the function explains the wrong results."""
     entries: list[Entry] = field(default_factory=list)
-    rounds: list[list[MatchRound]] = field(default_factory=list)
+    rounds: list[list[RoundOfMatch]] = field(default_factory=list)
     finished: bool = False
 
     def call_of(self, entry: Entry) -> ChooseStrategy:
@@ -96,6 +101,7 @@ class Contest:
 
     @property
     def sound(self) -> list[Entry]:
+        """The strategies that ran and passed their check."""
         return [entry for entry in self.entries if entry.status == "ok" and not entry.dissents]
 
     @property

@@ -11,7 +11,7 @@ from autograd_bench.plan.remedies import Remedy
 from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.wants import WANTS, Form, Want
 from autograd_bench.ranking.ways import matrices, pointwise, products
-from autograd_bench.ranking.ways.words import Way, Words, defined
+from autograd_bench.ranking.ways.words import Way, Words, function_code
 
 _CHUNK_SIZES = (8, 64, 512)
 _WAYS = {
@@ -68,7 +68,7 @@ def strategies(want: str, form: Form, chunk_sizes: Sequence[int] = _CHUNK_SIZES)
     ways = sorted(_WAYS[want](Words(form, chunk_sizes)), key=lambda way: (way.is_kept, way.passes))
     # Training moves the point at each step, and a random function has no one derivative to keep.
     may_keep = not (form.trains or form.is_random)
-    return [_strategy(WANTS[want], form, way) for way in ways if may_keep or not way.is_kept]
+    return [_as_strategy(WANTS[want], form, way) for way in ways if may_keep or not way.is_kept]
 
 
 def depth_of(want: Want, form: Form) -> int:
@@ -99,7 +99,7 @@ def _with_result_detached(body: str, depth: int) -> str:
     return f"{start}return {detached}"
 
 
-def _strategy(want: Want, form: Form, way: Way) -> Strategy:
+def _as_strategy(want: Want, form: Form, way: Way) -> Strategy:
     api: Api = "func" if "torch.func." in way.body else "autograd"
     arguments = ("f", "x", "v") if want.has_vector and not way.is_kept else ("f", "x")
     if way.by_sample:
@@ -113,6 +113,8 @@ def _strategy(want: Want, form: Form, way: Way) -> Strategy:
         else:
             decorator = "@torch.no_grad()\n"
     imports = "from torch.autograd import forward_ad\n\n" if "forward_ad" in way.body else ""
-    code = imports + decorator + defined(f"{want.function_name}({', '.join(arguments)})", body)
+    code = (
+        imports + decorator + function_code(f"{want.function_name}({', '.join(arguments)})", body)
+    )
     least_bytes = (_elements_of(want, form) + way.basis) * form.element_bytes
     return Strategy(way.name, api, code.rstrip(), arguments, least_bytes, is_kept=way.is_kept)

@@ -17,7 +17,7 @@ from autograd_bench.ranking.table import swept_value
 _MARKERS = "osD^v<>PXph"
 
 
-def image(rankings: Sequence[Ranked], name: str, format_name: str) -> bytes:
+def render(rankings: Sequence[Ranked], name: str, format_name: str) -> bytes:
     points: dict[str, list[tuple[float, float]]] = {}
     best: list[tuple[float, float]] = []
     for ranked in reversed(rankings):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from autograd_bench import markdown
 from autograd_bench.output import conditions, json_text
-from autograd_bench.output.counts import loops
+from autograd_bench.output.counts import describe_fallbacks
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.arguments import as_json as as_value
 from autograd_bench.plan.remedies import READS_VALUES
@@ -24,9 +24,11 @@ _HEADER = (
 
 
 def as_markdown(rankings: Sequence[Ranked], side: Side, swept: str | None, aligned: bool) -> str:
-    paragraphs = [paragraph for ranked in rankings for paragraph in _section(ranked, aligned)]
+    paragraphs = [
+        paragraph for ranked in rankings for paragraph in _paragraphs_for_contest(ranked, aligned)
+    ]
     if swept and len(rankings) > 1:
-        paragraphs += _sweep(rankings, swept, aligned)
+        paragraphs += _sweep_paragraphs(rankings, swept, aligned)
     paragraphs += [
         markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
         markdown.warning_lines(list(conditions.setup_warnings(side))),
@@ -48,7 +50,7 @@ def title(contest: Contest) -> str:
     return ", ".join([case.model, *settings])
 
 
-def _section(ranked: Ranked, aligned: bool) -> list[str]:
+def _paragraphs_for_contest(ranked: Ranked, aligned: bool) -> list[str]:
     contest = ranked.contest
     heading = f"### {contest.want} of {markdown.literal(title(contest))}"
     heading += ", then backward" if contest.then_backward else ""
@@ -71,13 +73,13 @@ def _section(ranked: Ranked, aligned: bool) -> list[str]:
     return [
         heading,
         f"With respect to {form.subject} ({markdown.literal(inputs)}){samples}."
-        + _checked_how(contest),
+        + _describe_the_check(contest),
         markdown.table(_HEADER, lines, aligned, optional=_HEADER),
         markdown.warning_lines(warnings(contest)),
     ]
 
 
-def _checked_how(contest: Contest) -> str:
+def _describe_the_check(contest: Contest) -> str:
     reference = next((e.evidence.reference for e in contest.entries if e.evidence), None)
     if not reference or contest.unchecked:
         return ""
@@ -131,31 +133,31 @@ def _cells(standing: Standing) -> list[str]:
         f"{standing.rank}{'=' if standing.is_tied else ''}" if standing.rank else "",
         entry.strategy.name,
         "**wrong**" if entry.status == "wrong" else entry.status or "not reached",
-        _time(standing),
-        f"{_factor(standing.relative)}x" if standing.relative else "",
-        " to ".join(map(_factor, standing.bounds or ())),
+        _time_cell(standing),
+        f"{_format_factor(standing.relative)}x" if standing.relative else "",
+        " to ".join(map(_format_factor, standing.bounds or ())),
         "" if entry.counts.peak_bytes is None else format_bytes(entry.counts.peak_bytes),
         format_seconds(entry.compile_seconds) if entry.compile_seconds else "",
         format_seconds(entry.set_up_seconds) if entry.set_up_seconds and standing.seconds else "",
         repaid if standing.seconds and (entry.compile_seconds or not standing.rank) else "",
-        markdown.literal(_note(standing) or ""),
+        markdown.literal(_note_cell(standing) or ""),
     ]
 
 
-def _time(standing: Standing) -> str:
+def _time_cell(standing: Standing) -> str:
     if not standing.seconds:
         return ""
     return ("about " if standing.is_rough else "") + format_seconds(standing.seconds)
 
 
-def _factor(value: float) -> str:
+def _format_factor(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def _note(standing: Standing) -> str | None:
+def _note_cell(standing: Standing) -> str | None:
     entry = standing.entry
     remark = entry.evidence and entry.status == "ok" and accuracy.remark(entry.evidence)
-    parts = [entry.message, remark, loops(entry.counts.fallbacks)]
+    parts = [entry.message, remark, describe_fallbacks(entry.counts.fallbacks)]
     return "; ".join(part for part in parts if part) or None
 
 
@@ -180,14 +182,14 @@ def swept_value(ranked: Ranked, name: str) -> str:
     return ranked.contest.job.cases[0].parameters[name]
 
 
-def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
+def _sweep_paragraphs(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
     def label(ranked: Ranked) -> str:
         return markdown.literal(f"{name}={swept_value(ranked, name)}")
 
     def cell(standing: Standing | None) -> str:
         if not (standing and standing.seconds):
             return standing.entry.status or "" if standing else ""
-        time = _time(standing)
+        time = _time_cell(standing)
         return f"**{time}**" if standing.rank == 1 else time
 
     columns = [{s.entry.strategy.name: s for s in ranked.standings} for ranked in rankings]
@@ -195,7 +197,7 @@ def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
     lines = [[s, *(cell(column.get(s)) for column in columns)] for s in strategies]
     changes = [
         f"Between {label(earlier)} and {label(later)}, the lead goes from {outgoing} to "
-        f"{_winner(later)}."
+        f"{_name_of_winner(later)}."
         for earlier, later, outgoing in crossings(rankings)
     ]
     header = ["strategy", *map(label, rankings)]
@@ -206,7 +208,7 @@ def _sweep(rankings: Sequence[Ranked], name: str, aligned: bool) -> list[str]:
     ]
 
 
-def _winner(ranked: Ranked) -> str:
+def _name_of_winner(ranked: Ranked) -> str:
     assert ranked.recommended
     return ranked.recommended.entry.strategy.name
 
@@ -216,7 +218,7 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
 
     In a sweep each winner has one, at the last value at which it wins.
     """
-    last = {(r.contest.job.workload.name, _winner(r)): r for r in rankings if r.recommended}
+    last = {(r.contest.job.workload.name, _name_of_winner(r)): r for r in rankings if r.recommended}
     for ranked in last.values():
         best, plain = ranked.recommended, ranked.best_uncompiled
         assert best
@@ -265,7 +267,7 @@ def json_rows(ranked: Ranked) -> list[dict[str, object]]:
             "set_up_seconds": standing.entry.set_up_seconds,
             "compile_seconds": standing.entry.compile_seconds,
             "calls_to_repay": standing.calls_to_repay,
-            "message": _note(standing),
+            "message": _note_cell(standing),
             "code": snippet.code(contest, standing.entry.strategy) if standing.seconds else None,
             "recommended": standing is ranked.recommended,
         }

@@ -23,6 +23,7 @@ class Axis:
     high: float
 
     def place(self, value: float) -> float:
+        """Return a value's position along the axis, in percent."""
         share = (math.log(value) - self.low) / (self.high - self.low)
         return round(100 * min(max(share, 0.0), 1.0), 1)
 

@@ -17,7 +17,7 @@ from autograd_bench.stats.summary import Summary, summarize
 _SUITE = "functional-autograd-benchmark"
 
 
-def _timed(side: Side) -> Iterator[tuple[Result, Summary]]:
+def _measured_results(side: Side) -> Iterator[tuple[Result, Summary]]:
     return ((result, summary) for result in side.results if (summary := summarize(result)))
 
 
@@ -42,13 +42,13 @@ def _identity(result: Result, side: Side) -> dict[str, str]:
     return {key: str(value) for key, value in parts.items() if value is not None}
 
 
-def _name(result: Result, side: Side) -> str:
+def _series_name(result: Result, side: Side) -> str:
     row = result.case.row
     _model, _task, _api, *details = (f"{k}={v}" for k, v in _identity(result, side).items())
     return f"{row.model} {row.task_label} [{' '.join(details)}]"
 
 
-def _key(side: Side) -> str:
+def _metric_key(side: Side) -> str:
     return "latency_ms" if side.metric is TIME else side.metric.key
 
 
@@ -61,13 +61,13 @@ def github_action_benchmark(side: Side) -> str:
     return json_text.dumps(
         [
             {
-                "name": _name(result, side),
+                "name": _series_name(result, side),
                 "unit": unit,
                 "value": summary.typical * scale,
                 "range": " to ".join(f"{end(summary.by_round) * scale:.4g}" for end in (min, max)),
                 "extra": extra,
             }
-            for result, summary in _timed(side)
+            for result, summary in _measured_results(side)
         ]
     )
 
@@ -77,24 +77,26 @@ def bencher(side: Side) -> str:
     _, scale = side.metric.unit("ns")
     return json_text.dumps(
         {
-            _name(result, side): {
+            _series_name(result, side): {
                 "latency" if side.metric is TIME else side.metric.key: {
                     "value": summary.typical * scale,
                     "lower_value": min(summary.by_round) * scale,
                     "upper_value": max(summary.by_round) * scale,
                 }
             }
-            for result, summary in _timed(side)
+            for result, summary in _measured_results(side)
         }
     )
 
 
 def torchbench(side: Side) -> str:
     metrics = {}
-    for result, summary in _timed(side):
-        metrics[f"{_name(result, side)} {_key(side)}"] = summary.typical * side.metric.unit("ms")[1]
+    for result, summary in _measured_results(side):
+        metrics[f"{_series_name(result, side)} {_metric_key(side)}"] = (
+            summary.typical * side.metric.unit("ms")[1]
+        )
         if result.peak_bytes is not None:
-            metrics[f"{_name(result, side)} peak_bytes"] = float(result.peak_bytes)
+            metrics[f"{_series_name(result, side)} peak_bytes"] = float(result.peak_bytes)
     environ = {
         "metrics_version": "v0.1",
         "pytorch_git_version": side.build.commit or "",
@@ -105,9 +107,11 @@ def torchbench(side: Side) -> str:
 
 def pytorch_v3(side: Side) -> str:
     records = []
-    for result, summary in _timed(side):
+    for result, summary in _measured_results(side):
         case = result.case
-        metrics = {_key(side): [figure * side.metric.unit("ms")[1] for figure in summary.by_round]}
+        metrics = {
+            _metric_key(side): [figure * side.metric.unit("ms")[1] for figure in summary.by_round]
+        }
         if result.peak_bytes is not None:
             metrics["peak_bytes"] = [result.peak_bytes]
         extra = _identity(result, side) | {"torch": side.build.version}
@@ -153,8 +157,11 @@ def benchstat(runs: Mapping[str, Side]) -> str:
         if len(runs) > 1:
             lines.append(f"run: {printable(label)}")
         unit, scale = run.metric.unit("ns")
-        for result, summary in _timed(run):
-            parts = (f"/{_word(k)}={_word(v)}" for k, v in _identity(result, run).items())
+        for result, summary in _measured_results(run):
+            parts = (
+                f"/{_escape_for_benchstat(k)}={_escape_for_benchstat(v)}"
+                for k, v in _identity(result, run).items()
+            )
             name = f"BenchmarkAutograd{''.join(parts)}"
             memory = "" if result.peak_bytes is None else f" {result.peak_bytes} peak-B"
             calls = [len(round_.seconds) for round_ in result.rounds] or [1]
@@ -165,6 +172,6 @@ def benchstat(runs: Mapping[str, Side]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _word(text: str) -> str:
+def _escape_for_benchstat(text: str) -> str:
     """Escape, as in a URL, whatever would end a benchmark's name or a part of it."""
     return re.sub(r"[\s/=%]", lambda mark: quote(mark[0], safe=""), printable(text))

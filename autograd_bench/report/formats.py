@@ -9,7 +9,7 @@ from autograd_bench.comparison import stored
 from autograd_bench.comparison import table as comparison_text
 from autograd_bench.errors import InputError
 from autograd_bench.history import table as history_text
-from autograd_bench.history.steps import History, history
+from autograd_bench.history.steps import History, find_steps
 from autograd_bench.output import console
 from autograd_bench.plan.request import margin_of
 from autograd_bench.report import exports, spreadsheet
@@ -25,11 +25,12 @@ Subject = Side | Comparison | History
 
 
 def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
+    """Read result files as one run, as a comparison, or from three on as a history."""
     paths = samples_file.without_twins(files)
     if len(paths) > 2:
         runs = list(map(read_one_side, paths))
         stored.refuse_unmerged(runs)
-        return history(runs, margin_of(threshold, likeness.require_one_metric(runs).name))
+        return find_steps(runs, margin_of(threshold, likeness.require_one_metric(runs).name))
     contents = [(path, read(path)) for path in paths]
     if len(paths) == 1 and len(sides := sides_in(contents[0][1])) == 1:
         return sides[0] if isinstance(sides[0], Side) else read_one_side(paths[0])
@@ -37,22 +38,23 @@ def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
 
 
 def text(subject: Subject, format_name: str, aligned: bool) -> str:
+    """Return a run, a comparison or a history in the named format."""
     if format_name == "html":
-        return _page(subject)
+        return _as_page(subject)
     if format_name == "markdown":
-        return _markdown(subject, aligned)
+        return _as_markdown(subject, aligned)
     if format_name == "json":
-        return _json(subject)
-    return _exported(subject, format_name)
+        return _as_json(subject)
+    return _as_export(subject, format_name)
 
 
-def _exported(subject: Subject, format_name: str) -> str:
+def _as_export(subject: Subject, format_name: str) -> str:
     """Export a run, and send its warnings to standard error since the format has no place."""
     for warning in [] if isinstance(subject, Side) else subject.warnings:
         console.warning(warning)
     if isinstance(subject, Comparison) and format_name == "csv":
         return spreadsheet.comparison_csv(subject)
-    runs = _runs(subject, format_name)
+    runs = _runs_by_label(subject, format_name)
     if format_name == "csv":
         return spreadsheet.runs_csv(list(runs.values()))
     if format_name == "benchstat":
@@ -68,7 +70,7 @@ def _exported(subject: Subject, format_name: str) -> str:
     return exports.EXPORTERS[format_name](run)
 
 
-def _page(subject: Subject) -> str:
+def _as_page(subject: Subject) -> str:
     from autograd_bench.report import page  # only a page needs Jinja2
 
     if isinstance(subject, Comparison):
@@ -76,7 +78,7 @@ def _page(subject: Subject) -> str:
     return page.run_page(subject) if isinstance(subject, Side) else page.history_page(subject)
 
 
-def _markdown(subject: Subject, aligned: bool) -> str:
+def _as_markdown(subject: Subject, aligned: bool) -> str:
     if isinstance(subject, Comparison):
         return comparison_text.as_markdown(subject, aligned)
     if isinstance(subject, Side):
@@ -84,13 +86,13 @@ def _markdown(subject: Subject, aligned: bool) -> str:
     return history_text.as_markdown(subject, aligned)
 
 
-def _json(subject: Subject) -> str:
+def _as_json(subject: Subject) -> str:
     if isinstance(subject, Comparison):
         return comparison_text.as_json(subject)
     return run_text.as_json(subject) if isinstance(subject, Side) else history_text.as_json(subject)
 
 
-def _runs(subject: Subject, format_name: str) -> dict[str, Side]:
+def _runs_by_label(subject: Subject, format_name: str) -> dict[str, Side]:
     if not isinstance(subject, Comparison):
         runs = [subject] if isinstance(subject, Side) else subject.runs
         return {str(number): run for number, run in enumerate(runs, 1)}

@@ -23,7 +23,7 @@ from autograd_bench.plan.workloads import built_in_workloads
 from autograd_bench.report import axes, curves
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
-from autograd_bench.results.records import Result, Side, Table, beside
+from autograd_bench.results.records import Result, Side, Table, with_shared_rounds
 from autograd_bench.stats import drift
 from autograd_bench.stats.ratios import log_ratios
 from autograd_bench.stats.summary import log_times, summarize
@@ -59,7 +59,7 @@ def comparison_page(comparison: Comparison) -> str:
         names = [next(iter(sides)), str(compared.build)] if comparison.builds else results
         row_results = {n: results[n][compared.row] for n in names if compared.row in results[n]}
         if comparison.builds:
-            row_results[next(iter(sides))] = beside(*row_results.values())
+            row_results[next(iter(sides))] = with_shared_rounds(*row_results.values())
         return _rounds(row_results, is_paired=comparison.paired_seconds is not None)
 
     plot = curves.over_builds if comparison.builds else curves.along_the_longest_axis

@@ -17,18 +17,18 @@ _FORMULA_MARKS = ("=", "+", "-", "@")
 
 
 def comparison_csv(comparison: Comparison) -> str:
-    return _text(comparison_text.json_rows(comparison))
+    return _as_csv(comparison_text.json_rows(comparison))
 
 
 def runs_csv(sides: Sequence[Side]) -> str:
     """Return a CSV table with a line for each case of each run."""
-    return _text(
+    return _as_csv(
         [
             row
             | {key: value for key, value in vars(result.case).items() if key not in row}
             | {"parameters": result.case.parameters}
             | {"started": side.started, "torch": side.build.version, "commit": side.build.commit}
-            | likeness.values(side, likeness.Effect.OWN_NAME)
+            | likeness.conditions_of(side, likeness.Effect.OWN_NAME)
             | {"threads": result.case.threads or side.settings.threads}
             for side in sides
             for row, result in zip(run_text.json_rows(side), side.results, strict=True)
@@ -36,15 +36,15 @@ def runs_csv(sides: Sequence[Side]) -> str:
     )
 
 
-def _text(rows: Sequence[Mapping[str, object]]) -> str:
+def _as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0] if rows else ("model", "task", "api"))
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerows(map(_safe_cell, row.values()) for row in rows)
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
+def _safe_cell(value: object) -> object:
     if isinstance(value, dict):
         value = [f"{name}={setting}" for name, setting in value.items()]
     if isinstance(value, list):

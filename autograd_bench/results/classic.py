@@ -37,6 +37,7 @@ def moments(result: Result) -> Moments:
 
 
 def as_table(side: Side) -> Table:
+    """Reduce a run to the classic mean and variance of each case."""
     return Table(
         {flat(result.case.row): moments(result) for result in side.results if result.status}
     )

@@ -43,10 +43,12 @@ class Amount(NamedTuple):
     in_bytes: bool
 
     def of(self, counts: Counts) -> int | None:
+        """Return this count's value among a call's counts."""
         value: int | None = getattr(counts, self.name)
         return value
 
     def text(self, counts: Counts) -> str:
+        """Format this count's value, or return nothing where it is not known."""
         value = self.of(counts)
         if value is None:
             return ""

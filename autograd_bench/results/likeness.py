@@ -45,7 +45,7 @@ class Condition(NamedTuple):
     """How to make a like run, with `{}` for the value."""
 
 
-def _listed(variables: dict[str, str] | None) -> str | None:
+def _format_variables(variables: dict[str, str] | None) -> str | None:
     if variables is None:
         return None
     return " ".join(f"{name}={value}" for name, value in variables.items()) or "none"
@@ -85,7 +85,9 @@ CONDITIONS = (
     ),
     Condition("project's files", lambda run: run.build.project_digest, _ONE_TABLE),
     Condition(
-        "environment", lambda run: _listed(shown_variables(run.build.environment)), _ONE_TABLE
+        "environment",
+        lambda run: _format_variables(shown_variables(run.build.environment)),
+        _ONE_TABLE,
     ),
     Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
     Condition(
@@ -111,7 +113,9 @@ CONDITIONS = (
         remedy="--allocator {}",
     ),
     Condition(
-        "allocator variables", lambda r: _listed(r.settings.allocator_variables), _MOVES_TIMES
+        "allocator variables",
+        lambda r: _format_variables(r.settings.allocator_variables),
+        _MOVES_TIMES,
     ),
     Condition(
         "timed",
@@ -125,7 +129,7 @@ CONDITIONS = (
     Condition("kind of build", _built_for, _MOVES_TIMES),
     Condition("device", lambda r: r.device.name or r.device.kind, _MOVES_TIMES | Effect.NEW_SERIES),
     Condition("GPU driver", lambda run: run.device.driver, Effect.WARNING),
-    Condition("device settings", lambda run: _listed(run.device.settings), _MOVES_TIMES),
+    Condition("device settings", lambda run: _format_variables(run.device.settings), _MOVES_TIMES),
     # Shards may come from different machines, and a run may be finished on another of its kind.
     Condition("machines", _if_timed(describe_machines), Effect.WARNING),
     Condition("processor", lambda run: run.machine.processor, Effect.NO_RESUME),
@@ -146,7 +150,8 @@ class Difference(NamedTuple):
     remedy: str = ""
 
 
-def values(side: Side, effect: Effect) -> dict[str, object]:
+def conditions_of(side: Side, effect: Effect) -> dict[str, object]:
+    """Return a run's value of each condition that has this effect, by its name."""
     return {c.name: c.of(side) for c in CONDITIONS if effect & c.effects}
 
 
@@ -157,6 +162,7 @@ def labels(side: Side) -> dict[str, object]:
 
 
 def differences(first: Side, second: Side, effect: Effect) -> Iterator[Difference]:
+    """Yield the conditions with this effect in which two runs differ."""
     for condition in CONDITIONS:
         old, new = condition.of(first), condition.of(second)
         if effect & condition.effects and old != new and None not in (old, new):
@@ -191,12 +197,12 @@ def series_of(side: Side, result: Result) -> tuple[object, ...]:
     machine = side.machine_of(result)
     workload = result.case.canonical, result.inputs, result.source_digest
     cores = machine.cores if side.settings.metric == "time" else None
-    return *workload, machine.processor, cores, *values(side, Effect.NEW_SERIES).values()
+    return *workload, machine.processor, cores, *conditions_of(side, Effect.NEW_SERIES).values()
 
 
 def obstacle_to_resuming(stored: Side, planned: Side) -> str | None:
     """Return the reason, if any, why stored samples are not comparable with new ones."""
-    old, new = _plan(stored), _plan(planned)
+    old, new = _planned_cases(stored), _planned_cases(planned)
     obstacles = [
         *differences(stored, planned, Effect.NO_RESUME),
         *(Difference(name, old[name], new.get(name)) for name in old if old[name] != new.get(name)),
@@ -204,7 +210,7 @@ def obstacle_to_resuming(stored: Side, planned: Side) -> str | None:
     return "it had {} {}, and now it is {}".format(*obstacles[0]) if obstacles else None
 
 
-def _plan(side: Side) -> dict[str, object]:
+def _planned_cases(side: Side) -> dict[str, object]:
     plan: dict[str, object] = {
         "the shard": side.shard and f"{side.shard} of plan {side.shard.plan}",
         "a case count of": len(side.results),

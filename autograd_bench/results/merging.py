@@ -23,12 +23,13 @@ class _Piece(NamedTuple):
 
 
 def merge(named: Sequence[tuple[str, Run]]) -> Run:
-    pieces = [_piece(name, record) for name, record in named]
+    """Join the shards of one table into one run, given each with its file's name."""
+    pieces = [_require_finished_shard(name, record) for name, record in named]
     _refuse_foreign(pieces)
     _require_each_once(pieces)
     pieces.sort(key=lambda piece: piece.shard.index)
     per_side = zip(*(piece.record.sides for piece in pieces), strict=True)
-    sides = [_joined(runs, [piece.shard for piece in pieces]) for runs in per_side]
+    sides = [_join_sides(runs, [piece.shard for piece in pieces]) for runs in per_side]
     runs = [piece.record for piece in pieces]
     return Run(
         sides,
@@ -39,7 +40,7 @@ def merge(named: Sequence[tuple[str, Run]]) -> Run:
     )
 
 
-def _piece(name: str, record: Run) -> _Piece:
+def _require_finished_shard(name: str, record: Run) -> _Piece:
     shard = record.sides[0].shard
     if shard is None:
         raise InputError(f"{name} is no shard: it was not made with --shard")
@@ -48,7 +49,7 @@ def _piece(name: str, record: Run) -> _Piece:
     return _Piece(name, record, shard)
 
 
-def _facts(piece: _Piece) -> dict[str, object]:
+def _shared_facts(piece: _Piece) -> dict[str, object]:
     """Return the facts that the shards of one table have in common. Their machines may differ."""
     record, is_paired = piece.record, piece.record.is_paired
     facts: dict[str, object] = {
@@ -62,14 +63,14 @@ def _facts(piece: _Piece) -> dict[str, object]:
     later = (f" in build {number}" for number in range(3, len(record.sides) + 1))
     names = [" before", " after", *later] if is_paired else [""]
     for side, run in zip(names, record.sides, strict=True):
-        own = likeness.values(run, likeness.Effect.NO_MERGE)
+        own = likeness.conditions_of(run, likeness.Effect.NO_MERGE)
         facts |= {name + side: value for name, value in own.items()}
     return facts
 
 
 def _refuse_foreign(pieces: Sequence[_Piece]) -> None:
     """Refuse a shard that belongs to another table, taking the majority as the right one."""
-    facts = [_facts(piece) for piece in pieces]
+    facts = [_shared_facts(piece) for piece in pieces]
     usual = max(facts, key=facts.count)
     for piece, own in zip(pieces, facts, strict=True):
         for name, value in usual.items():
@@ -96,7 +97,7 @@ def _require_each_once(pieces: Sequence[_Piece]) -> None:
         raise InputError("; ".join(faults))
 
 
-def _joined(sides: Sequence[Side], shards: Sequence[Shard]) -> Side:
+def _join_sides(sides: Sequence[Side], shards: Sequence[Shard]) -> Side:
     placed = {
         position: replace(result, shard=shard.index)
         for side, shard in zip(sides, shards, strict=True)

@@ -56,7 +56,7 @@ def parse(text: str, name: str) -> list[Table]:
         entries = list(_table_entries(lines)) or list(_console_entries(lines))
         if not entries:
             raise _BadLine(*_why_nothing_was_found(lines))
-        return _tables(entries)
+        return _as_tables(entries)
     except _BadLine as error:
         raise InputError(f"{name}, {error}") from None
 
@@ -65,7 +65,7 @@ def _without_quoting(line: str) -> str:
     return line.replace("\xa0", " ").lstrip("> ").rstrip(" ")
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _split_cells(line: str, delimiter: str) -> list[str]:
     if delimiter == "|":
         inner = line.strip().removeprefix("|").removesuffix("|")
         cells = [cell.replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", inner)]
@@ -81,11 +81,11 @@ def _without_emphasis(cell: str) -> str:
     return marked.group(2) if marked else cell
 
 
-def _header(line: str) -> _Header | None:
+def _parse_header(line: str) -> _Header | None:
     if "model" not in line.lower() or len(line) > _LONGEST_LINE:
         return None
     for delimiter in _DELIMITERS:
-        names = [name.lower() for name in _cells(line, delimiter)]
+        names = [name.lower() for name in _split_cells(line, delimiter)]
         for columns, number_columns in _NUMBER_COLUMNS.items():
             if all(names.count(column) == 1 for column in columns):
                 return _Header(delimiter, names, number_columns, line.rstrip().endswith("|"))
@@ -98,14 +98,14 @@ def _table_entries(lines: list[str]) -> Iterator[_Entry]:
     # line or the end of a code fence, there may be prose, and only what looks like a row counts.
     unbroken = False
     for number, line in enumerate(lines, 1):
-        if columns := _header(line):
+        if columns := _parse_header(line):
             header, unbroken = columns, True
             continue
         if header is None:
             continue
         if len(line) > _LONGEST_LINE:
             raise _BadLine(number, f"longer than {_LONGEST_LINE:,} characters")
-        cells = _cells(line, header.delimiter)
+        cells = _split_cells(line, header.delimiter)
         is_last = number == len(lines)
         if not any(cells):
             unbroken = False
@@ -166,14 +166,14 @@ def _console_entries(lines: list[str]) -> Iterator[_Entry]:
 
 def _why_nothing_was_found(lines: list[str]) -> tuple[int, str]:
     for number, line in enumerate(lines, 1):
-        if _header(line):
+        if _parse_header(line):
             return number, "the table has a header but no rows"
         if "speedup" in line and "verdict" in line:
             return number, "this is a finished comparison; give the two files that it came from"
     return 1, "found neither a table of model, task, mean and var, nor 'Results for model' lines"
 
 
-def _tables(entries: list[_Entry]) -> list[Table]:
+def _as_tables(entries: list[_Entry]) -> list[Table]:
     cells = [cell for entry in entries for cell in entry.numbers]
     comma_is_decimal = any("," in c and not _THOUSANDS_OR_DECIMALS.fullmatch(c) for c in cells)
     tables = [Table({}) for _ in entries[0].numbers[::2]]
@@ -190,20 +190,20 @@ def _tables(entries: list[_Entry]) -> list[Table]:
             tables, entry.numbers[::2], entry.numbers[1::2], strict=True
         ):
             if mean not in ("None", ""):  # a case on the other side only
-                table.rows[entry.row] = _moments(mean, variance, entry.line, comma_is_decimal)
+                table.rows[entry.row] = _parse_moments(mean, variance, entry.line, comma_is_decimal)
             elif len(tables) == 1:
                 raise _BadLine(entry.line, "the row has no mean")
     return tables
 
 
-def _moments(mean: str, variance: str, line: int, comma_is_decimal: bool) -> Moments:
-    parsed = Moments(*(_number(cell, line, comma_is_decimal) for cell in (mean, variance)))
+def _parse_moments(mean: str, variance: str, line: int, comma_is_decimal: bool) -> Moments:
+    parsed = Moments(*(_parse_number(cell, line, comma_is_decimal) for cell in (mean, variance)))
     if parsed.mean < SHORTEST_SECONDS or parsed.mean > LONGEST_SECONDS:
         raise _BadLine(line, f"a mean of {mean} seconds cannot be a call's time")
     return parsed
 
 
-def _number(cell: str, line: int, comma_is_decimal: bool) -> float:
+def _parse_number(cell: str, line: int, comma_is_decimal: bool) -> float:
     if cell.lower() == "nan":
         return math.nan
     if "," in cell and not comma_is_decimal:

@@ -39,10 +39,11 @@ def without_the_collector() -> Iterator[None]:
 
 
 def read(path: Path) -> Content:
+    """Read a result file: its samples, those beside it if it is a table, or else the table."""
     text = read_text(path)
     if _OPENS_AS_JSON.match(text):
         return samples_file.loads(text, str(path))
-    return _with_samples(pasted.parse(text, str(path)), path)
+    return _samples_if_they_match(pasted.parse(text, str(path)), path)
 
 
 def read_samples(path: Path) -> Run:
@@ -69,7 +70,7 @@ def holds_both_error(name: object, content: Content) -> InputError:
     return InputError(f"{name} holds both sides of a comparison; {remedy}")
 
 
-def _with_samples(tables: list[Table], path: Path) -> Content:
+def _samples_if_they_match(tables: list[Table], path: Path) -> Content:
     def without(note: str) -> list[Table]:
         return [replace(tables[0], note=note), *tables[1:]]
 
@@ -100,16 +101,16 @@ def _is_part_of(table: Table, whole: Table) -> bool:
     means, expected = ([moments.mean for moments in each.rows.values()] for each in (table, whole))
     if (
         len(means) == len(expected)
-        and all(map(_same, means, expected))
+        and all(map(_is_same_mean, means, expected))
         and any(m > 0 for m in means)
     ):
         return True
     return all(
-        row in whole.rows and _same(moments.mean, whole.rows[row].mean)
+        row in whole.rows and _is_same_mean(moments.mean, whole.rows[row].mean)
         for row, moments in table.rows.items()
     )
 
 
-def _same(first: float, second: float) -> bool:
+def _is_same_mean(first: float, second: float) -> bool:
     both_missing = math.isnan(first) and math.isnan(second)
     return both_missing or math.isclose(first, second, rel_tol=_SAME_MEAN)

@@ -381,7 +381,7 @@ class Run:
         if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
             raise ValueError("has a margin or a duration out of range")
         if len({len(side.results) for side in self.sides}) > 1 or any(
-            _outline(old) != _outline(new) for old, new in self.pairs
+            _rows_and_slice_counts(old) != _rows_and_slice_counts(new) for old, new in self.pairs
         ):
             raise ValueError("has sides whose cases, rounds or slices do not correspond")
 
@@ -423,11 +423,12 @@ class Run:
         return [pair for side in self.sides[1:] for pair in self.pairs_of(side)]
 
     def pairs_of(self, side: Side) -> list[tuple[Result, Result]]:
+        """Pair each of one candidate's results with the baseline's for the same case."""
         pairs = zip(self.before.results, side.results)
-        return [(beside(old, new) if self.further else old, new) for old, new in pairs]
+        return [(with_shared_rounds(old, new) if self.further else old, new) for old, new in pairs]
 
 
-def beside(first: Result, other: Result) -> Result:
+def with_shared_rounds(first: Result, other: Result) -> Result:
     """Return the baseline's result with only the rounds in which a candidate took part."""
     if len(first.rounds) == len(other.rounds):
         return first
@@ -436,7 +437,7 @@ def beside(first: Result, other: Result) -> Result:
     return replace(first, rounds=rounds)
 
 
-def _outline(result: Result) -> object:
+def _rows_and_slice_counts(result: Result) -> object:
     return result.case.row, [(round_.index, len(round_.slices)) for round_ in result.rounds]
 
 

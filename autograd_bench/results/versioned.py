@@ -39,7 +39,12 @@ class Format:
     def parse(self, text: str, file: object) -> dict[str, Any]:
         """Return the JSON object, if it is of this version or an earlier one."""
         try:
-            data = json.loads(text, parse_float=_finite, parse_constant=_finite, parse_int=_short)
+            data = json.loads(
+                text,
+                parse_float=_parse_finite_float,
+                parse_constant=_parse_finite_float,
+                parse_int=_parse_short_int,
+            )
         except json.JSONDecodeError as error:
             cause = "not valid" if text.rstrip().endswith("}") else "cut off"
             raise self._error(file, error.lineno, f"the JSON is {cause} ({error.msg})") from None
@@ -85,13 +90,13 @@ def _set_defaults(record: Any) -> None:
                 _set_defaults(part)
 
 
-def _finite(text: str) -> float:
+def _parse_finite_float(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(text)
     return number
 
 
-def _short(text: str) -> int:
+def _parse_short_int(text: str) -> int:
     if len(text) > _MOST_DIGITS:
         raise ValueError(text)
     return int(text)

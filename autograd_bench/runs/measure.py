@@ -54,6 +54,7 @@ def measure(
     shows_progress: bool = True,
     prints_results: bool = False,
 ) -> Run:
+    """Time the request's cases on this build, or finish a stored run, and keep the build."""
     workloads, setup = console.chosen_workloads(request), claim_machine(request)
     began = time.time()
     with (
@@ -69,12 +70,12 @@ def measure(
             raise InputError(f"cannot resume {request.output}: {obstacle}")
         run = stored or run
         (side,) = run.sides
-        torch_files = _torch_files(pool) if keeps else None
+        torch_files = _list_torch_files(pool) if keeps else None
         for warning in conditions.setup_warnings(side):
             console.warning(warning)
         policy = FixedRounds(settings.rounds, calls=settings.calls)
         with saving.as_it_grows(run, output, "run", shows_progress) as saver:
-            fill(pool, jobs, run, policy, partial(_tell, saver, policy, prints_results))
+            fill(pool, jobs, run, policy, partial(_save_and_print, saver, policy, prints_results))
     for warning in conditions.load_warnings(side):
         console.warning(warning)
     if torch_files and request.output:
@@ -85,7 +86,7 @@ def measure(
     return run
 
 
-def _torch_files(pool: Pool) -> dict[str, str] | None:
+def _list_torch_files(pool: Pool) -> dict[str, str] | None:
     try:
         return preflight.list_files(pool)
     except InputError as error:
@@ -108,7 +109,9 @@ def _call_each(lane: Lane, matches: Sequence[Match]) -> None:
         repeating.first_change(lane, [match])
 
 
-def _tell(saver: saving.Saver, policy: Policy, prints_results: bool, step: Activity) -> None:
+def _save_and_print(
+    saver: saving.Saver, policy: Policy, prints_results: bool, step: Activity
+) -> None:
     done = [r for r in step.results if r.status != "ok" or len(r.rounds) == policy.rounds]
     # Within a model's round, the samples of quick cases wait for each other.
     is_within_a_round = bool(step.results) and all(result.is_timed for result in step.results)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_bench import markdown
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import loops
+from autograd_bench.output.counts import describe_fallbacks
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.metrics import METRICS, Metric
@@ -21,9 +21,9 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
         [
             *names.cells(result.case.row),
             result.status or "not reached",
-            *_figures(result, side.metric)[: len(measured)],
+            *_time_cells(result, side.metric)[: len(measured)],
             *(amount.text(result) for amount in AMOUNTS),
-            markdown.literal(result.message or loops(result.fallbacks)),
+            markdown.literal(result.message or describe_fallbacks(result.fallbacks)),
         ]
         for result in side.results
     )
@@ -35,7 +35,7 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
     return markdown.document(paragraphs)
 
 
-def _figures(result: Result, metric: Metric) -> list[str]:
+def _time_cells(result: Result, metric: Metric) -> list[str]:
     if not (summary := summarize(result)):
         return ["", "", ""]
     typical, least, most = (

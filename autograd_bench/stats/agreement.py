@@ -51,6 +51,7 @@ def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
 
 
 def with_noise_of(result: Prints, measured: Prints) -> list[TensorPrint]:
+    """Return a fingerprint with the rounding noise that was measured for another."""
     return [
         replace(tensor, noise=other.noise, sideways_noise=other.sideways_noise)
         for tensor, other in zip(result, measured, strict=True)
@@ -66,10 +67,12 @@ def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
 def is_noisy(result: Prints) -> bool:
     """Tell whether rounding could hide an error of 1% in a tensor, as in a deep ReLU network."""
     largest = _largest_norm(result)
-    return any(not _is_sharp(t) or _may_be_constant_rounding(t, largest) for t in result)
+    return any(
+        not _would_show_a_small_error(t) or _may_be_constant_rounding(t, largest) for t in result
+    )
 
 
-def _is_sharp(tensor: TensorPrint) -> bool:
+def _would_show_a_small_error(tensor: TensorPrint) -> bool:
     return _tolerance(tensor) <= COARSEST_USEFUL_TOLERANCE * tensor.norm
 
 
@@ -91,6 +94,7 @@ def _largest_norm(result: Prints) -> float:
 
 
 def _may_be_constant_rounding(tensor: TensorPrint, largest_norm: float) -> bool:
+    """Tell whether a tensor is tiny beside the largest, and stayed put under a nudge."""
     return not tensor.noise and tensor.norm < _FEW_ROUNDINGS * tensor.epsilon * largest_norm
 
 
@@ -152,7 +156,7 @@ def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
     """
     return any(
         side.noise
-        and _is_sharp(side)
+        and _would_show_a_small_error(side)
         and _distance(one, other) > _SHARE_OF_PURE_ROUNDING * side.norm
         for side in (one, other)
     )

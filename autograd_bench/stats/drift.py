@@ -40,9 +40,10 @@ class Drifted:
 def compare(
     before: Sequence[Round], after: Sequence[Round], error_rate: float, crowding: float
 ) -> Drifted:
-    kinds = shared_kinds([*before, *after])
+    """Return the interval on the log speedup between two runs, allowing for the machine."""
+    kinds = shared_kinds_of_control([*before, *after])
     times = [list(map(log_time, side)) for side in (before, after)]
-    controls = [_log_control(side, kinds) for side in (before, after)]
+    controls = [_log_control_times(side, kinds) for side in (before, after)]
     slope, flattest = _slope(controls, times, error_rate)
 
     old, new = (
@@ -50,7 +51,7 @@ def compare(
         for side in zip(controls, times, strict=True)
     )
     interval = difference(old, new, error_rate, fitted=1 if slope else 0)
-    shifts = [_shift(before, after, kind) for kind in kinds] or [0.0]
+    shifts = [_log_speedup_of_control(before, after, kind) for kind in kinds] or [0.0]
     shift = sum(shifts) / len(shifts)
     # Noise in the control flattens a fitted slope, so any steeper one remains possible.
     doubt = abs(shift) * max(slope - flattest, _STEEPEST_SLOPE - slope)
@@ -62,9 +63,9 @@ def compare(
 
 def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list[float]]:
     """Return each round's log time as `compare` weighs it, at the two runs' middle pace."""
-    kinds = shared_kinds([*before, *after])
+    kinds = shared_kinds_of_control([*before, *after])
     times = [list(map(log_time, side)) for side in (before, after)]
-    controls = [_log_control(side, kinds) for side in (before, after)]
+    controls = [_log_control_times(side, kinds) for side in (before, after)]
     slope, usual = _slope(controls, times, 1)[0], statistics.fmean(map(statistics.fmean, controls))
     return [
         [time - slope * (control - usual) for control, time in zip(*side, strict=True)]
@@ -77,25 +78,28 @@ def adjusted(rounds: Sequence[Round]) -> list[float]:
 
     Fitted to neighbours, the slope ignores steps.
     """
-    times, controls = list(map(log_time, rounds)), _log_control(rounds, shared_kinds(rounds))
+    times, controls = (
+        list(map(log_time, rounds)),
+        _log_control_times(rounds, shared_kinds_of_control(rounds)),
+    )
     xs, ys = ([new - old for old, new in pairwise(values)] for values in (controls, times))
     slope = _slope([xs], [ys], error_rate=1)[0] if xs else 0.0
     usual = statistics.median(controls)
     return [time - slope * (control - usual) for time, control in zip(times, controls, strict=True)]
 
 
-def shared_kinds(rounds: Sequence[Round]) -> list[str]:
+def shared_kinds_of_control(rounds: Sequence[Round]) -> list[str]:
     return sorted(set.intersection(*(set(round_.control) for round_ in rounds)))
 
 
-def _log_control(rounds: Sequence[Round], kinds: Sequence[str]) -> list[float]:
+def _log_control_times(rounds: Sequence[Round], kinds: Sequence[str]) -> list[float]:
     return [
         sum([math.log(round_.control[kind]) for kind in kinds]) / len(kinds) if kinds else 0.0
         for round_ in rounds
     ]
 
 
-def _shift(before: Sequence[Round], after: Sequence[Round], kind: str) -> float:
+def _log_speedup_of_control(before: Sequence[Round], after: Sequence[Round], kind: str) -> float:
     old, new = (
         sum([math.log(round_.control[kind]) for round_ in side]) / len(side)
         for side in (before, after)

@@ -50,21 +50,27 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     import numpy as np
 
     edge, count, variance = math.log1p(margin), location.kept, max(location.variance, 1e-12)
-    further, chance = np.array(_FURTHER_ROUNDS), _draw(seed)
-    truths = _truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, chance)
+    further, chance = np.array(_FURTHER_ROUNDS), _draw_futures(seed)
+    truths = _plausible_truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, chance)
     sums = truths[:, None] * further + math.sqrt(variance * count) * chance.walks
     sizes = abs(count * location.centre + sums) / (count + further)
     errors = np.sqrt(variance * count / (count + further))
     freedom = round(location.freedom)
-    is_changed = (sizes > edge) & (sizes > errors * _reaches(count, freedom, error_rate))
-    is_same = sizes + errors * _reaches(count, freedom, 2 * SAME_ERROR_RATE) <= edge
+    is_changed = (sizes > edge) & (
+        sizes > errors * _radii_in_standard_errors(count, freedom, error_rate)
+    )
+    is_same = (
+        sizes + errors * _radii_in_standard_errors(count, freedom, 2 * SAME_ERROR_RATE) <= edge
+    )
     has_ended = is_changed | is_same
     has_ended[:, -1] = True
     ends = has_ended.argmax(axis=1)
     return Outlook(further[ends].tolist(), float(is_changed[np.arange(FUTURES), ends].mean()))
 
 
-def _truths(estimate: float, variance: float, usual_change: float, chance: _Chance) -> Array:
+def _plausible_truths(
+    estimate: float, variance: float, usual_change: float, chance: _Chance
+) -> Array:
     """Return true log speedups that fit an estimate, under a prior with a spike at no change."""
     slab = max(usual_change, abs(estimate)) ** 2
     share = slab / (slab + variance)
@@ -75,7 +81,7 @@ def _truths(estimate: float, variance: float, usual_change: float, chance: _Chan
 
 
 @lru_cache(maxsize=16)
-def _draw(seed: int) -> _Chance:
+def _draw_futures(seed: int) -> _Chance:
     import numpy as np
 
     generator = np.random.default_rng(seed)
@@ -85,7 +91,7 @@ def _draw(seed: int) -> _Chance:
 
 
 @lru_cache(maxsize=4096)
-def _reaches(count: int, freedom: int, error_rate: float) -> list[float]:
+def _radii_in_standard_errors(count: int, freedom: int, error_rate: float) -> list[float]:
     return [
         standard_errors_at_any_look(count + more, freedom + more, error_rate)
         for more in _FURTHER_ROUNDS

@@ -46,12 +46,14 @@ class Location:
 
 
 def trimmed(samples: Sequence[float], share: float = _TRIMMED_SHARE) -> list[float]:
+    """Sort the samples, and drop a share of them at either end if there are enough."""
     count = len(samples)
     cut = int(share * count) if count >= _FEWEST_ROUNDS_TO_TRIM else 0
     return sorted(samples)[cut : count - cut]
 
 
 def locate(samples: Sequence[float], trimmed_share: float = _TRIMMED_SHARE) -> Location:
+    """Return the samples' trimmed mean, with its variance."""
     kept = trimmed(samples, trimmed_share)
     cut = (len(samples) - len(kept)) // 2
     if len(samples) < 2:
@@ -63,6 +65,7 @@ def locate(samples: Sequence[float], trimmed_share: float = _TRIMMED_SHARE) -> L
 
 
 def t_quantile(freedom: float, error_rate: float) -> float:
+    """Return the t statistic that is exceeded, in either direction, with this chance."""
     # Imported late, and from scipy.special: scipy.stats would take most of a comparison's time.
     from scipy.special import stdtrit
 

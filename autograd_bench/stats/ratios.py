@@ -23,12 +23,12 @@ def round_log_ratio(before: Round, after: Round) -> float:
     an ABBA group, which also cancels a trend and the cost of going first. The middle half of the
     groups is kept: the others met a burst of other work on one side.
     """
-    groups = _sorted_groups(before.slices, after.slices)
+    groups = _sorted_abba_log_ratios(before.slices, after.slices)
     cut = (len(groups) + 1) // 4
     return statistics.fmean(groups[cut : len(groups) - cut])
 
 
-def _sorted_groups(before: Slices, after: Slices) -> list[float]:
+def _sorted_abba_log_ratios(before: Slices, after: Slices) -> list[float]:
     ratios = [
         math.log(sum(old) / len(old) / (sum(new) / len(new)))
         for old, new in zip(before, after, strict=True)

@@ -30,6 +30,7 @@ def log_times(result: Result) -> list[float]:
 
 
 def summarize(result: Result) -> Summary | None:
+    """Return a case's typical figure and that of each round, or None if it has none."""
     if not result.is_measured:
         return None
     if result.exact_figure:

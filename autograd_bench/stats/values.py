@@ -33,6 +33,7 @@ def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[
 
 
 def apparent_difference(before: Result, after: Result) -> str | None:
+    """Describe how two results' values differ, even if the model may not repeat its own."""
     for old, new, remark in (
         (before.fingerprint, after.fingerprint, ""),
         (before.fine_fingerprint, after.fine_fingerprint, ", in float64"),
@@ -105,5 +106,6 @@ def _have_values(before: Result, after: Result) -> bool:
 
 
 def have_other_data(before: Result, after: Result) -> bool:
+    """Tell whether two results' fingerprints were taken on different inputs."""
     old, new = before.fingerprint, after.fingerprint
     return bool(old and new) and (before.inputs != after.inputs or not _on_the_same_data(old, new))

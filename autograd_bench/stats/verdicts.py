@@ -52,6 +52,7 @@ def deciding_interval(location: Location, error_rate: float, margin: float) -> I
 
 
 def bounds(interval: Interval) -> tuple[float, float] | None:
+    """Convert an interval on a log speedup to two speedups, or None if it says nothing."""
     if interval.radius > _WIDEST_RADIUS:
         return None
     return math.exp(interval.low), math.exp(interval.high)

@@ -79,19 +79,19 @@ class Accelerator(Device):
         self.where, self._common, self._own = where, common, own
         self._index = () if where.type == "mps" else (where.index,)  # its functions take none
 
-    def _function(self, name: str) -> Callable[..., Any] | None:
+    def _find_function(self, name: str) -> Callable[..., Any] | None:
         return getattr(self._common, name, None) or getattr(self._own, name, None)
 
-    def _ask(self, name: str) -> Any:
+    def _query(self, name: str) -> Any:
         """Ask the device for a figure, or return None if this kind of device does not keep it."""
-        function = self._function(name)
+        function = self._find_function(name)
         with contextlib.suppress(RuntimeError):
             return function(*self._index) if function else None
         return None
 
     @property
     def clock(self) -> Callable[[], int]:
-        wait, index = self._function("synchronize"), self._index
+        wait, index = self._find_function("synchronize"), self._index
         assert wait
 
         def synchronized() -> int:
@@ -101,11 +101,11 @@ class Accelerator(Device):
         return synchronized
 
     def describe(self) -> records.Device:
-        name = self._ask("get_device_name") or self.where.type.upper()
+        name = self._query("get_device_name") or self.where.type.upper()
         return records.Device(self.where.type, name, self.settings())
 
     def uuid(self) -> str | None:
-        uuid = getattr(self._ask("get_device_properties"), "uuid", None)
+        uuid = getattr(self._query("get_device_properties"), "uuid", None)
         return f"GPU-{uuid}" if uuid and self.where.type == "cuda" and torch.version.cuda else None
 
     def settings(self) -> dict[str, str]:
@@ -137,7 +137,9 @@ class Accelerator(Device):
             self._own.set_rng_state(state)
 
     def _free_and_total(self) -> tuple[int, int] | None:
-        memory: tuple[int, int] | None = self._ask("get_memory_info") or self._ask("mem_get_info")
+        memory: tuple[int, int] | None = self._query("get_memory_info") or self._query(
+            "mem_get_info"
+        )
         return memory
 
     def memory_bytes(self) -> int | None:
@@ -146,11 +148,11 @@ class Accelerator(Device):
 
     @contextlib.contextmanager
     def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
-        self._ask("reset_peak_memory_stats")
-        held = self._ask("memory_allocated")
+        self._query("reset_peak_memory_stats")
+        held = self._query("memory_allocated")
 
         def beyond() -> int | None:
-            peak = self._ask("max_memory_allocated")
+            peak = self._query("max_memory_allocated")
             return None if not peak or held is None else peak - held
 
         yield beyond
@@ -160,12 +162,12 @@ class Accelerator(Device):
 
         A cold cache costs an untimed call at each turn.
         """
-        memory, reserved = self._free_and_total(), self._ask("memory_reserved")
+        memory, reserved = self._free_and_total(), self._query("memory_reserved")
         if (
             memory
             and reserved
             and memory[0] < reserved
-            and (empty := self._function("empty_cache"))
+            and (empty := self._find_function("empty_cache"))
         ):
             empty()
             self.was_emptied = True
@@ -189,8 +191,8 @@ def choose(gpu: int) -> Device:
     """
     if gpu == _NO_GPU or (gpu == _ANY_GPU and not torch.cuda.is_available()):
         return CPU
-    index, kind = max(gpu, 0), next(filter(_count, _KINDS), "cuda")
-    if index >= (count := _count(kind)):
+    index, kind = max(gpu, 0), next(filter(_device_count, _KINDS), "cuda")
+    if index >= (count := _device_count(kind)):
         is_built = count or torch.backends.cuda.is_built()
         cause = f"it can use {count} GPU(s)" if is_built else "it was built without CUDA"
         raise InputError(
@@ -202,7 +204,7 @@ def choose(gpu: int) -> Device:
     return Accelerator(torch.device(kind, index), getattr(torch, "accelerator", None), own)
 
 
-def _count(kind: str) -> int:
+def _device_count(kind: str) -> int:
     if kind == "mps":
         return int(torch.backends.mps.is_available())
     own = getattr(torch, kind, None)

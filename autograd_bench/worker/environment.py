@@ -51,7 +51,7 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-def build(files: dict[str, list[str]]) -> Build:
+def describe_build(files: dict[str, list[str]]) -> Build:
     match = re.search(r"BUILD_TYPE=(\w+)", torch.__config__.show())
     build_type = match.group(1) if match else None
     libraries = layout.loaded_libraries().values()
@@ -70,6 +70,7 @@ def build(files: dict[str, list[str]]) -> Build:
 
 
 def loaded_from_outside(folder: str) -> list[str]:
+    """Return the loaded modules and libraries of torch that lie outside a folder."""
     files = [*layout.loaded_modules().values(), *layout.loaded_libraries().values()]
     return [str(file) for file in files if Path(folder) not in file.resolve().parents]
 
@@ -86,6 +87,7 @@ def formulas() -> dict[str, int]:
 
 
 def loaded_package(asked: FindPackage) -> LoadedPackage:
+    """Say which copy of a package the model imported, and refuse a wrong one or none."""
     modules = [sys.modules[name] for name in asked.modules if name in sys.modules]
     if not modules:
         raise InputError(f"a case does not import {asked.name}, so its release would not matter")

@@ -66,18 +66,18 @@ def describe(
     if isinstance(error, CaseFailure):
         return Failure(error.status, error.message, error.tried)
     first_line = _first_line(error)
-    if shortage := _shortage(error, first_line):
+    if shortage := _describe_lack_of_memory(error, first_line):
         return Failure("out-of-memory", shortage)
     if isinstance(error, RuntimeError):
-        if side_effects and (cause := _in_a_changing_layer(error, side_effects)):
+        if side_effects and (cause := _describe_changing_layer(error, side_effects)):
             return Failure("unsupported", cause)
-        if limit := _limit(error, first_line, has_run=bool(side_effects)):
+        if limit := _describe_unsupported(error, first_line, has_run=bool(side_effects)):
             if not is_operator:
                 limit = with_remedy(_with_the_custom_function(limit, error), is_ranking)
             return Failure("unsupported", limit)
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
     # An operator's sample is known to run, so what fails is a way of differentiating it.
-    return Failure("unsupported" if is_operator else "failed", _placed(cause, error))
+    return Failure("unsupported" if is_operator else "failed", _with_source_line(cause, error))
 
 
 def _with_the_custom_function(cause: str, error: BaseException) -> str:
@@ -101,19 +101,21 @@ def unrepeatable(error: BaseException) -> CaseFailure:
     return CaseFailure("failed", f"the statement cannot be repeated: {cause}; {remedy}")
 
 
-def _shortage(error: BaseException, first_line: str) -> str | None:
+def _describe_lack_of_memory(error: BaseException, first_line: str) -> str | None:
     text = str(error) if isinstance(error, RuntimeError) else ""
     if _DEVICE_IS_TAKEN.search(text):
         return f"{first_line}; the GPU admits one process at a time, and another one has it"
     if _DEVICE_IS_FULL.search(text):
         cause = ". ".join(first_line.split(". ")[:2]).rstrip(".")
-        return _placed(cause, error) + "; the GPU's own memory is full: try a smaller size"
+        return (
+            _with_source_line(cause, error) + "; the GPU's own memory is full: try a smaller size"
+        )
     if isinstance(error, MemoryError) or _HOST_IS_FULL.search(text):
-        return _placed(f"{type(error).__name__}: {first_line}".rstrip(": "), error)
+        return _with_source_line(f"{type(error).__name__}: {first_line}".rstrip(": "), error)
     return None
 
 
-def _in_a_changing_layer(error: BaseException, side_effects: SideEffects) -> str | None:
+def _describe_changing_layer(error: BaseException, side_effects: SideEffects) -> str | None:
     inside = {id(frame.f_locals.get("self")) for frame in _frames(error)}
     layers = [layer for layer in side_effects.changing_layers if id(layer) in inside]
     if layers or "modified by an inplace operation" in str(error):
@@ -121,35 +123,37 @@ def _in_a_changing_layer(error: BaseException, side_effects: SideEffects) -> str
     return None
 
 
-def _limit(error: BaseException, first_line: str, has_run: bool) -> str | None:
+def _describe_unsupported(error: BaseException, first_line: str, has_run: bool) -> str | None:
     sentence = first_line.partition(". ")[0]  # what follows is advice for torch's own developers
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
-    if has_run and _is_of_a_reentrant_checkpoint(error):
-        return _placed("this cannot go through a reentrant checkpoint", error) + (
+    if has_run and _came_from_reentrant_checkpoint(error):
+        return _with_source_line("this cannot go through a reentrant checkpoint", error) + (
             "; pass use_reentrant=False to torch.utils.checkpoint"
         )
-    if has_run and _is_of_a_packed_sequence(error):
-        return _placed("this cannot go through a packed sequence", error) + (
+    if has_run and _came_from_packed_sequence(error):
+        return _with_source_line("this cannot go through a packed sequence", error) + (
             "; give the RNN the padded batch, and mask its output"
         )
-    if has_run and _is_in_a_cudnn_rnn(error):
+    if has_run and _came_from_cudnn_rnn(error):
         return "aten::_cudnn_rnn cannot be differentiated by torch.func"
     if (
         has_run
         and "match the broadcast shape" in first_line
         and _passed_through(error, r"vmap\.py$")
     ):
-        return _placed("an operator writes in place to a tensor that vmap has not batched", error)
+        return _with_source_line(
+            "an operator writes in place to a tensor that vmap has not batched", error
+        )
     if has_run and first_line.startswith("vmap: It looks like"):
-        return _placed(sentence, error)
+        return _with_source_line(sentence, error)
     if _UNSUPPORTED.search(str(error)):
         return sentence
     is_limit = isinstance(error, NotImplementedError) or _LIMITS.search(str(error))
-    return _placed(sentence, error, even_in_torch=False) if has_run and is_limit else None
+    return _with_source_line(sentence, error, even_in_torch=False) if has_run and is_limit else None
 
 
-def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
+def _came_from_cudnn_rnn(error: BaseException) -> bool:
     """Tell whether an error came from a cuDNN RNN.
 
     cuDNN reads the addresses of the weights, which a transform's wrappers do not have.
@@ -160,7 +164,7 @@ def _is_in_a_cudnn_rnn(error: BaseException) -> bool:
     return is_in_an_rnn and bool(_LACKS_STORAGE.search(str(error)))
 
 
-def _is_of_a_packed_sequence(error: BaseException) -> bool:
+def _came_from_packed_sequence(error: BaseException) -> bool:
     """Tell whether an error came from a packed sequence.
 
     Its batch sizes are read by their address, which a transform's wrappers do not have.
@@ -170,7 +174,7 @@ def _is_of_a_packed_sequence(error: BaseException) -> bool:
     return is_packed and bool(_LACKS_STORAGE.search(str(error)))
 
 
-def _is_of_a_reentrant_checkpoint(error: BaseException) -> bool:
+def _came_from_reentrant_checkpoint(error: BaseException) -> bool:
     is_reentrant = any(
         frame.f_globals.get("__name__") == "torch.utils.checkpoint"
         and (frame.f_locals.get("use_reentrant") or frame.f_code.co_name == "backward")
@@ -192,7 +196,7 @@ def _first_line(error: BaseException) -> str:
     return f"{first} {second}".strip() if first.endswith(":") else first
 
 
-def _placed(cause: str, error: BaseException, even_in_torch: bool = True) -> str:
+def _with_source_line(cause: str, error: BaseException, even_in_torch: bool = True) -> str:
     """Add the place and a remedy to an error's message.
 
     Only torch's own words are cut short, so that the place and a remedy always show.
@@ -204,6 +208,6 @@ def _placed(cause: str, error: BaseException, even_in_torch: bool = True) -> str
         return cause
     code = frames[0].line
     details = [f"in: {code[:_LONGEST_SOURCE_LINE]}"] if code else []
-    details += [f"called from {source_lines.spelled(frame)}" for frame in frames[1:]]
+    details += [f"called from {source_lines.format_place(frame)}" for frame in frames[1:]]
     remark = f" ({'; '.join(details)})" if details else ""
-    return f"{source_lines.spelled(frames[0])}: {cause}{remark}"
+    return f"{source_lines.format_place(frames[0])}: {cause}{remark}"

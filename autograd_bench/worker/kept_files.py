@@ -13,6 +13,7 @@ _copies: dict[str, str] = {}
 
 
 def serve(path: str, copy: str) -> None:
+    """Have the Python file at this path read from a copy from now on."""
     _copies[path] = copy
 
 

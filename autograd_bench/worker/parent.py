@@ -36,26 +36,27 @@ class Channel:
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    """Import what the controller asks for, and then fork its workers, or else be the worker."""
     channel = Channel(requests, replies)
     prepare = next(iter(channel))
     assert isinstance(prepare, protocol.Prepare)
     for part in prepare.imports:
         with contextlib.suppress(Exception):  # a case that needs it will say what is wrong
-            _import(part)
+            _import_ahead(part)
     # Or a collection that walks all of torch's modules lands in some call and not in others.
     gc.freeze()
     gc.enable()
     can_fork = prepare.may_fork and _is_safe_to_fork()
     channel.send(protocol.Ready(can_fork))
     if not can_fork:
-        _work(channel)
+        _answer_requests(channel)
     for request in channel:
         # Any other was meant for a fork that died before it could read it.
         if isinstance(request, protocol.Fork):
             channel.send(protocol.Exited(_run_a_fork(channel)))
 
 
-def _import(part: str) -> None:
+def _import_ahead(part: str) -> None:
     if part == "operators":
         operators.import_list()
     for name in _LATE_IMPORTS.get(part, ()):
@@ -86,7 +87,7 @@ def _run_a_fork(channel: Channel) -> int:
             os.setsid()  # one group with whatever the model starts
             lifetime.die_with(parent)  # a fork does not inherit this
             channel.send(protocol.Forked(os.getpid()))
-            _work(channel)
+            _answer_requests(channel)
         finally:
             os._exit(1)
     _, status = os.waitpid(pid, 0)
@@ -96,7 +97,7 @@ def _run_a_fork(channel: Channel) -> int:
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def _work(channel: Channel) -> None:
+def _answer_requests(channel: Channel) -> None:
     session = server.Session()
     for request in channel:
         channel.send(server.reply_to(request, session))

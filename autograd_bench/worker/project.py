@@ -30,16 +30,16 @@ class ProjectFinder:
         if path is not None:
             is_served = name.partition(".")[0] in self._served
             return PathFinder.find_spec(name, path) if is_served else None
-        if spec := self._top_level(name):
+        if spec := self._find_top_level_module(name):
             self._served.add(name)
         return spec
 
-    def _top_level(self, name: str) -> ModuleSpec | None:
+    def _find_top_level_module(self, name: str) -> ModuleSpec | None:
         others = (finder for finder in sys.meta_path if finder is not self)
         specs = (getattr(finder, "find_spec", lambda *_: None)(name, None) for finder in others)
         usual, own = next(filter(None, specs), None), PathFinder.find_spec(name, self._roots)
         if usual and usual.origin:
-            if not usual.has_location or _is_standard(usual.origin):
+            if not usual.has_location or _is_in_standard_library(usual.origin):
                 return None
             if self._copy in Path(usual.origin).parents:
                 return cast(ModuleSpec, usual)
@@ -68,7 +68,7 @@ class ProjectFinder:
 
         Its text is the working tree's. But it lies in the copy, and so finds this side's data.
         """
-        twin = None if _is_ours(model_file) else self._twin(model_file)
+        twin = None if _is_this_tools(model_file) else self._twin(model_file)
         if twin:
             kept_files.serve(str(twin), model_file)
         return str(twin or model_file)
@@ -79,7 +79,7 @@ class ProjectFinder:
             name: file
             for name, module in list(sys.modules.items())
             for file in [getattr(module, "__dict__", {}).get("__file__")]
-            if isinstance(file, str) and os.path.isabs(file) and not _is_ours(file)
+            if isinstance(file, str) and os.path.isabs(file) and not _is_this_tools(file)
         }
         files = set(modules.values()) - {self.place_of(asked.model_file)}
         inside = {file for file in files if self._copy in Path(file).parents}
@@ -109,7 +109,7 @@ class ProjectFinder:
             )
 
 
-def _is_ours(file: str) -> bool:
+def _is_this_tools(file: str) -> bool:
     folders = [
         *sys.modules["autograd_bench"].__path__,
         *sys.modules["autograd_bench.models"].__path__,
@@ -117,7 +117,7 @@ def _is_ours(file: str) -> bool:
     return file.startswith(tuple(folder + os.sep for folder in folders)) or file in folders
 
 
-def _is_standard(file: str) -> bool:
+def _is_in_standard_library(file: str) -> bool:
     return _within(file, Path(os.__file__).resolve().parent) is not None
 
 

@@ -70,9 +70,11 @@ class Session:
         return self.project.place_of(model_file) if "project" in vars(self) else model_file
 
     def placed(self, model: protocol.Model) -> protocol.Model:
+        """Return the model with its file's path in this side's copy of the project."""
         return replace(model, path=self.place_of(model.path))
 
     def pose(self, asked: protocol.Pose | protocol.ChooseStrategy) -> Question:
+        """Return the question that `rank` asks of the loaded model, made at the first request."""
         if "question" not in vars(self):
             self.question = Question(cast(Problem, self.problem), asked.want, asked.then_backward)
         if refusal := self.question.problem.refusal:
@@ -85,6 +87,7 @@ class Session:
 
 
 def reply_to(request: object, session: Session) -> object:
+    """Answer one request, and turn any exception into a failure or a refusal."""
     try:
         return _answer(request, session)
     except BaseException as error:  # a model may even call sys.exit
@@ -133,14 +136,16 @@ def _watch_files(_request: protocol.WatchFiles, session: Session) -> None:
 
 @_answer.register(protocol.ListUsedFiles)
 def _list_used_files(_request: protocol.ListUsedFiles, session: Session) -> protocol.UsedFiles:
-    return replace(session.watch.news(loading.user_files()), operators=sorted(profiler.called))
+    return replace(
+        session.watch.newly_used(loading.user_files()), operators=sorted(profiler.called)
+    )
 
 
 @_answer.register(protocol.Describe)
 def _describe(request: protocol.Describe, session: Session) -> protocol.Description:
     files, device = environment.code_files(request.with_digest), session.device
     formulas = environment.formulas() if request.with_digest else {}
-    build = environment.build(files)
+    build = environment.describe_build(files)
     return protocol.Description(build, device.describe(), files, device.uuid(), formulas)
 
 
@@ -204,14 +209,14 @@ def _find_where_modes_part(_request: protocol.FindWhereModesPart, session: Sessi
 @_answer.register(protocol.Choose)
 def _choose(request: protocol.Choose, session: Session) -> None:
     if (key := repr(request)) not in session.calls:
-        call = _bound(session.problem, request.task, request.api, request.backend, session)
+        call = _call_for_task(session.problem, request.task, request.api, request.backend, session)
         if request.backend:
             call()  # or the warm-up would take the compilation for a call's time
         session.calls[key] = call
     session.call = session.calls[key]
 
 
-def _bound(
+def _call_for_task(
     problem: loading.Loaded, task: str, api: Api, backend: str | None, session: Session
 ) -> Callable[..., Any]:
     if isinstance(problem, LoadedStatement):
@@ -224,7 +229,7 @@ def _bound(
 
 @_answer.register(protocol.TakeFingerprint)
 def _take_fingerprint(request: protocol.TakeFingerprint, session: Session) -> list[TensorPrint]:
-    return fingerprint.call_prints(session.problem, session.call, request.nudge)
+    return fingerprint.fingerprint_of_call(session.problem, session.call, request.nudge)
 
 
 @_answer.register(protocol.TakeFingerprintsInFloat64)
@@ -238,8 +243,10 @@ def _take_fingerprints_in_float64(
     try:
         problem, _ = loading.load(session.device, replace(model, dtype=finer))
         data = fingerprint.data_summary(problem, is_taped=False)
-        call = _bound(problem, request.task, request.api, None, session)
-        plain, *nudged = (fingerprint.call_prints(problem, call, nudge) for nudge in (0, 1, -1))
+        call = _call_for_task(problem, request.task, request.api, None, session)
+        plain, *nudged = (
+            fingerprint.fingerprint_of_call(problem, call, nudge) for nudge in (0, 1, -1)
+        )
         return protocol.InFloat64(data, plain, nudged)
     finally:
         torch.set_default_dtype(dtype)
@@ -252,7 +259,7 @@ def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
 
 
 @_answer.register(protocol.Time)
-def _time(request: protocol.Time, session: Session) -> protocol.Timed:
+def _time_slice(request: protocol.Time, session: Session) -> protocol.Timed:
     with placement.on(request.cpu, request.stay):
         return session.timer.time(
             session.call,
@@ -283,11 +290,11 @@ def _count(_request: object, session: Session, call: Callable[[], object] | None
 def _repeat(request: protocol.Repeat, session: Session) -> protocol.Repeated:
     problem, results = session.problem, []
     if hasattr(session.call, "names"):  # the timed call of a statement or a step gives no values
-        tensors = fingerprint.call_prints(problem, session.call)
+        tensors = fingerprint.fingerprint_of_call(problem, session.call)
         return protocol.Repeated(_count(request, session), tensors)
     counts = _count(request, session, lambda: results.append(session.call()))
     return protocol.Repeated(
-        counts, fingerprint.call_prints(problem, lambda _inputs: results.pop())
+        counts, fingerprint.fingerprint_of_call(problem, lambda _inputs: results.pop())
     )
 
 
@@ -306,7 +313,7 @@ def _measure_costs(_request: protocol.MeasureCosts, session: Session) -> protoco
 @_answer.register(protocol.TraceLines)
 def _trace_lines(request: protocol.TraceLines, session: Session) -> protocol.Traced | None:
     session.problem.reseed()
-    return lines.traced(session.call, request.also, request.in_full)
+    return lines.costs_by_line(session.call, request.also, request.in_full)
 
 
 @_answer.register(protocol.TakeProfile)
@@ -370,7 +377,7 @@ def _take_differences(request: protocol.TakeDifferences, session: Session) -> pr
 
 
 @_answer.register(protocol.ChooseStrategy)
-def _attempt(request: protocol.ChooseStrategy, session: Session) -> None:
+def _choose_strategy(request: protocol.ChooseStrategy, session: Session) -> None:
     if request.code not in session.calls:
         question = session.pose(request)
         attempt = Attempt(question, request.code, request.arguments, request.backend)
@@ -401,7 +408,7 @@ def _project_first_call(_request: protocol.ProjectFirstCall, session: Session) -
 
 
 @_answer.register(protocol.TakeProjections)
-def _project(request: protocol.TakeProjections, session: Session) -> list[float]:
+def _take_projections(request: protocol.TakeProjections, session: Session) -> list[float]:
     if request.in_float64:
         return session.attempt.projections_in_float64(request.for_gradients)
     return session.attempt.projections(request.nudge, request.for_gradients)

@@ -48,7 +48,7 @@ def culprits(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
     return own if own and own[0] is model_frames[-1] else [model_frames[-1], *own]
 
 
-def spelled(frame: FrameSummary) -> str:
+def format_place(frame: FrameSummary) -> str:
     """Format a frame's place.
 
     A function that was copied from a notebook or a script has no file, but still its name.
@@ -57,7 +57,7 @@ def spelled(frame: FrameSummary) -> str:
     return f"{place}, line {frame.lineno}"
 
 
-def here() -> str:
+def current_model_line() -> str:
     """Return the line at which the model called the operator that is being handled."""
     stack = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
-    return ", called from ".join(map(spelled, culprits(stack[::-1])))
+    return ", called from ".join(map(format_place, culprits(stack[::-1])))

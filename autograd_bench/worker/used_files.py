@@ -21,9 +21,9 @@ class Watch:
         self._earlier_modules = set(sys.modules)
         self.opened: set[str] = {sys.executable}
         self._reported: set[str] = set()
-        sys.addaudithook(self._note)
+        sys.addaudithook(self._note_opened_file)
 
-    def _note(self, event: str, arguments: tuple[object, ...]) -> None:
+    def _note_opened_file(self, event: str, arguments: tuple[object, ...]) -> None:
         if event == "open":
             path, _mode, flags = arguments
             is_read = isinstance(flags, int) and not flags & _WRITING
@@ -31,7 +31,7 @@ class Watch:
                 with contextlib.suppress(OSError):
                     self.opened.add(os.path.abspath(os.fsdecode(path)))
 
-    def news(self, model_files: list[str]) -> UsedFiles:
+    def newly_used(self, model_files: list[str]) -> UsedFiles:
         """Return the files that have been used since the last time."""
         modules = {
             name: file

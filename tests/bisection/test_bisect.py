@@ -232,7 +232,7 @@ def test_a_good_mark_counts_the_followed_cases_own_rounds():
 
 def test_ends_that_differ_only_in_allocation_are_not_called_alike():
     run = paired_run({"a": [0.001, -0.001] * 4})
-    assert marks.hidden_cost(run) is None
+    assert marks.describe_hidden_cost(run) is None
     run.after.settings = replace(run.after.settings, allocator="retain")
     run.before.results[0].allocated_bytes, run.after.results[0].allocated_bytes = 2**20, 2**22
     assert not marks.is_no_worse(run)

@@ -125,7 +125,7 @@ def test_what_cannot_be_installed_gets_one_line(index, cli, flags, cause):
     wheel(index.folder, "1", "other")
     Path("torch-2-py3-none-any.whl").write_text("cut off")
     assert cause in refusal(cli("ab", *flags, *LIGHT))
-    assert cache.entries() == {}
+    assert cache.installed_builds() == {}
 
 
 def test_without_a_network_or_room_nothing_is_left_and_the_next_try_works(index, monkeypatch):
@@ -149,7 +149,7 @@ def test_without_a_network_or_room_nothing_is_left_and_the_next_try_works(index,
 
 def test_a_disk_that_fills_up_meanwhile_is_named():
     said = "  \u00d7 Failed to download\n  \u2570\u2500\u25b6 No space left on device"
-    assert "is full; `autograd-bench cache --clear`" in str(uv.failure(said))
+    assert "is full; `autograd-bench cache --clear`" in str(uv.as_one_line_error(said))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -172,7 +172,7 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
     may_go_on.set()
     if number == signal.SIGINT:
         assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "interrupted")
-    assert cache.entries() == {}
+    assert cache.installed_builds() == {}
     assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
 
 

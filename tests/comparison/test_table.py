@@ -82,7 +82,7 @@ def test_rounds_that_ran_side_by_side_are_allowed_for():
 
 def test_a_row_that_the_saved_times_call_changed_is_never_same():
     apart = saved_runs.compare(run(steady("a", 1.0)), run(steady("a", 2.0)), 0.02)
-    (row,) = kept_runs.joined(apart, paired_run({"a": QUIET})).rows
+    (row,) = kept_runs.merge_with_turns(apart, paired_run({"a": QUIET})).rows
     assert (row.verdict, row.speedup) == ("unsure", pytest.approx(1))
     assert row.note == "the same in turns, but slower by the saved times, 0.50x"
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from autograd_bench.history import table as history_text
 from autograd_bench.history.partition import proposals
-from autograd_bench.history.steps import history
+from autograd_bench.history.steps import find_steps
 
 
 def noisy(name, level, pace, generator):
@@ -22,7 +22,7 @@ def noisy(name, level, pace, generator):
 
 
 def steps_of(runs):
-    return [(step.run, step.verdict) for s in history(runs, 0.02).series for step in s.steps]
+    return [(step.run, step.verdict) for s in find_steps(runs, 0.02).series for step in s.steps]
 
 
 def simulated(levels, generator, paces=None, cases=1):
@@ -63,7 +63,7 @@ def test_no_step_is_sought_across_a_change_of_workload_or_threads():
     runs = nightly([steady("a", 1.0)], [steady("a", 5.0, size="classic")], [steady("a", 1.0)])
     runs.append(replace(runs[2], started="2027", settings=replace(runs[2].settings, threads=8)))
     runs[3].results = [steady("a", 0.2)]
-    (series,) = history(runs, 0.02).series
+    (series,) = find_steps(runs, 0.02).series
     assert (len(series.stretches), series.steps) == (3, [])
 
 
@@ -91,19 +91,19 @@ def test_levels_without_noise_are_cut_exactly(levels):
 @pytest.mark.parametrize("change", ["allocator", "inputs"])
 def test_unlike_runs_are_not_joined_by_a_step(change):
     runs = nightly(*([steady("a", seconds)] for seconds in (1, 1, 2, 2)))
-    assert len(history(runs, 0.02).series[0].steps) == 1
+    assert len(find_steps(runs, 0.02).series[0].steps) == 1
     for run in runs[2:]:
         if change == "allocator":
             run.settings = replace(run.settings, allocator="retain")
         else:
             run.results[0].inputs = "float32[8]"
-    (series,) = history(runs, 0.02).series
+    (series,) = find_steps(runs, 0.02).series
     assert (series.steps, len(series.stretches)) == ([], 2)
 
 
 def test_a_count_that_changed_is_a_step_between_two_named_runs():
     runs = nightly(*([replace(steady("a", 1.0), operator_calls=n)] for n in (16, 16, 46, 46)))
-    text = history_text.as_markdown(history(runs, 0.02))
+    text = history_text.as_markdown(find_steps(runs, 0.02))
     (line,) = [line for line in text.splitlines() if line.startswith("| a |")]
     assert "**changed** | run 2, " in line and "files 000000000001 | run 3, " in line
     assert "46 operator calls, was 16; torch's files changed, within one version" in line

@@ -73,7 +73,7 @@ def test_the_default_threads(monkeypatch, variable, cores, threads, for_rank):
 
 def test_names_and_the_home_folder_are_hidden_and_can_be_restored(monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
-    monkeypatch.setattr(privacy, "_names", lambda: {"<host>": "lab-7", "<user>": "ada"})
+    monkeypatch.setattr(privacy, "_names_to_mask", lambda: {"<host>": "lab-7", "<user>": "ada"})
     text = "/home/ada/m.py on lab-7, /scratch/ada/x, /home/adam and adaptive"
     assert privacy.scrub(text) == "~/m.py on <host>, /scratch/<user>/x, /home/<user> and adaptive"
     assert privacy.restore(privacy.scrub_reversibly(text)) == text
@@ -124,9 +124,12 @@ def test_a_gpus_driver_clock_and_other_tenants_are_read(tmp_path, monkeypatch):
     )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert (gpu.driver("GPU-1"), gpu.state("GPU-1", 2)) == ("580.65", GpuState(1410, True, 1))
+    assert (gpu.driver_version("GPU-1"), gpu.state("GPU-1", 2)) == (
+        "580.65",
+        GpuState(1410, True, 1),
+    )
     program.unlink()
-    assert (gpu.driver("GPU-1"), gpu.state("GPU-1", 2)) == (None, None)
+    assert (gpu.driver_version("GPU-1"), gpu.state("GPU-1", 2)) == (None, None)
 
 
 def test_the_retaining_policy_reaches_the_mimalloc_that_torch_has_on_aarch64():

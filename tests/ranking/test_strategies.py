@@ -160,9 +160,9 @@ def test_each_strategy_passes_the_check_and_its_pasted_code_gives_the_same(form,
     )
     for strategy in found:
         projections = Attempt(question, strategy.code, strategy.arguments, None).projections()
-        assert accuracy.agrees(Measurement(reference, question.form.epsilon, projections)), (
-            strategy.name
-        )
+        assert accuracy.agrees_with_reference(
+            Measurement(reference, question.form.epsilon, projections)
+        ), strategy.name
         scope = {"function": function, "inputs": inputs}
         torch.manual_seed(0)
         exec(snippet.code(Contest(JOB, want, question.form), strategy), scope)
@@ -288,7 +288,7 @@ def test_a_function_that_calls_the_functional_api_keeps_that_term():
 
     question, (strategy, *_) = ask(function, [torch.rand(3)], "gradient")
     reference = differences.reference(question)
-    assert accuracy.agrees(gather(question, strategy, reference))
+    assert accuracy.agrees_with_reference(gather(question, strategy, reference))
 
 
 SOUND = {

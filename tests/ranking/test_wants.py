@@ -115,9 +115,11 @@ def assert_all_give(question, expected):
         found = list(tensors_in(attempt()))
         torch.testing.assert_close(found, expected, msg=lambda text, name=name: f"{name}: {text}")
         assert not any(tensor.requires_grad for tensor in found), name
-        assert accuracy.agrees(Measurement(reference, question.form.epsilon, attempt.projections()))
+        assert accuracy.agrees_with_reference(
+            Measurement(reference, question.form.epsilon, attempt.projections())
+        )
     off = question.probes.projections([1.01 * tensor for tensor in expected])
-    assert not accuracy.agrees(Measurement(reference, question.form.epsilon, off))
+    assert not accuracy.agrees_with_reference(Measurement(reference, question.form.epsilon, off))
 
 
 @pytest.mark.parametrize("want", ["batched-jacobian", "hessian-diagonal", "laplacian"])
@@ -236,9 +238,13 @@ def test_the_backward_pass_through_every_strategy_passes_the_check(want, make):
     for_gradients = differences.gradient_reference(next(iter(tried.values())))
     assert not for_gradients.is_zero
     for name, attempt in tried.items():
-        assert accuracy.agrees(Measurement(reference, question.form.epsilon, attempt.projections()))
+        assert accuracy.agrees_with_reference(
+            Measurement(reference, question.form.epsilon, attempt.projections())
+        )
         found = attempt.projections(for_gradients=True)
-        assert accuracy.agrees(Measurement(for_gradients, question.form.epsilon, found)), name
+        assert accuracy.agrees_with_reference(
+            Measurement(for_gradients, question.form.epsilon, found)
+        ), name
         fine = attempt.projections_in_float64(for_gradients=True)
         assert fine == pytest.approx(for_gradients.values, rel=1e-3), name
 

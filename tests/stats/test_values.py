@@ -163,7 +163,7 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
     )
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
-    nudged = [fingerprint.call_prints(problem, call, nudge) for nudge in (1, -1)]
+    nudged = [fingerprint.fingerprint_of_call(problem, call, nudge) for nudge in (1, -1)]
     found = agreement.with_noise(found, nudged)
     assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
 

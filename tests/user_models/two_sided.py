@@ -188,7 +188,7 @@ def logs_its_addresses(device):
 
 def crashes_on_a_shared_cpu(device):
     def function(x):
-        if SIDE == "after" and any(frame.name == "_time" for frame in extract_stack()):
+        if SIDE == "after" and any(frame.name == "_time_slice" for frame in extract_stack()):
             ctypes.string_at(0)
         return x.sin().sum()
 

@@ -11,7 +11,7 @@ from autograd_bench.ranking.ways.words import (
     MOST_INPUTS_FOR_FORWARD_MODE,
     Way,
     Words,
-    defined,
+    function_code,
 )
 
 
@@ -143,8 +143,8 @@ def kernels(w: Words) -> Iterator[Way]:
         f"y, pullback = torch.func.vjp(f, {w.args})\n"
         "basis = torch.eye(y.numel(), dtype=y.dtype, device=y.device).view(-1, *y.shape)\n"
     )
-    by_jvp = start + defined("row(u)", f"return torch.func.jvp(f, {w.xs}, pullback(u))[1]")
-    by_vjp = f"{start}pushforward = torch.func.vjp(pullback, y)[1]\n" + defined(
+    by_jvp = start + function_code("row(u)", f"return torch.func.jvp(f, {w.xs}, pullback(u))[1]")
+    by_vjp = f"{start}pushforward = torch.func.vjp(pullback, y)[1]\n" + function_code(
         "row(u)", "return pushforward(pullback(u))[0]"
     )
     for name, code in (("jvp(vjp)", by_jvp), ("vjp(vjp)", by_vjp)):
@@ -162,7 +162,7 @@ def kernels(w: Words) -> Iterator[Way]:
 
 def _jacobians_to_contract(w: Words) -> Iterator[Way]:
     if count := w.form.samples:
-        one = defined("of_one(sample)", w.applied("jacrev", "output_of(sample)"))
+        one = function_code("of_one(sample)", w.applied("jacrev", "output_of(sample)"))
         sizes = {f" in chunks of {size}": f", chunk_size={size}" for size in w.chunks(count)}
         for suffix, option in {"": "", **sizes}.items():
             code = f"{one}return torch.func.vmap(of_one{option})(samples)"
@@ -176,7 +176,7 @@ def _contracted(w: Words, way: Way) -> Way:
     """Write code that builds the whole Jacobian, a block for each tensor, and contracts it."""
     blocks = "jacobian(x)" if w.form.is_tuple else "[jacobian(x)]"
     body = (
-        f"{defined('jacobian(x)', way.body)}blocks = {blocks}\n"
+        f"{function_code('jacobian(x)', way.body)}blocks = {blocks}\n"
         f"shape = blocks[0].shape[:{len(w.form.output_shape)}]\n"
         "rows = [block.reshape(shape.numel(), -1) for block in blocks]\n"
         "return sum(part @ part.T for part in rows).view(shape + shape)"

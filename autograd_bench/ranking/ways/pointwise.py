@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autograd_bench.ranking.ways.words import FUNCTIONAL, Way, Words, defined
+from autograd_bench.ranking.ways.words import FUNCTIONAL, Way, Words, function_code
 
 _PACKING_A_BATCH = """function, parts = f, {xs}
 sizes = [t[0].numel() for t in parts]
@@ -40,9 +40,9 @@ class _Points:
         """Whether a point has one value. Ways may then leave out the output's axes of length 1."""
         self.reverse = "grad" if self.is_one else "jacrev"
         summed = "f(x).sum()" if self.is_one else "f(x).sum(0)" if form.batch else "f(x)"
-        self.total = defined("total(x)", f"return {summed}")
+        self.total = function_code("total(x)", f"return {summed}")
         row = "f(point[None]).sum()" if self.is_one else "f(point[None])[0]"
-        self.one = defined("of_one(point)", f"return {row}")
+        self.one = function_code("of_one(point)", f"return {row}")
 
     def chunked(self, name: str, count: int) -> Iterator[tuple[str, str]]:
         """List the names and options for doing everything at once, and for each size of chunk."""
@@ -162,7 +162,7 @@ def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
         one_gradient = f"gradient = torch.autograd.grad(y.sum(), x, create_graph=True)[0]\n{rest}"
         if not p.is_one:
             axis = int(bool(p.batch))
-            one_gradient = defined("of_one(y)", one_gradient) + (
+            one_gradient = function_code("of_one(y)", one_gradient) + (
                 f"channels = y.flatten({axis}).unbind({axis})\n"
                 f"stacked = torch.stack([of_one(channel) for channel in channels], {axis})\n"
                 f"return stacked.reshape({'y.shape' if end else '*y.shape, -1'})"
@@ -181,7 +181,9 @@ def _by_coordinates(p: _Points, end: str) -> Iterator[Way]:
         kept = f"{p.total}pullback = torch.func.vjp({gradient}, x)[1]\n"
         ways["vjp(grad)"] = kept, "(pullback(v)[0] * v).sum(-1)"
     for name, (set_up, second) in ways.items():
-        along = defined("along(i)", f"v = (axes == i).to(x.dtype).expand_as(x)\nreturn {second}")
+        along = function_code(
+            "along(i)", f"v = (axes == i).to(x.dtype).expand_as(x)\nreturn {second}"
+        )
         start = f"{set_up}axes = torch.arange(x.shape[-1], device=x.device)\n{along}"
         for whole, option in p.chunked(f"vmap({name})", p.coordinates):
             code = f"{start}return torch.func.vmap(along, out_dims=-1{option})(axes){end}"

@@ -9,17 +9,17 @@ from autograd_bench.ranking.ways.words import (
     MOST_INPUTS_FOR_FORWARD_MODE,
     Way,
     Words,
-    defined,
-    tangents,
+    function_code,
+    tangents_code,
 )
 
 
-def _kept(name: str, set_up: str, product: str) -> Way:
-    function = defined("product(v)", f"return {product}")
+def _way_with_set_up(name: str, set_up: str, product: str) -> Way:
+    function = function_code("product(v)", f"return {product}")
     return Way(name, f"{set_up}@torch.no_grad()\n{function}return product", is_kept=True)
 
 
-def _linearized(w: Words, function: str) -> str:
+def _linearize_code(w: Words, function: str) -> str:
     return f"pushforward = torch.func.linearize({function}, {w.args})[1]\n"
 
 
@@ -33,7 +33,7 @@ def _both_directions(w: Words) -> str:
     )
 
 
-def _pulled_back(w: Words) -> str:
+def _dummy_pullback_code(w: Words) -> str:
     dummy = "torch.zeros_like({}, requires_grad=True)"
     u = f"[{dummy.format('t')} for t in y]" if w.form.output_tensors > 1 else dummy.format("y")
     return (
@@ -65,16 +65,17 @@ def jvps(w: Words) -> Iterator[Way]:
     yield Way("jvp", f"return torch.func.jvp(f, {w.xs}, {w.vs})[1]")
     yield Way(
         "forward_ad",
-        f"with forward_ad.dual_level():\n    y = f({w.duals})\n    return {tangents('y', several)}",
+        f"with forward_ad.dual_level():\n    y = f({w.duals})\n"
+        f"    return {tangents_code('y', several)}",
     )
     yield Way("functional.jvp", f"return {FUNCTIONAL}.jvp(f, x, v{w.keep})[1]")
     yield Way(
         "autograd.grad twice",
-        f"{_pulled_back(w)}return torch.autograd.grad(pulled_back, u, v{w.keep})"
+        f"{_dummy_pullback_code(w)}return torch.autograd.grad(pulled_back, u, v{w.keep})"
         f"{'' if several else '[0]'}",
     )
-    yield _kept("kept vjp", _both_directions(w), f"pushforward({w.vs})[0]")
-    yield _kept("linearize", _linearized(w, "f"), f"pushforward({w.spread_v})")
+    yield _way_with_set_up("kept vjp", _both_directions(w), f"pushforward({w.vs})[0]")
+    yield _way_with_set_up("linearize", _linearize_code(w, "f"), f"pushforward({w.spread_v})")
 
 
 def hvps(w: Words) -> Iterator[Way]:
@@ -92,7 +93,7 @@ def hvps(w: Words) -> Iterator[Way]:
         "forward_ad over autograd.grad",
         f"{w.track}with forward_ad.dual_level():\n"
         f"    gradient = torch.autograd.grad(f({w.duals}), x, create_graph=True){w.only}\n"
-        f"    return {tangents('gradient', w.form.is_tuple)}",
+        f"    return {tangents_code('gradient', w.form.is_tuple)}",
     )
     yield Way("jvp(grad)", f"return torch.func.jvp({gradient}, {w.xs}, {w.vs})[1]")
     yield Way("vjp(grad)", f"return torch.func.vjp({gradient}, {w.args})[1](v){w.only}")
@@ -101,23 +102,25 @@ def hvps(w: Words) -> Iterator[Way]:
     if inputs <= MOST_INPUTS_FOR_FORWARD_MODE:
         yield Way("jacfwd(jvp)", slope + w.applied("jacfwd", "slope"), inputs, inputs**2)
     again = f"torch.autograd.grad(gradient, x, v, retain_graph=True{w.zeros}){w.only}"
-    yield _kept("kept autograd.grad", recorded, again)
+    yield _way_with_set_up("kept autograd.grad", recorded, again)
     pullback = f"pullback = torch.func.vjp({gradient}, {w.args})[1]\n"
-    yield _kept("kept vjp(grad)", pullback, f"pullback(v){w.only}")
-    yield _kept("linearize(grad)", _linearized(w, gradient), f"pushforward({w.spread_v})")
+    yield _way_with_set_up("kept vjp(grad)", pullback, f"pullback(v){w.only}")
+    yield _way_with_set_up(
+        "linearize(grad)", _linearize_code(w, gradient), f"pushforward({w.spread_v})"
+    )
 
 
 def gauss_newton_products(w: Words) -> Iterator[Way]:
     back = f"return torch.autograd.grad(y, x, pushed{w.zeros}{w.keep}){w.only}"
     yield Way(
         "autograd.grad three times",
-        f"{_pulled_back(w)}"
+        f"{_dummy_pullback_code(w)}"
         f"pushed = torch.autograd.grad(pulled_back, u, v, retain_graph=True{w.keep})\n{back}",
     )
     yield Way(
         "forward_ad, then autograd.grad",
         f"{w.track}with forward_ad.dual_level():\n    y = f({w.duals})\n"
-        f"    pushed = {tangents('y', w.form.output_tensors > 1)}\n{back}",
+        f"    pushed = {tangents_code('y', w.form.output_tensors > 1)}\n{back}",
         needs_grad_mode=True,
     )
     yield Way(
@@ -136,6 +139,8 @@ def gauss_newton_products(w: Words) -> Iterator[Way]:
     )
     product = f"pullback(pushforward({w.vs})[0]){w.only}"
     yield Way("vjp twice", f"{_both_directions(w)}return {product}", needs_grad_mode=True)
-    yield _kept("kept vjp", _both_directions(w), product)
-    set_up = f"{_linearized(w, 'f')}pullback = torch.func.vjp(f, {w.args})[1]\n"
-    yield _kept("linearize and a kept vjp", set_up, f"pullback(pushforward({w.spread_v})){w.only}")
+    yield _way_with_set_up("kept vjp", _both_directions(w), product)
+    set_up = f"{_linearize_code(w, 'f')}pullback = torch.func.vjp(f, {w.args})[1]\n"
+    yield _way_with_set_up(
+        "linearize and a kept vjp", set_up, f"pullback(pushforward({w.spread_v})){w.only}"
+    )

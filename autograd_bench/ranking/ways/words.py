@@ -15,6 +15,8 @@ FUNCTIONAL = "torch.autograd.functional"
 
 @dataclass(frozen=True)
 class Way:
+    """The body of one strategy's function, with a guess at what it costs."""
+
     name: str
     body: str
     passes: int = 1
@@ -54,6 +56,7 @@ class Words:
         )
 
     def chunks(self, count: int) -> list[int]:
+        """Return the chunk sizes that are smaller than this count."""
         return [size for size in self._chunk_sizes if size < count]
 
     def each(self, expression: str, parts: str = "", whole: str = "") -> str:
@@ -64,17 +67,19 @@ class Words:
         return f"tuple({expression.format(t='t', part='part')} for {loop})"
 
     def transform(self, name: str, function: str = "f", options: str = "") -> str:
+        """Write a torch.func transform of a function, with respect to all of `x`."""
         return f"torch.func.{name}({function}{self.argnums}{options})"
 
     def applied(self, name: str, function: str = "f", options: str = "") -> str:
+        """Write the line that returns such a transform's value at `x`."""
         return f"return {self.transform(name, function, options)}({self.args})"
 
 
-def tangents(name: str, is_tuple: bool) -> str:
+def tangents_code(name: str, is_tuple: bool) -> str:
     if is_tuple:
         return f"tuple(forward_ad.unpack_dual(t).tangent for t in {name})"
     return f"forward_ad.unpack_dual({name}).tangent"
 
 
-def defined(signature: str, body: str) -> str:
+def function_code(signature: str, body: str) -> str:
     return f"def {signature}:\n{textwrap.indent(body, '    ')}\n"

@@ -39,10 +39,12 @@ class Place(NamedTuple):
 
 
 def is_bare(inputs: object) -> bool:
+    """Tell whether a getter gave its one input itself, and not a tuple of inputs."""
     return isinstance(inputs, (Tensor, Mapping))
 
 
 def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
+    """Run generated code with torch and these names defined, and return its variables."""
     scope = {"torch": torch, **names}  # with a __name__, torch.compile would try to import it
     exec(compile(source, GENERATED, "exec", dont_inherit=True), scope)
     return scope
@@ -94,6 +96,8 @@ def varied_places(function: object, inputs: Sequence[Any], wrt: Wrt) -> tuple[Pl
 
 @dataclass(frozen=True)
 class Binding:
+    """A user's function and inputs, with the choice of tensors to differentiate by."""
+
     function: Callable[..., Any]
     inputs: Sequence[Any]
     varied: tuple[Place, ...]
@@ -142,25 +146,26 @@ class Binding:
         return execute(self.source(), {"function": self.function, "inputs": inputs})
 
     def source(self) -> str:
+        """Write the code that defines `f` and `x` from `function` and `inputs`."""
         lines = [
-            f"leaves{position} = parts_of({self._input(position)})"
+            f"leaves{position} = parts_of({self._input_code(position)})"
             if values.has_holders(value)
-            else f"leaves{position}, spec{position} = tree_flatten({self._input(position)})"
+            else f"leaves{position}, spec{position} = tree_flatten({self._input_code(position)})"
             for position, value in enumerate(self.inputs)
             if self._is_taken_apart(position)
         ]
         if self.reaches_parameters == "by copying":
             lines += _FOR_COPYING
-        lines += [self._x(), self._f()]
+        lines += [self._x_code(), self._f_code()]
         if self.is_trained:
             requiring_grad = "tuple(t.requires_grad_() for t in x)"
             lines.append(f"x = {requiring_grad if self.is_tuple else 'x.requires_grad_()'}")
         if self.samples:
             name, end = ("loss_of", ".reshape(())") if self.gives_losses else ("output_of", "[0]")
             lines += [
-                f"samples = [{', '.join(map(self._given, self.samples))}]",
+                f"samples = [{', '.join(map(self._given_code, self.samples))}]",
                 f"def {name}(sample):\n    return lambda {self._x_as_arguments}: "
-                f"{self.outputs[0].of(self._call(self.samples))}{end}",
+                f"{self.outputs[0].of(self._call_code(self.samples))}{end}",
             ]
         body = "\n".join(lines)
         needed = body + ("as_complex(" if "as_real(" in body else "")  # for the printed result
@@ -197,18 +202,18 @@ class Binding:
         is_whole = isinstance(self.inputs[position], Tensor) or position in self._spread
         return is_touched and not is_whole
 
-    def _input(self, position: int) -> str:
+    def _input_code(self, position: int) -> str:
         return "inputs" if self.is_bare else f"inputs[{position}]"
 
     @property
-    def _detach(self) -> str:
+    def _detach_suffix(self) -> str:
         return "" if self.is_trained else ".detach()"
 
-    def _given(self, place: Place) -> str:
+    def _given_code(self, place: Place) -> str:
         if place.position == PARAMETERS:
-            return f"function.get_parameter({self._names[place.leaf]!r}){self._detach}"
+            return f"function.get_parameter({self._names[place.leaf]!r}){self._detach_suffix}"
         if isinstance(self.inputs[place.position], Tensor):
-            return self._input(place.position)
+            return self._input_code(place.position)
         return f"leaves{place.position}[{place.leaf}]"
 
     @property
@@ -227,21 +232,23 @@ class Binding:
             self.positions == [PARAMETERS] and is_by_rule and all(map(self._is_plain, self.varied))
         )
 
-    def _x(self) -> str:
+    def _x_code(self) -> str:
         if self._has_plain_parameters:
             some = " if p.requires_grad" if len(self.varied) < len(self._names) else ""
-            pairs = f"(name, p{self._detach}) for name, p in function.named_parameters(){some}"
+            pairs = (
+                f"(name, p{self._detach_suffix}) for name, p in function.named_parameters(){some}"
+            )
             return f"names, x = zip(*({pairs}))"
         if self._varies_all and self.is_tuple:
             return "x = tuple(inputs)"
         parts = []
         for place in self.varied:
             if place.position not in self._spread:
-                parts.append(values.to_real(self._given(place), self.tensors[place]))
+                parts.append(values.to_real(self._given_code(place), self.tensors[place]))
             elif not place.leaf:
                 is_dict = type(self.inputs[place.position]) is dict
-                parts.append(f"*{self._input(place.position)}{'.values()' if is_dict else ''}")
-        return f"x = {_as_tuple(parts) if self.is_tuple else parts[0]}"
+                parts.append(f"*{self._input_code(place.position)}{'.values()' if is_dict else ''}")
+        return f"x = {_tuple_code(parts) if self.is_tuple else parts[0]}"
 
     # What is passed
 
@@ -249,32 +256,32 @@ class Binding:
     def _x_as_arguments(self) -> str:
         return "*x" if self.is_tuple else "x"
 
-    def _f(self) -> str:
+    def _f_code(self) -> str:
         if self._varies_all and self.outputs == WHOLE:
             return "f = function"
         if len(self.outputs) == 1:
-            body = f"return {self.outputs[0].of(self._call())}"
+            body = f"return {self.outputs[0].of(self._call_code())}"
         else:
             picked = ", ".join(pick.of("output") for pick in self.outputs)
-            body = f"output = {self._call()}\n    return {picked}"
+            body = f"output = {self._call_code()}\n    return {picked}"
         return f"def f({self._x_as_arguments}):\n    {body}"
 
-    def _call(self, samples: Sequence[Place] = ()) -> str:
-        arguments = [self._argument(position, samples) for position in range(len(self.inputs))]
+    def _call_code(self, samples: Sequence[Place] = ()) -> str:
+        arguments = [self._argument_code(position, samples) for position in range(len(self.inputs))]
         if self.positions != [PARAMETERS]:
             return f"function({self._x_as_arguments if self._varies_all else ', '.join(arguments)})"
         named = "dict(zip(names, x))"
         if not self._has_plain_parameters:
-            entries = (f"{self._names[p.leaf]!r}: {self._passed(p, ())}" for p in self.varied)
+            entries = (f"{self._names[p.leaf]!r}: {self._passed_code(p, ())}" for p in self.varied)
             named = f"{{{', '.join(entries)}}}"
         is_as_given = not (samples or self.cloned or self.is_bare)
-        rest = "tuple(inputs)" if is_as_given else _as_tuple(arguments)
+        rest = "tuple(inputs)" if is_as_given else _tuple_code(arguments)
         if self.reaches_parameters == "in place":
             return f"function(*{rest})"
         if self.reaches_parameters == "by copying":
             return f"with_parameters({named})(*{rest})"
         if slots := self._slots_of_repeated_layers:
-            entries = (f"{name!r}: {self._passed(place, ())}" for name, place in slots.items())
+            entries = (f"{name!r}: {self._passed_code(place, ())}" for name, place in slots.items())
             named, rest = f"{{{', '.join(entries)}}}", f"{rest}, tie_weights=False"
         return f"torch.func.functional_call(function, {named}, {rest})"
 
@@ -298,26 +305,26 @@ class Binding:
         ]
         return slots if len(every_name) > len(slots) else {}
 
-    def _argument(self, position: int, samples: Sequence[Place]) -> str:
+    def _argument_code(self, position: int, samples: Sequence[Place]) -> str:
         value = self.inputs[position]
         if isinstance(value, Tensor):
-            return self._passed(Place(position, 0), samples)
+            return self._passed_code(Place(position, 0), samples)
         if position in self._spread:
             start = self._index[Place(position, 0)]
             part = f"x[{start}:{start + len(value)}]"
             if type(value) is dict:
-                return f"dict(zip({self._input(position)}, {part}))"
+                return f"dict(zip({self._input_code(position)}, {part}))"
             return f"{type(value).__name__}({part})"
         if not any(place.position == position for place in (*self.varied, *samples, *self.cloned)):
-            return self._input(position)
+            return self._input_code(position)
         places = (Place(position, leaf) for leaf in range(len(values.leaves(value))))
-        passed = ", ".join(self._passed(place, samples) for place in places)
+        passed = ", ".join(self._passed_code(place, samples) for place in places)
         if values.has_holders(value):
-            return f"with_parts({self._input(position)}, [{passed}])"
+            return f"with_parts({self._input_code(position)}, [{passed}])"
         return f"tree_unflatten([{passed}], spec{position})"
 
-    def _passed(self, place: Place, samples: Sequence[Place]) -> str:
-        source = self._given(place)
+    def _passed_code(self, place: Place, samples: Sequence[Place]) -> str:
+        source = self._given_code(place)
         if place in samples:
             source = f"sample[{samples.index(place)}][None]"  # a batch of one
         elif place in self._index:
@@ -326,5 +333,5 @@ class Binding:
         return f"{source}.clone()" if place in self.cloned else source
 
 
-def _as_tuple(parts: Sequence[str]) -> str:
+def _tuple_code(parts: Sequence[str]) -> str:
     return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"

@@ -98,14 +98,18 @@ def _noise(like: Tensor) -> Tensor:
     return noise
 
 
-def _with_each(sample: Sample, factors_of: Callable[[Tensor], Sequence[int]]) -> Sample:
+def _with_each_tensor_repeated(
+    sample: Sample, factors_of: Callable[[Tensor], Sequence[int]]
+) -> Sample:
     resized: Sample = values.with_tensors(sample, lambda t: _repeated(t, factors_of(t)))
     return resized
 
 
 def _with_every_axis_repeated(sample: Sample, factor: int) -> Sample:
     """Leave out only the axes of length 1, which may be there for broadcasting."""
-    return _with_each(sample, lambda tensor: [factor if n > 1 else 1 for n in tensor.shape])
+    return _with_each_tensor_repeated(
+        sample, lambda tensor: [factor if n > 1 else 1 for n in tensor.shape]
+    )
 
 
 def _with_a_larger_batch(sample: Sample, factor: int) -> Sample:
@@ -115,7 +119,7 @@ def _with_a_larger_batch(sample: Sample, factor: int) -> Sample:
         is_batched = tensor.dim() and tensor.shape[:1] == batch
         return [factor, *[1] * (tensor.dim() - 1)] if is_batched else []
 
-    return _with_each(sample, factors_of)
+    return _with_each_tensor_repeated(sample, factors_of)
 
 
 def _with_a_larger_first_input(sample: Sample, factor: int) -> Sample:

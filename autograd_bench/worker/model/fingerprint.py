@@ -28,7 +28,10 @@ _LARGEST_NUDGE = 0.004  # in half precision, that many would make it another inp
 _LARGEST = 1e300
 
 
-def call_prints(problem: Loaded, call: Callable[..., Any], nudge: int = 0) -> list[TensorPrint]:
+def fingerprint_of_call(
+    problem: Loaded, call: Callable[..., Any], nudge: int = 0
+) -> list[TensorPrint]:
+    """Make a call from the seeded state, and reduce each tensor of its result."""
     problem.reseed()  # so that dropout drops the same values each time
     result = call(nudged(problem, nudge) if nudge else problem.inputs)
     tensors = list(tensors_in(result))
@@ -56,6 +59,7 @@ def _weights(count: int) -> Tensor:
 
 
 def tensor_print(tensor: Tensor, index: int = 0) -> TensorPrint:
+    """Reduce a tensor to its norm and eight random projections, or fail if it is not finite."""
     norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
     signs = random.Random(0)
     for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
@@ -74,6 +78,7 @@ def tensor_print(tensor: Tensor, index: int = 0) -> TensorPrint:
 
 
 def output_summary(problem: Loaded) -> list[float]:
+    """Return the norm and the projections of the plain function's value."""
     flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs] or [torch.zeros(1)]
     summary = tensor_print(torch.cat(flat).nan_to_num(0, 0, 0))
     return [summary.norm, *summary.projections]

@@ -97,7 +97,9 @@ class Function:
 
     def _keep_the_modules_own_gradient(self) -> None:
         try:
-            binding = parameters.faithful(self.binding, self.precision, self.reseed)
+            binding = parameters.binding_with_true_gradient(
+                self.binding, self.precision, self.reseed
+            )
         except CaseFailure as refusal:  # a training step swaps nothing, and can still be timed
             binding, self.refusal = self.binding, refusal
         if binding is not self.binding:
@@ -183,6 +185,7 @@ class Function:
         return "; ".join(remarks) or None
 
     def forward(self) -> Any:
+        """Call the plain function at its own inputs."""
         return self.evaluate(self.function)
 
     def evaluate(self, function: Callable[..., Any], inputs: Sequence[Tensor] = ()) -> Any:
@@ -194,6 +197,7 @@ class Function:
             return function(*inputs)
 
     def varying(self: Subclass, wrt: Wrt) -> Subclass:
+        """Return the same function, to be differentiated by other tensors."""
         self.side_effects.restore()
         function, spares = self.binding.function, self._spares_its_inputs
         return type(self)(

@@ -36,6 +36,8 @@ _WRITING = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "
 
 
 class Break(NamedTuple):
+    """A place where a function's graph is not that of its formula."""
+
     kind: Kind
     what: str
     where: str = ""
@@ -49,7 +51,7 @@ def name_of(func: Any) -> str:
     return getattr(func.__self__, "__name__", name) if name == "__get__" else name
 
 
-def _writes(name: str, kwargs: dict[str, Any]) -> bool:
+def _writes_in_place(name: str, kwargs: dict[str, Any]) -> bool:
     is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
     return is_in_place or name in _WRITING or bool(kwargs.get("inplace"))
 
@@ -74,13 +76,13 @@ def break_at(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Break | 
     if name in _STOPS_IN_BOTH_MODES:
         return Break("stops", _STOPS_IN_BOTH_MODES[name])
     if torch.is_grad_enabled():
-        return _recorded_break(func, name, kwargs)
-    if _writes(name, kwargs):
+        return _break_while_recording(func, name, kwargs)
+    if _writes_in_place(name, kwargs):
         return Break("alters", f"{name} under no_grad")
     return Break("stops", "no_grad")
 
 
-def _recorded_break(func: Any, name: str, kwargs: dict[str, Any]) -> Break | None:
+def _break_while_recording(func: Any, name: str, kwargs: dict[str, Any]) -> Break | None:
     if name in _LEAVING:
         return Break("leaves", _LEAVING[name])
     if func is torch.autograd.grad and not kwargs.get("create_graph"):
@@ -110,16 +112,21 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         cut = break_at(func, args, kwargs)
-        if not cut and args and _writes(name_of(func), kwargs) and self._is_older(args[0]):
+        if (
+            not cut
+            and args
+            and _writes_in_place(name_of(func), kwargs)
+            and self._predates_the_call(args[0])
+        ):
             cut = Break("writes", name_of(func))
         result = func(*args, **kwargs)
         self.made.update(map(id, values.tensors(result)))
         counts = cut and (cut.kind != "stops" or any(map(is_a_value, values.leaves(result))))
         if cut and counts and cut not in self.breaks:
-            self.breaks[cut] = cut._replace(where=source_lines.here())
+            self.breaks[cut] = cut._replace(where=source_lines.current_model_line())
         return result
 
-    def _is_older(self, target: object) -> bool:
+    def _predates_the_call(self, target: object) -> bool:
         if not isinstance(target, Tensor):
             return False
         return id(target if target._base is None else target._base) not in self.made
@@ -155,7 +162,7 @@ def trainable_leaves(function: Function) -> list[Tensor]:
     return [leaf for leaf in leaves if not any(leaf is x for x in inputs)]
 
 
-def first(breaks: Sequence[Break], kind: Kind) -> Break | None:
+def first_of_kind(breaks: Sequence[Break], kind: Kind) -> Break | None:
     return next((cut for cut in breaks if cut.kind == kind), None)
 
 

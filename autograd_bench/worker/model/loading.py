@@ -102,7 +102,7 @@ def getters(path: Path, asked: ListGetters, device: Device) -> dict[str, list[st
                 "and it returns (function, inputs)"
             )
         chosen.update(matches)
-    return {name: _settable(getter) for name, getter in chosen.items()}
+    return {name: _settable_parameters(getter) for name, getter in chosen.items()}
 
 
 def _takes_a_device(value: Any, module: ModuleType) -> bool:
@@ -124,7 +124,7 @@ def _is_a_helper(function: Callable[..., Any], device: Device) -> bool:
     return False
 
 
-def _settable(getter: Callable[..., Any]) -> list[str] | None:
+def _settable_parameters(getter: Callable[..., Any]) -> list[str] | None:
     parameters = list(inspect.signature(getter).parameters.values())[1:]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
@@ -158,7 +158,9 @@ def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Lo
             return mutation.tensors_in(made[0])
         assert get
         with precision.making():
-            function, inputs = _checked(model.name, get(device.where, **settings))
+            function, inputs = _require_function_and_inputs(
+                model.name, get(device.where, **settings)
+            )
         given = values.with_tensors([inputs] if is_bare(inputs) else list(inputs), precision.cast)
         given = values.placed(function, given, device.where)
         made.extend([function, given[0] if is_bare(inputs) else given])
@@ -173,7 +175,7 @@ def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Lo
     return Problem(made[0], made[1], seed, model.wrt, device, precision, is_ours), unplayed
 
 
-def _checked(name: str, made: object) -> tuple[Callable[..., Any], Any]:
+def _require_function_and_inputs(name: str, made: object) -> tuple[Callable[..., Any], Any]:
     if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
         type_name = type(made).__name__
         raise CaseFailure(

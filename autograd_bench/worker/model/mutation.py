@@ -11,23 +11,23 @@ from torch import Tensor
 from autograd_bench.worker.model import values
 
 
-def _is_ordinary(tensor: Tensor) -> bool:
+def _is_dense_with_data(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested)
 
 
 def tensors_in(variables: Mapping[str, Any]) -> list[Tensor]:
     own = [value for name, value in variables.items() if name != "__builtins__"]
-    return list(filter(_is_ordinary, values.tensors(own)))
+    return list(filter(_is_dense_with_data, values.tensors(own)))
 
 
-def _with_those_of_modules(variables: Mapping[str, Any]) -> list[Tensor]:
+def _tensors_and_parameters(variables: Mapping[str, Any]) -> list[Tensor]:
     tensors = tensors_in(variables)
     for value in variables.values():
         if isinstance(value, torch.nn.Module):
             tensors += [*value.parameters(), *value.buffers()]
         elif isinstance(value, torch.optim.Optimizer):
             tensors += [tensor for group in value.param_groups for tensor in group["params"]]
-    usable = (t for t in tensors if _is_ordinary(t) and not torch.nn.parameter.is_lazy(t))
+    usable = (t for t in tensors if _is_dense_with_data(t) and not torch.nn.parameter.is_lazy(t))
     return list({id(tensor): tensor for tensor in usable}.values())
 
 
@@ -54,7 +54,7 @@ class Contents:
     """The contents of a setup's tensors, also those in its modules and optimizers."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        tensors = _with_those_of_modules(variables)
+        tensors = _tensors_and_parameters(variables)
         self._saved = [_Saved(t, t.detach().clone(), bool(t.grad_fn)) for t in tensors]
         self._changed: dict[int, _Saved] = {}
 
@@ -79,7 +79,7 @@ def condition_of(variables: Mapping[str, Any]) -> tuple[int, ...]:
     That is the tensors' sizes and graphs, and the values on which a processor takes a slow path or
     a short cut: infinities, NaNs, subnormal numbers, and zeros where there were none.
     """
-    tensors = _with_those_of_modules(variables)
+    tensors = _tensors_and_parameters(variables)
     floats = [t.detach() for t in tensors if t.is_floating_point() and t.element_size() > 1]
     return (
         sum(tensor.numel() for tensor in tensors),

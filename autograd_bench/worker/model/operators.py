@@ -53,6 +53,7 @@ def _operators() -> dict[str, Any]:
 
 
 def names(dtype: torch.dtype, device: Device) -> list[str]:
+    """List the operators that torch can differentiate in this dtype on this device."""
     return [
         name
         for name, op in _operators().items()

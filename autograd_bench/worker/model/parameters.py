@@ -36,16 +36,17 @@ class _Gradients:
         try:
             for parameter in frozen:
                 parameter.requires_grad_()
-            return self._taken(function, own)
+            return self._gradients_of(function, own)
         finally:
             for parameter in frozen:
                 parameter.requires_grad_(False)
 
     def through(self, binding: Binding) -> list[Tensor]:
+        """Return the gradients of the function that a binding defines."""
         scope = binding.run()
-        return self._taken(scope["f"], [x.detach().requires_grad_() for x in scope["x"]])
+        return self._gradients_of(scope["f"], [x.detach().requires_grad_() for x in scope["x"]])
 
-    def _taken(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _gradients_of(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
         self._reseed()
         with torch.enable_grad():
             outputs = values.tensors(self._precision.around(function)(*inputs))
@@ -59,7 +60,7 @@ class _Gradients:
         return [torch.view_as_real(g) if g.is_complex() else g for g in dense]
 
 
-def _errors(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]:
+def _relative_errors(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]:
     norms = [float(gradient.double().nan_to_num().norm()) for gradient in expected]
     floor = _SHARE_OF_THE_LARGEST * max(norms) or 1.0
     return [
@@ -68,7 +69,9 @@ def _errors(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]
     ]
 
 
-def faithful(binding: Binding, precision: Precision, reseed: Callable[[], None]) -> Binding:
+def binding_with_true_gradient(
+    binding: Binding, precision: Precision, reseed: Callable[[], None]
+) -> Binding:
     """Return the quickest binding whose gradient is the plain one, or refuse the function."""
     gradients = _Gradients(binding, precision, reseed)
     try:
@@ -79,7 +82,7 @@ def faithful(binding: Binding, precision: Precision, reseed: Callable[[], None])
     errors: list[tuple[list[float], Binding]] = []
     for candidate in (binding, replace(binding, reaches_parameters="by copying")):
         try:
-            errors.append((_errors(gradients.through(candidate), expected), candidate))
+            errors.append((_relative_errors(gradients.through(candidate), expected), candidate))
         except Exception:  # as when the module cannot be copied
             continue
         if max(errors[-1][0]) <= _FEW_ROUNDINGS * epsilon:
@@ -87,7 +90,9 @@ def faithful(binding: Binding, precision: Precision, reseed: Callable[[], None])
     if not errors:
         return binding
     # A GPU sums in another order each time, and a function may draw numbers that no seed governs.
-    allowed = max(math.sqrt(epsilon), _FEW_ROUNDINGS * max(_errors(gradients.plain(), expected)))
+    allowed = max(
+        math.sqrt(epsilon), _FEW_ROUNDINGS * max(_relative_errors(gradients.plain(), expected))
+    )
     for own, candidate in errors:
         if max(own) <= allowed:
             return candidate

@@ -42,6 +42,7 @@ class Precision:
         return _PARTS.get(self.dtype, self.dtype)
 
     def making(self) -> ContextManager[object]:
+        """Return the context for a getter, in which new tensors get the run's dtype."""
         return _MakingComplex(self.dtype) if self.dtype.is_complex else contextlib.nullcontext()
 
     def cast(self, tensor: Tensor) -> Tensor:
@@ -54,6 +55,7 @@ class Precision:
         return tensor.to(self.dtype) if tensor.dtype == torch.float32 else tensor
 
     def context(self) -> ContextManager[object]:
+        """Return the run's autocast context, which does nothing without `--autocast`."""
         if not self.autocast:
             return contextlib.nullcontext()
         return torch.autocast(self.device_type, self.autocast)

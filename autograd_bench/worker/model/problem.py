@@ -17,7 +17,7 @@ from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.step import TrainingStep
 
 
-def _tracked(inputs: Sequence[Tensor]) -> list[Tensor]:
+def _requiring_grad(inputs: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.detach().requires_grad_() for tensor in inputs]
 
 
@@ -42,6 +42,7 @@ class Problem(Function):
         return self.precision.around(self._by_sample["loss_of"](sample))
 
     def refuse_if_too_dense(self, task: Task, memory_limit: int) -> None:
+        """Fail a task whose whole Jacobian or Hessian cannot fit in memory."""
         inputs, outputs = self.input_elements, self.output_elements
         if task.dense_elements is None or (task.needs_scalar and outputs != 1):
             return
@@ -64,19 +65,19 @@ class Problem(Function):
         if task.name in ("forward", "backward"):
             function = compiling.compiled(self.function, backend) if backend else self.function
             return self._forward(function) if task.name == "forward" else self._backward(function)
-        call = self._by_recipe(task, api)
+        call = self._call_from_recipe(task, api)
         return compiling.compiled(call, backend) if backend else call
 
     def _forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        tracked = _tracked(self.inputs)
-        return lambda inputs=None: function(*(_tracked(inputs) if inputs else tracked))
+        tracked = _requiring_grad(self.inputs)
+        return lambda inputs=None: function(*(_requiring_grad(inputs) if inputs else tracked))
 
     def _backward(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a backward pass over one kept graph, so that no figure includes a forward pass."""
         directions = self._output_weights
 
         def pass_at(inputs: Sequence[Tensor]) -> Callable[[], Any]:
-            tracked = _tracked(inputs)
+            tracked = _requiring_grad(inputs)
             pairs = zip(values.tensors(function(*tracked)), directions)
             if not (live := [pair for pair in pairs if pair[0].requires_grad]):
                 raise CaseFailure("unsupported", "no output depends on the inputs")
@@ -88,7 +89,7 @@ class Problem(Function):
         kept = pass_at(self.inputs)
         return lambda inputs=None: pass_at(inputs)() if inputs else kept()
 
-    def _by_recipe(self, task: Task, api: Api) -> Callable[..., Any]:
+    def _call_from_recipe(self, task: Task, api: Api) -> Callable[..., Any]:
         recipe = task.recipe(api)
         assert recipe is not None
         function = self._as_scalar(task) if task.needs_scalar else self.function

@@ -29,10 +29,10 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
     for named, count in _candidates(problem.binding):
         needs_all = (must_add_up or len(output) > 1) and not problem.side_effects.is_random
         try:
-            losses = _losses(problem, named, count if needs_all else 1)
+            losses = _losses_of_first_samples(problem, named, count if needs_all else 1)
         except Exception:  # the function says, in its own way, that these are not its samples
             continue
-        if len(output) in (1, count) and (not needs_all or _add_up(losses, output)):
+        if len(output) in (1, count) and (not needs_all or _add_up_to(losses, output)):
             return named
     return None
 
@@ -72,7 +72,7 @@ def _candidates(binding: Binding) -> list[tuple[Binding, int]]:
     return [(replace(binding, samples=tuple(groups[count])), count) for count in counts]
 
 
-def _add_up(losses: Tensor, output: Tensor) -> bool:
+def _add_up_to(losses: Tensor, output: Tensor) -> bool:
     share = max(_SAME_LOSS, _FEW_ROUNDINGS * torch.finfo(output.dtype).eps)
     losses, output = losses.double(), output.double()
     slack = share * max(float(losses.abs().max()), float(output.abs().max()))
@@ -80,7 +80,7 @@ def _add_up(losses: Tensor, output: Tensor) -> bool:
     return any(float((total - output).abs().max()) <= slack for total in totals)
 
 
-def _losses(problem: Function, binding: Binding, count: int) -> Tensor:
+def _losses_of_first_samples(problem: Function, binding: Binding, count: int) -> Tensor:
     scope = binding.run()
     rows = zip(*(tensor[:count] for tensor in scope["samples"]))
     return torch.stack([problem.evaluate(scope["loss_of"](row)).detach() for row in rows])

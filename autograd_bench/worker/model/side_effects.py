@@ -26,6 +26,8 @@ class _Buffer(NamedTuple):
 
 
 class SideEffects:
+    """What a function does besides returning a value: random draws, and changes of state."""
+
     def __init__(self) -> None:
         self.is_random = False
         self._called: dict[int, nn.Module] = {}
@@ -37,6 +39,7 @@ class SideEffects:
 
     @contextlib.contextmanager
     def watching(self, device: Device) -> Iterator[None]:
+        """Note which layers run, which buffers they change, and whether anything draws."""
         buffers: list[_Buffer] = []
 
         def note(layer: nn.Module, _inputs: object) -> None:
@@ -83,12 +86,13 @@ class SideEffects:
         return any(layer._backward_hooks for layer in self._called.values())
 
     def randomness(self) -> str | None:
+        """Say why the function is random and what to do about it, or return None."""
         if not self.is_random:
             return None
-        if layers := [m for m in self._called.values() if m.training and _drops(m)]:
+        if layers := [m for m in self._called.values() if m.training and _applies_dropout(m)]:
             return (
-                f"{self._named(layers)} is in training mode, so each call drops other values; "
-                "call .eval() on the model"
+                f"{self._name_layers(layers)} is in training mode, so each call drops other "
+                "values; call .eval() on the model"
             )
         return (
             "the function draws random numbers, as dropout does; pass training=False, or draw "
@@ -96,9 +100,10 @@ class SideEffects:
         )
 
     def change_of_state(self, layers: Sequence[nn.Module] = ()) -> str | None:
+        """Say which layer changes its state at each call and what to do, or return None."""
         if not (layers := layers or self.changing_layers):
             return None
-        subject = self._named(layers)
+        subject = self._name_layers(layers)
         if isinstance(layers[0], _NormBase):
             return (
                 f"{subject} is in training mode and updates its running statistics, which "
@@ -116,15 +121,16 @@ class SideEffects:
         )
 
     def mixing_of_samples(self) -> str | None:
+        """Say which batch norm makes the samples depend on each other, or return None."""
         norms = (m for m in self._called.values() if isinstance(m, _BatchNorm))
         if not (mixing := [m for m in norms if m.training or m.running_mean is None]):
             return None
         return (
-            f"{self._named(mixing)} uses the batch's statistics, so no sample has a derivative "
-            "of its own; call .eval() on the model, or use GroupNorm"
+            f"{self._name_layers(mixing)} uses the batch's statistics, so no sample has a "
+            "derivative of its own; call .eval() on the model, or use GroupNorm"
         )
 
-    def _named(self, layers: Sequence[nn.Module]) -> str:
+    def _name_layers(self, layers: Sequence[nn.Module]) -> str:
         first, *others = layers
         every = (named for root in self._called.values() for named in root.named_modules())
         path = next(name for name, layer in every if layer is first)
@@ -141,7 +147,7 @@ def _generator_states(device: Device) -> list[object]:
     ]
 
 
-def _drops(module: nn.Module) -> bool:
+def _applies_dropout(module: nn.Module) -> bool:
     if isinstance(module, (nn.MultiheadAttention, nn.RNNBase)):
         return module.dropout > 0
     return isinstance(module, _DropoutNd) and module.p > 0

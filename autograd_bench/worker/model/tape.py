@@ -35,10 +35,10 @@ def generator_samples() -> list[Tensor]:
     """
     with torch.random.fork_rng(devices=[]):
         # Torch draws short and long tensors by different code.
-        return [sample for count in (3, 64) for sample in _samples(count)]
+        return [sample for count in (3, 64) for sample in _draws_of_each_kind(count)]
 
 
-def _samples(count: int) -> list[Tensor]:
+def _draws_of_each_kind(count: int) -> list[Tensor]:
     return [
         torch.rand(count),
         torch.randn(count),
@@ -106,6 +106,7 @@ class _Playback:
             self._queues[tensor.shape, tensor.dtype].append(tensor)
 
     def overwrite(self, tensor: Tensor) -> None:
+        """Replace a tensor's values with the next recorded ones of its shape and dtype."""
         queue = self._queues[tensor.shape, tensor.dtype]
         if not queue:
             self.missed += 1

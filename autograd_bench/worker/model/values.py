@@ -43,7 +43,9 @@ def tensors(value: object) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a nested value with a function applied to each of its leaves."""
+
     def changed(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) or not has_holders(leaf):
             return change(leaf)
@@ -55,7 +57,8 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
-    return mapped(value, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
+    """Return a nested value with a function applied to each of its tensors."""
+    return with_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
 
 
 def is_differentiable(value: object) -> bool:
@@ -132,6 +135,7 @@ class Pick(NamedTuple):
         return f"{self.prefix}{source}{self.suffix}"
 
     def then(self, suffix: str, prefix: str = "") -> Pick:
+        """Return this code with a further step around it."""
         return Pick(prefix + self.prefix, self.suffix + suffix)
 
     @property

@@ -28,13 +28,13 @@ def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_threa
     call()
     instrument(True, vgdb)
     if in_this_thread:
-        _collect(call, calls)
+        _count_after_a_warm_up(call, calls)
     else:
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(_collect, call, calls).result()
+            thread.submit(_count_after_a_warm_up, call, calls).result()
 
 
-def _collect(call: Callable[[], object], calls: int) -> None:
+def _count_after_a_warm_up(call: Callable[[], object], calls: int) -> None:
     in_a_row(call, min(calls, _MOST_WARM_UP_CALLS))()
     work = in_a_row(call, calls)
     if reset := getattr(call, "reset", None):

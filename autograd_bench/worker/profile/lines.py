@@ -69,7 +69,7 @@ class _Tracer:
         return self._on_line
 
 
-def traced(call: Callable[[], object], also: Sequence[str], in_full: bool) -> Traced | None:
+def costs_by_line(call: Callable[[], object], also: Sequence[str], in_full: bool) -> Traced | None:
     tracer = _Tracer(also)
     events = profiler.timeline(lambda: tracer.trace(call), memory=in_full)
     if not 0 < len(tracer.marks) == sum(event.kind == "mark" for event in events) <= _MOST_MARKS:

@@ -29,7 +29,7 @@ def _is_operator(name: str) -> bool:
     return "::" in name and not name.startswith(("autograd::", "torch::autograd::"))
 
 
-def _record(work: Callable[[], object], memory: bool) -> Any:
+def _run_under_profiler(work: Callable[[], object], memory: bool) -> Any:
     gc.collect()  # so that collections, which free tensors, fall alike in every process
     # Without shapes: recording them keeps tensors alive.
     with torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True) as recording:
@@ -46,7 +46,9 @@ def counts(call: Callable[[], object], device: Device) -> Counts:
     on_gpu = device.is_accelerator
     gc.collect()
     with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
-        events = [(event.name(), event) for event in _record(call, memory=not on_gpu).events()]
+        events = [
+            (event.name(), event) for event in _run_under_profiler(call, memory=not on_gpu).events()
+        ]
     # The events come in the order of time. A release has a negative size.
     changes = [event.nbytes() for name, event in events if name == _MEMORY]
     peak = max(accumulate(changes, initial=0))
@@ -108,7 +110,7 @@ def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
                 call()
 
     profiled: list[_Call] = []
-    recorded = _record(work, memory)
+    recorded = _run_under_profiler(work, memory)
     # A GPU's backward pass runs in another thread, so it is a root that follows its call's.
     for root in sorted(recorded.experimental_event_tree(), key=lambda root: root.start_time_ns):
         if root.name == _ONE_CALL:
@@ -117,14 +119,14 @@ def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
             profiled[-1].add(root)
     return Profile(
         seconds=statistics.median_low(one.seconds for one in profiled),
-        operators=_typical([one.operators for one in profiled]),
-        nodes=_typical([one.nodes for one in profiled]),
+        operators=_median_tallies([one.operators for one in profiled]),
+        nodes=_median_tallies([one.nodes for one in profiled]),
         allocations=len(profiled[-1].allocations),
         allocated_bytes=sum(profiled[-1].allocations),
     )
 
 
-def _typical(per_call: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
+def _median_tallies(per_call: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
     return {
         name: Tally(**{k: statistics.median_low(one[name][k] for one in per_call) for k in tally})
         for name, tally in per_call[-1].items()
@@ -148,7 +150,7 @@ mark_ends: Callable[[Any], None] = torch._C._autograd._record_function_with_args
 
 def timeline(call: Callable[[], object], memory: bool) -> list[Event]:
     """Return what happens during a call, in order."""
-    recorded, events = _record(call, memory), []
+    recorded, events = _run_under_profiler(call, memory), []
     waiting = [(root, "") for root in recorded.experimental_event_tree()]
     while waiting:
         event, parent = waiting.pop()

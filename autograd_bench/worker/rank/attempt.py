@@ -21,7 +21,7 @@ loss_of: Callable[[Any], Tensor] = execute(
 )["loss_of"]
 
 
-def _state_of(function: object) -> dict[str, object]:
+def _state_of_parameters(function: object) -> dict[str, object]:
     """Return what printed code must leave as it was, or the model would stop training."""
     return {
         name: (id(p), p.requires_grad, p.is_leaf) for name, p in parameters_of(function).items()
@@ -46,13 +46,14 @@ class Attempt:
         return self.set_up()
 
     def set_up(self) -> Callable[[], Any]:
-        return self._call(self._function, self.question.problem.inputs)
+        """Return the strategy's call at the function's own inputs, after any set-up."""
+        return self._call_at(self._function, self.question.problem.inputs)
 
-    def _call(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
+    def _call_at(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
         question = self.question
         if question.trains == "x":
             inputs = [tensor.detach().requires_grad_() for tensor in inputs]
-        derivative, trained = self._derivative(function, inputs), question.parameters or inputs
+        derivative, trained = self._derivative_at(function, inputs), question.parameters or inputs
 
         def with_backward() -> Any:
             self._trained = trained
@@ -63,7 +64,7 @@ class Attempt:
 
         return with_backward if question.trains else derivative
 
-    def _derivative(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
+    def _derivative_at(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
         arguments = self.question.arguments(self._names, inputs)
         if not self._is_kept:
             return partial(function, *arguments)
@@ -76,9 +77,9 @@ class Attempt:
         problem = self.question.problem
         inputs = fingerprint.nudged(problem, nudge) if nudge else None
         problem.reseed()
-        state = _state_of(problem.binding.function)
+        state = _state_of_parameters(problem.binding.function)
         try:
-            answer = self._call(self._function, inputs)() if inputs else self()
+            answer = self._call_at(self._function, inputs)() if inputs else self()
         except AttributeError as error:
             if not any(
                 f"'NoneType' object has no attribute '{n}'" in str(error)
@@ -87,7 +88,9 @@ class Attempt:
                 raise
             answer = None
         if changed := [
-            k for k, v in _state_of(problem.binding.function).items() if v != state.get(k)
+            k
+            for k, v in _state_of_parameters(problem.binding.function).items()
+            if v != state.get(k)
         ]:
             raise CaseFailure("wrong", f"it leaves the model's parameter {changed[0]!r} changed")
         if any(leaf is None for leaf in values.leaves(answer)):
@@ -95,6 +98,7 @@ class Attempt:
         return answer
 
     def projections(self, nudge: int = 0, for_gradients: bool = False) -> list[float]:
+        """Make one call, and project its result or its gradients along each probe."""
         answer = self.run(nudge)
         return (
             self.gradient_projections()
@@ -107,7 +111,7 @@ class Attempt:
         mode, inputs = self.in_float64()
         for parameter in self.question.parameters:
             parameter.grad = None  # the mode would clear that of its copy
-        answer = mode.call(lambda: self._call(self._plain, inputs)())
+        answer = mode.call(lambda: self._call_at(self._plain, inputs)())
         return (
             self.gradient_projections()
             if for_gradients
@@ -115,6 +119,7 @@ class Attempt:
         )
 
     def in_float64(self) -> tuple[Float64, Tensors]:
+        """Return a mode that runs the function in float64, and the inputs in float64."""
         problem, mode = self.question.problem, Float64()
         inputs = [tensor.double() for tensor in problem.inputs]
         # First outside any transform, which would keep the copies of the data to itself.
@@ -124,9 +129,12 @@ class Attempt:
     def loss_at(self, mode: Float64, inputs: Tensors) -> float:
         """Return the loss that the backward pass starts from."""
         inputs = [x.detach().requires_grad_(self.question.trains == "x") for x in inputs]
-        return float(loss_of(mode.call(lambda: self._derivative(self._plain, inputs)())).detach())
+        return float(
+            loss_of(mode.call(lambda: self._derivative_at(self._plain, inputs)())).detach()
+        )
 
     def trained_direction(self, probe: int) -> Tensors:
+        """Return a probe's random direction in the tensors that a backward pass reaches."""
         question = self.question
         trained = [t for t in question.parameters or question.problem.inputs if values.is_plain(t)]
         return probes.directions_for(trained, question.problem.seed + probe)

@@ -9,20 +9,20 @@ from autograd_bench.worker.rank.question import Question
 
 def causes(question: Question) -> list[str]:
     reasons = []
-    if left := graph.first(question.breaks, "leaves"):
+    if left := graph.first_of_kind(question.breaks, "leaves"):
         reasons.append(
             f"{left} takes a value out of the graph, so autograd treats it as a constant; keep it "
             "in the graph, or call .detach() first if that is meant"
         )
-    if kink := kinks.first(question):
+    if kink := kinks.describe_first_kink(question):
         reasons.append(kink)
     is_higher = question.want.order == 2 or question.trains
-    if is_higher and (norm := graph.first(question.breaks, "normalizes")):
+    if is_higher and (norm := graph.first_of_kind(question.breaks, "normalizes")):
         reasons.append(
             f"torch is known to get third derivatives of {norm} wrong, and some second ones in "
             "forward mode; write it in plain operators, as (x - mean) / (variance + eps).sqrt()"
         )
-    if not reasons and (custom := graph.first(question.breaks, "custom")):
+    if not reasons and (custom := graph.first_of_kind(question.breaks, "custom")):
         reasons.append(
             f"the derivative of {custom} may not be that of its forward pass; if that is meant, "
             "as in a straight-through estimator, --no-check ranks the strategies"

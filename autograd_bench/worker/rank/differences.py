@@ -45,6 +45,7 @@ class Estimate(NamedTuple):
 
     @property
     def doubt(self) -> float:
+        """A bound on the error, from the steps' disagreement and from rounding."""
         return self.spread + self.rounding
 
     @property
@@ -86,6 +87,8 @@ class _Point:
 
 
 class _Probe:
+    """One weighted sum of the function's outputs, as a function of a distance from the point."""
+
     def __init__(self, parts: Iterable[Part], point: _Point) -> None:
         self._parts, self._point, inputs = parts, point, point.inputs
         self._held: list[Tensor] = []
@@ -109,10 +112,12 @@ class _Probe:
         return terms
 
     def terms(self, along_first: float, along_last: float = 0.0) -> Iterator[Tensor]:
+        """Yield each part's weighted outputs, with the inputs moved by these distances."""
         for part in self._parts:
             yield self._terms_at(part, self._point.moved(part, along_first, along_last)).detach()
 
     def value(self, along_first: float, along_last: float) -> float:
+        """Return the sum of the weighted outputs, with the inputs moved by these distances."""
         return math.fsum(float(terms.sum()) for terms in self.terms(along_first, along_last))
 
     def slope_by_values(self, distance: float, step: float) -> float:
@@ -169,7 +174,7 @@ def _gauss_newton_parts(question: Question, point: _Point) -> Iterator[Iterable[
         if _norm([(pushed := slopes(step)) - slopes(3 * step)]) <= _SHARP * _norm([pushed]):
             break
     else:
-        raise _unsettled(question)
+        raise _failure_to_settle(question)
     weights = [w.view(y.shape) for w, y in zip(pushed.split([y.numel() for y in outputs]), outputs)]
     for direction in map(probes.direction, range(probes.count)):
         yield [Part(probes.terms(weights), direction, direction)]
@@ -179,7 +184,7 @@ def _norm(tensors: Tensors) -> float:
     return math.hypot(*(float(tensor.norm()) for tensor in tensors))
 
 
-def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
+def _differences_at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
     """Take finite differences at one step, where `noise` is what rounding does to a value."""
     values, spreads = [], []
     for line in lines:
@@ -195,18 +200,19 @@ def _at_step(lines: Sequence[Line], step: float, noise: float) -> Estimate:
     return Estimate(values, math.hypot(*spreads), rounding)
 
 
-def _ladder(
+def _try_steps(
     lines: Sequence[Line], steps: Sequence[float], size: float, order: int = 1
 ) -> list[Estimate]:
+    """Take finite differences at each step in turn, until one is certain enough."""
     tried = []
     for step in steps:
-        tried.append(_at_step(lines, step, _EPSILON * size / step ** (order - 1)))
+        tried.append(_differences_at_step(lines, step, _EPSILON * size / step ** (order - 1)))
         if tried[-1].share_in_doubt <= _SHARP:
             break
     return tried
 
 
-def _best(tried: Sequence[Estimate]) -> Estimate | None:
+def _most_certain(tried: Sequence[Estimate]) -> Estimate | None:
     best = min(tried, key=lambda estimate: estimate.share_in_doubt)
     if best.share_in_doubt <= _USABLE:
         return best
@@ -217,11 +223,13 @@ def _best(tried: Sequence[Estimate]) -> Estimate | None:
 
 
 def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    """Estimate the first derivative along each probe, or return None if it does not settle."""
+
     def line_of(probe: _Probe) -> Line:
         return lambda distance, _step: probe.value(distance, 0)
 
-    tried = _ladder([line_of(probe) for probe in probes], _STEPS_OF_VALUES, size)
-    best = _best(tried)
+    tried = _try_steps([line_of(probe) for probe in probes], _STEPS_OF_VALUES, size)
+    best = _most_certain(tried)
     # To a short step, a part that stays in float32 is constant. A longer one sees it, if roughly.
     return None if best and any(other.contradicts(best) for other in tried) else best
 
@@ -242,26 +250,31 @@ def _through_the_gradient(probes: Sequence[_Probe], size: float) -> Estimate | N
     if not (slopes := _checked_slopes(probes, size)):
         return None
     lines = [probe.slope_by_backward for probe in probes]
-    return _best(_ladder(lines, _STEPS_OF_GRADIENTS, math.hypot(*slopes)))
+    return _most_certain(_try_steps(lines, _STEPS_OF_GRADIENTS, math.hypot(*slopes)))
 
 
 def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
+    """Estimate the second derivative from the function's values, or return None."""
     lines = [probe.slope_by_values for probe in probes]
-    return _best(_ladder(lines, _STEPS_OF_SLOPES, size, order=2))
+    return _most_certain(_try_steps(lines, _STEPS_OF_SLOPES, size, order=2))
 
 
 def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str | None:
     """Say why differences would be of another function than autograd sees, or return None."""
     breaks = question.breaks
     if not probes[0].repeats(holds=False):
-        written = graph.first(breaks, "writes")
+        written = graph.first_of_kind(breaks, "writes")
         cause = question.problem.side_effects.change_of_state() or (
             written and f"{written} changes a tensor that outlives the call; clone that first"
         )
-        if not cause and (stop := graph.first(breaks, "stops")) and probes[0].repeats(holds=True):
+        if (
+            not cause
+            and (stop := graph.first_of_kind(breaks, "stops"))
+            and probes[0].repeats(holds=True)
+        ):
             return f"the function writes to a tensor through {stop}, which autograd does not see"
         return "the function gives another value each time" + (f": {cause}" if cause else "")
-    if (altered := graph.first(breaks, "alters")) and not _checked_slopes(probes, size):
+    if (altered := graph.first_of_kind(breaks, "alters")) and not _checked_slopes(probes, size):
         return f"{altered} changes the gradient on purpose, which finite differences cannot follow"
     return None
 
@@ -288,7 +301,7 @@ def reference(question: Question) -> Reference:
     elif not (first_order := _second_order(probes, size)):
         first_order, uses_gradient = _through_the_gradient(probes, size), True
     if not first_order:
-        raise _unsettled(question)
+        raise _failure_to_settle(question)
     return Reference(
         first_order.values,
         first_order.doubt,
@@ -298,16 +311,18 @@ def reference(question: Question) -> Reference:
     )
 
 
-def _unsettled(question: Question) -> CaseFailure:
+def _failure_to_settle(question: Question) -> CaseFailure:
     cause = "finite differences do not settle at these inputs, as at a kink"
-    kink = kinks.first(question)
+    kink = kinks.describe_first_kink(question)
     return CaseFailure("failed", f"{cause}: {kink}" if kink else cause, tried=False)
 
 
 def gradient_reference(attempt: Attempt) -> Reference:
     """Compute what `Attempt.gradient_projections` has to give, from a right strategy."""
     question = attempt.question
-    if cut := graph.first(question.breaks, "stops") or graph.first(question.breaks, "alters"):
+    if cut := graph.first_of_kind(question.breaks, "stops") or graph.first_of_kind(
+        question.breaks, "alters"
+    ):
         raise CaseFailure("failed", f"finite differences cannot follow {cut}", tried=False)
     mode, inputs = attempt.in_float64()
     parameters = [tensor for tensor in question.parameters if is_plain(tensor)]
@@ -322,6 +337,6 @@ def gradient_reference(attempt: Attempt) -> Reference:
 
     lines = [partial(loss, attempt.trained_direction(probe)) for probe in range(PROBES)]
     size = abs(lines[0](0, 0)) or 1.0
-    if not (best := _best(_ladder(lines, _STEPS_OF_VALUES, size))):
-        raise _unsettled(question)
+    if not (best := _most_certain(_try_steps(lines, _STEPS_OF_VALUES, size))):
+        raise _failure_to_settle(question)
     return Reference(best.values, best.doubt, size, best.share_in_doubt > _USABLE, False)

@@ -42,10 +42,11 @@ class Float64(TorchFunctionMode):
             torch.set_default_dtype(dtype)
 
     def substitute(self, original: Tensor, copy: Tensor) -> None:
+        """Have this copy take a tensor's place wherever the function uses that."""
         self._copies[id(original)] = original, copy
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = values.mapped((args, kwargs or {}), self._finer)
+        args, kwargs = values.with_leaves((args, kwargs or {}), self._in_float64)
         if func == _SET_TRACKING and args[0].requires_grad == args[1]:
             return None  # torch allows even that for a leaf alone, and a copy is none
         cut = None if self._held is None else graph.break_at(func, args, kwargs)
@@ -54,17 +55,19 @@ class Float64(TorchFunctionMode):
             return result
         if cut.what == graph.PADDING:
             is_padding = args[0] == kwargs["padding_idx"] % len(args[1])
-            return torch.where(is_padding[..., None], self._hold(result.detach()), result)
-        return values.mapped(result, lambda v: self._hold(v) if graph.is_a_value(v) else v)
+            return torch.where(is_padding[..., None], self._as_first_seen(result.detach()), result)
+        return values.with_leaves(
+            result, lambda v: self._as_first_seen(v) if graph.is_a_value(v) else v
+        )
 
-    def _hold(self, value: Any) -> Any:
+    def _as_first_seen(self, value: Any) -> Any:
         assert self._held is not None
         if self._stops == len(self._held):
             self._held.append(values.with_tensors(value, Tensor.clone))
         self._stops += 1
         return values.with_tensors(self._held[self._stops - 1], Tensor.clone)
 
-    def _finer(self, value: Any) -> Any:
+    def _in_float64(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
             return _FINER.get(value, value)
         if value is torch.FloatTensor:

@@ -44,13 +44,13 @@ class _Recorder(TorchFunctionMode):
                 # An infinity, such as a mask's, is no kink by itself.
                 flat = tensor.detach().flatten().nan_to_num(math.nan, 0, 0)
                 weights = torch.linspace(1, 2, len(flat), device=flat.device)
-                where = source_lines.here() if self._with_places else ""
+                where = source_lines.current_model_line() if self._with_places else ""
                 figures = float(flat @ weights), float(flat.abs().sum())
                 self.calls.append(_Trace(graph.name_of(func).strip("_"), *figures, where))
         return result
 
 
-def first(question: Question) -> str | None:
+def describe_first_kink(question: Question) -> str | None:
     mode, problem, direction = Float64(), question.problem, question.probes.direction(0)
 
     def calls_at(distance: float) -> list[_Trace]:

@@ -144,8 +144,8 @@ class _BatchedJacobianProbes(Probes):
     def _projection(self, blocks: Tensors, probe: int) -> float:
         (weights,), (direction,) = self.weights(probe), self._directions(probe)
         _require_shapes(blocks, (weights.shape + u.shape[1:] for u in direction))
-        rows, total = _widened(weights).reshape(self.batch, 1, -1), 0.0
-        for block, u in zip(map(_widened, blocks), direction):
+        rows, total = _in_at_least_float32(weights).reshape(self.batch, 1, -1), 0.0
+        for block, u in zip(map(_in_at_least_float32, blocks), direction):
             pulled = rows.to(block) @ block.reshape(self.batch, rows.shape[-1], -1)
             total += contracted(pulled, [u])
         return total
@@ -217,7 +217,7 @@ class _Afresh:
         return self.make()
 
 
-def kind_for(want: Want) -> type[Probes]:
+def probes_class_for(want: Want) -> type[Probes]:
     if want.uses_batch:
         return _CurvatureProbes if want.order == 2 else _BatchedJacobianProbes
     return _GramProbes if want.is_gram else Probes
@@ -235,13 +235,14 @@ def finite(numbers: list[float], subject: str = "the result has") -> list[float]
     return numbers
 
 
-def _widened(block: Tensor) -> Tensor:
+def _in_at_least_float32(block: Tensor) -> Tensor:
     # Not to float64: a copy of the block would count against the strategy's memory.
     return block.detach().to(torch.promote_types(block.dtype, torch.float32))
 
 
 def contracted(block: Tensor, factors: Tensors) -> float:
-    block = _widened(block)
+    """Contract each of a block's last axes with one of the factors, down to a number."""
+    block = _in_at_least_float32(block)
     if not block.numel():
         return 0.0
     for factor in reversed(factors):

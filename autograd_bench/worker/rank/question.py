@@ -21,6 +21,8 @@ from autograd_bench.worker.rank.probes import Tensors
 
 
 class Question:
+    """A loaded function, with the derivative that `rank` wants of it."""
+
     def __init__(self, problem: Problem, want: str, then_backward: bool = False) -> None:
         self.want = WANTS[want]
         self._remarks: list[str] = []
@@ -29,7 +31,7 @@ class Question:
         self._require_its_outputs(problem)
         binding = problem.binding
         if self.want.by_sample:
-            problem, binding = self._by_sample(problem)
+            problem, binding = self._find_the_samples(problem)
         elif self.want.is_gram:
             if problem.wrt is None and parameters_of(binding.function):
                 problem = problem.varying("parameters")
@@ -58,7 +60,7 @@ class Question:
             self.parameters = []
         self.trains = ("parameters" if self.parameters else "x") if then_backward else None
         self._binding = replace(binding, is_trained=self.trains == "x")
-        self.probes = probes.kind_for(self.want)(
+        self.probes = probes.probes_class_for(self.want)(
             problem, self.want, self._outputs, self._scope, self._samples, self._batch
         )
 
@@ -101,7 +103,7 @@ class Question:
             )
         return 0
 
-    def _by_sample(self, problem: Problem) -> tuple[Problem, Binding]:
+    def _find_the_samples(self, problem: Problem) -> tuple[Problem, Binding]:
         if problem.wrt is None and (separated := samples.separated(problem)):
             return separated
         if problem.wrt is not None and (binding := samples.among_constants(problem)):
@@ -141,10 +143,11 @@ class Question:
 
     @cached_property
     def form(self) -> Form:
+        """The facts about the function that decide which strategies are written."""
         inputs, binding = self.problem.inputs, self._binding
         return Form(
             source=binding.source(),
-            subject=self._subject(),
+            subject=self._describe_what_varies(),
             signature=self.problem.signature,
             is_tuple=binding.is_tuple,
             input_elements=self.problem.input_elements,
@@ -175,7 +178,7 @@ class Question:
             self.problem.device.float32_epsilon() if is_float32 else torch.finfo(tensor.dtype).eps
         )
 
-    def _subject(self) -> str:
+    def _describe_what_varies(self) -> str:
         varied = self._binding.positions
         noun = "inputs" if len(varied) > 1 else "input"
         if varied == [PARAMETERS]:

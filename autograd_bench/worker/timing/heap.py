@@ -25,27 +25,27 @@ class Heap:
     """What the heap has grown by since this was made. Loading a model already runs it once."""
 
     def __init__(self) -> None:
-        self._start = self._end_with_headroom = _end()
+        self._start = self._end_with_headroom = _end_of_heap()
 
     def add_headroom(self) -> None:
         """Grow the heap by a share of its size, unless the last headroom has sufficed."""
-        if (end := _end()) > self._end_with_headroom:
-            _touch(min(int(_SHARE_OF_HEADROOM * (end - self._start)), _MOST_BYTES))
-            self._end_with_headroom = _end()
+        if (end := _end_of_heap()) > self._end_with_headroom:
+            _grow_and_touch(min(int(_SHARE_OF_HEADROOM * (end - self._start)), _MOST_BYTES))
+            self._end_with_headroom = _end_of_heap()
 
 
-def _end() -> int:
+def _end_of_heap() -> int:
     return int(_LIBC.sbrk(0)) if _LIBC else 0
 
 
-def _touch(more_bytes: int) -> None:
+def _grow_and_touch(more_bytes: int) -> None:
     assert _LIBC
-    end, blocks = _end(), []
+    end, blocks = _end_of_heap(), []
     goal = end + more_bytes - _BLOCK_BYTES
     # The first blocks fill the heap's holes, so all are held until its end has moved.
-    while _end() < goal and (block := _LIBC.malloc(_BLOCK_BYTES)):
+    while _end_of_heap() < goal and (block := _LIBC.malloc(_BLOCK_BYTES)):
         blocks.append(block)
-        if block > _end():  # the heap cannot grow, so glibc maps its blocks elsewhere
+        if block > _end_of_heap():  # the heap cannot grow, so glibc maps its blocks elsewhere
             break
         if block + _BLOCK_BYTES > end:
             ctypes.memset(block, 0, _BLOCK_BYTES)

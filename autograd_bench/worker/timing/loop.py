@@ -79,6 +79,7 @@ class Timer:
         block: int = 1,
         shares_the_cpu: bool = False,
     ) -> Timed:
+        """Time a slice of calls after some untimed ones, and note what else the thread did."""
         own_reset = getattr(call, "reset", None)
         reset = own_reset and partial(self._meter.leaving_out, own_reset)
         if block > 1:
@@ -96,6 +97,7 @@ class Timer:
         return Timed(wall, cpu, usage, placement.current_cpu(), block)
 
     def warm_up(self, call: Work, seconds: float, retains_memory: bool) -> Timed:
+        """Call until the code is warm, then add headroom to the heap and copy library pages."""
         self._meter.forget_other_threads()
         timed = self.time(call, 1)
         # An accelerator's first call loads and tunes its kernels, however long that takes.

@@ -39,6 +39,7 @@ def _mappings() -> list[tuple[int, int, int]]:
 
 
 def shared_pages(start: int, end: int) -> list[int]:
+    """Return the addresses of the pages in a range that are still shared with their file."""
     with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
         pagemap.seek(start // mmap.PAGESIZE * _ENTRY_BYTES)
         entries = pagemap.read((end - start) // mmap.PAGESIZE * _ENTRY_BYTES)

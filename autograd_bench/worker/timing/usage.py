@@ -63,6 +63,7 @@ class Meter:
         self._queued = self._queued_in_all_threads()
 
     def stop(self, calls: int) -> Usage:
+        """Return where the time since `start` went, for a stretch of so many calls."""
         spent = _Counters(*(end - start for start, end in zip(self._start, self._counters())))
         self._find_other_threads()
         earlier = self._other_threads
