@@ -347,12 +347,8 @@ class Usage:
     """
     other_threads_seconds: float
     """The CPU time of the other threads since the last stretch ended."""
-    page_faults: int
-    """A huge page counts as the many small ones that it holds, since it costs as much."""
-    preempted_seconds: float = 0.0
-    """The time within the timed calls for which any thread was ready to run but had no CPU."""
-    waking_seconds: float = 0.0
-    """The same before them, when the threads have just been woken."""
+    queued_seconds: float = 0.0
+    """The time for which any thread was ready to run but had no CPU."""
 
 
 @dataclass(frozen=True)

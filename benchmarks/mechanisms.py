@@ -31,9 +31,7 @@ SWITCHES = {
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
     "giving way": ("worker/timing/placement.py", "os.sched_yield()", "pass"),
-    "repeated passes": ("engine/rounds.py", "len(attempts) <= spare", "False"),
 }
-LINES = [(name, 1) for name in SWITCHES] + [("nothing", 2), ("repeated passes", 2)]
 
 
 def without(mechanism, folder):
@@ -48,10 +46,10 @@ def without(mechanism, folder):
     return folder
 
 
-def measure(mechanism, threads, builds, output):
-    cases = ("--model-filter", f"{LIGHT},{HEAVY}" if threads == 1 else HEAVY)
+def measure(mechanism, builds, output):
+    cases = ("--model-filter", f"{LIGHT},{HEAVY}")
     flags = (*cases, "--task-filter", "vjp,statement", "--api", "autograd", "--gpu", -1)
-    flags += ("--num-threads", threads, "--rounds", ROUNDS, "--threshold", 0, "--budget", 10**6)
+    flags += ("--num-threads", 1, "--rounds", ROUNDS, "--threshold", 0, "--budget", 10**6)
     flags += ("--before", builds[0], "--after", builds[1], "--max-memory", "8G", "--output", output)
     tool = without(mechanism, output.parent / "tool")
     subprocess.run([*TOOL, "ab", *map(str, flags)], cwd=tool, capture_output=True, check=True)
@@ -94,25 +92,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for two copies of torch, and the samples")
     parser.add_argument("--tables", type=int, default=4)
-    parser.add_argument("--only", nargs="+", default=list(SWITCHES))
+    parser.add_argument("--only", nargs="+", choices=SWITCHES, default=list(SWITCHES))
     options = parser.parse_args()
-    folder, lines = options.folder.resolve(), [line for line in LINES if line[0] in options.only]
+    folder = options.folder.resolve()
     builds = [folder / "torch", folder / "a copy of torch under a longer name"]
     for build in builds:
         if not build.exists():
             subprocess.run([*TOOL, "snapshot", build], check=True, capture_output=True)
     for table in range(options.tables):
         copy_libraries_afresh(builds[table % 2])
-        for mechanism, threads in lines:
-            if not (output := folder / f"{mechanism}-{threads}-{table}.json").exists():
-                measure(mechanism, threads, builds, output)
+        for mechanism in options.only:
+            if not (output := folder / f"{mechanism}-{table}.json").exists():
+                measure(mechanism, builds, output)
     kinds = [f"{k} {what}" for k in ("light:", "heavy:") for what in ("error", "bias", "seconds")]
     rows = [
-        [mechanism, threads, *figures(files, LIGHT), *figures(files, HEAVY)]
-        for mechanism, threads in lines
-        for files in [list(folder.glob(f"{mechanism}-{threads}-*.json"))]
+        [mechanism, *figures(files, LIGHT), *figures(files, HEAVY)]
+        for mechanism in options.only
+        for files in [list(folder.glob(f"{mechanism}-*.json"))]
     ]
-    print(markdown.table(["switched off", "threads", *kinds], rows))
+    print(markdown.table(["switched off", *kinds], rows))
     print(control_work(folder))
 
 

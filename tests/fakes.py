@@ -34,7 +34,6 @@ class Cost(NamedTuple):
     other_threads: float = 0.0
     preempted: float = 0.0
     """The part of `blocked` that other load caused."""
-    page_faults: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +126,11 @@ class FakeProcess:
             self.calls += 1
             cost = self.build.cost(self)
             costs.append(cost._replace(cpu=self.luck * cost.cpu))
-        cpu, blocked, other_threads, preempted, faults = map(sum, zip(*costs, strict=True))
+        cpu, blocked, other_threads, preempted = map(sum, zip(*costs, strict=True))
         self.launcher.clock += (cpu + blocked) / (
             1 if self.cpus is None else self.launcher.core_count
         )
-        usage = protocol.Usage(
-            len(costs), cpu + blocked, cpu, blocked, other_threads, faults, preempted
-        )
+        usage = protocol.Usage(len(costs), cpu + blocked, cpu, blocked, other_threads, preempted)
         timed = costs[untimed_calls:]
         return protocol.Timed([c.cpu + c.blocked for c in timed], [c.cpu for c in timed], usage, 0)
 

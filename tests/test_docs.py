@@ -19,6 +19,7 @@ from autograd_bench.cli.parser import Parser
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.shards import Shard
+from autograd_bench.results import classic, pasted
 from autograd_bench.results.counts import NAMES, Counts
 from autograd_bench.stats.verdicts import ComparedRow, Comparison
 
@@ -157,7 +158,11 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_readmes_table_is_what_its_rows_print():
+QUOTED_TABLES = {"README.md": "readme-rows.json", "docs/operators.md": "operators-rows.json"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_quoted_table_is_what_its_rows_print(page):
     def compared(row):
         old, new = (
             Counts(**{name: row.get(f"{side}_{name}") for name in NAMES})
@@ -165,12 +170,28 @@ def test_the_readmes_table_is_what_its_rows_print():
         )
         return ComparedRow(
             Row(row["model"], row["task"], row["api"]),
-            *(row[key] for key in ("verdict", "before_seconds", "after_seconds", "speedup")),
+            *(row.get(key) for key in ("verdict", "before_seconds", "after_seconds", "speedup")),
             bounds=(row["low"], row["high"]) if "low" in row else None,
+            note=row.get("note"),
             counts=(old, new),
         )
 
-    rows = list(map(compared, json.loads((DATA / "readme-rows.json").read_text())))
-    printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
-    quoted = re.findall(r"^> ?(.*\n)", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert "".join(quoted) == printed.partition("\n<details>")[0]
+    quoted, printed = re.findall(r"^> ?(.*\n)", page.read_text(), re.MULTILINE), ""
+    if file := QUOTED_TABLES.get(str(page.relative_to(ROOT))):
+        rows = list(map(compared, json.loads((DATA / file).read_text())))
+        printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
+    assert "".join(quoted) == re.split(r"\n<details>|\n- Before", printed)[0]
+
+
+def test_the_code_that_the_ranking_guide_shows_is_what_rank_prints(home):
+    flags = ("--model", "my_model.py:tall", "--want", "jacobian", "--strategy", "jacfwd")
+    done = tool("rank", *flags, "--gpu", -1, "--rounds", 1, cwd=home)
+    (shown,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/ranking.md").read_text(), re.DOTALL)
+    assert shown in done.stdout
+
+
+def test_the_table_in_the_file_format_is_written_as_it_is_shown():
+    shown = re.findall(r"^    (\|.*\n)", (ROOT / "docs/file-format.md").read_text(), re.MULTILINE)
+    (table,) = pasted.parse("".join(shown), "the page")
+    lines = [(row.model, classic.task_label(row), *both) for row, both in table.rows.items()]
+    assert classic.table_text(classic.RESULT_COLUMNS, lines) == "".join(shown)

@@ -10,19 +10,17 @@ from autograd_bench.results.records import SHORTEST_SECONDS, Round
 _NEGLIGIBLE_SHARE = 0.002
 _NOTABLE_SHARE_LOST = 0.1
 _LEAST_SHARE_UNDISTURBED = 0.25
-# In a virtual machine a fault can take ten times as long.
-_SECONDS_A_PAGE_FAULT, _NOTABLE_SHARE_IN_FAULTS = 2e-6, 0.002
 
 
 def as_round(
     index: int,
     slices: Sequence[Timed],
-    usages: list[Usage],
     control: dict[str, float],
     uses_cpu_time: bool,
     is_threaded: bool,
 ) -> Round:
     """Make one contestant's round from its slices, on the wall clock or in CPU time."""
+    usages = [timed.usage for timed in slices]
     if is_threaded and not uses_cpu_time:
         usages = _undisturbed(usages)
     calls = sum(usage.calls for usage in usages)
@@ -40,16 +38,6 @@ def as_round(
     )
 
 
-def seconds_preempted(timed: Timed, quickest_call: float) -> float:
-    """Return what other load cost a slice, if that is notable.
-
-    The slice has to be slow too, since the kernel books some waits late.
-    """
-    expected = quickest_call * len(timed.wall) * timed.block
-    excess = min(sum(timed.wall) * timed.block - expected, timed.usage.preempted_seconds)
-    return excess if excess > _NOTABLE_SHARE_LOST * expected else 0.0
-
-
 def is_computing_alone(usages: Sequence[Usage]) -> bool:
     """Tell whether the calling thread does all the work, so that its CPU time misses nothing."""
     if any(usage.blocked_seconds is None for usage in usages):
@@ -65,11 +53,7 @@ def _undisturbed(usages: list[Usage]) -> list[Usage]:
 
     Where most stretches had one, the build's own threads may be the cause, and all of them count.
     """
-    clean = [
-        usage
-        for usage in usages
-        if usage.preempted_seconds + usage.waking_seconds < _NOTABLE_SHARE_LOST * usage.seconds
-    ]
+    clean = [each for each in usages if each.queued_seconds < _NOTABLE_SHARE_LOST * each.seconds]
     return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
 
 
@@ -84,9 +68,3 @@ def _in_cpu_time(timed: Timed) -> list[float]:
     """
     wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
     return [seconds + wait for seconds in timed.cpu]
-
-
-def seconds_in_page_faults(timed: Timed) -> float:
-    """Return what touching new memory cost a slice, if that is notable."""
-    seconds = timed.usage.page_faults * _SECONDS_A_PAGE_FAULT
-    return seconds if seconds > _NOTABLE_SHARE_IN_FAULTS * timed.usage.seconds else 0.0

@@ -328,16 +328,15 @@ def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
     assert nudges([taking(0.01)]) == [-1, 0, 1]
 
 
-@pytest.mark.parametrize(("preempted", "ratio"), [(0.3, 1), (0, 1 / 4)])
-def test_a_pass_is_repeated_when_other_load_spoilt_it_and_not_when_the_build_did(preempted, ratio):
+@pytest.mark.parametrize(("queued", "mean"), [(0.3, 0.01), (0, 0.16)])
+def test_a_threaded_calls_mean_leaves_out_other_load_and_not_the_builds_own_waits(queued, mean):
     def threaded(process):
-        is_slow = process.build is builds[1] and process.calls % 3 != 1
-        return Cost(0.1, 0.3 * is_slow, 0.1, preempted * is_slow)
+        is_slow = process.calls % 4 < 2
+        return Cost(0.01, 0.3 * is_slow, 0.01, queued * is_slow)
 
     builds = [FakeBuild(cost=threaded), FakeBuild(cost=threaded)]
-    runs, _ = measure(builds, Policy(1), threads=2)
-    before, after = (run.results[0].rounds[0].seconds for run in runs)
-    assert [old / new for old, new in zip(before, after, strict=True)] == pytest.approx([ratio] * 2)
+    runs, _ = measure(builds, Policy(1, calls=40), threads=2)
+    assert runs[0].results[0].rounds[0].mean_seconds == pytest.approx(mean, rel=0.1)
 
 
 def test_a_gpu_that_admits_one_process_gets_one_worker_at_a_time():
@@ -357,12 +356,3 @@ def test_a_tight_budget_shortens_the_rounds():
         return sum(run.after.results[0].rounds[0].seconds)
 
     assert seconds_timed(15) < 0.11 < 0.25 <= seconds_timed(600)
-
-
-def test_a_pass_in_which_the_heap_grew_is_made_again():
-    def cost(process):
-        return Cost(0.2, page_faults=10_000) if process.calls == 3 else Cost(0.1)
-
-    run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
-    assert len(run.before.results[0].rounds[0].seconds) >= 6
-    assert max(run.before.results[0].rounds[0].seconds) == pytest.approx(0.1)

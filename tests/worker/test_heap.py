@@ -16,22 +16,17 @@ pytestmark = pytest.mark.skipif(
 )
 
 MIB = 2**20
-# Forked as a worker is, since a new interpreter inherits pytest's peak of memory.
 PRELUDE = """
-import os
-from autograd_bench.worker.timing import heap, usage
-if child := os.fork():
-    raise SystemExit(os.waitpid(child, 0)[1] != 0)
+import mmap, psutil
+from autograd_bench.worker.timing import heap
 
 def use(mebibytes):
     b"." * (mebibytes * 2**20)
 
 def pages_touched_by_using(mebibytes):
-    meter = usage.Meter()
-    meter.start()
-    meter.start_timing()
+    before = psutil.Process().memory_info().rss
     use(mebibytes)
-    return meter.stop(1).page_faults
+    return (psutil.Process().memory_info().rss - before) // mmap.PAGESIZE
 """
 
 
@@ -42,7 +37,7 @@ def printed_by(code, sides=1):
 
 
 @pytest.mark.parametrize("sides", [1, 2], ids=["small pages", "huge pages"])
-def test_growth_counts_by_its_bytes_whatever_the_size_of_a_page(sides):
+def test_freed_memory_is_kept_and_used_again(sides):
     first, again = printed_by("print([pages_touched_by_using(64) for _ in range(2)])", sides)
     assert first * mmap.PAGESIZE == pytest.approx(64 * MIB, rel=0.1)
     assert again * mmap.PAGESIZE < MIB
@@ -55,7 +50,7 @@ def test_the_headroom_is_a_share_of_all_growth_and_is_not_added_twice():
         for mebibytes in (0, 95, 120):
             pages = pages_touched_by_using(mebibytes)
             own.add_headroom()
-            ends.append([pages, heap._end()])
+            ends.append([pages, heap._end_of_heap()])
         print(ends)
     """
     (_, first), (pages, second), (_, third) = printed_by(code)

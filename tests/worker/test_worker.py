@@ -121,7 +121,6 @@ def test_a_coarse_cpu_clock_does_not_inflate_the_mean(monkeypatch):
     monkeypatch.setattr(usage.time, "perf_counter", lambda: next(wall))
     monkeypatch.setattr(usage.time, "thread_time", lambda: next(cpu))
     meter.start()
-    meter.start_timing()
     assert meter.stop(1).seconds == 0.003
 
 

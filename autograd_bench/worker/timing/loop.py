@@ -88,7 +88,6 @@ class Timer:
             untimed_calls, self._device.was_emptied = max(1, untimed_calls), False
         self._meter.start()
         time_calls(call, self._clock, untimed_calls, reset=reset)
-        self._meter.start_timing()
         give_way = placement.GivingWay() if shares_the_cpu else None
         wall, cpu = time_calls(call, self._clock, calls, seconds, reset=reset, after_each=give_way)
         usage = self._meter.stop(block * (untimed_calls + len(wall)))

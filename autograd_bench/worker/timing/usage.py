@@ -7,7 +7,6 @@ then what the wall clock would show on an idle machine. Only Linux tells enough 
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import sys
 import threading
@@ -26,8 +25,6 @@ class _Counters(NamedTuple):
     queued: float = 0.0
     """The time for which the thread was ready to run while something else had the CPU."""
     sleeps: float = 0
-    page_faults: float = 0
-    most_resident_pages: float = 0
 
 
 class Meter:
@@ -55,13 +52,6 @@ class Meter:
         self._start = _Counters(*(start + more for start, more in zip(self._start, spent)))
         self._other_threads += time.process_time() - time.thread_time() - others
 
-    def start_timing(self) -> None:
-        """Mark the start of the timed calls.
-
-        Threads that have just woken wait for a CPU, which need not spoil later calls.
-        """
-        self._queued = self._queued_in_all_threads()
-
     def stop(self, calls: int) -> Usage:
         """Return where the time since `start` went, for a stretch of so many calls."""
         spent = _Counters(*(end - start for start, end in zip(self._start, self._counters())))
@@ -80,9 +70,7 @@ class Meter:
             spent.cpu,
             None if self._statistics is None else blocked,
             max(0.0, self._other_threads - earlier),
-            int(max(spent.page_faults, spent.most_resident_pages)),
-            max(0.0, self._queued_in_all_threads() - self._queued),
-            max(0.0, self._queued - self._queued_at_first),
+            max(0.0, self._queued_in_all_threads() - self._queued_at_first),
         )
 
     def _find_other_threads(self) -> None:
@@ -109,8 +97,7 @@ class Meter:
         used = resource.getrusage(resource.RUSAGE_THREAD)
         queued = _seconds_queued(self._statistics)
         wall, cpu = time.perf_counter(), time.thread_time()
-        pages = used.ru_maxrss * 1024 // mmap.PAGESIZE
-        return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt, pages)
+        return _Counters(wall, cpu, queued, used.ru_nvcsw)
 
 
 def _seconds_queued(statistics: int) -> float:
