@@ -107,7 +107,7 @@ def test_load_is_read_from_our_own_cpus_when_others_are_offline(monkeypatch):
     monkeypatch.setattr(host, "text_or_nothing", lambda _path: "0,2-3\n")
     monkeypatch.setattr(load, "allowed_cpus", lambda: [2])
     monkeypatch.setattr(load, "_limits", load._limits.__wrapped__)
-    assert load.LoadMeter(lambda: 0)._counters().busy == 20
+    assert load.LoadMeter(lambda: 0)._read_cpu_times().busy == 20
 
 
 @pytest.mark.parametrize("command", [["ab"], ["rank", "--model", "maml", "--want", "jvp"]])
