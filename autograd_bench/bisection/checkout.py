@@ -122,6 +122,7 @@ class Checkout:
         replace_atomically(self._state_file, json.dumps(vars(self._saved)))
 
     def _restore_after_a_killed_search(self) -> None:
+        """Undo what a killed search left, unless the user has moved on. Refuse if it runs."""
         try:
             saved = msgspec.json.decode(self._state_file.read_bytes(), type=_SavedState)
         except (OSError, msgspec.DecodeError):

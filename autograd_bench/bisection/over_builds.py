@@ -113,6 +113,7 @@ def search(request: BisectRequest) -> Outcome:
 
 
 def _builds_between(good: str, bad: str, installer: Installer) -> list[str]:
+    """List the releases or revisions between two ends, and refuse ends of any other kind."""
     if "==" in good and good.partition("==")[0] == bad.partition("==")[0]:
         return installer.between(good, bad)
     if good.startswith(REVISION) and bad.startswith(REVISION):

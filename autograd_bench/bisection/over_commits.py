@@ -54,6 +54,7 @@ class _OverCommits(Searcher):
         return f"its build exited with {status}; see {scrub(str(log))}" if status else None
 
     def _before_a_step(self) -> None:
+        """Build the good end and take its snapshot, unless that has been done."""
         if (self._snapshot / MANIFEST).exists():
             return
         if failure := self._build(self.good, "the good end"):

@@ -103,6 +103,7 @@ class Searcher(abc.ABC):
         return self.folder / (candidate.stem + ending)
 
     def _judge_or_recall(self, candidate: Candidate, role: str) -> Judgement:
+        """Return a candidate's stored judgement, or else build, time and store it."""
         judgement = self.search.judgements.get(candidate.key)
         if judgement is None:
             self._before_a_step()
@@ -125,6 +126,7 @@ class Searcher(abc.ABC):
     def _time_and_mark(
         self, candidate: Candidate, interpreters: Sequence[Interpreter]
     ) -> Judgement:
+        """Time and mark a candidate. The first one is the bad end, and sets the symptom."""
         try:
             run, findings = self.judge.measure(
                 interpreters, self.search.symptom, self.marks_by_count
@@ -146,6 +148,7 @@ class Searcher(abc.ABC):
         return replace(judgement, is_provisional=is_provisional)
 
     def _mark_or_give_up(self, run: Run, symptom: Symptom, candidate: Candidate) -> Mark:
+        """Return the mark that the samples allow, or raise Inconclusive."""
         if marks.followed_pair(run, symptom)[0].status != "ok":
             raise Inconclusive(f"{symptom.case.row} now fails at the good end; try again", run)
         for way in (marks.mark, marks.mark_by_count, marks.mark_when_time_is_up):
@@ -154,6 +157,7 @@ class Searcher(abc.ABC):
         raise Inconclusive(f"still unsure of {candidate}; {_REMEDY}", run)
 
     def _find_symptom(self, run: Run) -> Symptom:
+        """Return how the bad end is worse, or raise Inconclusive with the reason."""
         if symptom := marks.symptom_of(run, is_last_chance=True):
             setup = self.judge.setup
             return replace(

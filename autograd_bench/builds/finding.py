@@ -147,6 +147,7 @@ def _restore_kept_build(path: Path, name: str) -> Interpreter:
 
 
 def _install(text: str, path: Path, installer: Installer | None) -> Path:
+    """Return the cached environment of a release or a wheel, which needs an installer."""
     if not installer:
         raise InputError(
             f"{text} never changes, so it needs no snapshot and takes no build command"
@@ -159,6 +160,7 @@ def _install(text: str, path: Path, installer: Installer | None) -> Path:
 
 
 def _interpreter_of(snapshot: Path) -> str:
+    """Return the Python that a snapshot runs under, and refuse one that is gone."""
     if not os.path.isfile(python := manifest_of(snapshot).python):
         raise InputError(
             f'the snapshot needs {python}, which is gone; edit "python" in {snapshot / MANIFEST}'

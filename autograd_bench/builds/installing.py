@@ -32,6 +32,7 @@ _GPU_PACKAGE = re.compile(r"nvidia-|cuda-|torch==.*\+(cu|rocm|xpu)")
 
 
 def version_of(name: str) -> Version:
+    """Parse the version in `NAME==VERSION`, and refuse anything but one version."""
     require_package("packaging")
     from packaging.version import InvalidVersion, Version
 
@@ -150,6 +151,7 @@ class Installer:
         remark: str,
         folder: Path,
     ) -> cache.CachedBuild:
+        """Make an environment in the folder, from the first source that has this torch."""
         requirement, flags = self._first_that_has_torch(sources())
         pins = self.uv.resolve([requirement, *further], *flags)
         is_for_a_gpu = any(map(_GPU_PACKAGE.match, pins))

@@ -45,6 +45,7 @@ def install_release(text: str, python: str, installer: Installer) -> Package:
 def _install(
     text: str, python: str, present: list[str], installer: Installer, draft: Path
 ) -> cache.CachedBuild:
+    """Install a release into the draft, with those of its needs that the Python lacks."""
     with tempfile.TemporaryDirectory() as scratch:
         pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")
         pins.write_text("\n".join(present))  # uv keeps to what its output file has, where it can

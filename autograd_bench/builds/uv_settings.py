@@ -110,6 +110,7 @@ def _tables_of_uv() -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def _read_table(file: Path) -> dict[str, Any] | None:
+    """Return uv's settings in a TOML file, or None if the file or that table is missing."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:  # imported only here, as a bare clone may lack it

@@ -46,6 +46,7 @@ def print_comparison(
     output: Path | None = None,
     warned_of: Sequence[str] = (),
 ) -> None:
+    """Print a comparison and write it to `output`. New warnings go to standard error too."""
     is_markdown = format_name == "markdown"
     # Or the warnings are part of the text that the user is looking at.
     if not (is_markdown and sys.stdout.isatty()):

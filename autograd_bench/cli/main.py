@@ -71,6 +71,7 @@ def _end_tidily_on_signals() -> None:
 
 
 def _find_command(arguments: list[str]) -> str:
+    """Return the command that the first argument names; or print the help, or refuse."""
     if arguments and arguments[0] in _COMMANDS:
         return arguments[0]
     listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())

@@ -29,7 +29,7 @@ _ALIKE_IN_COST = 30
 
 
 class Evidence:
-    """The rows' shared knowledge is taken once. A row's own rounds are read at each question."""
+    """Gives each row's interval and verdict, with the noise pooled as it was when this was made."""
 
     def __init__(self, run: Run, margin: float) -> None:
         self.run, self.margin = run, margin
@@ -46,7 +46,7 @@ class Evidence:
         }
         stalling = (pair for pair in self.timed if hidden_costs.shows_stalls(*pair, margin))
         self.stalling_row = next((after.case.row for _, after in stalling), None)
-        """A row in which the later build stalls, as it then may where too few calls were seen."""
+        """The first row whose candidate stalls. With one, no row with few calls is `same`."""
 
     def location(self, before: Result, after: Result) -> Location:
         """Return the row's log speedup, with a variance that similar rows have helped to tell."""

@@ -30,6 +30,7 @@ class InstallingRequest(JudgingRequest):
     packages: list[str] = field(default_factory=list, metadata={"flag": "--with"})
 
     def installer(self, builds: Iterable[str | None], is_shown: bool = True) -> Installer:
+        """Return an installer for this device, which adds `--with` and the models' needs."""
         if self.packages and not any(finding.is_installed_by_us(text or "") for text in builds):
             raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
         has_a_gpu = self.gpu >= 0 or (self.gpu == -2 and bool(shutil.which("nvidia-smi")))

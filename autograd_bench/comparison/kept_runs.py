@@ -137,6 +137,7 @@ class _Timing:
         return any(result.rounds for result in self.samples.before.results)
 
     def run(self, seconds: float, turns: Turns) -> None:
+        """Take turns for up to so many seconds, after proving new builds to be their runs'."""
         builds, samples = self._builds, self.samples
         timed = (new.case for old, new in samples.pairs if pairing.may_be_timed(old, new))
         jobs = builds.jobs(timed)

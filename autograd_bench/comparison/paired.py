@@ -80,6 +80,7 @@ def _forecast_for_unsure_rows(evidence: Evidence, rows: list[ComparedRow]) -> Fo
 def _advice_on_unsure_rows(
     run: Run, rows: list[ComparedRow], forecast: Forecast | None, how_to_go_on: str
 ) -> str | None:
+    """Say what it would take to decide the unsure rows, or return None if there are none."""
     if not (unsure := sum(map(_may_be_decided, rows))):
         return None
     if run.before.settings.calls is not None:

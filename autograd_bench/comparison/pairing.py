@@ -124,6 +124,7 @@ def _typical_figure(result: Result | None) -> float | None:
 def _verdict_without_times(
     before: Result | None, after: Result | None
 ) -> tuple[Verdict, str] | None:
+    """Return the verdict and note of a row that failed, differs or lacks a side, if it does."""
     before, after = (r if r and r.message != NOT_LISTED else None for r in (before, after))
     if before is None or after is None:
         return "unpaired", f"only {'before' if before else 'after'}"

@@ -29,6 +29,7 @@ def compare(before: Side | Table, after: Side | Table, margin: float) -> Compari
 
 
 def _compare_runs(before: Side, after: Side, margin: float) -> Comparison:
+    """Judge each row by the two runs' rounds, allowing for the machine's drift."""
     old, new = ({result.case.row: result for result in run.results} for run in (before, after))
     settled = {
         row: pairing.without_timing(row, old.get(row), new.get(row), margin) for row in old | new
@@ -97,6 +98,7 @@ def _advice_on_unsure_rows(rows: list[ComparedRow]) -> str | None:
 
 
 def _compare_means(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
+    """Give each row the ratio of its means, which is `unsure`, as one side has no samples."""
     old, new = (classic.as_table(s) if isinstance(s, Side) else s for s in (before, after))
     rows = [_row_from_means(row, old, new) for row in old.rows | new.rows]
     warnings = [table.note for table in (old, new) if table.note]

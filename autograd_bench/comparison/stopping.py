@@ -25,7 +25,7 @@ _ROUNDS_TO_AFFORD, _LEAST_SECONDS_A_ROW = 10, 0.01
 _SHARE_OF_THE_TIMEOUT = 0.25
 # Without an interval a gate could neither pass nor fail, so it gets these whatever the budget.
 _ROUNDS_FOR_A_GATE = 5
-# Any other table's first round may run over the budget by as much again, or by this.
+# Without a gate, the first round may overrun the budget by the larger of the budget and this.
 _LEAST_SECONDS_OF_GRACE = 20
 # Forecasts err. So work that brings no verdict waits, unless the rest leaves this much room.
 _ROOM_TO_SPARE = 3
@@ -93,7 +93,7 @@ class UntilDecided(Paired):
         self._needs: dict[Match, dict[Contestant, Need]] = {}
         self._decided: set[int] = set()
         self._undecided: set[int] = set()
-        """The ids of the results that still lack a verdict."""
+        """The ids of the results that further rounds could still give a verdict."""
         self._newly_decided: list[Pair] = []
 
     def begin(self, matches: Sequence[Match]) -> None:
@@ -127,6 +127,7 @@ class UntilDecided(Paired):
         super().observe(match)
 
     def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
+        """Tell whether a candidate goes on, and note its need or its new verdict."""
         if self.calls is not None or match.results[0].status != "ok":
             return True
         pair = with_shared_rounds(match.results[0], challenger.result), challenger.result
@@ -153,6 +154,7 @@ class UntilDecided(Paired):
     def rounds_to_play(
         self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
     ) -> dict[Match, int]:
+        """Choose the next batch. A row that needs the system's allocator starts again."""
         if self.calls is not None:
             return super().rounds_to_play(matches, capacity, seconds_left)
         if self._affordable_seconds is None:
@@ -163,7 +165,7 @@ class UntilDecided(Paired):
         for match in chosen:
             if any(need.is_for_the_system_allocator for need in self._needs[match].values()):
                 self._start_again_under_the_system_allocator(match)
-        # A round's processes have one policy, so the rows of the other wait for the next batch.
+        # A batch runs under one allocator, so the rows that need the other wait for the next.
         chosen = [m for m in chosen if m.results[0].allocator == chosen[0].results[0].allocator]
         # A round too many costs less than a further batch, which has to import torch again.
         return {match: math.ceil(_upper_quartile(wanted[match].futures)) for match in chosen}

@@ -63,7 +63,7 @@ def check(
         pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
     for model in group_by_model(matches):
         pool.forget_shortage(model)
-    pool.stop_watching_files()
+    pool.guard_used_files()
     if compares_values:
         repeating.confirm_values(pool, [m for m in matches if _may_be_blamed(m)], listener)
     return unequal_data

@@ -26,6 +26,7 @@ _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 
 def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
+    """Add how far the nudges moved a fingerprint, and fail if they changed its shapes."""
     if not all(have_one_shape(plain, other) for other in nudged):
         raise CaseFailure("failed", "the result's shape depends on the inputs' last digits")
     return with_noise(plain, nudged)

@@ -181,6 +181,7 @@ class Worker:
         self._process.send(request)
 
     def receive(self, _asked: type[protocol.Message[Reply]]) -> Reply:
+        """Wait for the next reply. A failure in the worker is raised here."""
         with self._replacing_a_spoilt_worker():
             reply = self._next_message()
             if isinstance(reply, protocol.Refusal):
@@ -214,6 +215,7 @@ class Worker:
         self._is_started = self._is_forked = False
 
     def _next_message(self) -> object:
+        """Wait for a message, and fail at the time limit or the memory limit."""
         assert self._process
         now = self._supervisor.launcher.now
         deadline = now() + self._seconds_left

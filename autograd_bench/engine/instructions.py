@@ -122,6 +122,7 @@ def _count_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
 
 
 def _count_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
+    """Count so many calls, and return each native function's instructions for one."""
     for dump in folder.glob("dump.*"):
         dump.unlink()
     worker.ask(protocol.CountInstructions(calls, callgrind.remote_control(folder)))

@@ -151,8 +151,8 @@ class Pool(Supervisor):
             for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
                 lane.launch(self.interpreters)
 
-    def stop_watching_files(self) -> None:
-        """Stop noting which files the workers use, and guard those against changes."""
+    def guard_used_files(self) -> None:
+        """Stop noting the files that workers use, and guard all but the models' own."""
         if self.watches_files:
             self.watches_files = False
             for used in self.used_files.values():

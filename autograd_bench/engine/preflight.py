@@ -42,7 +42,9 @@ def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
 
     def describe_each(lane: Lane) -> list[Description]:
         lane.launch(pool.interpreters)
-        return [_describe_build(lane.worker(each), with_digest) for each in pool.interpreters]
+        return [
+            _start_and_check_build(lane.worker(each), with_digest) for each in pool.interpreters
+        ]
 
     descriptions = pool.untimed(describe_each)
     for interpreter, other in zip(pool.interpreters, descriptions, strict=True):
@@ -61,7 +63,8 @@ def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
     return descriptions
 
 
-def _describe_build(worker: Worker, with_digest: bool) -> Description:
+def _start_and_check_build(worker: Worker, with_digest: bool) -> Description:
+    """Start a worker and describe its build. Raise Unloadable if it is unfit or another."""
     interpreter = worker.interpreter
     python, snapshot = interpreter.python, interpreter.snapshot
     try:
@@ -141,7 +144,7 @@ def new_run(
     arguments: Sequence[str] = (),
     shard: Shard | None = None,
 ) -> Run:
-    """Return a run with a side for each of the pool's builds, and no results yet."""
+    """Return a run with a side for each of the pool's builds, and each case untried."""
     started = datetime.now(timezone.utc).isoformat(timespec="seconds")
     sides = [
         Side(
@@ -160,7 +163,7 @@ def new_run(
 
 
 def empty_run_for(run: Run, jobs: Sequence[Job]) -> Run:
-    """Return a run like this one for the jobs' cases alone, with no results yet."""
+    """Return a run like this one for the jobs' cases alone, with each of them untried."""
     sides = [
         replace(
             side,

@@ -47,7 +47,7 @@ class Capacity(NamedTuple):
 class Policy:
     """A policy says which matches get further rounds, and how long those are.
 
-    This one gives each all.
+    By default, every match that can run gets all `rounds`.
     """
 
     rounds: int
@@ -95,7 +95,7 @@ def measure(
     probe: Probe | None = None,
     on_count: instructions.Receiver | None = None,
 ) -> None:
-    """Add what the open matches lack in the pool's metric: rounds, or else counts.
+    """Time the open matches in rounds, or count their instructions if that is the metric.
 
     Each list of `readings` gets the machine's load.
     """
@@ -229,6 +229,7 @@ class _Schedule:
     def _play_model(
         self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, lanes: int
     ) -> None:
+        """Play one round of a model's matches in a lane, and record the machine's load."""
         job, model = matches[0].job, matches[0].model
         lane.one_at_a_time = self.pool.is_too_large_for_two(model)
         meter, played = self.pool.launcher.load_meter(self.pool.cpu_seconds), []
@@ -257,6 +258,7 @@ class _Schedule:
     def _play_match(
         self, lane: Lane, match: Match, playing: Match, pace: Pace, agenda: _Agenda
     ) -> None:
+        """Time one round of a match, and store its samples or its failure."""
         interpreters, index, began = playing.interpreters, agenda.index, self._now()
         # A worker's past shows in its times, so all are fresh or none.
         if (

@@ -163,6 +163,7 @@ def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
 
 
 def _causes_in_profiles(before: CaseProfile, after: CaseProfile, change: float) -> list[Cause]:
+    """Return the operators, nodes and Python functions that changed, the main one first."""
     direction = (change > 0) - (change < 0)
     owner, operators = _operator_changes(before.counted, after.counted)
 

@@ -134,6 +134,7 @@ class _Profiling:
         worker.pause()
 
     def _take_costs_once(self, index: int) -> CaseProfile:
+        """Return a side's profile, taking its exact costs and its trace the first time."""
         findings = self._findings[index]
         if self._row not in findings.profiles:
             with self._warm_worker(index):
@@ -150,6 +151,7 @@ class _Profiling:
         return findings.profiles[self._row]
 
     def _seconds_beside_the_plain_function(self, contestant: Contestant) -> dict[str, Any]:
+        """Time the call in turns with the plain forward pass, and return both times."""
         plain = replace(contestant, call=protocol.Choose("", "autograd", None))
         match = Match(self._match.job, [contestant, plain])
         try:

@@ -103,6 +103,7 @@ def are_identical(sides: Sequence[Side]) -> bool:
 
 
 def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
+    """Yield the warnings about one candidate and the baseline."""
     old, new = run.before.build, after.build
     is_alike = (old.digest, old.project_digest) == (new.digest, new.project_digest)
     is_alike &= bool(new.project_digest or not new.package)  # which the checks find out

@@ -38,6 +38,7 @@ def only_excludes(text: str) -> bool:
 def _matching(
     patterns: Sequence[str], names: Sequence[str], kind: str, others: Sequence[str]
 ) -> set[str]:
+    """Return the names that any pattern matches, and refuse a pattern that matches none."""
     picked: set[str] = set()
     for pattern in patterns:
         matches = [name for name in names if fnmatchcase(name, pattern)]

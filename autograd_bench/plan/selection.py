@@ -222,6 +222,7 @@ def _job(
     point: grids.Point,
     device: str,
 ) -> Job:
+    """Return a model's job at one point of the grid, with a case for each task and API."""
     given = settings | {name: x for name, x in point.items() if name not in grids.RUN_AXES}
     given = {name: value for name, value in given.items() if _takes_parameter(workload, name)}
     shown = _without_secret_values(given) | _flags_that_change_the_work(selection, workload)
@@ -288,6 +289,7 @@ def _takes_parameter(workload: Workload, parameter: str) -> bool:
 
 
 def _getter_arguments(selection: Selection, workloads: Sequence[Workload]) -> dict[str, Argument]:
+    """Parse `--set`, and refuse it or a grid's axis if no model has that parameter."""
     settings = {}
     for assignment in selection.set:
         name, equals, text = assignment.partition("=")

@@ -19,6 +19,8 @@ MOST_ROUNDS = 10_000
 
 
 def whole_number(least: int, most: int = 10**9) -> Callable[[Any], int]:
+    """Return a check that takes a whole number within these limits."""
+
     def check(value: Any) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
@@ -58,6 +60,7 @@ def byte_count(value: Any) -> int:
 
 
 def one_of(choices: Iterable[str]) -> Callable[[Any], str]:
+    """Return a check that takes one of these words, and suggests the nearest to any other."""
     names = list(choices)
 
     def check(value: Any) -> str:

@@ -153,6 +153,7 @@ def statement_workloads(
 
 
 def _read_built_in(path: Path) -> tuple[int, Workload]:
+    """Read a built-in model's position and facts from its source, without importing it."""
     module = ast.parse(path.read_bytes())
     facts = next(
         ast.literal_eval(node.value)

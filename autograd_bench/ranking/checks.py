@@ -217,6 +217,7 @@ class Checks:
         return self._references.get(key)
 
     def _time_first_call(self, worker: Worker, entry: Entry) -> float:
+        """Time a strategy's first call, and stop it if it is hopelessly slow."""
         timeout = worker.setup.timeout
         worker.choose(self._contest.job, self._contest.call_of(entry))
         best = self._best_seconds

@@ -169,6 +169,7 @@ class _Ranker:
 
 
 def _selected_strategies(contest: Contest, request: RankRequest) -> list[Entry]:
+    """Return an entry for each strategy that `--api` and `--strategy` leave; fail if none."""
     assert contest.form
     candidates = [s for s in strategies(contest.want, contest.form) if s.api in request.apis]
     names = [strategy.name for strategy in candidates]

@@ -100,6 +100,7 @@ def _with_result_detached(body: str, depth: int) -> str:
 
 
 def _as_strategy(want: Want, form: Form, way: Way) -> Strategy:
+    """Wrap a way's body in a function, which keeps no graph unless it is to be trained through."""
     api: Api = "func" if "torch.func." in way.body else "autograd"
     arguments = ("f", "x", "v") if want.has_vector and not way.is_kept else ("f", "x")
     if way.by_sample:

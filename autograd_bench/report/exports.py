@@ -106,6 +106,7 @@ def torchbench(side: Side) -> str:
 
 
 def pytorch_v3(side: Side) -> str:
+    """Export a run for PyTorch's benchmark database, with a record for each case and metric."""
     records = []
     for result, summary in _measured_results(side):
         case = result.case

@@ -93,6 +93,7 @@ def _parse_header(line: str) -> _Header | None:
 
 
 def _table_entries(lines: list[str]) -> Iterator[_Entry]:
+    """Yield the rows under each header of a classic table, and skip any prose."""
     header = None
     # Right under the header, every line with cells has to be a row. After a break, such as a blank
     # line or the end of a code fence, there may be prose, and only what looks like a row counts.
@@ -153,6 +154,7 @@ def _table_entry(number: int, line: str, cells: list[str], header: _Header) -> _
 
 
 def _console_entries(lines: list[str]) -> Iterator[_Entry]:
+    """Yield an entry for each "Results for model" line, and refuse a damaged one."""
     for number, line in enumerate(lines, 1):
         line = " ".join(line[:_LONGEST_LINE].split())
         matches = list(_CONSOLE_LINE.finditer(line))

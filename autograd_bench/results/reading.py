@@ -55,6 +55,7 @@ def read_samples(path: Path) -> Run:
 
 
 def read_one_side(path: Path) -> Side:
+    """Read the samples of a lone run, and refuse a comparison or a bare table."""
     if (run := read_samples(path)).is_paired:
         raise holds_both_error(path, run)
     return run.before
@@ -71,6 +72,8 @@ def holds_both_error(name: object, content: Content) -> InputError:
 
 
 def _samples_if_they_match(tables: list[Table], path: Path) -> Content:
+    """Return the samples beside a table if they are its own, and else the table."""
+
     def without(note: str) -> list[Table]:
         return [replace(tables[0], note=note), *tables[1:]]
 

@@ -124,6 +124,7 @@ def _describe_changing_layer(error: BaseException, side_effects: SideEffects) ->
 
 
 def _describe_unsupported(error: BaseException, first_line: str, has_run: bool) -> str | None:
+    """Say which of torch's limits an error is, or return None for any other error."""
     sentence = first_line.partition(". ")[0]  # what follows is advice for torch's own developers
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"

@@ -14,6 +14,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with(owner: int) -> None:
+    """Have this process end when the one with this id does, as far as the system allows."""
     if sys.platform == "linux":
         # Unlike a watching thread, this also ends a worker that is paused or stuck in native code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

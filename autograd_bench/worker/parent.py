@@ -81,6 +81,7 @@ def _is_safe_to_fork() -> bool:
 
 
 def _run_a_fork(channel: Channel) -> int:
+    """Fork a worker, wait until it ends, kill what it started, and return its exit status."""
     parent = os.getpid()
     if not (pid := os.fork()):
         try:

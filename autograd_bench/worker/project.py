@@ -35,6 +35,7 @@ class ProjectFinder:
         return spec
 
     def _find_top_level_module(self, name: str) -> ModuleSpec | None:
+        """Find a module in the copy, or return None if it is not the project's."""
         others = (finder for finder in sys.meta_path if finder is not self)
         specs = (getattr(finder, "find_spec", lambda *_: None)(name, None) for finder in others)
         usual, own = next(filter(None, specs), None), PathFinder.find_spec(name, self._roots)

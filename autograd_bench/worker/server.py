@@ -100,6 +100,7 @@ def reply_to(request: object, session: Session) -> object:
 
 @singledispatch
 def _answer(request: object, session: Session) -> object:
+    """Answer a request by the function for its class. That class says what is asked for."""
     raise TypeError(f"a worker does not take {request!r}")
 
 
@@ -386,7 +387,8 @@ def _choose_strategy(request: protocol.ChooseStrategy, session: Session) -> None
 
 
 @_answer.register(protocol.TimeSetUp)
-def _time_set_up(_request: protocol.TimeSetUp, session: Session) -> float:
+def _time_strategy_set_up(_request: protocol.TimeSetUp, session: Session) -> float:
+    """Time a kept strategy's set-up, which includes its first product."""
     return session.timer.time(session.attempt.set_up, 1).wall[0]
 
 

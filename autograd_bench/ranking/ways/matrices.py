@@ -66,6 +66,7 @@ def _forward_jacobians(w: Words) -> Iterator[Way]:
 
 
 def _reverse_jacobians(w: Words) -> Iterator[Way]:
+    """Yield the ways to compute a Jacobian by backward passes."""
     rows = w.form.output_elements
     yield Way("jacrev", w.applied("jacrev"), rows, rows**2)
     yield Way(
@@ -88,6 +89,7 @@ def jacobians(w: Words) -> Iterator[Way]:
 
 
 def hessians(w: Words) -> Iterator[Way]:
+    """Yield every way to compute a Hessian."""
     inputs, outputs = w.form.input_elements, w.form.output_elements
     inner = {"jacrev": outputs, "jacfwd": inputs}
     for first, outer in product({"grad": 1} | inner if w.form.is_scalar else inner, inner):
@@ -116,6 +118,7 @@ def hessians(w: Words) -> Iterator[Way]:
 
 
 def per_sample_gradients(w: Words) -> Iterator[Way]:
+    """Yield every way to compute each sample's gradient."""
     if count := w.form.samples:
         one = f"def gradient(sample):\n    {w.applied('grad', 'loss_of(sample)')}\n"
         yield Way("vmap(grad)", f"{one}return torch.func.vmap(gradient)(samples)", by_sample=True)
@@ -137,6 +140,7 @@ def per_sample_gradients(w: Words) -> Iterator[Way]:
 
 
 def kernels(w: Words) -> Iterator[Way]:
+    """Yield every way to compute the neural tangent kernel."""
     yield from (_contracted(w, way) for way in _jacobians_to_contract(w))
     rows = w.form.output_elements
     start = (

@@ -73,6 +73,7 @@ def batched_jacobians(w: Words) -> Iterator[Way]:
 
 
 def _jacobians(p: _Points) -> Iterator[Way]:
+    """Yield the ways to compute the Jacobian at each point of a batch."""
     back, forth = p.channels, p.coordinates
     in_order = "" if p.is_one else ".movedim(-2, 0)"
     if p.words.form.takes_one_row:
@@ -146,6 +147,7 @@ def _curvatures(p: _Points, end: str) -> Iterator[Way]:
 
 
 def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
+    """Yield the ways to a Hessian's diagonal that use autograd.grad alone."""
     count = p.coordinates
     second = f"torch.autograd.grad(gradient[..., i].sum(), x, retain_graph=True{p.keep})[0][..., i]"
     each = "for i in range(x.shape[-1])"

@@ -43,6 +43,7 @@ def _dummy_pullback_code(w: Words) -> str:
 
 
 def gradients(w: Words) -> Iterator[Way]:
+    """Yield every way to compute a gradient."""
     inputs = w.form.input_elements
     yield Way(
         "autograd.grad",
@@ -61,6 +62,7 @@ def gradients(w: Words) -> Iterator[Way]:
 
 
 def jvps(w: Words) -> Iterator[Way]:
+    """Yield every way to compute a Jacobian-vector product."""
     several = w.form.output_tensors > 1
     yield Way("jvp", f"return torch.func.jvp(f, {w.xs}, {w.vs})[1]")
     yield Way(
@@ -79,6 +81,7 @@ def jvps(w: Words) -> Iterator[Way]:
 
 
 def hvps(w: Words) -> Iterator[Way]:
+    """Yield every way to compute a Hessian-vector product."""
     inputs, gradient = w.form.input_elements, w.transform("grad")
     recorded = (
         f"{w.track}gradient = torch.autograd.grad(f({w.args}), x, create_graph=True{w.zeros})\n"
@@ -111,6 +114,7 @@ def hvps(w: Words) -> Iterator[Way]:
 
 
 def gauss_newton_products(w: Words) -> Iterator[Way]:
+    """Yield every way to compute a Gauss-Newton product."""
     back = f"return torch.autograd.grad(y, x, pushed{w.zeros}{w.keep}){w.only}"
     yield Way(
         "autograd.grad three times",

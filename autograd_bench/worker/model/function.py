@@ -152,6 +152,7 @@ class Function:
         return output, tuple(place for place, pair in pairs.items() if is_changed(*pair))
 
     def _first_output(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
+        """Call the function, and find out whether it needs inputs that require grad."""
         self.differentiates_itself = False
         try:
             return self.evaluate(function, inputs)

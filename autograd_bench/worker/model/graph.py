@@ -167,7 +167,7 @@ def first_of_kind(breaks: Sequence[Break], kind: Kind) -> Break | None:
 
 
 def ignored_by_forward_mode(breaks: Sequence[Break]) -> str | None:
-    """Return a break that forward mode ignores, so that it would differ from backpropagation."""
+    """Say which break forward mode ignores and backpropagation obeys, or return None."""
     for cut in breaks:
         if cut.kind in ("stops", "alters") and cut.what not in _STOPS_IN_BOTH_MODES.values():
             return f"forward mode ignores {cut}, which backpropagation obeys"

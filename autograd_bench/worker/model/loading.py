@@ -34,6 +34,7 @@ _user_modules: dict[Path, ModuleType] = {}
 
 
 def find_getter(path: Path, name: str) -> Callable[..., Any]:
+    """Import a model's file and return this getter, or refuse a name that is none."""
     module = _import(path)
     getter: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(getter):

@@ -42,6 +42,7 @@ def import_list() -> Any:
 
 @lru_cache(maxsize=None)
 def _operators() -> dict[str, Any]:
+    """Return PyTorch's operators by name, or refuse a build that cannot list them."""
     try:
         return {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in import_list()}
     except Exception as error:

@@ -32,6 +32,7 @@ class Problem(Function):
 
     @cached_property
     def _by_sample(self) -> dict[str, Any]:
+        """The binding's variables with the samples named. It fails if there are none."""
         if binding := samples.among_constants(self):
             return binding.run()
         raise CaseFailure(
@@ -125,6 +126,7 @@ class Problem(Function):
         return under_autograd if api == "autograd" else under_func
 
     def _as_scalar(self, task: Task) -> Callable[..., Any]:
+        """Return the function with one value, which for several is their weighted sum."""
         if self.output_elements != 1 and not task.dense_elements:
             return self._weighted_sum(self._output_weights)
         if self.output_elements != 1:

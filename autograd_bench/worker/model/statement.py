@@ -134,6 +134,8 @@ class LoadedStatement:
         self._look_for_changes(scope, contents)
 
     def _look_for_changes(self, scope: dict[str, Any], contents: mutation.Contents) -> None:
+        """Find what the statement changes, and whether repeating it would drift."""
+
         def variables() -> dict[str, Any]:
             both = {**scope, **self._loop.gi_frame.f_locals}  # type: ignore[attr-defined]
             return {name: value for name, value in both.items() if name in scope and name[0] != "_"}

@@ -76,6 +76,7 @@ class _Call:
         self.allocations: list[int] = []
 
     def add(self, event: Any, path: str = "", parent: str = "") -> None:
+        """Add an event of the profiler's tree to the tallies, with all events inside it."""
         name = event.name
         if name == _MEMORY:
             if (size := event.extra_fields.alloc_size) > 0:

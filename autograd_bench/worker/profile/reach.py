@@ -10,6 +10,7 @@ from typing import Callable
 
 
 def runs_any_of(call: Callable[[], object], spans: dict[str, list[list[int]]]) -> bool:
+    """Make a call, and tell whether it runs a function that starts within these lines."""
     # By identity: the same function in two files makes code objects that compare equal.
     seen: dict[int, CodeType] = {}
 

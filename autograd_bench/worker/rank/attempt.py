@@ -22,7 +22,7 @@ loss_of: Callable[[Any], Tensor] = execute(
 
 
 def _state_of_parameters(function: object) -> dict[str, object]:
-    """Return what printed code must leave as it was, or the model would stop training."""
+    """Return each parameter's id, requires_grad and is_leaf, which a strategy must not change."""
     return {
         name: (id(p), p.requires_grad, p.is_leaf) for name, p in parameters_of(function).items()
     }

@@ -65,6 +65,7 @@ class Question:
         )
 
     def _require_its_outputs(self, problem: Problem) -> None:
+        """Fail unless the function's outputs suit the wanted derivative."""
         want, is_one_value = self.want, problem.output_elements == 1
         if want.needs_scalar and not is_one_value:
             need, advice = "one value", "return a loss, or try --want jacobian"
@@ -82,6 +83,7 @@ class Question:
         )
 
     def _find_the_batch(self) -> int:
+        """Count the independent rows. Without any, fail a Jacobian, and else return 0."""
         problem, side_effects = self.problem, self.problem.side_effects
         count = batches.rows_of(problem)
         if count and not batches.rows_interact(problem, count):
@@ -104,6 +106,7 @@ class Question:
         return 0
 
     def _find_the_samples(self, problem: Problem) -> tuple[Problem, Binding]:
+        """Return the problem with its samples named, or fail if it has none."""
         if problem.wrt is None and (separated := samples.separated(problem)):
             return separated
         if problem.wrt is not None and (binding := samples.among_constants(problem)):
