@@ -19,7 +19,7 @@ from factories import paired_run
 import benchmarks
 from autograd_bench.comparison import paired
 from benchmarks import mechanisms, overhead, statements
-from benchmarks.method import conditions, replay, report, rival, trials
+from benchmarks.method import conditions, replay, report, trials
 from benchmarks.method.__main__ import still_due, this_machine
 
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
@@ -52,6 +52,7 @@ def test_the_other_side_gets_the_same_wrappers_without_their_slowdowns():
 
 
 def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path, monkeypatch):
+    assert "commands:" in execute([*conditions.TOOL, "--help"]).stdout
     monkeypatch.setattr(subprocess, "run", lambda words, **_: tool(*words[len(conditions.TOOL) :]))
     monkeypatch.setattr(os, "sync", lambda: None)
     arena = trials.Arena(ROOT, tmp_path)
@@ -135,7 +136,7 @@ def test_the_figures_are_those_of_the_stored_trials():
 def test_the_bare_loop_and_a_rival_time_the_same_kind_of_call(tmp_path):
     ratio = forked(lambda: overhead.beside_a_bare_loop(processes=1, turns=2))
     assert 0.01 < ratio < 100  # no speed, but the same unit, and a call against a call
-    forked(lambda: rival.classic(tmp_path / "mean"))
+    execute([sys.executable, "-m", "benchmarks.method.rival", "classic", tmp_path / "mean"])
     assert float((tmp_path / "mean").read_text()) > 0
 
 

@@ -28,9 +28,9 @@ class Definition(NamedTuple):
 
 
 def edits(old: bytes, new: bytes) -> Edits:
-    """Return the functions that differ between two versions of a file.
+    """Return the names and lines of the functions that differ, and whether other code does.
 
-    Comments and layout do not count. It raises a SyntaxError for what does not parse.
+    Docstrings of functions, comments and layout do not count. Bad Python raises a SyntaxError.
     """
     trees = ast.parse(old), ast.parse(new)
     functions = [list(definitions(tree)) for tree in trees]

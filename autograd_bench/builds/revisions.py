@@ -137,7 +137,7 @@ class Repository:
         return [file for file in untracked if file.endswith(".py") and "-packages/" not in file]
 
     def _copy_or_link(self, file: str, copy: Path, as_a_link: bool) -> bool:
-        """Put a file of the working tree into the copy, and tell whether it had a place there."""
+        """Add a working-tree file unless the copy has that path, and tell whether it did."""
         source, target = self._tree / file, copy / file
         is_behind_a_link = any((copy / part).is_symlink() for part in Path(file).parents)
         if is_behind_a_link or os.path.lexists(target) or not os.path.lexists(source):

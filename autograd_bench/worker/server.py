@@ -171,7 +171,7 @@ def _list_getters(request: protocol.ListGetters, session: Session) -> dict[str, 
 
 
 @_answer.register(protocol.ListOperators)
-def _list_operators(request: protocol.ListOperators, session: Session) -> list[str]:
+def _list_differentiable_operators(request: protocol.ListOperators, session: Session) -> list[str]:
     return operators.names(getattr(torch, request.dtype), session.device)
 
 

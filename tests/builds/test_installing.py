@@ -52,6 +52,7 @@ def test_pytorchs_own_index_serves_only_a_user_without_an_index_of_their_own(ind
     wheel(index.folder, "9.1.0")
     wheel(index.folder / "whl/cpu", "9.1.0+cpu")
     wheel(index.folder / "whl/nightly/cpu", "9.2.0.dev20260101+cpu")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setattr(installing, "_INDEX_OF_PYTORCH", f"{index.url}/whl")
     assert loaded(Installer(True).release("torch==9.1")) == "9.1.0"
 

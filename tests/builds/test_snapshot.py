@@ -38,10 +38,14 @@ def folder(tmp_path, tmp_path_factory, monkeypatch):
 )
 def test_a_snapshot_outlives_a_rebuild(folder, arrange):
     layout, kept, output = arrange(folder), folder / "kept", folder / "ab.json"
+    (bytecode := layout.sources / "torch/__pycache__/version.pyc").parent.mkdir(exist_ok=True)
+    bytecode.touch()
     done = tool("snapshot", kept, "--build", layout.environment)
     assert done.returncode == 0, done.stderr
     files = [file for file in kept.rglob("*") if not file.is_dir()]
     assert not any(file.is_symlink() or file.stat().st_nlink > 1 for file in files)
+    names = {file.name for file in files}
+    assert "derivatives.yaml" in names and bytecode.name not in names
 
     layouts.rewrite(layout.sources / "torch/autograd/functional.py", lambda old: old + BREAK_VJP)
     layouts.rewrite(layout.libraries / "libc10.so", lambda old: old + b"rebuilt")

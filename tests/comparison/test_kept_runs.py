@@ -10,8 +10,11 @@ import sys
 import layouts
 import pytest
 from commands import (
+    COMPARE_SCRIPT,
     DATA,
     LIGHT,
+    RUN_SCRIPT,
+    execute,
     forked,
     refusal,
     rows_of,
@@ -91,6 +94,15 @@ class Project:
         return document["warnings"][0]
 
 
+class ByTheScripts(Project):
+    """Nothing stands in for anything here."""
+
+    def __call__(self, command, *arguments):
+        script = {"run": RUN_SCRIPT, "compare": COMPARE_SCRIPT}[command]
+        environment = os.environ | self.variables
+        return execute([sys.executable, script, *arguments], cwd=self.folder, env=environment)
+
+
 @pytest.fixture(scope="module")
 def with_a_baseline(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"))
@@ -105,12 +117,13 @@ def project(with_a_baseline):
 
 
 def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
-    layout, project = layouts.wheel(tmp_path), Project(tmp_path)
-    python = layout.environment / "bin/python"
-    project.run("before.txt", python=python)
+    layout, project = layouts.wheel(tmp_path), ByTheScripts(tmp_path)
+    (layout.sources / "sitecustomize.py").write_text("import _bytecode")
+    project.variables["PYTHONPATH"] += os.pathsep + str(layout.sources)
+    project.run("before.txt")
     layouts.rewrite(layout.sources / "torch/autograd/__init__.py", lambda old: old + b"PATCH='new'")
     layouts.rewrite(layout.libraries / "libshm.so", lambda old: old + b"rebuilt")
-    assert " KiB more in " in project.run("after.txt", python=python).stderr
+    assert " KiB more in " in project.run("after.txt").stderr
     shutil.rmtree(layout.sources / "torch")
 
     first, loaded = project.compare("--budget", 0.1)
@@ -130,7 +143,7 @@ def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
 
     runs = [read(project.folder / name).before for name in ("before.txt", "after.txt")]
     earlier = read(kept.comparison_file(*runs)).after.results[0].rounds
-    project.compare("--budget", 2)
+    project.compare("--budget", 0.1, "--fail-on", "slower", "--threshold", 1e9)  # owed five rounds
     later = read(kept.comparison_file(*runs)).after.results[0].rounds
     assert later[: len(earlier)] == earlier != later
 

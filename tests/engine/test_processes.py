@@ -16,13 +16,15 @@ from commands import (
     is_gone,
     models,
     rows_of,
-    started,
     tool,
     wait_until,
 )
+from fork_server import Fork
 
+from autograd_bench.cli.main import main
 from autograd_bench.engine import addresses as drawing
 from autograd_bench.engine.launch import cache_folder, prune_bytecode
+from autograd_bench.output import console
 from autograd_bench.protocol import ADDRESS_SEED
 from autograd_bench.results.reading import read
 
@@ -30,18 +32,18 @@ BRIEFLY = (*LIGHT, "--task-filter", "vjp")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and needs glibc")
 
 
-def circumstances(folder, *flags, command="run", **variables):
+def circumstances(folder, *flags, command="run", run=tool, **variables):
     """Of each worker that loaded the model: its parent, and the allocator's variables."""
     environment = os.environ | {"LOGS": str(folder)} | variables
     getter = models("two_sided.py", "logs_its_circumstances")
     output = ("--output", folder / "out.json", "--num-iters", 2)
-    done = tool(command, *getter, *BRIEFLY, *output, *flags, env=environment)
+    done = run(command, *getter, *BRIEFLY, *output, *flags, env=environment)
     assert done.returncode == 0, done.stderr
     return [line.split() for line in (folder / "circumstances").read_text().splitlines()]
 
 
 def test_workers_are_forks_of_a_new_parent_in_each_round_and_retain_memory(tmp_path):
-    logged = circumstances(tmp_path)
+    logged = circumstances(tmp_path, "--no-keep", run=fresh_tool)
     assert {(origin, retains) for origin, _, retains in logged} == {("forked", "0")}
     assert len({parent for _, parent, _ in logged}) == 3
     assert read(tmp_path / "out.json").before.settings.allocator == "retain"
@@ -122,10 +124,15 @@ def test_a_kill_leaves_no_process_behind_and_loses_no_finished_row(tmp_path, vic
     output, seen = tmp_path / "ab.json", set()
     getters = models("two_sided.py", "doubles_after", "waits_once_the_other_is_decided")
     flags = ("--after-env", "SIDE=after", "--threshold", 20, "--rounds", 10, "--format", "json")
-    environment = os.environ | {"LOGS": str(tmp_path)}
-    with started("ab", *getters, *BRIEFLY, *flags, "--output", output, env=environment) as process:
-        wait_until(lambda: "verdict on doubles_after vjp: slower" in process.stderr)
-        (tmp_path / "decided").touch()
+    arguments = list(map(str, ["ab", *getters, *BRIEFLY, *flags, "--output", output]))
+
+    def command():
+        """The other model has to learn of the verdict before its own next round."""
+        verdict = "verdict on doubles_after vjp: slower"
+        console.note = lambda line: line.startswith(verdict) and (tmp_path / "decided").touch()
+        sys.exit(main(arguments))
+
+    with Fork(command, tmp_path, os.environ | {"LOGS": str(tmp_path)}) as process:
         waiting = tmp_path / "waiting"
         fork = psutil.Process(
             int(wait_until(lambda: waiting.exists() and waiting.read_text()).split()[0])

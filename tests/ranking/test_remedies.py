@@ -1,11 +1,14 @@
 """What `rank` does about a missing derivative, a lack of memory, and many vectors at one point."""
 
+from functools import partial
+
 import psutil
 import pytest
 import torch
 from commands import USER_MODELS, forked, models, rows_of, tool
 from releases import needs_fused_attention
 from torch import nn
+from torch.utils._pytree import tree_map
 from user_models import research
 
 from autograd_bench.ranking import fitting
@@ -158,10 +161,11 @@ def test_every_printed_snippet_runs_beside_nothing_but_its_getter(getter, flags)
     getters = (USER_MODELS / "research.py").read_text()
 
     def result_of(code):
+        torch.set_num_threads(1)
         exec(f"{getters}\ntorch.manual_seed(0)\n{code}", scope := {})
-        return scope["result"]
+        return tree_map(torch.Tensor.detach, scope["result"])
 
-    first, *others = map(result_of, codes)
+    first, *others = (forked(partial(result_of, code)) for code in codes)
     for other in others:
         torch.testing.assert_close(other, first, rtol=1e-4, atol=1e-6)
 

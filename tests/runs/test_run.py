@@ -6,6 +6,7 @@ import os
 import platform
 import pty
 import re
+import select
 import signal
 import sys
 import tempfile
@@ -137,20 +138,15 @@ def test_a_terminal_gets_a_bar_with_the_time_remaining():
 
     def on_the_terminal():
         sys.stdout = sys.stderr = open(terminal, "w")  # noqa: SIM115
-        print("begun", flush=True)
         sys.exit(main(list(map(str, ["run", *CUBES, "--num-iters", 1]))))
 
+    shown = b""
     with Fork(on_the_terminal, ROOT, environment) as process:
-        os.read(ours, len("begun"))
-        os.close(theirs)
-        shown = b""
-        try:
-            while chunk := os.read(ours, 4096):
-                shown += chunk
-        except OSError:  # how Linux reports the other end's closing
-            pass
+        while process.wait(0.01).returncode is None or select.select([ours], [], [], 0)[0]:
+            shown += os.read(ours, 4096) if select.select([ours], [], [], 0)[0] else b""
         assert process.wait().returncode == 0, shown
     os.close(ours)
+    os.close(theirs)
     assert re.search(rb"\d:\d\d:\d\d.* left", shown)
     assert b"Results for model cubes on task vjp" in shown
 

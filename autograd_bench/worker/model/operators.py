@@ -113,7 +113,10 @@ def _as_function(op: Any, sample: Sample) -> tuple[Callable[..., Any], list[Tens
 def _sample(op: Any, elements: int, device: Device, dtype: torch.dtype) -> tuple[Sample, bool]:
     """Return the largest sample that works, enlarged if it can be, and whether it stayed tiny."""
     listed = islice(op.sample_inputs(device.where, dtype, requires_grad=True), _MOST_SAMPLES)
-    samples = [values.with_tensors((s.input, s.args, s.kwargs), _as_leaf) for s in listed]
+    samples = [
+        values.with_tensors((s.input, s.args, s.kwargs), _detach_keeping_requires_grad)
+        for s in listed
+    ]
     samples.sort(key=enlarging.varied_elements, reverse=True)
 
     def outputs_of(sample: Sample) -> int:
@@ -130,7 +133,7 @@ def _sample(op: Any, elements: int, device: Device, dtype: torch.dtype) -> tuple
     return first, True
 
 
-def _as_leaf(tensor: Tensor) -> Tensor:
+def _detach_keeping_requires_grad(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
 

@@ -58,6 +58,7 @@ class Estimate(NamedTuple):
         return math.hypot(*self.values) + self.spread < _FEW_ROUNDINGS * self.rounding
 
     def contradicts(self, other: Estimate) -> bool:
+        """Tell whether this one is roughly sure, and far beyond both doubts from the other."""
         distance = math.dist(self.values, other.values)
         return self.share_in_doubt < _ROUGH and distance > _MARGIN * (self.doubt + other.doubt)
 
