@@ -349,6 +349,8 @@ class Usage:
     """The CPU time of the other threads since the last stretch ended."""
     queued_seconds: float = 0.0
     """The time for which any thread was ready to run but had no CPU."""
+    page_faults: int = 0
+    """The pages that were first touched. A huge page counts as the many small ones in it."""
 
 
 @dataclass(frozen=True)

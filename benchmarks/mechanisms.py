@@ -12,6 +12,7 @@ import shutil
 import statistics
 import subprocess
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from autograd_bench import markdown
@@ -31,7 +32,10 @@ SWITCHES = {
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
     "giving way": ("worker/timing/placement.py", "os.sched_yield()", "pass"),
+    "repeated passes": ("engine/rounds.py", "len(attempts) <= spare", "False"),
 }
+# The heap outgrows its headroom seldom, and that shows only where a round has a single call.
+WITH_SINGLE_CALLS = "resnet18,fcn_resnet"
 
 
 def without(mechanism, folder):
@@ -46,9 +50,8 @@ def without(mechanism, folder):
     return folder
 
 
-def measure(mechanism, builds, output):
-    cases = ("--model-filter", f"{LIGHT},{HEAVY}")
-    flags = (*cases, "--task-filter", "vjp,statement", "--api", "autograd", "--gpu", -1)
+def measure(mechanism, builds, output, cases):
+    flags = (*cases, "--gpu", -1)
     flags += ("--num-threads", 1, "--rounds", ROUNDS, "--threshold", 0, "--budget", 10**6)
     flags += ("--before", builds[0], "--after", builds[1], "--max-memory", "8G", "--output", output)
     tool = without(mechanism, output.parent / "tool")
@@ -67,6 +70,21 @@ def figures(files, models):
     bias = math.sqrt(max(0, statistics.fmean(excess)))
     seconds = statistics.fmean(after.seconds_a_round for _, after in pairs)
     return [f"{error:.2%}", f"{bias:.2%}", f"{seconds:.2f}"]
+
+
+def single_calls(folder, builds, tables):
+    """Return a round's error and the worst round, with the repeated passes and without."""
+    cases = ("--model-filter", WITH_SINGLE_CALLS, "--task-filter", "vhp,jvp")
+    logs = {"nothing": [], "repeated passes": []}
+    for table, (mechanism, ratios) in product(range(tables), logs.items()):
+        if not (output := folder / f"single-calls-{mechanism}-{table}.json").exists():
+            measure(mechanism, builds, output, cases)
+        ratios += (ratio for pair in read_samples(output).pairs for ratio in log_ratios(*pair))
+    on, off = (
+        f"{math.sqrt(statistics.fmean(x**2 for x in own)):.2%} (at worst {max(map(abs, own)):.1%})"
+        for own in logs.values()
+    )
+    return f"Rounds of a single call are off by {on} with repeated passes, and {off} without."
 
 
 def control_work(folder):
@@ -99,11 +117,12 @@ def main():
     for build in builds:
         if not build.exists():
             subprocess.run([*TOOL, "snapshot", build], check=True, capture_output=True)
+    cases = ("--model-filter", f"{LIGHT},{HEAVY}", "--task-filter", "vjp,statement")
     for table in range(options.tables):
         copy_libraries_afresh(builds[table % 2])
         for mechanism in options.only:
             if not (output := folder / f"{mechanism}-{table}.json").exists():
-                measure(mechanism, builds, output)
+                measure(mechanism, builds, output, (*cases, "--api", "autograd"))
     kinds = [f"{k} {what}" for k in ("light:", "heavy:") for what in ("error", "bias", "seconds")]
     rows = [
         [mechanism, *figures(files, LIGHT), *figures(files, HEAVY)]
@@ -111,6 +130,7 @@ def main():
         for files in [list(folder.glob(f"{mechanism}-*.json"))]
     ]
     print(markdown.table(["switched off", *kinds], rows))
+    print(single_calls(folder, builds, options.tables))
     print(control_work(folder))
 
 

@@ -34,6 +34,7 @@ class Cost(NamedTuple):
     other_threads: float = 0.0
     preempted: float = 0.0
     """The part of `blocked` that other load caused."""
+    page_faults: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,11 +127,10 @@ class FakeProcess:
             self.calls += 1
             cost = self.build.cost(self)
             costs.append(cost._replace(cpu=self.luck * cost.cpu))
-        cpu, blocked, other_threads, preempted = map(sum, zip(*costs, strict=True))
-        self.launcher.clock += (cpu + blocked) / (
-            1 if self.cpus is None else self.launcher.core_count
-        )
-        usage = protocol.Usage(len(costs), cpu + blocked, cpu, blocked, other_threads, preempted)
+        cpu, blocked, other_threads, preempted, faults = map(sum, zip(*costs, strict=True))
+        spent = cpu + blocked
+        self.launcher.clock += spent / (1 if self.cpus is None else self.launcher.core_count)
+        usage = protocol.Usage(len(costs), spent, cpu, blocked, other_threads, preempted, faults)
         timed = costs[untimed_calls:]
         return protocol.Timed([c.cpu + c.blocked for c in timed], [c.cpu for c in timed], usage, 0)
 
@@ -171,7 +171,7 @@ class _Meter(NamedTuple):
         return Reading(index, model, self.began, max(self.launcher.clock - self.began, 1e-6), 0, 0)
 
 
-class _InThisThread(futures.Executor):
+class InThisThread(futures.Executor):
     """Handing one lane's work to a thread would take a quarter of a simulation's time."""
 
     def submit(self, function, *arguments):
@@ -218,7 +218,7 @@ def ab(
     launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
     with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
         if launcher.core_count == 1:
-            pool._threads = _InThisThread()
+            pool._threads = InThisThread()
         run = run or replace(new_run(pool, jobs, rounds), margin=margin)
         policy = UntilDecided(run, launcher.clock + budget, pool.setup.timeout, is_for_a_gate)
         in_turns.measure(pool, jobs, run, policy, listener, launcher.clock)

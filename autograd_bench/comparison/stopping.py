@@ -91,6 +91,8 @@ class UntilDecided(Paired):
         self._most_seconds_a_round = _SHARE_OF_THE_TIMEOUT * timeout
         self._affordable_seconds: float | None = None
         self._needs: dict[Match, dict[Contestant, Need]] = {}
+        self._looking_for_stalls: set[Match] = set()
+        """The matches whose long rounds the current batch has budgeted for."""
         self._decided: set[int] = set()
         self._undecided: set[int] = set()
         """The ids of the results that further rounds could still give a verdict."""
@@ -167,6 +169,7 @@ class UntilDecided(Paired):
                 self._start_again_under_the_system_allocator(match)
         # A batch runs under one allocator, so the rows that need the other wait for the next.
         chosen = [m for m in chosen if m.results[0].allocator == chosen[0].results[0].allocator]
+        self._looking_for_stalls = {match for match in chosen if wanted[match].is_for_stalls}
         # A round too many costs less than a further batch, which has to import torch again.
         return {match: math.ceil(_upper_quartile(wanted[match].futures)) for match in chosen}
 
@@ -185,7 +188,7 @@ class UntilDecided(Paired):
         if self.calls is not None:
             return Pace(seconds)
         seconds = min(seconds, max(self._affordable_seconds or 0, _LEAST_SECONDS_A_ROW))
-        if self._need_of(match).is_for_stalls:
+        if match in self._looking_for_stalls:
             return Pace(seconds, hidden_costs.CALLS_IN_A_ROW, self._most_seconds_a_round)
         return Pace(seconds)
 

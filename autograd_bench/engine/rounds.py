@@ -21,6 +21,8 @@ Pass = list[Timed]
 _MOST_SECONDS_TO_WARM_UP = 0.02
 # By then the noise between slices usually lies well below the processes' luck.
 _MOST_PASSES, _MOST_PASSES_ALONE = 160, 4
+# A round may repeat this many passes, and one more for each pass that it has kept.
+_SPARE_PASSES = 2
 
 
 def time_round(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
@@ -64,6 +66,8 @@ class _Passes:
         self._players, self._pace = players, pace
         self._most_passes = _MOST_PASSES if len(players.workers) > 1 else _MOST_PASSES_ALONE
         self._passes: list[Pass] = []
+        self._discarded: list[Pass] = []
+        """The passes that were made again. A stall in one of them still counts."""
         self._way = turns.choose(players, pace, _warm_up(players, pace))
         each_order = orders.there_and_back(len(players.workers))
         self._play_first_pass(next(each_order))
@@ -80,13 +84,27 @@ class _Passes:
         if not self._way.serves_in_place_of(better):
             self._way, self._passes = better, []
             self._play_pass(order)
+        self._discarded.clear()
 
     def _play_pass(self, order: Sequence[int]) -> None:
+        """Make one pass, and again while the heap grows in it. Keep the one with least growth."""
         calls = self._pace.calls
         if calls is not None:
             passes_left = min(calls, self._most_passes) - len(self._passes)
             calls = (calls - self._calls_so_far) // passes_left
-        self._passes.append(self._way.play(order, calls))
+        spare = _SPARE_PASSES + len(self._passes) - len(self._discarded)
+        attempts = [self._way.play(order, calls)]
+        while self._heap_growth(attempts[-1]) and len(attempts) <= spare:
+            attempts.append(self._way.play(order, calls))
+        best = min(reversed(attempts), key=self._heap_growth)
+        self._passes.append(best)
+        self._discarded += [attempt for attempt in attempts if attempt is not best]
+
+    def _heap_growth(self, slices: Pass) -> int:
+        """Return the page faults of a pass, unless the allocator makes them part of every call."""
+        if not self._players.workers[0].retains_memory:
+            return 0
+        return sum(clocks.notable_page_faults(timed.usage) for timed in slices)
 
     @property
     def _calls_so_far(self) -> int:
@@ -100,7 +118,7 @@ class _Passes:
             return False
         seconds = math.fsum(
             timed.block * sum(self._way.times(timed)) / len(slices)
-            for slices in self._passes
+            for slices in (*self._passes, *self._discarded)
             for timed in slices
         )
         if self._calls_so_far < pace.least_calls:
@@ -109,14 +127,14 @@ class _Passes:
 
     def as_rounds(self, index: int) -> list[Round]:
         players, controls = self._players, self._way.controls or [{}]
-        by_contestant = list(zip(*self._passes, strict=True))
-        usages = [[timed.usage for timed in slices] for slices in by_contestant]
+        every_slice = zip(*self._passes, *self._discarded, strict=True)
+        usages = [[timed.usage for timed in slices] for slices in every_slice]
         is_computing = all(map(clocks.is_computing_alone, usages))
         players.match.needs_wall_clock |= not is_computing
         uses_cpu_time = self._way.shares_a_cpu or (is_computing and len(usages) > 1)
         is_threaded = any(worker.threads > 1 for worker in players.workers)
         control = {kind: geometric_mean(each[kind] for each in controls) for kind in controls[0]}
         return [
-            clocks.as_round(index, slices, control, uses_cpu_time, is_threaded)
-            for slices in by_contestant
+            clocks.as_round(index, slices, own_usages, control, uses_cpu_time, is_threaded)
+            for slices, own_usages in zip(zip(*self._passes, strict=True), usages, strict=True)
         ]

@@ -8,7 +8,7 @@ from itertools import starmap
 import pytest
 from budgets import assert_within_budget, covers
 from factories import result
-from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
+from fakes import Cost, FakeBuild, FakeLauncher, InThisThread, ab, taking
 
 from autograd_bench.comparison import gate, paired
 from autograd_bench.comparison.hidden_costs import shows_stalls
@@ -208,6 +208,15 @@ def test_a_row_gets_its_sixty_calls_where_the_budget_has_room(budget, has_few_ca
     ]
     assert (calls_of(run)[0] < 60, run.seconds < budget) == (has_few_calls, True)
     assert as_markdown(comparison).count("too few to rule out a rare stall") == has_few_calls
+
+
+def test_a_row_that_one_lane_decides_gets_no_unbudgeted_look_for_stalls_in_the_next(monkeypatch):
+    monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", lambda _lanes: InThisThread())
+    for seed in range(10):
+        launcher = FakeLauncher(core_count=2, generator=random.Random(seed))
+        run = ab(taking(1, parent_luck=0.014), taking(1), "abc", launcher, budget=100)
+        assert calls_of(run) == [len(result.rounds) for result in run.after.results]
+        assert run.seconds < 103
 
 
 def test_a_stall_in_any_row_keeps_the_rows_with_few_calls_from_being_same():

@@ -356,3 +356,11 @@ def test_a_tight_budget_shortens_the_rounds():
         return sum(run.after.results[0].rounds[0].seconds)
 
     assert seconds_timed(15) < 0.11 < 0.25 <= seconds_timed(600)
+
+
+def test_a_pass_in_which_the_heap_grew_is_made_again():
+    def cost(process):
+        return Cost(0.2, page_faults=10_000) if process.calls == 3 else Cost(0.1)
+
+    run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
+    assert max(run.before.results[0].rounds[0].seconds) == pytest.approx(0.1)

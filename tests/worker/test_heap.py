@@ -16,17 +16,21 @@ pytestmark = pytest.mark.skipif(
 )
 
 MIB = 2**20
+# Forked as a worker is, since a new interpreter inherits pytest's peak of memory.
 PRELUDE = """
-import mmap, psutil
-from autograd_bench.worker.timing import heap
+import os
+from autograd_bench.worker.timing import heap, usage
+if child := os.fork():
+    raise SystemExit(os.waitpid(child, 0)[1] != 0)
 
 def use(mebibytes):
     b"." * (mebibytes * 2**20)
 
 def pages_touched_by_using(mebibytes):
-    before = psutil.Process().memory_info().rss
+    meter = usage.Meter()
+    meter.start()
     use(mebibytes)
-    return (psutil.Process().memory_info().rss - before) // mmap.PAGESIZE
+    return meter.stop(1).page_faults
 """
 
 
@@ -37,7 +41,7 @@ def printed_by(code, sides=1):
 
 
 @pytest.mark.parametrize("sides", [1, 2], ids=["small pages", "huge pages"])
-def test_freed_memory_is_kept_and_used_again(sides):
+def test_growth_counts_by_its_bytes_whatever_the_size_of_a_page(sides):
     first, again = printed_by("print([pages_touched_by_using(64) for _ in range(2)])", sides)
     assert first * mmap.PAGESIZE == pytest.approx(64 * MIB, rel=0.1)
     assert again * mmap.PAGESIZE < MIB
