@@ -16,7 +16,7 @@ from autograd_bench.plan.tasks import Api, Wrt
 from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.results.records import Build, Device, TensorPrint
+from autograd_bench.results.records import Build, DeviceDescription, TensorPrint
 
 Reply = TypeVar("Reply")
 
@@ -157,7 +157,7 @@ class ListUsedFiles(Message[UsedFiles]):
 @dataclass(frozen=True)
 class Description:
     build: Build
-    device: Device
+    device: DeviceDescription
     files: dict[str, list[str]] = field(default_factory=dict)
     """The path and checksum of each file in the digest, by the path that it has in a wheel."""
     gpu_uuid: str | None = None

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from autograd_bench.plan.case import Case
 from autograd_bench.results.records import (
     Build,
-    Device,
+    DeviceDescription,
     Machine,
     Reading,
     Result,
@@ -56,7 +56,7 @@ def run(*results, threads=2, digest="0123456789ab", load=0.0, **replaced):
         "arguments": [],
         "settings": Settings(threads, seed=0, rounds=len(STEADY), calls=None),
         "build": Build("2.13.0", "f" * 40, "3.11.7", "Release", "~/pytorch/torch", digest),
-        "device": Device("cpu", None, {}),
+        "device": DeviceDescription("cpu", None, {}),
         "machine": Machine("Some CPU", 4, 4, 2**34, "Linux x86_64", "ab12"),
         "results": list(results),
         "readings": readings,

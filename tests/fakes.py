@@ -19,12 +19,13 @@ from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import Build, Device, Reading, TensorPrint
+from autograd_bench.results.records import Build, DeviceDescription, Reading, TensorPrint
 
 GIB = 2**30
 START_UP_SECONDS = 2.0
 DESCRIPTION = protocol.Description(
-    Build("2.13.0", None, "3.11.7", "Release", "~/torch", "0123456789ab"), Device("cpu", None, {})
+    Build("2.13.0", None, "3.11.7", "Release", "~/torch", "0123456789ab"),
+    DeviceDescription("cpu", None, {}),
 )
 
 

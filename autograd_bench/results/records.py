@@ -202,7 +202,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceDescription:
     kind: str
     name: str | None
     settings: dict[str, str]
@@ -314,7 +314,7 @@ class Side:
     arguments: list[str]
     settings: Settings
     build: Build
-    device: Device
+    device: DeviceDescription
     machine: Machine
     results: list[Result]
     readings: list[Reading] = field(default_factory=list)

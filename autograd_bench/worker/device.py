@@ -34,8 +34,8 @@ class Device:
         """A clock in nanoseconds that first waits for the device to finish its work."""
         return time.perf_counter_ns
 
-    def describe(self) -> records.Device:
-        return records.Device("cpu", None, {})
+    def describe(self) -> records.DeviceDescription:
+        return records.DeviceDescription("cpu", None, {})
 
     def uuid(self) -> str | None:
         """Return the name by which nvidia-smi knows it, whichever devices are visible here."""
@@ -100,9 +100,9 @@ class Accelerator(Device):
 
         return synchronized
 
-    def describe(self) -> records.Device:
+    def describe(self) -> records.DeviceDescription:
         name = self._query("get_device_name") or self.where.type.upper()
-        return records.Device(self.where.type, name, self.settings())
+        return records.DeviceDescription(self.where.type, name, self.settings())
 
     def uuid(self) -> str | None:
         uuid = getattr(self._query("get_device_properties"), "uuid", None)
