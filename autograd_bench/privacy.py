@@ -67,6 +67,7 @@ def scrub_reversibly(text: str) -> str:
 
 
 def _scrub_word(word: str) -> str:
+    """Mask the user's and the machine's names in a word."""
     in_path = any(mark in word for mark in "/\\@")
     for mask, name in _names_to_mask().items():
         if in_path or (len(name) > 2 and name.lower() not in _COMMON_WORDS):

@@ -139,6 +139,7 @@ class Checkout:
         self._restore(saved)
 
     def _restore(self, saved: _SavedState) -> None:
+        """End git's bisection, and put the checkout back on the user's branch."""
         with uninterrupted():
             if self.git.attempt("rev-parse", "--verify", "BISECT_HEAD"):
                 self.git("bisect", "reset")

@@ -66,6 +66,7 @@ class _OverBuilds(Searcher):
             finding.find_builds([(text, {})], self._installer)
 
     def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
+        """Return the good build and the candidate, or why one cannot be installed."""
         console.note(f"trying {candidate} ({role})")
         sides = [(self._texts[each], dict[str, str]()) for each in (self.good, candidate)]
         try:

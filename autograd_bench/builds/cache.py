@@ -56,6 +56,7 @@ def scratch() -> Path:
 
 @functools.cache
 def _scratch_in(top: Path) -> tuple[Path, object]:
+    """Make this process's scratch folder, and return it with the lock that marks it in use."""
     import filelock
 
     with locked(lambda _line: None):

@@ -30,7 +30,8 @@ class Definition(NamedTuple):
 def edits(old: bytes, new: bytes) -> Edits:
     """Return the names and lines of the functions that differ, and whether other code does.
 
-    Docstrings of functions, comments and layout do not count. Bad Python raises a SyntaxError.
+    If it does, the lines are those of the whole file. Docstrings of functions, comments and layout
+    do not count. Bad Python raises a SyntaxError.
     """
     trees = ast.parse(old), ast.parse(new)
     functions = [list(definitions(tree)) for tree in trees]

@@ -135,6 +135,7 @@ class Installer:
         sources: Callable[[], Iterable[Source]],
         remark: str = "",
     ) -> Path:
+        """Return the environment for these sources, installing it at its first use."""
         further = sorted(map(_absolute_requirement, self.packages))
         files = [os.stat(text).st_mtime_ns for text in self.packages if os.path.isfile(text)]
         identity = [*identity, further, files, sys.version, sys.base_prefix]

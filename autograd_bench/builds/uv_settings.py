@@ -62,14 +62,14 @@ class UvSettings:
         return bool(self.table.get("no-index")) or default.rstrip("/") != _PYPI
 
     def as_toml(self) -> str:
-        return "".join(f"{key} = {_toml(value)}\n" for key, value in self.table.items())
+        return "".join(f"{key} = {_as_toml(value)}\n" for key, value in self.table.items())
 
 
-def _toml(value: object) -> str:
+def _as_toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{json.dumps(k)} = {_as_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
+        return "[" + ", ".join(map(_as_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False, default=str)
 
 

@@ -170,6 +170,7 @@ class _Timing:
                 )
 
     def _update_builds(self, descriptions: Sequence[Description]) -> None:
+        """Record each side's variables and project digest as the restored builds have them."""
         sides = zip(self.samples.sides, descriptions, strict=True)
         for index, (side, description) in enumerate(sides):
             side.build = replace(

@@ -111,6 +111,7 @@ def measure(
 
 
 def _require_resumable(stored: Run, planned: Run, request: AbRequest) -> Run:
+    """Return the stored run, ready to go on, or refuse if it is unlike the planned one."""
     if len(stored.sides) != len(planned.sides):
         raise InputError(f"cannot resume {request.output}: it compares {len(stored.sides)} builds")
     for old, new in zip(stored.sides, planned.sides, strict=True):
@@ -151,6 +152,7 @@ def until_decided(
 def _save_and_announce_verdicts(
     saver: saving.Saver, policy: UntilDecided, is_shown: bool, step: Activity
 ) -> None:
+    """Save the run when due, show its progress, and print each new change or failure."""
     run, decided = policy.run, policy.take_newly_decided()
     if policy.undecided and run.before.readings:
         step = replace(step, stage=f"{step.stage}, {policy.undecided} undecided")

@@ -268,6 +268,7 @@ def _describe_geometric_mean(comparison: Comparison) -> Iterator[str]:
 
 
 def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
+    """Return a row's cells after its name: speedup, interval, verdict, before, after and note."""
     figures = [compared.before, compared.after]
     least = min(filter(None, figures), default=1.0)
     return [

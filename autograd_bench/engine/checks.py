@@ -263,6 +263,7 @@ def _take_counts(worker: Worker, job: Job, result: Result) -> CaseFailure | None
 
 
 def _describe_growth(counts: Sequence[Counts]) -> str | None:
+    """Name the first count that grew with every call, or return None."""
     for amount in AMOUNTS:
         figures = [amount.of(each) or 0 for each in counts]
         if all(old < new for old, new in pairwise(figures)):

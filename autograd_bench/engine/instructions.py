@@ -96,6 +96,7 @@ def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
 def _count_each(
     match: Match, counters: Sequence[tuple[Interpreter, Path]], lane: Lane
 ) -> list[ByFunction | CaseFailure]:
+    """Return each build's instruction counts for a case, or its failure."""
     lane.launch(lane.pool.interpreters)
     costs: list[ByFunction | CaseFailure] = []
     for counter, folder in counters:

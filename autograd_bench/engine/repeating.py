@@ -38,6 +38,7 @@ def first_change(lane: Lane, matches: Sequence[Match]) -> tuple[Contestant, str]
 
 
 def _describe_change(worker: Worker, job: Job, contestant: Contestant) -> str | None:
+    """Make a stored case's call again, and say how it differs now, or return None."""
     result = contestant.result
     try:
         data = worker.load(job).data

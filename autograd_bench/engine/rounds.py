@@ -126,6 +126,7 @@ class _Passes:
         return seconds >= pace.seconds or len(self._passes) >= self._most_passes
 
     def as_rounds(self, index: int) -> list[Round]:
+        """Return each contestant's round, in CPU time where that misses nothing."""
         players, controls = self._players, self._way.controls or [{}]
         every_slice = zip(*self._passes, *self._discarded, strict=True)
         usages = [[timed.usage for timed in slices] for slices in every_slice]

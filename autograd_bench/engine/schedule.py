@@ -135,6 +135,7 @@ class _Schedule:
         self._samples = sum(len(round_.seconds) for result in results for round_ in result.rounds)
 
     def run(self) -> None:
+        """Play batches of rounds until the policy wants no more, then end all processes."""
         while wanted := self._wanted_rounds():
             models = group_by_model(list(wanted))
             depths = [max(wanted[match] for match in matches) for matches in models.values()]

@@ -135,6 +135,7 @@ class TurnTaking(abc.ABC):
     def _time_slice(
         self, index: int, slice_seconds: float, calls: int | None, is_cold: bool
     ) -> Timed:
+        """Time one contestant's slice, after untimed calls if its caches are cold."""
         seconds, players = self._seconds[index], self.players
         calls = calls or min(max(1, round(slice_seconds / seconds)), _MOST_CALLS_A_TURN)
         needs_rewarming = is_cold and seconds <= _LONGEST_CALL_TO_REWARM

@@ -49,6 +49,7 @@ def breakdown(case_profile: CaseProfile) -> Breakdown | None:
 
 
 def _longest_first(counted: dict[str, Tally], timed: dict[str, Tally]) -> dict[str, Tally]:
+    """Join the counts with the times, in order of falling self time."""
     tallies = {
         name: Tally(tally.calls, times.seconds, times.total_seconds, tally.bytes)
         for name, tally in counted.items()

@@ -155,6 +155,7 @@ def explain(
 
 
 def _fallback_changes(compared: ComparedRow) -> tuple[list[Cause], list[Cause]]:
+    """Return the operators that vmap now loops over, and those that it no longer does."""
     old, new = compared.counts
     return (
         [Cause("fallback", name, (0, 1)) for name in new.fallbacks_beyond(old)],

@@ -106,6 +106,7 @@ class _Profiling:
     def _in_turns(
         self, each_order: Sequence[Sequence[int]], take: Callable[[Worker], Taken]
     ) -> list[dict[int, Taken]]:
+        """Apply `take` to each build's worker, once for each order, and return its results."""
         taken: list[dict[int, Taken]] = [{} for _ in each_order]
         for turn, order in zip(taken, each_order, strict=True):
             for index in order:

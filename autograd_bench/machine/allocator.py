@@ -23,6 +23,7 @@ _OWN_SETTING = re.compile(r"(MI)?MALLOC_\w+=|GLIBC_TUNABLES=.*malloc|LD_PRELOAD=
 
 
 def own_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables by which the user has chosen or tuned an allocator."""
     return {
         name: value
         for name, value in sorted(environment.items())

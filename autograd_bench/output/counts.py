@@ -35,6 +35,7 @@ def unchanged(before: Counts, after: Counts) -> str:
 
 
 def describe_changes(before: Counts, after: Counts) -> str:
+    """Return a note on the counts that changed, such as "96 operator calls, was 88"."""
     parts = []
     for amount in AMOUNTS:
         old, new = amount.of(before), amount.of(after)

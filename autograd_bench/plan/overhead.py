@@ -57,6 +57,7 @@ _DUALS = "from torch.autograd import forward_ad"
 
 
 def _case(summary: str, code: str, setup: str = "") -> tuple[str, Statement]:
+    """Return a summary, and a statement that has the shared tensors in its setup."""
     api: Api = "func" if "torch.func" in code else "autograd"
     imports_the_compiler = api == "func" or "checkpoint" in code
     return summary, Statement(

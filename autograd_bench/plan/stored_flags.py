@@ -28,10 +28,10 @@ def words_of(arguments: Sequence[str]) -> Iterator[Word]:
         waiting = flag if typed == flag else ""
         if flag not in ("--before", "--after"):
             flag = next((full for full in _ASSIGNING if flag[2:] and full.startswith(flag)), flag)
-        yield Word(flag, typed, prefix + _masked(flag, value))
+        yield Word(flag, typed, prefix + _with_secrets_masked(flag, value))
 
 
-def _masked(flag: str, text: str) -> str:
+def _with_secrets_masked(flag: str, text: str) -> str:
     name, equals, value = text.partition("=")
     if flag in _ASSIGNING and equals:
         if flag.endswith("-env"):

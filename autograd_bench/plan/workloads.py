@@ -204,6 +204,7 @@ def pickled_workload(name: str, file: Path) -> Workload:
 
 
 def _outside_workload(getter: str, row_name: str, **arguments: object) -> Workload:
+    """Return a workload whose model a getter in `models/_outside.py` fetches."""
     path = models_folder() / "_outside.py"
     return Workload(
         row_name,

@@ -152,6 +152,7 @@ class Checks:
         return min((entry.estimate or math.inf for entry in self._contest.rivals), default=math.inf)
 
     def _estimate_time(self, worker: Worker, entry: Entry, first: float, is_hopeless: bool) -> None:
+        """Store rough times for a strategy's call, set-up and compilation in its entry."""
         samples = [first] if is_hopeless else worker.ask(_FOR_AN_ESTIMATE).wall
         entry.estimate = min(first, *samples)
         if entry.strategy.is_kept:

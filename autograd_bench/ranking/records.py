@@ -93,6 +93,7 @@ class Contest:
     finished: bool = False
 
     def call_of(self, entry: Entry) -> ChooseStrategy:
+        """Return the request that makes a worker choose this entry's strategy."""
         strategy = entry.strategy
         arguments = list(strategy.arguments)
         return ChooseStrategy(

@@ -68,7 +68,7 @@ def _paragraphs_for_contest(ranked: Ranked, aligned: bool) -> list[str]:
         samples += (
             f". Each time includes a backward pass from the result's mean square to {reached}"
         )
-    lines = [_cells(standing) for standing in ranked.standings]
+    lines = [_cells_of_standing(standing) for standing in ranked.standings]
     inputs = form.signature.partition(", shapes ")[0]  # their digest says nothing to a reader
     return [
         heading,
@@ -90,6 +90,7 @@ def _describe_the_check(contest: Contest) -> str:
 
 
 def warnings(contest: Contest) -> list[str]:
+    """Return the reasons to doubt a ranking, such as a check that could not be made."""
     lines = [*contest.warnings, *contest.unmatched]
     if contest.unchecked:
         lines = [text for text in lines if text not in contest.unchecked]
@@ -126,7 +127,7 @@ def _blocked_by_the_function(contest: Contest) -> Entry | None:
     return next((e for e in vectorized if re.search(READS_VALUES, e.message or "")), None)
 
 
-def _cells(standing: Standing) -> list[str]:
+def _cells_of_standing(standing: Standing) -> list[str]:
     entry = standing.entry
     repaid = counted(standing.calls_to_repay, "call") if standing.calls_to_repay else "no gain"
     return [

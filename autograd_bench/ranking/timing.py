@@ -58,7 +58,7 @@ def time_strategies(
     while (field := contenders(contest)) and (done := len(contest.rounds)) < limits.rounds:
         plain = [entry for entry in field if not entry.strategy.backend]
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
-        matches = [_match(contest, group, interpreter_of) for group in groups]
+        matches = [_match_between(contest, group, interpreter_of) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
         policy = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
         policy.renews_parents = compiles = len(groups) > 1
@@ -95,7 +95,7 @@ def contenders(contest: Contest) -> list[Entry]:
     ]
 
 
-def _match(
+def _match_between(
     contest: Contest, entries: Sequence[Entry], interpreter_of: Callable[[Entry], Interpreter]
 ) -> Match:
     case = contest.job.cases[0]

@@ -34,6 +34,7 @@ def along_the_longest_axis(rows: Sequence[ComparedRow]) -> list[Curve]:
 
 
 def over_builds(rows: Sequence[ComparedRow]) -> list[Curve]:
+    """Return a curve for each row, with a point for each build."""
     curves: dict[Row, Curve] = {}
     for compared in rows:
         curve = curves.setdefault(compared.row, Curve(compared.row, "the builds", []))

@@ -90,6 +90,7 @@ def bencher(side: Side) -> str:
 
 
 def torchbench(side: Side) -> str:
+    """Return the times and peak memory as TorchBench's JSON of metrics."""
     metrics = {}
     for result, summary in _measured_results(side):
         metrics[f"{_series_name(result, side)} {_metric_key(side)}"] = (

@@ -45,6 +45,7 @@ def _as_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _safe_cell(value: object) -> object:
+    """Return a value as a cell that no spreadsheet takes for a formula."""
     if isinstance(value, dict):
         value = [f"{name}={setting}" for name, setting in value.items()]
     if isinstance(value, list):

@@ -211,6 +211,7 @@ def obstacle_to_resuming(stored: Side, planned: Side) -> str | None:
 
 
 def _planned_cases(side: Side) -> dict[str, object]:
+    """Return what has to match for a run to resume, by the words that name each part."""
     plan: dict[str, object] = {
         "the shard": side.shard and f"{side.shard} of plan {side.shard.plan}",
         "a case count of": len(side.results),

@@ -176,6 +176,7 @@ def _why_nothing_was_found(lines: list[str]) -> tuple[int, str]:
 
 
 def _as_tables(entries: list[_Entry]) -> list[Table]:
+    """Return one table for a run's rows, or two for a comparison's."""
     cells = [cell for entry in entries for cell in entry.numbers]
     comma_is_decimal = any("," in c and not _THOUSANDS_OR_DECIMALS.fullmatch(c) for c in cells)
     tables = [Table({}) for _ in entries[0].numbers[::2]]

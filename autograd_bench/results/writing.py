@@ -49,6 +49,7 @@ class Output:
         return time.monotonic() - self._saved_at > self._seconds_to_save / _SHARE_FOR_SAVING
 
     def save(self, run: Run) -> None:
+        """Write the samples and the table. The first save keeps a copy of what it replaces."""
         started = time.monotonic()
         if self._tell and self.samples:
             files = [file for file in (self._table, self.samples) if file]

@@ -55,6 +55,7 @@ class _SnapshotFinder:
 
 
 def main() -> None:
+    """Set up the imports, pipes and addresses of a parent process, and serve requests."""
     controller, models_folder, bytecode_folder, *snapshots = sys.argv[1:]
     del sys.argv[1:]
     # uv leaves a build no bytecode, and compiling torch takes far longer than importing it.

@@ -105,13 +105,13 @@ def _joined(folders: list[tuple[Path, str]], pattern: str = "") -> dict[str, Pat
                 rivals.setdefault(place, []).append(Path(file))
     loaded = loaded_modules()
     return {
-        place: files[0] if len(files) == 1 else loaded.get(place) or _the_live_one(place, files)
+        place: files[0] if len(files) == 1 else loaded.get(place) or _copy_in_use(place, files)
         for place, files in rivals.items()
     }
 
 
-def _the_live_one(place: str, files: list[Path]) -> Path:
-    """Return the file that Python would import, or else the one that the build has installed."""
+def _copy_in_use(place: str, files: list[Path]) -> Path:
+    """Return the copy of a file that Python would import, or else the installed one."""
     parts = place.rpartition("/")[0].split("/")
     if module := inspect.getmodulename(place):
         is_a_package = module == "__init__"

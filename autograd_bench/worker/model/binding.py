@@ -163,7 +163,7 @@ class Binding:
         if self.samples:
             name, end = ("loss_of", ".reshape(())") if self.gives_losses else ("output_of", "[0]")
             lines += [
-                f"samples = [{', '.join(map(self._given_code, self.samples))}]",
+                f"samples = [{', '.join(map(self._code_for_original, self.samples))}]",
                 f"def {name}(sample):\n    return lambda {self._x_as_arguments}: "
                 f"{self.outputs[0].of(self._call_code(self.samples))}{end}",
             ]
@@ -209,7 +209,7 @@ class Binding:
     def _detach_suffix(self) -> str:
         return "" if self.is_trained else ".detach()"
 
-    def _given_code(self, place: Place) -> str:
+    def _code_for_original(self, place: Place) -> str:
         if place.position == PARAMETERS:
             return f"function.get_parameter({self._names[place.leaf]!r}){self._detach_suffix}"
         if isinstance(self.inputs[place.position], Tensor):
@@ -233,6 +233,7 @@ class Binding:
         )
 
     def _x_code(self) -> str:
+        """Return the line of code that gathers the differentiated tensors as `x`."""
         if self._has_plain_parameters:
             some = " if p.requires_grad" if len(self.varied) < len(self._names) else ""
             pairs = (
@@ -244,7 +245,7 @@ class Binding:
         parts = []
         for place in self.varied:
             if place.position not in self._spread:
-                parts.append(values.to_real(self._given_code(place), self.tensors[place]))
+                parts.append(values.to_real(self._code_for_original(place), self.tensors[place]))
             elif not place.leaf:
                 is_dict = type(self.inputs[place.position]) is dict
                 parts.append(f"*{self._input_code(place.position)}{'.values()' if is_dict else ''}")
@@ -257,6 +258,7 @@ class Binding:
         return "*x" if self.is_tuple else "x"
 
     def _f_code(self) -> str:
+        """Return the code that defines `f`, the model as a function of `x`."""
         if self._varies_all and self.outputs == WHOLE:
             return "f = function"
         if len(self.outputs) == 1:
@@ -267,12 +269,13 @@ class Binding:
         return f"def f({self._x_as_arguments}):\n    {body}"
 
     def _call_code(self, samples: Sequence[Place] = ()) -> str:
+        """Return the expression that calls the model with `x` in place of its tensors."""
         arguments = [self._argument_code(position, samples) for position in range(len(self.inputs))]
         if self.positions != [PARAMETERS]:
             return f"function({self._x_as_arguments if self._varies_all else ', '.join(arguments)})"
         named = "dict(zip(names, x))"
         if not self._has_plain_parameters:
-            entries = (f"{self._names[p.leaf]!r}: {self._passed_code(p, ())}" for p in self.varied)
+            entries = (f"{self._names[p.leaf]!r}: {self._code_to_pass(p, ())}" for p in self.varied)
             named = f"{{{', '.join(entries)}}}"
         is_as_given = not (samples or self.cloned or self.is_bare)
         rest = "tuple(inputs)" if is_as_given else _tuple_code(arguments)
@@ -281,7 +284,9 @@ class Binding:
         if self.reaches_parameters == "by copying":
             return f"with_parameters({named})(*{rest})"
         if slots := self._slots_of_repeated_layers:
-            entries = (f"{name!r}: {self._passed_code(place, ())}" for name, place in slots.items())
+            entries = (
+                f"{name!r}: {self._code_to_pass(place, ())}" for name, place in slots.items()
+            )
             named, rest = f"{{{', '.join(entries)}}}", f"{rest}, tie_weights=False"
         return f"torch.func.functional_call(function, {named}, {rest})"
 
@@ -308,7 +313,7 @@ class Binding:
     def _argument_code(self, position: int, samples: Sequence[Place]) -> str:
         value = self.inputs[position]
         if isinstance(value, Tensor):
-            return self._passed_code(Place(position, 0), samples)
+            return self._code_to_pass(Place(position, 0), samples)
         if position in self._spread:
             start = self._index[Place(position, 0)]
             part = f"x[{start}:{start + len(value)}]"
@@ -318,13 +323,13 @@ class Binding:
         if not any(place.position == position for place in (*self.varied, *samples, *self.cloned)):
             return self._input_code(position)
         places = (Place(position, leaf) for leaf in range(len(values.leaves(value))))
-        passed = ", ".join(self._passed_code(place, samples) for place in places)
+        passed = ", ".join(self._code_to_pass(place, samples) for place in places)
         if values.has_holders(value):
             return f"with_parts({self._input_code(position)}, [{passed}])"
         return f"tree_unflatten([{passed}], spec{position})"
 
-    def _passed_code(self, place: Place, samples: Sequence[Place]) -> str:
-        source = self._given_code(place)
+    def _code_to_pass(self, place: Place, samples: Sequence[Place]) -> str:
+        source = self._code_for_original(place)
         if place in samples:
             source = f"sample[{samples.index(place)}][None]"  # a batch of one
         elif place in self._index:

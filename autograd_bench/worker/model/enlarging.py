@@ -73,6 +73,7 @@ def enlarged(
 
 
 def _resizings(name: str) -> Iterator[Resizing]:
+    """Yield the ways to enlarge an operator's sample, in the order in which to try them."""
     if ".conv" in name:
         yield _with_larger_images
     if _DECOMPOSITIONS.search(name):

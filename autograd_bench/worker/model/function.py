@@ -41,6 +41,7 @@ def seed_everything(seed: int) -> None:
 
 
 def signature_of(tensors: Sequence[Tensor]) -> str:
+    """Return the tensors' dtypes and shapes as text, or a digest if there are many."""
     shapes = [f"{str(x.dtype).split('.')[-1]}{list(x.shape)}" for x in tensors]
     spelled_out = ", ".join(shapes)
     if len(shapes) <= _MOST_SHAPES_SPELLED_OUT:

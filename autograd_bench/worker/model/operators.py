@@ -68,7 +68,7 @@ class Operator(Problem):
     may_give_nan = True
 
     def _as_scalar(self, _task: Task) -> Callable[..., Any]:
-        """Sum the squared outputs, so that even a linear operator's formula is differentiated."""
+        """Return a function that sums the squared outputs, so even a linear one has a Hessian."""
         if len(self.outputs) == 1:
             return lambda *inputs: self.function(*inputs).square().sum()
         return lambda *inputs: sum(output.square().sum() for output in self.function(*inputs))
@@ -100,6 +100,7 @@ def load(
 
 
 def _as_function(op: Any, sample: Sample) -> tuple[Callable[..., Any], list[Tensor]]:
+    """Return the operator as a function of the tensors that need gradients, and those."""
     varied = [tensor for tensor in values.tensors(sample) if tensor.requires_grad]
     build, call = enlarging.builder(sample, varied), op.get_op()
 

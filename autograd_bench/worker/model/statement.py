@@ -44,6 +44,7 @@ _SECONDS_TO_PROBE, _MOST_CALLS_TO_PROBE = 0.005, 2**12
 
 
 def set_up(source: protocol.StatementCode, variables: dict[str, Any]) -> dict[str, Any]:
+    """Run the `--setup` code, and return its variables."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as timeit does
     scope = {"torch": torch, "__name__": "__main__", **variables}
@@ -54,6 +55,7 @@ def set_up(source: protocol.StatementCode, variables: dict[str, Any]) -> dict[st
 def _compiled(
     source: protocol.StatementCode, scope: dict[str, Any]
 ) -> Generator[Any, int | None, None]:
+    """Return a generator that runs the statement, with the setup's variables as its locals."""
     timed, valued = (ast.parse(source.code).body or [ast.Pass()] for _ in range(2))
     if isinstance(last := valued[-1], ast.Expr):
         valued[-1] = ast.copy_location(
@@ -180,15 +182,15 @@ class LoadedStatement:
             tensor.grad = _copy(gradient)
         value = self._value()
         reached = {name: t for name, t in self._trained.items() if t.grad is not None}
-        gradients = self._comparable(step.gradients_of(list(reached.values())))
+        gradients = self._as_finite_real_tensors(step.gradients_of(list(reached.values())))
         self.names = [*[None] * len(value), *reached]
         values.overwrite(zip(self._tensors, self._saved))
         return value + gradients
 
     def _value(self) -> list[Tensor]:
-        return self._comparable(values.tensors(self.repeat(0)))
+        return self._as_finite_real_tensors(values.tensors(self.repeat(0)))
 
-    def _comparable(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def _as_finite_real_tensors(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         dense = [values.dense(tensor.detach()) for tensor in tensors if not tensor.is_meta]
         real = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in dense)
         # A statement may be meant to give NaN.

@@ -84,6 +84,7 @@ def through(path: str | None, make: Callable[[], Sequence[Any]]) -> int:
 
 
 def _record(path: str, make: Callable[[], Sequence[Any]]) -> None:
+    """Call the getter, and save its random draws and its inputs to a file."""
     draws: list[Tensor] = []
     with _AfterEachDraw(lambda drawn: draws.append(drawn.to("cpu", copy=True))):
         made = make()

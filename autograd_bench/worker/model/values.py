@@ -157,6 +157,7 @@ def outputs_of(value: object) -> tuple[Pick, ...]:
 
 
 def _picks(value: Any, pick: Pick) -> Iterator[Pick]:
+    """Yield the code that picks each differentiable tensor out of a nested value."""
     if is_differentiable(value):
         pick = pick.then(".to_dense()") if is_sparse(value) else pick
         yield pick.then(")", "as_real(") if value.is_complex() else pick

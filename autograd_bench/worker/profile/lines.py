@@ -49,6 +49,7 @@ class _Tracer:
         return self._on_line(frame, event, argument)
 
     def _name_of(self, file: str, package: str) -> str | None:
+        """Return a file's name in its package, or None if its lines are not traced."""
         name = "/".join([*filter(None, package.split(".")), os.path.basename(file)])
         if not file.endswith(".py") or package.startswith("autograd_bench"):
             return None

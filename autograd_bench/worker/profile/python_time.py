@@ -26,13 +26,16 @@ def counts(call: Callable[[], object]) -> dict[str, int]:
 
 
 def _profile_call(call: Callable[[], object], figure: str) -> dict[str, float]:
+    """Return one of cProfile's figures for each Python function of a call."""
     profiler = cProfile.Profile()
     profiler.runcall(call)
     totals: dict[str, float] = defaultdict(float)
     for entry in profiler.getstats():
         if not _belongs_to_its_caller(entry.code):
             built_in = (sub for sub in entry.calls or () if _belongs_to_its_caller(sub.code))
-            totals[_name(entry.code)] += sum(getattr(part, figure) for part in (entry, *built_in))
+            totals[_function_name(entry.code)] += sum(
+                getattr(part, figure) for part in (entry, *built_in)
+            )
     return totals
 
 
@@ -44,7 +47,7 @@ def _belongs_to_its_caller(code: Any) -> bool:
     return isinstance(code, str) and "torch" not in code and "built-in method apply" not in code
 
 
-def _name(code: Any) -> str:
+def _function_name(code: Any) -> str:
     if isinstance(code, str):
         return re.sub(r" at 0x[0-9a-f]+", "", code)
     file = code.co_filename

@@ -50,6 +50,7 @@ class Attempt:
         return self._call_at(self._function, self.question.problem.inputs)
 
     def _call_at(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
+        """Return a call of the strategy at these inputs, with the backward pass if wanted."""
         question = self.question
         if question.trains == "x":
             inputs = [tensor.detach().requires_grad_() for tensor in inputs]

@@ -8,6 +8,7 @@ from autograd_bench.worker.rank.question import Question
 
 
 def causes(question: Question) -> list[str]:
+    """Return what in the function could make a sound strategy disagree with finite differences."""
     reasons = []
     if left := graph.first_of_kind(question.breaks, "leaves"):
         reasons.append(

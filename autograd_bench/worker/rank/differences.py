@@ -214,6 +214,7 @@ def _try_steps(
 
 
 def _most_certain(tried: Sequence[Estimate]) -> Estimate | None:
+    """Return the estimate with the least doubt, or None if none is usable."""
     best = min(tried, key=lambda estimate: estimate.share_in_doubt)
     if best.share_in_doubt <= _USABLE:
         return best

@@ -66,6 +66,7 @@ class Probes:
         return self.direction(-1) if self.want.has_vector else ()
 
     def direction(self, number: int) -> Tensors:
+        """Return the seeded random direction of this number, one tensor for each input."""
         drawn = self._drawn.get(number)
         drawn = drawn or directions_for(self.problem.inputs, self.problem.seed + number)
         if self.problem.input_elements <= _MOST_ELEMENTS_TO_KEEP:
@@ -78,6 +79,7 @@ class Probes:
         return [self.direction(2 * probe + order) for order in range(drawn)]
 
     def weights(self, probe: int) -> Tensors:
+        """Return a probe's seeded random weights for the outputs."""
         if self.want.needs_scalar:
             return [torch.ones_like(self.outputs[0])]
         seed = self.problem.seed - 2 - probe
@@ -94,7 +96,7 @@ class Probes:
         return self.want.by_sample and bool(self.samples) and self.problem.output_elements == 1
 
     def terms(self, weights: Tensors) -> Terms:
-        """Return the function's weighted outputs, as one vector."""
+        """Return a function that maps inputs to the model's weighted outputs, as one vector."""
         scope = self.scope
         probed = weights[0].nonzero().flatten().tolist() if self._goes_sample_by_sample else []
 
@@ -122,6 +124,7 @@ class Probes:
         return [*weights, *self._directions(probe)]
 
     def _projection(self, blocks: Tensors, probe: int) -> float:
+        """Contract an answer with one probe's weights and directions."""
         factors = list(product(*self._axes(probe)))
         _require_shapes(
             blocks, ([n for t in block_factors for n in t.shape] for block_factors in factors)

@@ -130,6 +130,7 @@ class Question:
 
     @property
     def warnings(self) -> list[str]:
+        """The remarks on the function, such as that it is random or stops a gradient."""
         side_effects = self.problem.side_effects
         stops = " and ".join(str(cut) for cut in self.breaks if cut.kind == "stops")
         cut = [
