@@ -43,6 +43,7 @@ def logged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logged")
     # With so little memory the rounds come one after the other, and with two threads the sides do.
     flags = ("--rounds", 2, "--max-memory", "3G", "--num-threads", 2)
+    flags += ("--allocator", "system")  # under which no pass is repeated out of order
     return folder, *ab(folder, ["logs_its_calls"], *flags)
 
 
