@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
-from autograd_bench.errors import InputError, suggestion
+from autograd_bench.errors import InputError
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.validation import Check
 
@@ -28,7 +29,7 @@ class Parser(argparse.ArgumentParser):
         )
         if unknown and unknown[0].startswith("--"):
             flag = unknown[0].partition("=")[0]
-            hint = self.hints.get(flag) or suggestion(flag, self._option_string_actions)
+            hint = self.hints.get(flag) or self._suggest_flag(flag)
             self.error(f"no option {flag}; {hint}")
         if unknown:
             hint = self.hints.get("", "see --help")
@@ -43,6 +44,12 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
+
+    def _suggest_flag(self, typed: str) -> str:
+        # The leading dashes would make any two short flags look alike.
+        names = [flag[2:] for flag in self._option_string_actions if flag.startswith("--")]
+        nearest = difflib.get_close_matches(typed[2:].lower(), names, n=1)
+        return f"did you mean --{nearest[0]}?" if nearest else "see --help"
 
     def _expand_classic_abbreviation(self, word: str) -> str:
         flag, equals, value = word.partition("=")

@@ -87,6 +87,8 @@ def test_a_setting_reaches_the_models_that_have_it_in_one_spelling():
         (["--cpus", "3-1"], "not a list of CPUs"),
         (["--cpus", "9999"], "--cpus"),
         (["--sise", "tiny"], "did you mean --size?"),
+        (["--iters", "3"], "did you mean --num-iters?"),
+        (["--budget", "10"], "no option --budget; see --help"),
         (["--output", "absent/before.txt"], "cannot write absent/before.txt"),
         (["--output", "."], "cannot write ."),
         (["--resume"], "--resume needs the --output"),
