@@ -159,7 +159,7 @@ class Judge:
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
         with Pool(self._setup_for(symptom), interpreters, self.request.imports) as pool:
-            pool.launch_every_lane(len(self.workloads), MOST_ROUNDS)
+            pool.launch_needed_lanes(len(self.workloads), MOST_ROUNDS)
             jobs, run = self.prepare(pool)
             if symptom and jobs[0].workload.is_operator:  # the others would take minutes a step
                 jobs = [job for job in jobs if job.workload.name == symptom.case.model]

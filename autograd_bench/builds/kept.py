@@ -144,8 +144,7 @@ class KeptRun:
     def setup(self, settings: Settings) -> Setup:
         """Return the workers' setup for timing this build again, with these settings."""
         limit = self.max_memory or host.default_memory_limit()
-        threads, seed, allocator = settings.threads, settings.seed, settings.allocator
-        return Setup(limit, threads, self.gpu, seed, self.timeout, allocator, settings.cpus)
+        return Setup.from_settings(settings, limit, self.gpu, self.timeout)
 
     def stored_keys(self) -> set[str]:
         listings = {*self.torch_listings, self.outside_listing}

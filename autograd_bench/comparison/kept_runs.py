@@ -145,7 +145,7 @@ class _Timing:
             writing.claimed(self._file) as output,
             Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
-            pool.launch_every_lane(len(jobs), MOST_ROUNDS)
+            pool.launch_needed_lanes(len(jobs), MOST_ROUNDS)
             descriptions = preflight.describe_builds(pool)
             started = pool.launcher.now()
             if not self._is_proven:

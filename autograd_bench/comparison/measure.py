@@ -75,7 +75,7 @@ def measure(
         Pool(setup, interpreters, request.imports) as pool,
     ):
         settings = setup.settings(request.most_rounds, request.num_iters)
-        pool.launch_every_lane(len(workloads), request.most_rounds)
+        pool.launch_needed_lanes(len(workloads), request.most_rounds)
         descriptions = preflight.describe_builds(pool)
         # Only now, since a new build's first import compiles it, which belongs to its install.
         started = pool.launcher.now()

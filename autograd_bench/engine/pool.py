@@ -145,8 +145,8 @@ class Pool(Supervisor):
         for lane in self.lanes:
             lane.close()
 
-    def launch_every_lane(self, models: int, rounds: int) -> None:
-        """Launch the lanes that will be needed, so that they start while the first one is busy."""
+    def launch_needed_lanes(self, models: int, rounds: int) -> None:
+        """On the CPU, launch the lanes early, so that they start while the first one is busy."""
         if self.setup.gpu < 0:
             for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
                 lane.launch(self.interpreters)

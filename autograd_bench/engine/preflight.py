@@ -37,7 +37,8 @@ class Unloadable(InputError):
 def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
     """Have each build describe itself, and set the pool up for their device and files.
 
-    The digest reads all of torch, and tells two builds apart.
+    Builds that would run on different kinds of device are refused. The digest reads all of torch,
+    and tells two builds apart.
     """
 
     def describe_each(lane: Lane) -> list[Description]:
@@ -125,10 +126,13 @@ def prepare(
     workloads: Sequence[Workload],
     settings: Settings,
     arguments: Sequence[str],
-    identified: Sequence[Description] = (),
+    descriptions: Sequence[Description] = (),
 ) -> tuple[list[Job], Run]:
-    """Return the jobs, and a run with no results yet."""
-    descriptions = identified or describe_builds(pool)
+    """Return the selected jobs, or a shard of them, and a run with no results yet.
+
+    The builds are asked for their descriptions, unless the caller has those already.
+    """
+    descriptions = descriptions or describe_builds(pool)
     workloads = discovery.complete(pool, selection, workloads)
     jobs, shard = plan_jobs(selection, workloads, descriptions[0].device.kind), None
     if selection.shard:

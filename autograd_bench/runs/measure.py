@@ -64,7 +64,7 @@ def measure(
         settings = setup.settings(request.all_rounds, request.num_iters)
         keeps = bool(output and output.samples) and not request.no_keep and request.num_iters != 0
         pool.watches_files = True
-        pool.launch_every_lane(len(workloads), settings.rounds)
+        pool.launch_needed_lanes(len(workloads), settings.rounds)
         jobs, run = preflight.prepare(pool, request, workloads, settings, request.arguments)
         if stored and (obstacle := likeness.obstacle_to_resuming(stored.before, run.before)):
             raise InputError(f"cannot resume {request.output}: {obstacle}")

@@ -372,6 +372,7 @@ def _diagnose(_request: protocol.Diagnose, session: Session) -> list[str]:
 
 @_answer.register(protocol.TakeDifferences)
 def _take_differences(request: protocol.TakeDifferences, session: Session) -> protocol.Reference:
+    """Return the finite differences against which `rank` checks a strategy or its gradients."""
     if request.for_gradients:
         return differences.gradient_reference(session.attempt)
     return differences.reference(session.question)
