@@ -363,4 +363,5 @@ def test_a_pass_in_which_the_heap_grew_is_made_again():
         return Cost(0.2, page_faults=10_000) if process.calls == 3 else Cost(0.1)
 
     run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
+    assert len(run.before.results[0].rounds[0].seconds) >= 6
     assert max(run.before.results[0].rounds[0].seconds) == pytest.approx(0.1)
