@@ -93,21 +93,24 @@ def paired_warnings(run: Run) -> Iterator[str]:
 
 def are_identical(sides: Sequence[Side]) -> bool:
     """Tell whether the sides of a paired run have the same files, Python, settings and calls."""
-    builds = [
-        (b.digest, b.project_digest, b.python, b.environment) for r in sides for b in [r.build]
-    ]
-    compares_statements = any(result.case.baseline for result in sides[-1].results)
+    settings = [(side.build.python, side.build.environment) for side in sides]
+    return _run_the_same_code(sides) and settings.count(settings[0]) == len(settings)
+
+
+def _run_the_same_code(sides: Sequence[Side]) -> bool:
+    """Tell whether the sides are known to have the same files, and make the same calls."""
+    digests = {(side.build.digest, side.build.project_digest) for side in sides}
+    # A package has no digest until the checks have loaded it.
     is_known = all(side.build.project_digest or not side.build.package for side in sides)
-    is_alike = builds.count(builds[0]) == len(builds) and not any(side.changes for side in sides)
+    is_alike = len(digests) == 1 and not any(side.changes for side in sides)
+    compares_statements = any(result.case.baseline for result in sides[-1].results)
     return is_alike and is_known and not compares_statements
 
 
 def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
     """Yield the warnings about one candidate and the baseline."""
     old, new = run.before.build, after.build
-    is_alike = (old.digest, old.project_digest) == (new.digest, new.project_digest)
-    is_alike &= bool(new.project_digest or not new.package)  # which the checks find out
-    if is_alike and not after.changes and not any(result.case.baseline for result in after.results):
+    if _run_the_same_code([run.before, after]):
         copies = "the same files" if old.folder == new.folder else "identical copies"
         outcome = "only their settings differ"
         if are_identical([run.before, after]):
