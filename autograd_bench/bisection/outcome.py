@@ -116,11 +116,8 @@ def _name_with_remark(candidate: Candidate, remark: str) -> str:
 
 
 def as_json(outcome: Outcome) -> str:
-    (bad, *skipped), search, comparison = (
-        outcome.suspects,
-        outcome.search,
-        _culprits_comparison(outcome),
-    )
+    (bad, *skipped), search = outcome.suspects, outcome.search
+    comparison = _culprits_comparison(outcome)
     sentences = search.judgements[bad.key].sentences
     document = {
         **dict.fromkeys(("commit", "build")),

@@ -66,9 +66,8 @@ class Repository:
         def fill(copy: Path) -> list[str]:
             files = [*self._git_paths("ls-files"), *self._untracked_sources()]
             for file in files:
-                self._copy_or_link(
-                    file, copy, as_a_link=(self._tree / file).is_dir()
-                )  # a submodule
+                is_a_submodule = (self._tree / file).is_dir()
+                self._copy_or_link(file, copy, as_a_link=is_a_submodule)
             return files
 
         return self._copy_project("the working tree", fill, changed=[])

@@ -48,7 +48,7 @@ def lost_names(variables: Mapping[str, Variable], salt: str) -> list[str]:
 
 
 def restore_environment(variables: Mapping[str, Variable]) -> dict[str, str]:
-    """Return the run's environment, with this shell's own bookkeeping. None may be `lost`."""
+    """Return the run's environment, with this shell's own bookkeeping. No value may be lost."""
     return {name: value for name, value in os.environ.items() if _BOOKKEEPING.fullmatch(name)} | {
         name: os.environ[name] if variable.value is None else variable.value
         for name, variable in variables.items()

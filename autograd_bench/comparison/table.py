@@ -75,9 +75,8 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
             rows = [row for row in rows if has_changed_counts(row) or row.verdict != verdict]
             footer = f"{_summary_line(quiet)}\n\n{footer}"
     if not comparison.baseline:
-        rows.sort(
-            key=lambda row: row.verdict == "same" and not has_changed_counts(row)
-        )  # left out first
+        # These rows are the first to be left out.
+        rows.sort(key=lambda row: row.verdict == "same" and not has_changed_counts(row))
 
     def with_rows(count: int) -> str:
         shown = rows[:count]

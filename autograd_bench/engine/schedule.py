@@ -216,9 +216,8 @@ class _Schedule:
                 self._play_model(lane, due, agenda, len(agendas))
 
     def _may_play(self, match: Match) -> bool:
-        return (
-            self._is_owed_a_round(match) or not self._is_out_of_budget()
-        ) and self.policy.is_open(match)
+        has_time = self._is_owed_a_round(match) or not self._is_out_of_budget()
+        return has_time and self.policy.is_open(match)
 
     def _is_owed_a_round(self, match: Match) -> bool:
         """Tell whether a match lacks the rounds that it gets whatever the budget."""

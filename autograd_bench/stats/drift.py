@@ -78,10 +78,8 @@ def adjusted(rounds: Sequence[Round]) -> list[float]:
 
     Fitted to neighbours, the slope ignores steps.
     """
-    times, controls = (
-        list(map(log_time, rounds)),
-        _log_control_times(rounds, shared_kinds_of_control(rounds)),
-    )
+    times = list(map(log_time, rounds))
+    controls = _log_control_times(rounds, shared_kinds_of_control(rounds))
     xs, ys = ([new - old for old, new in pairwise(values)] for values in (controls, times))
     slope = _slope([xs], [ys], error_rate=1)[0] if xs else 0.0
     usual = statistics.median(controls)

@@ -74,11 +74,8 @@ class Function:
     ) -> None:
         """Wrap a function, given a sequence of its arguments, or its one tensor or dict."""
         self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
-        self.precision, self._spares_its_inputs, self.side_effects = (
-            precision,
-            spares_its_inputs,
-            SideEffects(),
-        )
+        self.precision, self._spares_its_inputs = precision, spares_its_inputs
+        self.side_effects = SideEffects()
         arguments = [given] if is_bare(given) else given
         binding = Binding(function, arguments, varied_places(function, arguments, wrt))
         self._bind(replace(binding, is_bare=is_bare(given)))

@@ -106,12 +106,8 @@ class LoadedStatement:
         device: Device,
         precision: Precision,
     ) -> None:
-        self.seed, self.device, self.precision, self.side_effects = (
-            seed,
-            device,
-            precision,
-            SideEffects(),
-        )
+        self.seed, self.device, self.precision = seed, device, precision
+        self.side_effects = SideEffects()
         self._tensors, contents = mutation.tensors_in(scope), mutation.Contents(scope)
         self._saved = [tensor.detach().clone() for tensor in self._tensors]
         self._trained = mutation.trained_tensors(scope)
