@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cast
 
-from autograd_bench.comparison import measure as comparing
-from autograd_bench.comparison import paired, stored
+from autograd_bench.comparison import from_turns
+from autograd_bench.comparison import records as compared
 from autograd_bench.comparison import table as comparison_text
-from autograd_bench.comparison.kept_runs import Turns
+from autograd_bench.comparison.ab import compare_builds
+from autograd_bench.comparison.compare import of_builds
+from autograd_bench.comparison.request import AbRequest, CompareRequest
 from autograd_bench.errors import InputError, Status, require_package, suggestion
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import MetricName
-from autograd_bench.plan.request import AUTOCAST_DTYPES, JudgingRequest
+from autograd_bench.plan.request import AUTOCAST_DTYPES
 from autograd_bench.plan.tasks import Api, Wrt
 from autograd_bench.plan.workloads import pickled_workload
 from autograd_bench.ranking import measure as ranking
@@ -26,7 +28,6 @@ from autograd_bench.results import records
 from autograd_bench.results.reading import read
 from autograd_bench.runs import measure as runs
 from autograd_bench.runs import table as run_text
-from autograd_bench.stats import verdicts
 from autograd_bench.stats.verdicts import Verdict
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class _Outcome(_Row):
     operator_calls: int | None
     allocated_bytes: int | None
     saved_bytes: int | None
+    retained_bytes: int | None
     fallbacks: list[str] | None
 
 
@@ -77,10 +79,12 @@ class RankingRow(_Outcome):
 
 class ComparisonRow(_Row):
     verdict: Verdict
+    reason: str
     speedup: float | None
     low: float | None
     high: float | None
     note: str | None
+    unchecked: str | None
     summary: str | None
     build: str | None
     before_seconds: float | None
@@ -95,6 +99,8 @@ class ComparisonRow(_Row):
     after_allocated_bytes: int | None
     before_saved_bytes: int | None
     after_saved_bytes: int | None
+    before_retained_bytes: int | None
+    after_retained_bytes: int | None
     before_fallbacks: list[str] | None
     after_fallbacks: list[str] | None
 
@@ -205,7 +211,7 @@ def run(
 ) -> Run:
     """Time this interpreter's torch on built-in models, on `"file.py:getter"`, or on `stmt`."""
     request = runs.RunRequest(**_request_fields(model, cases), no_keep=not keep)
-    record = runs.measure(request, shows_progress=progress)
+    record = runs.time_build(request, shows_progress=progress)
     (side,) = record.sides
     markdown, aligned = (run_text.as_markdown(side, aligned) for aligned in (False, True))
     return Run(cast(list[RunRow], run_text.json_rows(side)), markdown, aligned, record)
@@ -235,13 +241,11 @@ def ab(
         budget=budget,
         threshold=threshold,
     )
-    record = comparing.measure(
-        comparing.AbRequest(**sides, **_request_fields(model, cases)), is_shown=progress
-    )
-    return _as_public_comparison(paired.compare(record, record.margin))
+    record = compare_builds(AbRequest(**sides, **_request_fields(model, cases)), is_shown=progress)
+    return _as_public_comparison(from_turns.comparison(record, record.margin))
 
 
-def _as_public_comparison(compared_runs: verdicts.Comparison) -> Comparison:
+def _as_public_comparison(compared_runs: compared.Comparison) -> Comparison:
     rows = cast(list[ComparisonRow], comparison_text.json_rows(compared_runs))
     markdown, aligned = (
         comparison_text.as_markdown(compared_runs, aligned) for aligned in (False, True)
@@ -257,18 +261,19 @@ def compare(
     budget: float | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Compare two runs, or their files; or one file that `ab` saved. `threshold` is in percent.
+    """Compare two runs or their files, one with the present build, or a file that `ab` saved.
 
     Where both runs' builds were kept, they are timed in turns. A `budget` of 0 leaves that out.
     """
-    checked = JudgingRequest(threshold=threshold, budget=None if budget == 0 else budget)
+    request = CompareRequest(threshold=threshold, budget=budget)
     sides = [before] if after is None else [before, after]
     named = [
-        (f"the {name} run", side._record) if isinstance(side, Run) else (side, read(Path(side)))
+        (f"the {name} run", side._record)
+        if isinstance(side, Run)
+        else (str(side), read(Path(side)))
         for name, side in zip(("before", "after"), sides, strict=False)
     ]
-    seconds = 0 if budget == 0 else checked.budget
-    return _as_public_comparison(stored.compare(named, checked.threshold, Turns(seconds, progress)))
+    return _as_public_comparison(of_builds(named, request, progress))
 
 
 def rank(
@@ -316,7 +321,7 @@ def rank(
         if not is_named:
             _pickle_to_file(function, inputs, file)
             workloads = [pickled_workload(_row_name_of(function), file)]
-        rankings, record = ranking.measure(request, workloads, shows_progress=progress)
+        rankings, record = ranking.rank_strategies(request, workloads, shows_progress=progress)
     rows = cast(list[RankingRow], [row for r in rankings for row in ranking_text.json_rows(r)])
     markdown, aligned = (
         ranking_text.as_markdown(rankings, record, next(iter(sweep or ()), None), aligned)

@@ -10,6 +10,10 @@ from typing import Iterable, Literal
 Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "out-of-memory"]
 
 
+ABSENT = "this build does not have the case"
+"""The message of a case that is `unsupported` because only another build defines it."""
+
+
 class InputError(Exception):
     """The user's arguments or files are wrong. The message is the one line that the user sees."""
 

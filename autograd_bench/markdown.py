@@ -6,6 +6,8 @@ import importlib.util
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from autograd_bench.privacy import without_folders
+
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
 _ACTIVE = re.compile(r"[\\`*\[\]<>&~$#]|@\S|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, and of some scripts
@@ -31,6 +33,11 @@ def literal(text: str) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
+def prose(text: str) -> str:
+    """Escape a sentence word by word, so that it still reads as one, and shorten its paths."""
+    return re.sub(r"\S*[^\s,;.]", lambda word: literal(word[0]), without_folders(printable(text)))
+
+
 def table(
     header: Sequence[str],
     rows: Iterable[Sequence[object]],
@@ -54,7 +61,7 @@ def table(
 
 
 def warning_lines(warnings: Sequence[str]) -> str:
-    return "\n".join(f"- **Warning:** {literal(text)}" for text in warnings)
+    return "\n".join(f"- **Warning:** {prose(text)}" for text in warnings)
 
 
 def document(paragraphs: Iterable[str | None]) -> str:

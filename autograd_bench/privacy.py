@@ -6,24 +6,18 @@ import getpass
 import os
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from autograd_bench.digests import short_hash
+from autograd_bench.known_variables import OF_THE_SHELL, SETTINGS
 
 HIDDEN = "<hidden"
 """The start of the text that replaces a value that may be a secret."""
 
 # Names that identify nobody and are ordinary words, so they are hidden in paths alone.
 _COMMON_WORDS = {"root", "user", "admin", "test", "runner", "localhost", "torch", "python", "cuda"}
-# The variables of torch, of the libraries below it, of Python and of the system.
-_A_SETTING = re.compile(
-    r"(TORCH|PYTORCH|ATEN|C10|CAFFE2|KINETO|TRITON|CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|HIP|ROC|SYCL|PYTHON"
-    r"|OMP_|GOMP_|KMP_|MKL|DNNL_|ONEDNN_|OPENBLAS_|VECLIB_|NPY_|FBGEMM_|THP_|LRU_CACHE_"
-    r"|MALLOC_|MIMALLOC_|TCMALLOC_|GLIBC_|LD_|DYLD_|CONDA_|VIRTUAL_ENV|PYENV_|LC_)\w*"
-    r"|\w*PATH|HOME|LANG|LANGUAGE|TZ|TMPDIR|CC|CXX|CFLAGS|CXXFLAGS|LDFLAGS"
-)
-_A_SWITCH = re.compile(r"|-?\d{1,3}|true|false|yes|no|on|off")
+_A_NUMBER_OR_SWITCH = re.compile(r"|-?\d{1,9}(\.\d{1,9})?(e-?\d\d?)?|true|false|yes|no|on|off")
 _A_SECRETS_NAME = r"(?:\w*_)?(?:token|secret|password|passwd|credentials?|auth|cookie|\w+_?key)"
 _SECRETS_IN_TEXT = re.compile(
     r"(?<=://)[^/\s]+(?=@)"  # the user and password of a URL
@@ -32,8 +26,13 @@ _SECRETS_IN_TEXT = re.compile(
     r"|\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{12,}"
     rf"|(?i:\b(?P<name>{_A_SECRETS_NAME}['\"\]]*\s*[=:]\s*['\"]))(?!<hidden)[^'\"]{{6,}}"
 )
+# Keys and tokens of any service: long, with digits among the letters.
+_A_TOKEN = re.compile(r"(?<![\w.-])(?=[\w-]*\d[A-Za-z][\w-]*\d)[\w+=-]{20,}")
+_FOLDERS_OF_A_PATH = re.compile(
+    r"(?:(?<![^\s=,('\"])|(?<=[^\s/]:)(?!//))(?:~|[A-Z]:)?[/\\](?:[^\s/\\:,'\"]+[/\\])*(?=[\w.<-])"
+)
 # Anything shorter would also be found in ordinary text.
-_SHORTEST_SECRET = 6
+_SHORTEST_SECRET, _LONGEST_WORD = 6, 16
 
 
 @cache
@@ -75,11 +74,40 @@ def _scrub_word(word: str) -> str:
     return word
 
 
+def without_folders(text: str) -> str:
+    """Shorten each absolute path in a text to its last name."""
+    return _FOLDERS_OF_A_PATH.sub("…/", text)
+
+
+def shortened_paths(names: Sequence[str]) -> list[str]:
+    """Shorten those names that are absolute paths, to as few last parts as tell all apart."""
+    parts = [
+        re.split(r"[/\\]", name) if _FOLDERS_OF_A_PATH.match(name) else [name] for name in names
+    ]
+    depths = range(1, max(map(len, parts)) + 1)
+    return next(
+        short
+        for n in depths
+        if len(set(short := ["/".join(p[-n:]) for p in parts])) == len(set(names))
+    )
+
+
 def restore(text: str) -> str:
     """Undo `scrub_reversibly`, on the machine and for the user that scrubbed."""
     for mask, name in _names_to_mask().items():
         text = text.replace(mask, name)
     return re.sub(r"(?<![\w/])~(?=[/\\])", lambda _: _home(), text)
+
+
+def without_tokens(message: str) -> str:
+    """Mask each long word of a failure's message that looks like a key, wherever it came from."""
+
+    def masked(word: re.Match[str]) -> str:
+        # An operator's name has digits too, but in short parts.
+        longest = max(map(len, re.split("[_-]", word[0])))
+        return f"{HIDDEN}>" if longest >= _LONGEST_WORD or word[0].count("-") > 3 else word[0]
+
+    return _A_TOKEN.sub(masked, message)
 
 
 def names_a_secret(name: str) -> bool:
@@ -108,10 +136,10 @@ def _mask_value(value: str, text: str) -> str:
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Tell whether a variable's value is known to be a setting, and so no secret."""
+    """Tell whether a variable has an exact known name, or a number or a switch as its value."""
     if _is_a_secret_variable(name) or _SECRETS_IN_TEXT.search(value):
         return False
-    return bool(_A_SETTING.fullmatch(name) or _A_SWITCH.fullmatch(value.lower()))
+    return name in SETTINGS | OF_THE_SHELL or bool(_A_NUMBER_OR_SWITCH.fullmatch(value.lower()))
 
 
 def shown_value(name: str, value: str) -> str:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Dict, Generic, List, Optional, TypeVar, Union
 
 from autograd_bench.errors import Status
-from autograd_bench.plan.tasks import Api, Wrt
+from autograd_bench.plan.case import Source
+from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
@@ -26,6 +27,10 @@ END_OF_OUTPUT = b"\0end of output\0"
 """A parent writes this to standard error after the last words of a fork."""
 ADDRESS_SEED = "AUTOGRAD_BENCH_ADDRESS_SEED"
 """A variable for a process whose addresses the kernel did not draw: a seed, a space and padding."""
+Spans = Dict[str, List[List[int]]]
+"""The first and last lines of some functions, by their file."""
+Names = Dict[str, Optional[List[str]]]
+"""The parameters of each subject, by its name. None stands for any."""
 _TYPE = "$type"
 
 
@@ -126,7 +131,9 @@ class UseKeptFiles(Message[None]):
 
 @dataclass(frozen=True)
 class WatchFiles(Message[None]):
-    """Note every file that is opened from now on."""
+    """Note every file that is opened from now on, and whether any of these functions runs."""
+
+    edits: Spans
 
 
 @dataclass(frozen=True)
@@ -138,9 +145,12 @@ class UsedFiles:
     """The real path of every module, library and data file, which may be among the above."""
     operators: list[str] = field(default_factory=list)
     """The operators that the counted calls have made."""
+    variables: list[str] = field(default_factory=list)
+    """The names of the environment variables that Python code has looked up."""
 
     def add(self, newly_used: UsedFiles) -> None:
         self.operators[:] = {*self.operators, *newly_used.operators}
+        self.variables[:] = {*self.variables, *newly_used.variables}
         self.own_modules.update(newly_used.own_modules)
         self.model_files[:] = {*self.model_files, *newly_used.model_files}
         self.others.extend(set(newly_used.others).difference(self.others))
@@ -188,47 +198,16 @@ class ListFilesOutside(Message[List[str]]):
 
 
 @dataclass(frozen=True)
-class StatementCode:
-    setup: str
-    code: str
-
-
-@dataclass(frozen=True)
-class Model:
-    path: str
-    getter: str
-    name: str
-    arguments: dict[str, str]
-    wrt: Wrt
-    seed: int
-    dtype: str = "float32"
-    autocast: str | None = None
-    statement: StatementCode | None = None
-    """What is timed in place of a getter's function."""
-    is_operator: bool = False
-    """Whether the getter is the name of one of PyTorch's operators."""
-
-
-@dataclass(frozen=True)
-class ListGetters(Message[Dict[str, Optional[List[str]]]]):
-    """List the parameters of a file's getters, with None for one that takes any."""
+class ListSubjects(Message[Names]):
+    """List the subjects that some patterns stand for, each with what `--set` can set."""
 
     spoils_the_worker = True  # a user's file may change torch's settings
 
-    path: str
+    source: Source
     patterns: list[str]
-    """The getters to list, as globs or as names that have to exist."""
+    """Globs, or names that have to exist."""
     may_call: bool = True
     """Whether a glob's candidates may be called, to tell getters from their helpers."""
-
-
-@dataclass(frozen=True)
-class ListOperators(Message[List[str]]):
-    """List the operators that can be differentiated in a dtype, on the worker's device."""
-
-    spoils_the_worker = True
-
-    dtype: str
 
 
 @dataclass(frozen=True)
@@ -256,23 +235,27 @@ class Loaded:
     """The number of tensors that the tape could not supply."""
     data: float
     """A summary of the model's data, which is equal for equal data but for rounding."""
-    output: list[float]
+    output: list[float] = field(default_factory=list)
     """The norm of the function's value, and its projections."""
     note: str | None = None
     """What had to be done to make it callable again and again."""
     device_settings: dict[str, str] = field(default_factory=dict)
-    """The device settings that the model's file changed."""
+    """The global modes of torch, and the device's settings, that setting it up changed."""
     wrt: str | None = None
     has_only_a_tiny_sample: bool = False
     needs_single_calls: bool = False
     """Whether each call has to start from the setup's data, which rules out blocks."""
+    has_a_loop: bool = False
+    """Whether it is timed in blocks wherever it can be, as `timeit` does."""
+    stays_open: bool = False
+    """Whether its own code is still running around the calls, until `Finish` and `Unload`."""
 
 
 @dataclass(frozen=True)
 class Load(Message[Loaded]):
-    """Call a model's getter, in place of the model that the worker holds."""
+    """Set up a subject, in place of the one that the worker holds."""
 
-    model: Model
+    source: Source
     tape: str | None
     compiler_cache: str | None = None
     """The folder of this build's own compiler cache.
@@ -302,6 +285,16 @@ class Choose(Message[None]):
 
 
 @dataclass(frozen=True)
+class Finish(Message[None]):
+    """Let the code around the chosen call run to its end, and report its failure."""
+
+
+@dataclass(frozen=True)
+class Unload(Message[None]):
+    """Let the subjects tear down what they share, since the worker is about to be ended."""
+
+
+@dataclass(frozen=True)
 class TakeFingerprint(Message[List[TensorPrint]]):
     """Make the call, and reduce its result to a few numbers."""
 
@@ -323,9 +316,8 @@ class TakeFingerprintsInFloat64(Message[InFloat64]):
     The loaded one stays as it is.
     """
 
-    model: Model
-    task: str
-    api: Api
+    source: Source
+    call: Choose
 
 
 # Timing
@@ -333,7 +325,7 @@ class TakeFingerprintsInFloat64(Message[InFloat64]):
 
 @dataclass(frozen=True)
 class Usage:
-    """What a stretch of calls took in all, the untimed ones too."""
+    """What a stretch of calls took in all."""
 
     calls: int
     seconds: float
@@ -349,8 +341,6 @@ class Usage:
     """The CPU time of the other threads since the last stretch ended."""
     queued_seconds: float = 0.0
     """The time for which any thread was ready to run but had no CPU."""
-    page_faults: int = 0
-    """The pages that were first touched. A huge page counts as the many small ones in it."""
 
 
 @dataclass(frozen=True)
@@ -362,8 +352,12 @@ class Timed:
     """The seconds of each call in its thread's CPU time, where `wall` has the wall clock's."""
     usage: Usage
     last_cpu: int | None
-    block: int = 1
-    """The calls of which each of those figures is the mean."""
+    duration: float
+    """The seconds of the whole slice, with the untimed work between its calls."""
+
+    @property
+    def seconds_a_call(self) -> float:
+        return self.duration / self.usage.calls
 
 
 @dataclass(frozen=True)
@@ -380,16 +374,15 @@ class Time(Message[Timed]):
     """Time one slice of calls."""
 
     calls: int
-    seconds: float | None = None
-    """The time after which the slice ends, even if calls are left."""
-    untimed_calls: int = 0
-    """The number of calls that are made first, untimed, to refill the caches."""
     cpu: int | None = None
     """The CPU to move to before the calls."""
     stay: bool = False
-    """Whether to stay there and share it with the other sides, giving way between calls."""
+    """Whether to stay there and share it with the other sides."""
     block: int = 1
     """The number of calls that are timed together as each one of the calls above."""
+    seconds: float | None = None
+    """The time after which the slice ends, even if calls are left. With `stay` it is CPU time."""
+    least_calls: int = 1
 
 
 @dataclass(frozen=True)
@@ -406,17 +399,6 @@ class TimeControl(Message[Dict[str, float]]):
 @dataclass(frozen=True)
 class Count(Message[Counts]):
     """Make the call under the profiler, for its exact counts."""
-
-
-@dataclass(frozen=True)
-class Repeated:
-    counts: Counts
-    tensors: list[TensorPrint]
-
-
-@dataclass(frozen=True)
-class Repeat(Message[Repeated]):
-    """Take the counts and the fingerprint at once, which saves a call."""
 
 
 @dataclass(frozen=True)
@@ -474,11 +456,8 @@ class TakeProfile(Message[Profiled]):
 
 
 @dataclass(frozen=True)
-class RunsAnyOf(Message[bool]):
-    """Whether a call runs a function that starts within these lines."""
-
-    spans: dict[str, list[list[int]]]
-    """The first and last line of each span to look for, by file."""
+class HasRunAnEdit(Message[bool]):
+    """Tell whether the model's set-up, or the latest fingerprint's call, ran a watched function."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from concurrent import futures
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from autograd_bench.comparison.stopping import UntilDecided
+
 from autograd_bench import protocol
 from autograd_bench.comparison import in_turns
-from autograd_bench.comparison.stopping import UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool

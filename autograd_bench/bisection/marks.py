@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from dataclasses import replace
 
 from autograd_bench.bisection.state import Mark, Symptom
-from autograd_bench.comparison import paired, pairing
-from autograd_bench.comparison.evidence import Evidence
+from autograd_bench.comparison import from_turns
+from autograd_bench.comparison.evidence import TurnsEvidence, may_be_timed
+from autograd_bench.plan.case import Allocator
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
-from autograd_bench.stats.ratios import exact_speedup, locate_ratio
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Verdict, judge
+from autograd_bench.stats.ratios import exact_speedup, log_ratios, shared_rounds
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Reason, judge
 
 # Of the ends' slowdown. A commit within this of an end must not be taken for the other end. Between
 # the two either mark is true enough, or a commit with half of the slowdown could never be judged.
@@ -27,10 +29,12 @@ _PATIENCE = 3
 _SHARE_OF_THE_ERROR_RATE = 0.25
 # A search is for a change of many times the spread between rounds. This saves one round of five.
 _PRIOR_PRECISION = 0.02
+# A search follows the time of typical calls, which these rows have not changed.
+_OF_NO_TYPICAL_CALL = (Reason.STALLS, Reason.OTHER_THREADS, Reason.FEW_CALLS)
 
 
 def _interval_so_far(
-    evidence: Evidence, before: Result, after: Result, error_rate: float
+    evidence: TurnsEvidence, before: Result, after: Result, error_rate: float
 ) -> Interval:
     if counted := exact_speedup(before, after):
         return counted
@@ -38,15 +42,15 @@ def _interval_so_far(
     return at_any_look(evidence.location(before, after), error_rate, _PRIOR_PRECISION)
 
 
-def _size_of_change(before: Result, after: Result) -> Interval:
+def _size_of_change(evidence: TurnsEvidence, before: Result, after: Result) -> Interval:
     """Return the size of a row's change. A count is taken as it is, since it would not vary."""
     if counted := exact_speedup(before, after):
         return Interval(counted.estimate, 0)
-    return at_one_look(locate_ratio(before, after), TABLE_ERROR_RATE)
+    return at_one_look(evidence.location(before, after), TABLE_ERROR_RATE)
 
 
 def _timed_pairs(run: Run) -> list[tuple[Result, Result]]:
-    return [pair for pair in run.pairs if pair[0].is_measured and pairing.may_be_timed(*pair)]
+    return [pair for pair in run.pairs if pair[0].is_measured and may_be_timed(*pair)]
 
 
 def _rounds_begun(run: Run) -> int:
@@ -58,21 +62,23 @@ def symptom_of(run: Run, is_last_chance: bool = False) -> Symptom | None:
 
     A slowdown counts only once its size is known well enough, or when the budget has ended.
     """
-    rows = paired.compare(run, run.margin).rows
+    rows = from_turns.comparison(run, run.margin).rows
     for verdict in ("broken", "differs"):
         for compared, after in zip(rows, run.after.results, strict=True):
             if compared.verdict == verdict:
                 failure = after.status, after.message
                 return Symptom(after.case, verdict, None, *failure, _rounds_begun(run))
-    evidence = Evidence(run, run.margin)
+    evidence = TurnsEvidence(run, run.margin)
     slower = {row.row for row in rows if row.verdict == "slower"}
     slowdowns = [
         (size.estimate, before, after)
         for before, after in _timed_pairs(run)
-        for size in [_size_of_change(before, after)]
+        for size in [_size_of_change(evidence, before, after)]
         if (is_last_chance and after.case.row in slower)
         or (
-            judge(_interval_so_far(evidence, before, after, evidence.error_rate), run.margin)
+            judge(
+                _interval_so_far(evidence, before, after, evidence.criteria.error_rate), run.margin
+            )
             == "slower"
             and size.radius <= _LEEWAY * -size.estimate
         )
@@ -88,21 +94,16 @@ def symptom_of(run: Run, is_last_chance: bool = False) -> Symptom | None:
 
 def is_no_worse(run: Run) -> bool:
     """Tell whether every row is known to be no slower, so that no symptom can show."""
-    evidence = Evidence(run, run.margin)
-
-    def verdict(before: Result, after: Result) -> Verdict:
-        if counted := exact_speedup(before, after):
-            return judge(counted, run.margin)
-        typical, doubt = evidence.typical_verdict(before, after) if before.rounds else (None, None)
-        return "unsure" if not typical or (doubt and doubt.is_of_the_allocator) else typical
-
-    in_play = (pair for pair in run.pairs if pairing.may_be_timed(*pair))
-    return all(verdict(*pair) in ("same", "faster") for pair in in_play)
+    evidence = TurnsEvidence(run, run.margin)
+    decisions = (evidence.decision(*pair) for pair in run.pairs if may_be_timed(*pair))
+    return all(
+        d.verdict in ("same", "faster") or d.reason in _OF_NO_TYPICAL_CALL for d in decisions
+    )
 
 
 def describe_hidden_cost(run: Run) -> str | None:
     """Describe a row that got worse in a way that its typical calls do not show, if any."""
-    rows = (row for row in paired.compare(run, run.margin).rows if not row.may_yet_be_decided)
+    rows = (row for row in from_turns.comparison(run, run.margin).rows if row.suspected)
     return next((f"{row.row}: {row.note}" for row in rows), None)
 
 
@@ -111,12 +112,18 @@ def followed_pair(run: Run, symptom: Symptom) -> tuple[Result, Result]:
     return next(pair for pair in run.pairs if pair[0].case == symptom.case)
 
 
+def allocator_of(run: Run, symptom: Symptom) -> Allocator | None:
+    """Return the allocator's policy under which a symptom showed, if that is not the run's."""
+    rounds = shared_rounds(*followed_pair(run, symptom))
+    return rounds[0][1].allocator if rounds else None
+
+
 def looks_bad(run: Run, symptom: Symptom) -> bool:
     """Guess whether the commit has the followed slowdown."""
     before, after = followed_pair(run, symptom)
     if not (symptom.speedup and before.rounds):
         return False
-    return locate_ratio(before, after).centre < math.log(symptom.speedup) / 2
+    return statistics.fmean(log_ratios(before, after)) < math.log(symptom.speedup) / 2
 
 
 def mark(run: Run, symptom: Symptom) -> Mark | None:
@@ -128,30 +135,38 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
     if before.status != "ok":
         return "skip"
     if symptom.speedup:
-        if not pairing.may_be_timed(before, after):
+        if not may_be_timed(before, after):
             return "skip"
-        if before.exact_figure:
-            return _mark_by_time(_size_of_change(before, after), symptom.speedup)
+        if counted := exact_speedup(before, after):
+            return _mark_by_time(Interval(counted.estimate, 0), symptom.speedup)
         if not before.rounds:
             return None
         # A step asks about one row, which so has the whole error rate.
-        so_far = _interval_so_far(Evidence(run, run.margin), before, after, TABLE_ERROR_RATE)
+        so_far = _interval_so_far(TurnsEvidence(run, run.margin), before, after, TABLE_ERROR_RATE)
         return _mark_by_time(so_far, symptom.speedup)
     if symptom.verdict == "differs":
         if values.difference(before, after):
             return "bad"
-        if after.status != "ok" or values.doubt(before, after):
+        if after.status != "ok" or _may_hide_other_values(before, after):
             return "skip"
     elif after.status != "ok":
         return "bad" if _fails_alike(after, symptom) else "skip"
     has_lasted = len(before.rounds) >= _PATIENCE * symptom.rounds
-    return "good" if has_lasted else None if pairing.may_be_timed(before, after) else "skip"
+    return "good" if has_lasted else None if may_be_timed(before, after) else "skip"
+
+
+def _may_hide_other_values(before: Result, after: Result) -> bool:
+    unchecked = values.why_unchecked(before, after)
+    return (
+        bool(unchecked and unchecked.may_hide_a_change)
+        or unchecked is values.Unchecked.NOT_REPEATED
+    )
 
 
 def mark_by_count(run: Run, symptom: Symptom) -> Mark | None:
     """Return the end whose operator calls the commit has, unless its times so far deny that."""
     before, after = followed_pair(run, symptom)
-    if not (symptom.operator_calls and before.rounds and pairing.may_be_timed(before, after)):
+    if not (symptom.operator_calls and before.rounds and may_be_timed(before, after)):
         return None
     like_in_time: Mark = "bad" if looks_bad(run, symptom) else "good"
     is_like_in_count = after.operator_calls == symptom.operator_calls[like_in_time == "bad"]
@@ -160,7 +175,7 @@ def mark_by_count(run: Run, symptom: Symptom) -> Mark | None:
 
 def mark_when_time_is_up(run: Run, symptom: Symptom) -> Mark | None:
     """Return `bad` for a commit that is `slower` by the usual verdict, and nearer the bad end."""
-    rows = {compared.row: compared for compared in paired.compare(run, run.margin).rows}
+    rows = {compared.row: compared for compared in from_turns.comparison(run, run.margin).rows}
     return "bad" if rows[symptom.case.row].verdict == "slower" and looks_bad(run, symptom) else None
 
 

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
-from autograd_bench.comparison import in_turns
+from autograd_bench.comparison import ab
+from autograd_bench.comparison.evidence import Pair
 from autograd_bench.comparison.needs import Need
-from autograd_bench.comparison.stopping import Paired, UntilDecided
+from autograd_bench.comparison.request import InstallingRequest
+from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Contestant, Match
+from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.schedule import Capacity
+from autograd_bench.engine.schedule import Capacity, Order
 from autograd_bench.engine.setup import Setup
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
@@ -30,12 +32,13 @@ from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.records import Run
 from autograd_bench.stats.ratios import looks_slower
+from autograd_bench.stats.verdicts import Decision
 
 DEFAULT_BUDGET = 600
 
 
 @dataclass(frozen=True, kw_only=True)
-class BisectRequest(in_turns.InstallingRequest):
+class BisectRequest(InstallingRequest):
     good: str = ""
     bad: str = ""
     builds: list[str] = field(default_factory=list)
@@ -69,26 +72,18 @@ class _UntilASymptom(UntilDecided):
         super().review()
         self._has_ended = bool(marks.symptom_of(self.run)) or marks.is_no_worse(self.run)
 
-    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
-        """Tell whether a row needs more rounds.
-
-        A slower row does until its size is known well enough.
-        """
-        super()._needs_more_rounds(match, challenger)
-        before, after = match.results[0], challenger.result
-        if looks_slower(before, after, margin=self.run.margin):
-            self._needs[match].setdefault(challenger, Need([1], after.seconds_a_round or 0, gain=1))
-        need = self._needs[match].get(challenger)
-        return need is not None and not need.is_for_stalls
+    def need_of(self, pair: Pair, decision: Decision) -> Need | None:
+        """Return what a row needs next. A slower one goes on until a symptom shows."""
+        need = super().need_of(pair, decision)
+        if need and not need.is_for_stalls:
+            return need
+        return Need([1], gain=1) if looks_slower(*pair, margin=self.run.margin) else None
 
     def is_open(self, match: Match) -> bool:
         return super().is_open(match) and not self._has_ended
 
-    def pace(self, match: Match) -> Pace:
-        return _with_growing_rounds(super().pace(match), match)
 
-
-class _UntilMarked(Paired):
+class _UntilMarked(EveryRow):
     """A policy that times a commit until the followed row marks it good or bad.
 
     The other rows are for the culprit's table, so they are timed only while the commit looks bad.
@@ -107,26 +102,19 @@ class _UntilMarked(Paired):
     def is_open(self, match: Match) -> bool:
         return super().is_open(match) and not self._is_marked
 
-    def rounds_to_play(
+    def plan(
         self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
-    ) -> dict[Match, int]:
+    ) -> dict[Match, Order]:
         looks_bad = marks.looks_bad(self.run, self._symptom)
         due = [match for match in matches if looks_bad or self._is_followed(match)]
-        return dict.fromkeys(sorted(due, key=self._is_followed), self.rounds)
+        return super().plan(sorted(due, key=self._is_followed), capacity, seconds_left)
 
     def _is_followed(self, match: Match) -> bool:
         return match.results[0].case == self._symptom.case
 
     def pace(self, match: Match) -> Pace:
-        return _with_growing_rounds(super().pace(match), match)
-
-
-def _with_growing_rounds(usual: Pace, match: Match) -> Pace:
-    """Return a pace at which the rounds start short and grow longer.
-
-    A large slowdown shows in short rounds. They lengthen for as long as it does not.
-    """
-    return replace(usual, seconds=min(1.0, (1 + match.rounds // 2) / 4) * usual.seconds)
+        """Start with short rounds, in which a large slowdown shows, and lengthen them."""
+        return Pace(min(1.0, (1 + match.rounds // 2) / 4) * super().pace(match).seconds)
 
 
 @dataclass(frozen=True)
@@ -141,7 +129,7 @@ class Judge:
         request, settings = self.request, pool.setup.settings(MOST_ROUNDS)
         return preflight.prepare(pool, request, self.workloads, settings, request.arguments)
 
-    def measure(
+    def time_against_the_good_end(
         self, interpreters: Sequence[Interpreter], symptom: Symptom | None, by_count: bool
     ) -> tuple[Run, list[Findings]]:
         """Time a candidate against the good build.
@@ -161,7 +149,9 @@ class Judge:
         with Pool(self._setup_for(symptom), interpreters, self.request.imports) as pool:
             pool.launch_needed_lanes(len(self.workloads), MOST_ROUNDS)
             jobs, run = self.prepare(pool)
-            if symptom and jobs[0].workload.is_operator:  # the others would take minutes a step
+            if (
+                symptom and jobs[0].workload.is_listed_by_each_build
+            ):  # the others would take minutes a step
                 jobs = [job for job in jobs if job.workload.name == symptom.case.model]
                 run = preflight.empty_run_for(run, jobs)
             if symptom and not any(symptom.case in job.cases for job in jobs):
@@ -170,24 +160,17 @@ class Judge:
                     f"{run.after.device.kind}"
                 )
             run.margin = margin
-            started = pool.launcher.now()
-            deadline = started + self.request.budget
+            deadline = pool.launcher.now() + self.request.budget
             policy = (
                 _UntilMarked(run, deadline, symptom, by_count)
                 if symptom
                 else _UntilASymptom(run, deadline, pool.setup.timeout)
             )
+            matches = between_builds(jobs, pool.interpreters, run.sides)
+            on_count = partial(profiling.store_instructions, findings)
             with progress.shown() as show:
-                in_turns.measure(
-                    pool,
-                    jobs,
-                    run,
-                    policy,
-                    show,
-                    started,
-                    probe,
-                    partial(profiling.store_instructions, findings),
-                )
+                ab.check_and_time(pool, matches, policy, show, probe, on_count)
+            run.finish(pool.launcher.now())
         return run, findings
 
     def _setup_for(self, symptom: Symptom | None) -> Setup:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from autograd_bench import markdown
 from autograd_bench.bisection.state import Candidate, Judgement, Mark, Search
-from autograd_bench.comparison import paired
+from autograd_bench.comparison import from_turns
 from autograd_bench.comparison import table as render
+from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.explanation.causes import explain
 from autograd_bench.explanation.causes_text import sentence
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import json_text
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Run
-from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import format_duration
 
 _KEYS_OF_A_STEP = ("mark", "reason", "build_seconds", "judging_seconds")
@@ -34,7 +34,7 @@ class Outcome:
 
 def comparison_of(run: Run) -> Comparison:
     """Compare a run's sides, without the advice of `ab`, whose flags `bisect` lacks."""
-    return replace(paired.compare(run, run.margin), advice=None)
+    return replace(from_turns.comparison(run, run.margin), advice=None)
 
 
 def _culprits_comparison(outcome: Outcome) -> Comparison:
@@ -55,7 +55,7 @@ def sum_up_step(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings
 
     The sentences are kept as text, since the profiles behind them are never stored.
     """
-    rows = {compared.row: compared for compared in paired.compare(run, run.margin).rows}
+    rows = {compared.row: compared for compared in from_turns.comparison(run, run.margin).rows}
     sentences = {
         str(row): sentence(explain(compared, *(side.profiles.get(row) for side in findings)))
         for row, compared in rows.items()

@@ -128,7 +128,7 @@ class Searcher(abc.ABC):
     ) -> Judgement:
         """Time and mark a candidate. The first one is the bad end, and sets the symptom."""
         try:
-            run, findings = self.judge.measure(
+            run, findings = self.judge.time_against_the_good_end(
                 interpreters, self.search.symptom, self.marks_by_count
             )
         except preflight.Unloadable as error:
@@ -164,7 +164,7 @@ class Searcher(abc.ABC):
                 symptom,
                 timeout=setup.timeout,
                 memory_limit=setup.memory_limit,
-                allocator=marks.followed_pair(run, symptom)[1].allocator or setup.allocator,
+                allocator=marks.allocator_of(run, symptom) or setup.allocator,
             )
         if not any(result.status == "ok" for result in run.before.results):
             raise Inconclusive("no selected case runs at the good end", run)

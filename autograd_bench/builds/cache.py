@@ -1,4 +1,4 @@
-"""The cache's folder and locks, and its installed builds, which are whole once they have a name."""
+"""The cache's folder and locks, and the scratch folder of each command that uses it."""
 
 from __future__ import annotations
 
@@ -9,28 +9,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
-from autograd_bench.results.versioned import Format
+from autograd_bench.results import migration
 
 ROOM_HINT = "`autograd-bench cache --clear` makes room, and XDG_CACHE_HOME moves the cache"
-_RECORD = "build.json"
-_FORMAT = Format(
-    "autograd-bench build", 1, "record of a build", "; run: autograd-bench cache --clear"
-)
-_PARTS = ("builds", "downloads", "bytecode", "compiled", "searches", "kept")
-
-
-@dataclass
-class CachedBuild:
-    name: str
-    """The build's name, as the user gave it."""
-    torch: str
-    python: str
-    packages: list[str] = field(default_factory=list)
+RECORD = "build.json"
+"""The name of the file that makes a folder an entry of the store."""
+_PARTS = ("builds", "downloads", "code", "compiled", "searches", "kept")
 
 
 def folder() -> Path:
@@ -98,38 +86,6 @@ def downloads() -> Path:
     return folder() / "downloads"
 
 
-def get_or_make(key: str, make: Callable[[Path], CachedBuild], tell: Callable[[str], None]) -> Path:
-    """Return the folder of a cached build, making the build first if need be.
-
-    If there is none yet, `make` fills a draft, which then takes its name.
-    """
-    build = folder() / "builds" / key
-    scratch()
-    if (build / _RECORD).exists():
-        return build
-    with locked(tell):
-        if not (build / _RECORD).exists():
-            shutil.rmtree(build, ignore_errors=True)
-            _remove_what_interrupted_installs_left()
-            build.parent.mkdir(exist_ok=True)
-            # A name of its own: an installer can outlive a command that was killed.
-            with tempfile.TemporaryDirectory(None, ".draft-", build.parent, True) as drafts:
-                draft = Path(drafts, key)
-                try:
-                    record = _FORMAT.dumps(vars(make(draft)), indent=2)
-                except BaseException:
-                    _remove_what_interrupted_installs_left()
-                    raise
-                (draft / _RECORD).write_text(record)
-                draft.rename(build)
-    return build
-
-
-def _remove_what_interrupted_installs_left() -> None:
-    for stale in (*folder().glob("builds/.draft-*"), *downloads().glob(".tmp*")):
-        shutil.rmtree(stale, ignore_errors=True)
-
-
 @contextlib.contextmanager
 def locked(tell: Callable[[str], None]) -> Iterator[None]:
     """Hold the cache's lock. `tell` gets a line if another command has to be waited for."""
@@ -151,11 +107,6 @@ def locked(tell: Callable[[str], None]) -> Iterator[None]:
         raise InputError(f"cannot write to {folder()}: {error.strerror}; {ROOM_HINT}") from None
 
 
-def installed_builds() -> dict[Path, CachedBuild]:
-    records = sorted(folder().glob(f"builds/[!.]*/{_RECORD}"))
-    return {file.parent: _FORMAT.read(CachedBuild, file) for file in records}
-
-
 def size_of(top: Path) -> int:
     """Return a folder's size in bytes, counting a file with several links once."""
     stats = (os.lstat(Path(root, name)) for root, _, names in os.walk(top) for name in names)
@@ -170,8 +121,9 @@ def clear(tell: Callable[[str], None]) -> None:
                 f"process {others[0]} is using the cache; clear it when that has ended"
             )
         # First, so that an interruption leaves no part of a build that passes for a whole one.
-        for record in folder().glob(f"builds/*/{_RECORD}"):
+        for record in folder().glob(f"builds/*/{RECORD}"):
             record.unlink()
         shutil.rmtree(kept_folder() / "runs", ignore_errors=True)
+        migration.clear_away_old_folders(folder())
         for part in _PARTS:
             shutil.rmtree(folder() / part, ignore_errors=True)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import stat
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograd_bench.builds import kept, releases, restoring
+from autograd_bench.builds import files, releases, restoring
 from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
 from autograd_bench.engine.launch import Interpreter, Package
@@ -24,7 +23,6 @@ from autograd_bench.results.versioned import Format
 MANIFEST = "snapshot.json"
 _FORMAT = Format("autograd-bench snapshot", 1, "manifest of a snapshot")
 _INTERPRETERS_IN_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
-WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 _LABELLED = re.compile(r"([^=<>~!/\\]+)=([^=].*)")
 _A_REQUIREMENT = re.compile(r"torch ?[<>~!=]")
 
@@ -116,7 +114,7 @@ def find_build(
         require_intact(path)
         return Interpreter(_interpreter_of(path), settings, packages_of(path))
     if os.path.isfile(path) and samples_file.is_ours(samples_file.path_beside(path)):
-        return replace(_restore_kept_build(path, text), settings=settings)
+        return replace(restoring.build_of(read_one_side(path), text), settings=settings)
     for candidate in (path, *(path / name for name in _INTERPRETERS_IN_A_FOLDER)):
         if os.path.isfile(candidate):
             return Interpreter(str(candidate), settings)
@@ -136,14 +134,6 @@ def _hint_at_kinds_of_build(text: str, can_install: bool) -> str:
     if re.fullmatch(r"\d+\.\d[\w.+]*", text):
         return f"did you mean {RELEASE}{text}?"
     return f"give {RELEASE}VERSION, NAME==VERSION, a wheel, {REVISION}REV, {kinds}"
-
-
-def _restore_kept_build(path: Path, name: str) -> Interpreter:
-    if not (record := kept.find(read_one_side(path))):
-        raise InputError(
-            f"the build of {name} is not in this user's cache; `run --output` keeps one there"
-        )
-    return restoring.restore(record, name)
 
 
 def _install(text: str, path: Path, installer: Installer | None) -> Path:
@@ -174,7 +164,7 @@ def require_intact(snapshot: Path) -> None:
     for folder, _, names in os.walk(packages_of(snapshot)):
         for file in (os.path.join(folder, name) for name in names):
             status = os.lstat(file)
-            is_shared = status.st_nlink > 1 and not status.st_mode & WRITABLE
+            is_shared = status.st_nlink > 1 and not status.st_mode & files.WRITABLE
             if is_shared and taken < status.st_mtime <= time.time():
                 raise InputError(
                     f"{file} was edited in place, which changed every snapshot that shares it; "

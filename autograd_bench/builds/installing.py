@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from autograd_bench.builds import cache, uv
+from autograd_bench.builds import cache, store, uv
 from autograd_bench.builds.uv import Uv
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError, require_package
@@ -140,7 +140,7 @@ class Installer:
         files = [os.stat(text).st_mtime_ns for text in self.packages if os.path.isfile(text)]
         identity = [*identity, further, files, sys.version, sys.base_prefix]
         key = f"{stem}-{short_hash(identity, 8)}"
-        return cache.get_or_make(
+        return store.get_or_make(
             key, partial(self._install, name, sources, further, remark), self.tell
         )
 
@@ -151,7 +151,7 @@ class Installer:
         further: list[str],
         remark: str,
         folder: Path,
-    ) -> cache.CachedBuild:
+    ) -> store.Entry:
         """Make an environment in the folder, from the first source that has this torch."""
         requirement, flags = self._first_that_has_torch(sources())
         pins = self.uv.resolve([requirement, *further], *flags)
@@ -169,7 +169,7 @@ class Installer:
         (metadata,) = folder.glob("[Ll]ib/**/site-packages/torch-*.dist-info")
         version = metadata.stem.removeprefix("torch-")
         packages = list(map(without_secrets, self.packages))
-        return cache.CachedBuild(name, version, platform.python_version(), packages)
+        return store.Entry(name, version, platform.python_version(), packages)
 
     def _first_that_has_torch(self, sources: Iterable[Source]) -> Source:
         """Ask for torch alone, so that a fault in another package never changes the source."""

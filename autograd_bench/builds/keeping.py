@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import time
@@ -11,23 +12,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autograd_bench.builds import cache, kept, store, variables
-from autograd_bench.builds.kept import KeptJob, KeptRun
+from autograd_bench.builds import cache, files, kept, store, variables
+from autograd_bench.builds.kept import KeptRun
 from autograd_bench.digests import short_hash
 from autograd_bench.engine.file_guard import without_caches
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
+from autograd_bench.plan.kept_job import KeptJob
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import models_folder
 from autograd_bench.protocol import UsedFiles
-from autograd_bench.results import samples_file
+from autograd_bench.results import migration, samples_file
 from autograd_bench.results.records import Side
 from autograd_bench.units import format_bytes, parse_bytes
 
 LIMIT_VARIABLE, _DEFAULT_LIMIT = "AUTOGRAD_BENCH_CACHE_LIMIT", "20G"
 _MOST_OF_THE_FREE_DISK = 1 / 3
 _MOST_RUNS = 50
+_HEADERS, _ASKED_FOR_AT_IMPORT = "torch/include/", "torch/bin/torch_shm_manager"
+_COMPILERS = ("torch/utils/cpp_extension.py", "torch/_inductor/codecache.py")
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ def size_limit() -> int:
         asked = parse_bytes(os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT)
     except ValueError as error:
         raise InputError(f"{LIMIT_VARIABLE}: {error}") from None
-    disk = next(folder for folder in store.folder().parents if folder.exists())
-    room = shutil.disk_usage(disk).free + sum(store.sizes().values())
+    disk = next(folder for folder in files.folder().parents if folder.exists())
+    room = shutil.disk_usage(disk).free + sum(files.sizes().values())
     return min(asked, int(_MOST_OF_THE_FREE_DISK * room))
 
 
@@ -86,17 +90,17 @@ def _store_build(
     side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
 ) -> int:
     """Store the files and then the record, and return the bytes that this added."""
-    torch_files = observed.torch_files
+    torch_files = _needed_again(observed, compiles=bool(request.compile))
     own = {*observed.used.own_modules.values(), *observed.used.model_files}
     outside = outside_files(observed.used, [*torch_files.values(), *own])
     for file in (*own, *outside):
         if observed.since < os.stat(file).st_mtime <= time.time():
             raise InputError(f"{file} changed during the run")
-    keys = store.keys_of([*torch_files.values(), *own, *outside])
+    keys = files.keys_of([*torch_files.values(), *own, *outside])
     to_store = {keys[file]: Path(file) for file in (*torch_files.values(), *own)}
     added = _make_room({key: file.stat().st_size for key, file in to_store.items()})
     for key, path in to_store.items():
-        store.put(path, key)
+        files.put(path, key)
 
     by_folder: dict[str, dict[str, str]] = defaultdict(dict)
     for place, file in torch_files.items():
@@ -111,27 +115,50 @@ def _store_build(
         torch_folder=side.build.folder,
         python=observed.interpreter.python,
         folder=os.getcwd(),
-        torch_listings=[store.put_listing(listing) for listing in by_folder.values()],
+        torch_listings=[files.put_listing(listing) for listing in by_folder.values()],
         own_files={file: keys[file] for file in sorted(own)},
         own_modules=observed.used.own_modules,
-        outside_listing=store.put_listing({file: keys[file] for file in outside}),
+        outside_listing=files.put_listing({file: keys[file] for file in outside}),
         models_digest=models_digest(),
         variables=variables.record_environment(salt=result),
+        read_variables=sorted(observed.used.variables),
         jobs={job.name: KeptJob.from_job(job) for job in jobs},
         gpu=request.gpu,
         timeout=request.timeout,
         max_memory=request.max_memory,
+        torch_paths=files.put_listing(torch_files),
     )
     kept.save(record)
     return added
 
 
+def _needed_again(observed: Observed, compiles: bool) -> dict[str, str]:
+    """Return torch's files without its tests, programs and headers, unless the run used those."""
+    used = set(observed.used.others)
+    compiles |= any(os.path.realpath(observed.torch_files.get(p, "")) in used for p in _COMPILERS)
+    spare = ("torch/test/", "torch/bin/", *([] if compiles else [_HEADERS]))
+    return {
+        place: file
+        for place, file in observed.torch_files.items()
+        if not place.startswith(spare) or place == _ASKED_FOR_AT_IMPORT or file in used
+    }
+
+
 def outside_files(used: UsedFiles, stored: Iterable[str]) -> list[str]:
-    """Return the files that a run used, but for the stored ones and those that are only caches."""
+    """Return the files that a run used, but for the stored ones, caches and install records."""
     names = {os.path.basename(file) for file in used.others}
     inside = {os.path.realpath(file) for file in stored if os.path.basename(file) in names}
-    others = (file for file in without_caches(used.others) if file not in inside)
-    return sorted(filter(os.path.isfile, set(others)))
+    others = {file for file in without_caches(used.others) if file not in inside}
+    return sorted(f for f in others if os.path.isfile(f) and not _records_an_editable_install(f))
+
+
+def _records_an_editable_install(file: str) -> bool:
+    """Tell whether a file is the metadata of an editable install, whose code lies elsewhere."""
+    with contextlib.suppress(OSError, ValueError, LookupError):
+        return bool(
+            json.loads(Path(file).with_name("direct_url.json").read_bytes())["dir_info"]["editable"]
+        )
+    return False
 
 
 def models_digest() -> str:
@@ -144,7 +171,7 @@ def _make_room(sizes: Mapping[str, int]) -> int:
 
     The last run stays, since it is the one that this run will be compared with.
     """
-    stored, most, records = store.sizes(), size_limit(), kept.records()
+    stored, most, records = files.sizes(), size_limit(), kept.records()
     last = max(records, key=lambda record: record.made, default=None)
     keys = {record.result: needed_keys([record]) for record in records}
 
@@ -164,7 +191,10 @@ def _make_room(sizes: Mapping[str, int]) -> int:
         kept.drop(record)
         records.remove(record)
     _remove_all_but(set(sizes).union(*(keys[record.result] for record in records)))
-    store.remove_trees_but([name for each in records for name in (each.torch_tree, each.result)])
+    store.remove_all_but(
+        "kept", [key for each in records for key in (each.torch_tree, each.result)]
+    )
+    migration.clear_away_old_folders(cache.folder())
     return sum(size for key, size in sizes.items() if key not in stored)
 
 
@@ -178,5 +208,5 @@ def needed_keys(records: Iterable[KeptRun]) -> set[str]:
 
 
 def _remove_all_but(needed: set[str]) -> None:
-    for key in store.sizes().keys() - needed:
-        store.path_of(key).unlink()
+    for key in files.sizes().keys() - needed:
+        files.path_of(key).unlink()

@@ -7,88 +7,31 @@ by its digest, and the record has every path, statement and variable.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograd_bench.builds import cache, store
+from autograd_bench.builds import cache, files, store
 from autograd_bench.builds.variables import Variable
 from autograd_bench.digests import short_hash
-from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import InputError
-from autograd_bench.machine import host
-from autograd_bench.plan import validation
 from autograd_bench.plan.case import Case
-from autograd_bench.plan.selection import Job, format_wrt
-from autograd_bench.plan.statements import Statement
-from autograd_bench.plan.tasks import Api
-from autograd_bench.plan.workloads import Workload, models_folder
-from autograd_bench.results import samples_file
-from autograd_bench.results.records import Settings, Side
+from autograd_bench.plan.kept_job import KeptJob
+from autograd_bench.plan.selection import Job
+from autograd_bench.results import migration, samples_file
+from autograd_bench.results.records import Side
 from autograd_bench.results.versioned import Format
 from autograd_bench.results.writing import replace_atomically
 
 FORMAT = Format(
-    "autograd-bench kept run", 1, "record of a kept run", "; run: autograd-bench cache --clear"
+    "autograd-bench kept run",
+    2,
+    "record of a kept run",
+    "; run: autograd-bench cache --clear",
+    migration.of_kept_run,
 )
-
-
-@dataclass(frozen=True)
-class KeptJob:
-    """What a worker needs to load one model or statement again."""
-
-    model: str
-    path: str
-    getter: str
-    arguments: dict[str, str]
-    least_arguments: dict[str, str]
-    wrt: str
-    version: int | None
-    suite: str | None
-    statement: str | None = None
-    setup: str = ""
-    imports: list[Api] = field(default_factory=list)
-
-    @classmethod
-    def from_job(cls, job: Job) -> KeptJob:
-        workload, statement = job.workload, job.workload.statement or Statement("")
-        return cls(
-            workload.name,
-            str(workload.path),
-            workload.getter,
-            job.arguments,
-            job.least_arguments,
-            format_wrt(job.wrt),
-            workload.version,
-            workload.suite,
-            statement.code or None,
-            statement.setup,
-            list(statement.imports),
-        )
-
-    @property
-    def file(self) -> Path:
-        """The model's file. A built-in one is this install's, wherever that lies."""
-        path = Path(self.path)
-        is_ours = self.version is not None or path.name == "_outside.py"
-        return models_folder() / path.name if is_ours and not self.statement else path
-
-    def job(self, cases: Sequence[Case]) -> Job:
-        """Rebuild the job, with these cases."""
-        statement = None
-        if self.statement:
-            statement = Statement(self.statement, self.setup, cases[0].api, tuple(self.imports))
-        workload = Workload(
-            self.model,
-            self.file,
-            self.getter,
-            (),
-            version=self.version,
-            suite=self.suite,
-            statement=statement,
-        )
-        wrt = validation.parse_wrt(self.wrt) if self.wrt else None
-        return Job(workload, tuple(cases), self.arguments, self.least_arguments, wrt)
 
 
 @dataclass(frozen=True)
@@ -115,11 +58,17 @@ class KeptRun:
     """The key of a list of all other files that the run used. They are not stored."""
     models_digest: str
     variables: dict[str, Variable]
+    read_variables: list[str]
+    """The names that its workers' Python looked up, whether they were set or not."""
     jobs: dict[str, KeptJob]
     """The run's jobs, by the model name of their rows."""
     gpu: int
     timeout: float
     max_memory: int | None
+    torch_paths: str | None = None
+    """The key of a list of where each of torch's files lay."""
+    move: tuple[str, str] | None = None
+    """A folder of the run that has been moved, and its new place. This is never stored."""
 
     @property
     def torch_tree(self) -> str:
@@ -131,7 +80,7 @@ class KeptRun:
         return {
             place: key
             for part in self.torch_listings
-            for place, key in store.read_listing(part).items()
+            for place, key in files.read_listing(part).items()
         }
 
     def jobs_for(self, cases: Iterable[Case]) -> list[Job]:
@@ -141,14 +90,60 @@ class KeptRun:
             by_job.setdefault(case.row.subject, []).append(case)
         return [self.jobs[name].job(own) for name, own in by_job.items()]
 
-    def setup(self, settings: Settings) -> Setup:
-        """Return the workers' setup for timing this build again, with these settings."""
-        limit = self.max_memory or host.default_memory_limit()
-        return Setup.from_settings(settings, limit, self.gpu, self.timeout)
+    def outside_files(self) -> dict[str, str]:
+        """Return the key of each other file that the run used, by its path."""
+        return {self._now(f): key for f, key in files.read_listing(self.outside_listing).items()}
+
+    def torch_on_disk(self) -> dict[str, str]:
+        """Return the key of each of torch's files, by the path that the run found it at."""
+        paths, keys = (
+            files.read_listing(self.torch_paths) if self.torch_paths else {},
+            self.torch_files(),
+        )
+        return {self._now(path): keys[place] for place, path in paths.items()}
 
     def stored_keys(self) -> set[str]:
-        listings = {*self.torch_listings, self.outside_listing}
+        listings = {*self.torch_listings, self.outside_listing, *filter(None, [self.torch_paths])}
         return listings | {*self.torch_files().values(), *self.own_files.values()}
+
+    def moved(self, old: str, new: str) -> KeptRun:
+        """Return the record with each path inside a folder leading to that folder's new place."""
+        now = (record := replace(self, move=(old, new)))._now
+        return replace(
+            record,
+            python=now(self.python),
+            folder=now(self.folder),
+            own_files={now(file): key for file, key in self.own_files.items()},
+            own_modules={name: now(file) for name, file in self.own_modules.items()},
+            jobs={name: replace(job, path=now(job.path)) for name, job in self.jobs.items()},
+            variables={
+                n: replace(v, value=v.value and now(v.value)) for n, v in self.variables.items()
+            },
+        )
+
+    def _now(self, paths: str) -> str:
+        """Return a path, or a list of them as in PYTHONPATH, with the moved folder at its place."""
+        if not self.move:
+            return paths
+        (old, new), ends = self.move, re.escape(os.sep + os.pathsep)
+        return re.sub(rf"(?<![^{os.pathsep}]){re.escape(old)}(?![^{ends}])", lambda _: new, paths)
+
+
+def laid_out(record: KeptRun) -> tuple[Path, Path]:
+    """Return the store's entries with a run's torch and with the user's own files."""
+
+    def entry(key: str, keys: dict[str, str]) -> Path:
+        def link(draft: Path) -> store.Entry:
+            draft.mkdir(mode=0o700)
+            files.link_into(draft / "site-packages", keys)
+            return store.Entry(record.name, record.torch, kind="kept")
+
+        return store.get_or_make(key, link).resolve() / "site-packages"
+
+    with contextlib.suppress(OSError):
+        _file_of(record.result).touch()  # the least recently used runs are dropped first
+    own = {key: key for key in record.own_files.values()}
+    return entry(record.torch_tree, record.torch_files()), entry(record.result, own)
 
 
 def _file_of(result: str) -> Path:
@@ -169,11 +164,6 @@ def find(run: Side) -> KeptRun | None:
 
 def save(record: KeptRun) -> None:
     replace_atomically(_file_of(record.result), FORMAT.dumps(vars(record)))
-
-
-def mark_as_used(record: KeptRun) -> None:
-    with contextlib.suppress(OSError):
-        _file_of(record.result).touch()
 
 
 def records() -> list[KeptRun]:

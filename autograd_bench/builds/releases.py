@@ -8,7 +8,7 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from autograd_bench.builds import cache, installing
+from autograd_bench.builds import installing, store
 from autograd_bench.builds.installing import Installer
 from autograd_bench.digests import short_hash
 from autograd_bench.engine.launch import Package
@@ -32,7 +32,7 @@ def install_release(text: str, python: str, installer: Installer) -> Package:
         digest = short_hash([text, python, present], 8)
         install = partial(_install, text, python, present, installer)
         folder = (
-            cache.get_or_make(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
+            store.get_or_make(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
         )
     (own,) = metadata.distributions(name=name, path=[str(folder)])
     tops = {
@@ -44,7 +44,7 @@ def install_release(text: str, python: str, installer: Installer) -> Package:
 
 def _install(
     text: str, python: str, present: list[str], installer: Installer, draft: Path
-) -> cache.CachedBuild:
+) -> store.Entry:
     """Install a release into the draft, with those of its needs that the Python lacks."""
     with tempfile.TemporaryDirectory() as scratch:
         pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")
@@ -62,7 +62,7 @@ def _install(
     installer.tell(f"installing {text}")
     flags = [f"--python={python}", f"--target={draft / 'packages'}", "--no-deps"]
     installer.uv("pip", "install", "--requirements=-", *flags, text=lacking, tell=installer.tell)
-    return cache.CachedBuild(text, "", "", lacking.split())
+    return store.Entry(text, packages=lacking.split())
 
 
 def _normalized_pin(pin: str) -> str:

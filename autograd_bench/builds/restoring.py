@@ -1,81 +1,215 @@
-"""Makes a kept run's build ready to start again, or says what stands in the way.
+"""Makes kept runs' builds ready to start again, or says what stands in the way.
 
 The danger is a change that lies outside what was kept, since both sides would then time the same
-thing. So every other file and variable of the run has to be as it was.
+thing. So every other file and variable that a run used has to be as it was.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograd_bench.builds import cache, kept, store, variables
+from autograd_bench.builds import files, keeping, kept, variables
 from autograd_bench.builds.kept import KeptRun
 from autograd_bench.engine.launch import Interpreter, Restored
+from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import InputError
+from autograd_bench.known_variables import OF_THE_SHELL, SETTINGS
+from autograd_bench.machine import host
+from autograd_bench.plan.case import Case
+from autograd_bench.plan.selection import Job
+from autograd_bench.plan.workloads import with_source_digest
 from autograd_bench.privacy import scrub
+from autograd_bench.results.records import Side
+
+_MAKE_THEM_HERE = "make the runs on this machine with --output, or use autograd-bench ab"
+# The threads are the command's, unless a side has a setting for them.
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 class NotRestorable(InputError):
     """A run's build cannot be timed again as it was. The message says why, and what to do."""
 
 
-def restore(record: KeptRun, name: str) -> Interpreter:
-    """Return the interpreter of a kept run. `name` is that of its result file, for messages."""
-    if lost := variables.lost_names(record.variables, salt=record.result):
-        raise NotRestorable(
-            f"the variable {lost[0]} had another value when {name} was made, which was not kept as "
-            "it may be a secret; give both runs and this command one value of it"
+@dataclass(frozen=True)
+class KeptBuilds:
+    """The builds of two runs, or that of one run and the present build."""
+
+    interpreters: Sequence[Interpreter]
+    setup: Setup
+    record: KeptRun
+    """The record of the later run, which has the cases."""
+
+    def jobs(self, cases: Iterable[Case]) -> list[Job]:
+        """Rebuild the jobs of these cases. The present build's must not be edited meanwhile."""
+        jobs = self.record.jobs_for(cases)
+        if self.interpreters[-1].restored:
+            return jobs
+        return [replace(job, workload=with_source_digest(job.workload)) for job in jobs]
+
+
+def builds_of(
+    runs: Sequence[Side], names: Sequence[str], memory_limit: int | None = None
+) -> KeptBuilds:
+    """Make the runs' builds ready to take turns. One run is followed by the build as it is now."""
+    records = [
+        _where_it_lies_now(_record_of(runs, names, i), Path(names[i])) for i in range(len(runs))
+    ]
+    first, last = runs[0].settings, runs[-1].settings
+    _require_like_runs(runs, records)
+    interpreters = [
+        replace(
+            _restore(record, name),
+            settings={_THREADS[0]: str(run.settings.threads)}
+            if first.threads != last.threads
+            else {},
+            model_files={name: str(job.file) for name, job in record.jobs.items()},
         )
+        for run, name, record in zip(runs, names, records, strict=True)
+    ]
+    if len(runs) == 1:
+        interpreters.append(Interpreter(records[0].python, current_folder=records[0].folder))
+    if last.cpus:
+        host.pin_to(last.cpus)
+    allocator = last.allocator if first.allocator == last.allocator else "system"
+    limit = memory_limit or records[-1].max_memory or host.default_memory_limit()
+    setup = Setup(
+        limit, last.threads, records[-1].gpu, last.seed, records[-1].timeout, allocator, last.cpus
+    )
+    return KeptBuilds(with_their_differences(interpreters), setup, records[-1])
+
+
+def build_of(run: Side, name: str) -> Interpreter:
+    """Return the interpreter of one kept run. `name` is that of its result file."""
+    return _restore(_where_it_lies_now(_record_of([run], [name], 0), Path(name)), name)
+
+
+def _record_of(runs: Sequence[Side], names: Sequence[str], index: int) -> KeptRun:
+    if record := kept.find(runs[index]):
+        return record
+    missing = [name for name, run in zip(names, runs, strict=True) if not kept.find(run)]
+    subject = (
+        f"builds of {' and '.join(missing)} are" if missing[1:] else f"build of {missing[0]} is"
+    )
+    raise NotRestorable(f"the {subject} not in this user's cache; {_MAKE_THEM_HERE}")
+
+
+def _require_like_runs(runs: Sequence[Side], records: Sequence[KeptRun]) -> None:
+    if len(records) > 1 and records[0].result == records[1].result:
+        raise NotRestorable("both files hold the same run; make the second one after the change")
+    if any(record.models_digest != keeping.models_digest() for record in records):
+        raise NotRestorable("the built-in models have changed since; make the runs again")
+    before, after = runs[0].settings, runs[-1].settings
+    # A side's own allocator variables make its policy the system's, and are themselves put back.
+    has_own_allocator = before.allocator_variables or after.allocator_variables
+    for flag, differs in {
+        "--seed": before.seed != after.seed,
+        "--cpus": before.cpus != after.cpus,
+        "--gpu": runs[0].device.name != runs[-1].device.name,
+        "--allocator": before.allocator != after.allocator and not has_own_allocator,
+    }.items():
+        if differs:
+            raise NotRestorable(f"the runs differ in {flag}; give both the same")
+
+
+def _where_it_lies_now(record: KeptRun, result_file: Path) -> KeptRun:
+    """Follow a folder that was moved, with the result file or with the current folder in it."""
+    if os.path.isdir(record.folder):
+        return record
+    for was, now in (
+        (Path(record.name), result_file.absolute()),
+        (Path(record.folder), Path.cwd()),
+    ):
+        while was.name and was.name == now.name:
+            was, now = was.parent, now.parent
+        if was.name and os.path.isdir((moved := record.moved(str(was), str(now))).folder):
+            return moved
+    return record
+
+
+def _restore(record: KeptRun, name: str) -> Interpreter:
+    """Return the interpreter of a kept run, if all else that it used is as it was."""
     if not (os.path.isdir(record.folder) and os.path.isfile(record.python)):
         gone = record.python if os.path.isdir(record.folder) else record.folder
         raise NotRestorable(f"{name} was made with {scrub(gone)}, which is gone; make it again")
     try:
-        _require_unchanged(store.read_listing(record.outside_listing), name)
-        cache.scratch()  # so that nobody removes the trees meanwhile
-        with cache.locked(lambda _line: None):
-            torch = store.tree(record.torch_tree, "site-packages", record.torch_files())
-            own = store.tree(record.result, "own", {key: key for key in record.own_files.values()})
-    except (OSError, ValueError) as error:
-        raise NotRestorable(
-            f"the build of {name} cannot be taken from the cache: {error}; make that run again"
-        ) from None
-    kept.mark_as_used(record)
-    restored = Restored(
-        name=name,
-        torch_digest=record.torch_digest,
-        torch_folder=record.torch_folder,
-        folder=record.folder,
-        variables=variables.restore_environment(record.variables),
-        files={file: str(own / key) for file, key in record.own_files.items()},
-        modules=record.own_modules,
-        edited=[file for file, key in record.own_files.items() if not _has_key(file, key)],
-    )
-    return Interpreter(record.python, snapshot=torch, restored=restored)
-
-
-def _has_key(file: str, key: str) -> bool:
-    return os.path.isfile(file) and store.key_of(Path(file)) == key
-
-
-def _require_unchanged(outside: dict[str, str], name: str) -> None:
-    for file, key in outside.items():
-        if not _has_key(file, key):
+        outside, (torch, own) = record.outside_files(), kept.laid_out(record)
+        if file := _first_with_other_contents(outside):
             raise NotRestorable(
                 f"{scrub(file)} has changed since {name} was made, and is no part of the kept "
                 "build; make that run again, or give each side its own copy of the file"
             )
+    except (OSError, ValueError) as error:
+        raise NotRestorable(
+            f"the build of {name} cannot be taken from the cache: {error}; make that run again"
+        ) from None
+    restored = Restored(
+        name=name,
+        torch_digest=record.torch_digest,
+        torch_folder=record.torch_folder,
+        variables=variables.restore_environment(record.variables),
+        read_variables=record.read_variables,
+        files={file: str(own / key) for file, key in record.own_files.items()},
+        modules=record.own_modules,
+        edited=[file for file, key in record.own_files.items() if not files.has_key(file, key)],
+        outside_files=set(outside),
+    )
+    interpreter = Interpreter(
+        record.python, {}, torch, restored=restored, current_folder=record.folder
+    )
+    for lost in _that_matter(variables.lost_names(record.variables, record.result), interpreter):
+        raise NotRestorable(
+            f"the variable {lost} had another value when {name} was made, which was not kept as "
+            "it may be a secret; give both runs and this command one value of it"
+        )
+    return interpreter
+
+
+def _first_with_other_contents(
+    keys: dict[str, str], is_suspect: Callable[[str], bool] = lambda _file: True
+) -> str | None:
+    return next((f for f, key in keys.items() if is_suspect(f) and not files.has_key(f, key)), None)
+
+
+def first_change(record: KeptRun, result_file: Path) -> str | None:
+    """Name a file of a run's build that has other contents on disk by now, or return None."""
+    record = _where_it_lies_now(record, result_file)
+
+    def is_touched(file: str) -> bool:
+        return not os.path.exists(file) or os.stat(file).st_ctime > record.made
+
+    try:
+        file = _first_with_other_contents(record.own_files | record.torch_on_disk(), is_touched)
+    except (OSError, ValueError):
+        return None
+    return file and os.path.basename(file)
+
+
+def _that_matter(names: Sequence[str], interpreter: Interpreter) -> list[str]:
+    if not (restored := interpreter.restored) or not interpreter.snapshot:
+        return []
+    libraries = [*restored.outside_files, *map(str, interpreter.snapshot.glob("torch/lib/*.*"))]
+    return variables.that_matter(names, restored.read_variables, filter(os.path.isfile, libraries))
 
 
 def with_their_differences(interpreters: Sequence[Interpreter]) -> list[Interpreter]:
-    """Make each variable in which kept builds differ a setting of its side, so that it shows."""
+    """Make each variable in which kept builds differ a setting of its side, so that it shows.
+
+    All sides see the same GPUs: those that this command sees, or else the last side's.
+    """
+    gpus = {
+        name: os.environ.get(name, interpreters[-1].inherited.get(name)) for name in _VISIBLE_GPUS
+    }
+    interpreters = [each.with_inherited(gpus) for each in interpreters]
     inherited = [interpreter.inherited for interpreter in interpreters]
-    names = {name for own in inherited for name in own}
-    differing = sorted(name for name in names if len({own.get(name) for own in inherited}) > 1)
-    # The threads are the command's, unless a side has a setting for them.
-    shown = [name for name in differing if name not in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")]
+    names = sorted({name for own in inherited for name in own} - {*_THREADS, *OF_THE_SHELL})
+    differing = [name for name in names if len({own.get(name) for own in inherited}) > 1]
+    others = [name for name in differing if name not in SETTINGS]
+    mattering = {name for each in interpreters for name in _that_matter(others, each)}
+    shown = [name for name in differing if name in SETTINGS or name in mattering]
     return [
         replace(each, settings={name: own[name] for name in shown if name in own} | each.settings)
         for each, own in zip(interpreters, inherited, strict=True)

@@ -10,11 +10,11 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from autograd_bench.builds import store
 from autograd_bench.builds.git import Git
 from autograd_bench.engine.launch import Project
 from autograd_bench.errors import InputError
@@ -28,9 +28,10 @@ class Repository:
     """The repository around the current folder. Nothing here writes to its tree or history."""
 
     def __init__(self, name: str) -> None:
-        top = Git(Path.cwd()).attempt("rev-parse", "--show-toplevel")
-        if not top:
-            raise InputError(f"{name} needs a git repository, and the current folder is in none")
+        try:
+            top = Git(Path.cwd())("rev-parse", "--show-toplevel")
+        except InputError as error:  # there may be one, which git does not trust
+            raise InputError(f"{name} needs a git repository around this folder: {error}") from None
         self._tree = Path(top).resolve()
         self._git = Git(self._tree)
         if (self._tree / "torch" / "__init__.py").exists():
@@ -104,7 +105,7 @@ class Repository:
         self, state: str, fill: Callable[[Path], list[str]], changed: list[str]
     ) -> Project:
         """Return a copy in a temporary folder, which goes when the project does."""
-        scratch = Path(tempfile.mkdtemp(prefix="autograd-bench-")).resolve()
+        scratch = store.for_this_command()
         copy = scratch / (self._tree.name or "project")
         try:
             copy.mkdir()

@@ -1,111 +1,163 @@
-"""The files of kept builds, each stored once under a key that is made from its contents."""
+"""The one store of builds. Each entry is a folder in the cache, which is whole once it is named.
+
+Releases are installed into entries, and kept runs are laid out in them. A snapshot is an entry that
+was exported, so only its record lies here. A revision is an entry that lasts for one command.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import json
+import contextlib
+import filecmp
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from autograd_bench.builds import cache, copying
+from autograd_bench.builds import cache, files
 from autograd_bench.digests import short_hash
+from autograd_bench.errors import InputError
+from autograd_bench.results.versioned import Format
+from autograd_bench.units import format_bytes
 
-_EXECUTABLE = "x"
+Kind = Literal["release", "kept", "snapshot"]
 
-
-def folder() -> Path:
-    return cache.kept_folder() / "files"
-
-
-def path_of(key: str) -> Path:
-    return folder() / key
-
-
-def key_of(file: Path) -> str:
-    """Return the key that the file would be stored under. Hard links share one mode, too."""
-    digest = hashlib.sha256()
-    with file.open("rb") as content:
-        while block := content.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()[:32] + _EXECUTABLE * bool(file.stat().st_mode & 0o100)
+_FORMAT = Format(
+    "autograd-bench build", 2, "record of a build", "; run: autograd-bench cache --clear"
+)
+# A small file takes a whole block.
+_BLOCK_BYTES = 4096
+_MOST_ENTRIES_TO_SHARE_WITH = 4
 
 
-def keys_of(files: Iterable[str]) -> dict[str, str]:
-    """Hash these files, and return each one's key by its path."""
-    paths = sorted(set(files))
-    with ThreadPoolExecutor(4) as threads:
-        return dict(zip(paths, threads.map(key_of, map(Path, paths)), strict=True))
+@dataclass
+class Entry:
+    name: str
+    """The build's name, as the user gave it."""
+    torch: str = ""
+    python: str = ""
+    packages: list[str] = field(default_factory=list)
+    kind: Kind = "release"
+    exported_to: str | None = None
+    """The folder that holds its packages, where that lies outside the cache."""
 
 
-def sizes() -> dict[str, int]:
-    """Return the size of everything that is stored, by its key."""
-    if not folder().exists():
-        return {}
-    return {entry.name: entry.stat().st_size for entry in os.scandir(folder())}
+class Exported(NamedTuple):
+    shared_bytes: int
+    """The bytes that are shared with an earlier snapshot, and so take no further room."""
+    is_reflinked: bool
 
 
-def put(file: Path, key: str) -> None:
-    """Store a copy of a file under its key, unless the store has it already."""
-
-    def copy(draft: Path) -> None:
-        copying.clone(file, draft)
-        if key_of(draft) != key.removesuffix(_EXECUTABLE):
-            raise OSError(f"{file} changed while it was being copied")
-
-    _write(key, copy)
-
-
-def put_listing(keys: Mapping[str, str]) -> str:
-    """Store a list of files with their keys, and return the list's own key."""
-    content = json.dumps(keys, sort_keys=True).encode()
-    key = short_hash(content, 32)
-    _write(key, lambda draft: draft.write_bytes(content))
-    return key
-
-
-def read_listing(key: str) -> dict[str, str]:
-    keys: dict[str, str] = json.loads(path_of(key).read_bytes())
-    return keys
-
-
-def _write(key: str, fill: Callable[[Path], object]) -> None:
-    """Give a file its key only when it is whole. The caller holds the cache's lock."""
-    if path_of(key).exists():
-        return
-    draft = path_of("draft")
-    draft.unlink(missing_ok=True)
-    try:
-        fill(draft)
-        draft.chmod(0o555 if key.endswith(_EXECUTABLE) else 0o444)
-        draft.replace(path_of(key))
-    finally:
-        draft.unlink(missing_ok=True)
+def get_or_make(
+    key: str, make: Callable[[Path], Entry], tell: Callable[[str], None] = lambda _line: None
+) -> Path:
+    """Return the folder of an entry. If there is none yet, `make` fills a draft of it first."""
+    folder = cache.folder() / "builds" / key
+    cache.scratch()  # so that nobody removes it meanwhile
+    if (folder / cache.RECORD).exists():
+        return folder
+    with cache.locked(tell):
+        if not (folder / cache.RECORD).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            _remove_what_interruptions_left()
+            folder.parent.mkdir(exist_ok=True)
+            # A name of its own: an installer can outlive a command that was killed.
+            with tempfile.TemporaryDirectory(None, ".draft-", folder.parent, True) as drafts:
+                draft = Path(drafts, key)
+                try:
+                    record = _FORMAT.dumps(vars(make(draft)), indent=2)
+                except BaseException:
+                    _remove_what_interruptions_left()
+                    raise
+                draft.mkdir(exist_ok=True)
+                (draft / cache.RECORD).write_text(record)
+                draft.rename(folder)
+    return folder
 
 
-def tree(name: str, part: str, keys: Mapping[str, str]) -> Path:
-    """Return a folder with the stored files at their places. The caller holds the cache's lock.
+def _remove_what_interruptions_left() -> None:
+    for stale in (*cache.folder().glob("builds/.draft-*"), *cache.downloads().glob(".tmp*")):
+        shutil.rmtree(stale, ignore_errors=True)
 
-    It stays for later commands, so that Python compiles its files only once.
+
+def for_this_command() -> Path:
+    """Return the folder of a new entry that goes when the command ends, however that happens."""
+    return Path(tempfile.mkdtemp(dir=cache.scratch())).resolve()
+
+
+def entries(kind: Kind) -> dict[Path, Entry]:
+    """Return the entries of one kind by their folders, the oldest first."""
+    records = sorted(cache.folder().glob(f"builds/[!.]*/{cache.RECORD}"), key=os.path.getmtime)
+    every = {file.parent: _FORMAT.read(Entry, file) for file in records}
+    return {folder: entry for folder, entry in every.items() if entry.kind == kind}
+
+
+def remove_all_but(kind: Kind, keys: Collection[str]) -> None:
+    """Remove the other entries of a kind, unless they may be in use. The caller holds the lock."""
+    for folder in entries(kind) if not cache.other_users() else ():
+        if folder.name not in keys:
+            (folder / cache.RECORD).unlink()
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def export(sources: Mapping[str, Path], packages: Path) -> Exported:
+    """Copy a build's files to their places in a folder, sharing what other exports have too."""
+    holders = _exports_on_the_disk_of(packages)
+    new = {
+        place: file
+        for place, file in sources.items()
+        if not any(_share(holder / place, file, packages / place) for holder in holders)
+    }
+    largest, trial = max(new.values(), key=os.path.getsize, default=None), packages / "trial"
+    is_reflinked = bool(largest and files.reflink(largest, trial))
+    trial.unlink(missing_ok=True)
+    size = sum(file.stat().st_size for file in new.values())
+    needed, free = (
+        len(new) * _BLOCK_BYTES + size * (not is_reflinked),
+        shutil.disk_usage(packages).free,
+    )
+    if needed > free:
+        raise InputError(
+            f"the snapshot needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free"
+        )
+    for place, file in new.items():
+        (packages / place).parent.mkdir(parents=True, exist_ok=True)
+        files.clone(file, packages / place)
+        shutil.copystat(file, packages / place)
+    return Exported(sum(file.stat().st_size for file in sources.values()) - size, is_reflinked)
+
+
+def record_export(name: str, torch: str, packages: Path) -> None:
+    """Enter an exported build, if the cache can be written, so that later ones share its files."""
+    entry = Entry(name, torch, kind="snapshot", exported_to=str(packages))
+    with contextlib.suppress(InputError):
+        key = f"snapshot-{short_hash([str(packages), packages.stat().st_ctime_ns])}"
+        get_or_make(key, lambda _draft: entry)
+        with cache.locked(lambda _line: None):
+            exports = entries("snapshot").items()
+            remove_all_but(
+                "snapshot", [f.name for f, e in exports if os.path.isdir(e.exported_to or "")]
+            )
+
+
+def _exports_on_the_disk_of(packages: Path) -> list[Path]:
+    folders = (Path(entry.exported_to or "") for entry in entries("snapshot").values())
+    near = [f for f in folders if f.is_dir() and f.stat().st_dev == packages.stat().st_dev]
+    return near[::-1][:_MOST_ENTRIES_TO_SHARE_WITH]
+
+
+def _share(twin: Path, source: Path, target: Path) -> bool:
+    """Link an exported file to a further place if it equals the source, and tell whether it did.
+
+    Never the source itself: a rebuild would write through the link. The contents are compared,
+    since some build systems give every file one time.
     """
-    top = cache.kept_folder() / "trees" / name / part
-    if not top.exists():
-        shutil.rmtree(draft := top.with_name("draft"), ignore_errors=True)
-        for parent in {"", *map(os.path.dirname, keys)}:
-            (draft / parent).mkdir(parents=True, exist_ok=True)
-        for place, key in keys.items():
-            try:
-                os.link(path_of(key), draft / place)
-            except OSError:  # some file systems have no hard links
-                shutil.copy(path_of(key), draft / place)
-        draft.rename(top)
-    return top.resolve()
-
-
-def remove_trees_but(names: Collection[str]) -> None:
-    if not cache.other_users():
-        for top in cache.kept_folder().glob("trees/*"):
-            if top.name not in names:
-                shutil.rmtree(top, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        if not twin.samefile(source) and filecmp.cmp(source, twin, shallow=False):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            twin.chmod(twin.stat().st_mode & ~files.WRITABLE)  # an edit would change both
+            os.link(twin, target)
+            return True
+    return False

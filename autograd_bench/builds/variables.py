@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from autograd_bench.digests import short_hash
 from autograd_bench.privacy import is_harmless
 
-# What a shell, a terminal, a login or a job runner notes for itself. None of it steers a model.
-_BOOKKEEPING = re.compile(
-    r"_.*|PWD|OLDPWD|SHLVL|SHELL|COLUMNS|LINES|PS\d|PROMPT\w*|HIST\w*|LS_?COLORS|MAIL|MOTD_SHOWN"
-    r"|\w*TERM(INAL|INATOR|INFO|CAP)?(_\w*)?|\w*TTY|TMUX\w*|STY|WINDOW\w*|\w*DISPLAY|XAUTHORITY"
-    r"|\w*SESSION\w*|\w*_(PID|SOCK|SOCKET|STARTUP_ID)|INVOCATION_ID|JOURNAL_STREAM|MANAGERPID"
-    r"|(SSH|XDG|DBUS|GIO|GPG|GNOME|KDE|KONSOLE|VTE|KITTY|ALACRITTY|GHOSTTY|TILIX|ZELLIJ|WT|WSL|XPC"
-    r"|VSCODE|NVIM|GIT|ZSH|P9K|STARSHIP|ATUIN|DIRENV|SUDO|GITHUB|RUNNER|ACTIONS|SLURM|PYTEST)(_\w*)?"
-    r"|COLORFGBG|NO_COLOR|BROWSER|EDITOR|VISUAL|PAGER|LESS\w*|MAKEFLAGS|MAKELEVEL|MFLAGS"
-    r"|AUTOGRAD_BENCH_\w*"
-)
+_STARTS_OF_LIBRARIES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90\x00")
 
 
 @dataclass(frozen=True)
@@ -34,7 +25,6 @@ def record_environment(salt: str) -> dict[str, Variable]:
     return {
         name: Variable(_digest(salt, value), value if is_harmless(name, value) else None)
         for name, value in sorted(os.environ.items())
-        if not _BOOKKEEPING.fullmatch(name)
     }
 
 
@@ -48,11 +38,27 @@ def lost_names(variables: Mapping[str, Variable], salt: str) -> list[str]:
 
 
 def restore_environment(variables: Mapping[str, Variable]) -> dict[str, str]:
-    """Return the run's environment, with this shell's own bookkeeping. No value may be lost."""
-    return {name: value for name, value in os.environ.items() if _BOOKKEEPING.fullmatch(name)} | {
-        name: os.environ[name] if variable.value is None else variable.value
+    """Return the run's environment. A value that was not recorded is this process's, if any."""
+    values = {
+        name: os.environ.get(name) if variable.value is None else variable.value
         for name, variable in variables.items()
     }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def that_matter(names: Iterable[str], read: Collection[str], files: Iterable[str]) -> list[str]:
+    """Return the variables that a worker's Python has read, or that its native code could.
+
+    Nothing sees a library read one. But it has to hold the name, which is looked for in the files.
+    """
+    unread = {name for name in names if name not in read}
+    held: set[str] = set()
+    for file in files if unread else ():
+        with open(file, "rb") as stream:
+            if stream.read(4) in _STARTS_OF_LIBRARIES:
+                with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as code:
+                    held |= {n for n in unread - held if code.find(b"\0%s\0" % os.fsencode(n)) >= 0}
+    return [name for name in names if name in read or name in held]
 
 
 def _digest(salt: str, value: str) -> str:

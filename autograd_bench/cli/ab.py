@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from autograd_bench.cli import comparing, resuming, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
-from autograd_bench.comparison import paired
-from autograd_bench.comparison.measure import DEFAULT_BUDGET, AbRequest, measure
+from autograd_bench.comparison import from_turns, gate
+from autograd_bench.comparison.ab import compare_builds
+from autograd_bench.comparison.request import AB_BUDGET, AbRequest
 from autograd_bench.explanation.measure import add_summaries
 from autograd_bench.output import console
 from autograd_bench.results.records import Run
@@ -21,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--budget",
         metavar="SECONDS",
-        help=f"stop then, even with rows undecided (default: {DEFAULT_BUDGET})",
+        help=f"stop then, even with rows undecided (default: {AB_BUDGET})",
     )
     add("--rounds", metavar="N", help="stop after N rounds")
     add(
@@ -48,18 +49,18 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     statuses = []
 
     def deliver(run: Run, warned_of: list[str]) -> None:
-        comparison = paired.compare(run, run.margin)
+        comparison = from_turns.comparison(run, run.margin)
         comparing.print_comparison(comparison, options.format, warned_of=warned_of)
         if run.finished:
-            statuses.append(comparing.gate_status(comparison, options.fail_on))
+            statuses.append(comparing.gate_status(comparison, options))
 
-    afterwards = add_summaries if options.explain else None
-    run = measure(request_from(options, AbRequest), stored, deliver, afterwards=afterwards)
+    explain = add_summaries if options.explain else None
+    run = compare_builds(request_from(options, AbRequest), stored, deliver, explain=explain)
     # What fails on the old build alone is `fixed`, which is no failure.
     status = selecting.exit_status([result for side in run.sides[1:] for result in side.results])
-    if status and options.fail_on and not any(statuses):
-        console.note("the exit status is still 1, as a case failed on the new build, or none ran")
-    return max(*statuses, status)
+    if status and options.fail_on and statuses != [gate.TRIPPED]:
+        console.note("the exit status is 1, as a case failed on the new build, or none ran")
+    return status or statuses[0]
 
 
 def _options_for_resuming(
@@ -72,8 +73,6 @@ def _options_for_resuming(
     options = resuming.with_stored_flags(parser, typed.typed, stored)
     if typed.after:  # or they would be further builds
         options.after = typed.after
-    elif not stored.further and options.after:
-        options.after = options.after[-1:]  # in version 1, the last one counted
     if stored.finished and options.num_iters is None:
         options.rounds = typed.rounds
     if (

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from autograd_bench import markdown
-from autograd_bench.builds import cache, keeping, kept, store
+from autograd_bench.builds import cache, files, keeping, kept, store
 from autograd_bench.cli.parser import Parser
 from autograd_bench.output import console, json_text
 from autograd_bench.units import counted, format_bytes
@@ -30,9 +30,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         console.note(f"freed {format_bytes(size - cache.size_of(cache.folder()))}")
         return 0
     installed = [
-        (path, entry, cache.size_of(path)) for path, entry in cache.installed_builds().items()
+        (path, entry, cache.size_of(path)) for path, entry in store.entries("release").items()
     ]
-    sizes = store.sizes()
+    sizes = files.sizes()
     runs = [
         {
             "output": record.name,
@@ -44,7 +44,11 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         for record in sorted(kept.records(), key=lambda record: record.made)
     ]
     if options.format == "json":
-        builds = [vars(entry) | {"folder": str(at), "bytes": own} for at, entry, own in installed]
+        builds = [
+            {key: vars(entry)[key] for key in ("name", "torch", "python", "packages")}
+            | {"folder": str(at), "bytes": own}
+            for at, entry, own in installed
+        ]
         document = {"folder": str(cache.folder()), "bytes": size, "builds": builds, "runs": runs}
         console.deliver(lambda _: json_text.dumps(document | {"limit": keeping.size_limit()}))
         return 0

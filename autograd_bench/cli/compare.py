@@ -1,4 +1,4 @@
-"""Compare two runs by timing their kept builds in turns, and print the table."""
+"""Time the builds of two runs in turns, or that of one run against the build as it is now."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.cli import comparing
-from autograd_bench.cli.parser import Parser, file_or_none, flag_type
-from autograd_bench.comparison import gate, stored
-from autograd_bench.comparison.kept_runs import DEFAULT_BUDGET, Turns
+from autograd_bench.cli import comparing, selecting
+from autograd_bench.cli.parser import Parser, file_or_none, request_from
+from autograd_bench.comparison import compare
+from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
 from autograd_bench.errors import InputError
-from autograd_bench.plan import validation
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read, without_the_collector
 
@@ -25,32 +24,32 @@ def add_arguments(parser: Parser) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="BEFORE and AFTER, or one file that holds both sides",
+        help="BEFORE and AFTER; BEFORE alone, for the build as it is now; or a file that ab saved",
     )
     add("--before", type=Path, metavar="FILE", help="(default: before.txt)")
     add("--after", type=Path, metavar="FILE", help="(default: after.txt)")
     add("--output", type=file_or_none, metavar="FILE", help="write the table here too")
     add(
         "--budget",
-        type=flag_type(validation.number_or_zero),
         metavar="SECONDS",
         help="for the turns, or to add to saved ones; 0 judges the runs' own times "
-        f"(default: {DEFAULT_BUDGET})",
+        f"(default: {COMPARE_BUDGET})",
     )
     comparing.add_arguments(parser, reads_files=True)
+    selecting.add_filters(add)
+    selecting.add_memory_limit(add)
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    paths = _files_to_compare(options)
+    paths, request = _files_to_compare(options), request_from(options, CompareRequest)
     with without_the_collector():
-        named = [(path, read(path)) for path in paths]
+        named = [(str(path), read(path)) for path in paths]
     writing.require_spare({"--output": options.output}, paths)
     show = partial(comparing.print_comparison, format_name=options.format, output=options.output)
-    turns = Turns(options.budget, True, gate.needs_intervals(options.fail_on), interrupted=show)
-    comparison = stored.compare(named, options.threshold, turns)
+    comparison = compare.of_builds(named, request, is_shown=True, interrupted=show)
     show(comparison)
-    return comparing.gate_status(comparison, options.fail_on)
+    return comparing.gate_status(comparison, options)
 
 
 def _files_to_compare(options: argparse.Namespace) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
 import typing
 from collections.abc import Sequence
@@ -10,10 +11,12 @@ from pathlib import Path
 from autograd_bench.cli.parser import Parser, flag_type
 from autograd_bench.comparison import gate
 from autograd_bench.comparison import table as render
+from autograd_bench.comparison.records import Comparison
 from autograd_bench.output import console
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.validation import percentage
-from autograd_bench.stats.verdicts import Comparison, Verdict
+from autograd_bench.privacy import without_folders
+from autograd_bench.stats.verdicts import Verdict
 
 FORMATS = {"markdown": render.as_markdown, "classic": render.as_classic, "json": render.as_json}
 
@@ -26,6 +29,13 @@ def add_arguments(parser: Parser, reads_files: bool = False) -> None:
         default=[],
         metavar="VERDICTS",
         help="exit with 1 if a row has one of these, such as slower,broken,differs",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=flag_type(percentage),
+        metavar="PERCENT",
+        help="the slowdown that --fail-on slower has to rule out in each row, or else exit with 3 "
+        "(default: 10, or the threshold if that is more)",
     )
     parser.add_format(FORMATS)
 
@@ -48,11 +58,11 @@ def print_comparison(
 ) -> None:
     """Print a comparison and write it to `output`. New warnings go to standard error too."""
     is_markdown = format_name == "markdown"
-    # Or the warnings are part of the text that the user is looking at.
-    if not (is_markdown and sys.stdout.isatty()):
-        for warning in comparison.warnings:
-            if warning not in warned_of:
-                console.warning(warning)
+    # Or the warnings are part of the text that the user is looking at, though without their paths.
+    is_in_view = is_markdown and sys.stdout.isatty()
+    for warning in comparison.warnings:
+        if warning not in warned_of and not (is_in_view and without_folders(warning) == warning):
+            console.warning(warning)
     console.deliver(
         lambda aligned: (
             render.as_markdown(comparison, aligned)
@@ -63,11 +73,10 @@ def print_comparison(
     )
 
 
-def gate_status(comparison: Comparison, fail_on: Sequence[Verdict]) -> int:
+def gate_status(comparison: Comparison, options: argparse.Namespace) -> int:
     """Print whether the comparison passes `--fail-on`, and return the exit status for that."""
-    objections = gate.objections(comparison, fail_on)
-    for objection in objections:
-        console.note(f"gate failed: {objection}")
-    if fail_on and not objections:
-        console.note("; but ".join(["gate passed", *gate.reservations(comparison)]))
-    return int(bool(objections))
+    own = gate.Gate.of(options.fail_on, options.tolerance, comparison.margin)
+    status, lines = own.verdict_on(comparison)
+    for line in lines:
+        console.note(line)
+    return status

@@ -9,7 +9,12 @@ from pathlib import Path
 from autograd_bench.cli import comparing, selecting
 from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.explanation import traces
-from autograd_bench.explanation.measure import DEFAULT_ROUNDS, Explained, ExplainRequest, measure
+from autograd_bench.explanation.measure import (
+    DEFAULT_ROUNDS,
+    Explained,
+    ExplainRequest,
+    explain_cases,
+)
 from autograd_bench.output import console
 from autograd_bench.results import writing
 
@@ -46,5 +51,5 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             writing.write_in_place(options.trace, traces.joined(explained.traces))
             console.note(f"open {options.trace} in https://ui.perfetto.dev")
 
-    record = measure(request_from(options, ExplainRequest), deliver)
+    record = explain_cases(request_from(options, ExplainRequest), deliver)
     return selecting.exit_status(record.sides[-1].results)

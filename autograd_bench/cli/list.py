@@ -40,4 +40,4 @@ def _operators() -> list[Workload]:
 
     with Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool:
         preflight.describe_builds(pool, with_digest=False)
-        return list(map(operator_workload, discovery.operator_names(pool, "float32")))
+        return discovery.listed(pool, [operator_workload()])

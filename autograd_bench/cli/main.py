@@ -21,7 +21,7 @@ _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _COMMANDS = {
     "list": "show the models, tasks and sizes",
     "run": "time this build of torch",
-    "compare": "compare two saved runs",
+    "compare": "compare two runs, or one with the build as it is now",
     "ab": "compare builds, timed in turns",
     "explain": "say where a case's time goes, or what changed between two builds",
     "bisect": "find the commit or release that made a case slower, broken or different",

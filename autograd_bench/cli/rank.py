@@ -20,7 +20,7 @@ from autograd_bench.ranking.measure import (
     FEWEST_ROUNDS,
     MOST_ROUNDS,
     RankRequest,
-    measure,
+    rank_strategies,
 )
 from autograd_bench.ranking.order import Ranked
 from autograd_bench.results import writing
@@ -97,7 +97,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             image = sweep_plot.render(rankings, swept, options.plot.suffix[1:].lower())
             writing.write_in_place(options.plot, image)
 
-    rankings, _ = measure(request_from(options, RankRequest), deliver=deliver)
+    rankings, _ = rank_strategies(request_from(options, RankRequest), deliver=deliver)
     return int(any(ranked.contest.has_failed for ranked in rankings))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from autograd_bench.cli import resuming, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
 from autograd_bench.runs import table
-from autograd_bench.runs.measure import DEFAULT_ROUNDS, RunRequest, measure
+from autograd_bench.runs.measure import DEFAULT_ROUNDS, RunRequest, time_build
 
 
 def add_arguments(parser: Parser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--rounds",
         metavar="N",
-        help=f"fresh processes for each case (default: {DEFAULT_ROUNDS})",
+        help=f"fresh processes for each case (default: {DEFAULT_ROUNDS}; 2 for long calls)",
     )
     add(
         "--num-iters",
@@ -41,7 +41,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         stored = resuming.read_run_to_resume(options, "run")
         options = resuming.with_stored_flags(parser, options.typed, stored)
     is_markdown = options.format == "markdown"
-    (side,) = measure(request_from(options, RunRequest), stored, prints_results=is_markdown).sides
+    (side,) = time_build(
+        request_from(options, RunRequest), stored, prints_results=is_markdown
+    ).sides
     if is_markdown:
         sys.stdout.write("\n" + table.as_markdown(side, aligned=sys.stdout.isatty()))
     else:

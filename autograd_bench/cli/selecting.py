@@ -40,11 +40,9 @@ def add_arguments(
     parser.hints = {"": "a model is named with --model", **rank_flags, **parser.hints}
     add = parser.add_argument_group("what to time").add_argument
     add("--suite", choices=SUITES, help="of built-in models (default: classic)")
-    add("--model-filter", metavar="NAMES", help="models, by name or glob; !NAME leaves one out")
+    add_filters(add, with_tasks)
     if with_tasks:
-        add("--task-filter", metavar="NAMES", help="tasks, by name or glob")
         add("--run-slow-tasks", action="store_true", help="every task, not only the default ones")
-    add("--api", choices=APIS, help="torch.autograd.functional or torch.func (default: both)")
     add("--size", choices=SIZES, help="of the built-in models (default: small)")
     add("--quick", action="store_true", help="a quick look: tiny models and little sampling")
     add(
@@ -108,15 +106,26 @@ def add_arguments(
         metavar="SECONDS",
         help="for one case in one round (default: 600; 20 for an operator)",
     )
-    add(
-        "--max-memory",
-        metavar="SIZE",
-        help="for all workers together, such as 4G (default: 85%% of the free memory)",
-    )
+    add_memory_limit(add)
     add(
         "--allocator",
         choices=ALLOCATORS,
         help=f"retain keeps freed memory, which steadies the times (default: {allocator})",
+    )
+
+
+def add_filters(add: Callable[..., object], with_tasks: bool = True) -> None:
+    add("--model-filter", metavar="NAMES", help="models, by name or glob; !NAME leaves one out")
+    if with_tasks:
+        add("--task-filter", metavar="NAMES", help="tasks, by name or glob")
+    add("--api", choices=APIS, help="torch.autograd.functional or torch.func (default: both)")
+
+
+def add_memory_limit(add: Callable[..., object]) -> None:
+    add(
+        "--max-memory",
+        metavar="SIZE",
+        help="for all workers together, such as 4G (default: 85%% of the free memory)",
     )
 
 
@@ -176,6 +185,6 @@ def add_packages(parser: Parser) -> None:
 
 
 def exit_status(results: Sequence[Result]) -> int:
-    """Return 1 if any case failed or none ran, and else 0."""
-    none_ran = not any(result.status == "ok" for result in results)
+    """Return 1 if any case failed or none is supported, and else 0."""
+    none_ran = all(result.status == "unsupported" for result in results)
     return int(none_ran or any(result.has_failed for result in results))

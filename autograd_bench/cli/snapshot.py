@@ -28,9 +28,9 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     setup = Setup(memory_limit=host.default_memory_limit())
     snapshot = snapshots.take(finding.find_build(options.build, {}), setup, options.folder)
     build, folder = snapshot.build, printable(shlex.quote(str(options.folder)))
-    how = " as reflinks" if snapshot.reflinked else ""
-    if snapshot.shared_bytes:
-        new = format_bytes(snapshot.bytes - snapshot.shared_bytes)
+    how = " as reflinks" if snapshot.exported.is_reflinked else ""
+    if snapshot.exported.shared_bytes:
+        new = format_bytes(snapshot.bytes - snapshot.exported.shared_bytes)
         how = f", of which {new} are new and the rest is shared with earlier snapshots"
     print(
         f"Kept torch {build.version} (files {build.digest}) from {printable(build.folder)}: "

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from autograd_bench.comparison.records import ComparedRow
 from autograd_bench.engine import discovery
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
 from autograd_bench.errors import InputError
 from autograd_bench.plan import operators
 from autograd_bench.plan.stored_flags import words_of
+from autograd_bench.plan.workloads import operator_workload
 from autograd_bench.results.records import Coverage, Side
-from autograd_bench.stats.verdicts import ComparedRow
 from autograd_bench.units import counted, listed
 
-_ADVICE = "to time each operator by itself, run: "
 _FLAGS_OF_BUILDS = ("--before", "--after", "--before-env", "--after-env", "--with", "--gpu")
-_MOST_FOR_A_FILTER, _MOST_CHANGED_NAMED, _MOST_CALLED_NAMED = 30, 8, 120
+_MOST_FOR_A_FILTER, _MOST_CHANGED_NAMED = 30, 8
 
 
 def before_the_checks(
@@ -44,7 +44,7 @@ def _model_filter_for(pool: Pool, changed: Sequence[str]) -> list[str]:
     if not 0 < len(changed) <= _MOST_FOR_A_FILTER:
         return []
     try:
-        known = discovery.operator_names(pool, "float32")
+        known = [each.name for each in discovery.listed(pool, [operator_workload()])]
     except InputError:  # the suite will say what it lacks
         return ["--model-filter", ",".join(changed)]
     matches = [operators.matching(name, known) for name in changed]
@@ -60,30 +60,19 @@ def after_the_checks(pool: Pool, interpreter: Interpreter, coverage: Coverage) -
     return replace(coverage, called=sorted({*coverage.called, *called}))
 
 
-def warnings(side: Side, rows: Sequence[ComparedRow]) -> Iterator[str]:
-    """Yield a warning if the side's rows may have missed the change."""
+def warning(side: Side, rows: Sequence[ComparedRow]) -> str | None:
+    """Return a warning if the side's rows may have missed the change."""
+    is_quiet = not any(row.has_changed for row in rows)
+    if side.changes and side.changes.warning and is_quiet:
+        return side.changes.warning
     if not (coverage := side.coverage):
-        return
-    advice = _ADVICE + coverage.command
+        return None
+    advice = f"to time each operator by itself, run: {coverage.command}"
     missed = [name for name in coverage.changed if name not in coverage.called]
-    is_quiet = all(
-        row.verdict in ("same", "unsure", "unpaired") and row.counts[0] == row.counts[1]
-        for row in rows
-    )
     if missed and (is_quiet or len(coverage.changed) <= _MOST_FOR_A_FILTER):
         names = listed(missed, _MOST_CHANGED_NAMED)
-        yield f"derivatives.yaml changed for {names}, which no case calls; {advice}"
-    elif is_quiet:
-        called = counted(len(coverage.called), "operator")
-        called += f" ({listed(coverage.called, _MOST_CALLED_NAMED)})" if coverage.called else ""
-        rest = coverage.formulas - len(coverage.called)
-        others = f"the other {rest} that have a derivative" if coverage.formulas else "any other"
-        yield (
-            f"the builds' libraries differ, but no row changed. The cases call {called}, "
-            f"and not {others}; {advice}"
-        )
-
-
-def is_warning(text: str) -> bool:
-    """Tell whether a warning is one of those that this module makes."""
-    return _ADVICE in text
+        return f"derivatives.yaml changed for {names}, which no case calls; {advice}"
+    called = counted(len(coverage.called), "operator")
+    called += f" of the {coverage.formulas} that have a derivative" if coverage.formulas else ""
+    warning = f"the builds' libraries differ, but no row changed. The cases call {called}; {advice}"
+    return warning if is_quiet else None

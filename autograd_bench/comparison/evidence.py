@@ -1,102 +1,124 @@
-"""What the rounds so far say of each row of a paired run. Each round gives one log ratio."""
+"""Gathers what the checks and the rounds in turns say of each row, for `decide` to judge."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from autograd_bench.comparison import hidden_costs, pairing
-from autograd_bench.comparison.hidden_costs import Doubt, TimedRow
+from autograd_bench.comparison import hidden_costs
+from autograd_bench.plan.case import Row
+from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run
-from autograd_bench.stats import pooling
-from autograd_bench.stats.intervals import Location, at_any_look
-from autograd_bench.stats.ratios import locate_ratio
-from autograd_bench.stats.summary import log_times
+from autograd_bench.stats import noise, ratios, values
+from autograd_bench.stats.intervals import Location
 from autograd_bench.stats.verdicts import (
     TABLE_ERROR_RATE,
-    ComparedRow,
-    Verdict,
-    bounds,
-    deciding_interval,
-    judge,
+    Criteria,
+    Decision,
+    Evidence,
+    Outcome,
+    Timing,
+    decide,
 )
 
 Pair = tuple[Result, Result]
+"""The baseline's and a candidate's result for one case."""
 
 # Rows share their noise if their calls' times lie within this factor of each other.
-_ALIKE_IN_COST = 30
+_ALIKE_IN_COST = 100
 
 
-class Evidence:
-    """Gives each row's interval and verdict, with the noise pooled as it was when this was made."""
+def from_checks(before: Result | None, after: Result | None) -> Evidence:
+    """Return what is known of a row without any rounds, which includes an exact metric."""
+    evidence = Evidence(_outcome(before), _outcome(after))
+    if not (before and after):
+        return evidence
+    counted = ratios.exact_speedup(before, after)
+    return replace(
+        evidence,
+        timing=Timing(counted, is_exact=True) if counted else None,
+        are_unlike=bool(likeness.case_differences(before, after)),
+        values_differ=bool(values.difference(before, after)),
+    )
 
-    def __init__(self, run: Run, margin: float) -> None:
-        self.run, self.margin = run, margin
-        in_play = [pair for pair in run.pairs if pairing.may_be_timed(*pair)]
+
+def _outcome(result: Result | None) -> Outcome:
+    return "absent" if not result or result.is_absent else result.status or "untried"
+
+
+def may_be_timed(before: Result, after: Result) -> bool:
+    """Tell whether the row's verdict still depends on its times."""
+    evidence = from_checks(before, after)
+    may_both_run = {evidence.before, evidence.after} <= {"untried", "ok"}
+    return may_both_run and not evidence.are_unlike and not evidence.values_differ
+
+
+class TurnsEvidence:
+    """The evidence about the rows of a paired run, with the noise as it was when this was made."""
+
+    def __init__(self, run: Run, margin: float, rows: Collection[Row] | None = None) -> None:
+        """Fit the noise to a run's rows, or to those that a filter has picked."""
+        self.run = run
+        pairs = (pair for pair in run.pairs if rows is None or pair[0].case.row in rows)
+        in_play = [pair for pair in pairs if may_be_timed(*pair)]
         elsewhere = run.before.rows_elsewhere * (len(run.sides) - 1)
-        self.error_rate = TABLE_ERROR_RATE / max(1, len(in_play) + elsewhere)
-        """Each row's share of the table's error rate."""
-        self.timed = [(before, after) for before, after in in_play if after.rounds]
-        self._priors = {
-            id(after): prior
-            for group in _groups_of_alike_rows(self.timed)
-            for prior in [pooling.fit([locate_ratio(*pair) for pair in group])]
+        self.criteria = Criteria(margin, TABLE_ERROR_RATE / max(1, len(in_play) + elsewhere))
+        timed = [(before, after) for before, after in in_play if after.rounds]
+        self._noise = {
+            id(after): fitted
+            for group in _groups_of_alike_rows(timed)
+            for fitted in [noise.fit([ratios.samples(*pair) for pair in group])]
             for _, after in group
         }
-        stalling = (pair for pair in self.timed if hidden_costs.shows_stalls(*pair, margin))
+        stalling = (p for p in timed if hidden_costs.shows_stalls(ratios.shared_rounds(*p), margin))
         self.stalling_row = next((after.case.row for _, after in stalling), None)
         """The first row whose candidate stalls. With one, no row with few calls is `same`."""
 
+    def noise_of(self, after: Result) -> noise.Noise:
+        """Return what parents and forks add to the rounds of the rows that are like this one."""
+        return self._noise.get(id(after), noise.Noise())
+
     def location(self, before: Result, after: Result) -> Location:
         """Return the row's log speedup, with a variance that similar rows have helped to tell."""
-        return self._priors.get(id(after), pooling.Prior()).applied_to(locate_ratio(before, after))
+        return noise.locate(ratios.samples(before, after), self.noise_of(after))
 
-    def typical_verdict(self, before: Result, after: Result) -> tuple[Verdict, Doubt | None]:
-        """Return the verdict on typical calls, and why it cannot stand."""
-        interval = deciding_interval(self.location(before, after), self.error_rate, self.margin)
-        verdict = judge(interval, self.margin)
-        return verdict, hidden_costs.doubt(verdict, self._timed_row(before, after, []))
+    def about(self, before: Result, after: Result) -> Evidence:
+        """Return all that is known of one row."""
+        settings, evidence = self.run.after.settings, from_checks(before, after)
+        if not after.rounds:
+            return replace(evidence, awaits_rounds=settings.calls != 0 or not after.status)
+        rounds, location = ratios.shared_rounds(before, after), self.location(before, after)
+        speedup_by = partial(
+            hidden_costs.speedup_in_turns, rounds, location.centre, self.criteria.error_rate
+        )
+        retains = (rounds[0][1].allocator or settings.allocator) == "retain"
+        timing = Timing(
+            location,
+            tuple(hidden_costs.other_costs(before, after, settings, speedup_by)),
+            page_faults=hidden_costs.page_faults(before, after) if retains else 0.0,
+            may_hide_stalls=bool(self.stalling_row and hidden_costs.calls_lacking(after)),
+        )
+        return replace(evidence, timing=timing)
 
-    def row(self, before: Result, after: Result) -> ComparedRow:
-        """Return a timed row with its speedup, its interval and its verdict so far."""
-        location = self.location(before, after)
-        interval = deciding_interval(location, self.error_rate, self.margin)
-        timed_row = self._timed_row(before, after, [log_times(before), log_times(after)])
-        row = pairing.with_timing(interval, timed_row)
-        if after.allocator and not row.note:
-            change = hidden_costs.describe_allocation_change(
-                hidden_costs.allocation_change(before, after)
-            )
-            row = replace(row, note=f"timed under the system's allocator, as {change}")
-        if row.verdict == "same":
-            row = replace(row, joint_bounds=bounds(at_any_look(location, self.error_rate)))
-        if row.verdict not in ("same", "faster") or not hidden_costs.calls_lacking(after):
-            return row
-        if row.verdict == "same" and self.stalling_row:
-            note = f"too few calls to rule out the stalls that {self.stalling_row} has"
-            return replace(row, verdict="unsure", note=note)
-        return replace(row, has_few_calls=True)
-
-    def _timed_row(self, before: Result, after: Result, logs: list[list[float]]) -> TimedRow:
-        return TimedRow(before, after, self.run.after.settings, self.error_rate, self.margin, logs)
+    def decision(self, before: Result, after: Result) -> Decision:
+        return decide(self.about(before, after), self.criteria)
 
 
 def _groups_of_alike_rows(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
     """Group the rows by their clock, threads, allocator and cost, as the first round had them."""
 
-    def kind(pair: Pair) -> tuple[str, int, str]:
-        return pair[0].rounds[0].clock, pair[0].case.threads or 0, pair[0].allocator or ""
+    def kind_and_cost(pair: Pair) -> tuple[tuple[object, ...], float]:
+        first = ratios.shared_rounds(*pair)[0][0]
+        kind = first.clock, pair[0].case.threads or 0, first.allocator or ""
+        return kind, statistics.median(first.slices[0])
 
-    costs = {id(after): statistics.median(before.rounds[0].seconds) for before, after in pairs}
     group: list[Pair] = []
-    for pair in sorted(pairs, key=lambda pair: (kind(pair), costs[id(pair[1])])):
-        if group and (
-            kind(pair) != kind(group[0])
-            or costs[id(pair[1])] > _ALIKE_IN_COST * costs[id(group[0][1])]
-        ):
-            yield group
-            group = []
+    group_kind, least_cost = None, 0.0
+    for (kind, cost), pair in sorted(((kind_and_cost(p), p) for p in pairs), key=lambda x: x[0]):
+        if kind != group_kind or cost > _ALIKE_IN_COST * least_cost:
+            yield from filter(None, [group])
+            group, group_kind, least_cost = [], kind, cost
         group.append(pair)
-    if group:
-        yield group
+    yield from filter(None, [group])

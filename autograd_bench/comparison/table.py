@@ -10,41 +10,23 @@ from collections import Counter
 from collections.abc import Iterator
 
 from autograd_bench import markdown
-from autograd_bench.comparison import coverage
+from autograd_bench.comparison import footer
+from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import describe_changes
-from autograd_bench.output.environment import (
-    build_as_json,
-    build_line,
-    changed_files,
-    origin,
-    setting_line,
-)
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import METRICS, TIME, Metric
 from autograd_bench.results import classic
-from autograd_bench.results.records import Side, Table
-from autograd_bench.stats.verdicts import (
-    SAME_ERROR_RATE,
-    TABLE_ERROR_RATE,
-    ComparedRow,
-    Comparison,
-    Verdict,
-)
-from autograd_bench.units import counted, format_duration
+from autograd_bench.results.records import Side
+from autograd_bench.stats.verdicts import Reason, Verdict
+from autograd_bench.units import counted
 
 _HEADER = ("speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
 _IN_HEADLINE: tuple[Verdict, ...] = (
-    "broken",
-    "differs",
-    "faster",
-    "slower",
-    "same",
-    "unsure",
-    "fixed",
-    "unpaired",
+    *("broken", "differs", "faster", "slower"),
+    *("same", "unsure", "fixed", "unpaired"),
 )
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
@@ -52,37 +34,64 @@ _MOST_ROWS_UNFOLDED, _MOST_ROWS_FOLDED, _MOST_MODELS_NAMED = 12, 200, 3
 _CUSTOM_FUNCTION = re.compile(r"the custom Function (\w+)")
 _LEAST_BYTES_A_ROW = 24  # of its empty cells, which bounds the work for a huge table
 # A comment holds 65,536 characters, however they are counted. The rest is room for a heading.
-_MOST_BYTES, _MOST_FOOTER_BYTES = 64_000, 16_000
+_MOST_BYTES, _MOST_BYTES_A_TEXT = 64_000, 10_000
 
 
 def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
-    """Return the table, aligned for a terminal or else fitted to a GitHub comment."""
+    """Return the table, aligned for a terminal or else folded and fitted to a GitHub comment."""
     rows, layout = in_order(comparison), _Layout(comparison, aligned)
     if comparison.builds:  # a case has one line, for which its most urgent row stands
         urgent = {compared.row: compared for compared in sorted(rows, key=urgency, reverse=True)}
         rows = [compared for compared in rows if urgent[compared.row] is compared]
     rows, unsupported = _without_the_unsupported(rows)
-    footer = "\n\n".join(filter(None, [unsupported, *_footer_paragraphs(comparison)]))
-    heading = headline(comparison)
+    in_view = [*_explanations(comparison), footer.line_on_the_builds(comparison)]
+    warnings = markdown.warning_lines(comparison.warnings)
+    sides = "\n".join([*_lines_on_each_build(comparison), *footer.side_lines(comparison)])
+    legend = markdown.prose(" ".join(filter(None, [footer.legend(comparison), comparison.advice])))
     if aligned:
         tables = [layout.table(rows)] if comparison.baseline else _for_a_terminal(rows, layout)
-        return "\n\n".join([heading, *tables, footer]) + "\n"
-    if len(footer.encode()) > _MOST_FOOTER_BYTES:
-        kept = footer.encode()[:_MOST_FOOTER_BYTES].decode(errors="ignore").rpartition("\n")[0]
-        footer = f"{kept}\n\nThe rest of this did not fit; `--format json` has all warnings."
+        paragraphs = [headline(comparison), *tables, *in_view, unsupported, warnings, sides, legend]
+        return markdown.document(paragraphs)
+    details = markdown.document([unsupported, _within_limit(sides), legend])
+    folds = [
+        warnings and _fold(counted(len(comparison.warnings), "warning"), _within_limit(warnings)),
+        _fold("The builds, the settings, and how to read this", details),
+    ]
+    return _fitted_to_a_comment(
+        comparison, rows, layout, _within_limit("\n\n".join(in_view)), folds
+    )
+
+
+def _fitted_to_a_comment(
+    comparison: Comparison, rows: list[ComparedRow], layout: _Layout, in_view: str, folds: list[str]
+) -> str:
+    """Return the Markdown with as many rows as fit, the least urgent being left out first."""
+    is_ranking, heading = bool(comparison.baseline), headline(comparison)
     for verdict, quiet in reversed(_quiet_rows_by_verdict(rows).items()):
         if len(quiet) > _MOST_ROWS_FOLDED:
-            rows = [row for row in rows if has_changed_counts(row) or row.verdict != verdict]
-            footer = f"{_summary_line(quiet)}\n\n{footer}"
-    if not comparison.baseline:
-        # These rows are the first to be left out.
-        rows.sort(key=lambda row: row.verdict == "same" and not has_changed_counts(row))
+            rows = [row for row in rows if row.has_changed or row.verdict != verdict]
+            folds = [_fold(f"{len(quiet):,} {verdict}", _summary_line(quiet)), *folds]
+    if not is_ranking:
+        rows.sort(
+            key=lambda row: (not row.has_changed, row.verdict == "same" and not row.has_changed)
+        )
 
     def with_rows(count: int) -> str:
-        shown = rows[:count]
-        tables = [layout.table(shown)] if comparison.baseline else _tables_with_folds(shown, layout)
-        paragraphs = [heading, _line_on_omitted_rows(rows[count:]), *tables, footer]
-        return markdown.document(paragraphs)
+        changed = [row for row in rows[:count] if is_ranking or row.has_changed]
+        quiet = {} if is_ranking else _quiet_rows_by_verdict(rows[:count])
+        return markdown.document(
+            [
+                heading,
+                _line_on_omitted_rows(rows[count:]),
+                layout.table(changed) if changed else None,
+                in_view,
+                *(
+                    _fold(f"{len(own)} {verdict}", layout.table(own))
+                    for verdict, own in quiet.items()
+                ),
+                *folds,
+            ]
+        )
 
     def is_too_long(count: int) -> bool:
         return len(with_rows(count).encode()) > _MOST_BYTES
@@ -93,9 +102,21 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
     return with_rows(count)
 
 
+def _fold(summary: str, content: str) -> str:
+    return f"<details>\n<summary>{summary}</summary>\n\n{content.strip()}\n\n</details>"
+
+
+def _within_limit(text: str) -> str:
+    """Cut a text after the last line that leaves a comment room for its table."""
+    if len(text.encode()) <= _MOST_BYTES_A_TEXT:
+        return text
+    kept = text.encode()[:_MOST_BYTES_A_TEXT].decode(errors="ignore").rpartition("\n")[0]
+    return f"{kept}\n\nThe rest of this did not fit; `--format json` has it."
+
+
 def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow], str | None]:
     """Return the other rows, and one line for those that neither side supports."""
-    if not (unsupported := [row for row in rows if row.is_unsupported]):
+    if not (unsupported := [row for row in rows if row.reason is Reason.UNSUPPORTED]):
         return rows, None
     causes = Counter(str(row.note).rpartition("unsupported: ")[2] for row in unsupported)
     functions = sorted({name for cause in causes for name in _CUSTOM_FUNCTION.findall(cause)})
@@ -104,25 +125,24 @@ def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow]
         tasks += f" of {', '.join(sorted(models))}"
     line = f"Neither side supports {counted(len(unsupported), 'row')} ({markdown.literal(tasks)})"
     if len(causes) == 1:
-        line += f": {markdown.literal(next(iter(causes)).rstrip('.'))}."
+        line += f": {markdown.prose(next(iter(causes)).rstrip('.'))}."
     else:
         names = markdown.literal(", ".join(functions))
         line += f", because of the custom Function {names}" if functions else ""
         line += "; `--format json` has each cause."
-    return [row for row in rows if not row.is_unsupported], line
+    return [row for row in rows if row.reason is not Reason.UNSUPPORTED], line
 
 
-def _footer_paragraphs(comparison: Comparison) -> list[str]:
-    explained = (row for row in in_order(comparison) if row.summary)
-    return [
-        *(
-            f"{markdown.literal(str(row.row))}: {markdown.literal(row.summary or '')}."
-            for row in explained
-        ),
-        "\n".join(side_lines(comparison)),
-        markdown.warning_lines(comparison.warnings),
-        " ".join(filter(None, [legend(comparison), comparison.advice])),
-    ]
+def _explanations(comparison: Comparison) -> Iterator[str]:
+    for row in in_order(comparison):
+        if row.summary:
+            yield f"{markdown.literal(comparison.name_of(row))}: {markdown.prose(row.summary)}."
+
+
+def _lines_on_each_build(comparison: Comparison) -> Iterator[str]:
+    labels = footer.labels(comparison)
+    for name, own in comparison.by_build().items():
+        yield f"- {markdown.literal(labels[name])}: {'; '.join([tally(own), *_describe_mean(own)])}"
 
 
 class _Layout:
@@ -136,7 +156,8 @@ class _Layout:
             self._header[0], self._header[-3:-1] = "statement", ("the first", "this")
         self._by_build: dict[Row, list[ComparedRow]] = {}
         if comparison.builds:
-            self._header = [*self._names.header, *map(markdown.literal, comparison.builds), "note"]
+            self._labels = footer.labels(comparison)
+            self._header[-len(_HEADER) : -1] = map(markdown.literal, self._labels.values())
             for compared in comparison.rows:
                 self._by_build.setdefault(compared.row, []).append(compared)
         self._lines: dict[Row, list[str]] = {}
@@ -144,8 +165,8 @@ class _Layout:
     def table(self, rows: list[ComparedRow]) -> str:
         for compared in rows:
             if compared.row not in self._lines:
-                build_rows, metric = self._by_build.get(compared.row), self._metric
-                cells = _build_cells(build_rows, metric) if build_rows else _cells(compared, metric)
+                own, metric = self._by_build.get(compared.row), self._metric
+                cells = _build_cells(own, metric, self._labels) if own else _cells(compared, metric)
                 self._lines[compared.row] = [*self._names.cells(compared.row), *cells]
         return markdown.table(self._header, (self._lines[c.row] for c in rows), self._aligned)
 
@@ -156,20 +177,21 @@ def _for_a_terminal(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
     A terminal cannot unfold anything, so a long table only sums up its `same` rows.
     """
     quiet = _quiet_rows_by_verdict(rows)
+    quiet.pop("unpaired", None)
     if len(rows) <= _MOST_ROWS_UNFOLDED:
         quiet = {}
     elif len(quiet.get("unsure", ())) <= _MOST_ROWS_UNFOLDED or len(rows) <= _MOST_ROWS_FOLDED:
         quiet.pop("unsure", None)
-    if shown := [row for row in rows if has_changed_counts(row) or row.verdict not in quiet]:
+    if shown := [row for row in rows if row.has_changed or row.verdict not in quiet]:
         yield layout.table(shown)
     yield from map(_summary_line, quiet.values())
 
 
 def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[Verdict, list[ComparedRow]]:
     """Return the rows that show no change. A count that changed is one, whatever the times say."""
-    groups: dict[Verdict, list[ComparedRow]] = {"unsure": [], "same": []}
+    groups: dict[Verdict, list[ComparedRow]] = {"unsure": [], "unpaired": [], "same": []}
     for row in rows:
-        if row.verdict in groups and not has_changed_counts(row):
+        if not row.has_changed:
             groups[row.verdict].append(row)
     return {verdict: own for verdict, own in groups.items() if own}
 
@@ -177,19 +199,8 @@ def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[Verdict, list[Compar
 def _summary_line(rows: list[ComparedRow]) -> str:
     speedups = [row.speedup for row in rows if row.speedup]
     span = f", from {min(speedups):.3f}x to {max(speedups):.3f}x" if speedups else ""
-    label = "The same" if rows[0].verdict == "same" else "Unsure"
+    label = "The same" if rows[0].verdict == "same" else rows[0].verdict.capitalize()
     return f"{label}: {counted(len(rows), 'row')}{span}; `--format json` has each."
-
-
-def _tables_with_folds(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
-    folds = _quiet_rows_by_verdict(rows)
-    if len(folds.get("unsure", ())) <= _MOST_ROWS_UNFOLDED:
-        folds.pop("unsure", None)
-    if shown := [row for row in rows if has_changed_counts(row) or row.verdict not in folds]:
-        yield layout.table(shown)
-    for verdict, folded in folds.items():
-        summary = f"<summary>{len(folded)} {verdict}</summary>"
-        yield f"<details>\n{summary}\n\n{layout.table(folded)}\n\n</details>"
 
 
 def _line_on_omitted_rows(rows: list[ComparedRow]) -> str | None:
@@ -214,14 +225,9 @@ def in_order(comparison: Comparison) -> list[ComparedRow]:
     return sorted(rows, key=urgency)
 
 
-def has_changed_counts(compared: ComparedRow) -> bool:
-    old, new = compared.counts
-    return old != new and bool(describe_changes(old, new))
-
-
 def urgency(compared: ComparedRow) -> int:
     """Return a row's place in the table's order, which is lower for what matters more."""
-    return 2 * _BY_URGENCY.index(compared.verdict) + (not has_changed_counts(compared))
+    return 2 * _BY_URGENCY.index(compared.verdict) + (not compared.has_changed_counts)
 
 
 def tally(comparison: Comparison) -> str:
@@ -245,25 +251,38 @@ def findings(comparison: Comparison) -> Iterator[str]:
     runs = [side for side in comparison.sides.values() if isinstance(side, Side)]
     if comparison.paired_seconds is not None and conditions.are_identical(runs):
         yield "the builds are identical"
-    if any(
-        isinstance(s, Side) and s.changes and s.changes.warning for s in comparison.sides.values()
-    ):
-        yield "no case ran changed code"
-    elif any(coverage.is_warning(warning) for warning in comparison.warnings):
+    if comparison.may_have_missed:
         yield "the cases may have missed the change"
+    elif len(runs) == 2 and comparison.paired_seconds is None and not comparison.metric.is_exact:
+        yield "by the runs' saved times alone"
     if comparison.baseline:
         yield f"against the first statement, {markdown.literal(comparison.baseline)}"
         return
-    if changed := sum(map(has_changed_counts, comparison.rows)):
+    if changed := sum(row.has_changed_counts for row in comparison.rows):
         yield f"exact counts changed in {counted(changed, 'row')}"
-    yield from _describe_geometric_mean(comparison)
+    yield from _describe_mean(comparison)
+    yield from _describe_unsure_rows(comparison)
     if comparison.builds:
-        yield f"each build against {markdown.literal(next(iter(comparison.builds)))}"
+        first, *_ = footer.labels(comparison).values()
+        yield f"each build against {markdown.literal(first)}"
 
 
-def _describe_geometric_mean(comparison: Comparison) -> Iterator[str]:
-    if bounds := comparison.mean_bounds:
-        yield f"geometric mean speedup {ratio_text(comparison.geometric_mean, bounds)}"
+def _describe_mean(comparison: Comparison) -> Iterator[str]:
+    if (mean := comparison.mean) and mean.bounds:
+        is_of_all = mean.rows == sum(bool(row.speedup) for row in comparison.rows)
+        which = "" if is_of_all else f" of {counted(mean.rows, 'row')}"
+        yield f"geometric mean speedup{which} {ratio_text(mean.speedup, mean.bounds)}"
+
+
+def _describe_unsure_rows(comparison: Comparison) -> Iterator[str]:
+    """Say within what bounds the unsure rows lie, as far as they have any."""
+    unsure = [row for row in comparison.rows if row.verdict == "unsure"]
+    if ends := [row.bounds for row in unsure if row.bounds]:
+        low, high = min(low for low, _ in ends), max(high for _, high in ends)
+        which = "the unsure rows" if len(ends) == len(unsure) else f"{len(ends)} of the unsure rows"
+        verb = "lie" if len(ends) > 1 else "lies"
+        which = which if len(unsure) > 1 else "the unsure row"
+        yield f"{which} {verb} within {ratio_cells(None, (low, high))[1]}"
 
 
 def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
@@ -274,16 +293,16 @@ def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
         *ratio_cells(compared.speedup, compared.bounds),
         _verdict_cell(compared),
         *(metric.spell(figure, least) if figure else "" for figure in figures),
-        markdown.literal(_note_with_counts(compared)),
+        markdown.prose(_note_with_counts(compared)),
     ]
 
 
-def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
+def _build_cells(rows: list[ComparedRow], metric: Metric, names: dict[str, str]) -> list[str]:
     """Return a row's cells: the baseline's figure, then each candidate's speedup and verdict."""
     figure = next((compared.before for compared in rows if compared.before), None)
     labels: dict[str, list[str]] = {}
     for compared in filter(_note_with_counts, rows):
-        labels.setdefault(_note_with_counts(compared), []).append(str(compared.build))
+        labels.setdefault(_note_with_counts(compared), []).append(names[str(compared.build)])
     notes = (
         note if len(own) == len(rows) else f"{', '.join(own)}: {note}"
         for note, own in labels.items()
@@ -291,7 +310,7 @@ def _build_cells(rows: list[ComparedRow], metric: Metric) -> list[str]:
     return [
         metric.spell(figure, figure) if figure else "",
         *(f"{ratio_text(c.speedup, c.bounds)} {_verdict_cell(c)}".strip() for c in rows),
-        markdown.literal(". ".join(notes)),
+        markdown.prose(". ".join(notes)),
     ]
 
 
@@ -325,80 +344,6 @@ def _format_ratio(value: float, decimals: int) -> str:
     return f"{value:.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
 
 
-def side_lines(comparison: Comparison) -> list[str]:
-    """Return the lines under the table that describe each side's build and settings."""
-    sides = comparison.sides
-    if comparison.baseline and isinstance(run := comparison.after, Side):
-        return [f"- {markdown.literal(f'{build_line(run)} {origin(run)}; {setting_line(run)}')}"]
-    if not comparison.builds:
-        sides = {name.capitalize(): side for name, side in sides.items()}
-    settings = {name: setting_line(run) for name, run in sides.items() if isinstance(run, Side)}
-    # The first of several builds takes part in every round, so its line holds for all.
-    shared = len(settings) == len(sides) and (len(sides) > 2 or len(set(settings.values())) == 1)
-    lines, columns = [], comparison.by_build()
-    for name, side in sides.items():
-        if isinstance(side, Table):
-            lines.append(f"- {name}: a classic table, which does not record its build")
-            continue
-        own = build_line(side)
-        if comparison.paired_seconds is not None:
-            own += f" {origin(side)}"
-        if not shared:
-            own += f"; {settings[name]}"
-        summary = (
-            [tally(columns[name]), *_describe_geometric_mean(columns[name])]
-            if name in columns
-            else []
-        )
-        lines.append(f"- {markdown.literal(name)}: {'; '.join([*summary, markdown.literal(own)])}")
-        if files := changed_files(side):
-            lines.append(f"  - Files that differ: {markdown.literal(files)}")
-    if shared:
-        both = next(iter(settings.values()))
-        lines.append(f"- {'All' if comparison.builds else 'Both'}: {markdown.literal(both)}")
-    return lines
-
-
-def legend(comparison: Comparison) -> str:
-    """Return the sentences that say how to read the table, and how far to believe it."""
-    is_one_of_many = comparison.baseline or comparison.builds
-    sentences = [f"Speedup is {'the first / this' if is_one_of_many else 'before / after'}."]
-    if comparison.metric.legend:
-        sentences.append(comparison.metric.legend)
-    elif comparison.paired_seconds is not None:
-        sentences.append(f"The sides took turns for {format_duration(comparison.paired_seconds)}.")
-    elif isinstance(comparison.before, Side) and isinstance(comparison.after, Side):
-        sentences.append("The times are adjusted for the machine's drift.")
-    timed = sum(bool(row.speedup) for row in comparison.rows)
-    if agreeing := sum(row.values_agree for row in comparison.rows):
-        which = "every timed row" if agreeing == timed else f"{agreeing} of the {timed} timed rows"
-        sentences.append(f"The values were compared, and agree, in {which}.")
-    elif timed:
-        sentences.append("The values of the timed rows were not compared.")
-    if any(row.bounds for row in comparison.rows):
-        sentences.append(f"A change within {100 * comparison.margin:g}% counts as same.")
-        sentences.append(_describe_error_rates(comparison))
-    if few := sum(row.has_few_calls for row in comparison.rows):
-        sentences.append(
-            f"In {counted(few, 'row')} the calls were too few to rule out a rare stall, so the "
-            "verdict is about the calls that were seen."
-        )
-    return " ".join(sentences)
-
-
-def _describe_error_rates(comparison: Comparison) -> str:
-    if comparison.metric.is_exact:
-        return "An interval allows for how closely counts repeat."
-    if comparison.paired_seconds is None:
-        return (
-            f"With {1 - TABLE_ERROR_RATE:.0%} confidence, all intervals hold their true speedups."
-        )
-    return (
-        f"At most 1 table in {1 / TABLE_ERROR_RATE:.0f} has a false faster or slower, and at most "
-        f"1 changed row in {1 / SAME_ERROR_RATE:.0f} is called same."
-    )
-
-
 def as_classic(comparison: Comparison) -> str:
     if comparison.builds:
         return "\n".join(map(as_classic, comparison.by_build().values()))
@@ -422,12 +367,14 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
         "low": compared.bounds[0] if compared.bounds else None,
         "high": compared.bounds[1] if compared.bounds else None,
         "verdict": compared.verdict,
+        "reason": compared.reason.value,
         **{
             f"{side}_{each.key}": figure if each is metric else None
             for each in METRICS.values()
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
         "note": compared.note,
+        "unchecked": compared.unchecked and compared.unchecked.value,
         "summary": compared.summary,
         "build": compared.build,
         **{
@@ -448,15 +395,15 @@ def as_json(comparison: Comparison) -> str:
         "metric": comparison.metric.name,
         "paired": comparison.paired_seconds is not None,
         **{
-            name: build_as_json(side) if isinstance(side, Side) else None
+            name: vars(side.build) if isinstance(side, Side) else None
             for name, side in (("before", comparison.before), ("after", comparison.after))
         },
         "builds": [
-            build_as_json(side) | {"label": label, "changes": side.changes and vars(side.changes)}
+            vars(side.build) | {"label": label, "changes": side.changes and vars(side.changes)}
             for label, side in comparison.sides.items()
             if isinstance(side, Side)
         ],
-        "geometric_mean": comparison.geometric_mean,
+        "geometric_mean": comparison.mean and comparison.mean.speedup,
         "warnings": comparison.warnings,
         "advice": comparison.advice,
         "forecast": comparison.forecast and comparison.forecast._asdict(),

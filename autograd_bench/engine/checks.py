@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, pairwise
 
 from autograd_bench import protocol
-from autograd_bench.engine import fingerprints, repeating, same_data
+from autograd_bench.engine import fingerprints, same_data
 from autograd_bench.engine.handle import TryAgain, Worker, call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, group_by_model
@@ -34,38 +36,39 @@ def check(
     listener: Listener,
     probe: Probe | None = None,
     compares_values: bool = True,
+    until: float = math.inf,
 ) -> list[str]:
-    """Give each result a status, and return the models whose data differs between the builds."""
-    waiting = deque(own for own in group_by_model(matches).values() if probe or _needs_a_check(own))
-    unequal_data: list[str] = []
+    """Give each result a status, and return the models whose data differs between the builds.
 
-    pool.end_workers()
+    No model is begun after the time `until`. `probe` follows the checks of each.
+    """
+    waiting = deque(group_by_model([match for match in matches if not match.is_checked]).values())
+    checked: list[Match] = []
+    unequal_data: list[str] = []
+    now = pool.launcher.now
 
     def work(lane: Lane) -> None:
-        while model_matches := _pop_or_none(waiting):
-            model = model_matches[0].model
-            lane.one_at_a_time = pool.is_too_large_for_two(model)
-            with pool.lock:
-                listener(Activity("checking", model))
+        while (not checked or now() < until) and (model_matches := _pop_or_none(waiting)):
             try:
                 if not _check_model(lane, model_matches, listener, compares_values):
-                    unequal_data.append(model)
+                    unequal_data.append(model_matches[0].model)
                 if probe:
                     probe(lane, model_matches)
             except TryAgain:
                 waiting.appendleft(model_matches)
                 raise
-            if probe or not model_matches[0].job.shares_its_worker:
+            checked.extend(model_matches)
+            if not model_matches[0].job.shares_its_worker:
                 lane.end_workers()
         lane.end_workers()  # the profiler has been in them
 
-    while waiting:
-        pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
-    for model in group_by_model(matches):
-        pool.forget_shortage(model)
-    pool.guard_used_files()
-    if compares_values:
-        repeating.confirm_values(pool, [m for m in matches if _may_be_blamed(m)], listener)
+    with pool.watching_files() if compares_values else contextlib.nullcontext():
+        while waiting and (not checked or now() < until):
+            pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
+    _confirm_values(pool, [m for m in checked if compares_values and _may_be_blamed(m)], listener)
+    for match in checked:
+        pool.forget_shortage(match.model)
+        match.is_checked = True
     return unequal_data
 
 
@@ -76,20 +79,14 @@ def _pop_or_none(waiting: deque[list[Match]]) -> list[Match] | None:
         return None
 
 
-def _needs_a_check(matches: Sequence[Match]) -> bool:
-    """Tell whether a model has cases to check.
-
-    A resumed comparison has to give its builds the same data again.
-    """
-    is_untried = any(result.status is None for match in matches for result in match.results)
-    return is_untried or len(matches[0].contestants) > 1 or matches[0].job.workload.is_operator
-
-
 def _check_model(
     lane: Lane, matches: Sequence[Match], listener: Listener, compares_values: bool
 ) -> bool:
     """Check one model's cases, and return whether all builds have the same data."""
     job, interpreters = matches[0].job, matches[0].interpreters
+    lane.one_at_a_time = lane.pool.is_too_large_for_two(job.name)
+    with lane.pool.lock:
+        listener(Activity("checking", job.name))
     lane.launch(interpreters)
     alike = same_data.ensure(lane, job, interpreters)
     for match in matches:
@@ -106,6 +103,9 @@ def _check_model(
     every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
         task.run_once(lane)
+    for match in untried:
+        row = match.results[0].case.row
+        match.seconds_a_call = max(task.seconds.get(row, 0.0) for task in every_check)
     is_settled = [_agree_plainly(task_matches) for task_matches in zip(*task_checks, strict=True)]
     for build_checks in task_checks:
         for task, settled in zip(build_checks, is_settled, strict=True):
@@ -125,8 +125,32 @@ def _check_model(
 def _may_be_blamed(match: Match) -> bool:
     """Tell whether other values could make the case `differs`, now or beside a later run."""
     first, *others = match.results
-    seems_to_differ = any(values.apparent_difference(first, other) for other in others)
+    seems_to_differ = any(values.may_differ(first, other) for other in others)
     return bool(first.fingerprint) and not first.repeats and (seems_to_differ or not others)
+
+
+def _confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) -> None:
+    """Note whether the first build gives each case the same values under another parent.
+
+    A model with unseeded data gives other values in every process, and no build is to blame.
+    """
+
+    def confirm(matches: Sequence[Match], lane: Lane) -> None:
+        for match in matches:
+            first = match.contestants[0]
+            with contextlib.suppress(CaseFailure):
+                worker = lane.worker(first.interpreter)
+                data = worker.load(match.job).data
+                tensors = fingerprints.take(worker, match.job, first.result.case.row)
+                first.result.repeats = values.is_repeated(
+                    first.result, Fingerprint(data, list(tensors))
+                )
+
+    if matches:
+        pool.lanes[0].renew()
+    for model, own in group_by_model(matches).items():
+        pool.untimed(partial(confirm, own), model)
+        listener(Activity("checking", model, [match.results[0] for match in own if match.can_run]))
 
 
 @dataclass
@@ -138,6 +162,9 @@ class _TaskCheck:
     results: list[Result]
     prints: dict[Row, Prints] = field(default_factory=dict)
     failures: dict[Row, CaseFailure] = field(default_factory=dict)
+    running_an_edit: set[Row] = field(default_factory=set)
+    seconds: dict[Row, float] = field(default_factory=dict)
+    """About how long a call of each row takes."""
     loaded: protocol.Loaded | None = None
     where_modes_part: str | None = None
 
@@ -148,14 +175,19 @@ class _TaskCheck:
             try:
                 self.loaded = worker.load(self.job)
                 self.prints[row] = fingerprints.take(worker, self.job, row)
+                if bool(lane.pool.edits) and worker.ask(protocol.HasRunAnEdit()):
+                    self.running_an_edit.add(row)
                 if len(self.results) > 1:  # the next one may end the worker
                     worker.note_used_files()
             except CaseFailure as failure:
                 self.failures[row] = failure
         self._require_own_copy_of_project(worker)
         for result in self._results_that_ran():
-            if growth := _take_counts(worker, self.job, result):
-                self.failures[result.case.row] = growth
+            began = lane.pool.launcher.now()
+            if late := _take_counts(worker, self.job, result) or _finish(worker):
+                self.failures[result.case.row] = late
+            calls = 1 if self.job.workload.is_built_in else 2
+            self.seconds[result.case.row] = (lane.pool.launcher.now() - began) / calls
         self._note_what_was_loaded(lane, worker)
         worker.pause()
 
@@ -183,7 +215,8 @@ class _TaskCheck:
         """Measure the rounding noise, and fail the task if its APIs disagree by more."""
         worker = lane.worker(self.interpreter)
         measured = fingerprints.with_rounding_noise(worker, self.job, self.prints)
-        if len(self.prints) == 2 and (difference := mismatch(*(self.prints | measured).values())):
+        by_api = map(fingerprints.without_changes, (self.prints | measured).values())
+        if len(self.prints) == 2 and (difference := mismatch(*by_api)):
             cause = f"torch.autograd.functional and torch.func disagree: {difference}"
             if TASKS[self.results[0].case.task].uses_forward_mode:
                 with contextlib.suppress(CaseFailure):
@@ -206,6 +239,7 @@ class _TaskCheck:
         """Write what the check found into the results."""
         for result in self.results:
             row, result.status = result.case.row, "ok"
+            result.runs_an_edit = row in self.running_an_edit
             result.cross_checked = len(self.prints) == 2 and not self.where_modes_part
             if self.loaded:
                 result.inputs, result.message = self.loaded.signature, self.loaded.note
@@ -218,8 +252,8 @@ class _TaskCheck:
                 result.message = f"the two APIs give different values: {self.where_modes_part}"
             if self.loaded and row in self.prints:
                 tensors = fingerprints.shortened(self.prints[row])
-                result.fingerprint = Fingerprint(self.loaded.data, tensors, has_gradients=True)
-                result.repeats = self.job.workload.is_built_in and not self.job.workload.is_operator
+                result.fingerprint = Fingerprint(self.loaded.data, tensors)
+                result.repeats = self.job.workload.is_known_to_repeat
             if row in self.failures:
                 result.fail(self.failures[row])
 
@@ -259,6 +293,15 @@ def _take_counts(worker: Worker, job: Job, result: Result) -> CaseFailure | None
                     f"({_describe_growth(counts)}); start each call from the same state",
                 )
             counts.append(worker.ask(protocol.Count()))
+    return None
+
+
+def _finish(worker: Worker) -> CaseFailure | None:
+    """Let the chosen call's subject run to its end, as a test does, and return its failure."""
+    try:
+        worker.finish()
+    except CaseFailure as failure:
+        return failure
     return None
 
 

@@ -10,19 +10,11 @@ from autograd_bench.results.records import SHORTEST_SECONDS, Round
 _NEGLIGIBLE_SHARE = 0.002
 _NOTABLE_SHARE_LOST = 0.1
 _LEAST_SHARE_UNDISTURBED = 0.25
-# In a virtual machine a fault can take ten times as long.
-_SECONDS_A_PAGE_FAULT = 2e-6
 
 
-def as_round(
-    index: int,
-    slices: Sequence[Timed],
-    usages: list[Usage],
-    control: dict[str, float],
-    uses_cpu_time: bool,
-    is_threaded: bool,
-) -> Round:
+def as_round(index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_threaded: bool) -> Round:
     """Make one contestant's round from its slices, on the wall clock or in CPU time."""
+    usages = [timed.usage for timed in slices]
     if is_threaded and not uses_cpu_time:
         usages = _undisturbed(usages)
     calls = sum(usage.calls for usage in usages)
@@ -33,8 +25,7 @@ def as_round(
     return Round(
         index,
         [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
-        control,
-        "cpu" if uses_cpu_time else "wall",
+        clock="cpu" if uses_cpu_time else "wall",
         mean_seconds=spent / calls,
         cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,
     )
@@ -46,12 +37,6 @@ def is_computing_alone(usages: Sequence[Usage]) -> bool:
         return False
     missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
     return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
-
-
-def notable_page_faults(usage: Usage) -> int:
-    """Return a slice's page faults, or 0 if they are too few to have slowed it."""
-    is_notable = usage.page_faults * _SECONDS_A_PAGE_FAULT > _NEGLIGIBLE_SHARE * usage.seconds
-    return usage.page_faults if is_notable else 0
 
 
 def _undisturbed(usages: list[Usage]) -> list[Usage]:

@@ -19,7 +19,7 @@ _SHARE_OF_THE_TIME = 0.02
 def without_caches(files: Iterable[str]) -> list[str]:
     """Return those of the real paths that neither we nor a compiler have made on the way."""
     caches = (
-        *(cache_folder() / part for part in ("running", "bytecode", "compiled")),
+        *(cache_folder() / part for part in ("code", "compiled")),
         os.environ.get("TORCHINDUCTOR_CACHE_DIR") or tempfile.gettempdir() + "/torchinductor_",
         os.environ.get("TRITON_CACHE_DIR") or os.path.expanduser("~/.triton"),
     )

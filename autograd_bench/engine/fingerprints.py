@@ -27,9 +27,21 @@ _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
     """Add how far the nudges moved a fingerprint, and fail if they changed its shapes."""
+    nudged = [_with_the_changes_of(plain, other) for other in nudged]
     if not all(have_one_shape(plain, other) for other in nudged):
         raise CaseFailure("failed", "the result's shape depends on the inputs' last digits")
     return with_noise(plain, nudged)
+
+
+def _with_the_changes_of(plain: Prints, nudged: Prints) -> Prints:
+    """Give a nudged result the changed tensors of the plain one, as a nudge may change others."""
+    changes = {tensor.name: tensor for tensor in nudged if tensor.is_a_change}
+    return [*without_changes(nudged), *(changes.get(t.name, t) for t in plain if t.is_a_change)]
+
+
+def without_changes(prints: Prints) -> Prints:
+    """Return what a call returned and its gradients, which two APIs have in common."""
+    return [tensor for tensor in prints if not tensor.is_a_change]
 
 
 def take(worker: Worker, job: Job, row: Row) -> Prints:
@@ -68,12 +80,12 @@ def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprin
     """
     try:
         worker.choose(job, call_of(job, row))
-        model = worker.model_of(job, job.least_arguments)
-        prints = worker.ask(protocol.TakeFingerprintsInFloat64(model, row.task, row.api))
+        source = worker.source_of(job, job.least_arguments)
+        prints = worker.ask(protocol.TakeFingerprintsInFloat64(source, call_of(job, row)))
         tensors = excusing_rounding(_with_noise(prints.plain, prints.nudged), coarse)
     except CaseFailure:
         return None
-    return Fingerprint(prints.data, shortened(tensors), has_gradients=True)
+    return Fingerprint(prints.data, shortened(tensors))
 
 
 def shortened(prints: Prints) -> list[TensorPrint]:
@@ -84,8 +96,7 @@ def shortened(prints: Prints) -> list[TensorPrint]:
         norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
         rough = (tensor.epsilon, tensor.noise, tensor.sideways_noise)
         epsilon, noise, sideways = (float(f"{x:.2g}") for x in rough)
-        return TensorPrint(
-            tensor.elements, epsilon, norm, projections, noise, sideways, tensor.name
-        )
+        tensor = replace(tensor, epsilon=epsilon, norm=norm, projections=projections)
+        return replace(tensor, noise=noise, sideways_noise=sideways)
 
     return [short(tensor) for tensor in prints]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from autograd_bench import protocol
@@ -12,15 +13,16 @@ from autograd_bench.engine.process import Killed, Process
 from autograd_bench.engine.setup import START_UP_SECONDS
 from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.case import Row
+from autograd_bench.plan.case import Row, Source
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.stored_flags import is_a_secret_parameter
-from autograd_bench.privacy import is_harmless, scrub, without_secrets
+from autograd_bench.privacy import is_harmless, scrub, without_secrets, without_tokens
 
 Reply = TypeVar("Reply")
 
 _SECONDS_A_WAIT = 0.025
 _LONGEST_MESSAGE = 800
+_SECONDS_TO_TEAR_DOWN = 10
 
 
 class TryAgain(Exception):
@@ -43,13 +45,15 @@ class Worker:
         self.cpus: list[int] | None = None
         """The CPUs that its next fork keeps to."""
         self.threads = interpreter.threads(self.setup.threads)
-        self.retains_memory = (
-            self.setup.allocator == "retain" and not interpreter.has_the_system_allocator
-        )
+        self.retains_memory = supervisor.allocator == "retain"
         self.call: protocol.Call | None = None
         self._process: Process | None = None
         self._ready: protocol.Ready | None = None
         self._is_started = self._is_forked = False
+        self._is_open = False
+        """Whether a subject has something to tear down before the worker ends."""
+        self._is_waiting = False
+        """Whether a request is still without its reply."""
         self._job: Job | None = None
         self._loaded: tuple[Job, protocol.Loaded] | None = None
         self._unloadable: tuple[Job, CaseFailure] | None = None
@@ -75,6 +79,7 @@ class Worker:
         if not self._ready:
             self.allow(START_UP_SECONDS)
             self._ready = self.receive(protocol.Prepare)
+            self._supervisor.can_fork &= self._ready.can_fork
         return self._ready
 
     def start(self) -> None:
@@ -94,7 +99,7 @@ class Worker:
             if restored := self.interpreter.restored:
                 self.ask(protocol.UseKeptFiles(restored.files, restored.modules))
             if self._supervisor.watches_files:
-                self.ask(protocol.WatchFiles())
+                self.ask(protocol.WatchFiles(self._supervisor.edits.get(self.interpreter, {})))
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:
@@ -114,13 +119,13 @@ class Worker:
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
             loaded = self.ask(
-                protocol.Load(self.model_of(job, job.arguments), job.tape, self._compiler_cache())
+                protocol.Load(self.source_of(job, job.arguments), job.tape, self._compiler_cache())
             )
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
             raise
-        self._loaded = job, loaded
+        self._loaded, self._is_open = (job, loaded), self._is_open or loaded.stays_open
         return loaded
 
     def _compiler_cache(self) -> str | None:
@@ -130,19 +135,10 @@ class Worker:
             return None
         return str(cache_folder() / "compiled" / digest)
 
-    def model_of(self, job: Job, arguments: dict[str, str]) -> protocol.Model:
-        """Describe a job's model as this side's worker has to load it."""
-        workload, case, statement = job.workload, job.cases[0], None
-        if typed := workload.statement:
-            code = typed.baseline if self.interpreter.runs_the_baseline else None
-            statement = protocol.StatementCode(typed.setup, code or typed.code)
-        # Statements with one setup get the same data.
-        name = "" if statement else workload.name
-        details = job.wrt, self.setup.seed, case.dtype, case.parameters.get("--autocast"), statement
-        path = self.interpreter.model_files.get(job.name, str(workload.path))
-        return protocol.Model(
-            path, workload.getter, name, arguments, *details, is_operator=workload.is_operator
-        )
+    def source_of(self, job: Job, arguments: dict[str, str]) -> Source:
+        """Say what this side's worker has to load for a job, with these arguments."""
+        source = job.source(arguments, self.setup.seed, self.interpreter.runs_the_baseline)
+        return replace(source, path=self.interpreter.model_files.get(job.name, source.path))
 
     def choose(self, job: Job, call: protocol.Call) -> None:
         """Make this the call that requests speak of. They share one time limit."""
@@ -156,6 +152,12 @@ class Worker:
                 self.retire()  # a failed compilation can spoil later ones
             raise
         self.call = call
+
+    def finish(self) -> None:
+        """Let the chosen call's subject run to its end. A failure there is raised here."""
+        if self.call and self._loaded and self._loaded[1].stays_open:
+            self.call = None
+            self.ask(protocol.Finish())
 
     def note_used_files(self) -> None:
         """Add to the pool's list of this build's files, if it keeps one."""
@@ -178,12 +180,15 @@ class Worker:
 
     def send(self, request: protocol.Message[Any]) -> None:
         assert self._process, "no worker: start, load or choose comes first"
+        self._is_waiting = True
         self._process.send(request)
 
-    def receive(self, _asked: type[protocol.Message[Reply]]) -> Reply:
-        """Wait for the next reply. A failure in the worker is raised here."""
+    def receive(
+        self, _asked: type[protocol.Message[Reply]], seconds_a_wait: float = _SECONDS_A_WAIT
+    ) -> Reply:
+        """Wait for the next reply, waking this often. A failure in the worker is raised here."""
         with self._replacing_a_spoilt_worker():
-            reply = self._next_message()
+            reply, self._is_waiting = self._next_message(seconds_a_wait), False
             if isinstance(reply, protocol.Refusal):
                 raise InputError(reply.message)
             if isinstance(reply, protocol.Failure):
@@ -196,6 +201,7 @@ class Worker:
 
     def retire(self) -> None:
         """End the worker, so that the next request gets a fresh one."""
+        self._tear_down()
         if self._process and self._is_forked:
             self._process.end_fork()
         is_spent = self._is_started and not self._is_forked
@@ -206,6 +212,7 @@ class Worker:
 
     def close(self) -> None:
         """End the worker and its parent."""
+        self._tear_down()
         if self._process:
             if self._is_forked:
                 self._process.end_fork()  # which its parent then clears away
@@ -214,7 +221,15 @@ class Worker:
         self._process = self._ready = self._job = self._loaded = self.call = None
         self._is_started = self._is_forked = False
 
-    def _next_message(self) -> object:
+    def _tear_down(self) -> None:
+        """Give a subject that stays open the chance to clear up, unless its worker is stuck."""
+        is_due, self._is_open = self._is_open and not self._is_waiting, False
+        if self._process and is_due:
+            self.send(protocol.Unload())
+            with contextlib.suppress(CaseFailure, TimeoutError):
+                self._process.receive(_SECONDS_TO_TEAR_DOWN)
+
+    def _next_message(self, seconds_a_wait: float) -> object:
         """Wait for a message, and fail at the time limit or the memory limit."""
         assert self._process
         now = self._supervisor.launcher.now
@@ -223,7 +238,7 @@ class Worker:
             while True:
                 self._supervisor.guard()  # first, or quick replies would never get there
                 with contextlib.suppress(TimeoutError):
-                    return self._process.receive(_SECONDS_A_WAIT)
+                    return self._process.receive(seconds_a_wait)
                 if now() > deadline:
                     limit = f"{self.setup.timeout:g} s (--timeout)"
                     cause = f"still running after the limit of {limit}"
@@ -263,5 +278,5 @@ def _safe_to_show(message: str, interpreter: Interpreter, job: Job | None) -> st
     ]
     for name, encoded in job.arguments.items() if job else ():
         secrets += [encoded.strip("'\"")] if is_a_secret_parameter(name, encoded) else []
-    message = scrub(without_secrets(message, secrets))
+    message = without_tokens(scrub(without_secrets(message, secrets)))
     return message if len(message) <= _LONGEST_MESSAGE else message[:_LONGEST_MESSAGE] + "..."

@@ -40,10 +40,10 @@ _SEARCHES = re.compile(
 )
 
 
-def measure(
+def count_missing(
     pool: Pool, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
 ) -> None:
-    """Give each result that lacks one its count."""
+    """Count the instructions of each result that has no count yet, and store that."""
 
     def store(match: Match, index: int, costs: ByFunction | CaseFailure) -> None:
         if isinstance(costs, CaseFailure):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.engine import addresses
@@ -20,6 +20,7 @@ from autograd_bench.plan.workloads import models_folder
 
 _BOOT_SCRIPT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
 _LONGEST_GAP_SECONDS = 1.0
+_USER = os.getuid() if hasattr(os, "getuid") else 0
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
 
 
@@ -52,14 +53,16 @@ class Restored:
     """The name of the run's result file."""
     torch_digest: str
     torch_folder: str
-    folder: str
     variables: dict[str, str]
+    read_variables: list[str]
     files: dict[str, str]
     """The kept copy of each of the user's Python files, by its path."""
     modules: dict[str, str]
     """The path of each of those that is a module, by its name."""
     edited: list[str]
     """The paths of those that have changed since."""
+    outside_files: set[str]
+    """The paths of all other files that the run used."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,21 +113,26 @@ class Interpreter:
     project: Project | None = None
     package: Package | None = None
     label: str | None = None
-    has_the_system_allocator: bool = False
-    """Whether it keeps that policy, whatever the other builds have."""
     restored: Restored | None = None
+    current_folder: str | None = None
     model_files: dict[str, str] = field(default_factory=dict)
     """The file that this side loads for each job, where the sides have model files of their own."""
 
     @property
     def folder(self) -> str | None:
         """The current folder of its workers, where that is not ours."""
-        place = self.project or self.restored
-        return place.folder if place else None
+        return self.project.folder if self.project else self.current_folder
 
     @property
     def inherited(self) -> dict[str, str]:
         return self.restored.variables if self.restored else dict(os.environ)
+
+    def with_inherited(self, changes: Mapping[str, str | None]) -> Interpreter:
+        """Return a kept build with these variables in place of its run's. None unsets one."""
+        if not self.restored:
+            return self
+        variables = {k: v for k, v in {**self.inherited, **changes}.items() if v is not None}
+        return replace(self, restored=replace(self.restored, variables=variables))
 
     def environment(self, defaults: dict[str, str]) -> dict[str, str]:
         """Return a worker's variables: the inherited ones, the defaults, and this side's own."""
@@ -141,13 +149,16 @@ class Interpreter:
         return next(filter(None, map(host.parse_thread_count, asked)), default)
 
 
-def have_one_python(interpreters: Sequence[Interpreter]) -> bool:
-    """Tell whether all builds run on one Python, so that their workers can share addresses.
+def have_like_pythons(interpreters: Sequence[Interpreter]) -> bool:
+    """Tell whether all builds' Pythons are laid out alike, so that workers can share addresses.
 
-    Python itself then lies at a fixed place, whose luck could favour one of two unlike Pythons.
+    Python itself then lies at a fixed place, whose luck could favour one of two unlike programs.
+    Two conda environments have copies that differ in a path, but not in their size.
     """
-    programs = {os.path.realpath(interpreter.python) for interpreter in interpreters}
-    return len(programs) == 1 < len(interpreters) and not any(i.wrapper for i in interpreters)
+    with contextlib.suppress(OSError):
+        sizes = {os.path.getsize(interpreter.python) for interpreter in interpreters}
+        return len(sizes) == 1 < len(interpreters) and not any(i.wrapper for i in interpreters)
+    return False
 
 
 def cache_folder() -> Path:
@@ -155,36 +166,31 @@ def cache_folder() -> Path:
     return Path(base or os.path.expanduser("~/.cache"), "autograd-bench").absolute()
 
 
-def move_bytecode(old: Path, new: Path) -> None:
-    """Move the compiled Python of a folder that was renamed, which spares compiling it again."""
-    top = cache_folder() / "bytecode"
-    with contextlib.suppress(OSError):
-        os.renames(top.joinpath(*old.parts[1:]), top.joinpath(*new.parts[1:]))
-
-
-def prune_bytecode() -> None:
-    """Remove the compiled Python of the folders that are gone, such as temporary copies."""
-    top = cache_folder() / "bytecode"
-    for folder, inner, _ in os.walk(top):
-        if not os.path.isdir(os.sep + os.path.relpath(folder, top)):
-            shutil.rmtree(folder, ignore_errors=True)
-            inner.clear()
-        elif os.path.basename(folder) in ("site-packages", "torch"):
-            inner.clear()
+def _folder_for_bytecode() -> Path:
+    """Return the cache's folder of compiled Python, or else a temporary one of this user's."""
+    for folder in (
+        cache_folder() / "code",
+        Path(tempfile.gettempdir(), f"autograd-bench-code-{_USER}"),
+    ):
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.lstat().st_uid == _USER and os.access(folder, os.W_OK):
+                return folder
+    return cache_folder() / "code"
 
 
 class Launcher:
     """The engine's interface to the operating system, which tests replace with a fake."""
 
     def __init__(self) -> None:
-        prune_bytecode()
+        self._bytecode = _folder_for_bytecode()
         self._lock, self._read_at, self._seconds = threading.Lock(), time.monotonic(), 0.0
 
     def launch(
         self, interpreter: Interpreter, defaults: dict[str, str], address_seed: int | None
     ) -> Process:
         """Start a parent process on a build."""
-        arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), cache_folder() / "bytecode"]
+        arguments = [_BOOT_SCRIPT, os.getpid(), models_folder(), self._bytecode]
         if interpreter.package and interpreter.package.folder:
             arguments.append(interpreter.package.folder)
         if interpreter.snapshot:
@@ -210,6 +216,15 @@ class Launcher:
     def usable_cores(self) -> int:
         """Return the number of cores that can be kept busy, which a CPU quota may lower."""
         return host.usable_cores()
+
+    @contextlib.contextmanager
+    def on_cpu(self, cpu: int | None) -> Iterator[None]:
+        """Keep the calling thread on one CPU for a while."""
+        with contextlib.ExitStack() as stack:
+            if sys.platform == "linux" and cpu in (allowed := os.sched_getaffinity(0)):
+                os.sched_setaffinity(0, [cpu or 0])
+                stack.callback(os.sched_setaffinity, 0, allowed)
+            yield
 
     def load_meter(self, workers_cpu_seconds: Callable[[], float]) -> LoadMeter:
         return LoadMeter(workers_cpu_seconds)

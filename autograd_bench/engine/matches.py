@@ -30,6 +30,10 @@ class Match:
     """A stopping rule may put fewer in their place, but keeps the first."""
     needs_wall_clock: bool = False
     """Whether a call was seen to block, or to use other threads."""
+    is_checked: bool = False
+    """Whether this command's checks have reached it."""
+    seconds_a_call: float = 0.0
+    """About how long a call took in the checks."""
 
     @property
     def results(self) -> list[Result]:

@@ -6,18 +6,12 @@ import random
 from collections.abc import Iterator
 
 
-def there_and_back(count: int) -> Iterator[list[int]]:
-    """Yield orders without end, each followed by its reverse (ABBA), in which a trend cancels.
-
-    Whoever is at an end has two turns in a row, and so warmer caches. With three or more
-    contestants the order rotates, so that each has that place equally often.
-    """
+def never_twice_in_a_row(count: int) -> Iterator[list[int]]:
+    """Yield random orders without end, in which nobody follows itself and so finds warm caches."""
     # Not drawn from --seed: with one order for every table, its luck would be a bias.
-    order = random.sample(range(count), count)
+    last = None
     while True:
-        for shift in range(count if count > 2 else 1):
-            rotated = order[shift:] + order[:shift]
-            yield rotated
-            yield rotated[::-1]
-        if count > 2:
-            random.shuffle(order)
+        order = random.sample(range(count), count)
+        if order[0] != last or count == 1:
+            last = order[-1]
+            yield order

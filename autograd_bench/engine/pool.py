@@ -5,12 +5,13 @@ A lane is a share of the cores with one worker for each interpreter, driven by a
 
 from __future__ import annotations
 
+import contextlib
 import random
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +22,7 @@ from autograd_bench.engine.launch import Interpreter, Launcher
 from autograd_bench.engine.setup import Setup
 from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.machine import gpu
+from autograd_bench.plan.metrics import TIME
 from autograd_bench.results.records import GpuState
 
 Outcome = TypeVar("Outcome")
@@ -118,6 +120,10 @@ class Pool(Supervisor):
         super().__init__(setup, interpreters, imports, launcher or Launcher())
         self.files = FileGuard()
         self.gpu_uuid: str | None = None
+        self.start_up_seconds = 0.0
+        """How long a lane has lately waited for fresh parents."""
+        self.while_waiting: Callable[[], None] = lambda: None
+        """What to do twice a second for as long as the lanes work."""
         self._cores = self.launcher.usable_cores()
         self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER
         threads = max(interpreter.threads(setup.threads) for interpreter in interpreters)
@@ -151,12 +157,28 @@ class Pool(Supervisor):
             for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
                 lane.launch(self.interpreters)
 
-    def guard_used_files(self) -> None:
-        """Stop noting the files that workers use, and guard all but the models' own."""
-        if self.watches_files:
+    @contextlib.contextmanager
+    def watching_files(self) -> Iterator[None]:
+        """Have new workers note the files that they use, and then guard all but the models' own."""
+        self.end_workers()
+        self.watches_files = True
+        try:
+            yield
+        finally:
             self.watches_files = False
-            for used in self.used_files.values():
-                self.files.watch(file for file in used.others if file not in used.model_files)
+        for used in self.used_files.values():
+            self.files.watch(file for file in used.others if file not in used.model_files)
+
+    @contextlib.contextmanager
+    def timing_only(self, interpreters: Sequence[Interpreter]) -> Iterator[None]:
+        """Act for a while as a pool of these builds alone, whose metric is time."""
+        usual = self.interpreters, self.setup
+        self.close()
+        self.interpreters, self.setup = interpreters, replace(self.setup, metric=TIME)
+        try:
+            yield
+        finally:
+            self.interpreters, self.setup = usual
 
     def end_workers(self) -> None:
         """Make each next worker a fresh one. The parents stay, where they can fork."""
@@ -262,6 +284,8 @@ class Pool(Supervisor):
                 done, pending = futures.wait(pending, 0.5, futures.FIRST_EXCEPTION)
                 for future in done:
                     future.result()
+                with self.lock:
+                    self.while_waiting()
         finally:
             self._is_cancelled = True
             futures.wait(running)

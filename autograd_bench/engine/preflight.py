@@ -25,6 +25,9 @@ from autograd_bench.privacy import scrub, shown_variables
 from autograd_bench.protocol import Description
 from autograd_bench.results.records import Result, Run, Settings, Side
 
+# A build's first start can take far longer than the later ones, as its Python is compiled.
+_USUAL_START_UP_SECONDS = 5
+
 
 class Unloadable(InputError):
     """A build whose torch cannot be imported, or cannot use the device."""
@@ -48,6 +51,7 @@ def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
         ]
 
     descriptions = pool.untimed(describe_each)
+    pool.start_up_seconds = min(pool.launcher.now(), _USUAL_START_UP_SECONDS)
     for interpreter, other in zip(pool.interpreters, descriptions, strict=True):
         pool.files.watch(file for file, _ in other.files.values())
         pool.descriptions[interpreter] = other
@@ -126,18 +130,25 @@ def prepare(
     workloads: Sequence[Workload],
     settings: Settings,
     arguments: Sequence[str],
-    descriptions: Sequence[Description] = (),
 ) -> tuple[list[Job], Run]:
-    """Return the selected jobs, or a shard of them, and a run with no results yet.
-
-    The builds are asked for their descriptions, unless the caller has those already.
-    """
-    descriptions = descriptions or describe_builds(pool)
+    """Return the selected jobs, or a shard of them, and a run with no results yet."""
+    descriptions = describe_builds(pool)
     workloads = discovery.complete(pool, selection, workloads)
+    _require_headers(pool, selection)
     jobs, shard = plan_jobs(selection, workloads, descriptions[0].device.kind), None
     if selection.shard:
         jobs, shard = shards.take(jobs, *selection.shard)
     return jobs, new_run(pool, jobs, settings, descriptions, arguments, shard)
+
+
+def _require_headers(pool: Pool, selection: Selection) -> None:
+    """Refuse to compile C++ on a kept build whose run did not, and so left torch's headers out."""
+    for each in pool.interpreters if selection.compile == "inductor" else ():
+        if each.restored and each.snapshot and not (each.snapshot / "torch/include").is_dir():
+            raise InputError(
+                f"the kept build of {each.restored.name} has no headers to compile with; make "
+                "that run with --compile, or take a snapshot"
+            )
 
 
 def new_run(
@@ -176,6 +187,7 @@ def empty_run_for(run: Run, jobs: Sequence[Job]) -> Run:
             finished=False,
             shard=None,
             coverage=None,
+            changes=None,
         )
         for side in run.sides
     ]

@@ -1,52 +1,59 @@
-"""One round of one match: a warm-up, and then passes until the round is long enough."""
+"""One round of one match: a warm-up, and then the way of taking turns that suits its calls."""
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Sequence
-from statistics import geometric_mean
+from dataclasses import replace
 
 from autograd_bench import protocol
-from autograd_bench.engine import clocks, orders, turns
+from autograd_bench.engine import clocks, turns
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane
 from autograd_bench.engine.turns import Pace, Players
 from autograd_bench.protocol import Timed
 from autograd_bench.results.records import Round
 
-Pass = list[Timed]
-"""A pass holds one slice for each contestant."""
-
 _MOST_SECONDS_TO_WARM_UP = 0.02
-# By then the noise between slices usually lies well below the processes' luck.
-_MOST_PASSES, _MOST_PASSES_ALONE = 160, 4
-# A round may repeat this many passes, and one more for each pass that it has kept.
-_SPARE_PASSES = 2
+# On one CPU a worker waits for the others, which must not bring it near --timeout.
+_MOST_OF_THE_TIMEOUT_A_CALL = 0.02
+# Calls that run together are paired in slices of many turns.
+_SECONDS_A_SLICE, _FEWEST_SLICES = 0.016, 8
 
 
 def time_round(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
     """Return a round for each of the match's contestants."""
     if lane.one_at_a_time and len(match.interpreters) > 1:
         return _one_process_at_a_time(lane, match, pace, index)
-    players = Players(lane, match)
-    rounds = _Passes(players, pace).as_rounds(index)
-    for player in range(len(rounds)):
-        players.pause(player)
-    return rounds
+    now, players = lane.pool.launcher.now, Players(lane, match)
+    began = now()
+    lane.launch(match.interpreters)
+    lane.wait_for_start_ups()
+    warm_ups = _warm_up(players, pace)
+    preparing = round(now() - began, 4)
+    if len(warm_ups) == 1:
+        slices, control = turns.alone(players, pace, warm_ups[0])
+        rounds = [replace(*_as_rounds(players, index, [slices]), control=control)]
+    else:
+        rounds = _in_turns(players, pace, warm_ups, index)
+    elapsed = max(round(now() - began, 4), 1e-4)
+    return [replace(round_, elapsed=elapsed, preparing=preparing) for round_ in rounds]
 
 
 def _one_process_at_a_time(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
     """Time each contestant alone, for want of memory. Its round is then a single slice."""
     rounds = {}
     for contestant in random.sample(match.contestants, len(match.contestants)):
-        (alone,) = time_round(lane, Match(match.job, [contestant]), pace, index)
-        costs = {"mean_seconds": alone.mean_seconds, "cpu_seconds": alone.cpu_seconds}
-        rounds[contestant] = Round(index, [alone.seconds], {}, "wall", **costs)
-    return [rounds[contestant] for contestant in match.contestants]
+        (rounds[contestant],) = time_round(lane, Match(match.job, [contestant]), pace, index)
+    elapsed = sum(alone.elapsed or 0 for alone in rounds.values())
+    preparing = sum(alone.preparing for alone in rounds.values())
+    return [
+        replace(alone, slices=[alone.seconds], control={}, elapsed=elapsed, preparing=preparing)
+        for alone in map(rounds.__getitem__, match.contestants)
+    ]
 
 
-def _warm_up(players: Players, pace: Pace) -> Pass:
+def _warm_up(players: Players, pace: Pace) -> list[Timed]:
     count, slices = len(players.workers), {}
     seconds = min(pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
     for index in random.sample(range(count), count):
@@ -59,83 +66,48 @@ def _warm_up(players: Players, pace: Pace) -> Pass:
     return [slices[index] for index in range(count)]
 
 
-class _Passes:
-    """The passes of one round, which are played when this is made."""
+def _in_turns(players: Players, pace: Pace, latest: Sequence[Timed], index: int) -> list[Round]:
+    """Time the contestants together on one CPU if that misses nothing, and else alternating."""
+    if not _can_share_a_cpu(players, pace, latest):
+        return _as_rounds(players, index, turns.alternate(players, pace, latest))
+    timed = turns.together(players, pace, latest)
+    for player in range(len(timed)):
+        players.pause(player)
+    # A warm-up misleads where a first call imports a module or waits for the disk.
+    pairs = zip(timed, latest, strict=True)
+    if any(turns.BADLY_PLANNED * now.seconds_a_call < then.seconds_a_call for now, then in pairs):
+        return _in_turns(players, pace, timed, index)
+    rounds = _as_rounds(players, index, [[each] for each in timed], shares_a_cpu=True)
+    fitting = max(int(timed[0].duration / _SECONDS_A_SLICE), _FEWEST_SLICES)
+    count = min(fitting, *(len(each.cpu) for each in timed))
+    return [replace(round_, slices=_split(round_.seconds, count)) for round_ in rounds]
 
-    def __init__(self, players: Players, pace: Pace) -> None:
-        self._players, self._pace = players, pace
-        self._most_passes = _MOST_PASSES if len(players.workers) > 1 else _MOST_PASSES_ALONE
-        self._passes: list[Pass] = []
-        self._discarded: list[Pass] = []
-        """The passes that were made again. A stall in one of them still counts."""
-        self._way = turns.choose(players, pace, _warm_up(players, pace))
-        each_order = orders.there_and_back(len(players.workers))
-        self._play_first_pass(next(each_order))
-        while not self._is_round_complete():
-            self._play_pass(next(each_order))
 
-    def _play_first_pass(self, order: Sequence[int]) -> None:
-        """Play the first pass, and correct the plan by it.
+def _can_share_a_cpu(players: Players, pace: Pace, latest: Sequence[Timed]) -> bool:
+    """Tell whether each contestant has a process of its own, which only ever computes."""
+    match, timeout = players.match, players.workers[0].setup.timeout
+    return (
+        pace.calls is None
+        and len(match.interpreters) == len(players.workers)
+        and all(worker.threads == 1 for worker in players.workers)
+        and not match.needs_wall_clock
+        and all(timed.usage.blocked_seconds is not None for timed in latest)
+        and bool(match.rounds or all(clocks.is_computing_alone([timed.usage]) for timed in latest))
+        and max(timed.seconds_a_call for timed in latest) <= _MOST_OF_THE_TIMEOUT_A_CALL * timeout
+    )
 
-        A warm-up can mislead, as when a first call imports a module or waits for the disk.
-        """
-        self._play_pass(order)
-        better = turns.choose(self._players, self._pace, self._passes[0])
-        if not self._way.serves_in_place_of(better):
-            self._way, self._passes = better, []
-            self._play_pass(order)
-        self._discarded.clear()
 
-    def _play_pass(self, order: Sequence[int]) -> None:
-        """Make one pass, and again while the heap grows in it. Keep the one with least growth."""
-        calls = self._pace.calls
-        if calls is not None:
-            passes_left = min(calls, self._most_passes) - len(self._passes)
-            calls = (calls - self._calls_so_far) // passes_left
-        spare = _SPARE_PASSES + len(self._passes) - len(self._discarded)
-        attempts = [self._way.play(order, calls)]
-        while self._heap_growth(attempts[-1]) and len(attempts) <= spare:
-            attempts.append(self._way.play(order, calls))
-        best = min(reversed(attempts), key=self._heap_growth)
-        self._passes.append(best)
-        self._discarded += [attempt for attempt in attempts if attempt is not best]
+def _split(calls: list[float], count: int) -> list[list[float]]:
+    ends = [part * len(calls) // count for part in range(count + 1)]
+    return [calls[ends[part] : ends[part + 1]] for part in range(count)]
 
-    def _heap_growth(self, slices: Pass) -> int:
-        """Return the page faults of a pass, unless the allocator makes them part of every call."""
-        if not self._players.workers[0].retains_memory:
-            return 0
-        return sum(clocks.notable_page_faults(timed.usage) for timed in slices)
 
-    @property
-    def _calls_so_far(self) -> int:
-        return sum(min(len(timed.wall) for timed in slices) for slices in self._passes)
-
-    def _is_round_complete(self) -> bool:
-        pace = self._pace
-        if pace.calls is not None:
-            return self._calls_so_far >= pace.calls
-        if len(self._passes) % self._way.passes_a_group:
-            return False
-        seconds = math.fsum(
-            timed.block * sum(self._way.times(timed)) / len(slices)
-            for slices in (*self._passes, *self._discarded)
-            for timed in slices
-        )
-        if self._calls_so_far < pace.least_calls:
-            return seconds >= pace.most_seconds
-        return seconds >= pace.seconds or len(self._passes) >= self._most_passes
-
-    def as_rounds(self, index: int) -> list[Round]:
-        """Return each contestant's round, in CPU time where that misses nothing."""
-        players, controls = self._players, self._way.controls or [{}]
-        every_slice = zip(*self._passes, *self._discarded, strict=True)
-        usages = [[timed.usage for timed in slices] for slices in every_slice]
-        is_computing = all(map(clocks.is_computing_alone, usages))
-        players.match.needs_wall_clock |= not is_computing
-        uses_cpu_time = self._way.shares_a_cpu or (is_computing and len(usages) > 1)
-        is_threaded = any(worker.threads > 1 for worker in players.workers)
-        control = {kind: geometric_mean(each[kind] for each in controls) for kind in controls[0]}
-        return [
-            clocks.as_round(index, slices, own_usages, control, uses_cpu_time, is_threaded)
-            for slices, own_usages in zip(zip(*self._passes, strict=True), usages, strict=True)
-        ]
+def _as_rounds(
+    players: Players, index: int, slices: turns.Slices, shares_a_cpu: bool = False
+) -> list[Round]:
+    """Make each contestant's round from its slices, in CPU time where that misses nothing."""
+    is_computing = all(clocks.is_computing_alone([t.usage for t in own]) for own in slices)
+    players.match.needs_wall_clock |= not is_computing
+    uses_cpu_time = shares_a_cpu or (is_computing and len(slices) > 1)
+    is_threaded = any(worker.threads > 1 for worker in players.workers)
+    return [clocks.as_round(index, own, uses_cpu_time, is_threaded) for own in slices]

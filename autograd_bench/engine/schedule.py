@@ -1,8 +1,8 @@
 """The one schedule: rounds of fresh processes over the matches that are still open.
 
-A round has its own parents, one for each interpreter, and forks a worker from each for each model.
-Forks share their parent's luck, of about half a percent, so only a new round is a new sample.
-Rounds run in batches, one round in each lane.
+The work comes in batches. In a batch, each lane starts a parent process for each build, and forks
+fresh workers from those for each round of a model. Forks share their parent's luck, so each round
+records its parent.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ from autograd_bench.engine.matches import Match, group_by_model, imports_of, int
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.turns import Failed, Pace
+from autograd_bench.plan.case import Allocator
 from autograd_bench.results.records import Reading, Result
 
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
 _MOST_SAMPLES = 10_000_000
 _SECONDS_A_CASE = 0.15
 _MATCHES_COUNTED_A_STEP = 50
-
 
 Probe = Callable[[Lane, Sequence[Match]], None]
 """A probe gets a model's live workers, with the matches that they have just played."""
@@ -36,47 +36,57 @@ class Capacity(NamedTuple):
 
     lanes: int
     start_up_seconds: float
-    """What each batch of rounds spends on importing torch."""
+    """What each batch spends on importing torch."""
+    can_fork: bool = True
 
-    def seconds_for(self, work_seconds: float, most_rounds: float) -> float:
-        """Return the wall time of so much work, in which some row has that many rounds."""
-        return work_seconds / self.lanes + -(-most_rounds // self.lanes) * self.start_up_seconds
+    def seconds_for(self, work_seconds: float, most_parents: float) -> float:
+        """Return the wall time of so much work, in which some row needs that many parents."""
+        return work_seconds / self.lanes + -(-most_parents // self.lanes) * self.start_up_seconds
+
+
+class Order(NamedTuple):
+    """What a policy wants for one match. A batch gives it at most one parent in each lane."""
+
+    parents: int
+    pace: Pace = Pace(_SECONDS_A_CASE)
+    forks: int = 1
+    """The number of rounds under each of those parents."""
+    seconds_a_round: float = 0.0
+    """The expected wall time of one round, where that is known."""
 
 
 @dataclass
 class Policy:
     """A policy says which matches get further rounds, and how long those are.
 
-    By default, every match that can run gets all `rounds`.
+    By default, every match that can run gets all `rounds`, each under parents of its own.
     """
 
     rounds: int
     """The most rounds that one match gets."""
     deadline: float = math.inf
-    """The time on the launcher's clock at which timing stops. A match under way is finished."""
-    fewest_rounds: int = 1
+    """The time on the launcher's clock after which no round is expected to end."""
+    fewest_rounds: int = 0
     """The number of rounds that are completed regardless of the deadline."""
     calls: int | None = field(default=None, kw_only=True)
     """A fixed number of calls for each contestant over all rounds, in place of a duration."""
     renews_parents: bool = field(default=True, kw_only=True)
-    """Whether each round needs fresh parents, as contestants in one worker do not."""
+    """Whether each batch needs fresh parents, as contestants in one worker do not."""
+    allocator: Allocator | None = field(default=None, kw_only=True)
+    """The allocator's policy for the batch that was last planned, where it is not the pool's."""
 
     def is_open(self, match: Match) -> bool:
         """Tell whether a match should get further rounds."""
         return match.can_run
 
-    def last_moment(self, started: float) -> float:
-        """Return when even the fewest rounds are given up, for rounds that began at `started`."""
-        return math.inf
-
     def review(self) -> None:
         """Reconsider all matches, between two batches."""
 
-    def rounds_to_play(
+    def plan(
         self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
-    ) -> dict[Match, int]:
-        """Return how many further rounds each open match is worth, the most urgent first."""
-        return dict.fromkeys(matches, self.rounds)
+    ) -> dict[Match, Order]:
+        """Return what each open match should get from now on, the most urgent first."""
+        return {match: Order(self.rounds, self.pace(match)) for match in matches}
 
     def pace(self, match: Match) -> Pace:
         """Return the length of the match's next round."""
@@ -86,7 +96,7 @@ class Policy:
         """Take note that the match has just had a round, or has failed."""
 
 
-def measure(
+def play(
     pool: Pool,
     matches: Sequence[Match],
     policy: Policy,
@@ -100,7 +110,7 @@ def measure(
     Each list of `readings` gets the machine's load.
     """
     if pool.setup.metric.is_exact:
-        instructions.measure(pool, list(filter(policy.is_open, matches)), listener, on_count)
+        instructions.count_missing(pool, list(filter(policy.is_open, matches)), listener, on_count)
     else:
         pool.end_workers()
         _Schedule(pool, matches, policy, listener, readings, probe).run()
@@ -108,11 +118,11 @@ def measure(
 
 @dataclass(frozen=True)
 class _Agenda:
-    """The work of one lane in one round."""
+    """The work of one lane in one batch."""
 
     index: int
-    calls: dict[Match, int | None]
-    """The matches to play, each with its number of calls where that is fixed."""
+    """The number of its first round."""
+    orders: dict[Match, Order]
 
 
 @dataclass
@@ -127,51 +137,54 @@ class _Schedule:
     def __post_init__(self) -> None:
         self._now = self.pool.launcher.now
         self._started, self._steps, self._share_done = self._now(), 0, 0.0
-        self._capacity = Capacity(len(self.pool.lanes), 0.0)
         self._builds: list[Interpreter] = []
-        """The pool's builds that an open match needs, and whose parents last the round."""
+        """The pool's builds that an open match needs, and whose parents last the batch."""
         self._last_played: dict[Lane, list[Interpreter]] = {}
         results = (result for match in self.matches for result in match.results)
         self._samples = sum(len(round_.seconds) for result in results for round_ in result.rounds)
 
     def run(self) -> None:
         """Play batches of rounds until the policy wants no more, then end all processes."""
-        while wanted := self._wanted_rounds():
-            models = group_by_model(list(wanted))
-            depths = [max(wanted[match] for match in matches) for matches in models.values()]
+        while orders := self._next_orders():
+            models = group_by_model(list(orders))
+            depths = [max(orders[match].parents for match in own) for own in models.values()]
             lanes = self.pool.lanes_for(models, sum(depths))
-            self._start_parents(lanes, list(wanted), rounds_left=max(depths))
-            agendas = dict(zip(lanes, self._assign_to_lanes(wanted, len(lanes)), strict=True))
-            self.pool.in_parallel(lanes, partial(self._play_round, agendas))
+            self._start_parents(lanes, list(orders), parents_left=max(depths))
+            agendas = dict(zip(lanes, self._assign_to_lanes(orders, len(lanes)), strict=True))
+            self.pool.in_parallel(lanes, partial(self._play_agenda, agendas))
         self.pool.close()
         self.pool.files.require_unchanged()
 
-    def _wanted_rounds(self) -> dict[Match, int]:
-        """Return how many more rounds each match should get; none once the timing is over."""
-        policy, seconds_left = self.policy, self.policy.deadline - self._now()
+    def _next_orders(self) -> dict[Match, Order]:
+        """Return what each match should get next, which is nothing once the timing is over."""
+        policy, pool = self.policy, self.pool
         policy.review()
         matches = [m for m in self.matches if policy.is_open(m) and m.rounds < policy.rounds]
-        wanted: dict[Match, int] = {}
-        if matches and not self._is_out_of_budget(self._capacity.start_up_seconds):
-            lanes = self.pool.count_lanes(group_by_model(matches))
-            self._capacity = self._capacity._replace(lanes=lanes)
-            wanted = policy.rounds_to_play(matches, self._capacity, seconds_left)
-        for match in filter(self._is_owed_a_round, matches):
-            if (lacking := policy.fewest_rounds - match.rounds) > wanted.get(match, 0):
-                wanted[match] = lacking
-        return {match: min(count, policy.rounds - match.rounds) for match, count in wanted.items()}
+        start_up = pool.start_up_seconds * all(lane.is_used for lane in pool.lanes)
+        if not (matches := [match for match in matches if self._may_play(match, start_up)]):
+            return {}
+        lanes = pool.count_lanes(group_by_model(matches))
+        capacity = Capacity(lanes, pool.start_up_seconds, pool.can_fork)
+        orders = policy.plan(matches, capacity, policy.deadline - self._now())
+        return {
+            match: order._replace(parents=min(order.parents, policy.rounds - match.rounds))
+            for match, order in orders.items()
+            if self._may_play(match, start_up + order.seconds_a_round)
+        }
 
-    def _assign_to_lanes(self, wanted: dict[Match, int], lanes: int) -> list[_Agenda]:
-        """Give each of a model's rounds to the lane that has least to do."""
+    def _assign_to_lanes(self, orders: dict[Match, Order], lanes: int) -> list[_Agenda]:
+        """Give each of a model's parents to the lane that has least to do."""
         indices = (round_.index for match in self.matches for round_ in match.results[0].rounds)
-        first = max(indices, default=-1) + 1
-        agendas = [_Agenda(first + lane, {}) for lane in range(lanes)]
+        first, forks = max(indices, default=-1) + 1, max(order.forks for order in orders.values())
+        agendas = [_Agenda(first + lane * forks, {}) for lane in range(lanes)]
         loads = [0.0] * lanes
-        for matches in group_by_model(list(wanted)).values():
+        for matches in group_by_model(list(orders)).values():
             for earlier, lane in enumerate(sorted(range(lanes), key=loads.__getitem__)):
-                for match in (match for match in matches if wanted[match] > earlier):
-                    agendas[lane].calls[match] = self._fixed_calls(match, earlier)
-                    loads[lane] += match.results[0].seconds_a_round or 1.0
+                for match in (match for match in matches if orders[match].parents > earlier):
+                    order = orders[match]
+                    pace = replace(order.pace, calls=self._fixed_calls(match, earlier))
+                    agendas[lane].orders[match] = order._replace(pace=pace)
+                    loads[lane] += order.forks * order.seconds_a_round or 1.0
         return agendas
 
     def _fixed_calls(self, match: Match, earlier_in_the_batch: int) -> int | None:
@@ -182,15 +195,17 @@ class _Schedule:
         share, spare = divmod(calls, self.policy.rounds - match.rounds)
         return max(1, share + (earlier_in_the_batch < spare))
 
-    def _is_out_of_budget(self, ahead: float = 0.0) -> bool:
-        return self._now() + ahead >= self.policy.deadline or self._samples > _MOST_SAMPLES
-
-    def _start_parents(self, lanes: Sequence[Lane], due: Sequence[Match], rounds_left: int) -> None:
+    def _start_parents(
+        self, lanes: Sequence[Lane], due: Sequence[Match], parents_left: int
+    ) -> None:
         # Once no open match needs torch.func, the parents are spared its imports.
         self.pool.imports = imports_of(due)
+        if self.pool.allocator != (allocator := self.policy.allocator or self.pool.setup.allocator):
+            self.pool.close()
+            self.pool.allocator = allocator
         self._builds = interpreters_of(due) if len(self.pool.interpreters) > 1 else []
         interpreters = self._builds or due[0].interpreters
-        ahead = self.pool.rounds_to_start(group_by_model(due), len(interpreters), rounds_left)
+        ahead = self.pool.rounds_to_start(group_by_model(due), len(interpreters), parents_left)
         for lane in lanes:
             if not self.policy.renews_parents:
                 lane.end_workers()
@@ -200,34 +215,24 @@ class _Schedule:
             if not self.pool.is_too_large_for_two(due[0].model):
                 lane.launch(interpreters, ahead if len(lanes) == 1 else 1)
 
-    def _play_round(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
+    def _play_agenda(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
         agenda, lane.is_used, began = agendas[lane], True, self._now()
         lane.wait_for_start_ups()
-        with self.pool.lock:
-            # The first parents have started during the checks, so a short wait says little.
-            waited = max(self._now() - began, self._capacity.start_up_seconds / 2)
-            self._capacity = self._capacity._replace(start_up_seconds=waited)
-        for model, matches in group_by_model(list(agenda.calls)).items():
-            with self.pool.lock:
-                due = [match for match in matches if self._may_play(match)]
-                if due:
-                    self._report_progress(agenda.index, model)
-            if due:
-                self._play_model(lane, due, agenda, len(agendas))
+        # The first parents have started during the checks, so a short wait says little.
+        self.pool.start_up_seconds = max(self._now() - began, self.pool.start_up_seconds * 0.8)
+        for fork in range(max((order.forks for order in agenda.orders.values()), default=0)):
+            matches = [match for match, order in agenda.orders.items() if order.forks > fork]
+            for model_matches in group_by_model(matches).values():
+                self._play_model(lane, model_matches, agenda, agenda.index + fork, len(agendas))
+            lane.end_workers()
 
-    def _may_play(self, match: Match) -> bool:
-        has_time = self._is_owed_a_round(match) or not self._is_out_of_budget()
-        return has_time and self.policy.is_open(match)
-
-    def _is_owed_a_round(self, match: Match) -> bool:
-        """Tell whether a match lacks the rounds that it gets whatever the budget."""
-        policy = self.policy
-        return match.rounds < policy.fewest_rounds and self._now() < policy.last_moment(
-            self._started
-        )
+    def _may_play(self, match: Match, seconds: float) -> bool:
+        """Tell whether a match is open, and has time for something that takes so long."""
+        has_time = self._now() + seconds < self.policy.deadline and self._samples < _MOST_SAMPLES
+        return (has_time or match.rounds < self.policy.fewest_rounds) and self.policy.is_open(match)
 
     def _play_model(
-        self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, lanes: int
+        self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, index: int, lanes: int
     ) -> None:
         """Play one round of a model's matches in a lane, and record the machine's load."""
         job, model = matches[0].job, matches[0].model
@@ -235,17 +240,16 @@ class _Schedule:
         meter, played = self.pool.launcher.load_meter(self.pool.cpu_seconds), []
         for match in matches:
             with self.pool.lock:
-                pace = self.policy.pace(match) if self._may_play(match) else None
+                if not self._may_play(match, agenda.orders[match].seconds_a_round):
+                    continue
+                self._report_progress(index, model)
                 playing = replace(match)  # another lane may take a contestant out meanwhile
-            if pace:
-                self._play_match(
-                    lane, match, playing, replace(pace, calls=agenda.calls[match]), agenda
-                )
-                match.needs_wall_clock |= playing.needs_wall_clock
-                played.append(match)
+            self._play_match(lane, match, playing, agenda, index)
+            match.needs_wall_clock |= playing.needs_wall_clock
+            played.append(match)
         if played:
-            start_up = round(self._capacity.start_up_seconds, 3)
-            reading = replace(meter.reading(agenda.index, model), lanes=lanes, start_up=start_up)
+            start_up = round(self.pool.start_up_seconds, 3)
+            reading = replace(meter.reading(index, model), lanes=lanes, start_up=start_up)
             reading = replace(reading, gpu=self.pool.gpu_state())
             with self.pool.lock:
                 for side_readings in self.readings:
@@ -256,10 +260,10 @@ class _Schedule:
             lane.end_workers()
 
     def _play_match(
-        self, lane: Lane, match: Match, playing: Match, pace: Pace, agenda: _Agenda
+        self, lane: Lane, match: Match, playing: Match, agenda: _Agenda, index: int
     ) -> None:
         """Time one round of a match, and store its samples or its failure."""
-        interpreters, index, began = playing.interpreters, agenda.index, self._now()
+        interpreters = playing.interpreters
         # A worker's past shows in its times, so all are fresh or none.
         if (
             len(interpreters) > 1
@@ -268,10 +272,8 @@ class _Schedule:
             lane.end_workers()
             self._last_played[lane] = interpreters
         lane.keep_only([*interpreters, *self._builds] if len(self._builds) > 2 else interpreters)
-        lane.launch(interpreters)
-        lane.wait_for_start_ups()
         try:
-            new_rounds = rounds.time_round(lane, playing, pace, index)
+            new_rounds = rounds.time_round(lane, playing, agenda.orders[match].pace, index)
         except Failed as failed:
             if len(interpreters) > 1:
                 lane.end_workers()
@@ -281,14 +283,15 @@ class _Schedule:
                 self.pool.forget_shortage(match.model)
                 self._report_match(match, index, playing.results)
             return
-        elapsed = round(self._now() - began, 4) or None
         self.pool.files.require_unchanged(may_skip=True)
+        parent, allocator = None if index == agenda.index else agenda.index, self.policy.allocator
         with self.pool.lock:
             # Another lane may have decided it meanwhile, and a further round could undo that.
             if self.policy.is_open(match):
                 for contestant, round_ in zip(playing.contestants, new_rounds, strict=True):
                     if contestant in match.contestants:
-                        contestant.result.rounds.append(replace(round_, elapsed=elapsed))
+                        round_ = replace(round_, parent=parent, allocator=allocator)
+                        contestant.result.rounds.append(round_)
                         self._samples += len(round_.seconds)
                 self._report_match(match, index, match.results)
 

@@ -34,13 +34,6 @@ class Setup:
     counter: str | None = None
     """The versions of what counts an exact metric."""
 
-    @classmethod
-    def from_settings(cls, stored: Settings, memory_limit: int, gpu: int, timeout: float) -> Setup:
-        """Return the setup that times a build again with a run's stored settings."""
-        return cls(
-            memory_limit, stored.threads, gpu, stored.seed, timeout, stored.allocator, stored.cpus
-        )
-
     def settings(self, rounds: int, calls: int | None = None) -> Settings:
         """Return the settings that a run on this setup stores."""
         own = {name: scrub(value) for name, value in allocator.own_settings(os.environ).items()}

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
-from autograd_bench.engine.launch import Interpreter, Launcher, have_one_python
+from autograd_bench.engine.launch import Interpreter, Launcher, have_like_pythons
 from autograd_bench.engine.process import Process
 from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure
 from autograd_bench.machine import allocator
-from autograd_bench.protocol import Description, LoadedPackage, UsedFiles
+from autograd_bench.protocol import Description, LoadedPackage, Spans, UsedFiles
 from autograd_bench.units import format_bytes
 
 # A process touches new memory at a few GB a second, so it overshoots the limit by some 100 MB.
@@ -20,6 +21,10 @@ _SECONDS_BETWEEN_LOOKS = 0.025
 
 class Cancelled(Exception):
     """A lane's work has to end, after Ctrl-C or an error in another lane."""
+
+
+class OutOfTime(Exception):
+    """The pool's deadline has passed, in the middle of some work."""
 
 
 class Supervisor:
@@ -40,14 +45,20 @@ class Supervisor:
         self.processes: set[Process] = set()
         self.descriptions: dict[Interpreter, Description] = {}
         self.packages: dict[Interpreter, LoadedPackage] = {}
-        self.watches_files = len(interpreters) > 1 and not any(i.wrapper for i in interpreters)
+        self.watches_files = False
         """Whether new workers note the files that they use, which makes them unfit for timing."""
         self.used_files: dict[Interpreter, UsedFiles] = defaultdict(UsedFiles)
+        self.edits: dict[Interpreter, Spans] = {}
+        """The functions in which each build differs, whose calls a watching worker notes."""
         self.once_killed: set[str | None] = set()
         """The models whose worker was killed from outside, and has had its second try."""
-        self._shares_addresses = have_one_python(interpreters)
-        timed = [each.environment({}) for each in interpreters if not each.wrapper]
-        self._allocator_variables = allocator.variables(setup.allocator, timed)
+        self._shares_addresses = have_like_pythons(interpreters)
+        self.allocator = setup.allocator
+        """The allocator's policy in the parents that start from now on."""
+        self.can_fork = True
+        """Whether every parent so far could fork its workers."""
+        self.deadline = math.inf
+        """The time on the launcher's clock at which any wait for a worker is given up."""
         self._is_cancelled, self._looked_at = False, 0.0
 
     def start_process(self, interpreter: Interpreter, threads: int, seed: int) -> Process:
@@ -56,19 +67,21 @@ class Supervisor:
         Those of one round have one seed, for their hashes and addresses.
         """
         defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONHASHSEED": str(seed)}
-        if not interpreter.has_the_system_allocator:
-            defaults |= self._allocator_variables
+        timed = [each.environment({}) for each in self.interpreters if not each.wrapper]
+        defaults |= allocator.variables(self.allocator, timed)
         address_seed = seed if self._shares_addresses else None
         self.processes.add(process := self.launcher.launch(interpreter, defaults, address_seed))
         return process
 
     def guard(self) -> None:
-        """Raise if the work is cancelled or the memory is full. Whoever waits calls this often."""
+        """Raise if the work is cancelled, late or out of memory. Whoever waits calls this often."""
         if self._is_cancelled:
             raise Cancelled
         if (now := self.launcher.now()) - self._looked_at < _SECONDS_BETWEEN_LOOKS:
             return
         self._looked_at = now
+        if now > self.deadline:
+            raise OutOfTime
         if (resident := self.resident_bytes()) > self.setup.memory_limit:
             reached, limit = format_bytes(resident), format_bytes(self.setup.memory_limit)
             how = "its memory went" if reached == limit else f"reached {reached} of memory,"

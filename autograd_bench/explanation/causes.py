@@ -11,13 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
+from autograd_bench.comparison.records import ComparedRow
 from autograd_bench.explanation.breakdown import tallies_by_group, tallies_by_operator
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.explanation.sources import Sources, line_that_changed
 from autograd_bench.protocol import Profiled
 from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
 from autograd_bench.stats.intervals import at_one_look, locate
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, ComparedRow
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
 
 Kind = Literal[
     "values", "fallback", "operator", "node", "outside", "python", "instructions", "source"

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from autograd_bench import markdown
+from autograd_bench.comparison import footer
 from autograd_bench.comparison import table as render
+from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.explanation.breakdown_text import MOST_LINES, figures, json_details
 from autograd_bench.explanation.causes import (
     Cause,
@@ -16,7 +18,6 @@ from autograd_bench.explanation.causes import (
 )
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import describe_bytes_change, more_or_less, native_name
-from autograd_bench.stats.verdicts import ComparedRow, Comparison
 from autograd_bench.units import counted, format_bytes, format_seconds, listed
 
 Quote = Callable[[str], str]
@@ -203,7 +204,7 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
         for paragraph in _paragraphs_for_case(explanation, aligned)
     ]
     paragraphs += [
-        "\n".join(render.side_lines(comparison)),
+        "\n".join([footer.line_on_the_builds(comparison), "", *footer.side_lines(comparison)]),
         markdown.warning_lines(comparison.warnings),
         "Speedup is before / after. Counts are for one call, and exact. A part's time is from "
         "under a profiler, and is shown only where both the case and that part moved beyond their "

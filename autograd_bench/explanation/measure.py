@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.comparison import in_turns, paired
+from autograd_bench.comparison import ab, from_turns
 from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
-from autograd_bench.comparison.measure import DEFAULT_BUDGET, until_decided
-from autograd_bench.comparison.stopping import Paired
+from autograd_bench.comparison.records import Comparison
+from autograd_bench.comparison.request import AB_BUDGET, BuildsRequest
+from autograd_bench.comparison.sampling import EveryRow
 from autograd_bench.comparison.table import tally
 from autograd_bench.engine import callgrind, checks, instructions, preflight
 from autograd_bench.engine.launch import Interpreter
@@ -29,7 +31,6 @@ from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job, with_only_rows
 from autograd_bench.results.records import Run
-from autograd_bench.stats.verdicts import Comparison
 
 DEFAULT_ROUNDS = 5
 _MOST_ROWS_UNSCREENED = 200
@@ -37,7 +38,7 @@ _SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExplainRequest(in_turns.BuildsRequest):
+class ExplainRequest(BuildsRequest):
     rounds: int = checked(validation.round_count, DEFAULT_ROUNDS)
     instructions: bool = False
     trace: Path | None = None
@@ -66,7 +67,7 @@ class Explained:
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
-        comparison = self.screen or paired.compare(self.run, self.run.margin)
+        comparison = self.screen or from_turns.comparison(self.run, self.run.margin)
         explanations = self.explanations(comparison)
         comparison = replace(
             comparison, warnings=[*comparison.warnings, *self._warnings_about_gaps()]
@@ -102,12 +103,12 @@ class Explained:
             yield f"{row} could not be profiled in full: {gap}"
 
 
-class _ShortRounds(Paired):
+class _ShortRounds(EveryRow):
     def pace(self, match: Match) -> Pace:
         return Pace(_SECONDS_A_CASE, CALLS_IN_A_ROW, _MOST_SECONDS_A_CASE)
 
 
-def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run:
+def explain_cases(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Run:
     """Profile the request's cases. `deliver` gets what was found, even after an interruption."""
     if request.instructions:
         callgrind.versions("--instructions")
@@ -132,10 +133,10 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
         run.margin = request.margin
         explained = Explained(run, [Findings(traces) for _ in run.sides])
         if run.is_paired:
-            in_turns.announce(run)
+            ab.announce(run)
             if len(run.before.results) > _MOST_ROWS_UNSCREENED and not request.runs:
                 explained.screen = _screen_rows(pool, jobs, run)
-                jobs = with_only_rows(jobs, saved_cases.changed_rows(explained.screen))
+                jobs = with_only_rows(jobs, {r.row for r in explained.screen.rows if r.has_changed})
                 explained.run = preflight.empty_run_for(run, jobs)
         try:
             matches = _check_and_profile(pool, jobs, explained)
@@ -150,42 +151,49 @@ def measure(request: ExplainRequest, deliver: Callable[[Explained], None]) -> Ru
 def _screen_rows(pool: Pool, jobs: Sequence[Job], run: Run) -> Comparison:
     """Time the rows as `ab` does, to find the few that are worth explaining."""
     console.note(f"first, {len(run.before.results):,} rows take turns, to find those that changed")
-    screen, started = preflight.empty_run_for(run, jobs), pool.launcher.now()
+    screen = preflight.empty_run_for(run, jobs)
     for side in screen.sides:
         side.settings = replace(side.settings, rounds=validation.MOST_ROUNDS)
     with saving.as_it_grows(screen, None, "explain") as saver:
-        until_decided(pool, jobs, screen, started, DEFAULT_BUDGET, saver, True, False)
-    comparison = paired.compare(screen, run.margin)
+        ab.Turns(pool, jobs, screen, saver, is_shown=True).take(AB_BUDGET)
+    comparison = from_turns.comparison(screen, run.margin)
     return replace(comparison, warnings=[f"of all rows, {tally(comparison)}", *comparison.warnings])
 
 
-def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
+def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run, deadline: float) -> None:
     """Explain the rows of a finished comparison that changed, and keep a sentence for each."""
-    comparison = paired.compare(run, run.margin)
-    rows = {row.row for row in comparison.rows if row.verdict in ("slower", "faster", "differs")}
-    if run.further or jobs[0].backend or not (jobs := with_only_rows(jobs, rows)):
-        return
-    explained = Explained(preflight.empty_run_for(run, jobs), [Findings() for _ in run.sides])
-    for side in explained.run.sides:
-        side.settings = replace(side.settings, rounds=DEFAULT_ROUNDS, calls=None)
-    if not run.before.metric.is_exact:
-        _check_and_profile(pool, jobs, explained)
-        results = {result.case.row: result for result in run.after.results}
-        for explanation in explained.explanations(comparison):
-            results[explanation.compared.row].summary = causes_text.sentence(explanation)
+    whole = from_turns.comparison(run, run.margin)
+    for index, comparison in enumerate(whole.by_build().values() if run.further else [whole], 1):
+        changed = (row for row in comparison.rows if row.verdict in ("slower", "faster", "differs"))
+        if not (own_jobs := with_only_rows(jobs, {row.row for row in changed})):
+            continue
+        pair = preflight.empty_run_for(run, own_jobs)
+        del pair.sides[index + 1 :], pair.sides[1:index]
+        explained = Explained(pair, [Findings(), Findings()])
+        for side in explained.run.sides:
+            side.settings = replace(side.settings, rounds=DEFAULT_ROUNDS, calls=None, metric="time")
+        try:
+            with pool.timing_only([pool.interpreters[0], pool.interpreters[index]]):
+                _check_and_profile(pool, own_jobs, explained, deadline)
+        finally:  # the budget may end in the middle
+            results = {result.case.row: result for result in run.sides[index].results}
+            for explanation in explained.explanations(comparison):
+                results[explanation.compared.row].summary = causes_text.sentence(explanation)
 
 
-def _check_and_profile(pool: Pool, jobs: Sequence[Job], explained: Explained) -> list[Match]:
+def _check_and_profile(
+    pool: Pool, jobs: Sequence[Job], explained: Explained, deadline: float = math.inf
+) -> list[Match]:
     run, probe = explained.run, partial(profiling.probe, explained.findings)
+    matches = between_builds(jobs, pool.interpreters, run.sides)
     with progress.shown() as show:
         if run.is_paired:
-            started = pool.launcher.now()
-            return in_turns.measure(pool, jobs, run, _ShortRounds(run), show, started, probe)
-        pool.keep_to_one_lane()  # its times are shown, and nothing would cancel a neighbour's work
-        matches = between_builds(jobs, pool.interpreters, run.sides)
-        checks.check(pool, matches, show, probe, compares_values=False)
-        run.before.finished = True
-        return matches
+            ab.check_and_time(pool, matches, _ShortRounds(run, deadline), show, probe)
+        else:
+            pool.keep_to_one_lane()  # its times are shown, and nothing cancels a neighbour's work
+            checks.check(pool, matches, show, probe, compares_values=False)
+    run.finish(pool.launcher.now())
+    return matches
 
 
 def _count_instructions(pool: Pool, matches: Sequence[Match], findings: list[Findings]) -> None:

@@ -93,7 +93,7 @@ class _Profiling:
         seconds = max(case_profile.seconds for case_profile in profiles)
         self._calls = min(max(1, round(_SECONDS_A_TURN / seconds)), _MOST_CALLS_A_TURN)
         passes = min(max(1, round(_SECONDS_A_ROUND / seconds)), _MOST_TURNS_A_ROUND)
-        each_order = list(islice(orders.there_and_back(len(profiles)), max(2, passes)))
+        each_order = list(islice(orders.never_twice_in_a_row(len(profiles)), max(2, passes)))
         profiled = self._in_turns(each_order[:passes], self._profile)
         is_traced = all(case_profile.traced for case_profile in profiles)
         traced = self._in_turns(each_order, self._trace_lines) if is_traced else []
@@ -116,7 +116,8 @@ class _Profiling:
 
     def _profile(self, worker: Worker) -> protocol.Profiled:
         with_python = len(self._findings) > 1
-        profiled = worker.ask(protocol.TakeProfile(self._calls, self._cpu, with_python))
+        calls = 1 if worker.load(self._match.job).needs_single_calls else self._calls
+        profiled = worker.ask(protocol.TakeProfile(calls, self._cpu, with_python))
         self._cpu = profiled.last_cpu
         return profiled
 
@@ -167,8 +168,6 @@ def _further_files_to_trace(pool: Pool, match: Match) -> list[str]:
     """Return what counts as the user's code anywhere: a named package, and torch's edits."""
     first, *others = match.interpreters
     modules = first.package.modules if first.package else []
-    files = [pool.descriptions[each].files for each in (first, *others[:1])]
-    edited = [
-        place for place in changes.differing_places(files[0], files[-1]) if place[-3:] == ".py"
-    ]
+    places = changes.differing_places(pool, others[0]) if others else []
+    edited = [place for place in places if place.startswith("torch") and place[-3:] == ".py"]
     return [*modules, *(edited if len(edited) <= changes.MOST_FILES_OF_A_PATCH else ())]

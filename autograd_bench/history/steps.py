@@ -10,7 +10,6 @@ from functools import cache
 from itertools import chain, pairwise
 from typing import Literal
 
-from autograd_bench.comparison import pairing
 from autograd_bench.history import partition
 from autograd_bench.output import conditions, counts
 from autograd_bench.plan.case import Row
@@ -181,10 +180,8 @@ def _change_of_status(old: _Sample, new: _Sample) -> Step | None:
     if is_unchanged or old.result.case.canonical != new.result.case.canonical:
         return None
     if old.result.status == "ok":
-        return Step(new.position, old.position, "broken", note=pairing.describe_failure(new.result))
-    return Step(
-        new.position, old.position, "fixed", note=f"was {pairing.describe_failure(old.result)}"
-    )
+        return Step(new.position, old.position, "broken", note=new.result.failure)
+    return Step(new.position, old.position, "fixed", note=f"was {old.result.failure}")
 
 
 def _as_one_round(sample: _Sample) -> Round:

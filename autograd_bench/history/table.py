@@ -6,7 +6,7 @@ from autograd_bench import markdown
 from autograd_bench.comparison.table import ratio_cells
 from autograd_bench.history.steps import History, Step
 from autograd_bench.output import conditions, json_text
-from autograd_bench.output.environment import build_as_json, build_name
+from autograd_bench.output.environment import build_name
 from autograd_bench.output.names import NameColumns
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE
 from autograd_bench.units import counted
@@ -80,7 +80,7 @@ def as_json(history: History) -> str:
         for series in history.series
         for times in [{point.run: point.measured for point in series.points}]
     ]
-    runs = [{"started": run.started, **build_as_json(run)} for run in history.runs]
+    runs = [{"started": run.started, **vars(run.build)} for run in history.runs]
     return json_text.dumps({"rows": rows, "runs": runs, "warnings": history.warnings})
 
 

@@ -38,8 +38,7 @@ def as_json(workloads: Sequence[Workload]) -> str:
         for model in workloads
         for task in TASKS.values()
         for api in APIS
-        if task.name in model.tasks
-        or (task.is_general and not (model.statement or model.is_operator))
+        if task.name in model.tasks or (task.is_general and model.takes_any_task)
         if api in model.apis_of(task.name)
     ]
     sizes = {model.name: model.sizes for model in workloads}

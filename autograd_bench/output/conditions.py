@@ -9,7 +9,6 @@ from itertools import pairwise
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Run, Side
-from autograd_bench.stats import values
 from autograd_bench.units import counted, listed
 
 # An idle machine's daemons stay well below this many cores.
@@ -121,8 +120,6 @@ def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
             yield f"the project's files are the same on both sides: {outcome}"
         else:
             yield f"both sides loaded {copies} of torch: {outcome}"
-    if after.changes and after.changes.warning:
-        yield after.changes.warning
     if run.by_process:
         place, remedy = "in memory", "; a larger --max-memory avoids that"
         if run.before.device.kind != "cpu":
@@ -151,7 +148,6 @@ def warnings_of_both(before: Side, after: Side, are_paired: bool = False) -> Ite
         yield side + warning
 
     yield from warnings_of_differences(before, after, are_paired)
-    yield from _values_not_compared(before, after)
 
 
 def warnings_of_many(sides: Sequence[Side]) -> list[str]:
@@ -172,18 +168,6 @@ def warnings_of_differences(before: Side, after: Side, are_paired: bool = False)
             flags = difference.remedy.format(difference.first)
             text += f"; for verdicts, make the after run again with {flags}"
         yield text
-
-
-def _values_not_compared(before: Side, after: Side) -> Iterator[str]:
-    earlier = {result.case.canonical: result for result in before.results if result.fingerprint}
-    doubts = {
-        result.case.model: doubt
-        for result in after.results
-        if (old := earlier.get(result.case.canonical)) and (doubt := values.doubt(old, result))
-    }
-    for doubt in dict.fromkeys(doubts.values()):
-        models = listed([model for model in doubts if doubts[model] == doubt])
-        yield f"the values of {models} were not compared: {doubt}"
 
 
 def unlike_pasts(before: Side, after: Side) -> Iterator[str]:

@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from autograd_bench.output.conditions import other_load
-from autograd_bench.privacy import shown_variables
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
 from autograd_bench.units import counted, counted_range
 
+_ALLOCATORS = {"retain": "an allocator that keeps freed memory", "system": "the system's allocator"}
+
 
 def build_name(side: Side) -> str:
     return f"torch {side.build.version} {(side.build.commit or '')[:10]}".strip()
+
+
+def short_name(side: Side) -> str:
+    """Name a side's build by its library, its torch and its variables."""
+    build = side.build
+    own = build.project or (build.package and build.package.partition(" from ")[0])
+    name = f"{own} on torch {build.version}" if own else f"torch {build.version}"
+    return f"{name} with {_format_variables(side)}" if build.environment else name
 
 
 def build_line(side: Side) -> str:
@@ -21,24 +30,16 @@ def build_line(side: Side) -> str:
     build = side.build
     details = [
         f"commit {build.commit[:10]}" if build.commit else None,
-        build.build_type,
+        build.build_type and f"a {build.build_type} build",
         f"Python {build.python}",
-        f"files {build.digest}" if build.digest else None,
+        f"checksum {build.digest}" if build.digest else None,
     ]
     line = f"torch {build.version} ({', '.join(filter(None, details))})"
     if build.project:
-        line = f"{build.project} (files {build.project_digest}) on {line}"
+        line = f"{build.project} (checksum {build.project_digest}) on {line}"
     if build.package:
         line = f"{build.package} on {line}"
     return f"{line} with {_format_variables(side)}" if build.environment else line
-
-
-def build_as_json(side: Side) -> dict[str, object]:
-    """Convert a build's description to JSON.
-
-    An earlier release stored every variable's value, so they are masked here again.
-    """
-    return vars(side.build) | {"environment": shown_variables(side.build.environment)}
 
 
 def changed_files(side: Side) -> str | None:
@@ -62,7 +63,8 @@ def origin(side: Side) -> str:
 
 def setting_line(side: Side) -> str:
     """Describe a run's cases, threads, rounds and machine in one line."""
-    return f"{_describe_settings(side)}; {likeness.describe_machines(side)}"
+    machines = dict.fromkeys(map(likeness.describe_kind, side.machines))
+    return f"{_describe_settings(side)}; {' and '.join(machines)}"
 
 
 def _describe_settings(side: Side) -> str:
@@ -71,10 +73,8 @@ def _describe_settings(side: Side) -> str:
     axes = {axis for case in cases for axis in case.grid}
     parameters = {k: v for k, v in parameters.items() if k not in axes and k != "--against"}
     counts = [len(result.rounds) for result in side.results if result.is_timed]
-    conditions = likeness.conditions_of(side, likeness.Effect.OWN_NAME)
-    del conditions["threads"], conditions["metric"], conditions["timed"]
     parts = [
-        *(f"size {case.size}" for case in cases if case.size),
+        *(f"{case.size} models" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
         *(case.dtype for case in cases if "dtype" not in axes),
         *(f"compiled by {case.compile}" for case in cases if case.compile),
@@ -87,7 +87,7 @@ def _describe_settings(side: Side) -> str:
             for name, value in result.device_settings.items()
         ),
         *([] if "threads" in axes else [counted(side.settings.threads, "thread")]),
-        *(f"{name} {value}" for name, value in conditions.items()),
+        _ALLOCATORS[side.settings.allocator],
         *filter(None, [side.settings.counter]),
         *(f"{name}={value}" for name, value in (side.settings.allocator_variables or {}).items()),
         *([f"shard {side.shard}"] if side.shard else []),
@@ -142,6 +142,4 @@ def facts(side: Side) -> dict[str, str]:
 
 
 def _format_variables(side: Side) -> str:
-    return " ".join(
-        f"{name}={value}" for name, value in shown_variables(side.build.environment).items()
-    )
+    return " ".join(f"{name}={value}" for name, value in side.build.environment.items())

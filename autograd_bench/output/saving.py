@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.output import console
 from autograd_bench.output.progress import shown
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Result, Run
 from autograd_bench.results.writing import Output
 
 
@@ -21,16 +22,15 @@ class Saver:
     output: Output | None
     show: Listener
     has_results: bool
+    is_worth_saving: Callable[[Result], object]
     is_unsaved: bool = False
 
     def report(self, step: Activity, is_urgent: bool) -> None:
-        """Save the results so far.
-
-        Unless it is urgent, saving waits until it takes a negligible share of the time.
-        """
+        """Show a step, and save the results if that is urgent or takes little of the time."""
         self.show(step)
-        self.has_results |= bool(step.results)
-        self.is_unsaved |= bool(step.results)
+        is_news = any(map(self.is_worth_saving, step.results))
+        self.has_results |= is_news
+        self.is_unsaved |= is_news
         if self.output and self.is_unsaved and self.output.is_due(is_urgent):
             self.output.save(self.record)
             self.is_unsaved = False
@@ -41,13 +41,13 @@ def as_it_grows(
     record: Run, output: Output | None, command: str, is_shown: bool = True
 ) -> Iterator[Saver]:
     """Yield a listener that saves a run as it grows, and save once more however it ends."""
-    results = record.sides[0].results
-    # The results of `compare` have had their checks from the start, which is nothing to save.
-    is_resumed = any(result.rounds if command == "compare" else result.status for result in results)
+    # The checks of `compare` count only once its builds have passed their proof, and had a round.
+    is_worth_saving = attrgetter("rounds" if command == "compare" else "status")
+    is_resumed = any(map(is_worth_saving, record.before.results))
     if record.sides[0].shard and not output:
         console.warning("without --output, this shard leaves nothing to merge")
     with shown(is_shown) as show:
-        saver = Saver(record, output, show, is_resumed)
+        saver = Saver(record, output, show, is_resumed, is_worth_saving)
         try:
             yield saver
         finally:

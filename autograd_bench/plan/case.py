@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 from autograd_bench.plan.arguments import as_json, label
-from autograd_bench.plan.tasks import Api
+from autograd_bench.plan.tasks import Api, Wrt
 
 Dtype = Literal["float32", "float64", "bfloat16", "float16", "complex64", "complex128"]
 Allocator = Literal["retain", "system"]
@@ -105,6 +105,26 @@ class Case:
         if self.parameters.get("--wrt") != "inputs":
             return self
         return replace(self, parameters={k: v for k, v in self.parameters.items() if k != "--wrt"})
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs to set up one subject."""
+
+    kind: str
+    path: str
+    getter: str
+    name: str
+    """The name from which the seed of its data is made."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    wrt: Wrt = None
+    seed: int = 0
+    dtype: str = "float32"
+    autocast: str | None = None
+    texts: dict[str, str] = field(default_factory=dict)
+    """What only its own kind reads, such as a statement's code."""
+    is_ours: bool = False
+    """Whether it is built in, and so known to leave its inputs alone."""
 
 
 @dataclass(frozen=True)

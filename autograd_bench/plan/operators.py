@@ -10,7 +10,7 @@ from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan.tasks import Api
 
 SUITE = "operators"
-VERSION = 1
+VERSION = 2
 """The suite's version, to be raised whenever the inputs or the losses change."""
 TASKS: dict[str, Api] = {"vjp": "autograd", "vhp": "autograd", "jvp": "func", "vmap_grad": "func"}
 ELEMENTS = {"tiny": 0, "small": 2**16, "classic": 2**20}
@@ -20,7 +20,6 @@ With 0 they are PyTorch's own.
 """
 PACKAGES = ("numpy", "expecttest", "setuptools")
 TIMEOUT = 20.0
-NOT_LISTED = "this build does not list the operator"
 
 
 def select(text: str, names: Sequence[str]) -> list[str]:

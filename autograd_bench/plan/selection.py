@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan import arguments, grids, operators
 from autograd_bench.plan.arguments import Argument
-from autograd_bench.plan.case import Case, Row
+from autograd_bench.plan.case import Case, Row, Source
 from autograd_bench.plan.filters import only_excludes, select
 from autograd_bench.plan.metrics import MetricName
 from autograd_bench.plan.statements import on_one_line
@@ -90,8 +90,14 @@ class Job:
     def name(self) -> str:
         return self.cases[0].row.subject
 
+    def source(self, arguments: dict[str, str], seed: int, runs_the_baseline: bool) -> Source:
+        """Say what a worker has to load for this job, with these arguments."""
+        case, source = self.cases[0], self.workload.source(runs_the_baseline)
+        source = replace(source, arguments=arguments, wrt=self.wrt, seed=seed, dtype=case.dtype)
+        return replace(source, autocast=case.parameters.get("--autocast"))
+
     def imports(self, case: Case) -> tuple[str, ...]:
-        if self.workload.is_operator:
+        if self.workload.kind == "operator":
             return case.api, operators.SUITE
         return self.workload.statement.imports if self.workload.statement else (case.api,)
 
@@ -176,7 +182,7 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
-        if workload.statement or workload.is_operator or task == STATEMENT:
+        if not workload.takes_any_task or task == STATEMENT:
             return task in workload.tasks
         insisted_on = not only_excludes(text) and not (workload.is_built_in and task in recommended)
         is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
@@ -313,3 +319,19 @@ def with_only_rows(jobs: Sequence[Job], rows: Collection[Row]) -> list[Job]:
     """Return the jobs with only the cases of these rows."""
     kept = (replace(job, cases=tuple(c for c in job.cases if c.row in rows)) for job in jobs)
     return [job for job in kept if job.cases]
+
+
+def rows_picked(rows: Sequence[Row], selection: Selection) -> set[Row]:
+    """Return those of a saved table's rows that the selection's filters pick."""
+    getters = (text.rpartition(":")[2] for text in selection.model)
+    if text := " ".join([*getters, selection.model_filter]).strip():
+        names = list(dict.fromkeys(row.model for row in rows))
+        is_plain = all(map(str.isidentifier, names))
+        models = select(text, names, "model") if is_plain else operators.select(text, names)
+        rows = [row for row in rows if row.model in models]
+    if selection.task_filter:
+        tasks = select(selection.task_filter, [row.task for row in rows], "task")
+        rows = [row for row in rows if row.task in tasks]
+    if not (picked := {row for row in rows if row.api in selection.apis}) and selection.api:
+        raise InputError(f"none of those cases is under --api {selection.api}")
+    return picked

@@ -31,18 +31,13 @@ def take(jobs: Sequence[Job], index: int, count: int) -> tuple[list[Job], Shard]
     shares = split(jobs, count)
     cases, own = [case for job in jobs for case in job.cases], set(shares[index - 1])
     plan = [
-        [[_described(case) for case in share] for share in shares],
+        [[vars(case) for case in share] for share in shares],
         [job.workload.source_digest for job in jobs],
     ]
     digest = short_hash(json.dumps(plan, sort_keys=True).encode())
     positions = [position for position, case in enumerate(cases) if case in own]
     own_jobs = with_only_rows(jobs, {case.row for case in own})
     return own_jobs, Shard(index, count, digest, len(cases), positions)
-
-
-def _described(case: Case) -> dict[str, object]:
-    """Describe a case for hashing, without an empty grid, so that older shards still resume."""
-    return {name: value for name, value in vars(case).items() if value or name != "grid"}
 
 
 def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
@@ -75,7 +70,7 @@ class _Load(NamedTuple):
         case = part.cases[0]
         seconds = _CALLS_A_ROUND * part.workload.seconds.get(case.size or "", 0.0)
         each = (max(_LEAST_FOR_A_CASE, TASKS[own.task].cost * seconds) for own in part.cases)
-        shares_a_worker = case.size == "tiny" or part.workload.is_operator
+        shares_a_worker = case.size == "tiny" or part.workload.is_listed_by_each_build
         return _Load(self.workers | {shares_a_worker or part.name}, sum(each, self.calls_seconds))
 
     @property

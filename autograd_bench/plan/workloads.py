@@ -12,6 +12,7 @@ from pathlib import Path
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan import operators, overhead, statements
+from autograd_bench.plan.case import Source
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.statements import Statement
 from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
@@ -53,22 +54,68 @@ class Workload:
     """What is timed, where there is no getter."""
     packages: tuple[str, ...] = ()
     """What a built-in model imports besides torch."""
+    kind: str = "model"
+    """The name of the worker's `Subject` that sets it up."""
 
     @property
     def is_built_in(self) -> bool:
         return self.version is not None
 
     @property
-    def is_operator(self) -> bool:
-        return self.suite == operators.SUITE
+    def is_known_to_repeat(self) -> bool:
+        """Whether its values are the same in every process, without that being checked."""
+        return self.is_built_in and self.kind != "operator"
+
+    @property
+    def is_always_taped(self) -> bool:
+        """Whether one build makes its data for all, which also saves making it again."""
+        return self.kind == "operator"
+
+    @property
+    def is_listed_by_each_build(self) -> bool:
+        """Whether the builds may have different subjects for its glob, and there are very many."""
+        return self.kind == "operator"
+
+    @property
+    def takes_any_task(self) -> bool:
+        return self.kind == "model"
+
+    @property
+    def listing(self) -> str:
+        """What listing its subjects is called, in a message that says that this failed."""
+        return "list torch's operators" if self.kind == "operator" else f"import {self.path.name}"
+
+    @property
+    def has_to_be_listed(self) -> bool:
+        """Whether only a worker can tell its names, or which parameters it takes."""
+        return self.stands_for_several or (self.parameters is None and self.kind == "model")
+
+    @property
+    def covers_its_operators(self) -> bool:
+        """Whether its suite times each of torch's operators, and so can miss no kernel."""
+        return self.kind == "operator"
 
     @property
     def stands_for_several(self) -> bool:
         """Whether its getter is a glob, which only a worker can turn into names."""
         return any(mark in self.getter for mark in "*?[")
 
+    def named(self, name: str, parameters: Sequence[str] | None) -> Workload:
+        """Return the workload of one of the subjects that a worker has listed for this one."""
+        own = None if parameters is None else tuple(parameters)
+        return replace(self, name=name, getter=name, parameters=own)
+
+    def source(self, runs_the_baseline: bool = False) -> Source:
+        """Say what a worker has to load, apart from the arguments and the run's settings."""
+        source = Source(self.kind, str(self.path), self.getter, self.name, is_ours=self.is_built_in)
+        if not (typed := self.statement):
+            return source
+        code = (runs_the_baseline and typed.baseline) or typed.code
+        # Statements with one setup get the same data.
+        return replace(source, name="", texts={"setup": typed.setup, "code": code})
+
     def apis_of(self, task: str) -> list[Api]:
-        if self.is_operator:
+        if self.kind == "operator":
             return [operators.TASKS[task]]
         return [self.statement.api] if self.statement else list(filter(TASKS[task].has, APIS))
 
@@ -85,6 +132,12 @@ class Workload:
 
 def _digest(path: Path) -> str:
     return short_hash(path.read_bytes())
+
+
+def with_source_digest(workload: Workload) -> Workload:
+    """Return a user's workload with the digest of its file as that is now, if it has a file."""
+    is_a_users = not workload.is_built_in and workload.path.is_file()
+    return replace(workload, source_digest=_digest(workload.path)) if is_a_users else workload
 
 
 def models_folder() -> Path:
@@ -112,6 +165,7 @@ def operator_workload(name: str = "*") -> Workload:
         sizes={size: {"elements": count} for size, count in operators.ELEMENTS.items()},
         suite=operators.SUITE,
         packages=operators.PACKAGES,
+        kind="operator",
     )
 
 
@@ -131,7 +185,7 @@ def _overhead_workloads() -> list[Workload]:
 
 
 def _statement_workload(name: str, statement: Statement) -> Workload:
-    return Workload(name, models_folder(), "", (STATEMENT,), statement=statement)
+    return Workload(name, models_folder(), "", (STATEMENT,), statement=statement, kind="statement")
 
 
 def statement_workloads(

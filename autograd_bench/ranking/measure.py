@@ -62,7 +62,7 @@ class RankRequest(JudgingRequest):
         return [replace(plain, parameters={**self.parameters, name: value}) for value in values]
 
 
-def measure(
+def rank_strategies(
     request: RankRequest,
     workloads: Sequence[Workload] = (),
     deliver: Deliver | None = None,
@@ -73,7 +73,7 @@ def measure(
     `deliver` gets the rankings also after an interruption, with what was found until then.
     """
     workloads = workloads or choose_workloads(request)
-    if any(workload.statement or workload.is_operator for workload in workloads):
+    if not all(workload.takes_any_task for workload in workloads):
         raise InputError("rank needs a function to differentiate; `ab` compares statements")
     if request.dtype.startswith("complex"):
         raise InputError("for rank, make the complex tensors in the getter, and leave out --dtype")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from autograd_bench.ranking.records import Contest, Entry, RoundOfMatch
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
-from autograd_bench.stats.ratios import round_log_ratio
+from autograd_bench.stats.ratios import reduce_round
 from autograd_bench.stats.summary import log_time
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, bounds, judge
 
@@ -102,7 +102,7 @@ def _log_times(matches: Sequence[RoundOfMatch]) -> dict[Entry, float]:
     anchor = next(iter(matches[0]))
     level = log_time(matches[0][anchor])
     return {
-        entry: level + round_log_ratio(round_, match[anchor])
+        entry: level + reduce_round(round_, match[anchor]).centre
         for match in matches
         for entry, round_ in match.items()
     }

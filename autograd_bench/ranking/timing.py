@@ -64,7 +64,7 @@ def time_strategies(
         policy.renews_parents = compiles = len(groups) > 1
         policy.spares_first_call = compiles or (field[0].estimate or 0) < _LONG_SECONDS
         try:
-            schedule.measure(pool, matches, policy, listener)
+            schedule.play(pool, matches, policy, listener)
         finally:
             _collect(contest, groups, matches)
         if not policy.has_failed:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from autograd_bench.stats.verdicts import ComparedRow
+from autograd_bench.comparison.records import ComparedRow
 
 _PADDING = 0.08
 _FURTHEST_FOR_AN_INTERVAL = math.log(3.5)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autograd_bench.comparison.records import ComparedRow
 from autograd_bench.plan.case import Row
-from autograd_bench.stats.verdicts import ComparedRow
 
 
 class Curve(NamedTuple):

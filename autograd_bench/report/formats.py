@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.comparison import stored
+from autograd_bench.comparison import compare
 from autograd_bench.comparison import table as comparison_text
+from autograd_bench.comparison.records import Comparison
+from autograd_bench.comparison.request import CompareRequest
 from autograd_bench.errors import InputError
 from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History, find_steps
@@ -17,7 +19,6 @@ from autograd_bench.results import likeness, samples_file
 from autograd_bench.results.reading import read, read_one_side, sides_in
 from autograd_bench.results.records import Side
 from autograd_bench.runs import table as run_text
-from autograd_bench.stats.verdicts import Comparison
 
 FORMATS = ("html", "markdown", "csv", "json", "benchstat", *exports.EXPORTERS)
 
@@ -29,12 +30,12 @@ def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
     paths = samples_file.without_twins(files)
     if len(paths) > 2:
         runs = list(map(read_one_side, paths))
-        stored.refuse_unmerged(runs)
+        compare.refuse_unmerged(runs)
         return find_steps(runs, margin_of(threshold, likeness.require_one_metric(runs).name))
-    contents = [(path, read(path)) for path in paths]
+    contents = [(str(path), read(path)) for path in paths]
     if len(paths) == 1 and len(sides := sides_in(contents[0][1])) == 1:
         return sides[0] if isinstance(sides[0], Side) else read_one_side(paths[0])
-    return stored.compare(contents, threshold)
+    return compare.of_saved(contents, CompareRequest(threshold=threshold))
 
 
 def text(subject: Subject, format_name: str, aligned: bool) -> str:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from autograd_bench.comparison.records import ComparedRow, mean_of
 from autograd_bench.plan.case import Row
-from autograd_bench.stats.verdicts import ComparedRow, mean_bounds
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,10 @@ class Group:
 
 
 def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list[Group]:
-    """Group the rows that have a speedup, with the group that moves the total most first."""
+    """Group the rows that have an interval, with the group that moves the total most first."""
     members: dict[str, list[ComparedRow]] = {}
     for compared in rows:
-        if compared.speedup:
+        if compared.bounds:
             members.setdefault(name_of(compared.row), []).append(compared)
     total = sum(map(len, members.values()))
     groups = [_group(name, group_rows, total) for name, group_rows in members.items()]
@@ -36,5 +35,6 @@ def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list
 
 
 def _group(name: str, rows: list[ComparedRow], total: int) -> Group:
-    mean = statistics.geometric_mean(row.speedup for row in rows if row.speedup)
-    return Group(name, len(rows), mean, mean_bounds(rows), mean ** (len(rows) / total))
+    mean = mean_of(rows)
+    assert mean
+    return Group(name, mean.rows, mean.speedup, mean.bounds, mean.speedup ** (mean.rows / total))

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
+from autograd_bench.comparison import footer
 from autograd_bench.comparison import table as comparison_text
+from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History
 from autograd_bench.markdown import printable
@@ -23,11 +25,10 @@ from autograd_bench.plan.workloads import built_in_workloads
 from autograd_bench.report import axes, curves
 from autograd_bench.report.groups import means_by
 from autograd_bench.results.counts import AMOUNTS
-from autograd_bench.results.records import Result, Side, Table, with_shared_rounds
+from autograd_bench.results.records import Result, Side, Table
 from autograd_bench.stats import drift
-from autograd_bench.stats.ratios import log_ratios
-from autograd_bench.stats.summary import log_times, summarize
-from autograd_bench.stats.verdicts import ComparedRow, Comparison
+from autograd_bench.stats.ratios import reduce_round, shared_rounds
+from autograd_bench.stats.summary import log_time, log_times, summarize
 from autograd_bench.units import counted, format_bytes
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -58,8 +59,6 @@ def comparison_page(comparison: Comparison) -> str:
     def rounds_of(compared: ComparedRow) -> Rounds:
         names = [next(iter(sides)), str(compared.build)] if comparison.builds else results
         row_results = {n: results[n][compared.row] for n in names if compared.row in results[n]}
-        if comparison.builds:
-            row_results[next(iter(sides))] = with_shared_rounds(*row_results.values())
         return _rounds(row_results, is_paired=comparison.paired_seconds is not None)
 
     plot = curves.over_builds if comparison.builds else curves.along_the_longest_axis
@@ -81,9 +80,7 @@ def comparison_page(comparison: Comparison) -> str:
         },
         environments=_environments(sides),
         warnings=comparison.warnings,
-        legend=" ".join(
-            filter(None, [comparison_text.legend(comparison), comparison.advice])
-        ).replace("`", ""),
+        legend=" ".join(filter(None, [footer.legend(comparison), comparison.advice])),
     )
 
 
@@ -129,8 +126,9 @@ def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
     timed = {name: result for name, result in results.items() if result.rounds}
     logs, ratios = list(map(log_times, timed.values())), []
     if len(timed) == 2 and is_paired:
-        ratios = log_ratios(*timed.values())
-        levels = [(old + new) / 2 for old, new in zip(*logs, strict=True)]
+        pairs = shared_rounds(*timed.values())
+        ratios = [reduce_round(*pair).centre for pair in pairs]
+        levels = [(log_time(old) + log_time(new)) / 2 for old, new in pairs]
         logs = [
             [level + sign * ratio / 2 for level, ratio in zip(levels, ratios, strict=True)]
             for sign in (1, -1)

@@ -7,11 +7,11 @@ import io
 from collections.abc import Mapping, Sequence
 
 from autograd_bench.comparison import table as comparison_text
+from autograd_bench.comparison.records import Comparison
 from autograd_bench.markdown import printable
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
 from autograd_bench.runs import table as run_text
-from autograd_bench.stats.verdicts import Comparison
 
 _FORMULA_MARKS = ("=", "+", "-", "@")
 

@@ -28,6 +28,14 @@ class Counts:
     saved_bytes: int | None = _amount("saved for backward", in_bytes=True)
     """The bytes saved for the backward pass, which only the operators' suite counts."""
 
+    retained_bytes: int | None = _amount("left allocated", in_bytes=True)
+    """The bytes that stay allocated after each call, as when a list keeps its graphs."""
+
+    def differs_from(self, other: Counts) -> bool:
+        """Tell whether any count that both know has another value."""
+        pairs = ((getattr(self, name), getattr(other, name)) for name in NAMES)
+        return any(own != theirs and None not in (own, theirs) for own, theirs in pairs)
+
     def fallbacks_beyond(self, other: Counts) -> list[str]:
         """Return the vmap fallbacks that the other counts lack, if both are known."""
         if self.fallbacks is None or other.fallbacks is None:

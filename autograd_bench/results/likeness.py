@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from autograd_bench.errors import InputError
 from autograd_bench.plan.metrics import TIME, Metric
-from autograd_bench.privacy import shown_variables
 from autograd_bench.results.records import Machine, Result, Side, Table
 from autograd_bench.units import counted, format_bytes
 
@@ -55,13 +54,13 @@ def describe_machines(side: Side) -> str:
     """Describe each kind of machine of a merged run once, with the ids in the shards' order."""
     ids: dict[str, list[str]] = {}
     for machine in side.machines:
-        ids.setdefault(_kind_of(machine), []).append(machine.id)
+        ids.setdefault(describe_kind(machine), []).append(machine.id)
     return " and ".join(
-        f"{kind}, id {' '.join(dict.fromkeys(kind_ids))}" for kind, kind_ids in ids.items()
+        f"{kind} (its name hashes to {' '.join(dict.fromkeys(own))})" for kind, own in ids.items()
     )
 
 
-def _kind_of(machine: Machine) -> str:
+def describe_kind(machine: Machine) -> str:
     cores, memory = counted(machine.cores, "core"), format_bytes(machine.memory_bytes)
     return f"{machine.processor}, {cores}, {memory}, {machine.system}"
 
@@ -84,11 +83,7 @@ CONDITIONS = (
         "torch", lambda run: f"{run.build.version} with files {run.build.digest}", _ONE_TABLE
     ),
     Condition("project's files", lambda run: run.build.project_digest, _ONE_TABLE),
-    Condition(
-        "environment",
-        lambda run: _format_variables(shown_variables(run.build.environment)),
-        _ONE_TABLE,
-    ),
+    Condition("environment", lambda run: _format_variables(run.build.environment), _ONE_TABLE),
     Condition("rounds", lambda run: run.settings.rounds, _ONE_TABLE),
     Condition(
         "calls",
@@ -213,7 +208,7 @@ def obstacle_to_resuming(stored: Side, planned: Side) -> str | None:
 def _planned_cases(side: Side) -> dict[str, object]:
     """Return what has to match for a run to resume, by the words that name each part."""
     plan: dict[str, object] = {
-        "the shard": side.shard and f"{side.shard} of plan {side.shard.plan}",
+        "the shard": side.shard and f"{side.shard} of {side.shard.rows} rows",
         "a case count of": len(side.results),
     }
     for position, result in enumerate(side.results, 1):

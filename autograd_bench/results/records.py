@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from autograd_bench.errors import CaseFailure, Status
+from autograd_bench.errors import ABSENT, CaseFailure, Status
 from autograd_bench.plan.case import Allocator, Case, Row, Shard
 from autograd_bench.plan.metrics import METRICS, Metric, MetricName
 from autograd_bench.results.counts import NAMES as COUNT_NAMES
@@ -49,6 +49,12 @@ class Round:
     """The CPU time of a call, of all threads together."""
     elapsed: float | None = None
     """The wall time that the round took for all sides, with the loading and the warm-up."""
+    preparing: float = 0.0
+    """The part of that time which passed before the first slice."""
+    parent: int | None = None
+    """The index of the first round that was forked from the same parents, if that is another."""
+    allocator: Allocator | None = None
+    """The allocator's policy, where that is not the run's."""
 
     def __post_init__(self) -> None:
         for seconds in self.slices or [[]]:
@@ -58,9 +64,20 @@ class Round:
         for mean in (self.mean_seconds, self.cpu_seconds, self.elapsed):
             if mean is not None:
                 _require_times([mean])
+        if not 0 <= self.preparing <= (self.elapsed or 0):
+            raise ValueError("has a preparation that is no part of its time")
 
     def __hash__(self) -> int:
         return hash((self.index, self.slices[0][0], self.mean_seconds))
+
+    @property
+    def family(self) -> int:
+        """A number that the rounds of the same parents share."""
+        return self.index if self.parent is None else self.parent
+
+    @property
+    def samples(self) -> int:
+        return sum(map(len, self.slices))
 
     @property
     def seconds(self) -> list[float]:
@@ -80,7 +97,11 @@ class TensorPrint:
     sideways_noise: float = 0.0
     """The part of that which was no mere change of scale."""
     name: str | None = None
-    """The name of the parameter or variable, for a gradient that `backward()` left."""
+    """The name of the tensor of which it is the gradient or the change."""
+    is_a_change: bool = False
+    """Whether it is what the call added to that tensor, in place."""
+    non_finite: int = 0
+    """A checksum of where it has NaN and infinities, which count as zeros in its other numbers."""
 
     def __post_init__(self) -> None:
         in_range = min(self.elements, self.norm, self.noise) >= 0 and 0 < self.epsilon < 1
@@ -93,8 +114,8 @@ class Fingerprint:
     data: float
     """A summary of the model's data, which is equal for equal data but for rounding."""
     tensors: list[TensorPrint]
-    has_gradients: bool = False
-    """Whether the gradients that a call leaves are among them. Earlier releases left those out."""
+    covers: Literal["returned", "gradients", "everything"] = "everything"
+    """How much of a result was looked at: what the call returned, its gradients too, or all."""
 
 
 @dataclass
@@ -118,12 +139,8 @@ class Result(Counts, _Tried):
     """Whether the model is known to give the same values in every process."""
     shard: int | None = None
     """The shard that the result came from, in a merged run."""
-    last_look: int | None = None
-    """The rounds that a resumed comparison had at its first end, in older files."""
     device_settings: dict[str, str] = field(default_factory=dict)
     """The device settings that the model's file changed from the run's."""
-    allocator: Allocator | None = None
-    """The policy of its rounds, where that is not the run's."""
     wrt: str | None = None
     """What was differentiated, "parameters" or "inputs", for a module with parameters."""
     has_only_a_tiny_sample: bool = False
@@ -132,6 +149,8 @@ class Result(Counts, _Tried):
     """What `explain` says of the change in this case, where `ab --explain` asked."""
     instructions: float | None = None
     """The instruction count of a call, which replaces the rounds under that metric."""
+    runs_an_edit: bool = False
+    """Whether the case was seen to run a function in which the builds differ."""
 
     def __post_init__(self) -> None:
         if self.instructions is not None and (self.rounds or not 1 <= self.instructions < 2**64):
@@ -144,12 +163,6 @@ class Result(Counts, _Tried):
     @counts.setter
     def counts(self, value: Counts) -> None:
         vars(self).update(vars(value))
-
-    @property
-    def seconds_a_round(self) -> float | None:
-        """The wall time of a typical round. Older files lack it, and their calls stand in."""
-        seconds = sorted(round_.elapsed or 3 * sum(round_.seconds) for round_ in self.rounds)
-        return seconds[(len(seconds) - 1) // 2] if seconds else None
 
     @property
     def exact_figure(self) -> float | None:
@@ -168,6 +181,15 @@ class Result(Counts, _Tried):
     def has_failed(self) -> bool:
         """Whether the case failed; `unsupported` is a fact about torch, and no failure."""
         return self.status not in (None, "ok", "unsupported")
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether this side has no such case, as when only the other build defines it."""
+        return self.message == ABSENT
+
+    @property
+    def failure(self) -> str:
+        return f"{self.status}: {self.message}"
 
     def fail(self, failure: CaseFailure) -> None:
         self.status, self.message = failure.status, failure.message
@@ -291,6 +313,8 @@ class Changes:
     """The first few of the changed files."""
     warning: str | None = None
     """The warning to print if no case ran a changed function."""
+    functions: list[str] | None = None
+    """The functions that were edited, where nothing else was and the checks could watch them."""
 
 
 @dataclass(frozen=True)
@@ -381,7 +405,7 @@ class Run:
         if self.margin < 0 or not 0 <= self.seconds <= LONGEST_SECONDS:
             raise ValueError("has a margin or a duration out of range")
         if len({len(side.results) for side in self.sides}) > 1 or any(
-            _rows_and_slice_counts(old) != _rows_and_slice_counts(new) for old, new in self.pairs
+            not _correspond(old, new, may_sit_out=bool(self.further)) for old, new in self.pairs
         ):
             raise ValueError("has sides whose cases, rounds or slices do not correspond")
 
@@ -406,6 +430,12 @@ class Run:
     def finished(self) -> bool:
         return all(side.finished for side in self.sides)
 
+    def finish(self, seconds: float) -> None:
+        """Note that the run has come to its end, after so many seconds in all."""
+        self.seconds = seconds
+        for side in self.sides:
+            side.finished = True
+
     @property
     def labels(self) -> list[str]:
         """A name for each side, no two alike."""
@@ -420,25 +450,14 @@ class Run:
     @property
     def pairs(self) -> list[tuple[Result, Result]]:
         """Each candidate's result, paired with the baseline's result for the same case."""
-        return [pair for side in self.sides[1:] for pair in self.pairs_of(side)]
-
-    def pairs_of(self, side: Side) -> list[tuple[Result, Result]]:
-        """Pair each of one candidate's results with the baseline's for the same case."""
-        pairs = zip(self.before.results, side.results)
-        return [(with_shared_rounds(old, new) if self.further else old, new) for old, new in pairs]
+        return [pair for side in self.sides[1:] for pair in zip(self.before.results, side.results)]
 
 
-def with_shared_rounds(first: Result, other: Result) -> Result:
-    """Return the baseline's result with only the rounds in which a candidate took part."""
-    if len(first.rounds) == len(other.rounds):
-        return first
-    shared = {round_.index for round_ in other.rounds}
-    rounds = [round_ for round_ in first.rounds if round_.index in shared]
-    return replace(first, rounds=rounds)
-
-
-def _rows_and_slice_counts(result: Result) -> object:
-    return result.case.row, [(round_.index, len(round_.slices)) for round_ in result.rounds]
+def _correspond(baseline: Result, candidate: Result, may_sit_out: bool) -> bool:
+    """Tell whether a candidate has the baseline's case, and only rounds that the baseline has."""
+    old, new = ([(r.index, len(r.slices)) for r in side.rounds] for side in (baseline, candidate))
+    has_its_rounds = set(new) <= set(old) if may_sit_out else new == old
+    return baseline.case.row == candidate.case.row and has_its_rounds and len(dict(old)) == len(old)
 
 
 class Moments(NamedTuple):

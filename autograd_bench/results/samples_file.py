@@ -13,14 +13,12 @@ from typing import Any
 from autograd_bench import __version__
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
+from autograd_bench.results import migration
 from autograd_bench.results.records import Run, Side
 from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
 
-# In version 2 a run has an allocator, a round may be in CPU time, and a comparison may have been
-# resumed. The defaults of those fields are what version 1 meant.
-FORMAT = Format("autograd-bench", 2, "result file")
-
+FORMAT = Format("autograd-bench", 3, "result file", migrate=migration.of_samples)
 _OPENING = re.compile(rf'\s*\{{\s*"format"\s*:\s*"{FORMAT.name}"')
 
 
@@ -53,7 +51,8 @@ def digest(side: Side) -> str:
 
     def given(record: Any) -> dict[str, object]:
         defaults = _defaults(record.__class__)
-        return {k: v for k, v in vars(record).items() if k not in defaults or v != defaults[k]}
+        own = {k: v for k, v in vars(record).items() if k not in defaults or v != defaults[k]}
+        return migration.as_first_digested(own)
 
     # Reading a file makes a float of a whole number that stood for one.
     plain = json.loads(json.dumps(side, default=given), parse_int=float)

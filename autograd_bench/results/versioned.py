@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ class Format:
     """What a message calls such a file."""
     remedy: str = ""
     """What to do about a damaged one."""
+    migrate: Callable[[dict[str, Any], int], None] = lambda _data, _version: None
+    """The function that brings the JSON of an earlier version up to this one, in place."""
 
     def dumps(self, keys: Mapping[str, object], indent: int | None = None, **header: object) -> str:
         content = {"format": self.name, "version": self.version, **header, **keys}
@@ -37,7 +40,7 @@ class Format:
         return self.build(record, self.parse(read_text(file), file), file)
 
     def parse(self, text: str, file: object) -> dict[str, Any]:
-        """Return the JSON object, if it is of this version or an earlier one."""
+        """Return a file's JSON object in this version, and refuse that of a later one."""
         try:
             data = json.loads(
                 text,
@@ -55,6 +58,9 @@ class Format:
             raise self._error(file, 1, f"this JSON is not a {self.noun}")
         version = data.get("version")
         if type(version) is int and 1 <= version <= self.version:
+            # What cannot be migrated is damaged, and `build` names the place.
+            with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+                self.migrate(data, version)
             return data
         line = text.partition('"version"')[0].count("\n") + 1
         if type(version) is int and version > self.version:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_bench.builds import keeping
-from autograd_bench.engine import checks, preflight, repeating, schedule
+from autograd_bench.engine import checks, fingerprints, preflight, schedule
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Lane, Pool
@@ -17,17 +18,18 @@ from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.turns import Pace
-from autograd_bench.errors import InputError
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.output import conditions, console, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import classic, likeness, writing
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Result, Round, Run
 
 DEFAULT_ROUNDS = 4
 # More calls would only sharpen one process's number, while the doubt lies between processes.
-_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.15, 0.05
+_SECONDS_A_ROUND, _SECONDS_A_TINY_ROUND = 0.1, 0.05
+_SECONDS_A_LONG_CALL, _ROUNDS_OF_LONG_CALLS = 0.05, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +44,29 @@ class RunRequest(Request):
         return count if self.num_iters is None else min(count, self.num_iters)
 
 
-class FixedRounds(Policy):
+class _FixedRounds(Policy):
+    """A policy that gives every case the same rounds, or half of them if its calls are long."""
+
+    spares_long_calls = False
+    """Whether the build is kept, so that its turns will decide and these times only stand in."""
+
+    def is_finished(self, result: Result) -> bool:
+        is_long = self.spares_long_calls and any(map(_is_of_long_calls, result.rounds[:1]))
+        return len(result.rounds) >= (_ROUNDS_OF_LONG_CALLS if is_long else self.rounds)
+
+    def is_open(self, match: Match) -> bool:
+        return match.can_run and not self.is_finished(match.results[0])
+
     def pace(self, match: Match) -> Pace:
         is_tiny = match.results[0].case.size == "tiny"
-        return Pace(_SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND)
+        return Pace(_SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND, least_calls=1)
 
 
-def measure(
+def _is_of_long_calls(round_: Round) -> bool:
+    return round_.slices[0][0] > _SECONDS_A_LONG_CALL
+
+
+def time_build(
     request: RunRequest,
     stored: Run | None = None,
     shows_progress: bool = True,
@@ -63,7 +81,6 @@ def measure(
     ):
         settings = setup.settings(request.all_rounds, request.num_iters)
         keeps = bool(output and output.samples) and not request.no_keep and request.num_iters != 0
-        pool.watches_files = True
         pool.launch_needed_lanes(len(workloads), settings.rounds)
         jobs, run = preflight.prepare(pool, request, workloads, settings, request.arguments)
         if stored and (obstacle := likeness.obstacle_to_resuming(stored.before, run.before)):
@@ -73,9 +90,10 @@ def measure(
         torch_files = _list_torch_files(pool) if keeps else None
         for warning in conditions.setup_warnings(side):
             console.warning(warning)
-        policy = FixedRounds(settings.rounds, calls=settings.calls)
+        policy = _FixedRounds(settings.rounds, calls=settings.calls)
+        policy.spares_long_calls = keeps and not request.rounds and settings.calls is None
         with saving.as_it_grows(run, output, "run", shows_progress) as saver:
-            fill(pool, jobs, run, policy, partial(_save_and_print, saver, policy, prints_results))
+            _fill(pool, jobs, run, policy, partial(_save_and_print, saver, policy, prints_results))
     for warning in conditions.load_warnings(side):
         console.warning(warning)
     if torch_files and request.output:
@@ -94,25 +112,28 @@ def _list_torch_files(pool: Pool) -> dict[str, str] | None:
         return None
 
 
-def fill(pool: Pool, jobs: Sequence[Job], run: Run, policy: Policy, listener: Listener) -> None:
+def _fill(pool: Pool, jobs: Sequence[Job], run: Run, policy: Policy, listener: Listener) -> None:
     """Add whatever the run still lacks, which is all of it unless it is being resumed."""
     matches, (side,) = between_builds(jobs, pool.interpreters, run.sides), run.sides
     # The checks show which files the models use. Those that a resumed run skips need a call.
-    is_resumed = pool.watches_files and any(result.status for result in side.results)
+    is_resumed = any(result.status for result in side.results)
     checks.check(pool, matches, listener, _call_each if is_resumed else None)
-    schedule.measure(pool, matches, policy, listener, [side.readings])
+    schedule.play(pool, matches, policy, listener, [side.readings])
     side.finished = True
 
 
 def _call_each(lane: Lane, matches: Sequence[Match]) -> None:
-    for match in matches:
-        repeating.first_change(lane, [match])
+    for match in (match for match in matches if match.can_run):
+        worker = lane.worker(match.interpreters[0])
+        with contextlib.suppress(CaseFailure):
+            fingerprints.take(worker, match.job, match.results[0].case.row)
+            worker.note_used_files()
 
 
 def _save_and_print(
-    saver: saving.Saver, policy: Policy, prints_results: bool, step: Activity
+    saver: saving.Saver, policy: _FixedRounds, prints_results: bool, step: Activity
 ) -> None:
-    done = [r for r in step.results if r.status != "ok" or len(r.rounds) == policy.rounds]
+    done = [r for r in step.results if r.status != "ok" or policy.is_finished(r)]
     # Within a model's round, the samples of quick cases wait for each other.
     is_within_a_round = bool(step.results) and all(result.is_timed for result in step.results)
     saver.report(step, is_urgent=not is_within_a_round)

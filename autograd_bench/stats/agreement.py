@@ -43,7 +43,7 @@ def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
     return [
         replace(
             tensor,
-            noise=max(_distance(tensor, other) for other in others),
+            noise=max(tensor.noise, *(_distance(tensor, other) for other in others)),
             sideways_noise=max(_sideways_distance(tensor, other) for other in others),
         )
         for tensor, *others in zip(result, *nudged, strict=True)
@@ -106,6 +106,7 @@ def are_equal(first: Prints, second: Prints) -> bool:
     """Tell whether every tensor is so nearly equal that rounding cannot change the outcome."""
     return have_one_shape(first, second) and all(
         _distance(one, other) <= math.sqrt(min(one.epsilon, FLOAT32_EPSILON)) / 4 * one.norm
+        and one.non_finite == other.non_finite
         for one, other in zip(first, second, strict=True)
     )
 
@@ -113,12 +114,12 @@ def are_equal(first: Prints, second: Prints) -> bool:
 def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
     """Describe the worst difference between two fingerprints, or return None if there is none."""
     if not have_one_shape(first, second):
-        lone = sorted(filter(None, {t.name for t in first} ^ {t.name for t in second}))
-        return (
-            f"only one side has a gradient of {lone[0]}"
-            if lone
-            else "the results have different shapes"
-        )
+        lone = {_place(t) for t in first if t.name} ^ {_place(t) for t in second if t.name}
+        return f"only one side has {min(lone)}" if lone else "the results have different shapes"
+    places = [_place(t) or f"tensor {n} of {len(first)}" for n, t in enumerate(second, 1)]
+    for one, other, place in zip(first, second, places, strict=True):
+        if one.non_finite != other.non_finite:
+            return f"NaN or infinity at other places in {place}"
     largest = _largest_norm(first)
     errors = [
         _relative_error(one, other, largest, least_epsilon)
@@ -127,9 +128,13 @@ def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> st
     if not any(errors):
         return None
     worst = errors.index(max(errors))
-    name = second[worst].name
-    place = f"the gradient of {name}" if name else f"tensor {worst + 1} of {len(first)}"
-    return f"relative error of about {errors[worst]:.1g} in {place}"
+    return f"relative error of about {errors[worst]:.1g} in {places[worst]}"
+
+
+def _place(tensor: TensorPrint) -> str:
+    """Say what a named tensor is of a call's result, or return nothing for one that it returned."""
+    kind = "the update" if tensor.is_a_change else "the gradient"
+    return f"{kind} of {tensor.name}" if tensor.name else ""
 
 
 def _relative_error(

@@ -1,4 +1,4 @@
-"""Forecasts how many further rounds a row needs for its verdict, by simulating them."""
+"""Forecasts how many further parents a row needs for its verdict, by simulating them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_bench.stats.intervals import Location, standard_errors_at_any_look
+from autograd_bench.stats.noise import FEWEST_PARENTS
 from autograd_bench.stats.verdicts import SAME_ERROR_RATE
 
 if TYPE_CHECKING:
@@ -17,17 +18,17 @@ if TYPE_CHECKING:
     Array = NDArray[numpy.float64]
 
 FUTURES = 101
-_FURTHER_ROUNDS = sorted({round(1.2**step) for step in range(39)})
-MOST_ROUNDS = _FURTHER_ROUNDS[-1]
-"""A future in which the row is still open by then counts as this many rounds."""
+_FURTHER = sorted({round(1.2**step) for step in range(39)})
+MOST_PARENTS = _FURTHER[-1]
+"""A future in which the row is still open by then counts as this many parents."""
 # Before any round: most rows have not changed at all, and the others by about twice the threshold.
 _SHARE_UNCHANGED, _USUAL_CHANGE_IN_MARGINS = 0.7, 2
 
 
 @dataclass(frozen=True)
 class Outlook:
-    rounds: list[int]
-    """The further rounds that the row needs in each of the simulated futures."""
+    parents: list[int]
+    """The further parents that the row needs in each of the simulated futures."""
     chance_of_a_change: float
     """The share of the futures that end in `faster` or `slower`."""
 
@@ -38,7 +39,7 @@ class _Chance(NamedTuple):
     normal: Array
     uniform: Array
     walks: Array
-    """The sum of standard normal errors after each number of further rounds."""
+    """The sum of standard normal errors after each number of further parents."""
 
 
 def outlook(location: Location, error_rate: float, margin: float, seed: int = 0) -> Outlook:
@@ -50,7 +51,7 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     import numpy as np
 
     edge, count, variance = math.log1p(margin), location.kept, max(location.variance, 1e-12)
-    further, chance = np.array(_FURTHER_ROUNDS), _draw_futures(seed)
+    further, chance = np.array(_FURTHER), _draw_futures(seed)
     truths = _plausible_truths(location.centre, variance, _USUAL_CHANGE_IN_MARGINS * edge, chance)
     sums = truths[:, None] * further + math.sqrt(variance * count) * chance.walks
     sizes = abs(count * location.centre + sums) / (count + further)
@@ -62,10 +63,20 @@ def outlook(location: Location, error_rate: float, margin: float, seed: int = 0)
     is_same = (
         sizes + errors * _radii_in_standard_errors(count, freedom, 2 * SAME_ERROR_RATE) <= edge
     )
-    has_ended = is_changed | is_same
+    has_ended = (is_changed | is_same) & (count + further >= FEWEST_PARENTS)
     has_ended[:, -1] = True
     ends = has_ended.argmax(axis=1)
     return Outlook(further[ends].tolist(), float(is_changed[np.arange(FUTURES), ends].mean()))
+
+
+def parents_until(location: Location, error_rate: float, radius: float) -> int:
+    """Return how many further parents would narrow a row's interval to this radius."""
+    count, freedom = location.kept, round(location.freedom)
+    radii = zip(_FURTHER, _radii_in_standard_errors(count, freedom, error_rate), strict=True)
+    fitting = (
+        n for n, t in radii if t * math.sqrt(location.variance * count / (count + n)) <= radius
+    )
+    return next(fitting, MOST_PARENTS)
 
 
 def _plausible_truths(
@@ -86,13 +97,12 @@ def _draw_futures(seed: int) -> _Chance:
 
     generator = np.random.default_rng(seed)
     normal, uniform = generator.standard_normal(FUTURES), generator.random(FUTURES)
-    steps = generator.standard_normal((FUTURES, len(_FURTHER_ROUNDS)))
-    return _Chance(normal, uniform, (steps * np.diff(_FURTHER_ROUNDS, prepend=0) ** 0.5).cumsum(1))
+    steps = generator.standard_normal((FUTURES, len(_FURTHER)))
+    return _Chance(normal, uniform, (steps * np.diff(_FURTHER, prepend=0) ** 0.5).cumsum(1))
 
 
 @lru_cache(maxsize=4096)
 def _radii_in_standard_errors(count: int, freedom: int, error_rate: float) -> list[float]:
     return [
-        standard_errors_at_any_look(count + more, freedom + more, error_rate)
-        for more in _FURTHER_ROUNDS
+        standard_errors_at_any_look(count + more, freedom + more, error_rate) for more in _FURTHER
     ]

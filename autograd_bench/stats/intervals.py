@@ -1,11 +1,11 @@
-"""Intervals on a difference of log times. Each sample is one round, which is one process."""
+"""Intervals on a difference of log times. Each sample comes from processes of its own."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 # Of the rounds at either end, so that a burst of other work in one or two costs little.
 _TRIMMED_SHARE = 0.2
@@ -29,32 +29,44 @@ class Interval:
     def high(self) -> float:
         return self.estimate + self.radius
 
+    def around(self, estimate: float) -> Interval:
+        """Return an interval as wide as this one, around another estimate."""
+        return Interval(estimate, self.radius)
+
 
 @dataclass(frozen=True)
 class Location:
-    """A trimmed mean and its variance, as in Yuen (1974), Biometrika 61, 165-170."""
+    """The mean of so many samples, with its variance."""
 
     centre: float
     variance: float
     kept: int
     borrowed: float = 0.0
     """The degrees of freedom that similar rows have lent to its variance."""
+    shares: Mapping[Hashable, float] = field(default_factory=dict, compare=False)
+    """What each parent adds to the error of the centre, where the samples are parents."""
 
     @property
     def freedom(self) -> float:
         return self.kept - 1 + self.borrowed
 
 
-def trimmed(samples: Sequence[float], share: float = _TRIMMED_SHARE) -> list[float]:
-    """Sort the samples, and drop a share of them at either end if there are enough."""
+def trimmed(
+    samples: Sequence[float], share: float = _TRIMMED_SHARE, fewest: int = _FEWEST_ROUNDS_TO_TRIM
+) -> list[float]:
+    """Sort the samples, and drop a share of them at either end unless they are too few."""
     count = len(samples)
-    cut = int(share * count) if count >= _FEWEST_ROUNDS_TO_TRIM else 0
+    cut = int(share * count) if count >= fewest else 0
     return sorted(samples)[cut : count - cut]
 
 
-def locate(samples: Sequence[float], trimmed_share: float = _TRIMMED_SHARE) -> Location:
-    """Return the samples' trimmed mean, with its variance."""
-    kept = trimmed(samples, trimmed_share)
+def locate(
+    samples: Sequence[float],
+    trimmed_share: float = _TRIMMED_SHARE,
+    fewest_to_trim: int = _FEWEST_ROUNDS_TO_TRIM,
+) -> Location:
+    """Return the samples' trimmed mean with its variance (Yuen, 1974, Biometrika 61, 165-170)."""
+    kept = trimmed(samples, trimmed_share, fewest_to_trim)
     cut = (len(samples) - len(kept)) // 2
     if len(samples) < 2:
         return Location(kept[0], math.inf, 1)

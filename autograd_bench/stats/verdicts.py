@@ -1,33 +1,225 @@
-"""Verdicts, and the comparison that holds them."""
+"""The one place where evidence about a row becomes a verdict, an interval and a reason."""
 
 from __future__ import annotations
 
+import enum
 import math
-import statistics
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from autograd_bench.plan.case import Row
-from autograd_bench.plan.metrics import TIME, Metric
-from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import Side, Table
+from autograd_bench.errors import Status
 from autograd_bench.stats.intervals import Interval, Location, at_any_look
+from autograd_bench.stats.noise import FEWEST_PARENTS
 
 Verdict = Literal["broken", "differs", "slower", "faster", "fixed", "unsure", "same", "unpaired"]
+Outcome = Status | Literal["absent", "untried"]
+"""How a case ended on one side."""
 
 TABLE_ERROR_RATE = 0.05
 """The chance that any row of an unchanged build is called changed. The rows share it equally."""
 SAME_ERROR_RATE = 0.01
 """The chance that a row which changed by the threshold or more is called the same."""
-
 # An interval that spans a thousandfold says nothing, and its ends could overflow.
 _WIDEST_RADIUS = math.log(1000)
+# An interval this much narrower than the threshold, which still straddles it, may do so for hours.
+_NARROW_SHARE_OF_THE_THRESHOLD = 0.25
+
+
+class Reason(enum.Enum):
+    """Why a row has its verdict. The values are a JSON row's `reason`."""
+
+    INTERVAL = "interval"
+    # Why a row is unsure
+    NOT_TIMED = "not-timed"
+    FEW_ROUNDS = "few-rounds"
+    WIDE_INTERVAL = "wide-interval"
+    NEAR_THRESHOLD = "near-threshold"
+    STALLS = "stalls"
+    OTHER_THREADS = "other-threads"
+    ALLOCATOR = "allocator"
+    FEW_CALLS = "few-calls"
+    SAVED_TIMES = "saved-times"
+    UNLIKE_SETTINGS = "unlike-settings"
+    NO_SAMPLES = "no-samples"
+    # Why its times do not decide it
+    VALUES = "values"
+    FAILURE = "failure"
+    BOTH_FAILED = "both-failed"
+    UNSUPPORTED = "unsupported"
+    ONE_SIDE = "one-side"
+    UNLIKE_CASES = "unlike-cases"
+    OTHER_API = "other-api"
+    NOT_REACHED = "not-reached"
+    NO_CALLS = "no-calls"
+
+
+class Criteria(NamedTuple):
+    margin: float
+    """The threshold as a fraction. A margin of 0.02 reaches from 1/1.02 to 1.02."""
+    error_rate: float
+    """This row's share of the table's error rate."""
+
+
+class OtherCost(NamedTuple):
+    """A measure of the calls' cost that can only withhold the verdict on typical calls."""
+
+    reason: Reason
+    speedup: Interval
+    least_margin: float = 0.0
+    """The change within which this measure is mere noise, whatever the threshold."""
+    counts_against_faster: bool = True
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What the samples say of a row. All speedups are logarithms."""
+
+    typical: Location | Interval
+    """The speedup of typical calls. Only rounds in turns give a location, which may be extended."""
+    other_costs: tuple[OtherCost, ...] = ()
+    page_faults: float = 0.0
+    """The most that the page faults, which the retaining allocator hides, could add to it."""
+    may_hide_stalls: bool = False
+    """Whether another row stalls, and this one has too few calls to show that."""
+    saved_times: Interval | None = None
+    """The speedup between two runs' own times, where their builds then took turns."""
+    obstacle: Reason | None = None
+    """Why no interval on these samples could be believed."""
+    is_exact: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one row."""
+
+    before: Outcome = "ok"
+    after: Outcome = "ok"
+    timing: Timing | None = None
+    awaits_rounds: bool = False
+    """Whether a row without samples would get some, given time."""
+    are_unlike: bool = False
+    """Whether the two sides' cases are different workloads."""
+    values_differ: bool = False
+    other_api_differs: bool = False
+    """Whether the same task gives other values than before under the other API."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reason: Reason
+    speedup: Interval | None = None
+    """The interval on the log speedup of typical calls."""
+    contrary: float | None = None
+    """The log speedup by another measure, which kept the row from its verdict."""
+    suspected: Verdict | None = None
+    """The change that the evidence shows for an unsure row, though not all of it does."""
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The least and the greatest speedup that any of the evidence allows."""
+        if not self.speedup or not (own := bounds(self.speedup)):
+            return None
+        other = own if self.contrary is None else bounds(self.speedup.around(self.contrary)) or own
+        return min(own[0], other[0]), max(own[1], other[1])
+
+
+def decide(evidence: Evidence, criteria: Criteria) -> Decision:
+    """Return a row's verdict, with the interval that it rests on and the reason for it."""
+    if settled := _without_times(evidence):
+        return settled
+    if not (timing := evidence.timing):
+        if evidence.awaits_rounds:
+            return Decision("unsure", Reason.NOT_TIMED)
+        return Decision("unpaired", Reason.NO_CALLS)
+    typical = _by_typical_calls(timing, criteria)
+    if not typical.speedup or not typical.bounds:
+        return typical
+    return _withheld(typical.verdict, typical.speedup, timing, criteria.margin) or typical
+
+
+def _without_times(evidence: Evidence) -> Decision | None:
+    """Return the decision on a row that failed, differs or lacks a side, if it does."""
+    before, after = evidence.before, evidence.after
+    if "absent" in (before, after):
+        return Decision("unpaired", Reason.ONE_SIDE)
+    if evidence.are_unlike:
+        return Decision("unpaired", Reason.UNLIKE_CASES)
+    if "untried" in (before, after):
+        return None if evidence.awaits_rounds else Decision("unpaired", Reason.NOT_REACHED)
+    if before != "ok":
+        if after == "ok":
+            return Decision("fixed", Reason.FAILURE)
+        is_unsupported = before == after == "unsupported"
+        return Decision("unpaired", Reason.UNSUPPORTED if is_unsupported else Reason.BOTH_FAILED)
+    if evidence.values_differ:
+        return Decision("differs", Reason.VALUES)
+    # When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame.
+    if after == "wrong" and evidence.other_api_differs:
+        return Decision("unpaired", Reason.OTHER_API)
+    return None if after == "ok" else Decision("broken", Reason.FAILURE)
+
+
+def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
+    """Judge the speedup of typical calls, by intervals that hold however often they are taken.
+
+    `same` has an error rate of its own. A row can lie beyond only one end of the threshold, so each
+    end of that interval may use the whole rate.
+    """
+    typical, margin = timing.typical, criteria.margin
+    if isinstance(typical, Interval):
+        for_a_change = for_same = typical
+    elif typical.kept < FEWEST_PARENTS:
+        return Decision("unsure", Reason.FEW_ROUNDS, Interval(typical.centre, math.inf))
+    else:
+        for_a_change = at_any_look(typical, criteria.error_rate)
+        for_same = at_any_look(typical, 2 * SAME_ERROR_RATE)
+    if timing.obstacle:
+        return Decision("unsure", timing.obstacle, replace(for_a_change, radius=math.inf))
+    if (verdict := judge(for_a_change, margin)) in ("faster", "slower"):
+        return Decision(verdict, Reason.INTERVAL, for_a_change)
+    if judge(for_same, margin) == "same":
+        return Decision("same", Reason.INTERVAL, for_same)
+    wider = max(for_a_change, for_same, key=lambda interval: interval.radius)
+    if timing.is_exact or for_same.radius < _NARROW_SHARE_OF_THE_THRESHOLD * margin:
+        return Decision("unsure", Reason.NEAR_THRESHOLD, wider)
+    return Decision("unsure", Reason.WIDE_INTERVAL if bounds(wider) else Reason.FEW_ROUNDS, wider)
+
+
+def _withheld(
+    verdict: Verdict, speedup: Interval, timing: Timing, margin: float
+) -> Decision | None:
+    """Return `unsure` if another measure contradicts what typical calls say, and else None.
+
+    No such measure gives a verdict, so none needs a share of the error rate.
+    """
+    if timing.page_faults:
+        with_faults = speedup.estimate + timing.page_faults
+        if verdict != "unsure" and judge(Interval(with_faults, 0), margin) != verdict:
+            suspected = None if verdict == "same" else verdict
+            return Decision("unsure", Reason.ALLOCATOR, speedup, with_faults, suspected)
+    for cost in timing.other_costs:
+        estimate, own_margin = cost.speedup.estimate, max(margin, cost.least_margin)
+        if verdict == "slower" or (verdict == "faster" and not cost.counts_against_faster):
+            continue
+        shown = judge(cost.speedup, own_margin)
+        # For a row that is unsure anyway, only a slowdown beyond its interval is news.
+        is_news = verdict != "unsure" or estimate < speedup.low
+        if shown in ("faster", "slower") and shown != verdict and is_news:
+            return Decision("unsure", cost.reason, speedup, estimate, shown)
+        is_beyond = abs(estimate) > math.log1p(own_margin) and is_news
+        if estimate < 0 if verdict == "faster" else is_beyond:
+            return Decision("unsure", cost.reason, speedup, estimate)
+    saved = timing.saved_times
+    if verdict == "same" and saved and (shown := judge(saved, margin)) in ("faster", "slower"):
+        return Decision("unsure", Reason.SAVED_TIMES, speedup, saved.estimate, shown)
+    if verdict == "same" and timing.may_hide_stalls:
+        return Decision("unsure", Reason.FEW_CALLS, speedup)
+    return None
 
 
 def judge(interval: Interval, margin: float) -> Verdict:
-    """Return the verdict on a log speedup. A margin of 0.02 reaches from 1/1.02 to 1.02."""
+    """Say where an interval on a log speedup lies: beyond the threshold, within it, or neither."""
     edge = math.log1p(margin)
     if interval.low > 0 and interval.estimate > edge:
         return "faster"
@@ -36,127 +228,8 @@ def judge(interval: Interval, margin: float) -> Verdict:
     return "same" if -edge <= interval.low and interval.high <= edge else "unsure"
 
 
-def deciding_interval(location: Location, error_rate: float, margin: float) -> Interval:
-    """Return the interval that a row's verdict rests on. It holds however often it is taken.
-
-    `same` has an error rate of its own. A row can lie beyond only one end of the threshold, so each
-    end of that interval may use the whole rate.
-    """
-    for_a_change = at_any_look(location, error_rate)
-    if judge(for_a_change, margin) in ("faster", "slower"):
-        return for_a_change
-    for_same = at_any_look(location, 2 * SAME_ERROR_RATE)
-    if judge(for_same, margin) == "same":
-        return for_same
-    return max(for_a_change, for_same, key=lambda interval: interval.radius)
-
-
 def bounds(interval: Interval) -> tuple[float, float] | None:
     """Convert an interval on a log speedup to two speedups, or None if it says nothing."""
     if interval.radius > _WIDEST_RADIUS:
         return None
     return math.exp(interval.low), math.exp(interval.high)
-
-
-@dataclass(frozen=True)
-class ComparedRow:
-    row: Row
-    verdict: Verdict
-    before: float | None = None
-    after: float | None = None
-    """The candidate's figure for a call, in the comparison's metric."""
-    speedup: float | None = None
-    bounds: tuple[float, float] | None = None
-    note: str | None = None
-    counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
-    may_yet_be_decided: bool = True
-    """Whether more rounds could decide this row, if it is unsure."""
-    joint_bounds: tuple[float, float] | None = None
-    """The bounds that hold for all rows at once, where `bounds` are those of a `same`."""
-    suspected: Verdict | None = None
-    """The change that some of the evidence shows, for an unsure row."""
-    has_few_calls: bool = False
-    """Whether its verdict is from too few calls to rule out a rare stall."""
-    values_agree: bool = False
-    """Whether they were compared, and found the same."""
-    is_unsupported: bool = False
-    """Whether neither side supports it."""
-    summary: str | None = None
-    """What `explain` says of the change."""
-    build: str | None = None
-    """The label of the build that this row compares with the baseline."""
-
-
-class Forecast(NamedTuple):
-    """How many of the unsure rows a further time would decide."""
-
-    seconds: float
-    rows: int
-
-
-@dataclass(frozen=True)
-class Comparison:
-    before: Side | Table
-    after: Side | Table
-    rows: list[ComparedRow]
-    margin: float
-    warnings: list[str]
-    advice: str | None = None
-    """What it would take to decide the unsure rows."""
-    paired_seconds: float | None = None
-    """How long the two sides took turns; None for runs that were made apart."""
-    builds: dict[str, Side] = field(default_factory=dict)
-    """All builds by their labels, where there are more than two."""
-    forecast: Forecast | None = None
-
-    @property
-    def sides(self) -> dict[str, Side | Table]:
-        return dict(self.builds) or {"before": self.before, "after": self.after}
-
-    def name_of(self, compared: ComparedRow) -> str:
-        return f"{compared.row} on {compared.build}" if self.builds else str(compared.row)
-
-    def by_build(self) -> dict[str, Comparison]:
-        """Split a comparison of more than two builds into one for each candidate."""
-        return {
-            label: replace(
-                self, after=run, rows=[row for row in self.rows if row.build == label], builds={}
-            )
-            for label, run in list(self.builds.items())[1:]
-        }
-
-    @property
-    def metric(self) -> Metric:
-        return self.after.metric if isinstance(self.after, Side) else TIME
-
-    @property
-    def baseline(self) -> str | None:
-        """The first statement, where the others of one build are compared with it."""
-        results = self.after.results if isinstance(self.after, Side) else []
-        return results[0].case.baseline if results and self.paired_seconds is not None else None
-
-    @property
-    def counts(self) -> Counter[Verdict]:
-        return Counter(row.verdict for row in self.rows)
-
-    @property
-    def geometric_mean(self) -> float | None:
-        """A mean over several builds would say nothing."""
-        speedups = [row.speedup for row in self.rows if row.speedup and not self.builds]
-        return statistics.geometric_mean(speedups) if speedups else None
-
-    @property
-    def mean_bounds(self) -> tuple[float, float] | None:
-        return None if self.builds else mean_bounds(self.rows)
-
-
-def mean_bounds(rows: Sequence[ComparedRow]) -> tuple[float, float] | None:
-    """Return the bounds of the table's geometric mean.
-
-    The rows' bounds hold together, so these do, with room to spare.
-    """
-    timed = [row.joint_bounds or row.bounds for row in rows if row.speedup]
-    if not timed or None in timed:
-        return None
-    low, high = map(statistics.geometric_mean, zip(*filter(None, timed), strict=True))
-    return low, high

@@ -12,7 +12,7 @@ import importlib.util
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import BinaryIO, Sequence
+from typing import Any, BinaryIO, Sequence
 
 
 def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:
@@ -54,33 +54,42 @@ class _SnapshotFinder:
         return spec
 
 
+def _import_torch() -> Any:
+    """Import torch, and return the kind of session that answers the requests which need it."""
+    from autograd_bench.worker.answers import TorchSession
+
+    return TorchSession
+
+
 def main() -> None:
     """Set up the imports, pipes and addresses of a parent process, and serve requests."""
     controller, models_folder, bytecode_folder, *snapshots = sys.argv[1:]
     del sys.argv[1:]
-    # uv leaves a build no bytecode, and compiling torch takes far longer than importing it.
-    sys.pycache_prefix, sys.dont_write_bytecode = bytecode_folder, False
     requests, replies = _claim_pipes()
     faulthandler.enable()
     # Collections take a fifth of torch's import time, and free nothing. They are turned on later.
     gc.disable()
 
+    import_hooks = {getattr(finder, "__module__", "") for finder in sys.meta_path}
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     for folder in snapshots:
         sys.path.insert(0, folder)
         sys.meta_path.insert(0, _SnapshotFinder(folder))
     _import_package("autograd_bench", os.path.dirname(here))
-    from autograd_bench.worker import addresses, lifetime
+    from autograd_bench.worker import bytecode
+
+    bytecode.cache_in(bytecode_folder)
+    from autograd_bench.worker import addresses, lifetime, used_files
 
     lifetime.die_with(int(controller))
     lifetime.volunteer_for_the_oom_killer()
     addresses.move_to_those_of_the_round()
     _import_package("autograd_bench.models", models_folder)
+    used_files.import_hooks.update(import_hooks)
     from autograd_bench.worker import parent
 
-    parent.serve(requests, replies)
-    os._exit(0)
+    parent.serve(requests, replies, _import_torch)
 
 
 if __name__ == "__main__":

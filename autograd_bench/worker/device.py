@@ -67,6 +67,18 @@ class Device:
     def leave_room(self) -> None:
         """Free cached memory, so that another worker has room for its turn."""
 
+    def is_usable(self) -> bool:
+        """Tell whether it still works. After an illegal memory access, CUDA never does again."""
+        try:
+            self.clock()
+        except RuntimeError:
+            return False
+        return True
+
+    def allocated_bytes(self) -> int | None:
+        """Return the bytes that tensors hold on an accelerator."""
+        return None
+
 
 CPU = Device()
 
@@ -146,10 +158,14 @@ class Accelerator(Device):
         memory = self._free_and_total()
         return memory[1] if memory else None
 
+    def allocated_bytes(self) -> int | None:
+        held: int | None = self._query("memory_allocated")
+        return held
+
     @contextlib.contextmanager
     def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
         self._query("reset_peak_memory_stats")
-        held = self._query("memory_allocated")
+        held = self.allocated_bytes()
 
         def beyond() -> int | None:
             peak = self._query("max_memory_allocated")

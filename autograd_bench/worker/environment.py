@@ -16,6 +16,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.protocol import FindPackage, LoadedPackage
 from autograd_bench.results.records import Build
 from autograd_bench.worker import layout
+from autograd_bench.worker.device import Device
 
 
 def code_files(with_checksums: bool) -> dict[str, list[str]]:
@@ -67,6 +68,18 @@ def describe_build(files: dict[str, list[str]]) -> Build:
         library_folders=sorted({str(file.parent) for file in libraries}),
         built_for=built_for[0] if built_for else "CPU only",
     )
+
+
+def settings(device: Device) -> dict[str, str]:
+    """Return torch's global modes and the device's settings, which any import may change."""
+    modes = {
+        "anomaly detection": torch.is_anomaly_enabled(),
+        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        "oneDNN": torch.backends.mkldnn.enabled,
+        "grad mode": torch.is_grad_enabled(),
+        "threads": torch.get_num_threads(),
+    }
+    return {**device.settings(), **{name: str(mode) for name, mode in modes.items()}}
 
 
 def loaded_from_outside(folder: str) -> list[str]:

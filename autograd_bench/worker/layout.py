@@ -16,7 +16,8 @@ from typing import Iterator
 
 import torch
 
-OWN_PACKAGES = ("torch", "torchgen", "functorch")
+from autograd_bench.worker.used_files import TORCH_PACKAGES, files_of_modules, mapped_files
+
 # What a wheel reaches through `$ORIGIN/../..`, and its metadata.
 _NEIGHBOURS = ("nvidia", "cusparselt", "torch.libs", "torch-*.dist-info")
 _CODE_FILE = r"\.py$|^torch/lib/[^/]*\.(so[.\d]*|dylib|dll)$"
@@ -27,9 +28,8 @@ _LIBRARY_NAME = re.compile(r"(lib)?(torch|c10|shm|caffe2)\w*\.(so|dylib|dll)[.\d
 def loaded_modules() -> dict[str, Path]:
     """Return the file of each loaded module of torch, by the path that it has in a wheel."""
     files = {}
-    for name, module in sorted(sys.modules.items()):
-        parts, file = name.split("."), getattr(module, "__dict__", {}).get("__file__")
-        if parts[0] not in OWN_PACKAGES or not isinstance(file, str) or not os.path.isabs(file):
+    for name, file in sorted(files_of_modules().items()):
+        if (parts := name.split("."))[0] not in TORCH_PACKAGES:
             continue
         path = Path(file)
         folders = parts if path.stem == "__init__" else parts[:-1]
@@ -37,16 +37,6 @@ def loaded_modules() -> dict[str, Path]:
         if list(path.parent.parts[-len(folders) :]) == folders:
             files["/".join([*folders, path.name])] = path
     return files
-
-
-def mapped_files() -> set[str]:
-    """Return the program, libraries and data that this process has mapped. Only Linux tells."""
-    try:
-        with open("/proc/self/maps", errors="surrogateescape") as maps:
-            names = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps}
-    except OSError:
-        return set()
-    return set(filter(os.path.isabs, names))
 
 
 def loaded_libraries() -> dict[str, Path]:
@@ -76,7 +66,7 @@ def code_files() -> dict[str, Path]:
 def all_files() -> dict[str, Path]:
     """Return everything that a copy of this build needs, by the path that it has in a wheel."""
     folders = [(root, "torch") for root in roots()]
-    for name in OWN_PACKAGES[1:]:
+    for name in TORCH_PACKAGES[1:]:
         spec = importlib.util.find_spec(name)
         locations = spec.submodule_search_locations if spec else None
         folders += [(Path(location), name) for location in locations or ()]

@@ -12,6 +12,7 @@ from typing import Iterable, Sequence, cast
 from autograd_bench.errors import InputError
 from autograd_bench.protocol import ProveProject
 from autograd_bench.worker import kept_files
+from autograd_bench.worker.used_files import files_of_modules, is_ours
 
 _COMPILED = (".so", ".pyd")
 _ENVIRONMENT_FOLDERS = {"site-packages", "dist-packages"}
@@ -69,19 +70,14 @@ class ProjectFinder:
 
         Its text is the working tree's. But it lies in the copy, and so finds this side's data.
         """
-        twin = None if _is_this_tools(model_file) else self._twin(model_file)
+        twin = None if is_ours(model_file) else self._twin(model_file)
         if twin:
             kept_files.serve(str(twin), model_file)
         return str(twin or model_file)
 
     def prove(self, asked: ProveProject, opened: Iterable[str]) -> None:
         """Refuse a model that has not used this copy, or has used another one too."""
-        modules = {
-            name: file
-            for name, module in list(sys.modules.items())
-            for file in [getattr(module, "__dict__", {}).get("__file__")]
-            if isinstance(file, str) and os.path.isabs(file) and not _is_this_tools(file)
-        }
+        modules = {name: file for name, file in files_of_modules().items() if not is_ours(file)}
         files = set(modules.values()) - {self.place_of(asked.model_file)}
         inside = {file for file in files if self._copy in Path(file).parents}
         changed = {str(self._tree / file) for file in asked.changed} - {asked.model_file}
@@ -108,14 +104,6 @@ class ProjectFinder:
                 "a case imports nothing from the project, so both sides would run the same code; "
                 "the model's own file is always the working tree's"
             )
-
-
-def _is_this_tools(file: str) -> bool:
-    folders = [
-        *sys.modules["autograd_bench"].__path__,
-        *sys.modules["autograd_bench.models"].__path__,
-    ]
-    return file.startswith(tuple(folder + os.sep for folder in folders)) or file in folders
 
 
 def _is_in_standard_library(file: str) -> bool:

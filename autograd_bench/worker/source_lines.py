@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import sysconfig
 import traceback
 from traceback import FrameSummary
 from typing import Sequence
@@ -12,28 +10,23 @@ from typing import Sequence
 import torch
 
 import autograd_bench
+from autograd_bench.worker.used_files import is_installed, is_pythons
 
 GENERATED = "<autograd-bench>"
 """The file name of generated code."""
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = (os.path.dirname(autograd_bench.__file__) + os.sep, GENERATED)
-_PYTHONS = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 def is_the_models(file: str) -> bool:
-    """Tell whether a file is the user's or a library's, and not torch's or ours.
-
-    Libraries may be installed below Python's own folder.
-    """
-    is_pythons = file.startswith(_PYTHONS) and not _INSTALLED.search(file)
-    return not (is_pythons or file.startswith((_TORCH, *_OURS)))
+    """Tell whether a file is the user's or a library's, and not Python's, torch's or ours."""
+    return not (is_pythons(file) or file.startswith((_TORCH, *_OURS)))
 
 
 def is_the_users(file: str) -> bool:
     """Tell whether a file is the user's own, and not an installed library's."""
-    return is_the_models(file) and not _INSTALLED.search(file)
+    return is_the_models(file) and not is_installed(file)
 
 
 def culprits(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
@@ -44,7 +37,7 @@ def culprits(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
     model_frames = [frame for frame in stack if is_the_models(frame.filename)]
     if not model_frames:
         return [frame for frame in stack if frame.filename.startswith(_TORCH)][-1:]
-    own = [frame for frame in model_frames if not _INSTALLED.search(frame.filename)][-1:]
+    own = [frame for frame in model_frames if not is_installed(frame.filename)][-1:]
     return own if own and own[0] is model_frames[-1] else [model_frames[-1], *own]
 
 

@@ -1,17 +1,77 @@
-"""Notes which files this worker uses, so that a later change to any of them can be seen."""
+"""Notes which files and variables this worker uses, so that a later change can be seen."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
+import sysconfig
+from functools import lru_cache
 
 import autograd_bench
 from autograd_bench.protocol import UsedFiles
-from autograd_bench.worker import layout, source_lines
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+TORCH_PACKAGES = ("torch", "torchgen", "functorch")
+import_hooks: set[str] = set()
+"""The modules that came with Python's start and find others, as an editable install's does.
+
+What they find is itself noted, so nothing else about them can matter.
+"""
+
 _NO_DATA = ("/proc/", "/sys/", "/dev/")
+_PYTHONS = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_Environment = type(os.environ)
+_variables: set[str] = set()
+
+
+class _WatchedEnvironment(_Environment):  # type: ignore[valid-type,misc]
+    def __getitem__(self, name: str) -> str:
+        _variables.add(name)
+        return str(super().__getitem__(name))
+
+
+def note_variables(is_on: bool) -> None:
+    """Start or stop noting each environment variable that Python code looks up."""
+    os.environ.__class__ = _WatchedEnvironment if is_on else _Environment
+
+
+def is_installed(file: str) -> bool:
+    return bool(_INSTALLED.search(file))
+
+
+def is_pythons(file: str) -> bool:
+    """Tell whether a file is Python's own, and not a library's that is installed below it."""
+    return file.startswith(_PYTHONS) and not is_installed(file)
+
+
+def is_ours(file: str) -> bool:
+    """Tell whether a file or a folder is this tool's, which includes the built-in models."""
+    return (file + os.sep).startswith(_our_folders())
+
+
+@lru_cache(maxsize=None)
+def _our_folders() -> tuple[str, ...]:
+    folders = [*autograd_bench.__path__, *sys.modules["autograd_bench.models"].__path__]
+    return tuple(folder + os.sep for folder in (*folders, *map(os.path.realpath, folders)))
+
+
+def files_of_modules() -> dict[str, str]:
+    """Return the file of each loaded module that has one, by the module's name."""
+    modules = list(sys.modules.items())
+    files = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in modules)
+    return {name: file for name, file in files if isinstance(file, str) and os.path.isabs(file)}
+
+
+def mapped_files() -> set[str]:
+    """Return the program, libraries and data that this process has mapped. Only Linux tells."""
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            names = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps}
+    except OSError:
+        return set()
+    return set(filter(os.path.isabs, names))
 
 
 class Watch:
@@ -20,43 +80,40 @@ class Watch:
     def __init__(self) -> None:
         self._earlier_modules = set(sys.modules)
         self.opened: set[str] = {sys.executable}
-        self._reported: set[str] = set()
+        """The files that existed, and were opened in a way that lets them be read."""
+        self._made: set[str] = set()
+        self._reported = {file for name, file in files_of_modules().items() if name in import_hooks}
+        note_variables(True)
         sys.addaudithook(self._note_opened_file)
 
     def _note_opened_file(self, event: str, arguments: tuple[object, ...]) -> None:
         if event == "open":
             path, _mode, flags = arguments
-            is_read = isinstance(flags, int) and not flags & _WRITING
-            if is_read and isinstance(path, (str, bytes, os.PathLike)):
+            if isinstance(flags, int) and isinstance(path, (str, bytes, os.PathLike)):
                 with contextlib.suppress(OSError):
-                    self.opened.add(os.path.abspath(os.fsdecode(path)))
+                    file = os.path.abspath(os.fsdecode(path))
+                    if flags & os.O_TRUNC or not os.path.exists(file):
+                        self._made.add(file)
+                    elif not flags & os.O_WRONLY and file not in self._made:
+                        self.opened.add(file)
 
     def newly_used(self, model_files: list[str]) -> UsedFiles:
-        """Return the files that have been used since the last time."""
-        modules = {
-            name: file
-            for name, module in list(sys.modules.items())
-            for file in [getattr(module, "__dict__", {}).get("__file__")]
-            if isinstance(file, str) and file not in self._reported and os.path.isabs(file)
-        }
+        """Return the files that have been used since the last time, and all variables."""
+        modules = {n: file for n, file in files_of_modules().items() if file not in self._reported}
         # What the parent imported is there before any kept file could take its place.
         own = {
             name: file
             for name, file in modules.items()
             if name not in self._earlier_modules and file not in model_files and _is_own(name, file)
         }
-        files = {*modules.values(), *layout.mapped_files(), *self.opened} - self._reported
+        files = {*modules.values(), *(mapped_files() - self._made), *self.opened} - self._reported
         self._reported |= files
-        ours = tuple(os.path.realpath(folder) + os.sep for folder in _our_folders())
-        others = (os.path.realpath(file) for file in files if "__pycache__" not in file)
-        return UsedFiles(own, model_files, [f for f in others if not f.startswith(_NO_DATA + ours)])
-
-
-def _our_folders() -> list[str]:
-    return [*autograd_bench.__path__, *sys.modules["autograd_bench.models"].__path__]
+        real = (os.path.realpath(file) for file in files if "__pycache__" not in file)
+        others = [file for file in real if not (file.startswith(_NO_DATA) or is_ours(file))]
+        return UsedFiles(own, model_files, others, variables=sorted(_variables))
 
 
 def _is_own(name: str, file: str) -> bool:
     """Tell whether a module is the user's own source, which may be installed in editable mode."""
-    is_foreign = name.partition(".")[0] in (*layout.OWN_PACKAGES, "autograd_bench")
-    return file.endswith(".py") and not is_foreign and source_lines.is_the_users(file)
+    is_foreign = name.partition(".")[0] in (*TORCH_PACKAGES, "autograd_bench")
+    return file.endswith(".py") and not (is_foreign or is_installed(file) or is_pythons(file))

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from autograd_bench.comparison.in_turns import InstallingRequest
 from commands import LIGHT, is_gone, refusal, started, tool, wait_until
 from indexes import wheel
 
 from autograd_bench.builds import cache, finding, installing, uv, uv_settings
 from autograd_bench.builds.installing import Installer
-from autograd_bench.comparison.in_turns import InstallingRequest
 from autograd_bench.errors import InputError
 
 STATEMENT = ("--setup", "import release", "--stmt", "torch.ones(release.SIZE)", *LIGHT)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import random
-from dataclasses import replace
+import zlib
 from functools import lru_cache
-from typing import Any, Callable, Iterator
+from typing import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from autograd_bench.errors import CaseFailure
 from autograd_bench.results.records import TensorPrint
+from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import values
-from autograd_bench.worker.model.loading import Loaded
 from autograd_bench.worker.model.noise import uniform_like
+from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.tape import generator_samples
 
 _PROJECTIONS = 8
@@ -28,25 +28,18 @@ _LARGEST_NUDGE = 0.004  # in half precision, that many would make it another inp
 _LARGEST = 1e300
 
 
-def fingerprint_of_call(
-    problem: Loaded, call: Callable[..., Any], nudge: int = 0
-) -> list[TensorPrint]:
-    """Make a call from the seeded state, and reduce each tensor of its result."""
-    problem.reseed()  # so that dropout drops the same values each time
-    result = call(nudged(problem, nudge) if nudge else problem.inputs)
-    tensors = list(tensors_in(result))
-    if problem.may_give_nan:
-        tensors = [tensor.nan_to_num(1, 2, -2) for tensor in tensors]
-    names = getattr(call, "names", None) or [None] * len(tensors)
-    return [
-        replace(
-            tensor_print(tensor, index), epsilon=problem.precision.epsilon(tensor.dtype), name=name
-        )
-        for index, (tensor, name) in enumerate(zip(tensors, names))
-    ]
+def as_real(tensor: Tensor) -> Tensor:
+    """Return the dense floating-point tensor that stands for any tensor."""
+    tensor = tensor.detach()
+    if tensor.is_nested:
+        tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    tensor = values.dense(tensor.dequantize() if tensor.is_quantized else tensor)
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor if tensor.is_floating_point() and tensor.element_size() > 1 else tensor.double()
 
 
-def tensors_in(result: Any) -> Iterator[Tensor]:
+def tensors_in(result: object) -> Iterator[Tensor]:
     return map(values.dense, values.tensors(result))
 
 
@@ -58,41 +51,41 @@ def _weights(count: int) -> Tensor:
     return torch.tensor(draws, dtype=torch.float64).view(count, _PROJECTIONS)
 
 
-def tensor_print(tensor: Tensor, index: int = 0) -> TensorPrint:
-    """Reduce a tensor to its norm and eight random projections, or fail if it is not finite."""
-    norm, projections = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64)
+def tensor_print(tensor: Tensor) -> TensorPrint:
+    """Reduce a tensor to its norm, eight random projections, and the places of NaN and infinity."""
+    norm, projections, non_finite = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64), 0
     signs = random.Random(0)
     for part in tensor.detach().reshape(-1).split(_ROWS * _COLUMNS):
         fine = part.cpu().double()
         if not fine.isfinite().all():
-            raise CaseFailure(
-                "wrong", f"tensor {index + 1} of the result has NaN or infinite values"
-            )
+            kinds = fine.isnan() + 2 * fine.isposinf() + 3 * fine.isneginf()
+            non_finite = zlib.crc32(bytes(kinds.tolist()), non_finite) or 1
+            fine = fine.nan_to_num(0, 0, 0)
         block = torch.cat([fine, fine.new_zeros(-len(fine) % _COLUMNS)]).view(-1, _COLUMNS)
         projected = (block @ _weights(_COLUMNS) * _weights(_ROWS)[: len(block)]).sum(0)
         flips = [1 if signs.random() < 0.5 else -1 for _ in range(_PROJECTIONS)]
         projections += projected * torch.tensor(flips)
         norm = math.hypot(norm, float(fine.norm()))
     finite = projections.nan_to_num().clamp(-_LARGEST, _LARGEST).tolist()
-    return TensorPrint(tensor.numel(), torch.finfo(tensor.dtype).eps, min(norm, _LARGEST), finite)
+    epsilon = torch.finfo(tensor.dtype).eps
+    return TensorPrint(tensor.numel(), epsilon, min(norm, _LARGEST), finite, non_finite=non_finite)
 
 
-def output_summary(problem: Loaded) -> list[float]:
+def output_summary(outputs: Sequence[Tensor]) -> list[float]:
     """Return the norm and the projections of the plain function's value."""
-    flat = [tensor.reshape(-1).cpu() for tensor in problem.outputs] or [torch.zeros(1)]
-    summary = tensor_print(torch.cat(flat).nan_to_num(0, 0, 0))
+    flat = [tensor.reshape(-1).cpu() for tensor in outputs] or [torch.zeros(1)]
+    summary = tensor_print(torch.cat(flat))
     return [summary.norm, *summary.projections]
 
 
-def data_summary(problem: Loaded, is_taped: bool) -> float:
+def data_summary(inputs: Sequence[Tensor], with_generator: bool) -> float:
     """Sum up the data in one number, from a sample of each tensor.
 
     Unlike a checksum, it shrugs off rounding.
     """
-    # A tape makes the generator irrelevant, unless the function itself draws from it.
-    hidden = [] if is_taped and not problem.side_effects.is_random else generator_samples()
+    hidden = generator_samples() if with_generator else []
     total = 0.0
-    for index, tensor in enumerate([*problem.inputs, *hidden]):
+    for index, tensor in enumerate([*inputs, *hidden]):
         flat = tensor.reshape(-1)
         sample = flat[:: len(flat) // _COLUMNS + 1].cpu().double().nan_to_num(0, 0, 0)
         if norm := float(sample.norm()):
@@ -101,7 +94,9 @@ def data_summary(problem: Loaded, is_taped: bool) -> float:
     return total
 
 
-def nudged(problem: Loaded, sign: int) -> tuple[Tensor, ...]:
+def nudged(
+    inputs: Sequence[Tensor], precision: Precision, device: Device, sign: int
+) -> tuple[Tensor, ...]:
     """Return the inputs with each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
@@ -109,11 +104,11 @@ def nudged(problem: Loaded, sign: int) -> tuple[Tensor, ...]:
     """
 
     def step(tensor: Tensor) -> float:
-        epsilon = problem.precision.epsilon(tensor.dtype)
+        epsilon = precision.epsilon(tensor.dtype)
         own = min(_NUDGE_IN_EPSILONS * epsilon, max(_LARGEST_NUDGE, 2 * epsilon))
-        return max(own, problem.device.float32_epsilon()) if tensor.dtype == torch.float32 else own
+        return max(own, device.float32_epsilon()) if tensor.dtype == torch.float32 else own
 
     return tuple(
         tensor * (1 + sign * step(tensor) * (draw - 0.5).sign())
-        for tensor, draw in zip(problem.inputs, uniform_like(problem.inputs, seed=0))
+        for tensor, draw in zip(inputs, uniform_like(inputs, seed=0))
     )

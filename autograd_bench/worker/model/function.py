@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import random
+import re
 import sys
 import zlib
 from dataclasses import replace
@@ -29,6 +30,7 @@ from autograd_bench.worker.model.side_effects import SideEffects, is_changed
 
 _MOST_SHAPES_SPELLED_OUT = 4
 _FLOAT32 = Precision()
+_LACKS_A_GRAPH = re.compile(r"requires?[ _]grad")
 
 Subclass = TypeVar("Subclass", bound="Function")
 
@@ -58,7 +60,6 @@ def _hides_tensors(leaf: object) -> bool:
 class Function:
     """A function of dense real tensors alone: its other arguments are held constant."""
 
-    needs_single_calls = has_only_a_tiny_sample = may_give_nan = False
     refusal: CaseFailure | None = None
     """The reason why it cannot stand for the module as a function of its parameters."""
 
@@ -155,9 +156,10 @@ class Function:
         try:
             return self.evaluate(function, inputs)
         except RuntimeError as error:
-            if "does not require grad" not in str(error):
+            if not _LACKS_A_GRAPH.search(str(error)):
                 raise
-        self.differentiates_itself = True  # by torch.autograd.grad, as many a PINN does
+        # It calls torch.autograd.grad, as many a PINN does, or it hooks one of its tensors.
+        self.differentiates_itself = True
         return self.evaluate(function, inputs)
 
     @property
@@ -210,7 +212,6 @@ class Function:
 
     @property
     def signature(self) -> str:
-        """The inputs' types and shapes, which tell two sizes of a user's model apart."""
         return signature_of(self.inputs)
 
     @property

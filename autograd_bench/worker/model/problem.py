@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
-from autograd_bench.plan.tasks import STEP, Api, Task
+from autograd_bench.plan.tasks import Api, Task
 from autograd_bench.units import format_bytes
 from autograd_bench.worker.model import compiling, samples, values
 from autograd_bench.worker.model.function import Function
 from autograd_bench.worker.model.noise import uniform_like
-from autograd_bench.worker.model.step import TrainingStep
 
 
 def _requiring_grad(inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -59,8 +58,6 @@ class Problem(Function):
 
     def bind(self, task: Task, api: Api, backend: str | None = None) -> Callable[..., Any]:
         """Return the call to time. Given other inputs, it differentiates there instead."""
-        if task.name == STEP:
-            return TrainingStep(self, backend)
         if self.refusal:
             raise self.refusal
         if task.name in ("forward", "backward"):

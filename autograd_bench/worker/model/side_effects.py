@@ -68,17 +68,17 @@ class SideEffects:
     def changing_layers(self) -> list[nn.Module]:
         return list({id(buffer.layer): buffer.layer for buffer in self._changed}.values())
 
-    def parameters(self, function: object) -> dict[str, Tensor]:
+    def parameters(self, function: object, with_buffers: bool = False) -> dict[str, Tensor]:
         """Return the function's parameters by name, and those of the modules that it called."""
         named: dict[str, Tensor] = {}
-        if isinstance(function, nn.Module):
-            named.update(function.named_parameters())
-        seen = set(map(id, named.values()))
-        for layer in self._called.values():
-            for name, parameter in layer.named_parameters(type(layer).__name__):
-                if id(parameter) not in seen:
-                    seen.add(id(parameter))
-                    named[name if name not in named else f"{name} ({len(named)})"] = parameter
+        seen: set[int] = set()
+        own = [("", function)] if isinstance(function, nn.Module) else []
+        for prefix, layer in (*own, *((type(m).__name__, m) for m in self._called.values())):
+            buffers = layer.named_buffers(prefix) if with_buffers else ()
+            for name, tensor in (*layer.named_parameters(prefix), *buffers):
+                if id(tensor) not in seen:
+                    seen.add(id(tensor))
+                    named[name if name not in named else f"{name} ({len(named)})"] = tensor
         return named
 
     @property

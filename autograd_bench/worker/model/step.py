@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
@@ -27,17 +26,11 @@ def loss_in(output: Any) -> Tensor:
     return sum(others, first)
 
 
-def gradients_of(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Return their gradients as dense real tensors, with zeros for those that got none."""
-    dense = (values.dense(torch.zeros_like(t) if t.grad is None else t.grad) for t in tensors)
-    return [torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in dense]
-
-
 class TrainingStep:
     def __init__(self, problem: Function, backend: str | None) -> None:
         binding, function = problem.binding, problem.binding.function
         function = compiling.compiled(function, backend) if backend else function
-        self._problem, self._function = problem, problem.precision.around(function)
+        self._function = problem.precision.around(function)
         self._arguments = binding.inputs
         self._cloned = {id(binding.tensors[place]) for place in binding.cloned}
         given = {
@@ -56,12 +49,10 @@ class TrainingStep:
                     "unsupported", "the loss depends on nothing that needs a gradient"
                 )
         problem.reseed()
-        trained = _named_leaves(
-            {**problem.side_effects.parameters(binding.function), **given}, loss
-        )
-        self._trained = list(trained.values())
-        self.names: list[str | None] = list(trained)
-        """The name of each gradient that a call with inputs returns."""
+        known = {**problem.side_effects.parameters(binding.function), **given}
+        self.leaves = _named_leaves(known, loss)
+        """The tensors that may get a gradient, by their names."""
+        self._trained = list(self.leaves.values())
         self._reset()
 
     def _loss(self) -> Tensor:
@@ -77,25 +68,13 @@ class TrainingStep:
         for tensor in self._trained:
             tensor.grad = None
 
-    def __call__(self, inputs: Sequence[Tensor] | None = None) -> list[Tensor] | None:
-        """Make one forward and backward pass.
+    def backward(self) -> None:
+        """Make one forward and backward pass, and leave the gradients where they are."""
+        self._loss().backward()
 
-        Given inputs, make it from those, and return the gradients.
-        """
-        if inputs is None:
-            self._loss().backward()
-            self._reset()
-            return None
-        # The problem's inputs share their memory with the user's tensors.
-        pairs = [pair for pair in zip(self._problem.inputs, inputs) if pair[0] is not pair[1]]
-        saved = [own.clone() for own, _ in pairs]
-        try:
-            values.overwrite(pairs)
-            self._loss().backward()
-            return gradients_of(self._trained)
-        finally:
-            values.overwrite(zip((own for own, _ in pairs), saved))
-            self._reset()
+    def __call__(self) -> None:
+        self._loss().backward()
+        self._reset()
 
 
 def _named_leaves(known: dict[str, Tensor], loss: Tensor) -> dict[str, Tensor]:

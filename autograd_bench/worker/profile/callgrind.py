@@ -6,18 +6,17 @@ import gc
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable
 
 import torch
 
 from autograd_bench.errors import CaseFailure
-from autograd_bench.worker.timing.loop import in_a_row
+from autograd_bench.worker.timing.loop import Call
 
 _MOST_WARM_UP_CALLS = 64
 _is_instrumenting = False
 
 
-def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_thread: bool) -> None:
+def count(call: Call, calls: int, vgdb: list[str]) -> None:
     """Count a call's instructions, and leave the counts in Callgrind's next dump.
 
     Callgrind missed the start of this thread's stack, and books some functions' costs to their
@@ -25,20 +24,21 @@ def count(call: Callable[[], object], calls: int, vgdb: list[str], in_this_threa
     """
     if not torch._C._valgrind_supported_platform():
         raise CaseFailure("failed", f"torch {torch.__version__} was built without Valgrind's hooks")
-    call()
+    call.run()
     instrument(True, vgdb)
-    if in_this_thread:
+    if call.repeat or call.prepare:
         _count_after_a_warm_up(call, calls)
     else:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(_count_after_a_warm_up, call, calls).result()
 
 
-def _count_after_a_warm_up(call: Callable[[], object], calls: int) -> None:
-    in_a_row(call, min(calls, _MOST_WARM_UP_CALLS))()
-    work = in_a_row(call, calls)
-    if reset := getattr(call, "reset", None):
-        reset()
+def _count_after_a_warm_up(call: Call, calls: int) -> None:
+    prepare = call.prepare or (lambda: None)
+    prepare()
+    call.in_a_row(min(calls, _MOST_WARM_UP_CALLS))()
+    work = call.in_a_row(calls)
+    prepare()
     gc.collect()
     torch._C._valgrind_toggle()
     try:

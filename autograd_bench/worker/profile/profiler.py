@@ -18,6 +18,7 @@ from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.worker.device import Device
 from autograd_bench.worker.profile import fallbacks
+from autograd_bench.worker.timing.loop import Call
 
 _MEMORY = "[memory]"
 _ENGINE = "autograd::engine::evaluate_function: "
@@ -41,13 +42,14 @@ called: set[str] = set()
 """The operators that any counted call has made."""
 
 
-def counts(call: Callable[[], object], device: Device) -> Counts:
+def counts(call: Call, device: Device) -> Counts:
     """Count a call's operators, nested ones too, and the most that it holds beyond its inputs."""
     on_gpu = device.is_accelerator
     gc.collect()
     with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
         events = [
-            (event.name(), event) for event in _run_under_profiler(call, memory=not on_gpu).events()
+            (event.name(), event)
+            for event in _run_under_profiler(call.run, memory=not on_gpu).events()
         ]
     # The events come in the order of time. A release has a negative size.
     changes = [event.nbytes() for name, event in events if name == _MEMORY]
@@ -59,7 +61,27 @@ def counts(call: Callable[[], object], device: Device) -> Counts:
         operator_calls=len(operators),
         allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
         fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
+        retained_bytes=_retained_bytes(call, device) if on_gpu or sum(changes) > 0 else 0,
     )
+
+
+def _retained_bytes(call: Call, device: Device) -> int | None:
+    """Return what one more call leaves allocated. It may only replace what the last one left."""
+
+    def next_call() -> None:
+        if call.prepare:
+            call.prepare()
+        call.run()
+        gc.collect()
+
+    if device.is_accelerator:
+        held = device.allocated_bytes()
+        next_call()
+        return None if held is None else max(0, (device.allocated_bytes() or 0) - held)
+    # The profiler sees a release only if it saw the allocation, so a first call is not enough.
+    _run_under_profiler(next_call, memory=True)
+    events = _run_under_profiler(next_call, memory=True).events()
+    return max(0, sum(event.nbytes() for event in events if event.name() == _MEMORY))
 
 
 def _empty_tally() -> dict[str, float]:

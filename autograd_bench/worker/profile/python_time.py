@@ -21,7 +21,7 @@ def by_function(call: Callable[[], object], calls: int) -> dict[str, float]:
 
 
 def counts(call: Callable[[], object]) -> dict[str, int]:
-    """Count the calls of each Python function, including those that it makes of built-ins."""
+    """Count the calls of each Python function, and of torch's native ones."""
     return {name: int(n) for name, n in _profile_call(call, "callcount").items()}
 
 
@@ -32,7 +32,8 @@ def _profile_call(call: Callable[[], object], figure: str) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     for entry in profiler.getstats():
         if not _belongs_to_its_caller(entry.code):
-            built_in = (sub for sub in entry.calls or () if _belongs_to_its_caller(sub.code))
+            inside = entry.calls or () if figure == "inlinetime" else ()
+            built_in = (sub for sub in inside if _belongs_to_its_caller(sub.code))
             totals[_function_name(entry.code)] += sum(
                 getattr(part, figure) for part in (entry, *built_in)
             )

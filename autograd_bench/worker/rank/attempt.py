@@ -76,7 +76,11 @@ class Attempt:
     def run(self, nudge: int = 0) -> Any:
         """Make one call, from the same state as every other strategy's."""
         problem = self.question.problem
-        inputs = fingerprint.nudged(problem, nudge) if nudge else None
+        inputs = (
+            fingerprint.nudged(problem.inputs, problem.precision, problem.device, nudge)
+            if nudge
+            else None
+        )
         problem.reseed()
         state = _state_of_parameters(problem.binding.function)
         try:

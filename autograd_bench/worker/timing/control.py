@@ -31,7 +31,7 @@ def _touch_fresh_memory() -> None:
             pages.write(_BLOCK)
 
 
-def measure() -> dict[str, float]:
+def time_each_kind() -> dict[str, float]:
     """Time the control work, and return the seconds of each of its kinds."""
     kinds = {"interpreter": _interpret, "arithmetic": _compute, "memory": _touch_fresh_memory}
     return {

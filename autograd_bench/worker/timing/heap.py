@@ -6,11 +6,14 @@ by up to a third. Touching that memory at once costs much less than further call
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
+from typing import Iterator
 
 _SHARE_OF_HEADROOM = 0.25
 _BLOCK_BYTES = 2**20
+_M_PERTURB, _PR_SET_THP_DISABLE, _PR_GET_THP_DISABLE = -6, 41, 42
 # The memory limit is for the model, and not for this.
 _MOST_BYTES = 2**28
 
@@ -32,6 +35,26 @@ class Heap:
         if (end := _end_of_heap()) > self._end_with_headroom:
             _grow_and_touch(min(int(_SHARE_OF_HEADROOM * (end - self._start)), _MOST_BYTES))
             self._end_with_headroom = _end_of_heap()
+
+
+@contextlib.contextmanager
+def zeroing(is_wanted: bool = True) -> Iterator[None]:
+    """Have glibc fill new memory with zeros, so that what `torch.empty` gives is the same twice."""
+    with contextlib.ExitStack() as stack:
+        if _LIBC and is_wanted:
+            _LIBC.mallopt(_M_PERTURB, 0xFF)  # a new block gets the complement of this byte
+            stack.callback(_LIBC.mallopt, _M_PERTURB, 0)
+        yield
+
+
+@contextlib.contextmanager
+def without_huge_pages() -> Iterator[None]:
+    """Do without huge pages for a while. They make importing torch a fifth slower."""
+    with contextlib.ExitStack() as stack:
+        if _LIBC and not _LIBC.prctl(_PR_GET_THP_DISABLE, 0, 0, 0, 0):
+            _LIBC.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+            stack.callback(_LIBC.prctl, _PR_SET_THP_DISABLE, 0, 0, 0, 0)
+        yield
 
 
 def _end_of_heap() -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Callable
+from typing import Any, Callable, Mapping, Protocol, Sequence
 
-from autograd_bench.protocol import Timed
-from autograd_bench.worker.device import Device
+from autograd_bench.protocol import Time, Timed
 from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
 
@@ -19,37 +19,55 @@ Work = Callable[[], object]
 _WARM_UP_CALLS = 20
 
 
-def in_a_row(call: Work, count: int) -> Work:
-    """Return a function that makes several calls in a row.
+@dataclass(frozen=True)
+class Call:
+    """One thing to time, as a subject hands it to the loop."""
 
-    A statement has a loop of its own, which costs no call of a function.
-    """
-    if repeat := getattr(call, "repeat", None):
-        return partial(repeat, count)
+    run: Work
+    prepare: Work | None = None
+    """What has to be done before each sample. Nobody times this."""
+    repeat: Callable[[int], object] | None = None
+    """A function that makes so many calls in a loop of its own."""
+    result: Callable[[Sequence[Any]], object] | None = None
+    """A function that makes the call at some inputs for its value, where `run` will not do."""
+    leaves: Mapping[str, Any] = field(default_factory=dict)
+    """The tensors that may get a gradient, beyond those of the subject's state."""
 
-    def calls() -> None:
-        for _ in range(count):
-            call()
+    def in_a_row(self, count: int) -> Work:
+        """Return a function that makes several calls in a row."""
+        run = self.run
 
-    return calls
+        def calls() -> None:
+            for _ in range(count):
+                run()
+
+        return partial(self.repeat, count) if self.repeat else calls
+
+
+class Clocked(Protocol):
+    """What the loop needs of a device."""
+
+    is_accelerator: bool
+    was_emptied: bool
+
+    @property
+    def clock(self) -> Clock: ...
 
 
 def time_calls(
     call: Work,
     clock: Clock,
     calls: int,
-    seconds: float | None = None,
+    is_over: Callable[[int], bool] = lambda _made: False,
     cpu_clock: Clock = time.thread_time_ns,
-    reset: Work | None = None,
-    after_each: Callable[[float], None] | None = None,
+    prepare: Work | None = None,
 ) -> tuple[list[float], list[float]]:
-    """Return the wall and CPU time of `calls` calls, or of fewer once they add up to `seconds`."""
+    """Return the wall and CPU time of `calls` calls, or of as many as make the slice be over."""
     wall: list[float] = []
     cpu: list[float] = []
-    total = 0.0
-    while len(wall) < calls and (seconds is None or total < seconds):
-        if reset:
-            reset()
+    while len(wall) < calls and not is_over(len(wall)):
+        if prepare:
+            prepare()
         cpu_start = cpu_clock()
         start = clock()
         call()  # the result is freed here, inside the timed region
@@ -58,50 +76,44 @@ def time_calls(
         used = min(cpu_clock() - cpu_start, elapsed)
         wall.append(max(elapsed, 1) / 1e9)
         cpu.append(max(used, 1) / 1e9)
-        total += wall[-1]
-        if after_each:
-            after_each(cpu[-1])
     return wall, cpu
 
 
 class Timer:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Clocked) -> None:
         self._device, self._clock = device, device.clock
         self._meter = Meter(waits_for_a_device=device.is_accelerator)
         self._heap = heap.Heap()
 
-    def time(
-        self,
-        call: Work,
-        calls: int,
-        seconds: float | None = None,
-        untimed_calls: int = 0,
-        block: int = 1,
-        shares_the_cpu: bool = False,
-    ) -> Timed:
-        """Time a slice of calls after some untimed ones, and note what else the thread did."""
-        own_reset = getattr(call, "reset", None)
-        reset = own_reset and partial(self._meter.leaving_out, own_reset)
-        if block > 1:
-            call = in_a_row(call, block)
+    def time(self, call: Call, asked: Time) -> Timed:
+        """Time a slice of calls, or of blocks of calls, and note what else the thread did."""
+        block, spent = asked.block, time.thread_time if asked.stay else time.perf_counter
+        prepare = partial(self._meter.leaving_out, call.prepare) if call.prepare else None
+        work = call.in_a_row(block) if block > 1 else call.run
         if self._device.was_emptied:
-            untimed_calls, self._device.was_emptied = max(1, untimed_calls), False
+            self._device.was_emptied = False
+            time_calls(work, self._clock, 1, prepare=call.prepare)
         self._meter.start()
-        time_calls(call, self._clock, untimed_calls, reset=reset)
-        give_way = placement.GivingWay() if shares_the_cpu else None
-        wall, cpu = time_calls(call, self._clock, calls, seconds, reset=reset, after_each=give_way)
-        usage = self._meter.stop(block * (untimed_calls + len(wall)))
+        began, end = time.perf_counter(), spent() + (asked.seconds or 0)
+
+        def is_over(made: int) -> bool:
+            return bool(asked.seconds) and made >= asked.least_calls and spent() >= end
+
+        wall, cpu = time_calls(work, self._clock, asked.calls, is_over, prepare=prepare)
+        elapsed = time.perf_counter() - began
+        usage = self._meter.stop(block * len(wall))
         if block > 1:
             wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
-        return Timed(wall, cpu, usage, placement.current_cpu(), block)
+        duration = max(elapsed - usage.queued_seconds, usage.seconds, 1e-9)
+        return Timed(wall, cpu, usage, placement.current_cpu(), duration)
 
-    def warm_up(self, call: Work, seconds: float, retains_memory: bool) -> Timed:
+    def warm_up(self, call: Call, seconds: float, retains_memory: bool) -> Timed:
         """Call until the code is warm, then add headroom to the heap and copy library pages."""
         self._meter.forget_other_threads()
-        timed = self.time(call, 1)
+        timed = self.time(call, Time(1))
         # An accelerator's first call loads and tunes its kernels, however long that takes.
         if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
-            timed = self.time(call, _WARM_UP_CALLS, seconds)
+            timed = self.time(call, Time(_WARM_UP_CALLS, seconds=seconds))
         if retains_memory:
             self._heap.add_headroom()
         pages.make_private()

@@ -1,4 +1,4 @@
-"""Gives this process its own copy of the pages of torch's libraries that it uses.
+"""Gives this process its own copy of the pages of the program and libraries that it uses.
 
 Every process shares a file's pages in the page cache, which lie in long runs or scattered,
 depending on how the file was written or read. That alone makes one copy of a build 2% slower than
@@ -15,8 +15,6 @@ import re
 import sys
 from functools import lru_cache
 
-from autograd_bench.worker import layout
-
 _ENTRY_BYTES = 8
 # In the last byte of a page's entry in Linux's pagemap: it is present, and it is the file's.
 _PRESENT_AND_SHARED = re.compile(b"[\xa0-\xbf]")
@@ -27,15 +25,15 @@ _WRITABLE = 2
 @lru_cache(maxsize=None)
 def _mappings() -> list[tuple[int, int, int]]:
     """List the start, end and protection of each part that the loader has not written to."""
-    libraries = {str(file) for file in layout.loaded_libraries().values()}
-    mappings = []
     with open("/proc/self/maps", errors="surrogateescape") as maps:
-        for line in maps:
-            span, protection, *_, file = line.rstrip("\n").split(maxsplit=5)
-            if file in libraries and protection in _PROTECTIONS:
-                start, end = (int(address, 16) for address in span.split("-"))
-                mappings.append((start, end, _PROTECTIONS[protection]))
-    return mappings
+        lines = [line.rstrip("\n").split(maxsplit=5) for line in maps]
+    code = {file for _, protection, *_, file in lines if protection == "r-xp" and file[0] == "/"}
+    return [
+        (int(start, 16), int(end, 16), _PROTECTIONS[protection])
+        for span, protection, *_, file in lines
+        if file in code and protection in _PROTECTIONS
+        for start, end in [span.split("-")]
+    ]
 
 
 def shared_pages(start: int, end: int) -> list[int]:

@@ -12,31 +12,9 @@ import ctypes
 import os
 import sys
 import threading
-import time
 from typing import Iterator
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
-_SECONDS_AT_A_STRETCH = 0.0002
-# Beside a process that never gives way, a worker that always did would hardly get to run.
-_LEAST_SHARE_OF_THE_CPU, _SECONDS_OF_PATIENCE = 0.2, 0.02
-
-
-class GivingWay:
-    """Hands a shared CPU to the other side between short calls.
-
-    The kernel alone switches every few milliseconds, in which a machine's speed can change.
-    """
-
-    def __init__(self) -> None:
-        self._started, self._used, self._used_at_last_turn = time.perf_counter(), 0.0, 0.0
-
-    def __call__(self, cpu_seconds: float) -> None:
-        self._used += cpu_seconds
-        if self._used - self._used_at_last_turn >= _SECONDS_AT_A_STRETCH:
-            self._used_at_last_turn = self._used
-            waited = time.perf_counter() - self._started - _SECONDS_OF_PATIENCE
-            if self._used >= _LEAST_SHARE_OF_THE_CPU * waited:
-                os.sched_yield()
 
 
 def current_cpu() -> int | None:

@@ -7,7 +7,6 @@ then what the wall clock would show on an idle machine. Only Linux tells enough 
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import sys
 import threading
@@ -26,8 +25,6 @@ class _Counters(NamedTuple):
     queued: float = 0.0
     """The time for which the thread was ready to run while something else had the CPU."""
     sleeps: float = 0
-    page_faults: float = 0
-    most_resident_pages: float = 0
 
 
 class Meter:
@@ -74,7 +71,6 @@ class Meter:
             None if self._statistics is None else blocked,
             max(0.0, self._other_threads - earlier),
             max(0.0, self._queued_in_all_threads() - self._queued_at_first),
-            int(max(spent.page_faults, spent.most_resident_pages)),
         )
 
     def _find_other_threads(self) -> None:
@@ -101,8 +97,7 @@ class Meter:
         used = resource.getrusage(resource.RUSAGE_THREAD)
         queued = _seconds_queued(self._statistics)
         wall, cpu = time.perf_counter(), time.thread_time()
-        pages = used.ru_maxrss * 1024 // mmap.PAGESIZE
-        return _Counters(wall, cpu, queued, used.ru_nvcsw, used.ru_minflt, pages)
+        return _Counters(wall, cpu, queued, used.ru_nvcsw)
 
 
 def _seconds_queued(statistics: int) -> float:

@@ -7,21 +7,27 @@ import importlib
 import os
 import pickle
 import sys
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Callable
+from typing import Any, Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor
 
-from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.operators import NOT_LISTED, PACKAGES
+from autograd_bench import protocol
+from autograd_bench.errors import ABSENT, CaseFailure, InputError
+from autograd_bench.plan.operators import PACKAGES
 from autograd_bench.plan.tasks import Task
+from autograd_bench.worker import failures
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import enlarging, values
+from autograd_bench.worker.model import enlarging, state, values
 from autograd_bench.worker.model.enlarging import Sample
-from autograd_bench.worker.model.precision import Precision
+from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.profile import costs
+from autograd_bench.worker.subjects.base import Context
+from autograd_bench.worker.subjects.model import Model
 
 _MODULE = "torch.testing._internal.common_methods_invocations"
 # Where they are installed, they would add a quarter to the start of every round.
@@ -34,7 +40,10 @@ def import_list() -> Any:
     hidden = dict.fromkeys(name for name in _ONLY_FOR_TESTS if name not in sys.modules)
     sys.modules.update(hidden)  # type: ignore[arg-type]
     try:
-        return importlib.import_module(_MODULE).op_db
+        module: Any = importlib.import_module(_MODULE)
+        # It seeds and restores the generators around a random operator, which takes far longer.
+        module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+        return module.op_db
     finally:
         for name in hidden:
             del sys.modules[name]
@@ -53,19 +62,8 @@ def _operators() -> dict[str, Any]:
         raise InputError(f"this torch has no list of operators to read: {cause}") from None
 
 
-def names(dtype: torch.dtype, device: Device) -> list[str]:
-    """List the operators that torch can differentiate in this dtype on this device."""
-    return [
-        name
-        for name, op in _operators().items()
-        if op.supports_autograd and dtype in op.supported_backward_dtypes(device.where.type)
-    ]
-
-
-class Operator(Problem):
+class _OperatorProblem(Problem):
     """An operator, wrapped as a function of its sample's differentiable tensors."""
-
-    may_give_nan = True
 
     def _as_scalar(self, _task: Task) -> Callable[..., Any]:
         """Return a function that sums the squared outputs, so even a linear one has a Hessian."""
@@ -74,29 +72,67 @@ class Operator(Problem):
         return lambda *inputs: sum(output.square().sum() for output in self.function(*inputs))
 
 
-def load(
-    name: str, elements: int, seed: int, device: Device, precision: Precision, tape: str | None
-) -> Operator:
-    """Return the operator with its inputs. The first build to load it leaves those on the tape."""
-    if (op := _operators().get(name)) is None:
-        raise CaseFailure("unsupported", NOT_LISTED, tried=False)
-    try:
+class Operator(Model):
+    """One of PyTorch's operators. The first build to load it leaves its sample on the tape."""
+
+    may_be_non_finite = True
+
+    @classmethod
+    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
+        """List the operators that torch can differentiate in this dtype on this device."""
+        dtype, kind = getattr(torch, request.source.dtype), context.device.where.type
+        return {
+            name: ["elements"]
+            for name, op in sorted(_operators().items(), key=lambda entry: entry[0].lower())
+            if op.supports_autograd and dtype in op.supported_backward_dtypes(kind)
+        }
+
+    def _problem(self) -> Problem:
+        if (op := _operators().get(self.source.getter)) is None:
+            raise CaseFailure("unsupported", ABSENT, tried=False)
+        seed_everything(self.seed)
+        device = self.context.device
+        try:
+            sample, self._is_tiny = self._shared_sample(op)
+            function, inputs = _as_function(op, sample)
+            self._constants = [t for t in values.tensors(sample) if not t.requires_grad]
+            self._contents = state.Contents(filter(state.is_dense_with_data, self._constants))
+            problem = _OperatorProblem(
+                function, inputs, self.seed, None, device, self.precision, True
+            )
+        except (CaseFailure, MemoryError, OSError):
+            raise
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise CaseFailure("unsupported", f"its sample does not run: {cause}") from None
+        self._contents.note_changes()
+        return problem
+
+    def _shared_sample(self, op: Any) -> tuple[Sample, bool]:
+        tape, elements = self.context.tape, int(str(self.arguments["elements"]))
         if tape and os.path.exists(tape):
-            sample, is_tiny = torch.load(tape, weights_only=False)
-        else:
-            sample, is_tiny = _sample(op, elements, device, precision.dtype)
-            if tape:
-                torch.save((sample, is_tiny), f"{tape}.{os.getpid()}")
-                os.replace(f"{tape}.{os.getpid()}", tape)
-        function, inputs = _as_function(op, sample)
-        problem = Operator(function, inputs, seed, None, device, precision, spares_its_inputs=True)
-    except (CaseFailure, MemoryError, OSError):
-        raise
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise CaseFailure("unsupported", f"its sample does not run: {cause}") from None
-    problem.has_only_a_tiny_sample = is_tiny
-    return problem
+            return tuple(torch.load(tape, weights_only=False))
+        made = _sample(op, elements, self.context.device, self.precision.dtype)
+        if tape:
+            torch.save(made, f"{tape}.{os.getpid()}")
+            os.replace(f"{tape}.{os.getpid()}", tape)
+        return made
+
+    def reseed(self) -> None:
+        super().reseed()
+        self._contents.restore()
+
+    def state(self) -> Mapping[str, Any]:
+        return {"input": list(self.inputs), "constant": self._constants}
+
+    def describe(self) -> protocol.Loaded:
+        return replace(super().describe(), has_only_a_tiny_sample=self._is_tiny)
+
+    def saved_bytes(self, is_for_a_table: bool) -> int | None:
+        return costs.saved_bytes(self.problem, with_inputs=True)
+
+    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+        return failures.describe(error, self.side_effects, is_operator=True)
 
 
 def _as_function(op: Any, sample: Sample) -> tuple[Callable[..., Any], list[Tensor]]:
@@ -120,15 +156,17 @@ def _sample(op: Any, elements: int, device: Device, dtype: torch.dtype) -> tuple
     ]
     samples.sort(key=enlarging.varied_elements, reverse=True)
 
-    def outputs_of(sample: Sample) -> int:
-        return _output_elements(op, sample)
-
-    usable = filter(outputs_of, samples)
-    if (first := next(usable, None)) is None:
+    usable = (sample for sample in samples if _output_elements(op, sample))
+    if (fallback := next(usable, None)) is None:
         raise CaseFailure("unsupported", "none of its samples has a finite gradient")
+    # A dropout of nothing, or a clamp of everything, says nothing of the derivative.
+    outputs_of = partial(_output_elements, op, has_to_tell=True)
+    telling: Iterator[Sample] = filter(outputs_of, chain([fallback], usable))
+    if (first := next(telling, None)) is None:
+        first, telling, outputs_of = fallback, iter(samples), partial(_output_elements, op)
     if elements <= enlarging.varied_elements(first):
         return first, False
-    for sample in chain([first], islice(usable, _MOST_TO_ENLARGE)):
+    for sample in chain([first], islice(filter(outputs_of, telling), _MOST_TO_ENLARGE)):
         if larger := enlarging.enlarged(op.name, sample, elements, outputs_of):
             return larger, False
     return first, True
@@ -138,8 +176,11 @@ def _detach_keeping_requires_grad(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
 
-def _output_elements(op: Any, sample: Sample) -> int:
-    """Return the size of the outputs, or 0 unless the sample can be stored and has a gradient."""
+def _output_elements(op: Any, sample: Sample, has_to_tell: bool = False) -> int:
+    """Return the size of the outputs, or 0 unless the sample can be stored and has a gradient.
+
+    One that has to tell needs a gradient other than zero, and an output other than its input.
+    """
     with contextlib.suppress(Exception):  # an operator says in its own way what it does not take
         pickle.dumps(values.with_tensors(sample, lambda _tensor: None))
         function, inputs = _as_function(op, values.with_tensors(sample, _copy))
@@ -149,6 +190,9 @@ def _output_elements(op: Any, sample: Sample) -> int:
         gradients = [
             g for g in torch.autograd.grad(loss, inputs, allow_unused=True) if g is not None
         ]
+        is_idle = outputs[0] is inputs[0] or not any(values.dense(g).any() for g in gradients)
+        if has_to_tell and is_idle:
+            return 0
         if all(values.dense(tensor).isfinite().all() for tensor in (*outputs, *gradients)):
             return sum(map(torch.numel, outputs))
     return 0

@@ -1,4 +1,4 @@
-"""Loads a model, built-in or the user's, from its file."""
+"""A model: a function with its inputs, which a getter in a built-in or a user's file returns."""
 
 from __future__ import annotations
 
@@ -7,30 +7,100 @@ import importlib
 import inspect
 import re
 import sys
-import zlib
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable, Iterable, Union
+from typing import Any, Callable, Iterable, Mapping
 
 import torch
 
+from autograd_bench import protocol
 from autograd_bench.errors import CaseFailure, InputError, suggestion
-from autograd_bench.plan import arguments
-from autograd_bench.protocol import ListGetters, Model
+from autograd_bench.plan.case import Source
+from autograd_bench.plan.tasks import STEP, TASKS
 from autograd_bench.worker import kept_files
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import mutation, operators, statement, tape, values
+from autograd_bench.worker.model import fingerprint, tape, values
 from autograd_bench.worker.model.binding import is_bare
 from autograd_bench.worker.model.function import seed_everything
-from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
-
-Loaded = Union[Problem, statement.LoadedStatement]
+from autograd_bench.worker.model.step import TrainingStep
+from autograd_bench.worker.profile import costs
+from autograd_bench.worker.subjects.base import Context, Subject
+from autograd_bench.worker.timing.loop import Call
 
 _BUILT_IN = "autograd_bench.models"
 _user_modules: dict[Path, ModuleType] = {}
+
+
+class Model(Subject):
+    """A function to differentiate, whose tasks include the training step."""
+
+    may_be_non_finite = False
+
+    def __init__(self, source: Source, context: Context) -> None:
+        dtype, self._path = torch.get_default_dtype(), Path(context.place_of(source.path))
+        super().__init__(source, context)
+        if context.tape or dtype != torch.get_default_dtype():
+            forget(self._path)  # a file may draw its data as it is imported
+        self.problem = self._problem()
+        self.inputs, self.side_effects = self.problem.inputs, self.problem.side_effects
+        self._calls: dict[protocol.Choose, Call] = {}
+
+    def _problem(self) -> Problem:
+        """Call the getter, with its draws on the tape if there is one."""
+        source, device, precision, made = self.source, self.context.device, self.precision, []
+
+        def make() -> list[Any]:
+            getter = find_getter(self._path, source.getter)
+            seed_everything(self.seed)
+            with precision.making():
+                returned = getter(device.where, **self.arguments)
+            function, inputs = _require_function_and_inputs(source.name, returned)
+            given = values.with_tensors(
+                [inputs] if is_bare(inputs) else list(inputs), precision.cast
+            )
+            given = values.placed(function, given, device.where)
+            made.extend([function, given[0] if is_bare(inputs) else given])
+            return list(given)
+
+        self.unplayed = tape.through(self.context.tape, make)
+        return Problem(made[0], made[1], self.seed, source.wrt, device, precision, source.is_ours)
+
+    @classmethod
+    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
+        return _getters(Path(context.place_of(request.source.path)), request, context.device)
+
+    def call(self, choice: protocol.Choose) -> Call:
+        if choice not in self._calls:
+            self._calls[choice] = call = self._bound(choice)
+            if choice.backend:
+                call.run()  # or the warm-up would take the compilation for a call's time
+        return self._calls[choice]
+
+    def _bound(self, choice: protocol.Choose) -> Call:
+        if not choice.task:
+            return Call(self.problem.forward)
+        if choice.task == STEP:
+            step = TrainingStep(self.problem, choice.backend)
+            return Call(step, result=lambda _inputs: step.backward(), leaves=step.leaves)
+        self.problem.refuse_if_too_dense(TASKS[choice.task], self.context.memory_limit)
+        call = self.problem.bind(TASKS[choice.task], choice.api, choice.backend)
+        return Call(call, result=call)
+
+    def state(self) -> Mapping[str, Any]:
+        binding = self.problem.binding
+        given = {binding.name_of(place): tensor for place, tensor in binding.tensors.items()}
+        return {**self.side_effects.parameters(binding.function, with_buffers=True), **given}
+
+    def describe(self) -> protocol.Loaded:
+        output, problem = fingerprint.output_summary(self.problem.outputs), self.problem
+        return replace(super().describe(), output=output, note=problem.remark, wrt=problem.subject)
+
+    def saved_bytes(self, is_for_a_table: bool) -> int | None:
+        return None if is_for_a_table else costs.saved_bytes(self.problem)
 
 
 def find_getter(path: Path, name: str) -> Callable[..., Any]:
@@ -69,7 +139,6 @@ def forget(path: Path) -> None:
 
 
 def _run_user_file(path: Path) -> ModuleType:
-    # Compiled afresh: a cached file misses an edit of the same length within the same second.
     try:
         code = compile(kept_files.read(str(path)), str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
@@ -83,7 +152,7 @@ def _run_user_file(path: Path) -> ModuleType:
     return module
 
 
-def getters(path: Path, asked: ListGetters, device: Device) -> dict[str, list[str] | None]:
+def _getters(path: Path, asked: protocol.ListSubjects, device: Device) -> protocol.Names:
     """Return the names that `--set` can set for each getter, or None where it takes any."""
     module, chosen = _import(path), {}
     for pattern in asked.patterns:
@@ -130,50 +199,6 @@ def _settable_parameters(getter: Callable[..., Any]) -> list[str] | None:
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
     return [parameter.name for parameter in parameters]
-
-
-def load(device: Device, model: Model, tape_path: str | None = None) -> tuple[Loaded, int]:
-    """Load a model, and return it with the number of tensors that the tape could not supply."""
-    # Its own seed, so that a model's data does not depend on which others run.
-    seed, path = zlib.crc32(f"{model.name} {model.seed}".encode()), Path(model.path)
-    autocast = getattr(torch, model.autocast) if model.autocast else None
-    precision = Precision(getattr(torch, model.dtype), autocast, device.where.type)
-    if tape_path or torch.get_default_dtype() != precision.real_dtype:
-        forget(path)  # a file may draw its data as it is imported
-        torch.set_default_dtype(precision.real_dtype)
-    settings = {key: arguments.decode(text) for key, text in model.arguments.items()}
-    if model.is_operator:
-        seed_everything(seed)
-        elements = int(str(settings["elements"]))
-        return operators.load(model.getter, elements, seed, device, precision, tape_path), 0
-    made: list[Any] = []
-
-    def make() -> list[Any]:
-        """Call the getter, and return the inputs."""
-        get = None if model.statement else find_getter(path, model.getter)
-        seed_everything(seed)
-        if model.statement:
-            variables = {"device": device.where, "dtype": precision.dtype, **settings}
-            with precision.making():
-                made.append(statement.set_up(model.statement, variables))
-            return mutation.tensors_in(made[0])
-        assert get
-        with precision.making():
-            function, inputs = _require_function_and_inputs(
-                model.name, get(device.where, **settings)
-            )
-        given = values.with_tensors([inputs] if is_bare(inputs) else list(inputs), precision.cast)
-        given = values.placed(function, given, device.where)
-        made.extend([function, given[0] if is_bare(inputs) else given])
-        return list(given)
-
-    unplayed = tape.through(tape_path, make)
-    if model.statement:
-        return statement.LoadedStatement(
-            model.statement, made[0], seed, device, precision
-        ), unplayed
-    is_ours = _is_built_in(path) and path.stem == model.name
-    return Problem(made[0], made[1], seed, model.wrt, device, precision, is_ours), unplayed
 
 
 def _require_function_and_inputs(name: str, made: object) -> tuple[Callable[..., Any], Any]:

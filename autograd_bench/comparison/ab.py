@@ -1,0 +1,266 @@
+"""Times builds in turns, until each row is decided or the budget is spent.
+
+`ab` comes here with the builds that it was given, and `compare` with those that its runs kept.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from autograd_bench.builds import unstored_flags
+from autograd_bench.comparison import changes, from_turns, table
+from autograd_bench.comparison.gate import Gate
+from autograd_bench.comparison.request import AbRequest
+from autograd_bench.comparison.sampling import EveryRow, UntilDecided
+from autograd_bench.engine import checks, instructions, preflight, schedule
+from autograd_bench.engine.matches import Match, between_builds
+from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.schedule import Probe
+from autograd_bench.engine.setup import claim_machine
+from autograd_bench.engine.supervisor import OutOfTime
+from autograd_bench.errors import InputError
+from autograd_bench.output import conditions, console, saving
+from autograd_bench.output.environment import build_line, origin
+from autograd_bench.plan.selection import Job
+from autograd_bench.results import likeness, writing
+from autograd_bench.results.records import Result, Run
+from autograd_bench.stats.noise import FEWEST_PARENTS
+from autograd_bench.units import counted, format_duration, format_seconds
+
+Explainer = Callable[[Pool, Sequence[Job], Run, float], None]
+"""A function that adds a sentence to each changed row of a run, by a time on the pool's clock."""
+
+# Shares of the budget: the most that loading the builds may take of it, what the first checks and
+# the explanations get, and by how much work under way may overrun it.
+_FOR_LOADING, _FOR_CHECKS, _FOR_EXPLAINING, _OVERRUN = 0.2, 0.6, 0.2, 0.1
+_SECONDS_OF_SILENCE = 5
+
+
+def compare_builds(
+    request: AbRequest,
+    stored: Run | None = None,
+    deliver: Callable[[Run, list[str]], None] | None = None,
+    is_shown: bool = True,
+    explain: Explainer | None = None,
+) -> Run:
+    """Time the request's builds, or add to the stored run.
+
+    `deliver` gets the run and the warnings given so far, also after an interruption, since the
+    intervals hold whenever the sampling stops.
+    """
+    workloads = console.chosen_workloads(request)
+    if request.output:
+        writing.Output(request.output)  # a bad one is refused before any install
+    interpreters = request.interpreters(is_shown)
+    setup = claim_machine(request, interpreters)
+    with (
+        writing.claimed(request.output, None if stored else console.note) as output,
+        Pool(setup, interpreters, request.imports) as pool,
+    ):
+        settings = setup.settings(request.most_rounds, request.num_iters)
+        pool.launch_needed_lanes(len(workloads), request.most_rounds)
+        jobs, planned = preflight.prepare(pool, request, workloads, settings, request.arguments)
+        planned.margin = request.margin
+        changes.record(pool, jobs, planned)
+        run = _require_resumable(stored, planned, request) if stored else planned
+        if output:
+            unstored_flags.remember(planned.before, request.arguments)
+        warned_of = announce(planned) if is_shown else []
+        if is_shown and from_turns.would_gain_from_one_thread(run):
+            console.note(from_turns.ONE_THREAD_ADVICE)
+        gate = Gate.of(request.fail_on, request.tolerance, request.margin)
+        try:
+            with saving.as_it_grows(run, output, "ab", is_shown) as saver:
+                Turns(pool, jobs, run, saver, is_shown, gate, explain=explain).take(request.seconds)
+        finally:
+            if deliver and (run.finished or any(r.is_measured for r in run.before.results)):
+                deliver(run, warned_of)
+    return run
+
+
+def _require_resumable(stored: Run, planned: Run, request: AbRequest) -> Run:
+    """Return the stored run, ready to go on, or refuse if it is unlike the planned one."""
+    if len(stored.sides) != len(planned.sides):
+        raise InputError(f"cannot resume {request.output}: it compares {len(stored.sides)} builds")
+    for old, new in zip(stored.sides, planned.sides, strict=True):
+        if old.settings.calls is None:  # or the rounds say how the calls are dealt out
+            old.settings = replace(old.settings, rounds=new.settings.rounds)
+        if obstacle := likeness.obstacle_to_resuming(old, new):
+            raise InputError(f"cannot resume {request.output}: {obstacle}")
+    stored.margin = planned.margin
+    return stored
+
+
+def announce(run: Run) -> list[str]:
+    """Say what each side loaded, and return the warnings that were given."""
+    for name, side in zip(_names_of_sides(run), run.sides, strict=True):
+        console.note(f"{name}: {build_line(side)} {origin(side)}")
+    warnings = list(conditions.paired_warnings(run))
+    for warning in warnings:
+        console.warning(warning)
+    return warnings
+
+
+def _names_of_sides(run: Run) -> Sequence[str]:
+    return run.labels if run.further else ("before", "after")
+
+
+def check_and_time(
+    pool: Pool,
+    matches: Sequence[Match],
+    policy: EveryRow,
+    listener: Listener,
+    probe: Probe | None = None,
+    on_count: instructions.Receiver | None = None,
+    proof: Probe | None = None,
+) -> None:
+    """Check the matches, and time them as the policy says, until its deadline.
+
+    The checks leave a share of the time to the rounds, and go on if those end early. `probe`
+    follows each model's checks and rounds, and `proof` follows its checks alone.
+    """
+    run, now = policy.run, pool.launcher.now
+    readings = [side.readings for side in run.sides]
+    while now() < policy.deadline:
+        until = (1 - _FOR_CHECKS) * now() + _FOR_CHECKS * policy.deadline
+        unequal = checks.check(pool, matches, listener, proof or probe, until=until)
+        run.unequal_data = list(dict.fromkeys([*run.unequal_data, *unequal]))
+        changes.note_what_ran(pool, matches, run)
+        policy.begin(matches)
+        try:
+            schedule.play(pool, matches, policy, listener, readings, probe, on_count)
+        finally:
+            large = [match.model for match in matches if pool.is_too_large_for_two(match.model)]
+            run.by_process = list(dict.fromkeys([*run.by_process, *large]))
+        if all(match.is_checked for match in matches):
+            break
+
+
+@dataclass
+class Turns:
+    """One command's timing of a paired run, which saves and shows each verdict at once."""
+
+    pool: Pool
+    jobs: Sequence[Job]
+    run: Run
+    saver: saving.Saver
+    is_shown: bool
+    gate: Gate = field(default_factory=Gate)
+    proof: Probe | None = None
+    explain: Explainer | None = None
+
+    def __post_init__(self) -> None:
+        self._now, self._earlier_seconds = self.pool.launcher.now, self.run.seconds
+        self._matches = between_builds(self.jobs, self.pool.interpreters, self.run.sides)
+        self._rows = {case.row for job in self.jobs for case in job.cases}
+        timeout, tolerance = self.pool.setup.timeout, self.gate.slowdown_to_rule_out
+        self._policy = UntilDecided(self.run, math.inf, timeout, tolerance, self._rows)
+        self._step, self._stepped_at = Activity("starting", ""), self._now()
+        self._began, self._has_foretold = 0.0, False
+
+    def take(self, budget: float, is_only_for_the_gate: bool = False) -> None:
+        """Time the rows for a budget of seconds, and for as long again if a gate needs that."""
+        for side in self.run.sides:
+            side.finished = False
+        if self.gate.fail_on and budget < math.inf and not is_only_for_the_gate:
+            self._note(
+                f"a gate may take twice the budget of {format_duration(budget)} to clear a row"
+            )
+        if (loading := self._now()) > _FOR_LOADING * budget:
+            self._began = loading - _FOR_LOADING * budget
+            whole = format_duration(self._began + budget)
+            self._note(f"loading the builds took {format_duration(loading)}, so this needs {whole}")
+        end = self._began + budget
+        self._policy.is_only_for_the_gate = is_only_for_the_gate
+        for_explaining = _FOR_EXPLAINING * budget if self.explain and budget < math.inf else 0
+        self._time_until(end - for_explaining, budget)
+        comparison = partial(from_turns.comparison, self.run, self.run.margin, only=self._rows)
+        may_go_on = self.gate.fail_on and budget < math.inf and not is_only_for_the_gate
+        if may_go_on and self.gate.wants_more_time(comparison()):
+            rows = counted(len(self.gate.uncleared(comparison())), "row")
+            self._note(f"the gate has not cleared {rows}, so this takes up to the budget again")
+            self._policy.is_only_for_the_gate, end = True, end + budget
+            self._time_until(end - for_explaining, budget)
+        if self.explain:
+            with self._giving_up_at(end + _OVERRUN * budget):
+                self.explain(self.pool, self.jobs, self.run, end)
+        self.run.finish(self.run.seconds)
+
+    def _time_until(self, deadline: float, budget: float) -> None:
+        self._policy.deadline, self.pool.while_waiting = deadline, self._break_a_long_silence
+        try:
+            with self._giving_up_at(deadline + _OVERRUN * budget):
+                check_and_time(self.pool, self._matches, self._policy, self._show, proof=self.proof)
+        finally:
+            self.pool.while_waiting = lambda: None
+            self.run.seconds = self._earlier_seconds + self._now()
+
+    @contextlib.contextmanager
+    def _giving_up_at(self, moment: float) -> Iterator[None]:
+        """End whatever work is still under way at this moment."""
+        self.pool.deadline = moment
+        try:
+            yield
+        except OutOfTime:
+            self.pool.close()
+            self._note(f"the budget ran out in the middle of {self._step}")
+        finally:
+            self.pool.deadline = math.inf
+
+    def _note(self, line: str) -> None:
+        if self.is_shown:
+            console.note(line)
+
+    def _break_a_long_silence(self) -> None:
+        if (waited := self._now() - self._stepped_at) > _SECONDS_OF_SILENCE:
+            seconds = int(waited // _SECONDS_OF_SILENCE * _SECONDS_OF_SILENCE)
+            subject = f"{self._step.subject}, for {seconds} s so far"
+            self.saver.show(self._with_progress(replace(self._step, subject=subject)))
+
+    def _with_progress(self, step: Activity) -> Activity:
+        spent = (self._now() - self._began) / (self._policy.deadline - self._began)
+        return replace(step, share_done=min(1.0, max(spent, step.share_done)))
+
+    def _show(self, step: Activity) -> None:
+        """Save the run when due, show its progress, and print each new change or failure."""
+        run, policy = self.run, self._policy
+        self._step, self._stepped_at = step, self._now()
+        run.seconds = self._earlier_seconds + self._now()
+        if run.before.readings and (undecided := policy.undecided):
+            step = replace(step, stage=f"{step.stage}, {undecided} undecided")
+        changed = [entry for entry in policy.take_newly_decided() if entry[1].verdict != "same"]
+        self.saver.report(self._with_progress(step), bool(changed) or not run.before.readings)
+        for (_, after), decision in changed:
+            name = f"{after.case.row} on {self._side_of(after)}" if run.further else after.case.row
+            speedup = math.exp(decision.speedup.estimate) if decision.speedup else None
+            outcome = f"{decision.verdict}, {table.ratio_text(speedup, decision.bounds)}"
+            self._note(f"verdict on {name}: {outcome}")
+        for result in filter(lambda result: result.has_failed, step.results):
+            self._note(f"{self._side_of(result)}: {result.case.row}: {result.failure}")
+        if step.results and not self._has_foretold:
+            self._foretell_too_little_time()
+
+    def _foretell_too_little_time(self) -> None:
+        """Say at once if the calls of one row are so long that its verdict cannot fit."""
+        slowest = max(self._matches, key=lambda match: match.seconds_a_call)
+        if not slowest.rounds and slowest.seconds_a_call > _SECONDS_OF_SILENCE / 10:
+            round_ = (
+                self._policy.costs_of(slowest).order(1, 0, 0, 0, may_fork=False).seconds_a_round
+            )
+            needed = self._now() + FEWEST_PARENTS * round_ / len(self.pool.lanes)
+            if needed > self._policy.deadline:
+                self._has_foretold = True
+                self._note(
+                    f"a call of {slowest.results[0].case.row} takes "
+                    f"{format_seconds(slowest.seconds_a_call)}, so its verdict needs a --budget of "
+                    f"{needed:.0f} or more"
+                )
+
+    def _side_of(self, result: Result) -> str:
+        sides = zip(_names_of_sides(self.run), self.run.sides, strict=True)
+        return next(name for name, side in sides if any(result is own for own in side.results))

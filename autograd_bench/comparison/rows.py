@@ -1,0 +1,128 @@
+"""Has each row decided, and puts the decision into the figures and words of a table's row."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from autograd_bench.comparison import hidden_costs
+from autograd_bench.comparison.records import ComparedRow
+from autograd_bench.plan.case import Row
+from autograd_bench.results import likeness
+from autograd_bench.results.records import Result
+from autograd_bench.stats import values
+from autograd_bench.stats.intervals import Location
+from autograd_bench.stats.summary import summarize
+from autograd_bench.stats.verdicts import Criteria, Decision, Evidence, Reason, decide
+from autograd_bench.units import listed
+
+_NOTES = {
+    Reason.NOT_TIMED: "not timed yet",
+    Reason.NEAR_THRESHOLD: "too near the threshold to decide",
+    Reason.STALLS: "with the rare slow calls counted, {contrary:.2f}x",
+    Reason.OTHER_THREADS: "with the CPU time of all threads counted, {contrary:.2f}x",
+    Reason.ALLOCATOR: "{allocation}, and the retaining allocator hides the page faults",
+    Reason.FEW_CALLS: "too few calls to rule out the stalls that another row has",
+    Reason.SAVED_TIMES: "the same in turns, but {contrary:.2f}x by the saved times",
+    Reason.UNLIKE_SETTINGS: "not judged, as the runs differ in their settings",
+    Reason.OTHER_API: "not timed, as the other API's values changed",
+    Reason.NO_CALLS: "no timed calls",
+}
+
+
+class Case(NamedTuple):
+    """One row's results on two sides, and the evidence that they give."""
+
+    row: Row
+    before: Result | None
+    after: Result | None
+    evidence: Evidence
+
+
+def decided(cases: Sequence[Case], criteria: Criteria) -> list[ComparedRow]:
+    """Return the rows of one candidate, each with its verdict."""
+    differing = {case.row._replace(api="func") for case in cases if case.evidence.values_differ}
+    rows = []
+    for row, before, after, evidence in cases:
+        is_disputed = bool(after and after.fingerprint) and row._replace(api="func") in differing
+        decision = decide(replace(evidence, other_api_differs=is_disputed), criteria)
+        rows.append(_in_words(Case(row, before, after, evidence), decision))
+    return rows
+
+
+def _in_words(case: Case, decision: Decision) -> ComparedRow:
+    row, before, after, evidence = case
+    summaries = [side and summarize(side) for side in (before, after)]
+    old, new = (summary.typical if summary else None for summary in summaries)
+    compared = ComparedRow(row, decision.verdict, decision.reason, old, new)
+    if not (before and after) or decision.reason is Reason.ONE_SIDE:
+        return replace(
+            compared, note=f"only {'after' if evidence.before == 'absent' else 'before'}"
+        )
+    compared = replace(compared, note=_note(before, after, decision), summary=after.summary)
+    if decision.reason is Reason.UNLIKE_CASES:
+        return compared
+    compared = replace(compared, counts=(before.counts, after.counts))
+    if evidence.before == evidence.after == "ok" and not evidence.values_differ:
+        compared = replace(compared, unchecked=values.why_unchecked(before, after))
+    if not (decision.speedup and evidence.timing and old and new):
+        return compared
+    # Each side's own typical time would carry the machine's drift, and contradict the ratio.
+    level, speedup = statistics.geometric_mean([old, new]), math.exp(decision.speedup.estimate)
+    location = evidence.timing.typical if isinstance(evidence.timing.typical, Location) else None
+    may_hide_stalls = location and decision.verdict in ("same", "faster")
+    return replace(
+        compared,
+        before=before.exact_figure or level * math.sqrt(speedup),
+        after=after.exact_figure or level / math.sqrt(speedup),
+        speedup=speedup,
+        bounds=decision.bounds,
+        location=location,
+        suspected=decision.suspected,
+        has_few_calls=bool(may_hide_stalls and hidden_costs.calls_lacking(after)),
+    )
+
+
+def _note(before: Result, after: Result, decision: Decision) -> str | None:
+    """Say in a few words why a row has its verdict, where the figures do not show that."""
+    reason, allocation = decision.reason, hidden_costs.describe_allocation_change(before, after)
+    if reason in _NOTES:
+        return _NOTES[reason].format(
+            contrary=math.exp(decision.contrary or 0), allocation=allocation
+        )
+    if reason is Reason.VALUES:
+        return values.difference(before, after)
+    if reason is Reason.FAILURE:
+        return after.failure if decision.verdict == "broken" else f"was {before.failure}"
+    if reason in (Reason.BOTH_FAILED, Reason.UNSUPPORTED):
+        return f"{before.status} before; {after.failure}"
+    if reason is Reason.NOT_REACHED:
+        return f"not reached {'after' if before.status else 'before'}"
+    if reason is Reason.UNLIKE_CASES:
+        return "; ".join(
+            f"{d.name} {_format_setting(d.first)} before, {_format_setting(d.second)} after"
+            for d in likeness.case_differences(before, after)
+        )
+    # Two statements may be meant to differ, so they are still timed.
+    if after.case.baseline and values.why_unchecked(before, after) is values.Unchecked.MEANT:
+        return "its value is not the first statement's"
+    is_timed_again = any(round_.allocator for round_ in after.rounds)
+    return f"timed under the system's allocator, as {allocation}" if is_timed_again else None
+
+
+def _format_setting(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={setting}" for name, setting in value.items()) or "default"
+    return str(value or "none")
+
+
+def describe_unchecked(rows: Sequence[ComparedRow], are_warnings: bool) -> Iterator[str]:
+    """Name the rows whose values were not compared: those that are worth a warning, or the rest."""
+    for reason in values.Unchecked:
+        names = list(dict.fromkeys(str(row.row) for row in rows if row.unchecked is reason))
+        is_a_warning = reason.may_hide_a_change or reason is values.Unchecked.NOT_REPEATED
+        if names and is_a_warning == are_warnings:
+            yield f"the values of {listed(names)} were not compared, as {reason.value}"

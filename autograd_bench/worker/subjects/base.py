@@ -1,0 +1,90 @@
+"""What every kind of subject is asked: to set itself up, to give its calls, and for its state."""
+
+from __future__ import annotations
+
+import abc
+import zlib
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_bench import protocol
+from autograd_bench.plan import arguments
+from autograd_bench.plan.case import Source
+from autograd_bench.worker import failures
+from autograd_bench.worker.device import Device
+from autograd_bench.worker.model import fingerprint
+from autograd_bench.worker.model.function import seed_everything, signature_of
+from autograd_bench.worker.model.precision import Precision
+from autograd_bench.worker.model.side_effects import SideEffects
+from autograd_bench.worker.timing.loop import Call
+
+
+class Context(NamedTuple):
+    """What a worker lends to its subjects."""
+
+    device: Device
+    memory_limit: int
+    carry_on: Callable[[tuple[type, ...]], None]
+    """The session's way of answering requests from inside code that has to stay open."""
+    place_of: Callable[[str], str]
+    """A function from a file of the working tree to its path in this side's copy."""
+    tape: str | None = None
+    """A file through which all builds get the same random data."""
+
+
+class Subject(abc.ABC):
+    """Something to time. Making one sets it up, and `call` is all that a new kind has to add."""
+
+    inputs: Sequence[Tensor] = ()
+    """The floating-point tensors that stand for its data, and that can be nudged."""
+    may_be_non_finite = True
+    """Whether NaN and infinity are values like any other, and no sign of a wrong result."""
+    unplayed = 0
+    """The number of tensors that the tape could not supply."""
+
+    def __init__(self, source: Source, context: Context) -> None:
+        self.source, self.context = source, context
+        # Its own seed, so that its data does not depend on which others run.
+        self.seed = zlib.crc32(f"{source.name} {source.seed}".encode())
+        autocast = getattr(torch, source.autocast) if source.autocast else None
+        self.precision = Precision(
+            getattr(torch, source.dtype), autocast, context.device.where.type
+        )
+        self.arguments = {key: arguments.decode(text) for key, text in source.arguments.items()}
+        self.side_effects = SideEffects()
+        torch.set_default_dtype(self.precision.real_dtype)
+
+    @classmethod
+    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
+        """List the subjects that a source with a glob stands for."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def call(self, choice: protocol.Choose) -> Call:
+        """Return the call that does a task."""
+
+    def reseed(self) -> None:
+        """Reset the generators and what calls change, so that the next call repeats the last."""
+        seed_everything(self.seed)
+        self.side_effects.restore()
+
+    def state(self) -> Mapping[str, Any]:
+        """Return by name the tensors, modules and containers that a call may change."""
+        return {}
+
+    def describe(self) -> protocol.Loaded:
+        """Say what was set up."""
+        # A tape makes the generator irrelevant, unless the call itself draws from it.
+        with_generator = not self.context.tape or self.side_effects.is_random
+        data = fingerprint.data_summary(self.inputs, with_generator)
+        return protocol.Loaded(signature_of(self.inputs), self.unplayed, data)
+
+    def saved_bytes(self, is_for_a_table: bool) -> int | None:
+        """Return what a forward pass keeps for its backward pass, where that can be told."""
+        return None
+
+    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+        """Turn an exception in one of its calls into a row's status and message."""
+        return failures.describe(error, self.side_effects)
