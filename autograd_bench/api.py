@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from autograd_bench.comparison import table as comparison_text
 from autograd_bench.comparison.ab import compare_builds
 from autograd_bench.comparison.compare import of_builds
 from autograd_bench.comparison.request import AbRequest, CompareRequest
+from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.errors import InputError, Status, require_package, suggestion
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import MetricName
@@ -165,6 +165,8 @@ class Cases(Options, total=False):
 
     suite: Literal["classic", "modern", "overhead", "operators"] | None
     task_filter: Names
+    pytest: Names
+    pytest_args: str
     stmt: Names
     setup: str
     grid: Mapping[str, Sequence[object]] | None
@@ -196,6 +198,7 @@ def _request_fields(model: Names, cases: Cases) -> dict[str, Any]:
     converted = {
         "model": _as_list(model),
         "task_filter": ",".join(_as_list(cases.get("task_filter", ()))),
+        "pytest": _as_list(cases.get("pytest", ())),
         "stmt": _as_list(cases.get("stmt", ())),
         "setup": _as_list(cases.get("setup") or ()),
         "grid": None,
@@ -316,7 +319,7 @@ def rank(
         callers = {"num_threads": torch.get_num_threads(), "gpu": _gpu_of(inputs), "dtype": dtype}
         fields = callers | fields
     request = ranking.RankRequest(**fields)
-    with tempfile.TemporaryDirectory(prefix="autograd-bench-") as folder:
+    with temporary_folder() as folder:
         file, workloads = Path(folder, "function.pickle"), []
         if not is_named:
             _pickle_to_file(function, inputs, file)

@@ -100,6 +100,7 @@ class Start(Message[None]):
     gpu: int
     memory_limit: int
     cpus: list[int] | None
+    scratch: str
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
 from autograd_bench.builds.uv import Unavailable
 from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
@@ -70,7 +70,7 @@ class _OverBuilds(Searcher):
         console.note(f"trying {candidate} ({role})")
         sides = [(self._texts[each], dict[str, str]()) for each in (self.good, candidate)]
         try:
-            return finding.find_builds(sides, self._installer)
+            return finding.find_builds(sides, self._installer, self.judge.request.benchmarks)
         except Unavailable as error:
             return str(error)
 
@@ -108,7 +108,7 @@ def search(request: BisectRequest) -> Outcome:
                 cache.folder() / "searches" / folder_name([*question], judge)
             )
         else:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            folder = Path(stack.enter_context(temporary_folder()))
         searcher = _OverBuilds(texts, installer, judge, folder)
         return searcher.outcome(searcher.builds[-1])
 

@@ -15,8 +15,7 @@ from autograd_bench.bisection.search import Searcher, folder_name
 from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds import snapshots
 from autograd_bench.builds.finding import MANIFEST, find_build
-from autograd_bench.engine import preflight
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, Unloadable
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.errors import InputError
@@ -99,5 +98,5 @@ def _refuse_bad_usage_early(interpreter: Interpreter, judge: Judge) -> None:
 
     There may be no torch yet.
     """
-    with contextlib.suppress(preflight.Unloadable), Pool(judge.setup, [interpreter]) as pool:
+    with contextlib.suppress(Unloadable), Pool(judge.setup, [interpreter]) as pool:
         judge.prepare(pool)

@@ -13,8 +13,7 @@ from autograd_bench.bisection import marks, outcome, state
 from autograd_bench.bisection.measure import Judge
 from autograd_bench.bisection.state import Candidate, Judgement, Mark, Symptom
 from autograd_bench.digests import short_hash
-from autograd_bench.engine import preflight
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, Unloadable
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.plan.selection import Selection
@@ -131,7 +130,7 @@ class Searcher(abc.ABC):
             run, findings = self.judge.time_against_the_good_end(
                 interpreters, self.search.symptom, self.marks_by_count
             )
-        except preflight.Unloadable as error:
+        except Unloadable as error:
             if error.interpreter != interpreters[1]:
                 raise
             return Judgement("skip", scrub(str(error)))

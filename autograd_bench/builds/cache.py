@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from autograd_bench.engine.launch import cache_folder
+from autograd_bench.engine.scratch import in_use, own_folder_in
 from autograd_bench.errors import InputError
 from autograd_bench.results import migration
 
@@ -39,42 +38,18 @@ def make_kept_folder() -> None:
 
 def scratch() -> Path:
     """Return this command's own folder in the cache. While it has one, nobody clears the cache."""
-    return _scratch_in(folder())[0]
+    return _scratch_in(folder())
 
 
 @functools.cache
-def _scratch_in(top: Path) -> tuple[Path, object]:
-    """Make this process's scratch folder, and return it with the lock that marks it in use."""
-    import filelock
-
+def _scratch_in(top: Path) -> Path:
     with locked(lambda _line: None):
-        _scratches_in_use()
-        (top / "running").mkdir(exist_ok=True)
-        own = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=top / "running"))
-        lock = filelock.FileLock(own / "lock", thread_local=False)
-        lock.acquire()
-    atexit.register(shutil.rmtree, own, ignore_errors=True)
-    return own, lock
-
-
-def _scratches_in_use() -> list[Path]:
-    """Return the folders of the running commands, and remove those that killed ones have left."""
-    import filelock
-
-    in_use = []
-    for scratch_folder in folder().glob("running/*"):
-        try:
-            with filelock.FileLock(scratch_folder / "lock", timeout=0):
-                pass
-            shutil.rmtree(scratch_folder, ignore_errors=True)
-        except filelock.Timeout:
-            in_use.append(scratch_folder)
-    return in_use
+        return own_folder_in(top / "running")[0]
 
 
 def other_users() -> list[str]:
     """Return the ids of the other processes that use the cache. The caller holds its lock."""
-    users = {scratch_folder.name.partition("-")[0] for scratch_folder in _scratches_in_use()}
+    users = {own.name.partition("-")[0] for own in in_use(folder() / "running")}
     return sorted(users - {str(os.getpid())})
 
 

@@ -15,6 +15,7 @@ from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
 from autograd_bench.engine.launch import Interpreter, Package
 from autograd_bench.errors import InputError
+from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.privacy import scrub
 from autograd_bench.results import samples_file
 from autograd_bench.results.reading import read_one_side
@@ -60,7 +61,9 @@ def is_installed_by_us(text: str) -> bool:
 
 
 def find_builds(
-    sides: Sequence[tuple[str | None, dict[str, str]]], installer: Installer
+    sides: Sequence[tuple[str | None, dict[str, str]]],
+    installer: Installer,
+    benchmarks: Benchmarks | None = None,
 ) -> list[Interpreter]:
     """Resolve the builds of one comparison, each given as a name and its variables.
 
@@ -72,7 +75,7 @@ def find_builds(
     revisions = [name for name in names if name and name.startswith(REVISION)]
     repository = Repository(revisions[0]) if revisions else None
     # What is quick to refuse comes before any install.
-    projects = {name: repository.revision(name) for name in revisions if repository}
+    projects = {name: repository.revision(name, benchmarks) for name in revisions if repository}
     named = [name for name in names if name and releases.name_in(name)]
     others = [name for name in names if name not in (*projects, *named)] or [None]
     in_order = sorted(others, key=lambda name: is_installed_by_us(name or ""))

@@ -44,11 +44,13 @@ class KeptBuilds:
     """The record of the later run, which has the cases."""
 
     def jobs(self, cases: Iterable[Case]) -> list[Job]:
-        """Rebuild the jobs of these cases. The present build's must not be edited meanwhile."""
-        jobs = self.record.jobs_for(cases)
-        if self.interpreters[-1].restored:
-            return jobs
-        return [replace(job, workload=with_source_digest(job.workload)) for job in jobs]
+        """Rebuild the jobs of these cases. What is not kept must not be edited meanwhile."""
+        return [
+            job
+            if self.interpreters[-1].restored and not job.cases[0].is_alike_on_all_sides
+            else replace(job, workload=with_source_digest(job.workload))
+            for job in self.record.jobs_for(cases)
+        ]
 
 
 def builds_of(

@@ -18,6 +18,8 @@ from autograd_bench.builds import store
 from autograd_bench.builds.git import Git
 from autograd_bench.engine.launch import Project
 from autograd_bench.errors import InputError
+from autograd_bench.plan.benchmarks import Benchmarks
+from autograd_bench.units import listed
 
 REVISION = "git:"
 _COMPILED = (".so", ".pyd", ".dylib", ".dll")
@@ -73,12 +75,18 @@ class Repository:
 
         return self._copy_project("the working tree", fill, changed=[])
 
-    def revision(self, name: str) -> Project:
-        """Copy the project as it was at `git:REV`."""
+    def revision(self, name: str, benchmarks: Benchmarks | None = None) -> Project:
+        """Copy the project as it was at `git:REV`, but with the working tree's benchmarks."""
         commit = self.commit(name)
         # `git diff` would refresh the index.
         differences = self._git_paths("diff-index", "--numstat", commit)
         changed = [line.split("\t", 2)[-1] for line in differences]
+        edited = [
+            file
+            for file in (*changed, *self._untracked_sources())
+            if benchmarks and benchmarks.are_defined_by(str(self._tree / file))
+        ]
+        changed = [file for file in changed if file not in edited]
 
         def fill(copy: Path) -> list[str]:
             # Through an index of its own. `git archive` would obey export-ignore.
@@ -90,16 +98,20 @@ class Repository:
                 if file not in changed and _is_an_empty_folder(copy / file):  # a submodule
                     (copy / file).rmdir()
                     self._copy_or_link(file, copy, as_a_link=True)
+            for file in edited:
+                (copy / file).unlink(missing_ok=True)
             # New code in one of the revision's packages is the change. Other new code, such as a
             # benchmark's helper, is for both sides.
             new = [file for file in (*changed, *self._untracked_sources()) if file.endswith(".py")]
-            shared = [file for file in new if not _is_in_a_package(copy, file)]
+            shared = [*edited, *(file for file in new if not _is_in_a_package(copy, file))]
             return [
                 *files,
                 *(file for file in shared if self._copy_or_link(file, copy, as_a_link=False)),
             ]
 
-        return self._copy_project(f"commit {commit[:10]}", fill, changed)
+        state = f"commit {commit[:10]}"
+        state += f" with the working tree's {listed(edited)}" if edited else ""
+        return self._copy_project(state, fill, changed)
 
     def _copy_project(
         self, state: str, fill: Callable[[Path], list[str]], changed: list[str]

@@ -37,6 +37,7 @@ def add_arguments(parser: Parser) -> None:
     )
     comparing.add_arguments(parser, reads_files=True)
     selecting.add_filters(add)
+    selecting.add_benchmarks(add)
     selecting.add_memory_limit(add)
 
 

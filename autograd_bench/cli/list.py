@@ -5,39 +5,38 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from autograd_bench.cli.parser import Parser
+from autograd_bench.cli import selecting
+from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.output import catalogue
-from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads, operator_workload
+from autograd_bench.plan.request import Request
+from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--suite", choices=SUITES, default="classic", help="(default: classic)")
+    parser.add_argument("--suite", choices=SUITES, help="(default: classic)")
+    selecting.add_benchmarks(parser.add_argument)
     parser.add_format()
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
-    workloads = built_in_workloads(options.suite) or _operators()
+    request, suite = request_from(options, Request), options.suite or "classic"
+    names_tests = request.pytest or request.pytest_args
+    workloads = (not names_tests and built_in_workloads(suite)) or _listed_by_a_worker(request)
     if options.format == "json":
         sys.stdout.write(catalogue.as_json(workloads))
+    elif names_tests:
+        sys.stdout.write(catalogue.as_names(workloads, aligned=sys.stdout.isatty()))
     else:
         sys.stdout.write(catalogue.as_markdown(workloads, aligned=sys.stdout.isatty()))
-        others = " or ".join(suite for suite in SUITES if suite != options.suite)
+        others = " or ".join(other for other in SUITES if other != suite)
         print(f"\nThere are more models in --suite {others}.")
     return 0
 
 
-def _operators() -> list[Workload]:
-    """List the operators of this interpreter's torch.
-
-    Only this needs the engine, which is slow to import.
-    """
-    from autograd_bench.engine import discovery, preflight
+def _listed_by_a_worker(request: Request) -> list[Workload]:
+    # Only this needs the engine, which is slow to import.
+    from autograd_bench.engine import discovery
     from autograd_bench.engine.launch import Interpreter
-    from autograd_bench.engine.pool import Pool
-    from autograd_bench.engine.setup import Setup
-    from autograd_bench.machine import host
 
-    with Pool(Setup(host.default_memory_limit()), [Interpreter()]) as pool:
-        preflight.describe_builds(pool, with_digest=False)
-        return discovery.listed(pool, [operator_workload()])
+    return discovery.on_one_build(request, Interpreter())

@@ -24,9 +24,11 @@ class Parser(argparse.ArgumentParser):
     """The advice to give for a flag of another command, or for a bare word under the key ""."""
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        options, unknown = self.parse_known_args(
-            [self._expand_classic_abbreviation(word) for word in arguments]
-        )
+        words = [self._expand_classic_abbreviation(word) for word in arguments]
+        while "--pytest-args" in words[:-1]:  # whose value would pass for a flag of ours
+            at = words.index("--pytest-args")
+            words[at : at + 2] = ["=".join(words[at : at + 2])]
+        options, unknown = self.parse_known_args(words)
         if unknown and unknown[0].startswith("--"):
             flag = unknown[0].partition("=")[0]
             hint = self.hints.get(flag) or self._suggest_flag(flag)

@@ -104,7 +104,7 @@ def add_arguments(
     add(
         "--timeout",
         metavar="SECONDS",
-        help="for one case in one round (default: 600; 20 for an operator)",
+        help="for one case in one round (default: 600; 20 for an operator; 60 for a test)",
     )
     add_memory_limit(add)
     add(
@@ -119,6 +119,16 @@ def add_filters(add: Callable[..., object], with_tasks: bool = True) -> None:
     if with_tasks:
         add("--task-filter", metavar="NAMES", help="tasks, by name or glob")
     add("--api", choices=APIS, help="torch.autograd.functional or torch.func (default: both)")
+
+
+def add_benchmarks(add: Callable[..., object]) -> None:
+    add(
+        "--pytest",
+        action="append",
+        metavar="PATH",
+        help="your tests that use pytest-benchmark's fixture, in place of a model; repeatable",
+    )
+    add("--pytest-args", metavar="TEXT", help="further flags for pytest, such as '-k set'")
 
 
 def add_memory_limit(add: Callable[..., object]) -> None:
@@ -137,6 +147,7 @@ def _add_statements_and_grids(add: Callable[..., object]) -> None:
         choices=AUTOCAST_DTYPES,
         help="run the forward pass under torch.autocast (default dtype: bfloat16)",
     )
+    add_benchmarks(add)
     add(
         "--stmt",
         action="append",

@@ -13,7 +13,8 @@ from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.proof import Proof
 from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
-from autograd_bench.engine import preflight
+from autograd_bench.engine import discovery, preflight
+from autograd_bench.engine.launch import Interpreter, Unloadable
 from autograd_bench.engine.matches import imports_of_jobs
 from autograd_bench.engine.pool import Pool
 from autograd_bench.errors import InputError
@@ -65,6 +66,8 @@ def of_builds(
     take turns, their saved times are judged. `interrupted` gets the table so far after Ctrl-C.
     """
     runs, names = _runs_in(named), [name for name, _ in named]
+    if request.pytest or request.pytest_args:
+        request = _with_the_collected_tests(request, runs)
     if len(named) == len(runs) == 1:
         return _against_the_present(_Timing(runs, names, request, is_shown, interrupted))
     saved = of_saved(named, request)
@@ -74,11 +77,19 @@ def of_builds(
     if timing.is_called_for(saved):
         try:
             saved = timing.take_turns(saved)
-        except (NotRestorable, preflight.Unloadable) as obstacle:
+        except (NotRestorable, Unloadable) as obstacle:
             outcome = "only the saved times were judged" if saved.paired_seconds is None else ""
             warning = f"{outcome or 'no rounds were added'}, as {obstacle}"
             saved = replace(saved, warnings=[warning, *saved.warnings], how_to_go_on=None)
     return replace(saved, warnings=[*_warn_of_a_later_build(runs[1], names), *saved.warnings])
+
+
+def _with_the_collected_tests(request: CompareRequest, runs: Sequence[Side]) -> CompareRequest:
+    """Return the request with the names of the tests that its flags for pytest select."""
+    record = kept.find(runs[-1]) if runs else None
+    interpreter = Interpreter(record.python) if record else Interpreter()
+    tests = discovery.on_one_build(request, interpreter)
+    return replace(request, names=[test.name for test in tests])
 
 
 def _runs_in(named: Named) -> list[Side]:
@@ -154,7 +165,7 @@ class _Timing:
         if self.request.budget == 0 or saved.metric.is_exact:
             return False
         if saved.paired_seconds is None:
-            return any(row.speedup for row in saved.rows)
+            return any(row.speedup or row.reason is Reason.EDITED_BENCHMARK for row in saved.rows)
         return self._lacks_samples(saved) or self._gate.wants_more_time(saved)
 
     def _lacks_samples(self, saved: Comparison | None) -> bool:

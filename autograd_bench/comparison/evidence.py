@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -12,13 +13,14 @@ from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats import noise, ratios, values
-from autograd_bench.stats.intervals import Location
+from autograd_bench.stats.intervals import Interval, Location
 from autograd_bench.stats.verdicts import (
     TABLE_ERROR_RATE,
     Criteria,
     Decision,
     Evidence,
     Outcome,
+    Reason,
     Timing,
     decide,
 )
@@ -35,6 +37,9 @@ def from_checks(before: Result | None, after: Result | None) -> Evidence:
     evidence = Evidence(_outcome(before), _outcome(after))
     if not (before and after):
         return evidence
+    if likeness.was_redefined(before, after):
+        unknown = Timing(Interval(0.0, math.inf), obstacle=Reason.EDITED_BENCHMARK)
+        return replace(evidence, timing=unknown)
     counted = ratios.exact_speedup(before, after)
     return replace(
         evidence,

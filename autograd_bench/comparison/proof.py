@@ -12,6 +12,7 @@ from autograd_bench.engine.launch import Restored
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.privacy import scrub
+from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Side
 from autograd_bench.stats import values
 
@@ -59,7 +60,7 @@ class Proof:
 
 def _change_since(recorded: Result, now: Result) -> str | None:
     """Say how a case's checks differ from those of its run, or return None if they do not."""
-    if recorded.status != "ok":
+    if recorded.status != "ok" or likeness.was_redefined(recorded, now):
         return None
     if now.status != "ok":
         return f"now ends as {now.failure}"

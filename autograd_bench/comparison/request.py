@@ -54,7 +54,7 @@ class BuildsRequest(InstallingRequest):
         later: list[str | None] = [*self.after] or [None]
         sides = [(self.before, dict(self.before_env)), *((b, dict(self.after_env)) for b in later)]
         installer = self.installer([self.before, *later], is_shown)
-        before, *others = finding.find_builds(sides, installer)
+        before, *others = finding.find_builds(sides, installer, self.benchmarks)
         return [replace(before, runs_the_baseline=self.compares_statements), *others]
 
 

@@ -28,6 +28,7 @@ _NOTES = {
     Reason.FEW_CALLS: "too few calls to rule out the stalls that another row has",
     Reason.SAVED_TIMES: "the same in turns, but {contrary:.2f}x by the saved times",
     Reason.UNLIKE_SETTINGS: "not judged, as the runs differ in their settings",
+    Reason.EDITED_BENCHMARK: "not judged, as the benchmark was edited between the runs",
     Reason.OTHER_API: "not timed, as the other API's values changed",
     Reason.NO_CALLS: "no timed calls",
 }
@@ -63,7 +64,7 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
             compared, note=f"only {'after' if evidence.before == 'absent' else 'before'}"
         )
     compared = replace(compared, note=_note(before, after, decision), summary=after.summary)
-    if decision.reason is Reason.UNLIKE_CASES:
+    if decision.reason in (Reason.UNLIKE_CASES, Reason.EDITED_BENCHMARK):
         return compared
     compared = replace(compared, counts=(before.counts, after.counts))
     if evidence.before == evidence.after == "ok" and not evidence.values_differ:

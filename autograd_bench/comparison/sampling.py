@@ -164,6 +164,9 @@ class UntilDecided(EveryRow):
         is_under_system = wanted[chosen[0]].is_for_the_system_allocator
         self.allocator = "system" if is_under_system else None
         chosen = [m for m in chosen if wanted[m].is_for_the_system_allocator == is_under_system]
+        if chosen[0].job.workload.shares_fixtures:  # so beyond the suspects, keep their own order
+            places = {match: place for place, match in enumerate(matches)}
+            chosen.sort(key=lambda m: (wanted[m].gain < needs.GAIN_OF_A_CHANGE, places[m]))
         # A parent too many costs less than a further batch, which has to import torch again.
         spare = int(sum(costs[m] for m in chosen) * _ROOM_TO_SPARE < seconds_left)
         return {

@@ -41,7 +41,8 @@ def _of_samples(before: Side, after: Side, margin: float) -> Comparison:
     old, new = ({result.case.row: result for result in run.results} for run in (before, after))
     known = {row: evidence.from_checks(old.get(row), new.get(row)) for row in old | new}
     both = (row for row in old if row in new and evidence.may_be_timed(old[row], new[row]))
-    timed = [row for row in both if old[row].rounds and new[row].rounds]
+    alike = (row for row in both if not likeness.was_redefined(old[row], new[row]))
+    timed = [row for row in alike if old[row].rounds and new[row].rounds]
     elsewhere = max(before.rows_elsewhere, after.rows_elsewhere)
     error_rate = TABLE_ERROR_RATE / max(1, len(timed) + elsewhere)
     is_unlike = any(likeness.differences(before, after, likeness.Effect.NO_VERDICT))

@@ -184,11 +184,15 @@ class _TaskCheck:
         self._require_own_copy_of_project(worker)
         for result in self._results_that_ran():
             began = lane.pool.launcher.now()
-            if late := _take_counts(worker, self.job, result) or _finish(worker):
-                self.failures[result.case.row] = late
+            if growth := _take_counts(worker, self.job, result):
+                self.failures[result.case.row] = growth
             calls = 1 if self.job.workload.is_built_in else 2
             self.seconds[result.case.row] = (lane.pool.launcher.now() - began) / calls
         self._note_what_was_loaded(lane, worker)
+        try:
+            worker.finish()
+        except CaseFailure as failure:  # such as a test's assertion
+            self.failures = dict.fromkeys(self.prints, failure) | self.failures
         worker.pause()
 
     def _require_own_copy_of_project(self, worker: Worker) -> None:
@@ -293,15 +297,6 @@ def _take_counts(worker: Worker, job: Job, result: Result) -> CaseFailure | None
                     f"({_describe_growth(counts)}); start each call from the same state",
                 )
             counts.append(worker.ask(protocol.Count()))
-    return None
-
-
-def _finish(worker: Worker) -> CaseFailure | None:
-    """Let the chosen call's subject run to its end, as a test does, and return its failure."""
-    try:
-        worker.finish()
-    except CaseFailure as failure:
-        return failure
     return None
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import groupby
 from operator import or_
 from typing import TypeVar
 
 from autograd_bench import protocol
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Interpreter, Unloadable
 from autograd_bench.engine.pool import Lane, Pool
-from autograd_bench.engine.setup import START_UP_SECONDS
+from autograd_bench.engine.setup import START_UP_SECONDS, Setup
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.selection import Selection, filtered
+from autograd_bench.machine import host
+from autograd_bench.plan.selection import Selection, choose_workloads, filtered
 from autograd_bench.plan.workloads import Workload
 
 Reply = TypeVar("Reply")
@@ -30,21 +31,48 @@ def complete(pool: Pool, selection: Selection, workloads: Sequence[Workload]) ->
     return filtered(selection, completed) if has_grown else completed
 
 
+def on_one_build(selection: Selection, interpreter: Interpreter) -> list[Workload]:
+    """Return the workloads that a selection stands for on a build, which is started for this."""
+    workloads = choose_workloads(selection)
+    with Pool(Setup(host.default_memory_limit()), [interpreter]) as pool:
+        try:
+            ask(pool, interpreter, protocol.Describe(with_digest=False))
+        except CaseFailure as failure:
+            raise unloadable(interpreter, failure) from None
+        return complete(pool, selection, workloads)
+
+
+def unloadable(interpreter: Interpreter, failure: CaseFailure) -> Unloadable:
+    """Return the refusal of a build whose worker has failed to start."""
+    python = interpreter.python
+    if "No module named 'torch'" in failure.message:
+        remedy = f"install your build there, or run: {python} -m pip install torch"
+        return Unloadable(f"{python} has no torch; {remedy}", interpreter)
+    return Unloadable(f"cannot load torch under {python}: {failure.message}", interpreter)
+
+
 def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") -> list[Workload]:
     """Return the workloads that those of one file stand for.
 
     Only the last build is asked about a user's file, since that is written for it.
     """
     first, patterns = workloads[0], [workload.getter for workload in workloads]
-    request = partial(protocol.ListSubjects, replace(first.source(), dtype=dtype), patterns)
+    source = replace(first.source(), dtype=dtype)
     asked = pool.interpreters if first.is_listed_by_each_build else pool.interpreters[-1:]
     seconds = START_UP_SECONDS if first.is_listed_by_each_build else None  # to import them all
+
+    def names_on(interpreter: Interpreter, may_call: bool) -> protocol.Names:
+        own = replace(source, is_baseline=pool.is_baseline(interpreter))
+        try:
+            return ask(pool, interpreter, protocol.ListSubjects(own, patterns, may_call), seconds)
+        except InputError as refusal:
+            if first.is_listed_by_each_build:
+                raise Unloadable(str(refusal), interpreter) from None
+            raise
+
     for may_call in (True, False):
         try:
-            lists = [
-                ask(pool, interpreter, request(may_call), seconds)
-                for interpreter in reversed(asked)
-            ]
+            lists = [names_on(interpreter, may_call) for interpreter in reversed(asked)]
         except CaseFailure as failure:
             if not any(workload.stands_for_several for workload in workloads):
                 return list(workloads)  # each will fail again when it is loaded, and become a row

@@ -91,8 +91,8 @@ class Worker:
             if ready.can_fork:
                 self.ask(protocol.Fork())
                 self._is_forked = True
-            limit, cpus = setup.memory_limit, self.cpus
-            self.ask(protocol.Start(self.threads, setup.gpu, limit, cpus))
+            limit, scratch = setup.memory_limit, str(self._supervisor.scratch)
+            self.ask(protocol.Start(self.threads, setup.gpu, limit, self.cpus, scratch))
             self._is_started = True
             if project := self.interpreter.project:
                 self.ask(protocol.EnterProject(project.tree, project.copy, project.roots))
@@ -124,6 +124,7 @@ class Worker:
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
+            self._is_open |= self._is_started and job.workload.shares_fixtures
             raise
         self._loaded, self._is_open = (job, loaded), self._is_open or loaded.stays_open
         return loaded
@@ -138,7 +139,10 @@ class Worker:
     def source_of(self, job: Job, arguments: dict[str, str]) -> Source:
         """Say what this side's worker has to load for a job, with these arguments."""
         source = job.source(arguments, self.setup.seed, self.interpreter.runs_the_baseline)
-        return replace(source, path=self.interpreter.model_files.get(job.name, source.path))
+        path = self.interpreter.model_files.get(job.name, source.path)
+        return replace(
+            source, path=path, is_baseline=self._supervisor.is_baseline(self.interpreter)
+        )
 
     def choose(self, job: Job, call: protocol.Call) -> None:
         """Make this the call that requests speak of. They share one time limit."""
@@ -155,8 +159,8 @@ class Worker:
 
     def finish(self) -> None:
         """Let the chosen call's subject run to its end. A failure there is raised here."""
-        if self.call and self._loaded and self._loaded[1].stays_open:
-            self.call = None
+        if self._loaded and self._loaded[1].stays_open:
+            self._loaded = self.call = None
             self.ask(protocol.Finish())
 
     def note_used_files(self) -> None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
+from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.errors import CaseFailure
 
 ByFunction = dict[str, float]
@@ -74,7 +74,7 @@ def count(pool: Pool, matches: Sequence[Match], listener: Listener, receive: Rec
     with contextlib.ExitStack() as stack:
         counters = {}
         for interpreter in interpreters_of(matches):
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            folder = Path(stack.enter_context(temporary_folder()))
             counters[interpreter] = _under_callgrind(interpreter, folder), folder
         wrapped = [counter for counter, _ in counters.values()]
         pool = stack.enter_context(Pool(pool.setup, wrapped, imports_of(matches)))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,13 +13,14 @@ from pathlib import Path
 
 from autograd_bench.engine import addresses
 from autograd_bench.engine.process import Process
+from autograd_bench.engine.scratch import private_folder
+from autograd_bench.errors import InputError
 from autograd_bench.machine import host
 from autograd_bench.machine.load import LoadMeter
 from autograd_bench.plan.workloads import models_folder
 
 _BOOT_SCRIPT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
 _LONGEST_GAP_SECONDS = 1.0
-_USER = os.getuid() if hasattr(os, "getuid") else 0
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
 
 
@@ -149,6 +149,14 @@ class Interpreter:
         return next(filter(None, map(host.parse_thread_count, asked)), default)
 
 
+class Unloadable(InputError):
+    """A build that cannot import torch or what is to be timed, or cannot use the device."""
+
+    def __init__(self, message: str, interpreter: Interpreter) -> None:
+        super().__init__(message)
+        self.interpreter = interpreter
+
+
 def have_like_pythons(interpreters: Sequence[Interpreter]) -> bool:
     """Tell whether all builds' Pythons are laid out alike, so that workers can share addresses.
 
@@ -166,24 +174,11 @@ def cache_folder() -> Path:
     return Path(base or os.path.expanduser("~/.cache"), "autograd-bench").absolute()
 
 
-def _folder_for_bytecode() -> Path:
-    """Return the cache's folder of compiled Python, or else a temporary one of this user's."""
-    for folder in (
-        cache_folder() / "code",
-        Path(tempfile.gettempdir(), f"autograd-bench-code-{_USER}"),
-    ):
-        with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if folder.lstat().st_uid == _USER and os.access(folder, os.W_OK):
-                return folder
-    return cache_folder() / "code"
-
-
 class Launcher:
     """The engine's interface to the operating system, which tests replace with a fake."""
 
     def __init__(self) -> None:
-        self._bytecode = _folder_for_bytecode()
+        self._bytecode = private_folder("autograd-bench-code", cache_folder() / "code")
         self._lock, self._read_at, self._seconds = threading.Lock(), time.monotonic(), 0.0
 
     def launch(

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import random
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
@@ -19,6 +18,7 @@ from typing import TypeVar
 from autograd_bench.engine.file_guard import FileGuard
 from autograd_bench.engine.handle import TryAgain, Worker
 from autograd_bench.engine.launch import Interpreter, Launcher
+from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.setup import Setup
 from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.machine import gpu
@@ -138,7 +138,7 @@ class Pool(Supervisor):
         self._threads = futures.ThreadPoolExecutor(len(self.lanes))
 
     def __enter__(self) -> Pool:
-        self._scratch = tempfile.TemporaryDirectory(prefix="autograd-bench-")
+        self._scratch = temporary_folder()
         self.scratch = Path(self._scratch.name)
         return self
 

@@ -11,7 +11,7 @@ from autograd_bench import protocol
 from autograd_bench.digests import short_hash
 from autograd_bench.engine import discovery
 from autograd_bench.engine.handle import Worker
-from autograd_bench.engine.launch import Interpreter
+from autograd_bench.engine.launch import Unloadable
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.setup import START_UP_SECONDS
 from autograd_bench.errors import CaseFailure, InputError
@@ -27,14 +27,6 @@ from autograd_bench.results.records import Result, Run, Settings, Side
 
 # A build's first start can take far longer than the later ones, as its Python is compiled.
 _USUAL_START_UP_SECONDS = 5
-
-
-class Unloadable(InputError):
-    """A build whose torch cannot be imported, or cannot use the device."""
-
-    def __init__(self, message: str, interpreter: Interpreter) -> None:
-        super().__init__(message)
-        self.interpreter = interpreter
 
 
 def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
@@ -71,7 +63,7 @@ def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
 def _start_and_check_build(worker: Worker, with_digest: bool) -> Description:
     """Start a worker and describe its build. Raise Unloadable if it is unfit or another."""
     interpreter = worker.interpreter
-    python, snapshot = interpreter.python, interpreter.snapshot
+    snapshot = interpreter.snapshot
     try:
         worker.start()
         worker.allow(START_UP_SECONDS)
@@ -81,13 +73,8 @@ def _start_and_check_build(worker: Worker, with_digest: bool) -> Description:
     except InputError as refusal:
         raise Unloadable(str(refusal), interpreter) from None
     except CaseFailure as failure:
-        message = f"cannot load torch under {python}: {failure.message}"
-        if "No module named 'torch'" in failure.message:
-            message = (
-                f"{python} has no torch; install your build there, or run: "
-                f"{python} -m pip install torch"
-            )
-        raise Unloadable(message, interpreter) from None
+        raise discovery.unloadable(interpreter, failure) from None
+
     build = replace(
         description.build,
         folder=scrub(description.build.folder),

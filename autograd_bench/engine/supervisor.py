@@ -6,6 +6,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from autograd_bench.engine.launch import Interpreter, Launcher, have_like_pythons
 from autograd_bench.engine.process import Process
@@ -29,6 +30,9 @@ class OutOfTime(Exception):
 
 class Supervisor:
     """The part of a pool that its workers report to."""
+
+    scratch: Path
+    """A folder that lasts as long as the pool."""
 
     def __init__(
         self,
@@ -72,6 +76,10 @@ class Supervisor:
         address_seed = seed if self._shares_addresses else None
         self.processes.add(process := self.launcher.launch(interpreter, defaults, address_seed))
         return process
+
+    def is_baseline(self, interpreter: Interpreter) -> bool:
+        """Tell whether other builds are compared with this one."""
+        return interpreter is self.interpreters[0] and len(self.interpreters) > 1
 
     def guard(self) -> None:
         """Raise if the work is cancelled, late or out of memory. Whoever waits calls this often."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +19,7 @@ from autograd_bench.engine import callgrind, checks, instructions, preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
@@ -121,7 +121,7 @@ def explain_cases(request: ExplainRequest, deliver: Callable[[Explained], None])
         interpreters = request.interpreters() if is_paired else [Interpreter()]
         setup = claim_machine(request, interpreters)
     with contextlib.ExitStack() as stack:
-        traces = Path(stack.enter_context(tempfile.TemporaryDirectory())) if request.trace else None
+        traces = Path(stack.enter_context(temporary_folder())) if request.trace else None
         pool = stack.enter_context(Pool(setup, interpreters, request.imports))
         settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
         if request.runs:

@@ -32,6 +32,12 @@ def as_markdown(workloads: Sequence[Workload], aligned: bool = False) -> str:
     return "\n\n".join(markdown.table(*table, aligned=aligned) for table in tables) + "\n"
 
 
+def as_names(workloads: Sequence[Workload], aligned: bool = False) -> str:
+    """Return a table of the models and their tasks alone."""
+    lines = ([markdown.literal(model.name), " ".join(model.tasks)] for model in workloads)
+    return markdown.table(("model", "task"), lines, aligned=aligned) + "\n"
+
+
 def as_json(workloads: Sequence[Workload]) -> str:
     rows = [
         {"model": model.name, "task": task.name, "api": api, "default": task.name in model.tasks}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 from autograd_bench.plan.arguments import as_json, label
-from autograd_bench.plan.tasks import Api, Wrt
+from autograd_bench.plan.tasks import BENCHMARK, Api, Wrt
 
 Dtype = Literal["float32", "float64", "bfloat16", "float16", "complex64", "complex128"]
 Allocator = Literal["retain", "system"]
@@ -88,6 +88,11 @@ class Case:
         """The statement that the before side runs in place of this one."""
         return self.parameters.get("--against")
 
+    @property
+    def is_alike_on_all_sides(self) -> bool:
+        """Whether its own file is no part of a build, so that an edit to it is not timed."""
+        return self.task == BENCHMARK
+
     def __post_init__(self) -> None:
         # A name is one name, whether its accents are composed or, as on macOS, apart.
         object.__setattr__(self, "model", normalize("NFC", self.model))
@@ -125,6 +130,8 @@ class Source:
     """What only its own kind reads, such as a statement's code."""
     is_ours: bool = False
     """Whether it is built in, and so known to leave its inputs alone."""
+    is_baseline: bool = False
+    """Whether other builds are compared with the one that loads it."""
 
 
 @dataclass(frozen=True)

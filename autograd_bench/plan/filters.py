@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from autograd_bench.errors import InputError, suggestion
@@ -29,6 +29,27 @@ def select(text: str, names: Sequence[str], kind: str, others: Sequence[str] = (
     if not picked:
         raise InputError(f"the {kind} filter {text!r} leaves no {kind}")
     return [name for name in dict.fromkeys([*names, *others]) if name in picked]
+
+
+def select_among_long_names(
+    text: str, names: Sequence[str], kind: str, matching: Callable[[str, Sequence[str]], list[str]]
+) -> list[str]:
+    """Return the names that a filter picks, where only commas, bars and spaces part its words."""
+
+    def matches(word: str) -> list[str]:
+        if own := matching(word, names):
+            return own
+        hint = suggestion(word, names)
+        hint = hint if hint.endswith("?") else "`autograd-bench list` with these flags has them all"
+        raise InputError(f"no {kind} matches {word!r}; {hint}")
+
+    words = re.findall(r"[^\s,;|]+", text)
+    wanted = [word for word in words if word[0] != "!"] or ["*"]
+    picked = {name for word in wanted for name in matches(word)}
+    picked -= {name for word in words if word[0] == "!" for name in matches(word[1:])}
+    if not picked:
+        raise InputError(f"the model filter {text!r} leaves no {kind}")
+    return [name for name in names if name in picked]
 
 
 def only_excludes(text: str) -> bool:

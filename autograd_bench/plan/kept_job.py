@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.plan import validation
+from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job, format_wrt
 from autograd_bench.plan.statements import Statement
@@ -30,6 +31,7 @@ class KeptJob:
     setup: str = ""
     imports: list[Api] = field(default_factory=list)
     kind: str = "model"
+    benchmarks: Benchmarks | None = None
 
     @classmethod
     def from_job(cls, job: Job) -> KeptJob:
@@ -47,6 +49,7 @@ class KeptJob:
             statement.setup,
             list(statement.imports),
             workload.kind,
+            workload.benchmarks and replace(workload.benchmarks),  # without what it has cached
         )
 
     @property
@@ -70,6 +73,7 @@ class KeptJob:
             suite=self.suite,
             statement=statement,
             kind=self.kind,
+            benchmarks=self.benchmarks,
         )
         wrt = validation.parse_wrt(self.wrt) if self.wrt else None
         return Job(workload, tuple(cases), self.arguments, self.least_arguments, wrt)

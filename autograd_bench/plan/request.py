@@ -59,11 +59,18 @@ class Request(Selection):
         if self.size is None:
             object.__setattr__(self, "size", "tiny" if self.quick else "small")
         if self.timeout is None:
-            is_brief = self.suite == operators.SUITE and self.metric == "time" and not self.compile
-            object.__setattr__(self, "timeout", operators.TIMEOUT if is_brief else _TIMEOUT)
+            object.__setattr__(self, "timeout", self._usual_timeout())
         threads = self.grid_threads  # which also refuses a bad grid before any work
         if METRICS[self.metric].is_exact and max([*threads, self.num_threads or 1]) > 1:
             raise InputError(f"{self.metric} are counted on one thread; leave the threads out")
+
+    def _usual_timeout(self) -> float:
+        """Return a limit under which one of many cases cannot use up the time of the others."""
+        if self.metric != "time" or self.compile:
+            return _TIMEOUT
+        if self.pytest:
+            return max(operators.TIMEOUT, (getattr(self, "budget", None) or _TIMEOUT) / 10)
+        return operators.TIMEOUT if self.suite == operators.SUITE else _TIMEOUT
 
     @property
     def grid_threads(self) -> list[int]:

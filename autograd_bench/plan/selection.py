@@ -7,16 +7,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from autograd_bench.errors import InputError, suggestion
-from autograd_bench.plan import arguments, grids, operators
+from autograd_bench.plan import arguments, benchmarks, grids, operators
 from autograd_bench.plan.arguments import Argument
+from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Case, Row, Source
-from autograd_bench.plan.filters import only_excludes, select
+from autograd_bench.plan.filters import only_excludes, select, select_among_long_names
 from autograd_bench.plan.metrics import MetricName
 from autograd_bench.plan.statements import on_one_line
 from autograd_bench.plan.stored_flags import is_a_secret_parameter
-from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
+from autograd_bench.plan.tasks import APIS, BENCHMARK, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
 from autograd_bench.plan.workloads import (
     Workload,
+    benchmark_workload,
     built_in_workloads,
     operator_workload,
     statement_workloads,
@@ -42,6 +44,8 @@ class Selection:
     compile: str | None = None
     shard: tuple[int, int] | None = None
     """The shard's number, counted from 1, and the number of shards."""
+    pytest: list[str] = field(default_factory=list)
+    pytest_args: str = ""
     stmt: list[str] = field(default_factory=list)
     setup: list[str] = field(default_factory=list)
     grid: list[str] = field(default_factory=list)
@@ -50,11 +54,17 @@ class Selection:
     parameters: dict[str, object] = field(default_factory=dict)
     axes: dict[str, list[object]] = field(default_factory=dict)
     """The values of `set` and `grid`, where they come from Python."""
+    names: list[str] | None = None
+    """The only models that a saved table's rows may be of, where a worker has listed some."""
 
     @property
     def compares_statements(self) -> bool:
         """Whether the others are timed against the first, on one build."""
         return False
+
+    @property
+    def benchmarks(self) -> Benchmarks | None:
+        return Benchmarks.from_flags(self.pytest, self.pytest_args) if self.pytest else None
 
     @property
     def all_axes(self) -> grids.Axes:
@@ -69,7 +79,7 @@ class Selection:
         """The parts of torch that the first parents import ahead."""
         if self.suite == operators.SUITE:
             return *self.apis, operators.SUITE
-        return () if self.stmt else self.apis
+        return () if self.stmt or self.pytest else self.apis
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,8 @@ class Job:
     def imports(self, case: Case) -> tuple[str, ...]:
         if self.workload.kind == "operator":
             return case.api, operators.SUITE
+        if self.workload.benchmarks:
+            return ()
         return self.workload.statement.imports if self.workload.statement else (case.api,)
 
     @property
@@ -111,16 +123,18 @@ class Job:
 
         What a model leaves in the allocator changes the next one's time, and a user's file may
         change torch's settings. The tiny models leave little, and starting is most of their time.
+        Tests are written to share a process.
         """
-        is_tiny = self.cases[0].size == "tiny" or self.workload.suite in (
-            "overhead",
-            operators.SUITE,
-        )
-        return is_tiny and not self.backend
+        is_tiny = self.cases[0].size == "tiny" or self.workload.suite == "overhead"
+        return (is_tiny or self.workload.is_listed_by_each_build) and not self.backend
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
     """Return the selected workloads. Some may stand for several, until a worker has named those."""
+    if selection.pytest:
+        return [_benchmark_workload(selection)]
+    if selection.pytest_args:
+        raise InputError("--pytest-args goes with --pytest PATH, which names the benchmarks")
     if selection.stmt:
         return _statement_workloads(selection)
     if selection.setup:
@@ -146,11 +160,25 @@ def filtered(selection: Selection, workloads: Sequence[Workload]) -> list[Worklo
         if count > 1:
             raise InputError(f"two models are named {name}; a row takes its getter's name")
     if text and selection.suite == operators.SUITE:
-        names = operators.select(text, names)
+        names = select_among_long_names(text, names, "operator", operators.matching)
+    elif text and selection.pytest:
+        names = select_among_long_names(text, names, "test", benchmarks.matching)
     elif text:
         others = [] if selection.suite else [workload.name for workload in workloads]
         names = select(text, names, "model", others)
-    return [workload for workload in workloads if workload.name in names]
+    picked = set(names)
+    return [workload for workload in workloads if workload.name in picked]
+
+
+def _benchmark_workload(selection: Selection) -> Workload:
+    usual = Selection()
+    for name in ("model", "suite", "stmt", "setup", "wrt", "compile", "dtype", "autocast", "api"):
+        if getattr(selection, name) != getattr(usual, name):
+            raise InputError(f"with --pytest the tests say what is timed, so leave out --{name}")
+    if "dtype" in selection.all_axes:
+        raise InputError("with --pytest the tests choose their dtypes, so leave that grid out")
+    named = Benchmarks.from_flags(selection.pytest, selection.pytest_args)
+    return benchmark_workload(named)
 
 
 def _statement_workloads(selection: Selection) -> list[Workload]:
@@ -182,7 +210,7 @@ def choose_tasks(selection: Selection, workloads: Sequence[Workload]) -> dict[st
     def runs(workload: Workload, task: str) -> bool:
         if named and task not in named:
             return False
-        if not workload.takes_any_task or task == STATEMENT:
+        if not workload.takes_any_task or task in (STATEMENT, BENCHMARK):
             return task in workload.tasks
         insisted_on = not only_excludes(text) and not (workload.is_built_in and task in recommended)
         is_slow_task = selection.run_slow_tasks and task in GENERAL_TASKS
@@ -323,11 +351,17 @@ def with_only_rows(jobs: Sequence[Job], rows: Collection[Row]) -> list[Job]:
 
 def rows_picked(rows: Sequence[Row], selection: Selection) -> set[Row]:
     """Return those of a saved table's rows that the selection's filters pick."""
+    if selection.names and not (rows := [row for row in rows if row.model in selection.names]):
+        raise InputError("none of the tests that pytest selects has a row in these files")
     getters = (text.rpartition(":")[2] for text in selection.model)
     if text := " ".join([*getters, selection.model_filter]).strip():
         names = list(dict.fromkeys(row.model for row in rows))
         is_plain = all(map(str.isidentifier, names))
-        models = select(text, names, "model") if is_plain else operators.select(text, names)
+        models = (
+            select(text, names, "model")
+            if is_plain
+            else select_among_long_names(text, names, "model", _matching_any_name)
+        )
         rows = [row for row in rows if row.model in models]
     if selection.task_filter:
         tasks = select(selection.task_filter, [row.task for row in rows], "task")
@@ -335,3 +369,7 @@ def rows_picked(rows: Sequence[Row], selection: Selection) -> set[Row]:
     if not (picked := {row for row in rows if row.api in selection.apis}) and selection.api:
         raise InputError(f"none of those cases is under --api {selection.api}")
     return picked
+
+
+def _matching_any_name(word: str, names: Sequence[str]) -> list[str]:
+    return operators.matching(word, names) or benchmarks.matching(word, names)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autograd_bench import privacy
 
 _ASSIGNING = ("--before-env", "--after-env", "--set", "--grid")
+_AN_OPTION = re.compile(r"""--(?P<name>[\w-]+)[= ]('[^']*'|"[^"]*"|[^\s-]\S*)""")
 
 
 class Word(NamedTuple):
@@ -22,7 +24,7 @@ def words_of(arguments: Sequence[str]) -> Iterator[Word]:
     waiting = ""
     for typed in arguments:
         flag, prefix, value = waiting, "", typed
-        if typed.startswith("--"):
+        if typed.startswith("--") and waiting != "--pytest-args":
             flag, equals, value = typed.partition("=")
             prefix = flag + equals
         waiting = flag if typed == flag else ""
@@ -38,7 +40,14 @@ def _with_secrets_masked(flag: str, text: str) -> str:
             text = f"{name}={privacy.shown_value(name, privacy.scrub_reversibly(value))}"
         elif is_a_secret_parameter(name, value):
             text = f"{name}={privacy.HIDDEN}>"
+    if flag == "--pytest-args":
+        text = _AN_OPTION.sub(_masked_if_secret, text)
     return privacy.scrub_reversibly(text)
+
+
+def _masked_if_secret(option: re.Match[str]) -> str:
+    is_secret = privacy.names_a_secret(option["name"].replace("-", "_"))
+    return f"--{option['name']}={privacy.HIDDEN}>" if is_secret else option[0]
 
 
 def is_a_secret_parameter(name: str, value: str) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Callable, Literal, Sequence, Union
 Api = Literal["autograd", "func"]
 APIS: tuple[Api, ...] = ("autograd", "func")
 API_NAMES = {"autograd": "torch.autograd.functional", "func": "torch.func"}
-STATEMENT, STEP = "statement", "step"
+BENCHMARK, STATEMENT, STEP = "benchmark", "statement", "step"
 
 Wrt = Union[Literal["parameters", "inputs"], Sequence[int], None]
 """What to differentiate by. None is the floating-point inputs, or failing those the parameters."""
@@ -201,6 +201,7 @@ _TABLE = (
     Task("forward", "the forward pass alone, recording its graph", None, None, cost=0.4),
     Task("backward", "the backward pass alone, on a graph that is kept", None, None, cost=0.6),
     Task(STATEMENT, "a statement, as for timeit", None, None, cost=1),
+    Task(BENCHMARK, "what a test hands to its fixture, with --pytest", None, None, cost=1),
 )
 
 TASKS = {task.name: task for task in _TABLE}

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
+import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan import operators, overhead, statements
+from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Source
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.statements import Statement
-from autograd_bench.plan.tasks import APIS, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
+from autograd_bench.plan.tasks import APIS, BENCHMARK, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
 from autograd_bench.privacy import scrub
 
 SIZES = {
@@ -56,6 +58,8 @@ class Workload:
     """What a built-in model imports besides torch."""
     kind: str = "model"
     """The name of the worker's `Subject` that sets it up."""
+    benchmarks: Benchmarks | None = field(default=None, hash=False)
+    """The pytest benchmarks of which its getter names one."""
 
     @property
     def is_built_in(self) -> bool:
@@ -74,7 +78,12 @@ class Workload:
     @property
     def is_listed_by_each_build(self) -> bool:
         """Whether the builds may have different subjects for its glob, and there are very many."""
-        return self.kind == "operator"
+        return self.kind in ("operator", "benchmark")
+
+    @property
+    def shares_fixtures(self) -> bool:
+        """Whether it costs less straight after its neighbour, with which it shares a setup."""
+        return self.kind == "benchmark"
 
     @property
     def takes_any_task(self) -> bool:
@@ -83,7 +92,8 @@ class Workload:
     @property
     def listing(self) -> str:
         """What listing its subjects is called, in a message that says that this failed."""
-        return "list torch's operators" if self.kind == "operator" else f"import {self.path.name}"
+        listings = {"operator": "list torch's operators", "benchmark": "collect the benchmarks"}
+        return listings.get(self.kind, f"import {self.path.name}")
 
     @property
     def has_to_be_listed(self) -> bool:
@@ -98,16 +108,20 @@ class Workload:
     @property
     def stands_for_several(self) -> bool:
         """Whether its getter is a glob, which only a worker can turn into names."""
-        return any(mark in self.getter for mark in "*?[")
+        is_a_glob = any(mark in self.getter for mark in "*?[")
+        return self.getter == "*" if self.benchmarks else is_a_glob
 
     def named(self, name: str, parameters: Sequence[str] | None) -> Workload:
         """Return the workload of one of the subjects that a worker has listed for this one."""
         own = None if parameters is None else tuple(parameters)
-        return replace(self, name=name, getter=name, parameters=own)
+        named = replace(self, name=name, getter=name, parameters=own)
+        return with_source_digest(replace(named, name=scrub(name))) if self.benchmarks else named
 
     def source(self, runs_the_baseline: bool = False) -> Source:
         """Say what a worker has to load, apart from the arguments and the run's settings."""
         source = Source(self.kind, str(self.path), self.getter, self.name, is_ours=self.is_built_in)
+        if self.benchmarks:
+            return replace(source, texts={"benchmarks": json.dumps(asdict(self.benchmarks))})
         if not (typed := self.statement):
             return source
         code = (runs_the_baseline and typed.baseline) or typed.code
@@ -125,9 +139,12 @@ class Workload:
         Each fresh worker reads a user's file again, so an edit would mix two workloads.
         """
         try:
-            return bool(self.source_digest) and _digest(self.path) != self.source_digest
+            return bool(self.source_digest) and self._present_digest() != self.source_digest
         except OSError:
             return True
+
+    def _present_digest(self) -> str:
+        return self.benchmarks.digest(self.getter) if self.benchmarks else _digest(self.path)
 
 
 def _digest(path: Path) -> str:
@@ -136,8 +153,8 @@ def _digest(path: Path) -> str:
 
 def with_source_digest(workload: Workload) -> Workload:
     """Return a user's workload with the digest of its file as that is now, if it has a file."""
-    is_a_users = not workload.is_built_in and workload.path.is_file()
-    return replace(workload, source_digest=_digest(workload.path)) if is_a_users else workload
+    is_a_users = not workload.is_built_in and (workload.benchmarks or workload.path.is_file())
+    return replace(workload, source_digest=workload._present_digest()) if is_a_users else workload
 
 
 def models_folder() -> Path:
@@ -167,6 +184,12 @@ def operator_workload(name: str = "*") -> Workload:
         packages=operators.PACKAGES,
         kind="operator",
     )
+
+
+def benchmark_workload(benchmarks: Benchmarks) -> Workload:
+    """Return the workload that stands for all of a project's pytest benchmarks."""
+    workload = Workload("*", benchmarks.places[0], "*", (BENCHMARK,), (), packages=("pytest",))
+    return with_source_digest(replace(workload, kind="benchmark", benchmarks=benchmarks))
 
 
 def _overhead_workloads() -> list[Workload]:
@@ -239,6 +262,8 @@ def user_workload(reference: str) -> Workload:
     file_name, _, getter = reference.rpartition(":")
     if reference.endswith(".py"):
         file_name, getter = reference, "*"
+    if "::" in reference or os.path.isdir(reference):
+        raise InputError(f"--model takes a file of getters; for tests, use --pytest {reference}")
     if not file_name or not re.fullmatch(r"[\w*?\[\]!-]+", getter):
         raise InputError(f"--model takes FILE.py or FILE.py:GETTER, not {reference!r}")
     if reference.startswith(TORCHVISION):

@@ -166,9 +166,11 @@ def differences(first: Side, second: Side, effect: Effect) -> Iterator[Differenc
         earlier, later = (
             {r.case.model: r.source_digest for r in run.results} for run in (first, second)
         )
-        for model in earlier:
-            if earlier[model] != later.get(model, earlier[model]):
-                yield Difference(f"contents of the file of {model}", earlier[model], later[model])
+        # One model stands for all that share its file.
+        models = {(old, later.get(model, old)): model for model, old in reversed(earlier.items())}
+        for (old, new), model in reversed(models.items()):
+            if old != new:
+                yield Difference(f"contents of the file of {model}", old, new)
 
 
 def require_one_metric(runs: Sequence[Side | Table]) -> Metric:
@@ -185,6 +187,11 @@ def case_differences(first: Result, second: Result) -> list[Difference]:
     if old == new and first.inputs and second.inputs:
         old, new = {"inputs": first.inputs}, {"inputs": second.inputs}
     return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
+
+
+def was_redefined(first: Result, second: Result) -> bool:
+    """Tell whether a benchmark was itself edited between two results."""
+    return first.case.is_alike_on_all_sides and first.source_digest != second.source_digest
 
 
 def series_of(side: Side, result: Result) -> tuple[object, ...]:

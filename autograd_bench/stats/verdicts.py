@@ -40,6 +40,7 @@ class Reason(enum.Enum):
     FEW_CALLS = "few-calls"
     SAVED_TIMES = "saved-times"
     UNLIKE_SETTINGS = "unlike-settings"
+    EDITED_BENCHMARK = "edited-benchmark"
     NO_SAMPLES = "no-samples"
     # Why its times do not decide it
     VALUES = "values"

@@ -17,12 +17,12 @@ from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorPrint
 from autograd_bench.worker import device, environment, failures, layout, subjects
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import compiling, graph, tape, values
+from autograd_bench.worker.model import compiling, graph, values
 from autograd_bench.worker.profile import callgrind, costs, lines, profiler, python_time
 from autograd_bench.worker.rank import diagnosis, differences
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.question import Question
-from autograd_bench.worker.server import Session, answer
+from autograd_bench.worker.server import Ended, Session, answer
 from autograd_bench.worker.subjects import model, operator, outcome
 from autograd_bench.worker.subjects.base import Context, Subject
 from autograd_bench.worker.timing import heap, placement
@@ -39,6 +39,7 @@ class TorchSession(Session):
     device: Device = device.CPU
     settings_at_the_start: dict[str, str]
     memory_limit: int
+    scratch: str
     subject: Subject
     question: Question
     attempts: dict[str, Attempt]
@@ -58,6 +59,8 @@ class TorchSession(Session):
     def reply_to(self, request: object) -> object:
         try:
             return answer(request, self)
+        except Ended:
+            return None
         except BaseException as error:  # a model may even call sys.exit
             if "question" in vars(self):
                 reply = failures.describe(error, self.subject.side_effects, is_ranking=True)
@@ -74,7 +77,9 @@ class TorchSession(Session):
             self.device.leave_room()
 
     def context(self, tape: str | None = None) -> Context:
-        return Context(self.device, self.memory_limit, self.carry_on, self.place_of, tape)
+        return Context(
+            self.device, self.memory_limit, self.scratch, self.carry_on, self.place_of, tape
+        )
 
     def unload(self) -> None:
         for name in ("subject", "question", "call", "attempt"):
@@ -99,7 +104,8 @@ def _start(request: protocol.Start, session: TorchSession) -> None:
     torch.set_num_interop_threads(request.threads)
     session.device = device.choose(request.gpu)
     session.settings_at_the_start = environment.settings(session.device)
-    session.memory_limit, session.timer = request.memory_limit, Timer(session.device)
+    session.memory_limit, session.scratch = request.memory_limit, request.scratch
+    session.timer = Timer(session.device)
 
 
 @answer.register(protocol.ListUsedFiles)
@@ -149,7 +155,7 @@ def _load(request: protocol.Load, session: TorchSession) -> protocol.Loaded:
 
 @answer.register(protocol.DigestData)
 def _digest_data(_request: protocol.DigestData, session: TorchSession) -> int:
-    return tape.digest([*session.subject.inputs, *session.device.next_draws()])
+    return session.subject.digest_of_data()
 
 
 @answer.register(protocol.FindWhereModesPart)

@@ -12,7 +12,7 @@ from typing import Iterable, Sequence, cast
 from autograd_bench.errors import InputError
 from autograd_bench.protocol import ProveProject
 from autograd_bench.worker import kept_files
-from autograd_bench.worker.used_files import files_of_modules, is_ours
+from autograd_bench.worker.used_files import files_of_modules, is_of_the_build, is_ours
 
 _COMPILED = (".so", ".pyd")
 _ENVIRONMENT_FOLDERS = {"site-packages", "dist-packages"}
@@ -77,7 +77,7 @@ class ProjectFinder:
 
     def prove(self, asked: ProveProject, opened: Iterable[str]) -> None:
         """Refuse a model that has not used this copy, or has used another one too."""
-        modules = {name: file for name, file in files_of_modules().items() if not is_ours(file)}
+        modules = {name: file for name, file in files_of_modules().items() if is_of_the_build(file)}
         files = set(modules.values()) - {self.place_of(asked.model_file)}
         inside = {file for file in files if self._copy in Path(file).parents}
         changed = {str(self._tree / file) for file in asked.changed} - {asked.model_file}
@@ -102,7 +102,7 @@ class ProjectFinder:
         if not inside:
             raise InputError(
                 "a case imports nothing from the project, so both sides would run the same code; "
-                "the model's own file is always the working tree's"
+                "a model's own file, or a folder of benchmarks, is always the working tree's"
             )
 
 

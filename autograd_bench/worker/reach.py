@@ -17,13 +17,14 @@ class Reach:
 
     def __init__(self, spans: Spans) -> None:
         self._spans = {os.path.realpath(file): lines for file, lines in spans.items()}
+        # By identity: the same function in two files makes code objects that compare equal.
+        self._seen: dict[int, CodeType] = {}
         self.by_stage: dict[str, bool] = {}
         """Whether the latest work of each stage ran one of them."""
 
     @contextlib.contextmanager
     def watching(self, stage: str) -> Iterator[None]:
-        # By identity: the same function in two files makes code objects that compare equal.
-        seen: dict[int, CodeType] = {}
+        seen = self._seen  # an inner watch goes on with what an outer one has seen
 
         def watch(frame: FrameType, _event: str, _argument: object) -> None:
             seen[id(frame.f_code)] = frame.f_code
@@ -42,3 +43,4 @@ class Reach:
                 for code in seen.values()
                 for first, last in self._spans.get(real[code.co_filename], ())
             )
+            seen.clear()

@@ -15,6 +15,10 @@ from autograd_bench.worker.timing import control, placement
 from autograd_bench.worker.timing.loop import Call, Timer
 
 
+class Ended(Exception):
+    """Code that has answered requests from within has come to a good end."""
+
+
 class Channel:
     """The pipes to and from the controller."""
 
@@ -53,8 +57,8 @@ class Session(abc.ABC):
     def reply_to(self, request: object) -> object:
         """Answer one request, and turn any exception into a failure or a refusal."""
 
-    def carry_on(self, until: tuple[type, ...] = ()) -> None:
-        """Answer the request in hand and all later ones, until one of these kinds is in hand.
+    def carry_on(self, until: tuple[type, ...] = ()) -> object:
+        """Answer the request in hand and all later ones, and return the first of these kinds.
 
         An answer may itself call this, to go on from inside code that has to stay open, such as a
         test. When that code has ended, its failure is the reply if a `Finish` ended it.
@@ -69,7 +73,7 @@ class Session(abc.ABC):
                 self._channel.send(reply)
                 self._in_hand = self._channel.receive()
             if isinstance(self._in_hand, until):
-                return
+                return self._in_hand
 
     def place_of(self, model_file: str) -> str:
         """Return the path that a file of the working tree has in this side's copy of it."""

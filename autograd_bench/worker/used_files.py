@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 from functools import lru_cache
+from typing import Callable
 
 import autograd_bench
 from autograd_bench.protocol import UsedFiles
@@ -24,6 +25,7 @@ _PYTHONS = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _Environment = type(os.environ)
 _variables: set[str] = set()
+_shared_files: list[Callable[[str], bool]] = []
 
 
 class _WatchedEnvironment(_Environment):  # type: ignore[valid-type,misc]
@@ -35,6 +37,16 @@ class _WatchedEnvironment(_Environment):  # type: ignore[valid-type,misc]
 def note_variables(is_on: bool) -> None:
     """Start or stop noting each environment variable that Python code looks up."""
     os.environ.__class__ = _WatchedEnvironment if is_on else _Environment
+
+
+def leave_out(is_shared: Callable[[str], bool]) -> None:
+    """Count the files that pass a test as no part of the build, since all sides share them."""
+    _shared_files.append(is_shared)
+
+
+def is_of_the_build(file: str) -> bool:
+    """Tell whether a file is neither this tool's nor one that all sides share."""
+    return not (is_ours(file) or any(is_shared(file) for is_shared in _shared_files))
 
 
 def is_installed(file: str) -> bool:
@@ -109,11 +121,12 @@ class Watch:
         files = {*modules.values(), *(mapped_files() - self._made), *self.opened} - self._reported
         self._reported |= files
         real = (os.path.realpath(file) for file in files if "__pycache__" not in file)
-        others = [file for file in real if not (file.startswith(_NO_DATA) or is_ours(file))]
+        others = [file for file in real if not file.startswith(_NO_DATA) and is_of_the_build(file)]
         return UsedFiles(own, model_files, others, variables=sorted(_variables))
 
 
 def _is_own(name: str, file: str) -> bool:
     """Tell whether a module is the user's own source, which may be installed in editable mode."""
     is_foreign = name.partition(".")[0] in (*TORCH_PACKAGES, "autograd_bench")
-    return file.endswith(".py") and not (is_foreign or is_installed(file) or is_pythons(file))
+    is_foreign |= is_installed(file) or is_pythons(file) or not is_of_the_build(file)
+    return file.endswith(".py") and not is_foreign

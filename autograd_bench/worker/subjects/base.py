@@ -14,7 +14,7 @@ from autograd_bench.plan import arguments
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import failures
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import fingerprint
+from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.model.function import seed_everything, signature_of
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.side_effects import SideEffects
@@ -26,7 +26,9 @@ class Context(NamedTuple):
 
     device: Device
     memory_limit: int
-    carry_on: Callable[[tuple[type, ...]], None]
+    scratch: str
+    """A folder for temporary files, which the controller removes."""
+    carry_on: Callable[[tuple[type, ...]], object]
     """The session's way of answering requests from inside code that has to stay open."""
     place_of: Callable[[str], str]
     """A function from a file of the working tree to its path in this side's copy."""
@@ -54,7 +56,6 @@ class Subject(abc.ABC):
         )
         self.arguments = {key: arguments.decode(text) for key, text in source.arguments.items()}
         self.side_effects = SideEffects()
-        torch.set_default_dtype(self.precision.real_dtype)
 
     @classmethod
     def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
@@ -73,6 +74,10 @@ class Subject(abc.ABC):
     def state(self) -> Mapping[str, Any]:
         """Return by name the tensors, modules and containers that a call may change."""
         return {}
+
+    def digest_of_data(self) -> int:
+        """Return a hash that is equal on two builds only if they drew the very same data."""
+        return tape.digest([*self.inputs, *self.context.device.next_draws()])
 
     def describe(self) -> protocol.Loaded:
         """Say what was set up."""

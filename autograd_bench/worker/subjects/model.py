@@ -41,10 +41,11 @@ class Model(Subject):
     may_be_non_finite = False
 
     def __init__(self, source: Source, context: Context) -> None:
-        dtype, self._path = torch.get_default_dtype(), Path(context.place_of(source.path))
         super().__init__(source, context)
-        if context.tape or dtype != torch.get_default_dtype():
+        self._path = Path(context.place_of(source.path))
+        if context.tape or self.precision.real_dtype != torch.get_default_dtype():
             forget(self._path)  # a file may draw its data as it is imported
+        torch.set_default_dtype(self.precision.real_dtype)
         self.problem = self._problem()
         self.inputs, self.side_effects = self.problem.inputs, self.problem.side_effects
         self._calls: dict[protocol.Choose, Call] = {}
@@ -107,6 +108,7 @@ def find_getter(path: Path, name: str) -> Callable[..., Any]:
     """Import a model's file and return this getter, or refuse a name that is none."""
     module = _import(path)
     getter: Callable[..., Any] | None = getattr(module, name, None)
+    _refuse_benchmarks([getter], path)
     if not callable(getter):
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         raise InputError(f"{path.name} has no function {name!r}; {suggestion(name, functions)}")
@@ -115,6 +117,15 @@ def find_getter(path: Path, name: str) -> Callable[..., Any]:
             f"{name} is a module; name a getter, which takes a device and returns (module, inputs)"
         )
     return getter
+
+
+def _refuse_benchmarks(candidates: Iterable[Any], path: Path) -> None:
+    """Point to `--pytest` if a function, or a method of a class, takes the fixture `benchmark`."""
+    for candidate in candidates:
+        for each in vars(candidate).values() if inspect.isclass(candidate) else [candidate]:
+            is_a_test = inspect.isfunction(each) and each.__name__.startswith("test")
+            if is_a_test and "benchmark" in inspect.signature(each).parameters:
+                raise InputError(f"{path.name} holds pytest benchmarks; name it with --pytest")
 
 
 def _is_built_in(path: Path) -> bool:
@@ -166,6 +177,7 @@ def _getters(path: Path, asked: protocol.ListSubjects, device: Device) -> protoc
             if not asked.may_call or not _is_a_helper(value, device)
         }
         if not matches:
+            _refuse_benchmarks(vars(module).values(), path)
             which = "" if pattern == "*" else f" that matches {pattern!r}"
             raise InputError(
                 f"{path.name} has no getter{which}; a getter's first parameter is named device, "

@@ -93,6 +93,7 @@ class Statement(Subject):
 
     def __init__(self, source: Source, context: Context) -> None:
         super().__init__(source, context)
+        torch.set_default_dtype(self.precision.real_dtype)
         self._scope: dict[str, Any] = {"torch": torch, "__name__": "__main__"}
         self.unplayed = tape.through(context.tape, self._run_the_setup)
         tensors, variables = _tensors_in(self._scope), self._own(self._scope)
