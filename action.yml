@@ -22,6 +22,9 @@ inputs:
     default: ${{ github.token }}
 
 outputs:
+  status:
+    description: 0 if the gate passed, 1 for a bad verdict, 2 for bad input, 3 for a row that was not cleared
+    value: ${{ steps.compare.outputs.status }}
   samples:
     description: The result file, which `autograd-bench compare` reads
     value: ${{ steps.compare.outputs.samples }}
@@ -35,10 +38,16 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
-    - shell: bash
+    - id: install
+      shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # Away from GitHub's own runners, this Python finds libpython only through the variable.
+        if ! "$PYTHON" -c '' 2> /dev/null; then
+          export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${PYTHON%/bin/*}/lib"
+          echo "libraries=$LD_LIBRARY_PATH" >> "$GITHUB_OUTPUT"
+        fi
         "$PYTHON" -m venv "$RUNNER_TEMP/autograd-bench"
         "$RUNNER_TEMP/autograd-bench/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
     - id: compare
@@ -51,5 +60,7 @@ runs:
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_TOKEN: ${{ inputs.token }}
+        LIBRARIES: ${{ steps.install.outputs.libraries }}
       run: |
+        if [ -n "$LIBRARIES" ]; then export LD_LIBRARY_PATH="$LIBRARIES"; fi
         "$RUNNER_TEMP/autograd-bench/bin/python" "$GITHUB_ACTION_PATH/action/pull_request.py"

@@ -15,22 +15,29 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from autograd_bench.comparison.gate import NOT_CLEARED, TRIPPED
 from autograd_bench.markdown import literal
 
 _COMMENTS_A_PAGE = 100
 _LONGEST_NAME = 200
 _SECONDS_FOR_A_REQUEST = 60
 _THE_JOBS_LOGIN = "github-actions[bot]"
+_OUTCOMES = {
+    0: "passed",
+    TRIPPED: "failed; the job's log says why",
+    NOT_CLEARED: "not cleared: no bad verdict, but none ruled out either; the job's log says why",
+}
 
 
 def main(environment: Mapping[str, str]) -> int:
     name = environment["INPUT_NAME"][:_LONGEST_NAME]
     samples = Path(tempfile.mkdtemp(dir=environment["RUNNER_TEMP"]), "ab.json")
     status, table = _compare(environment, samples)
-    outcome = "failed; the job's log says why" if status else "passed"
+    outcome = _OUTCOMES.get(status, "could not be run; the job's log says why")
     text = f"### {literal(name)}: {outcome}\n\n{table}"
     print(text, flush=True)
     _append(environment["GITHUB_STEP_SUMMARY"], text)
+    _append(environment["GITHUB_OUTPUT"], f"status={status}")
     if samples.exists():
         _append(environment["GITHUB_OUTPUT"], f"samples={samples}")
 

@@ -1,6 +1,6 @@
 """Measures what each mechanism against noise buys, by switching it off in a copy of the tool.
 
-Two copies of one build are timed against each other. Their true ratio is 1, so the scatter of a
+Two real builds of one source are timed against each other. Their true ratio is about 1, so the scatter of a
 row's rounds is a round's error, and what their mean has beyond that scatter is bias.
 
     python -m benchmarks.mechanisms FOLDER [--tables 4] [--only NAME ...]
@@ -12,14 +12,13 @@ import shutil
 import statistics
 import subprocess
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 from autograd_bench import markdown
-from autograd_bench.comparison import saved_runs
+from autograd_bench.comparison import saved_times
 from autograd_bench.results.reading import read_samples
 from autograd_bench.stats.ratios import log_ratios
-from benchmarks.method.conditions import ROOT, TOOL, copy_libraries_afresh
+from benchmarks.method.conditions import NEW_BUILD, OLD_BUILD, ROOT, TOOL, make_real_build
 
 ROUNDS = 12
 LIGHT = "op_with_grad,detach,engine_ten_nodes,function_backward,ppl_simple_reg,multiheadattn"
@@ -27,15 +26,13 @@ HEAVY = "resnet18,wav2letter,transformer"
 # For each mechanism: a file, a text in it, and what switches the mechanism off in its place.
 SWITCHES = {
     "nothing": None,
-    "shared addresses": ("engine/supervisor.py", "= have_one_python(interpreters)", "= False"),
+    "shared addresses": ("engine/supervisor.py", "= have_like_pythons(interpreters)", "= False"),
     "private library pages": ("worker/timing/loop.py", "pages.make_private()", "pass"),
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
-    "giving way": ("worker/timing/placement.py", "os.sched_yield()", "pass"),
-    "repeated passes": ("engine/rounds.py", "len(attempts) <= spare", "False"),
+    "retaining allocator": ("engine/setup.py", "request.allocator, (each", '"system", (each'),
+    "short turns": ("engine/turns.py", "_SECONDS_A_TICK = 0.0004", "_SECONDS_A_TICK = 0.025"),
 }
-# The heap outgrows its headroom seldom, and that shows only where a round has a single call.
-WITH_SINGLE_CALLS = "resnet18,fcn_resnet"
 
 
 def without(mechanism, folder):
@@ -68,35 +65,22 @@ def figures(files, models):
     error = statistics.geometric_mean(map(statistics.stdev, rows))
     excess = (statistics.fmean(row) ** 2 - statistics.variance(row) / len(row) for row in rows)
     bias = math.sqrt(max(0, statistics.fmean(excess)))
-    seconds = statistics.fmean(after.seconds_a_round for _, after in pairs)
+    seconds = statistics.fmean(round_.elapsed for _, after in pairs for round_ in after.rounds)
     return [f"{error:.2%}", f"{bias:.2%}", f"{seconds:.2f}"]
 
 
-def single_calls(folder, builds, tables):
-    """Return a round's error and the worst round, with the repeated passes and without."""
-    cases = ("--model-filter", WITH_SINGLE_CALLS, "--task-filter", "vhp,jvp")
-    logs = {"nothing": [], "repeated passes": []}
-    for table, (mechanism, ratios) in product(range(tables), logs.items()):
-        if not (output := folder / f"single-calls-{mechanism}-{table}.json").exists():
-            measure(mechanism, builds, output, cases)
-        ratios += (ratio for pair in read_samples(output).pairs for ratio in log_ratios(*pair))
-    on, off = (
-        f"{math.sqrt(statistics.fmean(x**2 for x in own)):.2%} (at worst {max(map(abs, own)):.1%})"
-        for own in logs.values()
-    )
-    return f"Rounds of a single call are off by {on} with repeated passes, and {off} without."
-
-
-def control_work(folder):
+def control_work(folder, builds):
     """Return the error of the ratio between two runs, with and without the control work."""
     files = [folder / f"run-{side}.json" for side in ("before", "after")]
-    for file in (file for file in files if not file.exists()):
+    for file, build in zip(files, builds, strict=True):
         flags = ("--gpu", "-1", "--max-memory", "8G", "--no-keep", "--output", file)
-        subprocess.run([*TOOL, "run", *flags], capture_output=True, check=True)
+        if not file.exists():
+            command = [build / "bin" / "python", *TOOL[1:], "run", *flags]
+            subprocess.run(command, cwd=ROOT, capture_output=True, check=True)
     before, after = (read_samples(file).before for file in files)
     errors = []
     for _ in range(2):
-        rows = saved_runs.compare(before, after, 0.02).rows
+        rows = saved_times.comparison(before, after, 0.02).rows
         squares = [math.log(row.speedup) ** 2 for row in rows if row.speedup]
         errors.append(math.sqrt(statistics.fmean(squares)))
         for result in (*before.results, *after.results):
@@ -108,18 +92,15 @@ def control_work(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for two copies of torch, and the samples")
+    parser.add_argument("folder", type=Path, help="for the two builds, and the samples")
     parser.add_argument("--tables", type=int, default=4)
     parser.add_argument("--only", nargs="+", choices=SWITCHES, default=list(SWITCHES))
     options = parser.parse_args()
     folder = options.folder.resolve()
-    builds = [folder / "torch", folder / "a copy of torch under a longer name"]
-    for build in builds:
-        if not build.exists():
-            subprocess.run([*TOOL, "snapshot", build], check=True, capture_output=True)
+    builds = [make_real_build(folder / build, build) for build in (OLD_BUILD, NEW_BUILD)]
+
     cases = ("--model-filter", f"{LIGHT},{HEAVY}", "--task-filter", "vjp,statement")
     for table in range(options.tables):
-        copy_libraries_afresh(builds[table % 2])
         for mechanism in options.only:
             if not (output := folder / f"{mechanism}-{table}.json").exists():
                 measure(mechanism, builds, output, (*cases, "--api", "autograd"))
@@ -130,8 +111,7 @@ def main():
         for files in [list(folder.glob(f"{mechanism}-*.json"))]
     ]
     print(markdown.table(["switched off", *kinds], rows))
-    print(single_calls(folder, builds, options.tables))
-    print(control_work(folder))
+    print(control_work(folder, builds))
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def beside_timeit(tables, _folder):
                 worker.choose(job, call_of(job, job.cases[0].row))
                 worker.ask(protocol.WarmUp(0.02, retains_memory=False))
                 for name in [*theirs] * 40:
-                    ours = statistics.fmean(worker.ask(protocol.Time(10, None, 1, block=500)).wall)
+                    ours = statistics.fmean(worker.ask(protocol.Time(10, block=500)).wall)
                     ratios[name].append(ours / theirs[name]())
     found = ", ".join(f"{statistics.median(own):.3f} of {name}'s" for name, own in ratios.items())
     return f"{STATEMENT} takes {found}"

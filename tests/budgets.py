@@ -11,5 +11,5 @@ def assert_within_budget(misses, trials, rate=TABLE_ERROR_RATE):
 
 def covers(row, speedup):
     """It fails for a row without an interval, which would hold anything."""
-    low, high = row.joint_bounds or row.bounds
+    low, high = row.bounds
     return low <= speedup <= high

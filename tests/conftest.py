@@ -26,12 +26,12 @@ for number in (signal.SIGINT, signal.SIGHUP):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """The tests keep builds, which must not push the user's own out of the cache."""
-    bytecode, cache = cache_folder() / "bytecode", tmp_path_factory.mktemp("cache")
+    bytecode, cache = cache_folder() / "code", tmp_path_factory.mktemp("cache")
     bytecode.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache))
         cache_folder().mkdir()
-        (cache_folder() / "bytecode").symlink_to(bytecode)
+        (cache_folder() / "code").symlink_to(bytecode)
         yield
     shutil.rmtree(cache)
 

@@ -1,5 +1,6 @@
 """Processes that answer the protocol from a script, on a clock that only their work moves."""
 
+import contextlib
 import math
 import random
 from collections import deque
@@ -8,16 +9,18 @@ from concurrent import futures
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from autograd_bench.comparison.stopping import UntilDecided
 
 from autograd_bench import protocol
-from autograd_bench.comparison import in_turns
+from autograd_bench.comparison.ab import Turns
+from autograd_bench.comparison.gate import Gate
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import Setup
+from autograd_bench.output.saving import Saver
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
+from autograd_bench.plan.validation import MOST_ROUNDS
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Build, DeviceDescription, Reading, TensorPrint
@@ -36,7 +39,6 @@ class Cost(NamedTuple):
     other_threads: float = 0.0
     preempted: float = 0.0
     """The part of `blocked` that other load caused."""
-    page_faults: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +46,11 @@ class FakeBuild(Interpreter):
     cost: Callable = lambda _process: Cost(0.01)
     """Of the process's next call."""
     parent_luck: float = 0.0
+    fork_luck: float = 0.0
     allocated_bytes: int = 2**20
     resident_bytes: Callable = lambda _model: GIB // 4
     can_fork: bool = True
+    runs_an_edit: Callable = lambda _model: False
     mishap: Callable = lambda _process, _request: None
     """May raise a failure, or a TimeoutError for a request that hangs."""
 
@@ -59,13 +63,14 @@ class FakeProcess:
     def __init__(self, launcher, build, defaults, address_seed):
         self.launcher, self.build, self.defaults = launcher, build, defaults
         self.address_seed = address_seed
-        self.luck = math.exp(launcher.generator.gauss(0, build.parent_luck))
+        self._luck_of_parent = math.exp(launcher.generator.gauss(0, build.parent_luck))
         self.is_alive, self.is_paused, self.forks = True, False, 0
         self._requests = deque()
         self.end_fork()
 
     def end_fork(self):
         self.model, self.calls, self.cpus = None, 0, None
+        self.luck = self._luck_of_parent
         self._requests.clear()
 
     def close(self):
@@ -83,6 +88,7 @@ class FakeProcess:
     def send(self, request):
         self.is_paused = False
         self._requests.append(request)
+        self._asked_at = self.launcher.clock
         self.launcher.log.append((self, request))
 
     def receive(self, seconds):
@@ -100,41 +106,54 @@ class FakeProcess:
                 return protocol.Ready(self.build.can_fork and request.may_fork)
             case protocol.Fork():
                 self.forks += 1
+                self.luck *= math.exp(self.launcher.generator.gauss(0, self.build.fork_luck))
                 return protocol.Forked(1)
             case protocol.Start():
                 self.cpus = request.cpus
             case protocol.Load():
-                self.model = request.model.name
+                self.model = request.source.name
                 self.launcher.clock += 0.05
                 return protocol.Loaded("float32[3]", 0, 0.0, [1.0])
             case protocol.ListUsedFiles():
                 return protocol.UsedFiles()
+            case protocol.HasRunAnEdit():
+                return self.build.runs_an_edit(self.model)
             case protocol.DigestData():
                 return 0
             case protocol.TakeFingerprint():
                 return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
             case protocol.Count():
+                self._timed(protocol.Time(1))
                 return Counts(GIB // 1024, 10, self.build.allocated_bytes, [])
             case protocol.WarmUp():
-                return self._timed(1, 0)
+                return self._timed(protocol.Time(1))
             case protocol.Time():
-                return self._timed(request.calls, request.untimed_calls)
+                return self._timed(request)
             case protocol.TimeControl():
                 return {"interpreter": 1e-3}
         return None
 
-    def _timed(self, calls, untimed_calls):
-        costs = []
-        for _ in range(untimed_calls + calls):
-            self.calls += 1
-            cost = self.build.cost(self)
-            costs.append(cost._replace(cpu=self.luck * cost.cpu))
-        cpu, blocked, other_threads, preempted, faults = map(sum, zip(*costs, strict=True))
-        spent = cpu + blocked
+    def _timed(self, asked):
+        blocks, spent = [], 0.0
+        while len(blocks) < asked.calls:
+            # Sides that share a CPU meet the same moments, though the fakes answer one by one.
+            self.now = self._asked_at + spent * (1 + asked.stay)
+            costs = [self._next_cost() for _ in range(asked.block)]
+            blocks.append(Cost(*map(sum, zip(*costs, strict=True))))
+            spent += blocks[-1].cpu + blocks[-1].blocked * (not asked.stay)
+            if asked.seconds and len(blocks) >= asked.least_calls and spent >= asked.seconds:
+                break
+        cpu, blocked, other_threads, preempted = map(sum, zip(*blocks, strict=True))
+        spent, calls = cpu + blocked, asked.block * len(blocks)
         self.launcher.clock += spent / (1 if self.cpus is None else self.launcher.core_count)
-        usage = protocol.Usage(len(costs), spent, cpu, blocked, other_threads, preempted, faults)
-        timed = costs[untimed_calls:]
-        return protocol.Timed([c.cpu + c.blocked for c in timed], [c.cpu for c in timed], usage, 0)
+        usage = protocol.Usage(calls, spent, cpu, blocked, other_threads, preempted)
+        wall = [(block.cpu + block.blocked) / asked.block for block in blocks]
+        return protocol.Timed(wall, [block.cpu / asked.block for block in blocks], usage, 0, spent)
+
+    def _next_cost(self):
+        self.calls += 1
+        cost = self.build.cost(self)
+        return cost._replace(cpu=self.luck * cost.cpu)
 
 
 @dataclass
@@ -142,6 +161,7 @@ class FakeLauncher:
     core_count: int = 1
     generator: random.Random = field(default_factory=lambda: random.Random(0))
     clock: float = 0.0
+    began: float = 0.0
     processes: list = field(default_factory=list)
     log: list = field(default_factory=list)
 
@@ -150,13 +170,16 @@ class FakeLauncher:
         return self.processes[-1]
 
     def now(self):
-        return self.clock
+        return self.clock - self.began
 
     def cores(self):
         return [[cpu] for cpu in range(self.core_count)]
 
     def usable_cores(self):
         return self.core_count
+
+    def on_cpu(self, _cpu):
+        return contextlib.nullcontext()
 
     def load_meter(self, _workers_cpu_seconds):
         return _Meter(self, self.clock)
@@ -208,12 +231,14 @@ def ab(
     models=("a",),
     launcher=None,
     budget=600,
-    rounds=200,
+    rounds=MOST_ROUNDS,
     margin=0.02,
     run=None,
     listener=lambda _step: None,
     further=(),
-    is_for_a_gate=False,
+    gate=None,
+    is_shown=False,
+    watches_edits=False,
     **changes,
 ):
     """The real checks, schedule and stopping rule. `run` is one to go on with."""
@@ -221,7 +246,10 @@ def ab(
     with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
         if launcher.core_count == 1:
             pool._threads = InThisThread()
+        pool.edits = {after: {}} if watches_edits else {}
         run = run or replace(new_run(pool, jobs, rounds), margin=margin)
-        policy = UntilDecided(run, launcher.clock + budget, pool.setup.timeout, is_for_a_gate)
-        in_turns.measure(pool, jobs, run, policy, listener, launcher.clock)
+        # A command's clock starts with the command.
+        launcher.began = launcher.clock
+        saver = Saver(run, None, listener, False, bool)
+        Turns(pool, jobs, run, saver, is_shown, gate=gate or Gate()).take(budget)
     return run

@@ -2,21 +2,29 @@
 
 import importlib
 import sys
+import tempfile
 from collections import deque
 
 from autograd_bench import protocol
 from autograd_bench.engine.launch import Launcher
-from autograd_bench.worker import server
+from autograd_bench.worker import environment
+from autograd_bench.worker.answers import TorchSession
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.timing.loop import Timer
+
+
+class _NoChannel:
+    def receive(self):
+        return None
 
 
 def session_on(device):
     """As after `Start`, which would change this process's threads."""
     sys.modules.setdefault("autograd_bench.models", importlib.import_module("models"))
-    session = server.Session()
+    session = TorchSession(_NoChannel())
     session.device, session.timer, session.memory_limit = device, Timer(device), 2**33
-    session.settings_at_the_start = device.settings()
+    session.scratch = tempfile.gettempdir()
+    session.settings_at_the_start = environment.settings(device)
     return session
 
 
@@ -34,7 +42,7 @@ class _Process:
         elif isinstance(request, protocol.ListUsedFiles):
             reply = protocol.UsedFiles()
         else:
-            reply = server.reply_to(request, self._session)
+            reply = self._session.reply_to(request)
         self._replies.append(protocol.decode(protocol.encode(reply).lstrip()))
 
     def receive(self, _seconds):

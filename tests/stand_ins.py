@@ -44,7 +44,7 @@ def enter_a_worker(folders):
     callgrind.count, callgrind.instrument = _count_bytecodes, lambda *_: None
 
     modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    inherited = {*(module.get("__file__") for module in modules), *layout.mapped_files()}
+    inherited = {*(module.get("__file__") for module in modules), *used_files.mapped_files()}
 
     class Watch(used_files.Watch):
         def __init__(self):
@@ -54,7 +54,7 @@ def enter_a_worker(folders):
     used_files.Watch = Watch
 
 
-def _count_bytecodes(call, calls, vgdb, _in_this_thread):
+def _count_bytecodes(call, calls, vgdb):
     """Write the dump that Callgrind would, with Python's instructions in place of the CPU's."""
     costs = Counter()
 
@@ -63,8 +63,10 @@ def _count_bytecodes(call, calls, vgdb, _in_this_thread):
         costs[frame.f_code.co_name] += 1
         return trace
 
+    if call.prepare:
+        call.prepare()
     sys.settrace(trace)
-    call()
+    call.run()
     sys.settrace(None)
     dump = "".join(f"fn={name}\n0 {calls * cost}\n" for name, cost in costs.items())
     Path(vgdb[-1].partition("=")[2]).with_name("dump.1.1").write_text(dump)

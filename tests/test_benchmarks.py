@@ -17,7 +17,7 @@ from commands import DATA, ROOT, execute, forked, tool
 from factories import paired_run
 
 import benchmarks
-from autograd_bench.comparison import paired
+from autograd_bench.comparison import from_turns
 from benchmarks import mechanisms, overhead, statements
 from benchmarks.method import conditions, replay, report, trials
 from benchmarks.method.__main__ import still_due, this_machine
@@ -75,7 +75,7 @@ def test_a_forecast_is_held_against_the_rounds_that_followed():
     decided_at = next(
         count
         for count in range(4, 13)
-        if paired.compare(replay.first_rounds(record, count), 0.02).counts["faster"]
+        if from_turns.comparison(replay.first_rounds(record, count), 0.02).counts["faster"]
     )
     assert replay.forecasts(record)[0][1] == 10 * (decided_at - 4) > 0
 

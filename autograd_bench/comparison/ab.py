@@ -161,7 +161,7 @@ class Turns:
         timeout, tolerance = self.pool.setup.timeout, self.gate.slowdown_to_rule_out
         self._policy = UntilDecided(self.run, math.inf, timeout, tolerance, self._rows)
         self._step, self._stepped_at = Activity("starting", ""), self._now()
-        self._began, self._has_foretold = 0.0, False
+        self._began, self._share_done, self._has_foretold = 0.0, 0.0, False
 
     def take(self, budget: float, is_only_for_the_gate: bool = False) -> None:
         """Time the rows for a budget of seconds, and for as long again if a gate needs that."""
@@ -192,6 +192,7 @@ class Turns:
         self.run.finish(self.run.seconds)
 
     def _time_until(self, deadline: float, budget: float) -> None:
+        self._share_done = 0.0
         self._policy.deadline, self.pool.while_waiting = deadline, self._break_a_long_silence
         try:
             with self._giving_up_at(deadline + _OVERRUN * budget):
@@ -224,7 +225,8 @@ class Turns:
 
     def _with_progress(self, step: Activity) -> Activity:
         spent = (self._now() - self._began) / (self._policy.deadline - self._began)
-        return replace(step, share_done=min(1.0, max(spent, step.share_done)))
+        self._share_done = min(1.0, max(spent, step.share_done, self._share_done))
+        return replace(step, share_done=self._share_done)
 
     def _show(self, step: Activity) -> None:
         """Save the run when due, show its progress, and print each new change or failure."""

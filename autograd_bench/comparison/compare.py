@@ -31,6 +31,7 @@ from autograd_bench.units import format_duration
 
 Named = Sequence[tuple[str, Content]]
 """The contents of one or two result files, each with its name."""
+_TAKEN = "another compare is timing these two runs; when it has ended, this one answers at once"
 _NO_FILTERS = CompareRequest()
 
 
@@ -185,7 +186,7 @@ class _Timing:
         jobs = builds.jobs(cases)
         file = kept.comparison_file(*self.runs) if self.apart else None
         with (
-            writing.claimed(file) as output,
+            writing.claimed(file, if_taken=_TAKEN) as output,
             Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
             pool.launch_needed_lanes(len(jobs), MOST_ROUNDS)

@@ -76,7 +76,7 @@ class Gate:
         if row.unchecked and self._lacks_values(row):
             return f"its values were not compared, as {row.unchecked.value}"
         if not row.bounds and {"slower", "faster"} & set(self.fail_on):
-            return row.note or "it has too few rounds for an interval"
+            return row.note or "it has no interval"
         if "slower" not in self.fail_on or not _allows_a_slowdown(row, self.tolerance):
             return None
         low = row.bounds[0] if row.bounds else 1
@@ -95,7 +95,8 @@ class Gate:
             return NOT_CLEARED, [line]
         if self.fail_on and not any(map(_has_run, comparison.rows)):
             return TRIPPED, ["gate failed: there was no row to compare"]
-        return 0, ["; but ".join(["gate passed", *_reservations(comparison)])] * bool(self.fail_on)
+        reservations = ", and ".join(_reservations(comparison))
+        return 0, [f"gate passed{reservations and '; but '}{reservations}"] * bool(self.fail_on)
 
     def _remedy(self, row: ComparedRow, comparison: Comparison) -> str:
         before, after = comparison.before, comparison.after

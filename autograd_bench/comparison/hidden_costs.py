@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -62,14 +63,18 @@ def speedup_in_turns(
     for old, new in rounds:
         by_parent.setdefault(new.family, []).append(cost(old) - cost(new))
     gaps = locate([statistics.fmean(own) for own in by_parent.values()], trimmed_share=0)
-    # A stall that goes by a counter spares the short rounds.
+
+    def added_in(some: Sequence[RoundPair]) -> float:
+        factors = [
+            math.exp(cost(new) - cost(old) + reduce_round(old, new).centre) for old, new in some
+        ]
+        weights = [new.samples for _, new in some]
+        return math.log(sum(map(operator.mul, factors, weights)) / sum(weights))
+
+    # A stall that goes by a counter spares the short rounds, and one by chance may be in any.
     long = [pair for pair in rounds if pair[1].samples >= CALLS_IN_A_ROW] or rounds
-    added = sum(
-        new.samples * math.exp(cost(new) - cost(old) + reduce_round(old, new).centre)
-        for old, new in long
-    )
-    factor = added / sum(new.samples for _, new in long)
-    return at_one_look(gaps, error_rate).around(typical - math.log(factor))
+    added = max(added_in(long), added_in(rounds), key=abs)
+    return at_one_look(gaps, error_rate).around(typical - added)
 
 
 def speedup_apart(

@@ -29,7 +29,7 @@ _USUAL_SCATTER, _SECONDS_TO_FORK, _CALLS_TO_WARM_UP = 0.007**2, 0.08, 1.5
 _USUAL_PARENT, _USUAL_FORK = 0.003**2, 0.005**2
 # Fewer calls cannot be trimmed. And calls need not be far more exact than a verdict has to be.
 _LEAST_CALLS, _EXACT_SHARE_OF_THE_THRESHOLD = 4, 1 / 8
-_MOST_FORKS = 6
+_MOST_FORKS, _VAGUE_IN_THRESHOLDS = 6, 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Need:
     is_for_stalls: bool = False
     """Whether its rounds have to be long enough for a rare stall to show."""
     is_for_the_system_allocator: bool = False
+    is_vague: bool = False
+    """Whether its interval is so wide that a narrower one is a gain, even without a verdict."""
 
     @property
     def parents(self) -> float:
@@ -63,9 +65,9 @@ def next_need(turns: TurnsEvidence, pair: Pair, decision: Decision, seed: int = 
     under_system = {"is_for_the_system_allocator": again >= FEWEST_PARENTS}
     if reason in (Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL):
         outlook = forecast.outlook(location, error_rate, margin, seed)
-        return Need(
-            outlook.parents, _gain(is_suspect or outlook.chance_of_a_change), **under_system
-        )
+        is_vague = not speedup or speedup.radius > _VAGUE_IN_THRESHOLDS * margin
+        gain = _gain(is_suspect or outlook.chance_of_a_change)
+        return Need(outlook.parents, gain, is_vague=is_vague, **under_system)
     if decision.verdict in ("faster", "slower") and speedup:
         goal = max(_PRECISION, _SHARE_OF_THE_CHANGE * abs(math.expm1(speedup.estimate)))
         for radius, gain in ((2 * goal, _GAIN_OF_A_ROUGH_SIZE), (goal, _GAIN_OF_A_PRECISE_SIZE)):

@@ -39,6 +39,8 @@ class ComparedRow:
     """Whether its verdict is from too few calls to rule out a rare stall."""
     unchecked: Unchecked | None = None
     """Why its values were not compared, for a row that ran on both sides."""
+    modes: str | None = None
+    """The global modes of torch in which the sides differ, such as anomaly detection."""
     summary: str | None = None
     """What `explain` says of the change."""
     build: str | None = None

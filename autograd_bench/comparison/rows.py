@@ -21,6 +21,7 @@ from autograd_bench.units import listed
 
 _NOTES = {
     Reason.NOT_TIMED: "not timed yet",
+    Reason.FEW_ROUNDS: "too few rounds for an interval",
     Reason.NEAR_THRESHOLD: "too near the threshold to decide",
     Reason.STALLS: "with the rare slow calls counted, {contrary:.2f}x",
     Reason.OTHER_THREADS: "with the CPU time of all threads counted, {contrary:.2f}x",
@@ -67,6 +68,8 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
     if decision.reason in (Reason.UNLIKE_CASES, Reason.EDITED_BENCHMARK):
         return compared
     compared = replace(compared, counts=(before.counts, after.counts))
+    if evidence.before == evidence.after == "ok":
+        compared = replace(compared, modes=_describe_modes(before, after))
     if evidence.before == evidence.after == "ok" and not evidence.values_differ:
         compared = replace(compared, unchecked=values.why_unchecked(before, after))
     if not (decision.speedup and evidence.timing and old and new):
@@ -112,6 +115,18 @@ def _note(before: Result, after: Result, decision: Decision) -> str | None:
         return "its value is not the first statement's"
     is_timed_again = any(round_.allocator for round_ in after.rounds)
     return f"timed under the system's allocator, as {allocation}" if is_timed_again else None
+
+
+def _describe_modes(before: Result, after: Result) -> str | None:
+    """Say which of torch's global modes the two sides had set differently, if any."""
+    old, new = before.device_settings, after.device_settings
+    changes = (
+        f"{name} is now {new.get(name, 'at its default')}"
+        + (f", was {old[name]}" if name in old else "")
+        for name in old | new
+        if old.get(name) != new.get(name)
+    )
+    return "; ".join(changes) or None
 
 
 def _format_setting(value: object) -> str:

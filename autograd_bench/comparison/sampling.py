@@ -28,6 +28,8 @@ _PARENTS_TO_AFFORD, _SHARE_TO_PLAN, _NOTABLE_SAVING = 4, 0.8, 0.1
 _LONGEST_SECONDS, _SHORTEST_SECONDS = 16.0, 0.02
 # Forecasts err. So work that brings no verdict waits, unless the rest leaves this much room.
 _ROOM_TO_SPARE = 3
+# The budget is not used up on rows that are less likely than this to be decided within it.
+_LEAST_CHANCE = 0.1
 
 
 class EveryRow(Policy):
@@ -198,7 +200,9 @@ class UntilDecided(EveryRow):
 
         def order(match: Match, most: float) -> Order:
             parents = _PARENTS_TO_AFFORD - had[match]
-            return costs[match].order(parents, start_up, self.run.margin, most, may_fork)
+            # A fork that has to collect the tests again costs about as much as a parent.
+            forks = may_fork and not match.job.workload.shares_fixtures
+            return costs[match].order(parents, start_up, self.run.margin, most, forks)
 
         def seconds_within(most: float) -> float:
             orders = [order(match, most) for match in wanted if had[match] < _PARENTS_TO_AFFORD]
@@ -245,9 +249,17 @@ def _worth_their_cost(
     one_parent = {
         match: replace(need, futures=[1], gain=need.gain / need.parents)
         for match, need in wanted.items()
-        if need.gain and not need.is_for_stalls
+        if need.gain and not need.is_for_stalls and _may_gain(need, costs[match], capacity, seconds)
     }
     return _worth_their_cost(one_parent, costs, capacity, seconds)
+
+
+def _may_gain(need: Need, cost: float, capacity: Capacity, seconds: float) -> bool:
+    """Tell whether so many seconds could meet a need with luck, or narrow a vague interval."""
+    if len(need.futures) == 1 or need.is_vague:
+        return True
+    parents = sorted(need.futures)[int(_LEAST_CHANCE * len(need.futures))]
+    return capacity.seconds_for(parents * cost, parents) <= seconds
 
 
 def _parents_to_order(need: Need, spare: int) -> int:

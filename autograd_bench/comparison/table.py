@@ -319,7 +319,9 @@ def _verdict_cell(compared: ComparedRow) -> str:
 
 
 def _note_with_counts(compared: ComparedRow) -> str:
-    return "; ".join(filter(None, [compared.note, describe_changes(*compared.counts)]))
+    return "; ".join(
+        filter(None, [compared.note, compared.modes, describe_changes(*compared.counts)])
+    )
 
 
 def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tuple[str, str]:
@@ -373,7 +375,7 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
             for each in METRICS.values()
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
-        "note": compared.note,
+        "note": "; ".join(filter(None, [compared.note, compared.modes])) or None,
         "unchecked": compared.unchecked and compared.unchecked.value,
         "summary": compared.summary,
         "build": compared.build,

@@ -7,6 +7,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
@@ -51,6 +52,9 @@ class FileGuard:
         if may_skip and began < self._next_look:
             return
         for file, state in self._states.items():
-            if _size_and_mtime(file) != state:
-                raise InputError(f"{scrub(file)} changed in the middle of the run; was it rebuilt?")
+            if _size_and_mtime(file) == state:
+                continue
+            if Path(file).is_relative_to(cache := cache_folder().resolve()):
+                raise InputError(f"the cache {scrub(str(cache))} was moved or changed meanwhile")
+            raise InputError(f"{scrub(file)} changed in the middle of the run; was it rebuilt?")
         self._next_look = began + (time.monotonic() - began) / _SHARE_OF_THE_TIME

@@ -7,6 +7,7 @@ records its parent.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from autograd_bench.engine.matches import Match, group_by_model, imports_of, int
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.turns import Failed, Pace
+from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Allocator
 from autograd_bench.results.records import Reading, Result
 
@@ -218,6 +220,8 @@ class _Schedule:
     def _play_agenda(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
         agenda, lane.is_used, began = agendas[lane], True, self._now()
         lane.wait_for_start_ups()
+        if (first := next(iter(agenda.orders), None)) and first.job.workload.shares_fixtures:
+            self._load_ahead(lane, first)  # its collection is for all rows, and so is start-up
         # The first parents have started during the checks, so a short wait says little.
         self.pool.start_up_seconds = max(self._now() - began, self.pool.start_up_seconds * 0.8)
         for fork in range(max((order.forks for order in agenda.orders.values()), default=0)):
@@ -225,6 +229,13 @@ class _Schedule:
             for model_matches in group_by_model(matches).values():
                 self._play_model(lane, model_matches, agenda, agenda.index + fork, len(agendas))
             lane.end_workers()
+
+    def _load_ahead(self, lane: Lane, match: Match) -> None:
+        for interpreter in (
+            () if self.pool.is_too_large_for_two(match.model) else match.interpreters
+        ):
+            with contextlib.suppress(CaseFailure):  # which its round will meet again
+                lane.worker(interpreter).load(match.job)
 
     def _may_play(self, match: Match, seconds: float) -> bool:
         """Tell whether a match is open, and has time for something that takes so long."""

@@ -38,6 +38,8 @@ def sentence(explanation: Explanation, quote: Quote = str) -> str:
         return f"The values differ: {quote(compared.note or '')}{ran}"
     if compared.speedup is None:
         return quote(compared.note or "")
+    if compared.modes:  # which acts on every operator, so that none of them is to blame
+        return f"The sides differ in a global mode of torch: {quote(compared.modes)}"
     explanation = replace(
         explanation, causes=[cause for cause in explanation.causes if cause.kind != "source"]
     )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import statistics
+from bisect import bisect
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, pairwise
 from typing import Literal
 
+from autograd_bench.comparison.gate import DEFAULT_TOLERANCE
 from autograd_bench.history import partition
 from autograd_bench.output import conditions, counts
 from autograd_bench.plan.case import Row
@@ -20,6 +22,9 @@ from autograd_bench.stats import drift, ratios
 from autograd_bench.stats.intervals import Interval, locate
 from autograd_bench.stats.summary import log_times
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Verdict, bounds, judge
+
+# In a long history, a step is likeliest to hide at the ends and at the largest jumps.
+_MOST_JUMPS_LOOKED_AT = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,14 @@ class Series:
     newest: Result
     overall: Step | None
     """The newest stretch's steps taken together, or what broke it since; None without a step."""
+    least_visible: float = 0.0
+    """The smallest step, as a fraction, that would have been seen wherever it lay."""
+    is_unsure: bool = False
+    """Whether the runs leave room for a further step that a gate would not tolerate."""
+
+    @property
+    def verdict(self) -> str:
+        return self.overall.verdict if self.overall else "unsure" if self.is_unsure else "no step"
 
     @property
     def points(self) -> list[Point]:
@@ -105,7 +118,7 @@ def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float)
     for sample in samples:
         if sample.result.is_measured:
             alike.setdefault(likeness.series_of(sample.run, sample.result), []).append(sample)
-    stretches = []
+    stretches, unconfirmed = [], list[Interval]()
     for timed in alike.values():
         if timed[0].result.exact_figure:
             counted = ((sample.position, sample.result.exact_figure or 0) for sample in timed)
@@ -120,14 +133,23 @@ def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float)
                 for round_, log in zip(rounds, adjusted, strict=True)
             ]
         )
-        proposed = partition.proposals(adjusted, error_rate)
-        steps += _confirmed_steps(timed, rounds, proposed, error_rate, margin)
+        confirmed, elsewhere = _confirmed_steps(timed, rounds, adjusted, error_rate, margin)
+        steps, unconfirmed = [*steps, *confirmed], [*unconfirmed, *elsewhere]
     for timed in alike.values():
         steps = _with_changes_of_counts(steps, timed)
     newest = samples[-1].result
     steps.sort(key=lambda step: step.run)
     latest = max(stretches, key=lambda stretch: stretch[-1].run, default=[])
-    return Series(newest.case.row, stretches, steps, newest, _overall_step(steps, latest, margin))
+    series = Series(newest.case.row, stretches, steps, newest, _overall_step(steps, latest, margin))
+    if len(stretches) > 1 and len(latest) == 1:  # the newest run is like no other
+        unconfirmed.append(Interval(0.0, math.inf))
+    radius = max((interval.radius for interval in unconfirmed), default=0.0)
+    reach = max((abs(interval.estimate) + interval.radius for interval in unconfirmed), default=0)
+    return replace(
+        series,
+        least_visible=max(margin, math.expm1(radius)) if bounds(Interval(0, radius)) else math.inf,
+        is_unsure=reach > math.log1p(max(margin, DEFAULT_TOLERANCE)),
+    )
 
 
 def _with_changes_of_counts(steps: list[Step], samples: list[_Sample]) -> list[Step]:
@@ -200,11 +222,14 @@ def _as_one_round(sample: _Sample) -> Round:
 def _confirmed_steps(
     samples: list[_Sample],
     rounds: list[Round],
-    proposed: list[int],
+    adjusted: list[float],
     error_rate: float,
     margin: float,
-) -> list[Step]:
-    """Drop the weakest proposal, which joins two levels, until each one left has a verdict."""
+) -> tuple[list[Step], list[Interval]]:
+    """Return a stretch's steps, and the intervals on a step at the other places.
+
+    The weakest proposal is dropped, which joins two levels, until each one left has a verdict.
+    """
 
     def between(old: Sequence[Round], new: Sequence[Round], *places: range) -> Interval:
         first, second = (statistics.fmean(samples[i].crowding for i in side) for side in places)
@@ -220,16 +245,20 @@ def _confirmed_steps(
             key=lambda option: option.radius,
         )
 
-    edges = [0, *proposed, len(samples)]
+    edges = [0, *partition.proposals(adjusted, error_rate), len(samples)]
     while True:
         option = {edges[i]: speedup(*edges[i - 1 : i + 2]) for i in range(1, len(edges) - 1)}
         doubtful = [cut for cut in option if judge(option[cut], margin) in ("same", "unsure")]
         if not doubtful:
             break
         edges.remove(min(doubtful, key=lambda cut: abs(option[cut].estimate)))
-    return [
-        _step_between(samples[cut - 1], samples[cut], interval, margin)
-        for cut, interval in option.items()
+    steps = [_step_between(samples[cut - 1], samples[cut], option[cut], margin) for cut in option]
+    others = [cut for cut in range(1, len(samples)) if cut not in option]
+    jumps = sorted(others, key=lambda cut: -abs(adjusted[cut] - adjusted[cut - 1]))
+    return steps, [
+        speedup(edges[level - 1], cut, edges[level])
+        for cut in {*others[:1], *others[-1:], *jumps[:_MOST_JUMPS_LOOKED_AT]}
+        for level in [bisect(edges, cut)]
     ]
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from autograd_bench import markdown
+from autograd_bench.comparison.gate import DEFAULT_TOLERANCE
 from autograd_bench.comparison.table import ratio_cells
-from autograd_bench.history.steps import History, Step
+from autograd_bench.history.steps import History, Series, Step
 from autograd_bench.output import conditions, json_text
 from autograd_bench.output.environment import build_name
 from autograd_bench.output.names import NameColumns
@@ -19,7 +22,16 @@ def headline(history: History) -> str:
     cases, runs = counted(len(history.series), "case"), counted(len(history.runs), "run")
     if 0 < (stepped := sum(bool(series.steps) for series in history.series)) < len(history.series):
         cases = f"{stepped} of {cases}"
-    return f"{counted(steps, 'step')} in {cases} over {runs}"
+    unsure = sum(series.verdict == "unsure" for series in history.series)
+    text = f"{counted(steps, 'step')} in {cases} over {runs}"
+    return f"{text}; {counted(unsure, 'case')} unsure" if unsure else text
+
+
+def describe_sensitivity(series: Series) -> str:
+    """Say how large a step had to be for these runs to show it."""
+    if series.least_visible == math.inf:
+        return "too few like runs or rounds to see a step"
+    return f"the smallest step that could have been seen is {series.least_visible:.0%}"
 
 
 def run_name(history: History, position: int) -> str:
@@ -33,8 +45,9 @@ def run_name(history: History, position: int) -> str:
 def legend(history: History) -> str:
     text = (
         f"A step is a change of more than {100 * history.margin:g}% that neither noise nor the "
-        "machine's drift accounts for, or any change of an exact count; smaller changes in time "
-        "may be hidden. Speedup is before / after. The "
+        "machine's drift accounts for, or any change of an exact count. A case without one is "
+        f"unsure if its runs leave room for one of {max(history.margin, DEFAULT_TOLERANCE):.0%}. "
+        "Speedup is before / after. The "
         f"intervals hold together with {1 - TABLE_ERROR_RATE:.0%} confidence. Values are not "
         "compared."
     )
@@ -50,7 +63,8 @@ def legend(history: History) -> str:
 
 def as_markdown(history: History, aligned: bool = False) -> str:
     steps = [(step, series.row) for series in history.series for step in series.steps]
-    names = NameColumns([row for _, row in steps])
+    unsure = [series for series in history.series if series.verdict == "unsure"]
+    names = NameColumns([*(row for _, row in steps), *(series.row for series in unsure)])
     lines = [
         [
             *names.cells(row),
@@ -61,9 +75,15 @@ def as_markdown(history: History, aligned: bool = False) -> str:
         ]
         for step, row in sorted(steps, key=lambda entry: -entry[0].run)
     ]
+    lines += (
+        [*names.cells(series.row), "", "", "unsure", "", "", describe_sensitivity(series)]
+        for series in unsure
+    )
     paragraphs = [
         f"**{headline(history)}**",
-        markdown.table([*names.header, *_HEADER], lines, aligned) if lines else "",
+        markdown.table([*names.header, *_HEADER], lines, aligned, optional=_HEADER)
+        if lines
+        else "",
         markdown.warning_lines(history.warnings),
         legend(history),
     ]
@@ -75,6 +95,10 @@ def as_json(history: History) -> str:
         {
             **series.row.json,
             history.metric.key: [times.get(run) for run in range(len(history.runs))],
+            "verdict": series.verdict,
+            "least_visible_step": None
+            if math.isinf(series.least_visible)
+            else series.least_visible,
             "steps": list(map(_json_step, series.steps)),
         }
         for series in history.series

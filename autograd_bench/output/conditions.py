@@ -151,11 +151,16 @@ def warnings_of_both(before: Side, after: Side, are_paired: bool = False) -> Ite
 
 
 def warnings_of_many(sides: Sequence[Side]) -> list[str]:
-    """Return the warnings about a history's runs, except of load, which a history allows for."""
+    """Return the warnings about a history's runs, each with the number that it applies to."""
     counts = Counter(
         text for side in sides for text in [*setup_warnings(side), *_warn_if_interrupted(side)]
     )
     warnings = [f"in {count} of {len(sides)} runs, {text}" for text, count in counts.items()]
+    if loads := list(filter(None, map(notable_load, sides))):
+        warnings.append(
+            f"in {len(loads)} of {len(sides)} runs, other processes kept up to {max(loads):.1f} "
+            "cores busy, which can hide a step; make the runs on an idle machine"
+        )
     if copies := sum(old == new for old, new in pairwise(sides)):
         warnings.append(f"the same run was given again {counted(copies, 'time')}")
     return warnings

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from autograd_bench.output.conditions import other_load
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
-from autograd_bench.units import counted, counted_range
+from autograd_bench.units import counted, counted_range, listed
 
 _ALLOCATORS = {"retain": "an allocator that keeps freed memory", "system": "the system's allocator"}
 
@@ -81,11 +81,7 @@ def _describe_settings(side: Side) -> str:
         side.device.name or side.device.kind,
         *([f"driver {side.device.driver}"] if side.device.driver else []),
         *(f"{name} {value}" for name, value in side.device.settings.items()),
-        *(
-            f"{name} {value} for {result.case.model}"
-            for result in side.results
-            for name, value in result.device_settings.items()
-        ),
+        *_settings_of_single_models(side),
         *([] if "threads" in axes else [counted(side.settings.threads, "thread")]),
         _ALLOCATORS[side.settings.allocator],
         *filter(None, [side.settings.counter]),
@@ -96,6 +92,15 @@ def _describe_settings(side: Side) -> str:
     if counts:
         parts.append(counted_range(counts, "round"))
     return "; ".join([", ".join(dict.fromkeys(parts)), *_what_was_differentiated(side)])
+
+
+def _settings_of_single_models(side: Side) -> Iterator[str]:
+    models: dict[tuple[str, str], dict[str, None]] = {}
+    for result in side.results:
+        for setting in result.device_settings.items():
+            models.setdefault(setting, {})[result.case.model] = None
+    for (name, value), own in models.items():
+        yield f"{name} {value} for {listed(list(own), 3)}"
 
 
 def _what_was_differentiated(side: Side) -> Iterator[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History
 from autograd_bench.markdown import printable
 from autograd_bench.output import conditions, counts, environment
+from autograd_bench.plan.arguments import label
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.plan.workloads import built_in_workloads
@@ -67,11 +69,13 @@ def comparison_page(comparison: Comparison) -> str:
         comparison.metric,
         title=comparison_text.tally(comparison),
         comparison=comparison,
+        labels=footer.labels(comparison) if comparison.builds else {},
         findings="; ".join(comparison_text.findings(comparison)).replace("`", ""),
         rows=comparison_text.in_order(comparison),
         curves=plot(comparison.rows),
         axis=axes.speedup_axis(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
+        grid=_axes_of_the_grid(compared.row for compared in comparison.rows),
         domain_of=domain_of,
         groups={
             "domain": means_by(comparison.rows, domain_of),
@@ -95,6 +99,8 @@ def run_page(side: Side) -> str:
             (result, summary, _rounds({"rounds": result}, is_paired=False))
             for result, summary in zip(side.results, summaries, strict=True)
         ],
+        grid=_axes_of_the_grid(result.case.row for result in side.results),
+        amounts=[amount for amount in AMOUNTS if any(map(amount.of, side.results))],
         axis=axes.around(ends, least_span=math.log(10)),
         environments=_environments({"this run": side}),
         warnings=list(conditions.warnings_of_both(side, side)),
@@ -104,12 +110,18 @@ def run_page(side: Side) -> str:
 
 
 def history_page(history: History) -> str:
+    digests = [(run.build.digest, run.build.project_digest) for run in history.runs]
     return _render(
         "history.html",
         history.metric,
         title=history_text.headline(history),
         history=history,
-        by_last_step=sorted(history.series, key=lambda s: -s.steps[-1].run if s.steps else 0),
+        by_last_step=sorted(
+            history.series, key=lambda s: -s.steps[-1].run if s.steps else not s.is_unsure
+        ),
+        grid=_axes_of_the_grid(series.row for series in history.series),
+        sensitivity=history_text.describe_sensitivity,
+        rebuilt=[at for at, (old, new) in enumerate(pairwise(digests), 1) if old != new],
         run_names=[
             printable(history_text.run_name(history, at)) for at in range(len(history.runs))
         ],
@@ -119,6 +131,10 @@ def history_page(history: History) -> str:
         legend=history_text.legend(history)
         + (" The times are adjusted for the machine's drift." if history.metric is TIME else ""),
     )
+
+
+def _axes_of_the_grid(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(axis for row in rows for axis, _ in row.point))
 
 
 def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
@@ -167,11 +183,11 @@ def _render(template: str, metric: Metric, **content: object) -> str:
     )
     pages.filters |= {
         "figure": figure,
+        "label": label,
         "bytes": format_bytes,
         "ratio": "{:.3f}x".format,
     }
     pages.globals |= {
-        "amounts": AMOUNTS,
         "axes": axes,
         "counts": counts,
         "metric": metric,

@@ -66,7 +66,7 @@ class Output:
 
 @contextlib.contextmanager
 def claimed(
-    path: Path | None, tell: Callable[[str], None] | None = None
+    path: Path | None, tell: Callable[[str], None] | None = None, if_taken: str | None = None
 ) -> Iterator[Output | None]:
     """Lock the output, so that no other command writes it meanwhile.
 
@@ -83,7 +83,8 @@ def claimed(
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise InputError(f"another command is writing {path}; choose another --output") from None
+        usual = f"another command is writing {path}; choose another --output"
+        raise InputError(if_taken or usual) from None
     except (OSError, NotImplementedError):
         pass  # some network file systems have no locks, which must not stop a lone run
     try:

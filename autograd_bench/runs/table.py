@@ -16,19 +16,21 @@ from autograd_bench.stats.summary import summarize
 def as_markdown(side: Side, aligned: bool = False) -> str:
     names = NameColumns([result.case.row for result in side.results])
     measured = [side.metric.name, *([] if side.metric.is_exact else ["range of rounds", "calls"])]
-    header = [*names.header, "status", *measured, *(amount.label for amount in AMOUNTS), "note"]
+    # The rarer counts get a column only where some case has any.
+    amounts = [a for a in AMOUNTS if a in AMOUNTS[:3] or any(map(a.of, side.results))]
+    header = [*names.header, "status", *measured, *(amount.label for amount in amounts), "note"]
     lines = (
         [
             *names.cells(result.case.row),
             result.status or "not reached",
             *_time_cells(result, side.metric)[: len(measured)],
-            *(amount.text(result) for amount in AMOUNTS),
+            *(amount.text(result) for amount in amounts),
             markdown.literal(result.message or describe_fallbacks(result.fallbacks)),
         ]
         for result in side.results
     )
     paragraphs = [
-        markdown.table(header, lines, aligned, optional=["saved for backward", "note"]),
+        markdown.table(header, lines, aligned),
         markdown.literal(f"{build_line(side)}; {setting_line(side)}"),
         side.metric.legend,
     ]

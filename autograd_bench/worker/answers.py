@@ -103,7 +103,8 @@ def _start(request: protocol.Start, session: TorchSession) -> None:
     torch.set_num_threads(request.threads)
     torch.set_num_interop_threads(request.threads)
     session.device = device.choose(request.gpu)
-    session.settings_at_the_start = environment.settings(session.device)
+    threads = {environment.THREADS: str(torch.get_num_threads())}
+    session.settings_at_the_start = {**session.device.settings(), **threads}
     session.memory_limit, session.scratch = request.memory_limit, request.scratch
     session.timer = Timer(session.device)
 

@@ -70,16 +70,19 @@ def describe_build(files: dict[str, list[str]]) -> Build:
     )
 
 
+THREADS = "the number of threads"
+
+
 def settings(device: Device) -> dict[str, str]:
-    """Return torch's global modes and the device's settings, which any import may change."""
+    """Return the device's settings, the threads, and those global modes that are not as usual."""
     modes = {
-        "anomaly detection": torch.is_anomaly_enabled(),
-        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
-        "oneDNN": torch.backends.mkldnn.enabled,
-        "grad mode": torch.is_grad_enabled(),
-        "threads": torch.get_num_threads(),
+        "anomaly detection": (torch.is_anomaly_enabled(), False),
+        "deterministic mode": (torch.are_deterministic_algorithms_enabled(), False),
+        "oneDNN": (torch.backends.mkldnn.enabled, True),
+        "grad mode": (torch.is_grad_enabled(), True),
     }
-    return {**device.settings(), **{name: str(mode) for name, mode in modes.items()}}
+    unusual = {name: "on" if now else "off" for name, (now, usual) in modes.items() if now != usual}
+    return {**device.settings(), THREADS: str(torch.get_num_threads()), **unusual}
 
 
 def loaded_from_outside(folder: str) -> list[str]:

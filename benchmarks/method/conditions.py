@@ -14,6 +14,7 @@ from autograd_bench.builds.finding import packages_of
 from autograd_bench.machine.host import usable_cores
 
 ROOT = Path(__file__).resolve().parents[2]
+OLD_BUILD, NEW_BUILD = "102", "103"
 TOOL = (sys.executable, "-m", "autograd_bench")
 
 # Appended to torch/autograd/functional.py. `_slowed` spends a share of each call's own CPU time, so
@@ -47,6 +48,15 @@ def _slowed(function, share, wait=None):
     return slowed
 
 
+def _repeated(function, times):
+    def repeated(*args, **kwargs):
+        for _ in range(times - 1):
+            function(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return repeated
+
+
 def _sleeps(seconds):
     __import__("time").sleep(seconds)
 
@@ -78,13 +88,19 @@ HIDDEN_KINDS = ("sleeps", "locks", "joins", "delegates", "stalls", "allocates")
 _SWITCH = """
 for _entry in __import__("os").environ.get("SLOWDOWN", "").split():
     _name, _percent, _kind = [*_entry.replace(":", "=").split("="), ""][:3]
-    _wait = _kind and globals()["_" + _kind]
-    globals()[_name] = _slowed(globals()[_name], float(_percent) / 100, _wait)
+    if _kind == "times":
+        globals()[_name] = _repeated(globals()[_name], int(_percent))
+    else:
+        _wait = _kind and globals()["_" + _kind]
+        globals()[_name] = _slowed(globals()[_name], float(_percent) / 100, _wait)
 """
 
 
 def make_slowable_torch(folder: Path) -> None:
-    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3:sleeps"`, in %."""
+    """A copy whose `torch.autograd.functional` obeys `SLOWDOWN="vjp=5 vhp=3:sleeps"`, in %.
+
+    With `jvp=3:times`, it does that function's work three times.
+    """
     copy_torch_and_append(folder, "autograd/functional.py", WRAPPER + _SWITCH)
 
 
@@ -94,6 +110,18 @@ def copy_torch_and_append(folder: Path, file: str, text: str) -> None:
     text = source.read_text() + text
     source.unlink()  # other snapshots may share it
     source.write_text(text)
+
+
+def make_real_build(folder: Path, build: str) -> Path:
+    """Install one of conda-forge's two builds of one source, in place of the other if it is there."""
+    packages = [f"pytorch=2.10.0=cpu_mkl_py311_h3da180d_{build}", "numpy", "scipy", "pip"]
+    verb = "install" if folder.exists() else "create"
+    command = ["micromamba", verb, "--yes", "--prefix", folder, "--channel", "conda-forge"]
+    subprocess.run([*command, *packages], check=True, capture_output=True)
+    if verb == "create":
+        pip = [folder / "bin" / "python", "-m", "pip", "install", ROOT, "expecttest"]
+        subprocess.run(pip, check=True, capture_output=True)
+    return folder
 
 
 def copy_libraries_afresh(folder: Path) -> None:

@@ -8,7 +8,6 @@ from autograd_bench.markdown import table
 from benchmarks.method.trials import CONTESTS
 
 THIS_TOOL = "this"
-CHANGED = ("faster", "slower")
 
 
 def _share(hits):
@@ -26,7 +25,23 @@ def _seconds(trials):
 
 def _is_false(row):
     slowdown, verdict, *_ = row
-    return verdict in (("same", "faster") if slowdown else CHANGED)
+    return verdict not in ("unsure", _right_verdict(slowdown))
+
+
+def _right_verdict(slowdown):
+    return "slower" if slowdown > 0 else "faster" if slowdown else "same"
+
+
+def _reach(row):
+    """How far a row's interval reaches to either side, which is infinite where it has none."""
+    return math.sqrt(row[4] / row[3]) - 1 if row[3] else math.inf
+
+
+def _widest(trials, slowed):
+    """The median reach of some rows, and the greatest."""
+    reaches = [_reach(row) for row in _rows(trials, slowed) if row[2] and len(row) > 3]
+    text = f"{statistics.median(reaches):.1%}, {max(reaches):.1%}" if reaches else ""
+    return text.replace("inf%", "no bound") if any(map(math.isfinite, reaches)) else ""
 
 
 def _error(trials):
@@ -41,8 +56,12 @@ def _step(trials):
 
 
 TABLES = {
-    "slowed rows called slower": lambda t: _share(row[1] == "slower" for row in _rows(t, True)),
+    "changed rows called so": lambda t: _share(
+        row[1] == _right_verdict(row[0]) for row in _rows(t, True)
+    ),
+    "reach of the changed": lambda t: _widest(t, True),
     "other rows called same": lambda t: _share(row[1] == "same" for row in _rows(t, False)),
+    "reach of the others": lambda t: _widest(t, False),
     "false verdicts": lambda t: str(sum(_is_false(row) for one in t for row in one["rows"])),
     "error of the ratio": _error,
 }

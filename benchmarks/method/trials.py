@@ -21,6 +21,10 @@ AUTOGRAD = ("--api", "autograd")
 SIX = ("--model-filter", "ppl_simple_reg,multiheadattn", "--task-filter", "vjp,vhp,jvp", *AUTOGRAD)
 NINE = ("--task-filter", "vjp", *AUTOGRAD)
 SHORT_AND_LONG = ("--model-filter", "multiheadattn,transformer", *NINE)
+LIGHT = ("--model-filter", "ppl_simple_reg,ppl_robust_reg,multiheadattn")
+OPERATORS = ("--suite", "operators")
+# For each task, how many times the before side and the after side do its work.
+REPEATS = {"vjp": (1, 2), "vhp": (6, 7), "jvp": (4, 3)}
 RIVALS_CASE = ("--model", rival.MODEL, "--task-filter", rival.TASK, *AUTOGRAD)
 CLASSIC_THRESHOLD = 0.07
 _EDITS = b"\n# The benchmark's edits\n"
@@ -51,17 +55,22 @@ class Arena:
         return folder
 
     @cached_property
+    def real_builds(self):
+        builds = conditions.OLD_BUILD, conditions.NEW_BUILD
+        return [conditions.make_real_build(self.scratch / build, build) for build in builds]
+
+    @cached_property
     def repository(self):
         return searches.Repository(self.scratch)
 
-    def tool(self, *arguments, **options):
-        return _timed(*TOOL, *arguments, cwd=self.checkout, **options)
+    def tool(self, *arguments, python=sys.executable, **options):
+        return _timed(python, *TOOL[1:], *arguments, cwd=self.checkout, **options)
 
 
-def _timed(*command, **options):
+def _timed(*command, may_fail=False, **options):
     started = time.monotonic()
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    if done.returncode:
+    if done.returncode > may_fail:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done.stdout, round(time.monotonic() - started, 1)
 
@@ -75,6 +84,7 @@ def _rows(output, slowdown):
             *(row[key] and round(row[key], 4) for key in ("speedup", "low", "high")),
         ]
         for row in json.loads(output)["rows"]
+        if row["verdict"] != "unpaired"
     ]
 
 
@@ -95,6 +105,55 @@ def ab(flags, budget, slowdown, arena, _table):
     return {"seconds": seconds, "rows": _rows(output, slowdown), "forecasts": forecasts}
 
 
+def on_real_builds(flags, budget, arena, _table):
+    """Two builds of one source against each other. Some operators fail on both."""
+    before, after = arena.real_builds
+    flags += ("--before", before, "--after", after, "--budget", budget * arena.time_factor)
+    flags += (*GUARDED, "--output", arena.scratch / "ab.json", "--format", "json")
+    output, seconds = arena.tool("ab", *flags, may_fail=True)
+    forecasts = [] if "--threshold" in flags else replay.forecasts(read(arena.scratch / "ab.json"))
+    return {"seconds": seconds, "rows": _rows(output, ""), "forecasts": forecasts}
+
+
+def around_a_real_rebuild(arena, table):
+    """The three commands, in an environment whose torch is replaced between the two runs."""
+    folder, seconds = arena.scratch / f"rebuilt-{table}", []
+    files, python = (
+        [arena.scratch / "before.txt", arena.scratch / "after.txt"],
+        folder / "bin/python",
+    )
+    for file, build in zip(files, (conditions.OLD_BUILD, conditions.NEW_BUILD), strict=True):
+        conditions.make_real_build(folder, build)
+        seconds.append(arena.tool("run", *GUARDED, "--output", file, python=python)[1])
+    output, compared = arena.tool("compare", *files, "--format", "json", python=python)
+    return {"seconds": round(sum(seconds) + compared, 1), "rows": _rows(output, "")}
+
+
+def with_repeated_work(arena, _table):
+    """Changes whose size is known exactly. A spin of that size would cool the caches."""
+    sides = ()
+    for side, name in enumerate(("before", "after")):
+        repeats = " ".join(f"{task}={own[side]}:times" for task, own in REPEATS.items())
+        build = arena.slowable_torch if side else arena.other_slowable_torch
+        sides += (f"--{name}", build, f"--{name}-env", f"SLOWDOWN={repeats}")
+    flags = (*SIX, *GUARDED, "--budget", 25 * arena.time_factor, "--format", "json")
+    output, seconds = arena.tool("ab", *sides, *flags)
+    slowdown = " ".join(
+        f"{task}={100 * (new / old - 1):.2f}" for task, (old, new) in REPEATS.items()
+    )
+    return {"seconds": seconds, "rows": _rows(output, slowdown)}
+
+
+def edit_loop(arena, _table):
+    """A run, an edit that makes vjp 10% slower, and `compare` with that run alone, which is timed."""
+    file, flags = arena.scratch / "before.txt", ("--model-filter", "ppl_simple_reg,multiheadattn")
+    environment = _slow_down_vjp(arena, 0)
+    arena.tool("run", *flags, *GUARDED, "--output", file, env=environment)
+    flags = ("--budget", 60 * arena.time_factor, "--format", "json")
+    output, seconds = arena.tool("compare", file, *flags, env=_slow_down_vjp(arena, 0.1))
+    return {"seconds": seconds, "rows": _rows(output, "vjp=10")}
+
+
 def for_as_long_as_the_rivals(arena, table):
     """Their time does not grow with --time-factor, so neither may ours."""
     budget = 2 * rival.SECONDS_A_SIDE / arena.time_factor
@@ -110,14 +169,18 @@ def _rebuild(arena, file, old, new):
     return os.environ | {"PYTHONPATH": str(packages)}
 
 
+def _slow_down_vjp(arena, share):
+    edit = f"vjp = _slowed(vjp, {share})\n".encode()
+    return _rebuild(arena, "autograd/functional.py", _EDITS, edit)
+
+
 def three_commands(beside_the_second_run, arena, _table):
     """Between the two runs, an edit makes torch.autograd.functional.vjp 5% slower."""
     files, seconds = [arena.scratch / "before.txt", arena.scratch / "after.txt"], []
     for file, share, load in zip(
         files, (0, 0.05), (nullcontext, beside_the_second_run), strict=True
     ):
-        edit = f"vjp = _slowed(vjp, {share})\n".encode()
-        environment = _rebuild(arena, "autograd/functional.py", _EDITS, edit)
+        environment = _slow_down_vjp(arena, share)
         with load():
             seconds.append(arena.tool("run", *GUARDED, "--output", file, env=environment)[1])
     output, compared = arena.tool("compare", *files, "--format", "json", env=environment)
@@ -180,8 +243,14 @@ def _under_load(play, arena, table):
 
 
 CONTESTS = {
+    "real-light": partial(on_real_builds, LIGHT, 180),
+    "real-rebuild": around_a_real_rebuild,
+    "real-operators": partial(on_real_builds, (*OPERATORS, "--threshold", "5"), 600),
     "three-commands": partial(three_commands, nullcontext),
     "three-commands-busy": partial(three_commands, conditions.one_busy_process),
+    "edit-loop": edit_loop,
+    "known-sizes": with_repeated_work,
+    "one-operator": partial(ab, (*OPERATORS, "--model-filter", "cumprod"), 30, "vjp=30"),
     "bare-ab": partial(ab, (), None, "vjp=5"),
     "overhead": partial(ab, ("--suite", "overhead"), None, ""),
     "six": partial(ab, SIX, None, ""),

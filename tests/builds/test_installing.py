@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from autograd_bench.comparison.in_turns import InstallingRequest
+from autograd_bench.comparison.request import InstallingRequest
 from commands import LIGHT, is_gone, refusal, started, tool, wait_until
 from indexes import wheel
 

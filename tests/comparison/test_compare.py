@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from autograd_bench.comparison import saved_runs
+from autograd_bench.comparison import saved_times
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.markdown import printable
 
@@ -81,7 +81,7 @@ def test_json_rows_and_the_threshold(compare):
 def test_more_rows_widen_each_interval():
     def width(rows):
         side = run(*(steady(f"model{index}", 1.0) for index in range(rows)))
-        low, high = saved_runs.compare(side, side, 0.02).rows[0].bounds
+        low, high = saved_times.comparison(side, side, 0.02).rows[0].bounds
         return high - low
 
     assert width(76) > 2 * width(1)
@@ -158,7 +158,7 @@ def test_the_wrong_number_of_sides_is_refused(compare, cli, tmp_path):
 def test_a_users_text_stays_text(text):
     text = f"a{text}a"
     sides = run(steady(text, 1.0)), run(result(text, status="failed", message=text))
-    rendered = as_markdown(saved_runs.compare(*sides, 0.02))
+    rendered = as_markdown(saved_times.comparison(*sides, 0.02))
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(rendered)
     cells = [tokens[i + 1].children for i, token in enumerate(tokens) if token.type == "td_open"]
     assert len(cells) == 8

@@ -13,7 +13,7 @@ from commands import LIGHT, ROOT, USER_MODELS, execute, refusal
 from factories import paired_run, result, run, save, steady
 from markdown_it import MarkdownIt
 
-from autograd_bench.comparison import saved_runs
+from autograd_bench.comparison import saved_times
 from autograd_bench.comparison.table import as_markdown
 
 GATE = ("--fail-on", "slower,broken,differs")
@@ -81,7 +81,7 @@ def table_of(same, slower, name="model"):
     times = [1.0] * same + [2.0] * slower
     before = run(*(steady(f"{name}{index}", 1.0) for index in range(len(times))))
     after = run(*(steady(f"{name}{index}", time) for index, time in enumerate(times)))
-    return as_markdown(saved_runs.compare(before, after, 0.02))
+    return as_markdown(saved_times.comparison(before, after, 0.02))
 
 
 def test_unchanged_rows_are_folded_into_a_table_of_their_own():

@@ -9,7 +9,7 @@ import pytest
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench import protocol
-from autograd_bench.comparison import gate, paired, table
+from autograd_bench.comparison import gate, from_turns, table
 from autograd_bench.comparison.evidence import Evidence
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
@@ -18,7 +18,7 @@ from autograd_bench.results import samples_file
 
 
 def verdicts(run):
-    return {(c.row.model, c.build): c.verdict for c in paired.compare(run, run.margin).rows}
+    return {(c.row.model, c.build): c.verdict for c in from_turns.comparison(run, run.margin).rows}
 
 
 def labelled(run, *labels):
@@ -76,7 +76,7 @@ def test_a_build_that_fails_later_costs_the_others_nothing():
     run = ab(taking(0.001), taking(0.001, mishap=mishap), further=[taking(0.0011)])
     assert list(verdicts(run).values()) == ["broken", "slower"]
     assert len(run.after.results[0].rounds) == 2
-    assert "after (3)" in formats.text(paired.compare(run, 0.02), "html", aligned=False)
+    assert "after (3)" in formats.text(from_turns.comparison(run, 0.02), "html", aligned=False)
 
 
 def test_the_columns_share_one_error_budget():
@@ -100,7 +100,7 @@ def test_a_resumed_comparison_times_only_the_undecided_builds():
 
 
 def test_every_format_names_the_builds():
-    comparison = paired.compare(four(), 0.02)
+    comparison = from_turns.comparison(four(), 0.02)
     lines = table.as_markdown(comparison).splitlines()
     assert lines[0] == "**2 faster, 2 slower, 2 same, 0 unsure**; each build against old"
     assert lines[2] == r"| model | task | old | a | `b\|@c` | d |"

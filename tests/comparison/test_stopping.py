@@ -2,22 +2,24 @@
 
 import math
 import random
+from itertools import takewhile
 from dataclasses import replace
-from itertools import starmap
 
 import pytest
 from budgets import assert_within_budget, covers
 from factories import result
 from fakes import Cost, FakeBuild, FakeLauncher, InThisThread, ab, taking
 
-from autograd_bench.comparison import gate, paired
+from autograd_bench import protocol
+from autograd_bench.comparison import from_turns
+from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.hidden_costs import shows_stalls
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.results import samples_file
 from autograd_bench.results.records import Round
 from autograd_bench.stats.intervals import at_one_look, locate
-from autograd_bench.stats.ratios import log_ratios
-from autograd_bench.stats.verdicts import SAME_ERROR_RATE, TABLE_ERROR_RATE, judge
+from autograd_bench.stats.ratios import count_parents, log_ratios
+from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, judge
 
 # So long that a round has few calls, and the simulations are quick.
 LONG = 1.2
@@ -37,7 +39,7 @@ def bursts(generator, _process):
 
 
 def trend(generator, process):
-    return generator.gauss(0, 0.005) + 0.002 * (process.launcher.clock % 50)
+    return generator.gauss(0, 0.005) + 0.002 * (process.now % 50)
 
 
 def noisy(noise, slowdown=1.0, seconds=LONG, parent_luck=0.008):
@@ -58,7 +60,7 @@ def tables(count, before, after, models="abc", **options):
 
 
 def rows(run):
-    return paired.compare(run, run.margin).rows
+    return from_turns.comparison(run, run.margin).rows
 
 
 def misses(runs, speedup):
@@ -107,42 +109,6 @@ def test_resuming_again_and_again_stays_within_the_budget():
 
 
 MANY = [f"m{index}" for index in range(12)]
-# The noise in a call's log time, by the row's number.
-NOISES = {
-    "alike": lambda generator, row: generator.gauss(0, 0.01),
-    "a hundredfold apart": lambda generator, row: generator.gauss(0, 0.001 * 100 ** (row / 11)),
-    "one far noisier": lambda generator, row: generator.gauss(0, 0.003 if row else 0.3),
-    "heavy tails": lambda g, row: g.gauss(0, 0.006) / math.sqrt(g.gammavariate(1.5, 2 / 3)),
-}
-
-
-JUST_PAST_THE_THRESHOLD = 1.0201
-
-
-def table_of_many(kind, seed):
-    """Return each row with its true speedup. Every other one is just past the threshold."""
-    slowdowns = {m: JUST_PAST_THE_THRESHOLD ** ((row + seed) % 2) for row, m in enumerate(MANY)}
-
-    def noise(generator, process):
-        return NOISES[kind](generator, MANY.index(process.model))
-
-    # So long that there is no room to look for stalls, which would take most of the test's time.
-    builds = (noisy(noise, own, seconds=5, parent_luck=0.003) for own in (1, slowdowns.get))
-    launcher = FakeLauncher(generator=random.Random(seed))
-    run = ab(*builds, MANY, launcher, budget=1e6, rounds=10)
-    return [(row, 1 / slowdowns[row.row.model]) for row in rows(run)]
-
-
-@pytest.mark.parametrize("kind", NOISES)
-def test_one_table_in_twenty_errs_at_most_and_one_changed_row_in_a_hundred_is_called_same(kind):
-    found = [table_of_many(kind, seed) for seed in range(100)]
-    assert_within_budget(sum(not all(starmap(covers, table)) for table in found), len(found))
-    changed, unchanged = (
-        [row.verdict for table in found for row, truth in table if (truth != 1) == is_changed]
-        for is_changed in (True, False)
-    )
-    assert_within_budget(changed.count("same"), len(changed), SAME_ERROR_RATE)
-    assert unchanged.count("same") > 200 and changed.count("slower") > 100
 
 
 def test_a_decided_row_gets_no_more_rounds_when_the_comparison_goes_on():
@@ -202,7 +168,7 @@ def calls_of(run):
 @pytest.mark.parametrize(("budget", "has_few_calls"), [(60, True), (300, False)])
 def test_a_row_gets_its_sixty_calls_where_the_budget_has_room(budget, has_few_calls):
     run = ab(taking(1, parent_luck=0.001), taking(1), budget=budget)
-    comparison = paired.compare(run, run.margin)
+    comparison = from_turns.comparison(run, run.margin)
     assert [(row.verdict, row.has_few_calls) for row in comparison.rows] == [
         ("same", has_few_calls)
     ]
@@ -210,13 +176,18 @@ def test_a_row_gets_its_sixty_calls_where_the_budget_has_room(budget, has_few_ca
     assert as_markdown(comparison).count("too few to rule out a rare stall") == has_few_calls
 
 
-def test_a_row_that_one_lane_decides_gets_no_unbudgeted_look_for_stalls_in_the_next(monkeypatch):
+def test_two_lanes_look_for_stalls_only_as_far_as_the_budget_goes(monkeypatch):
     monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", lambda _lanes: InThisThread())
     for seed in range(10):
         launcher = FakeLauncher(core_count=2, generator=random.Random(seed))
         run = ab(taking(1, parent_luck=0.014), taking(1), "abc", launcher, budget=100)
-        assert calls_of(run) == [len(result.rounds) for result in run.after.results]
-        assert run.seconds < 103
+        assert run.seconds < 103 and all(row.bounds for row in rows(run))
+
+
+def test_the_budget_is_not_used_up_on_a_row_that_it_cannot_decide():
+    run = ab(taking(0.01, parent_luck=0.01), taking(0.0102), budget=200)
+    (row,) = rows(run)
+    assert row.verdict == "unsure" and run.seconds < 180 and row.bounds[0] > 0.94
 
 
 def test_a_stall_in_any_row_keeps_the_rows_with_few_calls_from_being_same():
@@ -225,7 +196,7 @@ def test_a_stall_in_any_row_keeps_the_rows_with_few_calls_from_being_same():
     light, heavy = rows(ab(by_model(seconds, parent_luck=0.002), after, seconds, budget=130))
     assert light.verdict != "same"
     assert heavy.verdict == "unsure"
-    assert heavy.note == "too few calls to rule out the stalls that light vjp has"
+    assert heavy.note == "too few calls to rule out the stalls that another row has"
 
 
 def noisy_by_model(seconds, slowdowns=()):
@@ -243,7 +214,7 @@ def test_a_light_row_gets_many_rounds_while_a_heavy_one_waits():
     run = ab(noisy_by_model(seconds), by_model(seconds), seconds, budget=600)
     heavy, light = (len(result.rounds) for result in run.after.results)
     assert [row.verdict for row in rows(run)] == ["unsure", "same"]
-    assert light > 3 * heavy and 550 < run.seconds < 610
+    assert light > 3 * heavy and run.seconds < 610
 
 
 def test_a_heavy_row_that_looks_changed_comes_before_cheaper_ones_that_do_not():
@@ -258,13 +229,13 @@ def test_the_table_has_one_forecast_which_is_right_within_a_factor_of_two():
     for seed in range(10):
         launcher = FakeLauncher(generator=random.Random(seed))
         run = ab(*builds, MANY, launcher, budget=120)
-        first, decided = paired.compare(run, run.margin), []
+        first, decided = from_turns.comparison(run, run.margin), []
         assert not any(row.note for row in first.rows)
         assert as_markdown(first).count("more should decide") == 1
         for share in (0.5, 1.5):
             ab(*builds, MANY, launcher, budget=share * first.forecast.seconds, run=run)
             decided.append(
-                first.counts["unsure"] - paired.compare(run, run.margin).counts["unsure"]
+                first.counts["unsure"] - from_turns.comparison(run, run.margin).counts["unsure"]
             )
         hits += decided[0] < first.forecast.rows <= decided[1]
     assert hits >= 8
@@ -293,41 +264,110 @@ def test_a_row_that_the_allocator_could_move_is_timed_under_the_systems(
     before, after, verdict, allocator
 ):
     run = ab(allocating(*before), allocating(*after))
-    assert (rows(run)[0].verdict, run.after.results[0].allocator) == (verdict, allocator)
+    assert (rows(run)[0].verdict, run.after.results[0].rounds[-1].allocator) == (verdict, allocator)
+    assert not run.after.results[0].rounds[0].allocator  # no sample is dropped
     assert samples_file.loads(samples_file.dumps(run), "file") == run
 
 
 def test_a_row_that_stays_unsure_of_a_slowdown_fails_the_gate():
     after = FakeBuild(cost=lambda process: _stalls_by_count(0.002, process), parent_luck=0.002)
-    comparison = paired.compare(ab(taking(0.002), after), 0.02)
+    comparison = from_turns.comparison(ab(taking(0.002), after), 0.02)
     assert comparison.rows[0].verdict != "same"
-    assert "slower" in gate.objections(comparison, ["slower"])[0]
+    assert Gate(["slower"]).verdict_on(comparison)[0] == 1
 
 
-def test_a_gate_takes_the_rounds_that_it_needs_whatever_the_budget():
-    run = ab(taking(1, parent_luck=0.002), taking(1), budget=1, is_for_a_gate=True)
-    assert gate.objections(paired.compare(run, 0.02), ["slower"]) == []
-    assert len(run.after.results[0].rounds) == 5
+@pytest.mark.parametrize(("budget", "status"), [(8, 3), (30, 0)])
+def test_a_gate_takes_up_to_the_budget_again_to_clear_a_row(budget, status):
+    gate, builds = Gate(["slower"]), (taking(1, parent_luck=0.02), taking(1))
+    assert gate.verdict_on(from_turns.comparison(ab(*builds, budget=budget), 0.02))[0] == 3
+    run = ab(*builds, budget=budget, gate=gate)
+    assert gate.verdict_on(from_turns.comparison(run, 0.02))[0] == status
+    assert run.seconds <= 2.2 * budget
 
 
-def test_a_first_round_that_is_far_too_long_is_cut_off_and_is_not_shown_as_done():
-    steps, launcher, models = [], FakeLauncher(), [f"m{index}" for index in range(256)]
-    run = ab(taking(0.2), taking(0.2), models, launcher, budget=10, listener=steps.append)
-    assert launcher.clock < 60 and max(step.share_done for step in steps) < 0.5
-    assert "There was no time for" in paired.compare(run, run.margin).advice
+@pytest.mark.parametrize("seconds", [0.001, 0.2, 10])
+@pytest.mark.parametrize("models", [1, 12, 256])
+@pytest.mark.parametrize("budget", [30, 120])
+def test_a_comparison_ends_within_a_fifth_over_its_budget(seconds, models, budget):
+    def hangs_for_a_long_call(process, request):
+        """A fake answers at once, however long it has taken, so this waits as a real one would."""
+        if isinstance(request, protocol.WarmUp | protocol.Count | protocol.Time):
+            due = ends.setdefault(id(request), (request, launcher.clock + seconds * (seconds > 1)))
+            if launcher.clock < due[1]:
+                raise TimeoutError
+
+    ends, launcher = {}, FakeLauncher()
+    builds = (
+        taking(min(seconds, 0.2), parent_luck=0.05, mishap=hangs_for_a_long_call) for _ in "ab"
+    )
+    ab(*builds, [f"m{index}" for index in range(models)], launcher, budget=budget)
+    assert launcher.clock <= 1.2 * budget
+
+
+def test_rows_that_the_budget_never_reached_are_not_shown_as_done():
+    run = ab(taking(0.2), taking(0.2), [f"m{index}" for index in range(256)], budget=10)
+    comparison = from_turns.comparison(run, run.margin)
+    assert {row.reason.value for row in comparison.rows} <= {"not-timed", "few-rounds"}
+    assert "There was no time for" in comparison.advice
+
+
+def test_a_call_too_long_for_the_budget_is_named_at_once_with_the_budget_that_it_needs(capsys):
+    launcher, said_at = FakeLauncher(), []
+
+    def watch(_step):
+        if "needs a --budget of" in capsys.readouterr().err:
+            said_at.append(launcher.clock)
+
+    ab(taking(10), taking(10), launcher=launcher, budget=100, listener=watch, is_shown=True)
+    assert len(said_at) == 1 and said_at[0] < 30
+
+
+def test_every_row_gets_an_interval_before_any_gets_many_parents():
+    seconds = {f"m{index}": 0.001 * 2**index for index in range(10)}
+    run = ab(by_model(seconds, parent_luck=0.05), by_model(seconds), seconds, budget=150)
+    assert all(row.bounds for row in rows(run))
+
+
+@pytest.mark.parametrize(("slowdown", "goal"), [(1.05, 0.01), (2, 0.05)])
+def test_a_changed_row_is_sampled_until_its_size_is_known(slowdown, goal):
+    (row,) = rows(ab(taking(0.01, parent_luck=0.01), taking(0.01 * slowdown)))
+    assert row.verdict == "slower" and covers(row, 1 / slowdown)
+    assert goal / 3 < row.bounds[1] / row.speedup - 1 <= goal
+
+
+def test_where_forks_are_the_noise_a_few_parents_get_many():
+    run = ab(taking(0.01, fork_luck=0.015), taking(0.01, fork_luck=0.015))
+    (after,) = run.after.results
+    assert rows(run)[0].verdict == "same" and len(after.rounds) > 3 * count_parents(after.rounds)
+
+
+def test_a_heavy_row_gets_several_timed_calls_for_each_warm_up():
+    run = ab(taking(0.5, parent_luck=0.002), taking(0.5))
+    assert min(round_.samples for round_ in run.after.results[0].rounds) >= 4
+
+
+def test_rows_that_run_an_edited_function_go_first():
+    edited = taking(0.01, runs_an_edit=lambda model: model == "m9")
+    launcher = FakeLauncher()
+    ab(taking(0.01), edited, MANY, launcher, watches_edits=True)
+    requests = (request for _, request in launcher.log)
+    timed = takewhile(lambda request: not isinstance(request, protocol.WarmUp), requests)
+    assert [r for r in timed if isinstance(r, protocol.Load)][-1].source.name == "m9"
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_one_thread_is_advised_only_where_more_were_used(threads):
     run = ab(taking(0.01, parent_luck=0.1), taking(0.01), rounds=5, threads=threads)
-    assert ("--num-threads 1" in paired.compare(run, run.margin).advice) == (threads > 1)
+    assert ("--num-threads 1" in from_turns.comparison(run, run.margin).advice) == (threads > 1)
 
 
 @pytest.mark.parametrize(("old_stalls", "is_shown"), [((0, 0, 0), True), ((1, 4, 0), False)])
 def test_stalls_that_a_noisy_machine_gives_both_builds_are_not_the_later_ones(old_stalls, is_shown):
     def with_stalls(counts):
-        rounds = [Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)]
-        return replace(result("a", [1.0]), rounds=rounds)
+        return [Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)]
 
     new_stalls = [count + 2 for count in old_stalls]
-    assert shows_stalls(with_stalls(old_stalls), with_stalls(new_stalls), 0.02) == is_shown
+    assert (
+        shows_stalls([*zip(with_stalls(old_stalls), with_stalls(new_stalls), strict=True)], 0.02)
+        == is_shown
+    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from factories import paired_run, run, steady
 
-from autograd_bench.comparison import kept_runs, paired, saved_runs
+from autograd_bench.comparison import kept_runs, from_turns, saved_times
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.results.records import Coverage, Fingerprint, TensorPrint
 
@@ -13,7 +13,7 @@ QUIET, NOISY = [0.001, -0.001] * 4, [0.3, -0.3] * 4
 
 
 def table(record):
-    return as_markdown(paired.compare(record, 0.02))
+    return as_markdown(from_turns.comparison(record, 0.02))
 
 
 def test_a_mean_is_given_only_with_its_interval():
@@ -50,38 +50,38 @@ def test_a_cpu_wheel_against_a_cuda_wheel_gets_a_warning(build):
     before, after = run(steady("a", 1.0)), run(steady("a", 1.0))
     before.build = replace(before.build, **build)
     after.build = replace(after.build, version="2.13.0+cpu")
-    warnings = saved_runs.compare(before, after, 0.02).warnings
+    warnings = saved_times.comparison(before, after, 0.02).warnings
     assert warnings == ["different kind of build: CUDA before, CPU only after"]
 
 
 @pytest.mark.parametrize(("wrt", "verdict"), [("inputs", "same"), ("0", "unpaired")])
 def test_a_default_pairs_whether_or_not_it_was_spelled_out(wrt, verdict):
     before, after = run(steady("a", 1.0)), run(steady("a", 1.0, parameters={"--wrt": wrt}))
-    assert saved_runs.compare(before, after, 0.02).rows[0].verdict == verdict
+    assert saved_times.comparison(before, after, 0.02).rows[0].verdict == verdict
 
 
 def test_a_terminal_gets_what_changed_and_one_line_for_the_rest():
     record = paired_run({f"m{index}": QUIET for index in range(20)} | {"hit": [-0.1, -0.101] * 4})
-    text = as_markdown(paired.compare(record, 0.02), aligned=True)
+    text = as_markdown(from_turns.comparison(record, 0.02), aligned=True)
     assert [line.split()[1] for line in text.splitlines() if "vjp" in line] == ["hit"]
     assert "The same: 20 rows, from 1.000x to 1.000x" in text
 
 
 def test_a_baseline_with_other_threads_never_makes_a_run_look_slower():
     before, after = run(steady("a", 1.0), threads=4), run(steady("a", 3.0), threads=1)
-    (row,) = saved_runs.compare(before, after, 0.02).rows
+    (row,) = saved_times.comparison(before, after, 0.02).rows
     assert (row.verdict, row.note) == ("unsure", "not judged, as the runs differ in their threads")
 
 
 def test_rounds_that_ran_side_by_side_are_allowed_for():
     before, after = run(steady("a", 1.0), threads=1), run(steady("a", 1.1), threads=1)
-    assert saved_runs.compare(before, after, 0.02).rows[0].verdict == "slower"
+    assert saved_times.comparison(before, after, 0.02).rows[0].verdict == "slower"
     after.readings = [replace(reading, lanes=4) for reading in after.readings]
-    assert saved_runs.compare(before, after, 0.02).rows[0].verdict == "unsure"
+    assert saved_times.comparison(before, after, 0.02).rows[0].verdict == "unsure"
 
 
 def test_a_row_that_the_saved_times_call_changed_is_never_same():
-    apart = saved_runs.compare(run(steady("a", 1.0)), run(steady("a", 2.0)), 0.02)
+    apart = saved_times.comparison(run(steady("a", 1.0)), run(steady("a", 2.0)), 0.02)
     (row,) = kept_runs.merge_with_turns(apart, paired_run({"a": QUIET})).rows
     assert (row.verdict, row.speedup) == ("unsure", pytest.approx(1))
     assert row.note == "the same in turns, but slower by the saved times, 0.50x"
@@ -89,7 +89,7 @@ def test_a_row_that_the_saved_times_call_changed_is_never_same():
 
 def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
     sides = (run(steady(name, 1.0)) for name in ("mod\u00e8le", "mode\u0300le"))
-    assert [row.verdict for row in saved_runs.compare(*sides, 0.02).rows] == ["same"]
+    assert [row.verdict for row in saved_times.comparison(*sides, 0.02).rows] == ["same"]
 
 
 def with_gradients(**norms):
@@ -119,7 +119,7 @@ def test_gradients_are_compared_by_their_names(after, note):
         True,
         after,
     )
-    (row,) = paired.compare(record, 0.02).rows
+    (row,) = from_turns.comparison(record, 0.02).rows
     assert (row.verdict, row.note) == ("differs" if note else "same", note)
 
 

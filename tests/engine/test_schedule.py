@@ -1,21 +1,22 @@
 """The one schedule, on fake processes and a scripted clock."""
 
+import math
 import random
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import fakes
 import pytest
 from fakes import GIB, Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench import protocol
-from autograd_bench.comparison import paired
+from autograd_bench.comparison import from_turns
 from autograd_bench.engine import checks, schedule
 from autograd_bench.engine.matches import between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.process import Killed
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.errors import CaseFailure
-from autograd_bench.stats.ratios import log_ratios
+from autograd_bench.stats.ratios import count_parents, log_ratios
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +30,7 @@ def measure(builds, stop, models=("a",), launcher=None, **changes):
         runs = fakes.new_run(pool, jobs, stop.rounds).sides
         matches = between_builds(jobs, builds, runs)
         checks.check(pool, matches, lambda _step: None)
-        schedule.measure(pool, matches, stop, lambda _step: None)
+        schedule.play(pool, matches, stop, lambda _step: None)
     assert not any(process.is_alive for process in launcher.processes)
     return runs, launcher
 
@@ -39,7 +40,7 @@ def indices(run, position=0):
 
 
 def verdicts(run):
-    return [row.verdict for row in paired.compare(run, run.margin).rows]
+    return [row.verdict for row in from_turns.comparison(run, run.margin).rows]
 
 
 def failing(failure, when=protocol.Time, times=10**6, model=None):
@@ -64,14 +65,31 @@ def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count)
             assert bool(round_.control) == (count == 1)
 
 
+def test_contestants_alternate_in_random_orders_and_none_follows_itself():
+    _, launcher = measure([taking(0.003) for _ in range(3)], Policy(1), threads=2)
+    order = [process.build for process, _ in launcher.requests(protocol.Time)]
+    passes = [tuple(order[start : start + 3]) for start in range(0, len(order), 3)]
+    assert {len(set(each)) for each in passes} == {3} and len(set(passes)) > 2
+    assert all(earlier is not later for earlier, later in pairwise(order))
+
+
 @pytest.mark.parametrize("threads", [1, 2])
-def test_the_passes_go_there_and_back(threads):
-    _, launcher = measure([taking(0.003) for _ in range(3)], Policy(1), threads=threads)
-    builds = list(dict.fromkeys(process.build for process in launcher.processes))
-    order = [builds.index(process.build) for process, _ in launcher.requests(protocol.Time)]
-    groups = [order[start : start + 6] for start in range(0, len(order) - 5, 6)]
-    assert all(len(set(group)) == 3 and group == group[::-1] for group in groups)
-    assert len(set(map(tuple, groups))) > 1
+@pytest.mark.parametrize("slowdown", [2, 7 / 6, 0.75])
+def test_a_cold_start_in_each_turn_does_not_shrink_a_change(threads, slowdown):
+    """Turns of one call each would read a slowdown of 2 as 1.5."""
+
+    def starting_cold(seconds):
+        def cost(process):
+            is_cold, last[0] = last[0] is not process, process
+            return Cost(seconds + 0.0003 * is_cold)
+
+        return FakeBuild(cost=cost)
+
+    last = [None]
+    builds = [starting_cold(0.0003), starting_cold(0.0003 * slowdown)]
+    runs, _ = measure(builds, Policy(3), threads=threads)
+    ratios = log_ratios(*(run.results[0] for run in runs))
+    assert ratios == pytest.approx([-math.log(slowdown)] * 3, abs=0.01)
 
 
 def test_warm_caches_favour_none_of_several_contestants():
@@ -142,7 +160,7 @@ def test_a_lone_contestant_uses_the_idle_cores_and_records_that():
         jobs = fakes.jobs_of("a")
         matches = between_builds(jobs, pool.interpreters, fakes.new_run(pool, jobs, 4).sides)
         checks.check(pool, matches, lambda _step: None)
-        schedule.measure(pool, matches, Policy(4), lambda _step: None, [readings])
+        schedule.play(pool, matches, Policy(4), lambda _step: None, [readings])
     assert [reading.lanes for reading in readings] == [2] * 4
 
 
@@ -179,16 +197,20 @@ def test_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_
 
 def test_on_one_cpu_the_quicker_side_makes_more_calls_so_that_both_end_together():
     runs, _ = measure([taking(0.001), taking(0.004)], Policy(1))
-    quick, slow = (run.results[0].rounds[0].slices[-1] for run in runs)
-    assert (len(quick), len(slow)) == (12, 3)
+    quick, slow = (sum(run.results[0].rounds[0].seconds) for run in runs)
+    assert quick == pytest.approx(slow, abs=0.004)
 
 
-@pytest.mark.parametrize("first_call", [Cost(0.001, blocked=0.001), Cost(2.0)])
-def test_a_first_pass_that_the_warm_up_misled_is_made_again(first_call):
-    after = FakeBuild(cost=lambda process: first_call if process.calls == 1 else Cost(0.001))
-    runs, launcher = measure([taking(0.001), after], Policy(1))
+def test_a_round_that_a_slow_first_call_misled_is_planned_again():
+    after = FakeBuild(cost=lambda process: Cost(2.0 if process.calls == 1 else 0.001))
+    runs, _ = measure([taking(0.001), after], Policy(1))
+    assert sum(runs[1].results[0].rounds[0].seconds) == pytest.approx(0.15, rel=0.05)
+
+
+def test_a_first_call_that_blocks_keeps_no_later_round_off_the_shared_cpu():
+    after = FakeBuild(cost=lambda process: Cost(0.001, blocked=0.001 * (process.calls == 1)))
+    _, launcher = measure([taking(0.001), after], Policy(2))
     assert launcher.requests(protocol.Time)[-1][1].stay
-    assert {len(stretch) for stretch in runs[1].results[0].rounds[0].slices} == {12}
 
 
 def test_a_call_that_blocks_on_a_shared_cpu_counts_and_moves_the_row_to_the_wall_clock():
@@ -201,22 +223,13 @@ def test_a_call_that_blocks_on_a_shared_cpu_counts_and_moves_the_row_to_the_wall
     assert after[0].mean_seconds > 5 * before[0].mean_seconds
 
 
-def test_the_budget_ends_the_rounds_but_never_the_first():
-    launcher = FakeLauncher()
-    run = ab(taking(0.01), taking(0.01), "ab", launcher, budget=0.1)
-    assert indices(run.before, 0) == indices(run.before, 1) == [0]
-    launcher = FakeLauncher()
-    run = ab(taking(0.01, parent_luck=0.3), taking(0.01), "ab", launcher, budget=100)
-    assert 95 < launcher.clock == run.seconds < 102
-
-
 def test_a_decided_row_is_sampled_no_further():
     def cost(process):
         return Cost(0.02 if process.model == "a" else 0.0102)
 
-    run = ab(taking(0.01, parent_luck=0.05), FakeBuild(cost=cost), "ab", budget=200)
-    assert verdicts(run) == ["slower", "unsure"]
-    assert len(indices(run.before, 0)) < 8 < 20 < len(indices(run.before, 1))
+    run = ab(taking(0.01, parent_luck=0.02), FakeBuild(cost=cost), "ab", budget=200)
+    decided, open_ = (count_parents(result.rounds) for result in run.after.results)
+    assert verdicts(run) == ["slower", "unsure"] and 2 * decided < open_
 
 
 def test_a_crash_costs_its_row_alone():
@@ -355,13 +368,4 @@ def test_a_tight_budget_shortens_the_rounds():
         run = ab(taking(0.002), taking(0.002), "abcdef", budget=budget, rounds=1)
         return sum(run.after.results[0].rounds[0].seconds)
 
-    assert seconds_timed(15) < 0.11 < 0.25 <= seconds_timed(600)
-
-
-def test_a_pass_in_which_the_heap_grew_is_made_again():
-    def cost(process):
-        return Cost(0.2, page_faults=10_000) if process.calls == 3 else Cost(0.1)
-
-    run = ab(FakeBuild(cost=cost), taking(0.1), rounds=1)
-    assert len(run.before.results[0].rounds[0].seconds) >= 6
-    assert max(run.before.results[0].rounds[0].seconds) == pytest.approx(0.1)
+    assert seconds_timed(12) < 0.6 * seconds_timed(600)

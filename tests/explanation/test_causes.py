@@ -8,7 +8,7 @@ from factories import paired_run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograd_bench.comparison import paired
+from autograd_bench.comparison import from_turns
 from autograd_bench.engine import callgrind
 from autograd_bench.explanation import causes_text as render
 from autograd_bench.explanation.causes import explain
@@ -132,7 +132,9 @@ def test_instructions_are_a_cause_only_beyond_their_spread(added, named):
 
 
 def test_the_whole_explanation():
-    comparison = paired.compare(paired_run({"a": [-0.14, -0.141, -0.139, -0.14, -0.142]}), 0.02)
+    comparison = from_turns.comparison(
+        paired_run({"a": [-0.14, -0.141, -0.139, -0.14, -0.142]}), 0.02
+    )
     after = case_profile(CLONES | {"my|lib::<b>": (1, 5)}, python=150)
     found = explain(comparison.rows[0], case_profile(seed=1), after)
     assert render.as_markdown(comparison, [found], False) == (DATA / "explanation.md").read_text()

@@ -9,7 +9,7 @@ from factories import paired_run, run, save, steady
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograd_bench.comparison import paired, saved_runs
+from autograd_bench.comparison import from_turns, saved_times
 from autograd_bench.errors import InputError
 from autograd_bench.plan import shards
 from autograd_bench.plan.selection import Selection, choose_workloads, plan_jobs
@@ -107,24 +107,24 @@ def test_merge_keeps_each_shards_machine_and_no_input_is_overwritten(cli, tmp_pa
 
 def test_shards_and_their_merger_have_the_whole_tables_intervals(cli, tmp_path):
     logs = {name: [0.05, 0.09, 0.06, 0.1, 0.04, 0.07] for name in "abc"}
-    expected = paired.compare(paired_run(logs), 0.02).rows
-    (unsharded,) = paired.compare(paired_run({"a": logs["a"]}), 0.02).rows
+    expected = from_turns.comparison(paired_run(logs), 0.02).rows
+    (unsharded,) = from_turns.comparison(paired_run({"a": logs["a"]}), 0.02).rows
     for position, name in enumerate(logs):
         part = paired_run({name: logs[name]})
         part.before.shard = part.after.shard = Shard(position + 1, 3, "plan", 3, [position])
-        (row,) = paired.compare(part, 0.02).rows
+        (row,) = from_turns.comparison(part, 0.02).rows
         assert row.bounds[0] <= expected[position].bounds[0] and row.bounds[0] < unsharded.bounds[0]
         save(part, tmp_path / f"{name}.json")
     assert "autograd-bench merge" in refusal(cli("compare", "a.json", "b.json"))
     cli("merge", "a.json", "b.json", "c.json", "--output", "all.json")
-    assert paired.compare(read_samples(tmp_path / "all.json"), 0.02).rows == expected
+    assert from_turns.comparison(read_samples(tmp_path / "all.json"), 0.02).rows == expected
 
 
 def test_a_model_that_was_split_gets_a_warning_beside_one_that_was_not():
     whole = run(steady("a", 1.0), steady("a", 1.0, task="jvp"))
     results = [replace(result, shard=i) for i, result in enumerate(whole.results, 1)]
     merged = replace(whole, results=results, shard_machines=[whole.machine] * 2)
-    (warning,) = saved_runs.compare(whole, merged, 0.02).warnings
+    (warning,) = saved_times.comparison(whole, merged, 0.02).warnings
     assert "tasks of a together" in warning
 
 

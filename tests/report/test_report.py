@@ -11,7 +11,7 @@ from commands import DATA, refusal
 from factories import AWKWARD_NAMES, nightly, paired_run, result, run, save, steady
 from markdown_it import MarkdownIt
 
-from autograd_bench.comparison import saved_runs
+from autograd_bench.comparison import saved_times
 from autograd_bench.report.exports import EXPORTERS
 from autograd_bench.report.groups import means_by
 
@@ -154,7 +154,7 @@ def test_the_first_versions_comparison_keeps_its_figures(cli):
 def test_the_groups_factors_multiply_to_the_total():
     times = {"a": 0.5, "ab": 0.8, "b": 1.1}
     before, after = (run(*(steady(n, t**power) for n, t in times.items())) for power in (0, 1))
-    comparison = saved_runs.compare(before, after, 0.02)
+    comparison = saved_times.comparison(before, after, 0.02)
     groups = means_by(comparison.rows, lambda row: row.model[0])
     assert [(group.name, group.rows) for group in groups] == [("a", 2), ("b", 1)]
     assert groups[0].bounds[0] < groups[0].speedup == pytest.approx(2.5**0.5)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from budgets import assert_within_budget, covers
@@ -10,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from autograd_bench.comparison import paired, saved_runs
-from autograd_bench.stats import pooling
+from autograd_bench.comparison import from_turns, saved_times
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look, difference, locate
-from autograd_bench.stats.verdicts import deciding_interval, judge
+from autograd_bench.stats.verdicts import judge
 
 samples = st.lists(
     st.floats(-10, 10).map(lambda x: round(x, 3)), min_size=3, max_size=30, unique=True
@@ -52,62 +52,38 @@ def test_a_verdict_follows_from_its_interval(estimate, radius, margin):
     assert judge(Interval(estimate, math.inf), margin) == "unsure"
 
 
-@given(samples, st.floats(1e-5, 0.05), st.floats(0, 5))
-def test_a_row_shows_the_interval_that_its_verdict_rests_on(values, error_rate, margin):
-    location = locate(values, trimmed_share=0)
-    verdict = judge(deciding_interval(location, error_rate, margin), margin)
-    is_changed = judge(at_any_look(location, error_rate), margin) in ("faster", "slower")
-    assert (verdict in ("faster", "slower")) == is_changed
-    assert (verdict == "same") == (judge(at_any_look(location, 0.02), margin) == "same")
-
-
-@given(st.lists(samples, min_size=1, max_size=8))
-def test_sharing_the_noise_never_lowers_a_rows_own_variance(rows):
-    locations = [locate(values, trimmed_share=0) for values in rows]
-    prior = pooling.fit(locations)
-    for own in locations:
-        shared = prior.applied_to(own)
-        assert shared.centre == own.centre and shared.variance >= own.variance
-        assert own.freedom <= shared.freedom <= sum(other.freedom for other in locations)
-
-
-def test_the_prior_is_smyths():
-    generator, freedom, variance = random.Random(0), 8, 4.0
-    spreads = (variance * freedom / generator.gammavariate(freedom / 2, 2) for _ in range(5000))
-    rows = [[generator.gauss(0, math.sqrt(spread)) for _ in range(6)] for spread in spreads]
-    prior = pooling.fit([locate(row, trimmed_share=0) for row in rows])
-    assert (prior.variance, prior.freedom) == pytest.approx((variance, freedom), rel=0.15)
-
-
 def test_rows_share_their_noise_only_with_rows_of_like_cost():
-    def verdict_beside(seconds):
-        record = paired_run({f"m{i}": [0.004, -0.003, 0.002 + i / 1e4, -0.003] for i in range(30)})
+    def width_beside(seconds):
+        noisy = {f"m{i}": [0.04, -0.03, 0.02 + i / 1e3, -0.03] for i in range(30)}
+        record = paired_run({"quiet": [0.004, -0.003, 0.002, -0.003]} | noisy)
         for side in record.sides:
             for round_ in (r for other in side.results[1:] for r in other.rounds):
                 round_.slices[0][0] *= seconds / 1e-3
-        return paired.compare(record, 0.02).rows[0]
+        low, high = from_turns.comparison(record, 0.02).rows[0].bounds
+        return high - low
 
-    alike, unlike = verdict_beside(2e-3), verdict_beside(1.0)
-    assert (alike.verdict, unlike.verdict) == ("same", "unsure")
+    assert width_beside(2e-3) > 2 * width_beside(1.0)
 
 
 def test_one_noisy_row_keeps_its_own_wide_interval():
     quiet = {f"m{i}": [0.004, -0.003, 0.002 + i / 1e4, -0.003] for i in range(30)}
-    noisy, *others = paired.compare(paired_run({"noisy": [0.2, 0, 0.1, -0.1]} | quiet), 0.02).rows
+    noisy, *others = from_turns.comparison(
+        paired_run({"noisy": [0.2, 0, 0.1, -0.1]} | quiet), 0.02
+    ).rows
     assert noisy.verdict == "unsure" and noisy.bounds[0] < 0.9
     assert {row.verdict for row in others} == {"same"}
 
 
 def test_a_rare_stall_is_not_called_same():
     record = paired_run({"a": [0.001, -0.001] * 4})
-    for index, (old, new) in enumerate(
-        zip(*(side.rounds for side in record.pairs[0]), strict=True)
-    ):
-        old.slices[:] = [[old.seconds[0]] * 3] * 40
-        new.slices[:] = [[new.seconds[0]] * 3] * 39 + [[1e-3, 1e-3, 0.12 + index * 1e-3]]
+    for side, stall in zip(record.pairs[0], (1e-3, 0.12), strict=True):
+        for index, round_ in enumerate(side.rounds):
+            slices = [[round_.seconds[0]] * 3] * 39 + [[1e-3, 1e-3, stall * (1 + index / 120)]]
+            mean = sum(map(sum, slices)) / 120
+            side.rounds[index] = replace(round_, slices=slices, mean_seconds=mean)
     for comparison in (
-        paired.compare(record, 0.02),
-        saved_runs.compare(record.before, record.after, 0.02),
+        from_turns.comparison(record, 0.02),
+        saved_times.comparison(record.before, record.after, 0.02),
     ):
         (row,) = comparison.rows
         assert (row.verdict, row.note) == ("unsure", "with the rare slow calls counted, 0.49x")
@@ -143,7 +119,9 @@ def test_saved_runs_hold_their_budget_under_drift(machine):
     generator, misses = random.Random(0), 0
     for _ in range(200):
         before, after = (simulated_run(generator, state, SLOPES) for state in MACHINES[machine])
-        misses += not all(covers(row, 1) for row in saved_runs.compare(before, after, 0.02).rows)
+        misses += not all(
+            covers(row, 1) for row in saved_times.comparison(before, after, 0.02).rows
+        )
     assert_within_budget(misses, 200)
 
 
@@ -151,5 +129,5 @@ def test_saved_runs_find_a_large_slowdown_on_a_machine_with_two_paces():
     generator, found = random.Random(0), 0
     for _ in range(25):
         sides = (simulated_run(generator, two_paces(0.5), [0.9] * 4, s) for s in (1, 1.5))
-        found += saved_runs.compare(*sides, 0.02).counts["slower"]
+        found += saved_times.comparison(*sides, 0.02).counts["slower"]
     assert found >= 90

@@ -12,7 +12,7 @@ from factories import run, save, steady
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograd_bench.comparison import saved_runs
+from autograd_bench.comparison import saved_times
 from autograd_bench.engine.fingerprints import shortened
 from autograd_bench.plan.tasks import APIS, TASKS
 from autograd_bench.results.records import Fingerprint
@@ -78,7 +78,7 @@ def with_values(result, tensor, data=0.0, noise=1e-6, **fields):
 def test_values_from_other_data_are_not_compared():
     before = with_values(steady("a", 1.0), torch.ones(3))
     after = with_values(steady("a", 1.0), torch.zeros(3), data=0.5)
-    comparison = saved_runs.compare(run(before), run(after), 0.02)
+    comparison = saved_times.comparison(run(before), run(after), 0.02)
     assert comparison.rows[0].verdict == "same"
     assert "were not compared" in comparison.warnings[0]
 
@@ -95,21 +95,21 @@ def test_an_api_is_excused_only_when_the_other_is_known_to_differ(status_of_func
         for result, factor in zip(before, (1, 1.01), strict=True)
     ]
     assert [
-        row.verdict for row in saved_runs.compare(run(*before), run(*after), 0.02).rows
+        row.verdict for row in saved_times.comparison(run(*before), run(*after), 0.02).rows
     ] == verdicts
 
 
 def test_an_erratic_build_is_not_excused_by_its_own_noise():
     before = with_values(steady("a", 1.0), torch.ones(30))
     after = with_values(before, torch.arange(30.0), noise=1)
-    assert saved_runs.compare(run(before), run(after), 0.02).rows[0].verdict == "differs"
+    assert saved_times.comparison(run(before), run(after), 0.02).rows[0].verdict == "differs"
 
 
 @pytest.mark.parametrize(("factor", "warnings"), [(1.0, 0), (1.05, 1)])
 def test_a_change_that_only_noise_excuses_gets_a_warning(factor, warnings):
     before = with_values(steady("a", 1.0), torch.ones(3), noise=1)
     after = with_values(before, factor * torch.ones(3), noise=1)
-    comparison = saved_runs.compare(run(before), run(after), 0.02)
+    comparison = saved_times.comparison(run(before), run(after), 0.02)
     assert (comparison.rows[0].verdict, len(comparison.warnings)) == ("same", warnings)
 
 

@@ -109,7 +109,8 @@ byId("more").addEventListener("click", () => {
 });
 for (const entry of cases) {
   const button = entry.querySelector("[aria-expanded]");
-  entry.rows[0].addEventListener("click", () => {
+  entry.rows[0].addEventListener("click", (event) => {
+    if (event.target.closest(".history")) return; // a tap there reads out a run
     button.setAttribute("aria-expanded", entry.classList.toggle("open"));
   });
 }
