@@ -10,6 +10,7 @@ from autograd_bench.privacy import without_folders
 
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
 _ACTIVE = re.compile(r"[\\`*\[\]<>&~$#]|@\S|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
+_A_WORD = r"\S*<hidden \w+>|\S*[^\s,;.]"
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, and of some scripts
 
 
@@ -35,7 +36,7 @@ def literal(text: str) -> str:
 
 def prose(text: str) -> str:
     """Escape a sentence word by word, so that it still reads as one, and shorten its paths."""
-    return re.sub(r"\S*[^\s,;.]", lambda word: literal(word[0]), without_folders(printable(text)))
+    return re.sub(_A_WORD, lambda word: literal(word[0]), without_folders(printable(text)))
 
 
 def table(

@@ -9,7 +9,6 @@ from concurrent import futures
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-
 from autograd_bench import protocol
 from autograd_bench.comparison.ab import Turns
 from autograd_bench.comparison.gate import Gate

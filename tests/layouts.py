@@ -36,26 +36,6 @@ sys.meta_path.insert(0, Redirect())
 """
 
 
-# Python caches bytecode by path, and would compile torch again for each copy of it.
-_BYTECODE_BY_CONTENTS = """
-import _imp, hashlib, importlib.machinery, marshal, os, pathlib
-
-compiled = importlib.machinery.SourceFileLoader.source_to_code
-
-def source_to_code(self, source, path):
-    file = pathlib.Path({folder!r}, hashlib.sha1(source).hexdigest())
-    if not file.exists():
-        draft = file.with_suffix(f".{{os.getpid()}}")
-        draft.write_bytes(marshal.dumps(compiled(self, source, path)))
-        draft.replace(file)
-    code = marshal.loads(file.read_bytes())
-    _imp._fix_co_filename(code, path)
-    return code
-
-importlib.machinery.SourceFileLoader.source_to_code = source_to_code
-"""
-
-
 @dataclass(frozen=True)
 class Layout:
     environment: Path
@@ -93,9 +73,6 @@ def _environment(folder):
     site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
     for name in ("typing_extensions.py", "sympy", "mpmath", "networkx", "filelock", "jinja2"):
         (site / name).symlink_to(INSTALLED / name)
-    (bytecode := Path(sys.prefix, "tests", "__pycache__")).mkdir(parents=True, exist_ok=True)
-    (site / "_bytecode.py").write_text(_BYTECODE_BY_CONTENTS.format(folder=str(bytecode)))
-    (site / "_bytecode.pth").write_text("import _bytecode\n")
     return environment, site
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import itertools
 import json
 import os
@@ -18,16 +19,33 @@ from factories import paired_run
 
 import benchmarks
 from autograd_bench.comparison import from_turns
+from autograd_bench.engine.handle import Worker
+from autograd_bench.protocol import Time
 from benchmarks import mechanisms, overhead, statements
-from benchmarks.method import conditions, replay, report, trials
+from benchmarks.method import conditions, replay, report, rival, trials
 from benchmarks.method.__main__ import still_due, this_machine
 
+OURS = ("autograd_bench", "benchmarks")
 MODULES = [found.name for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_each_script_imports_and_says_what_it_is_for(name):
-    assert importlib.import_module(name).__doc__
+def test_each_script_calls_only_what_the_tool_has_and_as_it_takes_it(name):
+    """The scripts take hours, so this finds without running them what a refactoring has broken."""
+    module = importlib.import_module(name)
+
+    def resolved(node):
+        if isinstance(node, ast.Attribute) and inspect.ismodule(owner := resolved(node.value)):
+            return getattr(owner, node.attr) if owner.__name__.startswith(OURS) else None
+        return vars(module).get(node.id) if isinstance(node, ast.Name) else None
+
+    for call in (
+        n for n in ast.walk(ast.parse(inspect.getsource(module))) if isinstance(n, ast.Call)
+    ):
+        is_plain = not any(isinstance(argument, ast.Starred) for argument in call.args)
+        if is_plain and getattr(target := resolved(call.func), "__module__", "").startswith(OURS):
+            keywords = {keyword.arg: None for keyword in call.keywords if keyword.arg}
+            inspect.signature(target).bind_partial(*call.args, **keywords)
 
 
 def test_a_slowdown_is_a_share_of_cpu_time_however_long_the_call_waits_for_a_cpu(monkeypatch):
@@ -64,7 +82,8 @@ def test_a_trial_of_each_kind_of_slowdown_reaches_the_report(tmp_path, monkeypat
     assert [row[:2] for row in trial["rows"]] == [[10, "unsure"]] * 6
     context = {"tool": "this", "contest": "sleeps", "machine": "some"}
     assert re.search(
-        r"\| sleeps \| some \| \d+ \| 0 of 6 \|  \| 0 \|", report.markdown([context | trial])
+        r"\| sleeps \| some \| \d+ \| 0 of 6 \|  \|  \|  \| 0 \|",
+        report.markdown([context | trial]),
     )
 
 
@@ -75,7 +94,7 @@ def test_a_forecast_is_held_against_the_rounds_that_followed():
     decided_at = next(
         count
         for count in range(4, 13)
-        if from_turns.comparison(replay.first_rounds(record, count), 0.02).counts["faster"]
+        if from_turns.comparison(replay.under_parents(record, range(count)), 0.02).counts["faster"]
     )
     assert replay.forecasts(record)[0][1] == 10 * (decided_at - 4) > 0
 
@@ -133,11 +152,26 @@ def test_the_figures_are_those_of_the_stored_trials():
     assert tables and all(table in figures for table in tables)
 
 
-def test_the_bare_loop_and_a_rival_time_the_same_kind_of_call(tmp_path):
-    ratio = forked(lambda: overhead.beside_a_bare_loop(processes=1, turns=2))
-    assert 0.01 < ratio < 100  # no speed, but the same unit, and a call against a call
-    execute([sys.executable, "-m", "benchmarks.method.rival", "classic", tmp_path / "mean"])
-    assert float((tmp_path / "mean").read_text()) > 0
+def test_the_bare_loop_is_held_against_the_calls_after_our_warm_up():
+    """Each side reports made-up seconds, so that the ratio is known."""
+
+    def with_known_times():
+        overhead.BARE_LOOP = "import sys\nfor _ in sys.stdin: print(0.002, flush=True)"
+        ask = Worker.ask
+        Worker.ask = lambda worker, request: (
+            replace(ask(worker, request), wall=[9.0] * 5 + [0.003] * (request.calls - 5))
+            if isinstance(request, Time)
+            else ask(worker, request)
+        )
+        return overhead.beside_a_bare_loop(processes=1, turns=2)
+
+    assert forked(with_known_times) == pytest.approx(1.5)
+
+
+def test_the_classic_rival_takes_the_mean_of_ten_single_calls(tmp_path, monkeypatch):
+    monkeypatch.setattr(rival, "seconds_for", lambda loops, n=itertools.count(1): loops * next(n))
+    rival.classic(tmp_path / "mean")
+    assert float((tmp_path / "mean").read_text()) == 5.5
 
 
 def test_the_history_of_made_up_runs_is_plotted(tmp_path):
@@ -166,7 +200,24 @@ def test_a_slowed_statement_is_counted_by_its_verdict_and_its_time(monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in mechanisms.SWITCHES if name != "nothing"])
-def test_each_mechanism_can_be_switched_off(name, tmp_path):
-    file = f"autograd_bench/{mechanisms.SWITCHES[name][0]}"
-    switched = (mechanisms.without(name, tmp_path) / file).read_text()
-    assert ast.dump(ast.parse(switched)) != ast.dump(ast.parse((ROOT / file).read_text()))
+def test_each_mechanism_is_switched_off_in_code_that_runs(name, tmp_path):
+    file, text, _ = mechanisms.SWITCHES[name]
+    source = (ROOT / "autograd_bench" / file).read_text()
+    switched = (mechanisms.without(name, tmp_path) / "autograd_bench" / file).read_text()
+    assert source.count(text) == 1 and text not in switched
+    assert ast.dump(ast.parse(switched)) != ast.dump(ast.parse(source))  # and so in no comment
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "verdict", "false"),
+    [(-25, "faster", 0), (-25, "same", 1), (100, "faster", 1), (0, "slower", 1), (5, "unsure", 0)],
+)
+def test_a_verdict_is_false_unless_it_is_the_truths_or_unsure(slowdown, verdict, false):
+    trial = {"rows": [[slowdown, verdict, 1.0, 0.9, 1.1]]}
+    assert report.TABLES["false verdicts"]([trial]) == str(false)
+
+
+def test_repeated_work_is_done_that_many_times():
+    names, calls = {}, []
+    exec(conditions.WRAPPER, names)
+    assert names["_repeated"](lambda: calls.append(1) or len(calls), 7)() == 7

@@ -16,12 +16,13 @@ from histories import git
 from indexes import wheel
 
 from autograd_bench.cli.parser import Parser
+from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.shards import Shard
 from autograd_bench.results import classic, pasted
 from autograd_bench.results.counts import NAMES, Counts
-from autograd_bench.stats.verdicts import ComparedRow, Comparison
+from autograd_bench.stats.verdicts import Reason
 
 COMMANDS = commands_in_docs()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -170,7 +171,9 @@ def test_a_quoted_table_is_what_its_rows_print(page):
         )
         return ComparedRow(
             Row(row["model"], row["task"], row["api"]),
-            *(row.get(key) for key in ("verdict", "before_seconds", "after_seconds", "speedup")),
+            row["verdict"],
+            Reason.INTERVAL,
+            *(row.get(key) for key in ("before_seconds", "after_seconds", "speedup")),
             bounds=(row["low"], row["high"]) if "low" in row else None,
             note=row.get("note"),
             counts=(old, new),
@@ -180,7 +183,7 @@ def test_a_quoted_table_is_what_its_rows_print(page):
     if file := QUOTED_TABLES.get(str(page.relative_to(ROOT))):
         rows = list(map(compared, json.loads((DATA / file).read_text())))
         printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
-    assert "".join(quoted) == re.split(r"\n<details>|\n- Before", printed)[0]
+    assert "".join(quoted) == re.split(r"\n<details>|\nBefore: ", printed)[0]
 
 
 def test_the_code_that_the_ranking_guide_shows_is_what_rank_prints(home):

@@ -9,6 +9,8 @@ from commands import DATA, LIGHT, refusal, tool
 from indexes import wheel
 
 from autograd_bench import privacy
+from autograd_bench.builds import variables
+from autograd_bench.plan.stored_flags import words_of
 
 MODEL = """
 import os, torch
@@ -43,7 +45,7 @@ def test_no_file_page_or_comment_has_any_part_of_a_token(index, tmp_path):
     )
     options = {"cwd": tmp_path, "env": os.environ | {"INHERITED_PASSWORD": g}}
     done = tool("ab", *flags, "--rounds", 1, "--output", "ab.txt", **options)
-    assert "| model | vjp |" in done.stdout and "ValueError: <hidden>" in done.stdout
+    assert "| model | vjp |" in done.stdout and "ValueError: `<hidden>`" in done.stdout
     shown = [tool("report", "ab.json", "--format", name, cwd=tmp_path) for name in FORMATS]
     stored = [
         tmp_path / "ab.json",
@@ -84,3 +86,24 @@ def test_a_value_that_an_earlier_release_stored_is_not_shown_again(cli, tmp_path
 )
 def test_a_setting_is_shown(name, value):
     assert privacy.shown_value(name, value) == value
+
+
+@pytest.mark.parametrize("name", ["TORCH_HUB_PAT", "ROCKETCHAT_PASS", "PYTHONANYWHERE_PASS"])
+def test_a_variable_that_begins_like_a_setting_is_neither_stored_nor_shown(name, monkeypatch):
+    monkeypatch.setenv(name, "opensesame")
+    assert variables.record_environment("salt")[name].value is None
+    assert "opensesame" not in privacy.shown_value(name, "opensesame")
+
+
+def test_a_key_that_a_getter_read_by_itself_is_masked_in_its_failure(tmp_path):
+    (tmp_path / ".env").write_text(TOKENS[0])
+    (tmp_path / "model.py").write_text("def model(device): int(open('.env').read())")
+    done = tool("run", "--model", "model.py:model", *LIGHT, "--output", "run.json", cwd=tmp_path)
+    assert "invalid literal for int()" in done.stdout
+    assert_clean(done.stdout + done.stderr + (tmp_path / "run.json").read_text())
+
+
+def test_a_secret_among_pytests_flags_is_not_stored():
+    typed = ["--pytest-args", f"--api-token {TOKENS[0]} -k set --db-password={TOKENS[1]}"]
+    stored = " ".join(word.stored for word in words_of(typed))
+    assert stored == "--pytest-args --api-token=<hidden> -k set --db-password=<hidden>"

@@ -18,6 +18,7 @@ from autograd_bench.plan.case import Allocator
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
+from autograd_bench.stats.noise import FEWEST_PARENTS
 from autograd_bench.stats.ratios import exact_speedup, log_ratios, shared_rounds
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Reason, judge
 
@@ -38,8 +39,9 @@ def _interval_so_far(
 ) -> Interval:
     if counted := exact_speedup(before, after):
         return counted
-    error_rate *= _SHARE_OF_THE_ERROR_RATE
-    return at_any_look(evidence.location(before, after), error_rate, _PRIOR_PRECISION)
+    if (location := evidence.location(before, after)).kept < FEWEST_PARENTS:
+        return Interval(location.centre, math.inf)
+    return at_any_look(location, _SHARE_OF_THE_ERROR_RATE * error_rate, _PRIOR_PRECISION)
 
 
 def _size_of_change(evidence: TurnsEvidence, before: Result, after: Result) -> Interval:

@@ -16,14 +16,14 @@ TRIPPED, NOT_CLEARED = 1, 3
 """The exit statuses of a gate that found a bad verdict, and of one that could not rule one out."""
 DEFAULT_TOLERANCE = 0.1
 
-# Such a row has nothing to be slower than, or else its verdict says all.
-_NOTHING_TO_CLEAR = (
-    *(Reason.ONE_SIDE, Reason.UNSUPPORTED, Reason.BOTH_FAILED),
-    *(Reason.FAILURE, Reason.VALUES, Reason.OTHER_API),
-)
+# Such a row has nothing to be slower than.
+_NOTHING_TO_CLEAR = (Reason.ONE_SIDE, Reason.UNSUPPORTED, Reason.BOTH_FAILED)
+# Such a row has a verdict, but no time. A call that never ends is among them.
+_NOT_TIMEABLE = (Reason.FAILURE, Reason.VALUES, Reason.OTHER_API)
 # Such a row was not compared at all, so it is cleared for no gate.
 _NOT_COMPARED = (Reason.NOT_TIMED, Reason.NOT_REACHED, Reason.UNLIKE_CASES, Reason.NO_SAMPLES)
 _REMEDIES = {
+    **dict.fromkeys(_NOT_TIMEABLE, "mend it, or leave it out with the filters"),
     Reason.NOT_REACHED: "finish the run with --resume",
     Reason.UNLIKE_CASES: "time the same workload on both sides",
     Reason.NO_SAMPLES: "keep the .json that a run writes beside its table",
@@ -69,8 +69,10 @@ class Gate:
         return "differs" in self.fail_on and bool(row.unchecked and row.unchecked.may_hide_a_change)
 
     def _doubt(self, row: ComparedRow) -> str | None:
-        if row.reason in _NOTHING_TO_CLEAR:
+        if row.reason in _NOTHING_TO_CLEAR or row.verdict == "fixed":
             return None
+        if row.reason in _NOT_TIMEABLE:
+            return f"it has no time ({row.note})" if "slower" in self.fail_on else None
         if row.reason in _NOT_COMPARED:
             return row.note or "a classic table gives no verdicts"
         if row.unchecked and self._lacks_values(row):

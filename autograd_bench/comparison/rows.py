@@ -46,7 +46,11 @@ class Case(NamedTuple):
 
 def decided(cases: Sequence[Case], criteria: Criteria) -> list[ComparedRow]:
     """Return the rows of one candidate, each with its verdict."""
-    differing = {case.row._replace(api="func") for case in cases if case.evidence.values_differ}
+    differing = {
+        case.row._replace(api="func")
+        for case in cases
+        if case.evidence.values_differ and case.evidence.before == "ok"
+    }
     rows = []
     for row, before, after, evidence in cases:
         is_disputed = bool(after and after.fingerprint) and row._replace(api="func") in differing

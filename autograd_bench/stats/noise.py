@@ -17,7 +17,7 @@ from autograd_bench.stats.intervals import Interval, Location, at_any_look
 
 # With two, a pair of unlucky parents too often agree by chance.
 FEWEST_PARENTS = 3
-_FEWEST_ROWS = 3
+_FEWEST_ROWS, _MOST_QUARTILES = 3, 3
 # The least that was measured between two real builds, for parents and for forks alike.
 _LEAST_VARIANCE = 0.002**2
 # Real noise has heavier tails than the normal, so no fit is trusted further than this. And where
@@ -96,14 +96,16 @@ def _misfit(means: Sequence[_Mean]) -> float:
 def _further_variance(families: Sequence[Sequence[_Mean]]) -> float:
     """Return the variance within families that their own variances leave unexplained.
 
-    The noisiest tenth count as the next one does, or one wild row would set the noise of all.
+    None counts for more than a few times the upper quartile, or one wild row would set the noise
+    of all.
     """
     excesses = sorted(
         (_misfit(means) - 1) * len(means) * _weighted(means).variance
         for means in families
         if len(means) > 1
     )
-    most = excesses[int(0.9 * len(excesses) - 0.5)] if excesses else 0.0
+    quartile = excesses[3 * (len(excesses) - 1) // 4] if excesses else 0.0
+    most = _MOST_QUARTILES * max(quartile, _LEAST_VARIANCE)
     return max(0.0, sum(min(excess, most) for excess in excesses) / max(1, len(excesses)))
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from indexes import wheel
 
 from autograd_bench.bisection.over_builds import suspects
-from autograd_bench.builds import cache
+from autograd_bench.builds import store
 
 
 @given(st.integers(2, 70), st.data())
@@ -37,7 +37,7 @@ def test_the_first_release_with_other_values_is_found_and_only_those_tried_are_i
     assert (found["build"], found["commit"], done.returncode) == ("torch==9.3.0", None, 0)
     assert [step["build"][-3] for step in found["steps"]] == list("7423")
     assert found["rows"][0]["verdict"] == "differs" and found["rows"][0]["summary"]
-    assert sorted(entry.torch[2] for entry in cache.installed_builds().values()) == list("02347")
+    assert sorted(entry.torch[2] for entry in store.entries("release").values()) == list("02347")
 
     again = tool(*command)
     assert (

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from autograd_bench.comparison.request import InstallingRequest
 from commands import LIGHT, is_gone, refusal, started, tool, wait_until
 from indexes import wheel
 
-from autograd_bench.builds import cache, finding, installing, uv, uv_settings
+from autograd_bench.builds import cache, finding, installing, store, uv, uv_settings
 from autograd_bench.builds.installing import Installer
+from autograd_bench.comparison.request import InstallingRequest
 from autograd_bench.errors import InputError
 
 STATEMENT = ("--setup", "import release", "--stmt", "torch.ones(release.SIZE)", *LIGHT)
@@ -126,7 +126,7 @@ def test_what_cannot_be_installed_gets_one_line(index, cli, flags, cause):
     wheel(index.folder, "1", "other")
     Path("torch-2-py3-none-any.whl").write_text("cut off")
     assert cause in refusal(cli("ab", *flags, *LIGHT))
-    assert cache.installed_builds() == {}
+    assert store.entries("release") == {}
 
 
 def test_without_a_network_or_room_nothing_is_left_and_the_next_try_works(index, monkeypatch):
@@ -173,7 +173,7 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
     may_go_on.set()
     if number == signal.SIGINT:
         assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "interrupted")
-    assert cache.installed_builds() == {}
+    assert store.entries("release") == {}
     assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
 
 

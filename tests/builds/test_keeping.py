@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from factories import run, steady
 
-from autograd_bench.builds import cache, copying, keeping, kept, restoring, store
+from autograd_bench.builds import cache, files, keeping, kept
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.plan.request import Request
 from autograd_bench.protocol import UsedFiles
@@ -22,11 +22,11 @@ def keep(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv(keeping.LIMIT_VARIABLE, "3500K")
 
-    def of(name, since=float("inf"), **files):
+    def of(name, since=float("inf"), **contents):
         """Returns the run's record, if it was kept, and what the user was told."""
-        for place, content in files.items():
+        for place, content in contents.items():
             (tmp_path / place).write_bytes(content)
-        torch_files = {f"torch/{place}": str(tmp_path / place) for place in files}
+        torch_files = {f"torch/{place}": str(tmp_path / place) for place in contents}
         used = UsedFiles(others=[str(tmp_path / "data")])
         observed, told = keeping.Observed(Interpreter(), torch_files, used, since), []
         record = run(steady(name, 1.0))
@@ -57,18 +57,18 @@ def test_a_rebuild_in_place_does_not_reach_the_kept_file(keep, tmp_path):
     record, _ = keep("first", library=b"old")
     with (tmp_path / "library").open("r+b") as file:
         file.write(b"new")
-    interpreter = restoring.restore(record, "first")
-    assert (interpreter.snapshot / "torch" / "library").read_bytes() == b"old"
+    torch, _ = kept.laid_out(record)
+    assert (torch / "torch" / "library").read_bytes() == b"old"
 
 
 def test_the_least_recently_used_run_goes_first(keep):
     first, _ = keep("a", library=library("a"))
     keep("b", library=library("b"))
     keep("c", library=library("c"))
-    kept.mark_as_used(first)
+    kept.laid_out(first)
     keep("d", library=library("d"))
     assert names() == ["a", "c", "d"]
-    assert sum(store.sizes().values()) < 3.1 * MEGABYTE
+    assert sum(files.sizes().values()) < 3.1 * MEGABYTE
 
 
 def test_the_last_run_is_never_dropped_to_make_room(keep):
@@ -84,16 +84,16 @@ def test_most_of_the_free_disk_is_left_alone(keep, monkeypatch):
 
 
 def test_a_full_disk_costs_nothing_that_was_kept_and_leaves_nothing(keep, monkeypatch):
-    def clone(source, copy, whole=copying.clone):
+    def clone(source, copy, whole=files.clone):
         whole(source, copy)
         if source.name == "library":
             raise OSError(errno.ENOSPC, "No space left on device")
 
     keep("before", library=library("a"))
-    stored = store.sizes()
-    monkeypatch.setattr(copying, "clone", clone)
+    stored = files.sizes()
+    monkeypatch.setattr(files, "clone", clone)
     record, told = keep("after", source=b"new", library=library("b"))
-    assert (record, store.sizes()) == (None, stored)
+    assert (record, files.sizes()) == (None, stored)
     assert "was not kept" in told and "No space left" in told
 
 
@@ -113,4 +113,17 @@ def test_kept_runs_are_listed_and_cleared(keep, cli):
     (listed,) = json.loads(cli("cache", "--format", "json").stdout)["runs"]
     assert listed["torch"] == "2.13.0" and MEGABYTE <= listed["bytes"] < 1.1 * MEGABYTE
     assert cli("cache", "--clear").returncode == 0
-    assert not (kept.records() or store.sizes())
+    assert not (kept.records() or files.sizes())
+
+
+@pytest.mark.parametrize("compiles", [None, "inductor"])
+def test_torchs_tests_and_programs_are_not_kept_nor_its_headers_unless_the_run_compiled(
+    tmp_path, monkeypatch, compiles
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "file").touch()
+    places = ["__init__.py", "bin/torch_shm_manager", "include/a.h", "bin/protoc", "test/a_test"]
+    torch_files = {f"torch/{place}": str(tmp_path / "file") for place in places}
+    observed, side = keeping.Observed(Interpreter(), torch_files, UsedFiles(), 0), run()
+    keeping.keep(side, tmp_path / "run", Request(compile=compiles), [], observed, print)
+    assert set(kept.find(side).torch_files()) == set(list(torch_files)[: 3 if compiles else 2])

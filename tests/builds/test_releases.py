@@ -28,7 +28,9 @@ def test_a_release_runs_beside_the_checkout_on_the_same_torch(index, tmp_path):
     (tmp_path / "shapes.py").write_text("SCALE, __version__ = 2, '0.2.dev0'")
     done = tool("ab", "--before", "shapes==0.1", *CASE, cwd=tmp_path)
     assert "**differs**" in done.stdout and "against itself" not in done.stdout + done.stderr
-    before, after = (line for line in done.stdout.splitlines() if "shapes 0." in line)
+    before, after = (
+        line for line in done.stdout.splitlines() if line.startswith("- ") and "shapes 0." in line
+    )
     assert (
         "Before: " in before and "shapes 0.1 from " in before and "shapes 0.2.dev0 from " in after
     )

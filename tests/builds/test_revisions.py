@@ -104,7 +104,7 @@ def test_each_side_runs_its_own_copy_and_the_tree_is_untouched(tmp_path, root, i
     done = tool("ab", "--before", "git:main", "--after", build, *CASE, "--rounds", 1, cwd=tree)
     assert "| step | vjp |  |  | **differs** |" in done.stdout
     assert "- Before: commit " in done.stdout and "- After: the working tree " in done.stdout
-    assert f"Files that differ: {Path(root, 'shapes/scaling.py')}\n" in done.stdout
+    assert f"which differs in {Path(root, 'shapes/scaling.py')}.\n" in done.stdout
     assert "no case ran" not in done.stdout and "against itself" not in done.stdout
     assert state(tree) == earlier
 
@@ -113,7 +113,7 @@ def test_a_change_that_no_case_runs_is_pointed_out(tmp_path):
     tree = project(tmp_path / "project")
     write(tree, {"shapes/scaling.py": scaling(2).replace("pass", "return 1")})
     done = tool("ab", "--before", "git:main", *CASE, "--rounds", 1, cwd=tree)
-    assert "; no case ran changed code" in done.stdout.splitlines()[0]
+    assert "; the cases may have missed the change" in done.stdout.splitlines()[0]
     assert "no case ran a changed function (unused), so this table says nothing" in done.stdout
 
 
@@ -189,7 +189,7 @@ def test_an_untracked_module_is_a_part_of_the_build(tmp_path):
     tree, output = project(tmp_path / "project"), ("--output", tmp_path / "ab.json")
     write(tree, {"shapes/new.py": "A = 1"})
     done = tool("ab", "--before", "git:main", *CASE, "--rounds", 1, *output, cwd=tree)
-    assert "Files that differ: shapes/new.py" in done.stdout
+    assert "which differs in shapes/new.py" in done.stdout
     write(tree, {"shapes/new.py": "A = 2"})
     assert "project's files" in refusal(tool("ab", "--resume", *output, cwd=tree))
 

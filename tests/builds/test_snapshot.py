@@ -10,7 +10,8 @@ import layouts
 import pytest
 from commands import DATA, LIGHT, refusal, rows_of, tool
 
-from autograd_bench.builds import copying, finding, snapshots
+from autograd_bench.builds import files as stored_files
+from autograd_bench.builds import finding, store
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
 from autograd_bench.results.reading import read
@@ -26,7 +27,7 @@ def folder(tmp_path, tmp_path_factory, monkeypatch):
     """With a cache that knows no other test's snapshots, but has the compiled Python."""
     cache = tmp_path_factory.mktemp("cache") / "autograd-bench"
     cache.mkdir()
-    (cache / "bytecode").symlink_to(cache_folder() / "bytecode")
+    (cache / "code").symlink_to(cache_folder() / "code")
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
     yield tmp_path
     shutil.rmtree(tmp_path)  # pytest would keep gigabytes
@@ -78,11 +79,11 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
 
     flags = ("--before", old, "--after", new, "--rounds", 1, *LIGHT)
     missed = tool("ab", *flags, "--model", "ppl_simple_reg", "--task-filter", "vjp").stdout
-    assert f"- Files that differ: {place}\n" in missed
+    assert f"which differs in {place}.\n" in missed
     assert "no case ran a changed function (make_dual)" in missed
     assert "--suite overhead does run one" in missed
     reached = tool("ab", *flags, "--suite", "overhead", "--model", "make_dual").stdout
-    assert "Files that differ" in reached and "no case ran" not in reached
+    assert "which differs in" in reached and "no case ran" not in reached
 
     formulas = layouts.INSTALLED / "torchgen/packaged/autograd/derivatives.yaml"
     (in_a_checkout := layout.sources / "tools/autograd" / formulas.name).parent.mkdir(parents=True)
@@ -113,14 +114,14 @@ def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
 
 
 def test_free_space_is_checked_before_anything_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(copying, "reflink", lambda *_: False)
+    monkeypatch.setattr(stored_files, "reflink", lambda *_: False)
     huge = tmp_path / "huge.so"
     with huge.open("wb") as file:
         file.truncate(2**40)
     copies = 2 + shutil.disk_usage(tmp_path).free // 2**40
     (tmp_path / "to").mkdir()
     with pytest.raises(InputError, match=r"the snapshot needs .* TiB, and its disk has"):
-        snapshots._copy({f"torch/lib/{index}.so": huge for index in range(copies)}, tmp_path / "to")
+        store.export({f"torch/lib/{index}.so": huge for index in range(copies)}, tmp_path / "to")
     assert not list((tmp_path / "to").iterdir())
 
 

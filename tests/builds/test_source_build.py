@@ -111,11 +111,20 @@ def test_a_kept_run_outlives_a_rebuild_of_the_library(project, tmp_path):
     flags = (*CASE, "--num-iters", 1, "--output", "before.txt")
     assert "kept this" in execute([python, RUN_SCRIPT, *flags], cwd=tmp_path, env=tools).stderr
     build(project, "Bump")
+    # The import hook lists every module, and the metadata's folder is named after the version.
+    (project[0].sources / "torch/novel.py").touch()
+    layouts.rewrite(project[0].sources / "pyproject.toml", lambda old: old.replace(b'"9"', b'"10"'))
+    shutil.rmtree(next(project[0].libraries.parents[1].glob("torch-9.dist-info")))
+    subprocess.run(project[1], shell=True, cwd=project[0].sources, check=True, capture_output=True)
+    git(project[0].sources, "checkout", "pyproject.toml")
     sides = ("--before", "before.txt", "--after", python)
     done = tool("ab", *sides, *CASE, "--num-iters", 0, "--format", "json", cwd=tmp_path, env=tools)
     assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
     document = json.loads(done.stdout)
-    assert document["builds"][1]["changes"]["files"] == ["torch/lib/libtorch_scale.so"]
+    assert document["builds"][1]["changes"]["files"] == [
+        "torch/lib/libtorch_scale.so",
+        "torch/novel.py",
+    ]
     assert "against itself" not in str(document["warnings"])
 
 
@@ -132,3 +141,29 @@ def test_a_search_finds_the_commit_that_moved_the_submodule_and_builds_nothing_t
     assert tool("bisect", *ends, *flags).stdout == done.stdout
     assert (layout.sources / "builds").read_text() == builds
     assert not list(layout.sources.glob(".git/autograd-bench/*/good"))
+
+
+def test_an_editable_reinstall_by_setuptools_at_another_commit_still_takes_turns(tmp_path):
+    layout = layouts.checkout(tmp_path)
+    python, site = layout.environment / "bin/python", layout.libraries.parents[1]
+    tools = os.environ | {"PYTHONPATH": str(layouts.tool_dependencies(tmp_path))}
+
+    def install(version):
+        for earlier in (*site.glob("__editable__*"), *site.glob("torch-*.dist-info")):
+            shutil.rmtree(earlier) if earlier.is_dir() else earlier.unlink()
+        setup = f"name='torch', version='{version}', packages=['torch']"
+        (layout.sources / "setup.py").write_text(f"import setuptools; setuptools.setup({setup})")
+        code = BUILD.replace("scikit_build_core.build", "setuptools.build_meta")
+        subprocess.run([sys.executable, "-c", code, site], cwd=layout.sources, check=True)
+        return next(site.glob("__editable__*finder.py")).name
+
+    hook, case = (
+        install("2.13.0a0+git1111111"),
+        ("--stmt", "torch.ones(2)", "--num-iters", 1, *LIGHT),
+    )
+    execute([python, RUN_SCRIPT, *case, "--output", "before.txt"], cwd=tmp_path, env=tools)
+    layouts.rewrite(layout.sources / "torch/version.py", lambda old: old + b"# another commit")
+    assert install("2.13.0a0+git2222222") != hook
+    done = tool("compare", "before.txt", "--budget", 0.1, "--format=json", cwd=tmp_path, env=tools)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["builds"][1]["changes"]["files"] == ["torch/version.py"]

@@ -69,7 +69,7 @@ def test_the_sides_take_turns_in_abba_order_and_never_compute_at_once(logged):
 def test_compare_reads_the_saved_file_to_the_same_table(logged):
     folder, done, _ = logged
     assert done.returncode == 0
-    assert "with SIDE=<hidden f39> from " in done.stdout
+    assert "with `SIDE=<hidden f39>`" in done.stdout
     assert "the same files of torch: only their settings differ" in done.stdout
     for name in ("ab.txt", "ab.json"):
         assert tool("compare", folder / name).stdout == done.stdout
@@ -142,9 +142,9 @@ def test_a_spent_budget_ends_the_run_and_the_same_files_are_named():
         "ab", "--before", sys.prefix, "--model", "ppl_simple_reg", *BRIEFLY, "--budget", 0.1
     )
     assert done.returncode == 0
-    assert ", 1 round;" in done.stdout
+    assert "loading the builds took" in done.stderr
     assert "both sides loaded the same files of torch" in done.stdout
-    assert "unsure" in done.stdout and "A verdict takes four rounds or more" in done.stdout
+    assert "unsure" in done.stdout and "There was no time for 1 row" in done.stdout
 
 
 def test_a_decided_row_is_sampled_no_further(tmp_path):
@@ -199,7 +199,7 @@ def test_resume_adds_rounds_to_a_finished_comparison_with_its_own_flags(tmp_path
     resume = ("ab", "--resume", "--output", tmp_path / "ab.txt")
     done = tool(*resume, "--rounds", 4, "--budget", 300)
     second = read(tmp_path / "ab.txt")
-    assert done.returncode == 0 and "with SIDE=<hidden f39>" in done.stdout
+    assert done.returncode == 0 and "with `SIDE=<hidden f39>`" in done.stdout
     assert "interrupted" not in done.stderr
     for old, new in zip(first.pairs[0], second.pairs[0], strict=True):
         assert (new.rounds[:2], len(new.rounds)) == (old.rounds, 4)

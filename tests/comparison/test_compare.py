@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from autograd_bench.comparison import saved_times
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.markdown import printable
+from autograd_bench.privacy import without_folders
 
 NOISY = (1.0, 1.2, 0.9, 1.1, 0.8, 1.0, 1.3, 0.95)
 CRASH = {"status": "crashed", "message": "killed by SIGSEGV"}
@@ -112,7 +113,10 @@ BASE = run(steady("a", 1.0))
         (run(steady("a", 1.0), threads=1), "different threads: 2 before, 1 after"),
         (run(steady("a", 1.0), threads=8), "after: 8 threads share 4 cores"),
         (run(steady("a", 1.0), load=1.5), "after: other processes kept 1.5 cores busy"),
-        (replace(BASE, machine=replace(BASE.machine, id="ffff")), "id ab12 before, Some CPU"),
+        (
+            replace(BASE, machine=replace(BASE.machine, id="ffff")),
+            "hashes to ab12) before, Some CPU",
+        ),
         (replace(BASE, machine=replace(BASE.machine, governor="powersave")), "is powersave"),
         (replace(BASE, build=replace(BASE.build, build_type="Debug")), "after: torch is a debug"),
         (run(steady("a", 1.0), steady("a", 1.0, task="jvp")), "timed different tasks of a"),
@@ -148,7 +152,8 @@ def test_one_round_gives_a_ratio_and_no_interval(compare):
 def test_the_wrong_number_of_sides_is_refused(compare, cli, tmp_path):
     compare(BASE, BASE)
     save(paired_run({"a": [0.0, 0.1]}), tmp_path / "ab.json")
-    assert "holds one run" in refusal(cli("compare", "before.txt"))
+    assert "before.txt is not in this user's cache" in refusal(cli("compare", "before.txt"))
+    assert "holds one run" in refusal(cli("compare", "before.txt", "--budget", 0))
     assert "give it alone" in refusal(cli("compare", "before.txt", "ab.json"))
     assert "cannot read absent.txt" in refusal(cli("compare", "--bef", "absent.txt"))
     assert "would overwrite the results" in refusal(cli("compare", "--output", "after.json"))
@@ -162,9 +167,10 @@ def test_a_users_text_stays_text(text):
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(rendered)
     cells = [tokens[i + 1].children for i, token in enumerate(tokens) if token.type == "td_open"]
     assert len(cells) == 8
-    for (shown,), expected in ((cells[0], text), (cells[-1], f"failed: {text}")):
-        assert shown.type == "code_inline" or (shown.type == "text" and "@a" not in text)
-        assert shown.content == printable(expected)
+    for parts, expected in ((cells[0], text), (cells[-1], f"failed: {text}")):
+        for part in parts:
+            assert part.type == "code_inline" or (part.type == "text" and "@a" not in part.content)
+        assert "".join(part.content for part in parts) == without_folders(printable(expected))
 
 
 def test_text_survives_a_shell_without_a_locale(tmp_path):
@@ -183,4 +189,4 @@ def test_runs_under_different_allocators_get_no_verdict_and_a_way_to_one(cli, tm
     (row,) = json.loads(done.stdout)["rows"]
     assert (row["verdict"], row["low"], row["speedup"]) == ("unsure", None, pytest.approx(2))
     assert "make the after run again with --allocator system" in done.stderr
-    assert (done.returncode, "as the runs differ in their allocator" in done.stderr) == (1, True)
+    assert done.returncode == 3 and done.stderr.endswith("give both runs --allocator system\n")

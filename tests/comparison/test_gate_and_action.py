@@ -17,64 +17,74 @@ from autograd_bench.comparison import saved_times
 from autograd_bench.comparison.table import as_markdown
 
 GATE = ("--fail-on", "slower,broken,differs")
+CRASH = {"status": "crashed", "message": "SIGSEGV"}
 COMMENT_LIMIT = 65_536
 
 
 @pytest.mark.parametrize(
-    ("after", "objection"),
+    ("after", "status", "line"),
     [
-        (steady("a", 1.0), None),
-        (steady("a", 0.5), None),
-        (steady("a", 1.1), "a vjp: slower (speedup 0.909x)"),
-        (result("a", status="crashed", message="SIGSEGV"), "a vjp: broken (crashed: SIGSEGV)"),
-        (steady("b", 1.0), "there was no row to compare"),
-        (result("a", [9.0]), "no row had rounds enough for an interval"),
+        (steady("a", 1.0), 0, "gate passed"),
+        (steady("a", 0.5), 0, "gate passed"),
+        (steady("a", 1.1), 1, "gate failed: a vjp: slower (speedup 0.909x)"),
+        (result("a", **CRASH), 1, "gate failed: a vjp: broken (crashed: SIGSEGV)"),
+        (steady("b", 1.0), 1, "gate failed: there was no row to compare"),
+        (result("a", [9.0]), 3, "gate not cleared for a vjp: too few rounds for an interval; time"),
+        (result("a", status=None), 3, "gate not cleared for a vjp: not reached after; finish the"),
+        (steady("a", 1.0, size="tiny"), 3, "gate not cleared for a vjp: size small before, tiny"),
     ],
 )
-def test_the_gate_names_what_tripped_it(cli, tmp_path, after, objection):
+def test_the_gates_last_line_names_the_row_and_the_reason(cli, tmp_path, after, status, line):
     save(run(steady("a", 1.0)), tmp_path / "before.txt")
     save(run(after), tmp_path / "after.txt")
     done = cli("compare", *GATE, "--budget", 0)
-    assert done.returncode == bool(objection)
-    assert done.stderr.startswith(f"gate failed: {objection}" if objection else "gate passed\n")
+    assert (done.returncode, done.stderr.splitlines()[-1][: len(line)]) == (status, line)
     assert done.stdout == cli("compare", "--budget", 0).stdout
-
-
-def test_a_gate_on_times_names_the_row_that_has_none(cli, tmp_path):
-    save(run(steady("a", 1.0)), tmp_path / "before.txt")
-    save(run(result("a", status="failed", message="KeyError")), tmp_path / "after.txt")
-    done = cli("compare", "--fail-on", "slower")
-    assert (done.returncode, "a vjp: broken (failed: KeyError)" in done.stderr) == (1, True)
 
 
 def test_a_gate_on_classic_tables_cannot_pass(cli, tmp_path):
     for name, seconds in (("before", 1.0), ("after", 2.0)):
         save(run(steady("a", seconds)), tmp_path / f"{name}.txt").with_suffix(".json").unlink()
     done = cli("compare", *GATE)
-    assert done.returncode == 1
-    assert "a classic table gives no verdicts" in done.stderr
+    assert done.returncode == 3
+    assert "a classic table gives no verdicts; keep the .json" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [((), 3), (("--tolerance", 20), 0), (("--threshold", 15), 0), (("--tolerance", 1), 3)],
+)
+def test_an_unsure_row_passes_only_if_its_interval_rules_out_the_tolerance(
+    cli, tmp_path, flags, status
+):
+    save(paired_run({"a": [0.03, -0.05, 0.02, -0.06, 0.0, -0.04]}), tmp_path / "ab.json")
+    done = cli("compare", "ab.json", "--fail-on", "slower", *flags)
+    assert done.returncode == status
+    advice = "its interval allows a slowdown of 1.%; more time or a larger --tolerance would clear"
+    assert bool(re.search(advice, done.stderr)) == bool(status)
 
 
 def test_the_gate_takes_any_verdict_and_nothing_else(cli, tmp_path):
     save(paired_run({"a": [0.3, -0.3, 0.2, -0.2, 0.0]}), tmp_path / "ab.json")
-    done = cli("compare", "ab.json", *GATE)
-    assert done.returncode == 0
-    assert done.stderr == "gate passed; but it could not judge 1 unsure of 1 row\n"
+    assert cli("compare", "ab.json", "--fail-on", "broken").returncode == 0
     assert cli("compare", "ab.json", "--fail-on", "unsure").returncode == 1
     assert "did you mean slower?" in refusal(cli("ab", "--fail-on", "slow"))
     assert "names no verdict" in refusal(cli("ab", "--fail-on", ""))
 
 
-def test_a_gate_that_passes_names_the_bad_rows_that_it_let_through(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("verdicts", "status", "words"),
+    [
+        ("slower", 3, "not cleared for b vjp: it has no time (timeout: still running); mend it"),
+        ("differs", 0, "gate passed; but --fail-on lets 1 broken through"),
+    ],
+)
+def test_a_call_that_never_ends_does_not_pass_for_no_slower(cli, tmp_path, verdicts, status, words):
     save(run(steady("a", 1.0), steady("b", 1.0)), tmp_path / "before.txt")
-    save(
-        run(steady("a", 1.0), result("b", status="failed", message="Error")), tmp_path / "after.txt"
-    )
-    done = cli("compare", "--fail-on", "slower", "--budget", 0)
-    assert (done.returncode, done.stderr) == (
-        0,
-        "gate passed; but --fail-on lets 1 broken through\n",
-    )
+    stuck = result("b", status="timeout", message="still running")
+    save(run(steady("a", 1.0), stuck), tmp_path / "after.txt")
+    done = cli("compare", "--fail-on", verdicts, "--budget", 0)
+    assert (done.returncode, words in done.stderr) == (status, True)
 
 
 def table_of(same, slower, name="model"):
@@ -86,7 +96,7 @@ def table_of(same, slower, name="model"):
 
 def test_unchanged_rows_are_folded_into_a_table_of_their_own():
     html = MarkdownIt("commonmark").enable("table").render(table_of(same=2, slower=1))
-    shown, folded = html.split("<details>")
+    shown, folded = html.split("<details>", 1)
     assert (shown.count("<td>model"), folded.count("<td>model")) == (1, 2)
 
 
@@ -187,7 +197,7 @@ def action(tmp_path):
 def test_the_action_gates_and_keeps_one_comment_for_each_name(action, tmp_path):
     step, comments = action
     assert step().returncode == step(name="@other").returncode == 2
-    assert "### `@other`: failed" in comments[151]
+    assert "### `@other`: could not be run" in comments[151]
     comments.append(f"> {comments[150]}")
     comments[0] = comments[150]  # somebody else's, with our marker
 
@@ -200,7 +210,37 @@ def test_the_action_gates_and_keeps_one_comment_for_each_name(action, tmp_path):
     assert [index for index, body in enumerate(comments) if "**broken**" in body] == [150]
     assert len(comments) == 153 and "hunter2" not in comments[150] + done.stdout + done.stderr
     assert "**broken**" in (tmp_path / "summary.md").read_text()
-    assert os.path.exists((tmp_path / "output").read_text().strip().removeprefix("samples="))
+    *_, status, samples = (tmp_path / "output").read_text().splitlines()
+    assert status == "status=1" and os.path.exists(samples.removeprefix("samples="))
+    assert "### speed: failed" in comments[150]
+
+
+def test_the_action_tells_a_gate_that_was_not_cleared_from_one_that_failed(action, tmp_path):
+    step, comments = action
+    flags = ("--stmt", "1", "--num-iters", "0", "--after-env", "SIDE=after", *LIGHT)
+    assert step(before=sys.prefix, arguments=" ".join(flags)).returncode == 3
+    assert "### speed: not cleared" in comments[150]
+    assert "status=3" in (tmp_path / "output").read_text()
+
+
+@pytest.mark.parametrize("needs_the_variable", [False, True])
+def test_the_actions_python_gets_its_library_only_where_it_lacks_it(tmp_path, needs_the_variable):
+    (python := tmp_path / "python" / "bin" / "python").parent.mkdir(parents=True)
+    python.write_text(
+        "#!/bin/sh\n"
+        + f'[ "$LD_LIBRARY_PATH" = "/own:{tmp_path}/python/lib" ] || exit 127\n'
+        * needs_the_variable
+        + '[ "$1" = -c ] || { mkdir -p "$3/bin"; ln -s /bin/true "$3/bin/pip"; }\n'
+    )
+    python.chmod(0o755)
+    script = re.search(r"run: \|\n((?: {8}.*\n)+)", (ROOT / "action.yml").read_text())[1]
+    (output := tmp_path / "output").touch()
+    variables = {"PYTHON": python, "RUNNER_TEMP": tmp_path, "GITHUB_OUTPUT": output}
+    done = execute(
+        ["bash", "-ec", script], env=os.environ | variables | {"LD_LIBRARY_PATH": "/own"}
+    )
+    assert done.returncode == 0
+    assert output.read_text() == f"libraries=/own:{tmp_path}/python/lib\n" * needs_the_variable
 
 
 def test_a_token_that_cannot_write_costs_the_comment_alone(action, tmp_path):
@@ -208,4 +248,4 @@ def test_a_token_that_cannot_write_costs_the_comment_alone(action, tmp_path):
     done = step(token="reader", arguments="'unclosed")
     assert (done.returncode, len(comments)) == (2, 150)
     assert "::warning::" in done.stdout and "403" in done.stdout
-    assert "### speed: failed" in (tmp_path / "summary.md").read_text()
+    assert "### speed: could not be run" in (tmp_path / "summary.md").read_text()

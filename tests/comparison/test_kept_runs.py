@@ -24,7 +24,8 @@ from commands import (
 )
 
 import autograd_bench
-from autograd_bench.builds import kept
+from autograd_bench.builds import kept, restoring
+from autograd_bench.engine.launch import Interpreter, Restored
 from autograd_bench.results.reading import read
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, and a compiler")
@@ -41,12 +42,15 @@ def step(device):
         optional = "none"
     parts = ["model-1", helper.NAME, installed.NAME, open("data.txt").read(), optional]
     parts += [os.environ.get("TORCH_MODE", "unset"), getattr(torch.autograd, "PATCH", "unpatched")]
+    os.environ.get("SERVICE")
     with open("log", "a") as log:
         print(*parts, file=log)
     hidden = os.popen("cat unseen.txt").read()
     return lambda x: eval(hidden, {"x": x}).sum(), torch.ones(3)
 """
 AS_AT_FIRST = "model-1 helper-1 installed-1 data-1 none unset unpatched"
+# So wide a threshold has its verdict after the fewest rounds.
+QUICKLY = ("--threshold", 1000)
 FLAGS = ("--model", "model.py:step", "--task-filter", "vjp", "--num-iters", 1, *LIGHT)
 
 
@@ -88,7 +92,7 @@ class Project:
         return json.loads(done.stdout), set((self.folder / "log").read_text().splitlines())
 
     def obstacle(self, *flags, **variables):
-        document, _ = self.compare("--budget", 0.1, *flags, **variables)
+        document, _ = self.compare(*QUICKLY, *flags, **variables)
         assert not document["paired"] and document["rows"][0]["speedup"]
         assert document["warnings"][0].startswith("only the saved times were judged, as ")
         return document["warnings"][0]
@@ -118,7 +122,6 @@ def project(with_a_baseline):
 
 def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
     layout, project = layouts.wheel(tmp_path), ByTheScripts(tmp_path)
-    (layout.sources / "sitecustomize.py").write_text("import _bytecode")
     project.variables["PYTHONPATH"] += os.pathsep + str(layout.sources)
     project.run("before.txt")
     layouts.rewrite(layout.sources / "torch/autograd/__init__.py", lambda old: old + b"PATCH='new'")
@@ -126,7 +129,7 @@ def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
     assert " KiB more in " in project.run("after.txt").stderr
     shutil.rmtree(layout.sources / "torch")
 
-    first, loaded = project.compare("--budget", 0.1)
+    first, loaded = project.compare(*QUICKLY)
     assert loaded == {AS_AT_FIRST, AS_AT_FIRST.replace("unpatched", "new")}
     assert first["paired"] and not any("against itself" in warning for warning in first["warnings"])
     changed = first["builds"][1]["changes"]["files"]
@@ -135,15 +138,16 @@ def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
 
 def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
     project.run("after.txt")
-    first, loaded = project.compare("--budget", 0.1)
+    first, loaded = project.compare(*QUICKLY)
     assert first["paired"] and loaded
-    assert project.compare() == (first, set())
-    assert json.loads(project("report", "before.txt", "after.txt", "--format=json").stdout) == first
+    assert project.compare(*QUICKLY) == (first, set())
+    reported = project("report", "before.txt", "after.txt", *QUICKLY, "--format=json")
+    assert json.loads(reported.stdout) == first
     assert not project.compare("--budget", 0)[0]["paired"]
 
     runs = [read(project.folder / name).before for name in ("before.txt", "after.txt")]
     earlier = read(kept.comparison_file(*runs)).after.results[0].rounds
-    project.compare("--budget", 0.1, "--fail-on", "slower", "--threshold", 1e9)  # owed five rounds
+    project.compare("--budget", 5, "--threshold", 0)
     later = read(kept.comparison_file(*runs)).after.results[0].rounds
     assert later[: len(earlier)] == earlier != later
 
@@ -153,7 +157,7 @@ def test_the_users_own_files_and_settings_are_put_back(project):
     project.edit("helper.py")
     project.run("after.txt", TORCH_MODE="other")
     (project.folder / "helper.py").unlink()
-    document, loaded = project.compare("--budget", 0.1, TORCH_MODE="a third")
+    document, loaded = project.compare(*QUICKLY, TORCH_MODE="a third")
     after = "model-2 helper-2 installed-1 data-1 none other unpatched"
     assert loaded == {AS_AT_FIRST, after}
     assert document["after"]["environment"] == {"TORCH_MODE": "other"}
@@ -171,7 +175,7 @@ def test_a_kept_run_serves_as_a_build(project):
     done = project("ab", "--before", "before.txt", *FLAGS)
     loaded = set((project.folder / "log").read_text().splitlines())
     assert loaded == {AS_AT_FIRST, AS_AT_FIRST.replace("helper-1", "helper-2")}
-    assert "Files that differ: helper.py" in done.stdout and "identical" not in done.stdout
+    assert "which differs in helper.py" in done.stdout and "identical" not in done.stdout
     project.edit("data.txt")
     assert "data.txt has changed since" in refusal(project("ab", "--before", "before.txt", *FLAGS))
 
@@ -180,8 +184,8 @@ def test_two_terminals_pair_and_an_unchanged_build_is_named_so(project):
     terminal = {"TERM": "vt52", "OLDPWD": "/", "SHLVL": "7", "SSH_TTY": "/dev/pts/9"}
     terminal |= {"TMUX_PANE": "%3", "WINDOWID": "52428807", "XDG_SESSION_ID": "c12", "_": "/x"}
     project.run("after.txt", **terminal)
-    done = project("compare", "--budget", 0.1)
-    assert done.stderr.startswith("both builds were kept")
+    done = project("compare", *QUICKLY)
+    assert done.stderr.startswith("the builds now take turns")
     assert "; the builds are identical" in done.stdout.splitlines()[0]
     assert "was it rebuilt?" in done.stdout and "The sides took turns" in done.stdout
 
@@ -286,6 +290,9 @@ def test_ctrl_c_prints_the_table_so_far_and_the_cache_cannot_be_cleared_meanwhil
     options = {"cwd": project.folder, "env": os.environ | project.variables}
     with started("compare", "--threshold", 0, **options) as process:
         wait_until(kept.comparison_file(*runs).exists)
+        assert "another compare is timing these two runs" in refusal(
+            project("compare", "--budget", 9)
+        )
         assert f"process {process.pid} is using the cache" in refusal(tool("cache", "--clear"))
         process.send_signal(signal.SIGINT)
         done = process.wait()
@@ -297,18 +304,103 @@ def test_ctrl_c_prints_the_table_so_far_and_the_cache_cannot_be_cleared_meanwhil
 def test_the_python_functions_keep_and_compare(tmp_path):
     options = {"stmt": "x.sin()", "setup": "x = torch.ones(2)", "num_iters": 1, "gpu": -1}
     runs = forked(lambda: [autograd_bench.run(**options, output=tmp_path / name) for name in "ab"])
-    assert "The sides took turns" in repr(forked(lambda: autograd_bench.compare(*runs, budget=0.1)))
+    assert "The sides took turns" in repr(
+        forked(lambda: autograd_bench.compare(*runs, threshold=1000))
+    )
     assert "The sides took turns" not in repr(autograd_bench.compare(*runs, budget=0))
 
 
-def test_a_baseline_with_other_threads_gets_a_like_run_of_the_kept_build(project):
+def test_a_baseline_that_was_not_kept_makes_no_further_run(project):
     project.run("old.txt", "--no-keep", "--allocator", "system")
     document, loaded = project.compare("old.txt", "before.txt")
-    assert loaded == {AS_AT_FIRST} and "not judged" not in str(document["rows"])
-    assert not any("different allocator" in warning for warning in document["warnings"])
-    assert project.compare("old.txt", "before.txt")[1] == set()
+    assert not loaded and document["rows"][0]["reason"] == "unlike-settings"
 
 
-def test_a_stored_record_still_opens():
-    record = kept.FORMAT.read(kept.KeptRun, DATA / "kept-run-1.json")
+def test_one_run_is_timed_against_the_build_as_it_is_now(project):
+    project.edit("helper.py")
+    document, loaded = project.compare("before.txt", *QUICKLY, "--max-memory", "4G")
+    assert loaded == {AS_AT_FIRST, AS_AT_FIRST.replace("helper-1", "helper-2")}
+    assert document["paired"] and document["builds"][1]["changes"]["files"] == ["helper.py"]
+
+    # Nothing is saved that the next edit could be answered from.
+    (project.folder / "model.py").write_text(MODEL.replace(".sum()", ".sum() * 2"))
+    done = project("compare", "before.txt", "--fail-on", "differs")
+    assert done.returncode == 1 and "**differs**" in done.stdout
+
+
+def test_the_filters_choose_the_rows_that_take_turns(tmp_path):
+    flags = ("--model", "ppl_simple_reg", "--task-filter", "vjp,jvp", "--num-iters", 1, *LIGHT)
+    for name in ("before.txt", "after.txt"):
+        assert tool("run", *flags, "--output", name, cwd=tmp_path).returncode == 0
+    for files in (["before.txt"], []):
+        done = tool(
+            "compare", *files, "--task-filter", "jvp", *QUICKLY, "--format=json", cwd=tmp_path
+        )
+        assert [(task, row["verdict"]) for task, row in rows_of(done, "task").items()] == [
+            ("jvp", "same")
+        ]
+    assert "no model matches" in refusal(tool("compare", "--model-filter", "detr", cwd=tmp_path))
+
+    # The rows that were left out are timed when they are asked for.
+    done = tool("compare", *QUICKLY, "--format=json", cwd=tmp_path)
+    assert [row["verdict"] for row in rows_of(done, "task").values()] == ["same"] * 2
+
+
+def test_compare_says_when_the_build_on_disk_is_no_longer_the_second_runs(project):
+    project.run("after.txt")
+    assert "no longer" not in str(project.compare(*QUICKLY)[0]["warnings"])
+    project.edit("helper.py")
+    warning = project.compare(*QUICKLY)[0]["warnings"][0]
+    assert "the build on disk is no longer that of after.txt, as helper.py has changed" in warning
+
+
+def test_a_moved_folder_and_a_shell_without_an_unread_token_still_take_turns(tmp_path):
+    (folder := tmp_path / "old name").mkdir()
+    project = Project(folder)
+    project.run("before.txt", HF_TOKEN="hunter2hunter2")
+    project.edit("helper.py")
+    project.run("after.txt", HF_TOKEN="hunter2hunter2")
+    project.folder = folder.rename(tmp_path / "new name")
+    project.variables = {"PYTHONPATH": str(project.folder / "site-packages")}
+    document, loaded = project.compare(*QUICKLY)
+    assert document["paired"] and loaded == {
+        AS_AT_FIRST,
+        AS_AT_FIRST.replace("helper-1", "helper-2"),
+    }
+
+
+@pytest.mark.parametrize("name", ["PROMPT_LEN", "WINDOW_SIZE", "HISTORY_LEN"])
+def test_a_variable_that_a_model_reads_matters_whatever_its_name(project, name):
+    (project.folder / "model.py").write_text(MODEL.replace("TORCH_MODE", name))
+    project.run("ten.txt", **{name: "10"})
+    project.run("fourteen.txt", **{name: "14"})
+    document, loaded = project.compare("ten.txt", "fourteen.txt", *QUICKLY)
+    assert loaded == {AS_AT_FIRST.replace("unset", value) for value in ("10", "14")}
+    assert document["after"]["environment"] == {name: "14"}
+
+
+def test_a_data_file_that_is_opened_for_writing_too_is_an_input(project):
+    (project.folder / "model.py").write_text(MODEL.replace('"data.txt"', '"data.txt", "r+"'))
+    project.run("first.txt")
+    project.edit("data.txt")
+    project.run("second.txt")
+    assert "data.txt has changed since first.txt" in project.obstacle("first.txt", "second.txt")
+
+
+@pytest.mark.parametrize(("own", "expected"), [(None, "1"), ("2", "2")])
+def test_both_sides_see_the_same_gpus(monkeypatch, own, expected):
+    def on_card(number):
+        variables = {"CUDA_VISIBLE_DEVICES": number}
+        return Interpreter(restored=Restored("run", "", "", variables, [], {}, {}, [], set()))
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if own:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", own)
+    sides = restoring.with_their_differences([on_card("0"), on_card("1")])
+    assert [side.environment({})["CUDA_VISIBLE_DEVICES"] for side in sides] == [expected] * 2
+
+
+@pytest.mark.parametrize("version", range(1, kept.FORMAT.version + 1))
+def test_a_stored_record_still_opens(version):
+    record = kept.FORMAT.read(kept.KeptRun, DATA / f"kept-run-{version}.json")
     assert record.jobs["step"].getter == "step" and record.variables["OMP_PLACES"].value == "cores"

@@ -56,7 +56,9 @@ def test_each_family_has_large_inputs_and_all_four_derivatives(tmp_path):
             not result.has_only_a_tiny_sample and result.saved_bytes is not None
         ) or result.status != "ok"
     refused = {str(result.case.row) for result in results if result.status != "ok"}
-    assert refused == {"nn.functional.batch_norm vmap_grad (func)"}
+    assert refused == {
+        f"nn.functional.{name} vmap_grad (func)" for name in ("batch_norm", "dropout")
+    }
     assert all(result.repeats for result in results if result.status == "ok")
 
 

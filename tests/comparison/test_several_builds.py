@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 from itertools import takewhile
 
@@ -9,8 +10,9 @@ import pytest
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench import protocol
-from autograd_bench.comparison import gate, from_turns, table
-from autograd_bench.comparison.evidence import Evidence
+from autograd_bench.comparison import from_turns, table
+from autograd_bench.comparison.evidence import TurnsEvidence
+from autograd_bench.comparison.gate import Gate
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
 from autograd_bench.report import formats
@@ -40,8 +42,8 @@ def test_each_build_gets_its_verdict_and_sits_out_once_it_has_it(cores):
     expected = {"a": "faster", "b|@c": "slower", "d": "same"}
     assert verdicts(run) == {(m, build): v for m in "xy" for build, v in expected.items()}
     first, quick, _, noisy = (len(side.results[0].rounds) for side in run.sides)
-    assert quick < noisy == first
-    assert Evidence(run, 0.02).error_rate == 0.05 / 6
+    assert quick < noisy <= first
+    assert TurnsEvidence(run, 0.02).criteria.error_rate == 0.05 / 6
     assert samples_file.loads(samples_file.dumps(run), "file") == run
 
 
@@ -56,7 +58,7 @@ def test_workers_that_are_timed_together_have_the_same_past(monkeypatch):
         return Cost(0.05 * sum(isinstance(request, protocol.Load) for request in since))
 
     def without_x(_process, request):
-        if isinstance(request, protocol.Load) and request.model.name == "x":
+        if isinstance(request, protocol.Load) and request.source.name == "x":
             raise CaseFailure("failed", "not here")
 
     builds = [FakeBuild(cost=cost) for _ in range(2)]
@@ -89,19 +91,21 @@ def test_the_columns_share_one_error_budget():
     assert wrong <= 3
 
 
-def test_a_resumed_comparison_times_only_the_undecided_builds():
+def test_a_resumed_comparison_spends_its_rounds_on_the_undecided_builds():
     run = four(rounds=7)
     assert verdicts(run)["x", "d"] == "unsure"
     earlier = len(run.after.results[0].rounds)
     for side in run.sides:
         side.settings = replace(side.settings, rounds=200)
     run = four(run=run)
-    assert verdicts(run)["x", "d"] == "same" and len(run.after.results[0].rounds) == earlier
+    quick, noisy = (len(run.sides[side].results[0].rounds) - earlier for side in (1, 3))
+    assert verdicts(run)["x", "d"] == "same" and 2 * quick < noisy
 
 
 def test_every_format_names_the_builds():
     comparison = from_turns.comparison(four(), 0.02)
     lines = table.as_markdown(comparison).splitlines()
+    assert re.search(r"\| 1\.11\dx \(1\.\d+ to 1\.\d+\) \*\*faster\*\* \|", "".join(lines))
     assert lines[0] == "**2 faster, 2 slower, 2 same, 0 unsure**; each build against old"
     assert lines[2] == r"| model | task | old | a | `b\|@c` | d |"
     assert [line.count("**") for line in lines[4:7]] == [4, 4, 0]
@@ -110,7 +114,11 @@ def test_every_format_names_the_builds():
     document = json.loads(table.as_json(comparison))
     assert [build["label"] for build in document["builds"]] == ["old", "a", "b|@c", "d"]
     assert document["geometric_mean"] is None and len(document["rows"]) == 6
-    assert gate.objections(comparison, ["slower"])[0].startswith("x vjp on b|@c: slower")
+    assert (
+        Gate(["slower"])
+        .verdict_on(comparison)[1][0]
+        .startswith("gate failed: x vjp on b|@c: slower")
+    )
     page, csv, benchstat = (
         formats.text(comparison, f, False) for f in ("html", "csv", "benchstat")
     )

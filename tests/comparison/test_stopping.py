@@ -3,11 +3,9 @@
 import math
 import random
 from itertools import takewhile
-from dataclasses import replace
 
 import pytest
 from budgets import assert_within_budget, covers
-from factories import result
 from fakes import Cost, FakeBuild, FakeLauncher, InThisThread, ab, taking
 
 from autograd_bench import protocol

@@ -1,11 +1,12 @@
 """A table says only what its data supports, and leads with what a reviewer must not miss."""
 
+import re
 from dataclasses import replace
 
 import pytest
 from factories import paired_run, run, steady
 
-from autograd_bench.comparison import kept_runs, from_turns, saved_times
+from autograd_bench.comparison import from_turns, saved_times
 from autograd_bench.comparison.table import as_markdown
 from autograd_bench.results.records import Coverage, Fingerprint, TensorPrint
 
@@ -25,7 +26,7 @@ def test_a_mean_is_given_only_with_its_interval():
 def test_a_count_that_changed_is_in_the_headline_and_outside_the_fold(logs):
     record = paired_run({f"m{index}": logs for index in range(20)})
     record.before.results[17].operator_calls, record.after.results[17].operator_calls = 88, 98
-    shown, folded = table(record).split("<details>")
+    shown, folded = table(record).split("<details>", 1)
     assert "exact counts changed in 1 row" in shown.splitlines()[0]
     assert "98 operator calls, was 88" in shown and "m17" not in folded
 
@@ -34,8 +35,8 @@ def test_a_count_that_changed_is_in_the_headline_and_outside_the_fold(logs):
     ("data", "sentence"),
     [
         ([0.0, 0.0], "The values were compared, and agree, in every timed row."),
-        ([0.0, 1.0], "The values were compared, and agree, in 1 of the 2 timed rows."),
-        ([1.0, 1.0], "The values of the timed rows were not compared."),
+        ([0.0, 1.0], "The values were compared, and agree, in 1 timed row."),
+        ([1.0, 1.0], "the values of a vjp, b vjp were not compared, as they differ between two"),
     ],
 )
 def test_the_table_says_whether_the_values_agree(data, sentence):
@@ -70,7 +71,7 @@ def test_a_terminal_gets_what_changed_and_one_line_for_the_rest():
 def test_a_baseline_with_other_threads_never_makes_a_run_look_slower():
     before, after = run(steady("a", 1.0), threads=4), run(steady("a", 3.0), threads=1)
     (row,) = saved_times.comparison(before, after, 0.02).rows
-    assert (row.verdict, row.note) == ("unsure", "not judged, as the runs differ in their threads")
+    assert (row.verdict, row.note) == ("unsure", "not judged, as the runs differ in their settings")
 
 
 def test_rounds_that_ran_side_by_side_are_allowed_for():
@@ -82,9 +83,10 @@ def test_rounds_that_ran_side_by_side_are_allowed_for():
 
 def test_a_row_that_the_saved_times_call_changed_is_never_same():
     apart = saved_times.comparison(run(steady("a", 1.0)), run(steady("a", 2.0)), 0.02)
-    (row,) = kept_runs.merge_with_turns(apart, paired_run({"a": QUIET})).rows
+    saved = {row.row: row.interval for row in apart.rows}
+    (row,) = from_turns.comparison(paired_run({"a": QUIET}), 0.02, saved_times=saved).rows
     assert (row.verdict, row.speedup) == ("unsure", pytest.approx(1))
-    assert row.note == "the same in turns, but slower by the saved times, 0.50x"
+    assert row.note == "the same in turns, but 0.50x by the saved times"
 
 
 def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
@@ -94,7 +96,7 @@ def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
 
 def with_gradients(**norms):
     tensors = [TensorPrint(4, 1e-7, n, [n] * 8, name=name) for name, n in norms.items()]
-    return Fingerprint(0.0, tensors, has_gradients=True)
+    return Fingerprint(0.0, tensors)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def with_gradients(**norms):
             "relative error of about 0.01 in the gradient of bias",
         ),
         (with_gradients(bias=2.0), "only one side has a gradient of weight"),
-        (Fingerprint(0.0, []), None),
+        (Fingerprint(0.0, [], "returned"), None),
     ],
     ids=["reordered", "renamed", "wrong", "lost", "from an earlier release"],
 )
@@ -151,7 +153,7 @@ def test_a_long_table_sums_up_the_rest_in_a_line():
 @pytest.mark.parametrize(
     ("changed", "logs", "warning"),
     [
-        ([], QUIET, "The cases call 2 operators (add, mm), and not the other 498 that have"),
+        ([], QUIET, "The cases call 2 operators of the 500 that have"),
         (["cumprod", "mm"], [-0.1, -0.101] * 4, "derivatives.yaml changed for cumprod, which no"),
         ([], [-0.1, -0.101] * 4, None),
     ],
@@ -164,3 +166,37 @@ def test_a_table_says_when_it_may_have_missed_a_compiled_change(changed, logs, w
     text = table(record)
     assert ("may have missed the change" in text.splitlines()[0]) == bool(warning)
     assert ("--suite operators" in text) == bool(warning) and (warning or "") in text
+
+
+def test_only_the_headline_the_changed_rows_and_a_line_on_the_builds_are_above_the_fold():
+    record = paired_run({"quiet": QUIET, "hit": [-0.1, -0.101] * 4, "vague": [0.04, -0.04] * 4})
+    for side, name in zip(record.sides, ("old", "new"), strict=True):
+        folder = f"/work/envs/{name}"
+        side.build = replace(side.build, label=folder, folder=folder, environment={"A": folder})
+        side.settings = replace(side.settings, allocator="retain")
+    text = table(record)
+    headline, rows, builds = text.partition("<details>")[0].strip().split("\n\n")
+    assert re.search(
+        r"mean speedup [\d.]+x \(.+ to .+\); the unsure row lies within 0\.9", headline
+    )
+    assert rows.count("| vjp |") == 1 and builds.startswith("Before: torch 2.13.0")
+    assert not re.search("/work|allocator retain|id ab12", text)
+
+
+def test_a_sentence_with_a_name_in_it_is_not_set_as_code():
+    record = paired_run({"a": QUIET})
+    record.after.results[0].status = "failed"
+    record.after.results[0].message = "the function __init__ of the layer fails"
+    assert "failed: the function `__init__` of the layer fails" in table(record)
+
+
+def test_a_warning_names_only_a_few_of_many_operators():
+    record = paired_run({"a": QUIET})
+    record.after.coverage = Coverage("ab", 500, [f"op{n}" for n in range(113)])
+    assert "op7 and 105 more, which no case calls" in table(record)
+
+
+def test_a_global_mode_that_differs_is_in_the_rows_note():
+    record = paired_run({"a": [-0.1, -0.101] * 4})
+    record.after.results[0].device_settings = {"anomaly detection": "on"}
+    assert "| anomaly detection is now on |" in table(record)

@@ -2,7 +2,6 @@
 
 import ctypes.util
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +22,8 @@ from fork_server import Fork
 
 from autograd_bench.cli.main import main
 from autograd_bench.engine import addresses as drawing
-from autograd_bench.engine.launch import cache_folder, prune_bytecode
+from autograd_bench.engine.file_guard import FileGuard
+from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.protocol import ADDRESS_SEED
 from autograd_bench.results.reading import read
@@ -108,15 +108,48 @@ def test_a_crash_on_a_shared_cpu_is_charged_to_its_own_side():
     assert row["verdict"] == "broken"
 
 
-def test_bytecode_is_cached_outside_the_users_folders_until_those_are_gone(tmp_path):
-    (folder := tmp_path / "project").mkdir()
-    (folder / "neighbour.py").write_text("")
-    tool("run", "--setup", "import neighbour", "--stmt", "1", *LIGHT, "--num-iters", 0, cwd=folder)
-    cached = cache_folder() / "bytecode" / folder.relative_to("/")
-    assert (len(os.listdir(cached)), os.listdir(folder)) == (1, ["neighbour.py"])
-    shutil.rmtree(folder)
-    prune_bytecode()
-    assert not cached.exists()
+def test_bytecode_is_never_stale_and_is_cached_outside_the_users_folders(tmp_path):
+    flags = ("--setup", "import neighbour", "--stmt", "neighbour.check()", "--num-iters", 0, *LIGHT)
+    statuses = []
+    for number in "12":
+        (tmp_path / "neighbour.py").write_text(f"def check(): assert {number} == 1")
+        os.utime(tmp_path / "neighbour.py", (1e9, 1e9))
+        statuses.append(tool("run", *flags, cwd=tmp_path).returncode)
+    assert (statuses, os.listdir(tmp_path)) == ([0, 1], ["neighbour.py"])
+
+
+def test_bytecode_is_cached_even_where_the_cache_cannot_be_written(tmp_path):
+    (tmp_path / "cache").touch()
+    variables = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TMPDIR": str(tmp_path)}
+    (tmp_path / "neighbour.py").write_text("")
+    flags = ("--setup", "import neighbour", "--stmt", "1", "--num-iters", 0, *LIGHT)
+    assert tool("run", *flags, cwd=tmp_path, env=os.environ | variables).returncode == 0
+    assert list(tmp_path.glob("autograd-bench-code-*/*.pyc"))
+
+
+def test_the_next_command_removes_a_killed_ones_temporary_folder(tmp_path):
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}}
+    with started("run", "--stmt", "__import__('time').sleep(99)", *LIGHT, **options) as process:
+        (left,) = wait_until(lambda: list(tmp_path.glob(f"autograd-bench-*/{process.pid}-*")))
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+    assert left.exists()
+    assert tool("run", "--stmt", "1", "--num-iters", 0, *LIGHT, **options).returncode == 0
+    assert not list(tmp_path.glob("autograd-bench-*/*-*"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"),
+    [("cache/autograd-bench", "was moved or changed"), ("src", "was it rebuilt")],
+)
+def test_a_cache_that_was_moved_is_not_taken_for_a_rebuild(tmp_path, monkeypatch, folder, cause):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (file := tmp_path / folder / "module.py").parent.mkdir(parents=True)
+    file.touch()
+    (guard := FileGuard()).watch([str(file)])
+    file.parent.rename(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match=cause):
+        guard.require_unchanged()
 
 
 @pytest.mark.parametrize("victim", ["tool", "parent", "fork"])

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autograd_bench.comparison import from_turns
+from autograd_bench.comparison.records import ComparedRow
 from autograd_bench.engine import callgrind
 from autograd_bench.explanation import causes_text as render
 from autograd_bench.explanation.causes import explain
@@ -18,7 +19,7 @@ from autograd_bench.plan.case import Row
 from autograd_bench.protocol import Profiled
 from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.results.records import Counts
-from autograd_bench.stats.verdicts import ComparedRow
+from autograd_bench.stats.verdicts import Reason
 
 # Each path's calls, and its self time in µs.
 BASE = {"aten::mm": (4, 400), "aten::to": (2, 10), "aten::to > aten::copy_": (2, 40)}
@@ -49,7 +50,9 @@ def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None)
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):
     times = (1e-3, 0.95e-3 if verdict == "faster" else 1.05e-3)
-    compared = ComparedRow(Row("a", "vjp", "autograd"), verdict, *times, 0.95, counts=counts)
+    compared = ComparedRow(
+        Row("a", "vjp", "autograd"), verdict, Reason.INTERVAL, *times, 0.95, counts=counts
+    )
     return explain(compared, before or case_profile(seed=1), after)
 
 

@@ -3,12 +3,16 @@
 import pytest
 
 from autograd_bench.errors import InputError
-from autograd_bench.plan.operators import select
+from autograd_bench.plan import filters, operators
 
 NAMES = [
     *("add", "cumprod", "linalg.eig", "linalg.eigh", "max.binary", "max.reduction_with_dim"),
     *("nn.functional.conv2d", "nn.functional.gelu", "nn.functional.layer_norm"),
 ]
+
+
+def select(text, names):
+    return filters.select_among_long_names(text, names, "operator", operators.matching)
 
 
 @pytest.mark.parametrize(

@@ -129,12 +129,13 @@ def test_a_model_that_was_split_gets_a_warning_beside_one_that_was_not():
 
 
 def test_a_real_shard_merges_with_a_stored_one(cli, tmp_path):
-    """But for the build, which is set to this one's."""
+    """But for the build and the digest of the plan, which are set to this one's."""
     flags = ("--model", "ppl_simple_reg", "--task-filter", "vjp,jvp", "--num-iters", 1, *LIGHT)
     flags += ("--allocator", "system")
     assert tool("run", *flags, "--shard", "2/2", "--output", tmp_path / "2.json").returncode == 0
     fresh = json.loads((tmp_path / "2.json").read_text())
     stored = json.loads((DATA / "format-1-shard.json").read_text()) | {"build": fresh["build"]}
+    stored["shard"]["plan"] = fresh["shard"]["plan"]
     (tmp_path / "1.json").write_text(json.dumps(stored))
     assert cli("merge", "1.json", "2.json", "--output", "all.json").returncode == 0
     assert [r.case.task for r in read_samples(tmp_path / "all.json").before.results] == [

@@ -1,6 +1,7 @@
 """The report's page, in a real Chromium."""
 
 import contextlib
+import copy
 import re
 import shutil
 from dataclasses import replace
@@ -262,7 +263,8 @@ def test_a_historys_times_can_be_read_without_a_pointer_and_a_loaded_run_is_mark
     assert len(times) == 4 and "under load" in times[0] and times[3].startswith("4: 2.00 s")
     assert page.locator("rect.loaded").count() == 1
     assert re.search(
-        "from run 2, .* to run 3, .*files changed", page.locator(".details").inner_text()
+        r"slower at run 3: 0\.5.*files changed.*\sFrom run 2, .* to run 3",
+        page.locator(".details").inner_text(),
     )
     assert "speedup 0.5" in page.locator("#cases td.main").inner_text()
 
@@ -280,3 +282,53 @@ def test_a_long_table_shows_its_first_rows_and_the_filter_reaches_the_rest(show)
     page.get_by_label("Filter").fill("")
     page.get_by_role("button", name="Show the other 30").click()
     assert len(names(page)) == 230
+
+
+def test_a_history_numbers_its_runs_and_marks_where_the_build_changed(show):
+    runs = nightly(*([steady("a", 1.0)] for _ in range(4)))
+    runs[1].build = runs[0].build
+    page = show(*runs)
+    assert page.locator("#cases thead text").all_text_contents() == list("1234")
+    assert page.locator(".rebuilt").get_attribute("d") == "M2 0V100M3 0V100"
+    words = page.locator("#cases td.kind").all_inner_texts()
+    assert words == page.locator("#kind option").all_inner_texts()[1:] == ["no step"]
+
+
+def test_on_a_phone_a_tap_on_a_historys_plot_leaves_the_case_open(show):
+    page = show(*nightly(*([steady("a", time)] for time in (1, 1, 2, 2))), width=390, height=800)
+    page.get_by_role("button", name="a vjp").click()
+    page.locator(".history .plot").click()
+    assert page.locator(".details").is_visible() and page.locator("#readout").is_visible()
+
+
+def test_a_grids_axes_and_builds_have_columns_and_a_row_without_an_interval_says_why(show):
+    record = paired_run({"a": [0.1]})
+    record.sides.append(copy.deepcopy(record.after))
+    for side in record.sides:
+        side.results[0].case = replace(side.results[0].case, grid={"n": "512"})
+    page = show(record)
+    assert page.locator("#cases thead th").all_inner_texts()[1:4] == ["case", "n", "build"]
+    assert page.locator("#cases .point").all_inner_texts() == ["512", "after", "512", "after (3)"]
+    assert page.locator(".note:visible").all_inner_texts() == ["too few rounds for an interval"] * 2
+
+
+def test_an_opened_case_labels_1x_and_a_broken_one_has_the_counts_from_before(show):
+    record = paired_run({"a": [0.1] * 4, "b": []})
+    record.before.results[1].counts, record.after.results[1].status = Counts(2048, 88), "crashed"
+    page = show(record)
+    assert page.locator(".strip text").all_text_contents() == ["1x"]
+    assert (
+        "Before: peak memory 2 KiB, operator calls 88"
+        in page.locator(".details").first.text_content()
+    )
+
+
+@pytest.mark.parametrize("seconds", [0.00035, 0.001, 0.0029])
+def test_on_a_runs_page_no_tick_touches_a_heading_and_no_column_is_empty(show, seconds):
+    rows = [steady("a", seconds), steady("b", 300 * seconds)]
+    rows[0].counts = Counts(2048, 88, 4096, [], None, 0)
+    page = show(run(*rows))
+    headings = page.locator("#cases thead button")
+    assert headings.all_inner_texts()[2:] == ["time", "peak memory", "operator calls", "allocated"]
+    heading, tick = headings.nth(2).bounding_box(), page.locator("thead text").first.bounding_box()
+    assert heading["x"] + heading["width"] + 4 < tick["x"]

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import re
+from itertools import chain
 
 import pytest
 from commands import DATA, refusal
@@ -217,11 +218,19 @@ def test_someone_elses_json_is_not_overwritten(cli, tmp_path):
     assert "would overwrite config.json" in refusal(cli("run", "--output", "config.txt"))
 
 
+DERIVED_OR_MOVED = {"last_look", "has_gradients", "seconds_a_round"}
+
+
 @pytest.mark.parametrize("file", sorted(DATA.glob("format-*.json")), ids=lambda file: file.name)
 def test_every_stored_format_opens_whole(file):
     def is_within(stored, loaded):
         if isinstance(stored, dict):
-            return all(is_within(value, loaded[key]) for key, value in stored.items())
+            if "slices" in stored:  # which are grouped otherwise now
+                stored, loaded = (
+                    {**own, "slices": [*chain(*own["slices"])]} for own in (stored, loaded)
+                )
+            kept = stored.keys() - DERIVED_OR_MOVED
+            return all(is_within(stored[key], loaded[key]) for key in kept)
         if isinstance(stored, list):
             return all(is_within(*pair) for pair in zip(stored, loaded, strict=True))
         return stored == loaded

@@ -62,8 +62,8 @@ def test_float64_finds_what_float32_hides(compared, model):
 
 
 def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
-    assert "the values of ignores_the_seed were not compared" in compared.stderr
-    assert "sums_in_another_order were not" not in compared.stderr
+    assert "the values of ignores_the_seed vjp were not compared" in compared.stderr
+    assert "sums_in_another_order vjp were not" not in compared.stderr
 
 
 def printed(*tensors):
@@ -163,7 +163,10 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
     )
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
-    nudged = [fingerprint.fingerprint_of_call(problem, call, nudge) for nudge in (1, -1)]
+    nudged = [
+        printed(*call(fingerprint.nudged(problem.inputs, problem.precision, problem.device, sign)))
+        for sign in (1, -1)
+    ]
     found = agreement.with_noise(found, nudged)
     assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
 

@@ -9,10 +9,14 @@ from in_process import session_on
 
 from autograd_bench import protocol
 from autograd_bench.errors import InputError
-from autograd_bench.worker import device, failures, server
-from autograd_bench.worker.model import fingerprint, loading
+from autograd_bench.plan.case import Source
+from autograd_bench.worker import device, failures
+from autograd_bench.worker.model import fingerprint, values
+from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.side_effects import SideEffects
+from autograd_bench.worker.subjects import model as models
+from autograd_bench.worker.subjects.operator import Operator
 
 GIB, KERNEL_SECONDS = 2**30, 0.5
 
@@ -68,20 +72,20 @@ def ask(request, gpu, monkeypatch):
     common = gpu if request.param == "torch.accelerator" else None
     session = session_on(device.Accelerator(torch.device("cpu", 0), common, gpu))
     model = lambda x: (gpu.launch(), x.sin().sum())[1], torch.ones(2)
-    monkeypatch.setattr(loading, "find_getter", lambda *_: lambda _device: model)
+    monkeypatch.setattr(models, "find_getter", lambda *_: lambda _device: model)
 
     def ask(message):
-        reply = server.reply_to(message, session)
+        reply = session.reply_to(message)
         assert not isinstance(reply, protocol.Failure), reply
         return reply
 
-    ask(protocol.Load(protocol.Model("model.py", "model", "model", {}, None, 0), None))
+    ask(protocol.Load(Source("model", "model.py", "model", "model"), None))
     ask(protocol.Choose("vjp", "autograd", None))
     return ask
 
 
 def test_each_timed_call_holds_its_own_work_and_no_other(ask):
-    assert ask(protocol.Time(3, untimed_calls=2)).wall == [KERNEL_SECONDS] * 3
+    assert ask(protocol.Time(3)).wall == [KERNEL_SECONDS] * 3
     code = "def fastest_gradient(f, x): return torch.func.grad(f)(x)"
     ask(protocol.ChooseStrategy("gradient", code, ["f", "x"], None))
     assert ask(protocol.MakeFirstCall()) == KERNEL_SECONDS
@@ -123,7 +127,7 @@ def test_a_draw_on_the_device_makes_the_function_random(gpu):
 def test_values_are_nudged_by_tf32s_epsilon_only_when_it_is_on(gpu, monkeypatch, is_on, step):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=is_on))
-    (moved,) = fingerprint.nudged(Problem(torch.sum, torch.ones(1), 0, device=cuda(gpu)), 1)
+    (moved,) = fingerprint.nudged([torch.ones(1)], Precision(), cuda(gpu), 1)
     assert abs(moved.item() - 1) == step
 
 
@@ -132,10 +136,10 @@ def test_the_settings_that_a_file_changes_are_reported(gpu, monkeypatch):
         monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
         return torch.sum, torch.ones(1)
 
-    monkeypatch.setattr(loading, "find_getter", lambda *_: getter)
-    monkeypatch.setattr(loading.values, "placed", lambda _function, inputs, _where: inputs)
-    load = protocol.Load(protocol.Model("model.py", "model", "model", {}, None, 0), None)
-    loaded = server.reply_to(load, session_on(cuda(gpu)))
+    monkeypatch.setattr(models, "find_getter", lambda *_: getter)
+    monkeypatch.setattr(values, "placed", lambda _function, inputs, _where: inputs)
+    load = protocol.Load(Source("model", "model.py", "model", "model"), None)
+    loaded = session_on(cuda(gpu)).reply_to(load)
     assert loaded.device_settings == {"cuDNN benchmark": "True"}
 
 
@@ -178,3 +182,16 @@ def test_a_cudnn_rnn_under_torch_func_is_unsupported_and_its_remedy_works(monkey
     monkeypatch.setattr(torch.backends.cudnn, "enabled", True)
     exec(found.message.rpartition("turn cuDNN off: ")[2], {"torch": torch})
     assert not torch.backends.cudnn.enabled
+
+
+@pytest.mark.parametrize(("is_usable", "status"), [(True, "unsupported"), (False, "crashed")])
+def test_an_operator_that_leaves_the_device_unusable_costs_its_worker(gpu, is_usable, status):
+    def illegal_access(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    session = session_on(cuda(gpu))
+    session.subject = Operator.__new__(Operator)
+    session.subject.side_effects, session.subject.call = SideEffects(), illegal_access
+    if not is_usable:
+        gpu.synchronize = illegal_access
+    assert session.reply_to(protocol.Choose("vjp", "autograd", None)).status == status

@@ -15,7 +15,19 @@ from autograd_bench.plan.tasks import TASKS
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.model.step import TrainingStep
 from autograd_bench.worker.profile import profiler
+from autograd_bench.worker.timing.loop import Call
+
+
+def gradients_of_a_step(problem):
+    step = TrainingStep(problem, None)
+    step.backward()
+    gradients = {
+        name: leaf.grad.clone() for name, leaf in step.leaves.items() if leaf.grad is not None
+    }
+    step()
+    return gradients
 
 
 def by_plain_backward(module, inputs):
@@ -36,8 +48,7 @@ def test_the_gradient_that_is_timed_is_that_of_a_plain_backward(features, width,
     for api in ("autograd", *([] if "recomputed" in features else ["func"])):
         timed = problem.bind(TASKS["vjp"], api)()
         torch.testing.assert_close(list(timed), [weight * each for each in expected.values()])
-    step = problem.bind(TASKS["step"], "autograd")
-    torch.testing.assert_close(dict(zip(step.names, step(problem.inputs), strict=True)), expected)
+    torch.testing.assert_close(gradients_of_a_step(problem), expected)
     assert all(a is b and a.grad is None for a, b in zip(own, module.parameters(), strict=True))
 
 
@@ -46,28 +57,26 @@ def test_a_parameter_that_nothing_can_replace_is_refused_but_for_a_step():
     problem, expected = Problem(module, inputs, 0, "parameters"), by_plain_backward(module, inputs)
     with pytest.raises(CaseFailure, match="'weight' another gradient than backward"):
         problem.bind(TASKS["vjp"], "autograd")
-    step = problem.bind(TASKS["step"], "autograd")
-    torch.testing.assert_close(step(problem.inputs), list(expected.values()))
+    torch.testing.assert_close(gradients_of_a_step(problem), expected)
 
 
 @pytest.mark.parametrize("features", [(), FEATURES])
 def test_a_step_makes_the_operator_calls_of_a_plain_one(features):
     module, inputs = Network(features), (torch.randn(5, 3),)
-    step = Problem(module, inputs, 0).bind(TASKS["step"], "autograd")
+    step = TrainingStep(Problem(module, inputs, 0), None)
 
     def plain():
         module(*inputs).backward()
         module.zero_grad()
 
-    assert profiler.counts(step, CPU) == profiler.counts(plain, CPU)
+    assert profiler.counts(Call(step), CPU) == profiler.counts(Call(plain), CPU)
 
 
 def test_a_step_finds_a_module_in_a_closure_and_the_loss_in_a_dict():
     layer, x = torch.nn.Linear(2, 1), torch.ones(2)
     problem = Problem(lambda x: {"logits": x * 2, "loss": 3 * layer(x).sum()}, (x,), 0)
-    step = problem.bind(TASKS["step"], "autograd")
-    gradients = [gradient.flatten().tolist() for gradient in step(problem.inputs)]
-    assert dict(zip(step.names, gradients, strict=True)) == {
+    gradients = gradients_of_a_step(problem).items()
+    assert {name: gradient.flatten().tolist() for name, gradient in gradients} == {
         "Linear.weight": [3, 3],
         "Linear.bias": [3],
     }
@@ -75,9 +84,23 @@ def test_a_step_finds_a_module_in_a_closure_and_the_loss_in_a_dict():
 
 def test_a_step_of_a_plain_function_trains_its_inputs_and_leaves_them_as_they_were():
     problem = Problem(lambda x: x.mul_(2).square().sum(), (x := torch.ones(2),), 0)
-    step = problem.bind(TASKS["step"], "autograd")
-    assert [step(problem.inputs)[0].tolist() for _ in range(2)] == [[8, 8]] * 2
+    for _ in range(2):
+        assert [gradient.tolist() for gradient in gradients_of_a_step(problem).values()] == [[8, 8]]
     assert (x.tolist(), x.requires_grad) == ([1, 1], False)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda y: y.register_hook(lambda g: 2 * g), torch.Tensor.retain_grad]
+)
+def test_a_step_runs_a_module_that_hooks_its_own_activations(use):
+    class Hooked(torch.nn.Linear):
+        def forward(self, x):
+            use(y := super().forward(x))
+            return y.sum()
+
+    module, inputs = Hooked(2, 2), (torch.ones(2),)
+    expected = by_plain_backward(module, inputs)
+    torch.testing.assert_close(gradients_of_a_step(Problem(module, inputs, 0)), expected)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,11 @@ from in_process import session_on
 
 from autograd_bench import protocol
 from autograd_bench.plan import overhead
+from autograd_bench.plan.case import Source
 from autograd_bench.plan.workloads import models_folder
 from autograd_bench.stats.agreement import are_equal, mismatch
-from autograd_bench.worker import server
 from autograd_bench.worker.device import CPU
-from autograd_bench.worker.model import loading
+from autograd_bench.worker.subjects import model as models
 
 
 @pytest.fixture
@@ -24,23 +24,21 @@ def session():
     torch.set_default_dtype(torch.float32)
 
 
-def load(session, task="statement", statement=None, arguments=None, **details):
-    path = str(models_folder() / "any.py")
-    model = protocol.Model(
-        path, "any", "", arguments or {}, None, 0, statement=statement, **details
-    )
-    loaded = server.reply_to(protocol.Load(model, None), session)
+def load(session, task="statement", texts=None, **details):
+    kind, path = "statement" if texts else "model", str(models_folder() / "any.py")
+    source = Source(kind, path, "any", "", texts=texts or {}, **details)
+    loaded = session.reply_to(protocol.Load(source, None))
     if not isinstance(loaded, protocol.Failure):
-        assert server.reply_to(protocol.Choose(task, "autograd", None), session) is None
+        assert session.reply_to(protocol.Choose(task, "autograd", None)) is None
     return loaded
 
 
 def state(session, code, setup="", **details):
-    return load(session, statement=protocol.StatementCode(setup, code), **details)
+    return load(session, texts={"setup": setup, "code": code}, **details)
 
 
 def value(session, nudge=0):
-    return server.reply_to(protocol.TakeFingerprint(nudge), session)
+    return session.reply_to(protocol.TakeFingerprint(nudge))
 
 
 def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkeypatch):
@@ -49,9 +47,9 @@ def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkey
     session.timer = type(session.timer)(CPU)
     monkeypatch.setattr(time, "fake_now", now, raising=False)
     state(session, "now[0] += 1000", "import time; now = time.fake_now")
-    timed = server.reply_to(protocol.Time(3, untimed_calls=1, block=500), session)
+    timed = session.reply_to(protocol.Time(3, block=500))
     assert timed.wall == pytest.approx([1e-6] * 3, rel=3e-4)
-    assert timed.usage.calls == 2000
+    assert timed.usage.calls == 1500
 
 
 @pytest.mark.parametrize(
@@ -67,16 +65,16 @@ def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkey
         ("x.log()", "x = -torch.ones(4)", [0]),
         ("x.dim()", "x = torch.ones(4)", []),
         ("y = x * 2", "x = torch.ones(4)", []),
-        ("torch.empty(9)", "", []),
+        ("torch.empty(9)", "", [0]),
         ("# nothing", "", []),
     ],
 )
 def test_the_value_of_an_expression_is_that_of_its_first_run(session, code, setup, norms):
     state(session, code, setup, arguments={"n": "3"})
     first = value(session)
-    server.reply_to(protocol.Time(5), session)
+    session.reply_to(protocol.Time(5))
     assert value(session) == first
-    assert [tensor.norm for tensor in first] == norms
+    assert [tensor.norm for tensor in first if not tensor.name] == norms
 
 
 def test_a_nudge_moves_the_setups_tensors_and_then_puts_them_back(session):
@@ -108,7 +106,7 @@ def test_each_overhead_case_repeats_and_leaves_no_mode_on(session, name):
     for _ in range(2):
         loaded = state(session, statement.code, statement.setup, arguments={"n": "8"})
         assert isinstance(loaded, protocol.Loaded), loaded
-    counts = [server.reply_to(protocol.Count(), session) for _ in range(2)]
+    counts = [session.reply_to(protocol.Count()) for _ in range(2)]
     assert counts[0] == counts[1] and torch.is_grad_enabled()
     assert counts[0].operator_calls or name.startswith("empty")
 
@@ -149,18 +147,18 @@ class Counted(torch.autograd.Function):
 
 @pytest.mark.parametrize("task", ["forward", "backward"])
 def test_one_pass_is_timed_alone_and_only_the_forward_is_under_autocast(session, monkeypatch, task):
-    monkeypatch.setattr(loading, "find_getter", lambda *_: lambda _: (Counted.apply, torch.ones(4)))
+    monkeypatch.setattr(models, "find_getter", lambda *_: lambda _: (Counted.apply, torch.ones(4)))
     monkeypatch.setattr(Counted, "passes", [])
     load(session, task, autocast="bfloat16")
     Counted.passes.clear()
-    server.reply_to(protocol.Time(3), session)
-    server.reply_to(protocol.Count(), session)
+    session.reply_to(protocol.Time(3))
+    session.reply_to(protocol.Count())
     assert Counted.passes == [(task, task == "forward")] * 4
     found = value(session)
     if task == "forward":
-        assert session.call().requires_grad and found[0].norm == 6
+        assert session.call.run().requires_grad and found[0].norm == 6
     else:
-        server.reply_to(protocol.Choose("vjp", "autograd", None), session)
+        session.reply_to(protocol.Choose("vjp", "autograd", None))
         assert found[0].norm and not mismatch(found, value(session))
 
 
@@ -170,7 +168,7 @@ def seen_by_each_call(session, code, setup):
         session, f"{code}; log(x.sum().item())", f"{setup}; log = torch.log_of_test.append"
     )
     torch.log_of_test.clear()
-    server.reply_to(protocol.Time(30, block=1 if loaded.needs_single_calls else 10), session)
+    session.reply_to(protocol.Time(30, block=1 if loaded.needs_single_calls else 10))
     return torch.log_of_test
 
 
@@ -190,16 +188,16 @@ def test_a_harmless_change_is_still_timed_in_blocks_that_each_start_afresh(sessi
 def test_a_graph_that_a_statement_extends_does_not_grow(session):
     setup = "cell = torch.nn.RNNCell(8, 8); x = torch.randn(2, 8); h = torch.zeros(2, 8)"
     loaded = state(session, "h = cell(x, h); h.sum().backward(retain_graph=True)", setup)
-    first = server.reply_to(protocol.Count(), session).operator_calls
-    server.reply_to(protocol.Time(20), session)
+    first = session.reply_to(protocol.Count()).operator_calls
+    session.reply_to(protocol.Time(20))
     assert loaded.needs_single_calls
-    assert server.reply_to(protocol.Count(), session).operator_calls == first
+    assert session.reply_to(protocol.Count()).operator_calls == first
 
 
 def test_the_gradients_that_a_statement_leaves_are_among_its_values_by_name(session):
     setup = "net = torch.nn.Linear(2, 1); x = torch.ones(2, requires_grad=True); idle = x.detach()"
     state(session, "(3 * net(x)).sum().backward()", setup)
-    first, again = (server.reply_to(protocol.TakeFingerprint(), session) for _ in range(2))
+    first, again = (session.reply_to(protocol.TakeFingerprint()) for _ in range(2))
     assert [tensor.name for tensor in first] == ["net.weight", "net.bias", "x"]
     assert first == again and first[1].norm == 3
 

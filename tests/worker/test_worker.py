@@ -12,12 +12,14 @@ from unittest.mock import ANY
 import pytest
 import torch
 
+from autograd_bench.protocol import Time
 from autograd_bench.results.counts import Counts
 from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.model import fingerprint, tape
-from autograd_bench.worker.profile import profiler
-from autograd_bench.worker.timing import loop, placement, usage
+from autograd_bench.worker.profile import profiler, python_time
+from autograd_bench.worker.timing import loop, usage
+from autograd_bench.worker.timing.loop import Call
 
 
 class Stopwatch:
@@ -37,13 +39,21 @@ class Stopwatch:
 def test_calls_are_timed_one_by_one_until_the_budget_is_spent():
     watch = Stopwatch(1, 2, 3)
     assert loop.time_calls(watch.call, watch.clock, 2)[0] == [0.001, 0.002]
-    assert loop.time_calls(watch.call, watch.clock, 99, 0.0055)[0] == [0.003, 0.001, 0.002]
+    assert loop.time_calls(watch.call, watch.clock, 99, lambda _: watch.now > 8e6)[0] == [
+        0.003,
+        0.001,
+        0.002,
+    ]
 
 
 def test_cpu_time_leaves_out_a_wait_and_never_exceeds_the_wall_clock():
     watch = Stopwatch(4)
-    assert loop.time_calls(watch.call, watch.clock, 1, None, lambda: watch.now // 4)[1] == [0.001]
-    assert loop.time_calls(watch.call, watch.clock, 1, None, lambda: watch.now * 2)[1] == [0.004]
+    assert loop.time_calls(watch.call, watch.clock, 1, cpu_clock=lambda: watch.now // 4)[1] == [
+        0.001
+    ]
+    assert loop.time_calls(watch.call, watch.clock, 1, cpu_clock=lambda: watch.now * 2)[1] == [
+        0.004
+    ]
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="needs Linux")
@@ -59,9 +69,9 @@ def test_a_sleep_counts_as_blocked_and_another_threads_work_as_its_own():
         thread.join()
 
     timer = loop.Timer(CPU)
-    assert timer.time(lambda: time.sleep(0.02), 1).usage.blocked_seconds > 0.019
-    assert timer.time(delegate, 1).usage.other_threads_seconds > 0.019
-    assert timer.time(compute, 2, untimed_calls=1).usage.cpu_seconds > 0.059
+    assert timer.time(Call(lambda: time.sleep(0.02)), Time(1)).usage.blocked_seconds > 0.019
+    assert timer.time(Call(delegate), Time(1)).usage.other_threads_seconds > 0.019
+    assert timer.time(Call(compute), Time(3)).usage.cpu_seconds > 0.059
 
 
 def test_the_peak_is_exact():
@@ -70,7 +80,35 @@ def test_the_peak_is_exact():
         del first
         return second, torch.ones(250)
 
-    assert profiler.counts(call, CPU) == Counts(4 * 1500, ANY, 4 * 1750, [])
+    assert profiler.counts(Call(call), CPU) == Counts(4 * 1500, ANY, 4 * 1750, [], None, 0)
+
+
+@pytest.mark.parametrize("keeps", ["each graph", "each loss", "the last graph"])
+def test_what_each_call_leaves_allocated_is_exact(keeps):
+    weight, losses = torch.ones(1000, requires_grad=True), []
+
+    def call():
+        loss = weight.exp().sum()
+        losses[-1 if keeps == "the last graph" else len(losses) :] = [
+            loss.detach() if keeps == "each loss" else loss
+        ]
+
+    call()
+    expected = {"each graph": 4004, "each loss": 4, "the last graph": 0}[keeps]
+    assert profiler.counts(Call(call), CPU).retained_bytes == expected
+
+
+def test_python_calls_are_counted_as_cprofile_counts_them():
+    x = torch.ones(2)
+    counts = python_time.counts(lambda: torch.autograd.functional.vjp(torch.sin, x, x))
+    assert [
+        counts[f"{name} in torch/autograd/__init__.py"] for name in ("grad", "_make_grads")
+    ] == [1, 1]
+
+
+def test_the_work_that_prepares_a_call_is_not_timed():
+    watch = Stopwatch(7, 1)
+    assert loop.time_calls(watch.call, watch.clock, 2, prepare=watch.call)[0] == [0.001] * 2
 
 
 def prints(*tensors):
@@ -110,7 +148,7 @@ def test_a_warmed_up_worker_has_its_own_pages_of_torch_s_code_and_still_computes
         with open("/proc/self/smaps") as file:
             return re.search(r" r-xp .*libc10\.so\n(?:.*\n)*?Anonymous: +(\d+)", file.read())
 
-    loop.Timer(CPU).warm_up(lambda: torch.ones(3).sin(), 0.01, retains_memory=False)
+    loop.Timer(CPU).warm_up(Call(lambda: torch.ones(3).sin()), 0.01, retains_memory=False)
     assert int(state()[1]) > 0
     assert torch.ones(3).sum() == 3
 
@@ -122,14 +160,3 @@ def test_a_coarse_cpu_clock_does_not_inflate_the_mean(monkeypatch):
     monkeypatch.setattr(usage.time, "thread_time", lambda: next(cpu))
     meter.start()
     assert meter.stop(1).seconds == 0.003
-
-
-@pytest.mark.parametrize(("seconds_away", "turns"), [(0.0003, 100), (0.1, 1)])
-def test_a_shared_cpu_is_handed_over_unless_that_starves_us(monkeypatch, seconds_away, turns):
-    waits = []
-    monkeypatch.setattr(placement.time, "perf_counter", lambda: sum(waits))
-    monkeypatch.setattr(placement.os, "sched_yield", lambda: waits.append(seconds_away))
-    give_way = placement.GivingWay()
-    for _ in range(200):
-        give_way(0.00011 if turns > 1 else 0.00005)
-    assert len(waits) == turns
