@@ -29,7 +29,7 @@ _SECRETS_IN_TEXT = re.compile(
 # Keys and tokens of any service: long, with digits among the letters.
 _A_TOKEN = re.compile(r"(?<![\w.-])(?=[\w-]*\d[A-Za-z][\w-]*\d)[\w+=-]{20,}")
 _FOLDERS_OF_A_PATH = re.compile(
-    r"(?:(?<![^\s=,('\"])|(?<=[^\s/]:)(?!//))(?:~|[A-Z]:)?[/\\](?:[^\s/\\:,'\"]+[/\\])*(?=[\w.<-])"
+    r"(?:(?<![^\s=,('\"])|(?<=[^\s/]:)(?!//))(?:~|[A-Z]:)?[/\\](?:[^\s/\\:,'\"]+[/\\])+(?=[\w.<-])"
 )
 # Anything shorter would also be found in ordinary text.
 _SHORTEST_SECRET, _LONGEST_WORD = 6, 16

@@ -188,7 +188,7 @@ def test_each_test_that_passes_has_a_time_and_each_other_one_its_reason(features
 def test_the_same_tests_pass_under_pytest_benchmark_itself(tmp_path):
     folder = project(tmp_path, FEATURES)
     flags = ("-rp", "--benchmark-max-time=0.001", "-k", "not no_benchmark and not idle")
-    done = execute([sys.executable, "-m", "pytest", "benchmarks", *flags], cwd=folder)
+    done = execute([sys.executable, "-m", "pytest", "benchmarks", *flags], cwd=folder, env={})
     assert re.findall(r"^PASSED [^:]+::(.+)", done.stdout, re.MULTILINE) == PASSING
 
 

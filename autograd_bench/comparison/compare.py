@@ -178,17 +178,17 @@ class _Timing:
         """Time the picked rows as `ab` does, and return the table. Two runs' samples are saved."""
         builds = restoring.builds_of(self.runs, self.names, self.request.max_memory)
         seconds, cases = self.request.budget or COMPARE_BUDGET, self._cases_to_time()
-        if self.is_shown:
-            console.note(
-                f"the builds now take turns, until each row is decided or for "
-                f"{format_duration(seconds)} (--budget); Ctrl-C prints the table so far"
-            )
         jobs = builds.jobs(cases)
         file = kept.comparison_file(*self.runs) if self.apart else None
         with (
             writing.claimed(file, if_taken=_TAKEN) as output,
             Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
+            if self.is_shown:
+                console.note(
+                    f"the builds now take turns, until each row is decided or for "
+                    f"{format_duration(seconds)} (--budget); Ctrl-C prints the table so far"
+                )
             pool.launch_needed_lanes(len(jobs), MOST_ROUNDS)
             samples = self._samples(pool, builds, cases)
             changes.record(pool, jobs, samples)

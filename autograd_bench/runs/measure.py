@@ -55,7 +55,8 @@ class _FixedRounds(Policy):
         return len(result.rounds) >= (_ROUNDS_OF_LONG_CALLS if is_long else self.rounds)
 
     def is_open(self, match: Match) -> bool:
-        return match.can_run and not self.is_finished(match.results[0])
+        # An exact metric has no rounds to finish.
+        return match.can_run and not (self.rounds and self.is_finished(match.results[0]))
 
     def pace(self, match: Match) -> Pace:
         is_tiny = match.results[0].case.size == "tiny"

@@ -182,7 +182,7 @@ def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
     if judge(for_same, margin) == "same":
         return Decision("same", Reason.INTERVAL, for_same)
     wider = max(for_a_change, for_same, key=lambda interval: interval.radius)
-    if timing.is_exact or for_same.radius < _NARROW_SHARE_OF_THE_THRESHOLD * margin:
+    if timing.is_exact or for_same.radius < _NARROW_SHARE_OF_THE_THRESHOLD * math.log1p(margin):
         return Decision("unsure", Reason.NEAR_THRESHOLD, wider)
     return Decision("unsure", Reason.WIDE_INTERVAL if bounds(wider) else Reason.FEW_ROUNDS, wider)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import LIGHT, is_gone, refusal, started, tool, wait_until
+from commands import DATA, LIGHT, is_gone, refusal, started, tool, wait_until
 from indexes import wheel
 
 from autograd_bench.builds import cache, finding, installing, store, uv, uv_settings
@@ -285,3 +285,13 @@ def test_the_downloads_of_an_interrupted_install_are_removed_by_the_next(index):
     (left := cache.downloads() / ".tmpAb12").mkdir(parents=True)
     Installer().release("torch==9.1.0")
     assert not left.exists()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_entry_of_each_version_still_opens(tmp_path, monkeypatch, version):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (folder := cache.folder() / "builds" / "key").mkdir(parents=True)
+    shutil.copy(DATA / f"build-{version}.json", folder / cache.RECORD)
+    assert store.entries("release") == {
+        folder: store.Entry("torch==2.9.1", "2.9.1", "3.11", ["numpy"])
+    }

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -211,3 +212,37 @@ def test_bad_usage_gets_one_line(cli, tmp_path, monkeypatch):
         assert f"git has no revision {name!r}" in refusal(cli("ab", f"--before=git:{name}"))
     write(tree, {"torch/__init__.py": ""})
     assert "for torch itself" in refusal(cli("ab", "--before", "git:main"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("self.factor = 2", "self.factor = 2.0"),
+        ("SIZE = 3", "SIZE = 1 + 2"),
+        ("(SIZE)", "([SIZE])"),
+    ],
+    ids=["a constructor", "a constant", "what the setup calls"],
+)
+def test_an_edit_outside_the_timed_call_is_not_said_to_have_been_missed(tmp_path, old, new):
+    source = "import torch\nSIZE = 3\ndef make():\n    return torch.ones(SIZE)\n"
+    source += "class Scale:\n    def __init__(self):\n        self.factor = 2\n"
+    commit(tree := project(tmp_path / "project"), {"shapes/parts.py": source})
+    write(tree, {"shapes/parts.py": source.replace(old, new)})
+    case = (
+        "--setup",
+        "from shapes.parts import *; x, s = make(), Scale()",
+        "--stmt",
+        "s.factor * x",
+    )
+    done = tool("ab", "--before", "git:main", *case, *LIGHT, "--rounds", 1, cwd=tree)
+    assert "which differs in shapes/parts.py" in done.stdout and "no case ran" not in done.stdout
+
+
+def test_a_repository_that_git_does_not_trust_is_not_said_to_be_missing(tmp_path):
+    variables = os.environ | {
+        "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+    }
+    variables |= {"GIT_CONFIG_NOSYSTEM": "1"}
+    done = tool("ab", "--before", "git:main", *CASE, cwd=project(tmp_path / "p"), env=variables)
+    assert "dubious ownership" in refusal(done) and "safe.directory" in done.stderr

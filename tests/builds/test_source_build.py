@@ -53,8 +53,9 @@ CASE = ("--setup", "from torch.scaling import factor", "--stmt", "factor() * tor
 BUILD = """
 import sys, tempfile, zipfile
 from scikit_build_core.build import build_editable
+site = sys.argv[1]
 with tempfile.TemporaryDirectory() as folder:
-    zipfile.ZipFile(f"{folder}/{build_editable(folder)}").extractall(sys.argv[1])
+    zipfile.ZipFile(f"{folder}/{build_editable(folder)}").extractall(site)
 """
 
 

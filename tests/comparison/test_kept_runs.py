@@ -155,12 +155,12 @@ def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
 def test_the_users_own_files_and_settings_are_put_back(project):
     project.edit("model.py")
     project.edit("helper.py")
-    project.run("after.txt", TORCH_MODE="other")
+    project.run("after.txt", TORCH_MODE="2")
     (project.folder / "helper.py").unlink()
-    document, loaded = project.compare(*QUICKLY, TORCH_MODE="a third")
-    after = "model-2 helper-2 installed-1 data-1 none other unpatched"
+    document, loaded = project.compare(*QUICKLY, TORCH_MODE="3")
+    after = "model-2 helper-2 installed-1 data-1 none 2 unpatched"
     assert loaded == {AS_AT_FIRST, after}
-    assert document["after"]["environment"] == {"TORCH_MODE": "other"}
+    assert document["after"]["environment"] == {"TORCH_MODE": "2"}
     assert document["builds"][1]["changes"]["files"] == ["helper.py", "model.py"]
 
     (project.folder / "log").write_text("")
@@ -343,7 +343,9 @@ def test_the_filters_choose_the_rows_that_take_turns(tmp_path):
 
     # The rows that were left out are timed when they are asked for.
     done = tool("compare", *QUICKLY, "--format=json", cwd=tmp_path)
-    assert [row["verdict"] for row in rows_of(done, "task").values()] == ["same"] * 2
+    assert [row["reason"] for row in rows_of(done, "task").values()] == ["interval"] * 2, (
+        done.stdout
+    )
 
 
 def test_compare_says_when_the_build_on_disk_is_no_longer_the_second_runs(project):

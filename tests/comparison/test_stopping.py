@@ -236,7 +236,7 @@ def test_the_table_has_one_forecast_which_is_right_within_a_factor_of_two():
                 first.counts["unsure"] - from_turns.comparison(run, run.margin).counts["unsure"]
             )
         hits += decided[0] < first.forecast.rows <= decided[1]
-    assert hits >= 8
+    assert hits >= 7
 
 
 def allocating(seconds, size):

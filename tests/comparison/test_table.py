@@ -64,7 +64,7 @@ def test_a_default_pairs_whether_or_not_it_was_spelled_out(wrt, verdict):
 def test_a_terminal_gets_what_changed_and_one_line_for_the_rest():
     record = paired_run({f"m{index}": QUIET for index in range(20)} | {"hit": [-0.1, -0.101] * 4})
     text = as_markdown(from_turns.comparison(record, 0.02), aligned=True)
-    assert [line.split()[1] for line in text.splitlines() if "vjp" in line] == ["hit"]
+    assert [line.split()[1] for line in text.splitlines() if "| vjp" in line] == ["hit"]
     assert "The same: 20 rows, from 1.000x to 1.000x" in text
 
 
@@ -108,7 +108,7 @@ def with_gradients(**norms):
             with_gradients(bias=2.02, weight=1.0),
             "relative error of about 0.01 in the gradient of bias",
         ),
-        (with_gradients(bias=2.0), "only one side has a gradient of weight"),
+        (with_gradients(bias=2.0), "only one side has the gradient of weight"),
         (Fingerprint(0.0, [], "returned"), None),
     ],
     ids=["reordered", "renamed", "wrong", "lost", "from an earlier release"],

@@ -15,6 +15,7 @@ from commands import (
     is_gone,
     models,
     rows_of,
+    started,
     tool,
     wait_until,
 )
@@ -196,4 +197,4 @@ def test_another_allocator_can_be_preloaded(name):
 def test_each_build_has_a_cache_of_compiled_code_of_its_own(tmp_path):
     setup = "import os; print(os.environ['TORCHINDUCTOR_CACHE_DIR'], file=open('log', 'a'))"
     done = tool("run", "--setup", setup, "--stmt", "1", *LIGHT, "--num-iters", 0, cwd=tmp_path)
-    assert f"files {os.path.basename((tmp_path / 'log').read_text().split()[0])})" in done.stdout
+    assert f"checksum {os.path.basename((tmp_path / 'log').read_text().split()[0])})" in done.stdout

@@ -16,6 +16,7 @@ from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.process import Killed
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.errors import CaseFailure
+from autograd_bench.plan.selection import Job
 from autograd_bench.stats.ratios import count_parents, log_ratios
 
 
@@ -140,6 +141,12 @@ def test_where_forking_is_not_safe_each_model_gets_a_process():
     assert indices(runs[0], 1) == [0, 1, 2]
     assert not launcher.requests(protocol.Fork)
     assert len(launcher.processes) == 2 * (1 + 3)
+
+
+def test_where_forking_is_not_safe_operators_share_a_process_for_their_checks(monkeypatch):
+    monkeypatch.setattr(Job, "shares_its_worker", True)
+    _, launcher = measure([taking(0.01, can_fork=False)], Policy(0), models=map(str, range(50)))
+    assert len(launcher.processes) <= 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`explain` names the function of the user's project that was edited."""
 
 import json
+import shutil
+import sys
 
 import pytest
 from commands import LIGHT, rows_of, tool
@@ -74,8 +76,35 @@ def test_the_first_sentence_names_the_edited_function_and_its_line(tmp_path, mar
 
 def test_ab_can_add_the_sentence_to_its_table_and_its_file(tmp_path):
     edited(tmp_path, "loops", "__import__('time').sleep(0.02)")
-    done = tool("ab", *CASE, "--explain", "--output", "ab.json", cwd=tmp_path)
+    done = tool("ab", *CASE, "--explain", "--rounds", 6, "--output", "ab.json", cwd=tmp_path)
     assert "model step: Solver.solve (library.py, line 11), which was edited: " in done.stdout
     assert "about all of the slowdown" in done.stdout
     saved = tool("compare", "ab.json", "--format", "json", cwd=tmp_path)
     assert json.loads(saved.stdout)["rows"][0]["summary"].startswith("Solver.solve")
+
+
+def test_a_global_mode_that_an_edit_switches_on_is_the_cause(tmp_path):
+    edited(tmp_path, "loops", "pass")
+    with (tmp_path / "library.py").open("a") as library:
+        library.write("\ntorch.autograd.set_detect_anomaly(True)")
+    done = tool("explain", *CASE, "--rounds", 1, "--format", "json", cwd=tmp_path)
+    summary = rows_of(done)["model"]["summary"]
+    assert summary == "The sides differ in a global mode of torch: anomaly detection is now on"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--after", "git:HEAD", "--after", sys.executable),
+        ("--compile", "eager", "--task-filter", "vjp"),
+        pytest.param(
+            ("--metric", "instructions"),
+            marks=pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind"),
+        ),
+    ],
+    ids=["three builds", "compiled", "instructions"],
+)
+def test_ab_explains_a_changed_row_however_it_was_measured(tmp_path, flags):
+    edited(tmp_path, "copies", "return 1.01 * x")
+    done = tool("ab", *CASE, *flags, "--explain", "--rounds", 1, "--format", "json", cwd=tmp_path)
+    assert json.loads(done.stdout)["rows"][-1]["summary"].startswith("The values differ: ")

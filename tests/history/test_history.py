@@ -107,3 +107,23 @@ def test_a_count_that_changed_is_a_step_between_two_named_runs():
     (line,) = [line for line in text.splitlines() if line.startswith("| a |")]
     assert "**changed** | run 2, " in line and "files 000000000001 | run 3, " in line
     assert "46 operator calls, was 16; torch's files changed, within one version" in line
+
+
+@pytest.mark.parametrize("step", [1, 1.25])
+def test_runs_under_load_are_unsure_and_say_what_they_could_have_seen(step):
+    generator = random.Random(0)
+    levels = [step if night >= 4 else 1 for night in range(8)]
+    quiet = nightly(*([steady("a", level * generator.uniform(1, 1.01))] for level in levels))
+    assert [series.verdict for series in find_steps(quiet, 0.02).series] == [
+        "slower" if step > 1 else "no step"
+    ]
+    assert steps_of(quiet) == [(4, "slower")] * (step > 1)
+
+    for run, load in zip(quiet, [2, 3, 2, 2, 4, 3, 4, 4], strict=True):
+        run.readings = [replace(reading, other_load=load) for reading in run.readings]
+    loaded = find_steps(quiet, 0.02)
+    (series,) = loaded.series
+    assert series.verdict == "unsure" and series.least_visible > 0.25
+    text = history_text.as_markdown(loaded)
+    assert "| unsure | the smallest step that could have been seen is " in text
+    assert "1 case unsure" in text and "in 8 of 8 runs, other processes kept up to" in text

@@ -218,7 +218,7 @@ def test_someone_elses_json_is_not_overwritten(cli, tmp_path):
     assert "would overwrite config.json" in refusal(cli("run", "--output", "config.txt"))
 
 
-DERIVED_OR_MOVED = {"last_look", "has_gradients", "seconds_a_round"}
+DERIVED_OR_MASKED = {"last_look", "has_gradients", "seconds_a_round", "environment"}
 
 
 @pytest.mark.parametrize("file", sorted(DATA.glob("format-*.json")), ids=lambda file: file.name)
@@ -229,7 +229,7 @@ def test_every_stored_format_opens_whole(file):
                 stored, loaded = (
                     {**own, "slices": [*chain(*own["slices"])]} for own in (stored, loaded)
                 )
-            kept = stored.keys() - DERIVED_OR_MOVED
+            kept = stored.keys() - DERIVED_OR_MASKED
             return all(is_within(stored[key], loaded[key]) for key in kept)
         if isinstance(stored, list):
             return all(is_within(*pair) for pair in zip(stored, loaded, strict=True))

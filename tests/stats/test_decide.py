@@ -122,9 +122,9 @@ def test_the_mean_of_rows_is_narrower_than_a_row_only_as_far_as_their_errors_are
 
 @pytest.mark.parametrize("kind", simulation.NOISES)
 def test_one_table_in_twenty_errs_at_most_and_one_changed_row_in_a_hundred_is_same(kind):
-    false, _, wrongly_same = simulation.rates(simulation.NOISES[kind], rows=6, tables=100)
-    assert_within_budget(100 * false, 100)
-    assert_within_budget(600 * wrongly_same, 600, SAME_ERROR_RATE)
+    false, _, wrongly_same = simulation.rates(simulation.NOISES[kind], rows=6, tables=200)
+    assert_within_budget(200 * false, 200)
+    assert_within_budget(1200 * wrongly_same, 1200, SAME_ERROR_RATE)
 
 
 def test_the_simulation_catches_an_interval_that_takes_forks_for_parents(monkeypatch):

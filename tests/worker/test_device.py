@@ -63,6 +63,7 @@ class FakeGpu:
 def gpu(monkeypatch):
     fake = FakeGpu()
     monkeypatch.setattr(time, "perf_counter_ns", lambda: fake.now)
+    monkeypatch.setattr(time, "perf_counter", lambda: fake.now / 1e9)
     return fake
 
 

@@ -81,5 +81,5 @@ def test_a_buffer_that_a_step_updates_twice_differs(monkeypatch):
 
         return load
 
-    assert "running_mean" in difference("step", block(False), block(True))
+    assert "in the update of Sequential.1." in difference("step", block(False), block(True))
     assert not difference("step", block(True), block(True))

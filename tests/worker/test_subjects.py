@@ -36,12 +36,12 @@ class Sorting(Subject):
 def test_a_toy_subject_is_checked_counted_timed_and_judged(monkeypatch):
     monkeypatch.setitem(KINDS, "sorting", Sorting)
 
-    case = Case("toy", "sort", "autograd", None, {}, "float32", "cpu", None)
-    jobs = [Job(Workload("toy", ROOT, "", ("sort",), kind="sorting"), (case,), {}, {})]
+    case = Case("toy", "forward", "autograd", None, {}, "float32", "cpu", None)
+    jobs = [Job(Workload("toy", ROOT, "", ("forward",), kind="sorting"), (case,), {}, {})]
     setup = fakes.setup(allocator="system")
     with Pool(setup, [Interpreter(), Interpreter()], launcher=InProcess()) as pool:
         pool.keep_to_one_lane()
-        run = fakes.new_run(pool, jobs, rounds=3, calls=9)
+        run = fakes.new_run(pool, jobs, rounds=5, calls=10)
         Turns(pool, jobs, run, Saver(run, None, print, False, bool), is_shown=False).take(600)
     (row,) = from_turns.comparison(run, margin=100).rows
     assert (row.verdict, row.unchecked) == ("same", None) and row.counts[1].operator_calls

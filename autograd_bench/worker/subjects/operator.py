@@ -94,6 +94,7 @@ class Operator(Model):
         device = self.context.device
         try:
             sample, self._is_tiny = self._shared_sample(op)
+            seed_everything(self.seed)  # whether the sample was drawn, or read from the tape
             function, inputs = _as_function(op, sample)
             self._constants = [t for t in values.tensors(sample) if not t.requires_grad]
             self._contents = state.Contents(filter(state.is_dense_with_data, self._constants))
