@@ -1,4 +1,4 @@
-# For a project that depends on torch: does this pull request slow its derivatives down?
+# For a project that depends on torch: does this pull request slow it down?
 name: Autograd speed
 
 on: pull_request
@@ -18,8 +18,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install --extra-index-url https://download.pytorch.org/whl/cpu --editable .
+      - run: pip install --extra-index-url https://download.pytorch.org/whl/cpu --editable . pytest
       - uses: OWNER/functional-autograd-benchmark@COMMIT
         with:
           before: git:HEAD^
-          arguments: --model bench.py --task-filter step --budget 300
+          arguments: --pytest benchmarks/ # or --model bench.py --task-filter step
