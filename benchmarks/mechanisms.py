@@ -1,7 +1,7 @@
 """Measures what each mechanism against noise buys, by switching it off in a copy of the tool.
 
-Two real builds of one source are timed against each other. Their true ratio is about 1, so the scatter of a
-row's rounds is a round's error, and what their mean has beyond that scatter is bias.
+Two real builds of one source are timed against each other. Their true ratio is about 1, so the
+scatter of a row's rounds is a round's error, and what their mean has beyond that scatter is bias.
 
     python -m benchmarks.mechanisms FOLDER [--tables 4] [--only NAME ...]
 """

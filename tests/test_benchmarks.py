@@ -169,7 +169,8 @@ def test_the_bare_loop_is_held_against_the_calls_after_our_warm_up():
 
 
 def test_the_classic_rival_takes_the_mean_of_ten_single_calls(tmp_path, monkeypatch):
-    monkeypatch.setattr(rival, "seconds_for", lambda loops, n=itertools.count(1): loops * next(n))
+    seconds = itertools.count(1)
+    monkeypatch.setattr(rival, "seconds_for", lambda loops: loops * next(seconds))
     rival.classic(tmp_path / "mean")
     assert float((tmp_path / "mean").read_text()) == 5.5
 

@@ -126,8 +126,8 @@ SETTINGS = """
 [pytest]
 pythonpath = .
 required_plugins = pytest-benchmark
-addopts = --strict-markers --benchmark-max-time 0.01 --benchmark-json=saved.json --junitxml=saved.xml
-    -n 2 --cov library --cov-report=term --benchmark-autosave
+addopts = --strict-markers --benchmark-max-time 0.01 --benchmark-json=saved.json
+    --junitxml=saved.xml -n 2 --cov library --cov-report=term --benchmark-autosave
 """
 BRIEFLY = ("--gpu", -1, "--num-threads", 1, "--format", "json")
 NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -289,7 +289,8 @@ def test_a_test_that_hangs_or_crashes_costs_its_own_row_alone(tmp_path):
 
         @pytest.mark.parametrize("what", ["first", "hangs", "between", "crashes", "last"])
         def test_it(benchmark, what):
-            benchmark({"hangs": lambda: time.sleep(600), "crashes": lambda: ctypes.string_at(0)}.get(what, int))
+            bad = {"hangs": lambda: time.sleep(600), "crashes": lambda: ctypes.string_at(0)}
+            benchmark(bad.get(what, int))
     """
     flags = ("--pytest", "benchmarks", "--rounds", 1, "--timeout", 5, *BRIEFLY)
     rows = by_test(command(project(tmp_path, tests), "run", *flags)).values()

@@ -113,7 +113,7 @@ def copy_torch_and_append(folder: Path, file: str, text: str) -> None:
 
 
 def make_real_build(folder: Path, build: str) -> Path:
-    """Install one of conda-forge's two builds of one source, in place of the other if it is there."""
+    """Install one of conda-forge's two builds of one source, replacing the other if it is there."""
     packages = [f"pytorch=2.10.0=cpu_mkl_py311_h3da180d_{build}", "numpy", "scipy", "pip"]
     verb = "install" if folder.exists() else "create"
     command = ["micromamba", verb, "--yes", "--prefix", folder, "--channel", "conda-forge"]

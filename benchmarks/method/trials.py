@@ -145,7 +145,7 @@ def with_repeated_work(arena, _table):
 
 
 def edit_loop(arena, _table):
-    """A run, an edit that makes vjp 10% slower, and `compare` with that run alone, which is timed."""
+    """A run, an edit that makes vjp 10% slower, and a timed `compare` with that run alone."""
     file, flags = arena.scratch / "before.txt", ("--model-filter", "ppl_simple_reg,multiheadattn")
     environment = _slow_down_vjp(arena, 0)
     arena.tool("run", *flags, *GUARDED, "--output", file, env=environment)

@@ -64,7 +64,23 @@ def test_rank_takes_a_classifier_by_name():
     assert "no classifier 'resnet19'; did you mean resnet18?" in done.stderr
 
 
-def test_rank_takes_the_docs_torchaudio_model(tmp_path):
-    (tmp_path / "speech.py").write_text(python_in_docs("docs/ranking.md", "torchaudio"))
+SPEECH = """
+import torch, torchaudio
+
+class Transcription(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = torchaudio.models.Wav2Letter(num_classes=28)
+
+    def forward(self, waveforms, letters):
+        return torch.nn.functional.nll_loss(self.network(waveforms), letters)
+
+def transcription(device):
+    return Transcription(), (torch.rand(2, 1, 700), torch.randint(28, (2, 3)))
+"""
+
+
+def test_rank_takes_a_torchaudio_model(tmp_path):
+    (tmp_path / "speech.py").write_text(SPEECH)
     model = f"{tmp_path / 'speech.py'}:transcription"
     assert_ranked("--model", model, "--wrt", "parameters", "--want", "gradient")
