@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from commands import LIGHT, python_in_docs, rows_of, tool
+from commands import LIGHT, rows_of, tool
 
 from models import fcn_resnet, resnet18, wav2letter
 
