@@ -42,6 +42,8 @@ class Need:
     """Whether the row has too few parents for any interval."""
     is_for_stalls: bool = False
     """Whether its rounds have to be long enough for a rare stall to show."""
+    is_for_a_size: bool = False
+    """Whether it narrows the interval of a change, which gains from every parent."""
     is_for_the_system_allocator: bool = False
     is_vague: bool = False
     """Whether its interval is so wide that a narrower one is a gain, even without a verdict."""
@@ -49,6 +51,11 @@ class Need:
     @property
     def parents(self) -> float:
         return statistics.median_high(self.futures)
+
+    @property
+    def is_about_a_change(self) -> bool:
+        """Whether the row has probably changed, and not even the rough size of that is known."""
+        return self.gain >= _GAIN_OF_A_ROUGH_SIZE
 
 
 def next_need(turns: TurnsEvidence, pair: Pair, decision: Decision, seed: int = 0) -> Need | None:
@@ -73,7 +80,7 @@ def next_need(turns: TurnsEvidence, pair: Pair, decision: Decision, seed: int = 
         for radius, gain in ((2 * goal, _GAIN_OF_A_ROUGH_SIZE), (goal, _GAIN_OF_A_PRECISE_SIZE)):
             if speedup.radius > math.log1p(radius):
                 parents = forecast.parents_until(location, error_rate, math.log1p(radius))
-                return Need([parents], gain, **under_system)
+                return Need([parents], gain, is_for_a_size=True, **under_system)
     if decision.suspected or decision.verdict == "slower" or reason is Reason.NEAR_THRESHOLD:
         return None
     is_withheld, calls = decision.verdict == "unsure", hidden_costs.calls_lacking(after)

@@ -172,7 +172,7 @@ class UntilDecided(EveryRow):
         # A parent too many costs less than a further batch, which has to import torch again.
         spare = int(sum(costs[m] for m in chosen) * _ROOM_TO_SPARE < seconds_left)
         return {
-            match: orders[match]._replace(parents=_parents_to_order(wanted[match], spare))
+            match: _over_lanes(orders[match], _parents_to_order(wanted[match], spare), capacity)
             for match in chosen
         }
 
@@ -194,7 +194,7 @@ class UntilDecided(EveryRow):
         """Lay out each match's rounds, and shorten the longest while the budget is too tight."""
         costs = {match: self.costs_of(match) for match in wanted}
         had = {match: ratios.count_parents(match.results[1].rounds) for match in wanted}
-        start_up = capacity.start_up_seconds / len(wanted)
+        changes = sum(need.is_about_a_change for need in wanted.values())
         # Under --rounds, forks would leave too few parents.
         may_fork = capacity.can_fork and self.rounds == MOST_ROUNDS
 
@@ -202,6 +202,9 @@ class UntilDecided(EveryRow):
             parents = _PARENTS_TO_AFFORD - had[match]
             # A fork that has to collect the tests again costs about as much as a parent.
             forks = may_fork and not match.job.workload.shares_fixtures
+            # Further parents are started for the changed rows' sake, so those make more of each.
+            sharers = changes if wanted[match].is_about_a_change else len(wanted)
+            start_up = capacity.start_up_seconds / sharers
             return costs[match].order(parents, start_up, self.run.margin, most, forks)
 
         def seconds_within(most: float) -> float:
@@ -227,11 +230,14 @@ def _worth_their_cost(
     """Return the matches whose needs fit in so many seconds, given the cost of one parent of each.
 
     Those without an interval come first, so that none starves, and then the most gain for its cost.
-    If none fits, luck may still decide some, so each then counts as needing a single parent.
+    If no verdict fits, luck may still bring some, so each then counts as needing a single parent.
     """
 
+    def parents_of(need: Need) -> float:
+        return min(need.parents, capacity.lanes) if need.is_for_a_size else need.parents
+
     def urgency(match: Match) -> tuple[bool, float, float]:
-        need, cost = wanted[match], wanted[match].parents * costs[match]
+        need, cost = wanted[match], parents_of(wanted[match]) * costs[match]
         return not need.is_for_an_interval, -need.gain / cost, cost
 
     chosen: list[Match] = []
@@ -239,15 +245,16 @@ def _worth_their_cost(
     for match in sorted(wanted, key=urgency):
         need = wanted[match]
         is_spare_work = not need.gain and chosen and wanted[chosen[0]].gain
-        parents, cost = max(most_parents, need.parents), need.parents * costs[match]
+        parents, cost = max(most_parents, parents_of(need)), parents_of(need) * costs[match]
         needed = max(capacity.seconds_for(work + cost, parents), costs[match])
         if needed * (_ROOM_TO_SPARE if is_spare_work else 1) <= seconds:
             chosen.append(match)
             work, most_parents = work + cost, parents
-    if chosen or all(need.parents == 1 for need in wanted.values()):
+    brings_a_verdict = any(not wanted[match].is_for_a_size for match in chosen)
+    if brings_a_verdict or all(need.parents == 1 for need in wanted.values()):
         return chosen
     one_parent = {
-        match: replace(need, futures=[1], gain=need.gain / need.parents)
+        match: replace(need, futures=[1], gain=need.gain / parents_of(need))
         for match, need in wanted.items()
         if need.gain and not need.is_for_stalls and _may_gain(need, costs[match], capacity, seconds)
     }
@@ -267,3 +274,10 @@ def _parents_to_order(need: Need, spare: int) -> int:
     if len(need.futures) > 1:
         return math.ceil(statistics.quantiles(need.futures)[-1])
     return math.ceil(need.parents) + spare * (not need.is_for_stalls)
+
+
+def _over_lanes(order: Order, parents: int, capacity: Capacity) -> Order:
+    """Return an order for these parents, or for the same rounds under one parent in each lane."""
+    rounds = parents * order.forks
+    parents = max(parents, min(rounds, capacity.lanes))
+    return order._replace(parents=parents, forks=math.ceil(rounds / parents))

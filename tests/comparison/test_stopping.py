@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 from itertools import takewhile
 
 import pytest
@@ -331,6 +332,14 @@ def test_a_changed_row_is_sampled_until_its_size_is_known(slowdown, goal):
     (row,) = rows(ab(taking(0.01, parent_luck=0.01), taking(0.01 * slowdown)))
     assert row.verdict == "slower" and covers(row, 1 / slowdown)
     assert goal / 3 < row.bounds[1] / row.speedup - 1 <= goal
+
+
+def test_a_tight_budget_gives_a_changed_row_the_most_rounds_and_the_others_an_interval():
+    after = by_model(dict.fromkeys(MANY, 0.01) | {"m0": 0.011})
+    run = ab(taking(0.01, fork_luck=0.012), after, MANY, budget=60)
+    changed, *others = (len(result.rounds) for result in run.after.results)
+    assert rows(run)[0].verdict == "slower" and changed > 3 * statistics.median(others)
+    assert all(row.bounds for row in rows(run))
 
 
 def test_where_forks_are_the_noise_a_few_parents_get_many():
