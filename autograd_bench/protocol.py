@@ -74,6 +74,9 @@ class Prepare(Message[Ready]):
 
     imports: list[str]
     may_fork: bool
+    kept_files: dict[str, str] = field(default_factory=dict)
+    """The copy to read in place of each of these Python files. See `Restored`."""
+    kept_modules: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -123,14 +126,6 @@ class ProveProject(Message[None]):
 
 
 @dataclass(frozen=True)
-class UseKeptFiles(Message[None]):
-    """Read the user's Python files from these copies from now on. See `Restored`."""
-
-    files: dict[str, str]
-    modules: dict[str, str]
-
-
-@dataclass(frozen=True)
 class WatchFiles(Message[None]):
     """Note every file that is opened from now on, and whether any of these functions runs."""
 
@@ -148,11 +143,14 @@ class UsedFiles:
     """The operators that the counted calls have made."""
     variables: list[str] = field(default_factory=list)
     """The names of the environment variables that Python code has looked up."""
+    installed_modules: dict[str, str] = field(default_factory=dict)
+    """The real path of each installed module other than torch's that is Python source."""
 
     def add(self, newly_used: UsedFiles) -> None:
         self.operators[:] = {*self.operators, *newly_used.operators}
         self.variables[:] = {*self.variables, *newly_used.variables}
         self.own_modules.update(newly_used.own_modules)
+        self.installed_modules.update(newly_used.installed_modules)
         self.model_files[:] = {*self.model_files, *newly_used.model_files}
         self.others.extend(set(newly_used.others).difference(self.others))
 

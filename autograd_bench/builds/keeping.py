@@ -65,7 +65,7 @@ def keep(
     observed: Observed,
     tell: Callable[[str], None],
 ) -> None:
-    """Copy the run's torch and the user's Python files into the cache, and say so.
+    """Copy the run's torch and the other Python files that it imported into the cache, and say so.
 
     A failure is only reported, since it must not fail the run.
     """
@@ -97,7 +97,9 @@ def _store_build(
         if observed.since < os.stat(file).st_mtime <= time.time():
             raise InputError(f"{file} changed during the run")
     keys = files.keys_of([*torch_files.values(), *own, *outside])
-    to_store = {keys[file]: Path(file) for file in (*torch_files.values(), *own)}
+    installed = {n: f for n, f in observed.used.installed_modules.items() if f in outside}
+    stored = (*torch_files.values(), *own, *installed.values())
+    to_store = {keys[file]: Path(file) for file in stored}
     added = _make_room({key: file.stat().st_size for key, file in to_store.items()})
     for key, path in to_store.items():
         files.put(path, key)
@@ -127,6 +129,7 @@ def _store_build(
         timeout=request.timeout,
         max_memory=request.max_memory,
         torch_paths=files.put_listing(torch_files),
+        installed_listing=files.put_listing(installed),
     )
     kept.save(record)
     return added

@@ -55,7 +55,7 @@ class KeptRun:
     own_modules: dict[str, str]
     """The path of each of those that is a module, by its name."""
     outside_listing: str
-    """The key of a list of all other files that the run used. They are not stored."""
+    """The key of a list of all other files that the run used."""
     models_digest: str
     variables: dict[str, Variable]
     read_variables: list[str]
@@ -67,6 +67,8 @@ class KeptRun:
     max_memory: int | None
     torch_paths: str | None = None
     """The key of a list of where each of torch's files lay."""
+    installed_listing: str | None = None
+    """The key of a list of the installed Python modules, which alone of those others are stored."""
     move: tuple[str, str] | None = None
     """A folder of the run that has been moved, and its new place. This is never stored."""
 
@@ -94,6 +96,16 @@ class KeptRun:
         """Return the key of each other file that the run used, by its path."""
         return {self._now(f): key for f, key in files.read_listing(self.outside_listing).items()}
 
+    def installed_modules(self) -> dict[str, str]:
+        """Return the path of each installed module that is stored, by its name."""
+        paths = files.read_listing(self.installed_listing) if self.installed_listing else {}
+        return {name: self._now(path) for name, path in paths.items()}
+
+    def python_files(self) -> dict[str, str]:
+        """Return the key of each stored Python file that is not torch's, by its path."""
+        outside = self.outside_files()
+        return {path: outside[path] for path in self.installed_modules().values()} | self.own_files
+
     def torch_on_disk(self) -> dict[str, str]:
         """Return the key of each of torch's files, by the path that the run found it at."""
         paths, keys = (
@@ -103,8 +115,9 @@ class KeptRun:
         return {self._now(path): keys[place] for place, path in paths.items()}
 
     def stored_keys(self) -> set[str]:
-        listings = {*self.torch_listings, self.outside_listing, *filter(None, [self.torch_paths])}
-        return listings | {*self.torch_files().values(), *self.own_files.values()}
+        listings = *self.torch_listings, self.outside_listing, self.installed_listing
+        stored = *self.torch_files().values(), *self.python_files().values()
+        return set(filter(None, [*listings, self.torch_paths, *stored]))
 
     def moved(self, old: str, new: str) -> KeptRun:
         """Return the record with each path inside a folder leading to that folder's new place."""
@@ -130,7 +143,7 @@ class KeptRun:
 
 
 def laid_out(record: KeptRun) -> tuple[Path, Path]:
-    """Return the store's entries with a run's torch and with the user's own files."""
+    """Return the store's entries with a run's torch and with its other Python files."""
 
     def entry(key: str, keys: dict[str, str]) -> Path:
         def link(draft: Path) -> store.Entry:
@@ -142,7 +155,7 @@ def laid_out(record: KeptRun) -> tuple[Path, Path]:
 
     with contextlib.suppress(OSError):
         _file_of(record.result).touch()  # the least recently used runs are dropped first
-    own = {key: key for key in record.own_files.values()}
+    own = {key: key for key in record.python_files().values()}
     return entry(record.torch_tree, record.torch_files()), entry(record.result, own)
 
 

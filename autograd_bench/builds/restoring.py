@@ -6,8 +6,9 @@ thing. So every other file and variable that a run used has to be as it was.
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -139,7 +140,9 @@ def _restore(record: KeptRun, name: str) -> Interpreter:
         raise NotRestorable(f"{name} was made with {scrub(gone)}, which is gone; make it again")
     try:
         outside, (torch, own) = record.outside_files(), kept.laid_out(record)
-        if file := _first_with_other_contents(outside):
+        stored, modules = record.python_files(), record.installed_modules()
+        changed = [file for file, key in (outside | stored).items() if not files.has_key(file, key)]
+        for file in (file for file in changed if file not in stored):
             raise NotRestorable(
                 f"{scrub(file)} has changed since {name} was made, and is no part of the kept "
                 "build; make that run again, or give each side its own copy of the file"
@@ -154,9 +157,9 @@ def _restore(record: KeptRun, name: str) -> Interpreter:
         torch_folder=record.torch_folder,
         variables=variables.restore_environment(record.variables),
         read_variables=record.read_variables,
-        files={file: str(own / key) for file, key in record.own_files.items()},
-        modules=record.own_modules,
-        edited=[file for file, key in record.own_files.items() if not files.has_key(file, key)],
+        files={file: str(own / stored[file]) for file in (*record.own_files, *changed)},
+        modules={n: file for n, file in modules.items() if file in changed} | record.own_modules,
+        edited=changed,
         outside_files=set(outside),
     )
     interpreter = Interpreter(
@@ -170,12 +173,6 @@ def _restore(record: KeptRun, name: str) -> Interpreter:
     return interpreter
 
 
-def _first_with_other_contents(
-    keys: dict[str, str], is_suspect: Callable[[str], bool] = lambda _file: True
-) -> str | None:
-    return next((f for f, key in keys.items() if is_suspect(f) and not files.has_key(f, key)), None)
-
-
 def first_change(record: KeptRun, result_file: Path) -> str | None:
     """Name a file of a run's build that has other contents on disk by now, or return None."""
     record = _where_it_lies_now(record, result_file)
@@ -183,11 +180,11 @@ def first_change(record: KeptRun, result_file: Path) -> str | None:
     def is_touched(file: str) -> bool:
         return not os.path.exists(file) or os.stat(file).st_ctime > record.made
 
-    try:
-        file = _first_with_other_contents(record.own_files | record.torch_on_disk(), is_touched)
-    except (OSError, ValueError):
-        return None
-    return file and os.path.basename(file)
+    with contextlib.suppress(OSError, ValueError):
+        for file, key in (record.python_files() | record.torch_on_disk()).items():
+            if is_touched(file) and not files.has_key(file, key):
+                return os.path.basename(file)
+    return None
 
 
 def _that_matter(names: Sequence[str], interpreter: Interpreter) -> list[str]:

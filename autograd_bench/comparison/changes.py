@@ -28,6 +28,7 @@ _MOST_NAMED = 5
 MOST_FILES_OF_A_PATCH = 100
 _SUITES = ("overhead", "classic", "modern")  # the quickest first
 _NO_CODE = {"torch/version.py"}
+_INSTALLED = f"-packages{os.sep}"
 
 
 class _File(NamedTuple):
@@ -59,7 +60,14 @@ def differing_places(pool: Pool, interpreter: Interpreter) -> list[str]:
     """Return the files in which a build differs from the pool's first, the user's own first."""
     old, new = (_files_of(pool, each) for each in (pool.interpreters[0], interpreter))
     places = (p for p in old | new if p not in old or p not in new or old[p][0] != new[p][0])
-    return sorted(places, key=lambda place: (not os.path.isabs(place), place))
+    return sorted(places, key=lambda p: (_INSTALLED in p, not os.path.isabs(p), p))
+
+
+def _short_name(place: str) -> str:
+    """Name a file without its local folder, and an installed one with its package."""
+    if _INSTALLED in place:
+        return place.rpartition(_INSTALLED)[2]
+    return os.path.basename(place) if os.path.isabs(place) else place
 
 
 def record(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
@@ -74,7 +82,7 @@ def record(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
             )
         is_a_patch = len(places) <= MOST_FILES_OF_A_PATCH
         if places and (is_a_patch or _torch_release(side) == _torch_release(run.before)):
-            names = [os.path.basename(p) if os.path.isabs(p) else p for p in places[:_MOST_NAMED]]
+            names = [_short_name(place) for place in places[:_MOST_NAMED]]
             side.changes = Changes(len(places), names)
             if can_trace and is_a_patch:
                 functions = _watch_edits(pool, jobs, interpreter, [*set(places) - _NO_CODE])

@@ -64,7 +64,10 @@ class Worker:
         if self._process:
             return
         self._process = self._supervisor.start_process(self.interpreter, self.threads, self._seed)
-        self.send(protocol.Prepare(self._supervisor.imports, may_fork=not self.interpreter.wrapper))
+        prepare = protocol.Prepare(self._supervisor.imports, may_fork=not self.interpreter.wrapper)
+        if restored := self.interpreter.restored:
+            prepare = replace(prepare, kept_files=restored.files, kept_modules=restored.modules)
+        self.send(prepare)
 
     def wait_for_start_up(self) -> None:
         """Wait until the worker is ready.
@@ -96,8 +99,6 @@ class Worker:
             self._is_started = True
             if project := self.interpreter.project:
                 self.ask(protocol.EnterProject(project.tree, project.copy, project.roots))
-            if restored := self.interpreter.restored:
-                self.ask(protocol.UseKeptFiles(restored.files, restored.modules))
             if self._supervisor.watches_files:
                 self.ask(protocol.WatchFiles(self._supervisor.edits.get(self.interpreter, {})))
         self.allow(self.setup.timeout)

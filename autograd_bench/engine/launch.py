@@ -56,7 +56,7 @@ class Restored:
     variables: dict[str, str]
     read_variables: list[str]
     files: dict[str, str]
-    """The kept copy of each of the user's Python files, by its path."""
+    """The kept copy of the user's Python files, and of installed ones that changed, by path."""
     modules: dict[str, str]
     """The path of each of those that is a module, by its name."""
     edited: list[str]

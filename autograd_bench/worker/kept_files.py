@@ -1,4 +1,4 @@
-"""Puts the user's own Python files back as a kept run had them, under their original paths."""
+"""Puts Python files back as a kept run had them, under their original paths."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import importlib.util
 import linecache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import CodeType
 from typing import Sequence
 
 _copies: dict[str, str] = {}
@@ -28,9 +27,8 @@ def read(path: str) -> bytes:
 
 
 class _Loader(SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        """Compile the kept source. Any bytecode beside the original is of the present one."""
-        return compile(read(self.path), self.path, "exec", dont_inherit=True)
+    def get_data(self, path: str) -> bytes:
+        return read(path)
 
 
 class KeptFinder:

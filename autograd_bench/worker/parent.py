@@ -10,7 +10,7 @@ import sys
 from typing import BinaryIO, Callable
 
 from autograd_bench import protocol
-from autograd_bench.worker import lifetime, used_files
+from autograd_bench.worker import kept_files, lifetime, used_files
 from autograd_bench.worker.server import Channel, Session
 from autograd_bench.worker.timing import heap
 
@@ -20,6 +20,8 @@ def serve(requests: BinaryIO, replies: BinaryIO, load: Callable[[], type[Session
     channel = Channel(requests, replies)
     prepare = channel.receive()
     assert isinstance(prepare, protocol.Prepare)
+    if prepare.kept_files:
+        sys.meta_path.insert(0, kept_files.KeptFinder(prepare.kept_files, prepare.kept_modules))
     used_files.note_variables(True)
     with heap.without_huge_pages():
         session_type = load()

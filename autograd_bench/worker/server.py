@@ -9,7 +9,7 @@ from functools import singledispatch
 from typing import BinaryIO, Sequence
 
 from autograd_bench import protocol
-from autograd_bench.worker import kept_files, project, used_files
+from autograd_bench.worker import project, used_files
 from autograd_bench.worker.reach import Reach
 from autograd_bench.worker.timing import control, placement
 from autograd_bench.worker.timing.loop import Call, Timer
@@ -96,11 +96,6 @@ def _enter_project(request: protocol.EnterProject, session: Session) -> None:
 def _prove_project(request: protocol.ProveProject, session: Session) -> None:
     assert session.project
     session.project.prove(request, session.watch.opened)
-
-
-@answer.register(protocol.UseKeptFiles)
-def _use_kept_files(request: protocol.UseKeptFiles, _session: Session) -> None:
-    sys.meta_path.insert(0, kept_files.KeptFinder(request.files, request.modules))
 
 
 @answer.register(protocol.WatchFiles)

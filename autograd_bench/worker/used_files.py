@@ -20,6 +20,8 @@ import_hooks: set[str] = set()
 What they find is itself noted, so nothing else about them can matter.
 """
 
+# These are there before any kept file could take their place.
+_MODULES_AT_START = set(sys.modules)
 _NO_DATA = ("/proc/", "/sys/", "/dev/")
 _PYTHONS = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
@@ -90,7 +92,6 @@ class Watch:
     """An audit hook slows every call and cannot be removed, so this worker must time nothing."""
 
     def __init__(self) -> None:
-        self._earlier_modules = set(sys.modules)
         self.opened: set[str] = {sys.executable}
         """The files that existed, and were opened in a way that lets them be read."""
         self._made: set[str] = set()
@@ -112,21 +113,18 @@ class Watch:
     def newly_used(self, model_files: list[str]) -> UsedFiles:
         """Return the files that have been used since the last time, and all variables."""
         modules = {n: file for n, file in files_of_modules().items() if file not in self._reported}
-        # What the parent imported is there before any kept file could take its place.
-        own = {
-            name: file
-            for name, file in modules.items()
-            if name not in self._earlier_modules and file not in model_files and _is_own(name, file)
-        }
+        sources = {n: f for n, f in modules.items() if _may_be_kept(n, f) and f not in model_files}
+        own = {name: file for name, file in sources.items() if not is_installed(file)}
+        installed = {name: os.path.realpath(sources[name]) for name in sources.keys() - own}
         files = {*modules.values(), *(mapped_files() - self._made), *self.opened} - self._reported
         self._reported |= files
         real = (os.path.realpath(file) for file in files if "__pycache__" not in file)
         others = [file for file in real if not file.startswith(_NO_DATA) and is_of_the_build(file)]
-        return UsedFiles(own, model_files, others, variables=sorted(_variables))
+        return UsedFiles(own, model_files, others, [], sorted(_variables), installed)
 
 
-def _is_own(name: str, file: str) -> bool:
-    """Tell whether a module is the user's own source, which may be installed in editable mode."""
+def _may_be_kept(name: str, file: str) -> bool:
+    """Tell whether a module is Python source that a kept copy could take the place of."""
     is_foreign = name.partition(".")[0] in (*TORCH_PACKAGES, "autograd_bench")
-    is_foreign |= is_installed(file) or is_pythons(file) or not is_of_the_build(file)
+    is_foreign |= name in _MODULES_AT_START or is_pythons(file) or not is_of_the_build(file)
     return file.endswith(".py") and not is_foreign

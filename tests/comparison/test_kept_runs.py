@@ -70,6 +70,7 @@ class Project:
         }.items():
             (self.folder / name).write_text(text)
         (self.folder / "optional.txt").unlink(missing_ok=True)
+        shutil.rmtree(self.folder / "site-packages/installed", ignore_errors=True)
 
     def edit(self, name):
         file = self.folder / name
@@ -190,11 +191,23 @@ def test_two_terminals_pair_and_an_unchanged_build_is_named_so(project):
     assert "was it rebuilt?" in done.stdout and "The sides took turns" in done.stdout
 
 
-@pytest.mark.parametrize("name", ["site-packages/installed.py", "data.txt"])
-def test_a_file_outside_the_kept_build_that_changed_is_named(project, name):
-    project.edit(name)
+def test_a_file_outside_the_kept_build_that_changed_is_named(project):
+    project.edit("data.txt")
     project.run("after.txt")
-    assert f"{name} has changed since before.txt was made" in project.obstacle()
+    assert "data.txt has changed since before.txt was made" in project.obstacle()
+
+
+def test_an_installed_package_that_was_replaced_is_timed_as_each_run_had_it(project):
+    """Conda's next build of torch brings another mpmath, which has other files."""
+    (project.folder / "site-packages/installed.py").unlink()
+    (project.folder / "site-packages/installed").mkdir()
+    (project.folder / "site-packages/installed/__init__.py").write_text("from .part import NAME")
+    (project.folder / "site-packages/installed/part.py").write_text("NAME = 'installed-2'")
+    project.run("after.txt")
+    expected = {AS_AT_FIRST, AS_AT_FIRST.replace("installed-1", "installed-2")}
+    document, loaded = project.compare(*QUICKLY)
+    assert document["paired"] and loaded == expected
+    assert "installed.py" in document["builds"][1]["changes"]["files"]
 
 
 def test_a_file_that_only_the_second_run_had_is_named(project):

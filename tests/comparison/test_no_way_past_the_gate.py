@@ -131,8 +131,8 @@ class ProjectProcess(FakeProcess):
                 return replace(DESCRIPTION, build=replace(DESCRIPTION.build))
             case protocol.ListFiles():
                 return {"torch/__init__.py": os.__file__}
-            case protocol.UseKeptFiles():
-                self._copies = request.files
+            case protocol.Prepare():
+                self._copies = request.kept_files
             case protocol.ListUsedFiles():
                 return protocol.UsedFiles(
                     {"library": library}, [], [library, data], [], ["WINDOW_SIZE"]
