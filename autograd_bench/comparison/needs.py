@@ -64,8 +64,8 @@ def next_need(turns: TurnsEvidence, pair: Pair, decision: Decision, seed: int = 
     again = ratios.count_parents([round_ for round_ in after.rounds if round_.allocator])
     if reason is Reason.ALLOCATOR:
         return Need([FEWEST_PARENTS - again], GAIN_OF_A_CHANGE, is_for_the_system_allocator=True)
-    is_suspect = after.runs_an_edit or before.counts.differs_from(after.counts)
     if (lacking := FEWEST_PARENTS - ratios.count_parents(after.rounds)) > 0:
+        is_suspect = after.runs_an_edit or before.counts.differs_from(after.counts)
         is_suspect |= bool(decision.speedup and abs(decision.speedup.estimate) > margin)
         return Need([lacking], _gain(is_suspect), is_for_an_interval=True)
     location, speedup = turns.location(*pair), decision.speedup
@@ -73,7 +73,7 @@ def next_need(turns: TurnsEvidence, pair: Pair, decision: Decision, seed: int = 
     if reason in (Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL):
         outlook = forecast.outlook(location, error_rate, margin, seed)
         is_vague = not speedup or speedup.radius > _VAGUE_IN_THRESHOLDS * margin
-        gain = _gain(is_suspect or outlook.chance_of_a_change)
+        gain = _gain(outlook.chance_of_a_change)
         return Need(outlook.parents, gain, is_vague=is_vague, **under_system)
     if decision.verdict in ("faster", "slower") and speedup:
         goal = max(_PRECISION, _SHARE_OF_THE_CHANGE * abs(math.expm1(speedup.estimate)))
@@ -129,7 +129,10 @@ class Costs:
         This is the optimum of Kalibera and Jones (2013), where `start_up` is the row's share of a
         parent's cost. Its timed calls take at most `most_seconds`, but each side makes two.
         """
-        parent, fork = max(self.noise.parent, _USUAL_PARENT), max(self.noise.fork, _USUAL_FORK)
+        parent, fork = self.noise.parent, self.noise.fork
+        if not self.noise.has_seen_forks:  # blaming the parents would never try a second fork
+            parent, fork = fork, parent
+        parent, fork = max(parent, _USUAL_PARENT), max(fork, _USUAL_FORK)
         forks = math.sqrt(start_up / self.preparing * fork / parent) if may_fork else 1
         forks = max(1, round(min(forks, _MOST_FORKS, most_seconds / (4 * self.preparing))))
         overhead = self.preparing + start_up / forks
@@ -141,10 +144,10 @@ class Costs:
         )
 
     def order_for_stalls(self, usual: Order) -> Order:
-        """Return an order with rounds that are long enough for a rare stall to show."""
+        """Return an order for one round a parent, which is long enough for a rare stall to show."""
         calls = hidden_costs.CALLS_IN_A_ROW
         seconds = max(usual.seconds_a_round, self.preparing + calls * self.call)
-        return usual._replace(pace=Pace(usual.pace.seconds, calls), seconds_a_round=seconds)
+        return Order(usual.parents, Pace(usual.pace.seconds, calls), 1, seconds)
 
 
 def table_forecast(

@@ -13,7 +13,10 @@ _LEAST_SHARE_UNDISTURBED = 0.25
 
 
 def as_round(index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_threaded: bool) -> Round:
-    """Make one contestant's round from its slices, on the wall clock or in CPU time."""
+    """Make one contestant's round from its slices, on the wall clock or in CPU time.
+
+    A rare call may block although the warm-up did not. That wait counts in the round's mean.
+    """
     usages = [timed.usage for timed in slices]
     if is_threaded and not uses_cpu_time:
         usages = _undisturbed(usages)
@@ -24,7 +27,7 @@ def as_round(index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_thread
     )
     return Round(
         index,
-        [_in_cpu_time(timed) if uses_cpu_time else timed.wall for timed in slices],
+        [timed.cpu if uses_cpu_time else timed.wall for timed in slices],
         clock="cpu" if uses_cpu_time else "wall",
         mean_seconds=spent / calls,
         cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,
@@ -52,12 +55,3 @@ def _undisturbed(usages: list[Usage]) -> list[Usage]:
 
 def _running_and_blocked_seconds(usage: Usage) -> float:
     return usage.cpu_seconds + (usage.blocked_seconds or 0)
-
-
-def _in_cpu_time(timed: Timed) -> list[float]:
-    """Return the calls' times in CPU time, with their own waits added.
-
-    A rare call may block although the warm-up did not, and that wait has to count.
-    """
-    wait = (timed.usage.blocked_seconds or 0) / timed.usage.calls
-    return [seconds + wait for seconds in timed.cpu]

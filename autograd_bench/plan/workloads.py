@@ -230,7 +230,13 @@ def statement_workloads(
 
 
 def _read_built_in(path: Path) -> tuple[int, Workload]:
-    """Read a built-in model's position and facts from its source, without importing it."""
+    """Read a built-in model's position and facts from its source, without importing it.
+
+    Its literal `WORKLOAD` has its `position` in tables, its `domain` in reports, and its default
+    `tasks` as a filter. `sizes` has the getter's arguments for each size. Raise its `version`
+    whenever the work changes, so that old runs are no longer compared with new ones. `wrt` is
+    "parameters" if the getter returns a module. The other keys are fields of `Workload`.
+    """
     module = ast.parse(path.read_bytes())
     facts = next(
         ast.literal_eval(node.value)

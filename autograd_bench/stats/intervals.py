@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 _TRIMMED_SHARE = 0.2
 # With fewer, too few rounds would be left to say how much they vary.
 _FEWEST_ROUNDS_TO_TRIM = 6
-# Any value is valid. This one is tightest for effects of about twice the spread between rounds.
-_PRIOR_PRECISION = 0.3
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ def at_one_look(location: Location, error_rate: float) -> Interval:
 
 
 def at_any_look(
-    location: Location, error_rate: float, prior_precision: float = _PRIOR_PRECISION
+    location: Location, error_rate: float, prior_precision: float | None = None
 ) -> Interval:
     """Return a confidence sequence: an interval that holds at every number of samples at once.
 
@@ -123,9 +121,11 @@ def at_any_look(
 
 
 def standard_errors_at_any_look(
-    count: int, freedom: float, error_rate: float, prior_precision: float = _PRIOR_PRECISION
+    count: int, freedom: float, error_rate: float, prior_precision: float | None = None
 ) -> float:
     """Return the t statistic at which the confidence sequence of `at_any_look` ends."""
+    # Any value is valid. The smaller the error rate, the larger the effects that it has to suit.
+    prior_precision = prior_precision or math.sqrt(error_rate)
     shrinkage = prior_precision / (count + prior_precision)
     level = (error_rate**2 * shrinkage) ** (1 / (freedom + 1))
     if level <= shrinkage:

@@ -51,6 +51,8 @@ class Noise:
     """How many times more a typical row's parents differ than those two and its calls explain."""
     freedom: float = 1.0
     """The degrees of freedom that the group's knowledge of that factor is worth to each row."""
+    has_seen_forks: bool = False
+    """Whether any parent had several rounds. Otherwise `parent` has the forks' variance too."""
 
 
 class _Mean(NamedTuple):
@@ -113,7 +115,8 @@ def fit(rows: Sequence[Sequence[Sample]]) -> Noise:
     """Fit the noise of forks, and then that of parents, to rows that are alike."""
     noise = Noise()
     families = [own for row in rows for own in _rounds_by_parent(row, noise.fork).values()]
-    noise = replace(noise, fork=noise.fork + _further_variance(families))
+    has_seen_forks = any(len(rounds) > 1 for rounds in families)
+    noise = Noise(fork=noise.fork + _further_variance(families), has_seen_forks=has_seen_forks)
     parents = [list(_parents(row, noise).values()) for row in rows]
     noise = replace(noise, parent=noise.parent + _further_variance(parents))
     return _with_what_rows_lend(noise, [_parents(row, noise) for row in rows])

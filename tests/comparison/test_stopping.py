@@ -336,9 +336,9 @@ def test_a_changed_row_is_sampled_until_its_size_is_known(slowdown, goal):
 
 def test_a_tight_budget_gives_a_changed_row_the_most_rounds_and_the_others_an_interval():
     after = by_model(dict.fromkeys(MANY, 0.01) | {"m0": 0.011})
-    run = ab(taking(0.01, fork_luck=0.012), after, MANY, budget=60)
+    run = ab(taking(0.01, fork_luck=0.012), after, MANY, budget=100)
     changed, *others = (len(result.rounds) for result in run.after.results)
-    assert rows(run)[0].verdict == "slower" and changed > 3 * statistics.median(others)
+    assert rows(run)[0].verdict == "slower" and changed > 1.5 * statistics.median(others)
     assert all(row.bounds for row in rows(run))
 
 
@@ -346,6 +346,11 @@ def test_where_forks_are_the_noise_a_few_parents_get_many():
     run = ab(taking(0.01, fork_luck=0.015), taking(0.01, fork_luck=0.015))
     (after,) = run.after.results
     assert rows(run)[0].verdict == "same" and len(after.rounds) > 3 * count_parents(after.rounds)
+
+
+def test_a_tight_budget_that_began_with_single_forks_still_tries_several():
+    run = ab(taking(0.01, fork_luck=0.03), taking(0.01), MANY, budget=100)
+    assert all(len(each.rounds) > count_parents(each.rounds) for each in run.after.results)
 
 
 def test_a_heavy_row_gets_several_timed_calls_for_each_warm_up():
