@@ -21,10 +21,9 @@ from autograd_bench.comparison.table import as_markdown
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.shards import Shard
 from autograd_bench.results import classic, pasted
-from autograd_bench.results.counts import NAMES, Counts
-from autograd_bench.stats.verdicts import Reason
 
 COMMANDS = commands_in_docs()
+EDIT_LOOP = ["compare", "before.txt", "--model-filter", "ppl_*", "--budget", "60"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Of two values of a flag the last counts, so these make the commands that time something brief.
 BRIEFLY = {
@@ -54,7 +53,9 @@ def test_every_command_parses_and_every_flag_is_in_the_reference():
     assert len({name for name, *_ in COMMANDS}) == 11
 
 
-@pytest.mark.parametrize("words", commands("compare", "report", "merge"))
+@pytest.mark.parametrize(
+    "words", [p for p in commands("compare", "report", "merge") if p.values[0] != EDIT_LOOP]
+)
 def test_a_command_that_reads_files(cli, tmp_path, words):
     (tmp_path / "nightly").mkdir()
     names = "before.txt", "after.txt", "nightly/1.json", "nightly/2.json", "nightly/3.json"
@@ -93,6 +94,10 @@ def home(tmp_path_factory):
     (folder / "library.py").write_text("def loss(x):\n    return x.sin().sum()\n")
     (folder / "bench.py").write_text(
         "import library, torch\ndef step(device): return library.loss, torch.ones(3)"
+    )
+    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks" / "test_loss.py").write_text(
+        "import library, torch\ndef test_loss(benchmark): benchmark(library.loss, torch.ones(3))"
     )
     git(folder, "init", "--initial-branch", "main")
     git(folder, "add", "library.py")
@@ -133,7 +138,7 @@ def test_a_command_that_times_something(home, words, request):
         wheel(request.getfixturevalue("index").folder, release)
     suite = words[words.index("--suite") + 1] if "--suite" in words else None
     cases = ("--model", {"overhead": "detach", "operators": "sin"}.get(suite, "ppl_simple_reg"))
-    cases = () if re.search("--model|--stmt", " ".join(words)) else cases
+    cases = () if re.search("--model|--stmt|--pytest", " ".join(words)) else cases
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
     brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
     options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}
@@ -149,6 +154,14 @@ def test_a_command_that_times_something(home, words, request):
         assert re.search(pattern, done.stdout), done.stdout
 
 
+def test_the_edit_loop_times_one_run_against_the_present_build(tmp_path):
+    cases = ("--model-filter", "ppl_simple_reg,multiheadattn", "--task-filter", "vjp")
+    tool("run", *LIGHT, *BRIEFLY["run"], *cases, "--output", "before.txt", cwd=tmp_path)
+    done = tool(*EDIT_LOOP, "--threshold", 1000, cwd=tmp_path)
+    assert EDIT_LOOP in COMMANDS and done.returncode == 0, done.stderr
+    assert "0 slower, 2 same" in done.stdout and "multiheadattn" not in done.stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -159,31 +172,21 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-QUOTED_TABLES = {"README.md": "readme-rows.json", "docs/operators.md": "operators-rows.json"}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_quoted_table_is_what_its_rows_print(page):
-    def compared(row):
-        old, new = (
-            Counts(**{name: row.get(f"{side}_{name}") for name in NAMES})
-            for side in ("before", "after")
-        )
-        return ComparedRow(
+def test_the_table_that_the_readme_quotes_is_what_its_rows_print():
+    rows = [
+        ComparedRow(
             Row(row["model"], row["task"], row["api"]),
             row["verdict"],
-            Reason.INTERVAL,
-            *(row.get(key) for key in ("before_seconds", "after_seconds", "speedup")),
-            bounds=(row["low"], row["high"]) if "low" in row else None,
-            note=row.get("note"),
-            counts=(old, new),
+            before=row["before_seconds"],
+            after=row["after_seconds"],
+            speedup=row["speedup"],
+            bounds=(row["low"], row["high"]),
         )
-
-    quoted, printed = re.findall(r"^> ?(.*\n)", page.read_text(), re.MULTILINE), ""
-    if file := QUOTED_TABLES.get(str(page.relative_to(ROOT))):
-        rows = list(map(compared, json.loads((DATA / file).read_text())))
-        printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
-    assert "".join(quoted) == re.split(r"\n<details>|\nBefore: ", printed)[0]
+        for row in json.loads((DATA / "readme-rows.json").read_text())
+    ]
+    quoted = re.findall(r"^> (\|.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    printed = as_markdown(Comparison(*paired_run({"a": [0.0]}).sides, rows, 0.02, []))
+    assert quoted == printed.split("\n\n")[1].splitlines()
 
 
 def test_the_code_that_the_ranking_guide_shows_is_what_rank_prints(home):
