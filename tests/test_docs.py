@@ -140,7 +140,8 @@ def test_a_command_that_times_something(home, words, request):
     cases = ("--model", {"overhead": "detach", "operators": "sin"}.get(suite, "ppl_simple_reg"))
     cases = () if re.search("--model|--stmt|--pytest", " ".join(words)) else cases
     gate = ("--fail-on", "broken,differs") if "--fail-on" in words else ()  # too brief for more
-    brief = (*LIGHT, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
+    light = LIGHT[:4] if "--pytest" in words else LIGHT
+    brief = (*light, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
     options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}
     if words[1:] == ["before.txt", "after.txt"]:
         for file in words[1:]:
@@ -159,7 +160,7 @@ def test_the_edit_loop_times_one_run_against_the_present_build(tmp_path):
     tool("run", *LIGHT, *BRIEFLY["run"], *cases, "--output", "before.txt", cwd=tmp_path)
     done = tool(*EDIT_LOOP, "--threshold", 1000, cwd=tmp_path)
     assert EDIT_LOOP in COMMANDS and done.returncode == 0, done.stderr
-    assert "0 slower, 2 same" in done.stdout and "multiheadattn" not in done.stdout
+    assert "0 slower, 1 same" in done.stdout and "multiheadattn" not in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -93,7 +93,7 @@ def clear(tell: Callable[[str], None]) -> None:
     with locked(tell):
         if others := other_users():
             raise InputError(
-                f"process {others[0]} is using the cache; clear it when that has ended"
+                f"the cache is in use by process {', '.join(others)}; clear it when that has ended"
             )
         # First, so that an interruption leaves no part of a build that passes for a whole one.
         for record in folder().glob(f"builds/*/{RECORD}"):

@@ -60,10 +60,10 @@ def test_the_sides_take_turns_in_abba_order_and_never_compute_at_once(logged):
     folder, _, run = logged
     calls = log(folder, "calls")
     assert all(float(first[4]) <= float(second[3]) for first, second in pairwise(calls))
-    slices = run.before.results[0].rounds[-1].slices
+    old, new = (side.results[0].rounds[-1].slices for side in run.sides)
     turns = [len(list(turn)) for _, turn in groupby(call[0] for call in calls)]
-    # Each inner turn is two slices, after some untimed calls.
-    assert statistics.mode(turns[-len(slices) : -1]) > 2 * min(map(len, slices))
+    # Each inner turn is two slices.
+    assert min(turns[-len(old) : -1]) >= 2 * min(map(len, old + new))
 
 
 def test_compare_reads_the_saved_file_to_the_same_table(logged):

@@ -37,9 +37,10 @@ COMMENT_LIMIT = 65_536
 def test_the_gates_last_line_names_the_row_and_the_reason(cli, tmp_path, after, status, line):
     save(run(steady("a", 1.0)), tmp_path / "before.txt")
     save(run(after), tmp_path / "after.txt")
-    done = cli("compare", *GATE, "--budget", 0)
+    command = ("compare", "before.json", "after.json", "--budget", 0)
+    done = cli(*command, *GATE)
     assert (done.returncode, done.stderr.splitlines()[-1][: len(line)]) == (status, line)
-    assert done.stdout == cli("compare", "--budget", 0).stdout
+    assert done.stdout == cli(*command).stdout
 
 
 def test_a_gate_on_classic_tables_cannot_pass(cli, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -306,7 +307,7 @@ def test_ctrl_c_prints_the_table_so_far_and_the_cache_cannot_be_cleared_meanwhil
         assert "another compare is timing these two runs" in refusal(
             project("compare", "--budget", 9)
         )
-        assert f"process {process.pid} is using the cache" in refusal(tool("cache", "--clear"))
+        assert re.search(rf"in use by .*\b{process.pid}\b", refusal(tool("cache", "--clear")))
         process.send_signal(signal.SIGINT)
         done = process.wait()
     assert done.returncode == 130 and "| step | vjp |" in done.stdout

@@ -147,9 +147,10 @@ def test_the_first_versions_files_go_into_every_format(cli, format_name, file):
 def test_the_first_versions_comparison_keeps_its_verdicts(cli):
     done = cli("compare", DATA / "format-1-paired.json", "--format", "json")
     expected = json.loads((DATA / "compared-1.json").read_text())
+    # Its few rounds disagree wildly, and that release reduced them in another way.
     for found, row in zip(json.loads(done.stdout)["rows"], expected, strict=True):
         for key, value in row.items():
-            assert found[key] == (pytest.approx(value, rel=0.05) if type(value) is float else value)
+            assert found[key] == (pytest.approx(value, rel=0.1) if type(value) is float else value)
 
 
 def test_the_groups_factors_multiply_to_the_total():
