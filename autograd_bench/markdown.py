@@ -10,7 +10,7 @@ from autograd_bench.privacy import without_folders
 
 # Markup, and what GitHub turns into a mention, a reference, an emoji, a link or a formula.
 _ACTIVE = re.compile(r"[\\`*\[\]<>&~$#]|@\S|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.")
-_A_WORD = r"\S*<hidden \w+>|\S*[^\s,;.]"
+_A_WORD = r"\S*<hidden \w+>|\(|\S*[^\s,;.]"
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # parts of emoji, and of some scripts
 
 

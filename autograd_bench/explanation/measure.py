@@ -34,6 +34,7 @@ from autograd_bench.results.records import Run
 
 DEFAULT_ROUNDS = 5
 _MOST_ROWS_UNSCREENED = 200
+_NO_TIME = "The budget left no time to explain it; autograd-bench explain can"
 _SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
 
@@ -178,7 +179,10 @@ def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run, deadline: float) ->
         finally:  # the budget may end in the middle
             results = {result.case.row: result for result in run.sides[index].results}
             for explanation in explained.explanations(comparison):
-                results[explanation.compared.row].summary = causes_text.sentence(explanation)
+                row = explanation.compared.row
+                was_tried = explanation.profiles or any(row in f.gaps for f in explained.findings)
+                is_due = not was_tried and explanation.compared.verdict != "differs"
+                results[row].summary = _NO_TIME if is_due else causes_text.sentence(explanation)
 
 
 def _check_and_profile(

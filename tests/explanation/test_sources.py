@@ -4,9 +4,14 @@ import json
 import shutil
 import sys
 
+import fakes
 import pytest
 from commands import LIGHT, rows_of, tool
 from histories import commit, git
+
+from autograd_bench import markdown
+from autograd_bench.engine.pool import Pool
+from autograd_bench.explanation.measure import add_summaries
 
 LIBRARY = """
 import torch
@@ -108,3 +113,15 @@ def test_ab_explains_a_changed_row_however_it_was_measured(tmp_path, flags):
     edited(tmp_path, "copies", "return 1.01 * x")
     done = tool("ab", *CASE, *flags, "--explain", "--rounds", 1, "--format", "json", cwd=tmp_path)
     assert json.loads(done.stdout)["rows"][-1]["summary"].startswith("The values differ: ")
+
+
+def test_a_row_that_the_budget_left_no_time_to_explain_says_so():
+    before, after = fakes.taking(0.01), fakes.taking(0.02)
+    run = fakes.ab(before, after)
+    with Pool(fakes.setup(), [before, after], launcher=fakes.FakeLauncher()) as pool:
+        add_summaries(pool, fakes.jobs_of("a"), run, deadline=0)
+    assert run.after.results[0].summary.startswith("The budget left no time to explain it")
+
+
+def test_a_bracket_stays_outside_the_code_span_of_a_files_name():
+    assert markdown.prose("clone (td/_td.py, line 2)") == "clone (`td/_td.py`, line 2)"
