@@ -31,7 +31,7 @@ def describe_sensitivity(series: Series) -> str:
     """Say how large a step had to be for these runs to show it."""
     if series.least_visible == math.inf:
         return "too few like runs or rounds to see a step"
-    return f"the smallest step that could have been seen is {series.least_visible:.0%}"
+    return f"the smallest step that could have been seen at every run is {series.least_visible:.0%}"
 
 
 def run_name(history: History, position: int) -> str:

@@ -125,5 +125,5 @@ def test_runs_under_load_are_unsure_and_say_what_they_could_have_seen(step):
     (series,) = loaded.series
     assert series.verdict == "unsure" and series.least_visible > 0.25
     text = history_text.as_markdown(loaded)
-    assert "| unsure | the smallest step that could have been seen is " in text
+    assert "| unsure | the smallest step that could have been seen at every run is " in text
     assert "1 case unsure" in text and "in 8 of 8 runs, other processes kept up to" in text
