@@ -56,11 +56,13 @@ class _Outcome(_Row):
     allocated_bytes: int | None
     saved_bytes: int | None
     retained_bytes: int | None
+    compilations: int | None
     fallbacks: list[str] | None
 
 
 class RunRow(_Outcome):
     instructions: float | None
+    compile_seconds: float | None
 
 
 class RankingRow(_Outcome):
@@ -101,6 +103,8 @@ class ComparisonRow(_Row):
     after_saved_bytes: int | None
     before_retained_bytes: int | None
     after_retained_bytes: int | None
+    before_compilations: int | None
+    after_compilations: int | None
     before_fallbacks: list[str] | None
     after_fallbacks: list[str] | None
 

@@ -21,9 +21,9 @@ _A_NUMBER_OR_SWITCH = re.compile(r"|-?\d{1,9}(\.\d{1,9})?(e-?\d\d?)?|true|false|
 _A_SECRETS_NAME = r"(?:\w*_)?(?:token|secret|password|passwd|credentials?|auth|cookie|\w+_?key)"
 _SECRETS_IN_TEXT = re.compile(
     r"(?<=://)[^/\s]+(?=@)"  # the user and password of a URL
-    r"|(?<=[?&])(?P<parameter>[\w.-]+=)(?!<hidden)[^&#\s'\"]+"  # as in a signed URL
+    r"|(?<=[?&])(?P<parameter>[\w.-]+=)(?!<hidden|\d{1,5}\b)[^&#\s'\"]+"  # as in a signed URL
     r"|(?<=/t/)[\w-]{16,}"  # conda's and Cloudsmith's tokens
-    r"|\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{12,}"
+    r"|\b(?:hf_(?=[A-Za-z\d]{16})|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{12,}"
     rf"|(?i:\b(?P<name>{_A_SECRETS_NAME}['\"\]]*\s*[=:]\s*['\"]))(?!<hidden)[^'\"]{{6,}}"
 )
 # Keys and tokens of any service: long, with digits among the letters.

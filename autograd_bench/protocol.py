@@ -17,7 +17,7 @@ from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.results.records import Build, DeviceDescription, TensorPrint
+from autograd_bench.results.records import Build, DeviceDescription, TensorForm, TensorPrint
 
 Reply = TypeVar("Reply")
 
@@ -58,6 +58,11 @@ class Refusal:
     """The reply when the user's input is wrong, which ends the command."""
 
     message: str
+
+
+@dataclass(frozen=True)
+class StillWorking:
+    """What a worker sends between the calls of one request, since the time limit is for each."""
 
 
 # Processes
@@ -242,8 +247,12 @@ class Loaded:
     """The global modes of torch, and the device's settings, that setting it up changed."""
     wrt: str | None = None
     has_only_a_tiny_sample: bool = False
+    is_changed_by_calls: bool = False
+    """Whether only a new `Load` brings back the state in which its first call finds it."""
     needs_single_calls: bool = False
-    """Whether each call has to start from the setup's data, which rules out blocks."""
+    """Whether untimed work lies between its calls, which rules out blocks."""
+    iterations: int = 1
+    """How many of the user's calls make one of ours, where a teardown follows so many."""
     has_a_loop: bool = False
     """Whether it is timed in blocks wherever it can be, as `timeit` does."""
     stays_open: bool = False
@@ -295,10 +304,25 @@ class Unload(Message[None]):
 
 @dataclass(frozen=True)
 class TakeFingerprint(Message[List[TensorPrint]]):
-    """Make the call, and reduce its result to a few numbers."""
+    """Make three calls in a row, and reduce what they leave behind to a few numbers."""
 
     nudge: int = 0
     """The direction, 1 or -1, in which to move the inputs by a few roundings first."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What the plain calls have shown, apart from their values."""
+
+    seconds: float
+    compilations: int = 0
+    compile_seconds: float | None = None
+    remark: str | None = None
+
+
+@dataclass(frozen=True)
+class Settle(Message[Settled]):
+    """Go on from a fingerprint's calls until they compile nothing more."""
 
 
 @dataclass(frozen=True)
@@ -397,7 +421,10 @@ class TimeControl(Message[Dict[str, float]]):
 
 @dataclass(frozen=True)
 class Count(Message[Counts]):
-    """Make the call under the profiler, for its exact counts."""
+    """Make the call under the profiler, for its exact counts, and under the watch for edits."""
+
+    after: int = 0
+    """The number of plain calls to make first."""
 
 
 @dataclass(frozen=True)
@@ -456,7 +483,7 @@ class TakeProfile(Message[Profiled]):
 
 @dataclass(frozen=True)
 class HasRunAnEdit(Message[bool]):
-    """Tell whether the model's set-up, or the latest fingerprint's call, ran a watched function."""
+    """Tell whether the model's set-up, or the latest counted call, ran a watched function."""
 
 
 @dataclass(frozen=True)
@@ -585,7 +612,7 @@ Call = Union[Choose, ChooseStrategy]
 
 _TYPES = {
     kind.__name__: kind
-    for kind in (*globals().values(), Tally)
+    for kind in (*globals().values(), Tally, TensorForm)
     if isinstance(kind, type) and is_dataclass(kind)
 }
 

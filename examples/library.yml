@@ -7,6 +7,11 @@ permissions:
   contents: read
   pull-requests: write
 
+# Or an older run could overwrite a newer one's comment.
+concurrency:
+  group: autograd-speed-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
 jobs:
   compare:
     runs-on: ubuntu-latest

@@ -75,6 +75,9 @@ class FakeProcess:
     def close(self):
         self.is_alive = False
 
+    def is_serving(self, _as_a_fork):
+        return self.is_alive
+
     def pause(self):
         self.is_paused = True
 
@@ -119,6 +122,8 @@ class FakeProcess:
                 return self.build.runs_an_edit(self.model)
             case protocol.DigestData():
                 return 0
+            case protocol.Settle():
+                return protocol.Settled(self._timed(protocol.Time(1)).wall[0])
             case protocol.TakeFingerprint():
                 return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
             case protocol.Count():

@@ -17,6 +17,9 @@ class _NoChannel:
     def receive(self):
         return None
 
+    def send(self, _message):
+        pass
+
 
 def session_on(device):
     """As after `Start`, which would change this process's threads."""

@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import signal
 import sys
 import textwrap
 
 import pytest
-from commands import execute, refusal, rows_of, tool
+from commands import execute, refusal, rows_of, started, tool, wait_until
 from histories import commit, git
 
+from autograd_bench.engine.launch import cache_folder
 from autograd_bench.plan import benchmarks
 from autograd_bench.plan.benchmarks import Benchmarks
 
@@ -48,7 +50,7 @@ def note():
     return log
 """
 FEATURES = """
-import gc, pytest, torch, library
+import gc, time, pytest, torch, library
 
 @pytest.fixture(scope="module")
 def doubled(data, request):
@@ -116,6 +118,44 @@ def test_expected_to_fail(benchmark):
     benchmark(lambda: None)
     assert False
 
+@pytest.mark.benchmark
+def test_only_marked(data):
+    library.scale(data)
+
+def test_asked_for_later(request):
+    request.getfixturevalue("benchmark")(int)
+
+def test_asking_for_another(request):
+    request.getfixturevalue("tmp_path")
+
+def test_stats(benchmark):
+    benchmark(time.sleep, 0.002)
+    if benchmark.enabled:
+        assert benchmark.stats["mean"] >= 0.002 and benchmark.stats.stats.max >= 0.002
+
+def test_woven(benchmark_weave):
+    benchmark_weave(library.shift)
+    assert library.shift(1) == 2
+
+def test_rounds_of_ten(benchmark):
+    state = []
+    def work():
+        state.append(torch.ones(1))
+    def teardown():
+        assert len(state) in (1, 10)
+        state.clear()
+    benchmark.pedantic(work, teardown=teardown, iterations=10, rounds=2)
+
+def test_collector_stays_off(benchmark):
+    gc.disable()
+    benchmark(int)
+    is_on = gc.isenabled()
+    gc.enable()
+    assert not is_on
+
+def test_generator(benchmark):
+    benchmark(lambda: (number for number in range(3)))
+
 def test_idle(benchmark):
     pass
 
@@ -130,7 +170,6 @@ addopts = --strict-markers --benchmark-max-time 0.01 --benchmark-json=saved.json
     --junitxml=saved.xml -n 2 --cov library --cov-report=term --benchmark-autosave
 """
 BRIEFLY = ("--gpu", -1, "--num-threads", 1, "--format", "json")
-NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def project(folder, tests, settings="[pytest]\npythonpath = ."):
@@ -141,8 +180,8 @@ def project(folder, tests, settings="[pytest]\npythonpath = ."):
     return folder
 
 
-def command(folder, *arguments, variables=NO_PLUGINS):
-    return tool(*arguments, cwd=folder, env=os.environ | variables)
+def command(folder, *arguments, variables=None):
+    return tool(*arguments, cwd=folder, env=os.environ | (variables or {}))
 
 
 def by_test(done):
@@ -154,10 +193,10 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-@pytest.fixture(scope="module", params=[{}, NO_PLUGINS], ids=["with the plugins", "without them"])
-def features(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
     folder = project(tmp_path_factory.mktemp("project"), FEATURES, SETTINGS)
-    variables = request.param | {"LOG": str(tmp_path_factory.mktemp("log") / "log")}
+    variables = {"LOG": str(tmp_path_factory.mktemp("log") / "log")}
     flags = ("--pytest", "benchmarks", "--pytest-args", "--benchmark-width=5", "--rounds", 1)
     done = command(folder, "run", *flags, *BRIEFLY, variables=variables)
     with open(variables["LOG"]) as log:
@@ -167,6 +206,8 @@ def features(request, tmp_path_factory):
 PASSING = [
     *("test_arguments", "test_decorator", "test_pedantic", "test_counted_calls", "test_mark"),
     *("TestSizes::test_under_no_grad[one]", "TestSizes::test_under_no_grad[a few]"),
+    *("test_only_marked", "test_asked_for_later", "test_stats", "test_woven"),
+    *("test_rounds_of_ten", "test_collector_stays_off", "test_generator"),
 ]
 
 
@@ -187,7 +228,12 @@ def test_each_test_that_passes_has_a_time_and_each_other_one_its_reason(features
 
 def test_the_same_tests_pass_under_pytest_benchmark_itself(tmp_path):
     folder = project(tmp_path, FEATURES)
-    flags = ("-rp", "--benchmark-max-time=0.001", "-k", "not no_benchmark and not idle")
+    flags = (
+        "-rp",
+        "--benchmark-max-time=0.001",
+        "-k",
+        "not no_benchmark and not idle and not another",
+    )
     done = execute([sys.executable, "-m", "pytest", "benchmarks", *flags], cwd=folder, env={})
     assert re.findall(r"^PASSED [^:]+::(.+)", done.stdout, re.MULTILINE) == PASSING
 
@@ -195,6 +241,75 @@ def test_the_same_tests_pass_under_pytest_benchmark_itself(tmp_path):
 def test_a_setup_is_no_part_of_the_call_and_the_projects_own_flags_count(features):
     _, rows, _ = features
     assert rows["test_pedantic"]["peak_bytes"] < 16 and rows["test_arguments"]["peak_bytes"] >= 20
+
+
+def test_a_round_of_several_calls_is_torn_down_once_and_a_generator_gets_a_word(features):
+    _, rows, _ = features
+    assert rows["test_rounds_of_ten"]["allocated_bytes"] == 40
+    assert rows["test_generator"]["message"] == "it returns a generator, which nothing consumes"
+    assert rows["test_only_marked"]["operator_calls"] and "test_asking_for_another" not in rows
+
+
+CODSPEEDS = """
+    import pytest
+
+    @pytest.mark.codspeed_benchmark
+    def test_whole():
+        sum(range(9))
+
+    def test_setup_gets_the_arguments(benchmark):
+        benchmark.pedantic(list.pop, args=([],), setup=lambda own: own.append(1))
+
+    def test_own_fixture(codspeed_benchmark):
+        codspeed_benchmark.pedantic(list.pop, args=([],), setup=lambda *own: own[0].append(1))
+"""
+
+
+def test_the_forms_of_codspeed_are_timed_as_it_times_them(tmp_path):
+    folder = project(tmp_path, CODSPEEDS, "[pytest]\naddopts = --strict-markers --codspeed")
+    rows = by_test(command(folder, "run", "--pytest", "benchmarks", "--rounds", 1, *BRIEFLY))
+    assert len(rows) == 3 and all(row["seconds"] for row in rows.values())
+    assert (
+        "3 passed"
+        in execute(
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "--codspeed-max-time=0.01",
+                "--codspeed-warmup-time=0.01",
+            ],
+            cwd=folder,
+            env={},
+        ).stdout
+    )
+
+
+def test_ids_that_look_like_secrets_each_keep_their_row(tmp_path):
+    ids = ["hf_Bert-cpu-eager", "hf_GPT2-cpu-eager", "data.csv?rows=10", "data.csv?rows=1000"]
+    hidden = ["data.csv?key=first", "data.csv?key=second"]
+    tests = f"import pytest\n@pytest.mark.parametrize('_', {ids + hidden})\n"
+    folder = project(tmp_path, tests + "def test(benchmark, _): benchmark(int)")
+    names = list(by_test(command(folder, "list", "--pytest", "benchmarks", "--format=json")))
+    assert names[:4] == [f"test[{name}]" for name in ids]
+    assert len(names) == 6 and not re.search("first|second", str(names))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_tears_the_fixtures_down(tmp_path, number):
+    tests = """
+        import time
+
+        def test(benchmark, data, note):
+            benchmark(lambda: note("call") or time.sleep(60))
+    """
+    folder, log = project(tmp_path / "project", tests), tmp_path / "log"
+    variables = os.environ | {"LOG": str(log)}
+    with started("run", "--pytest", "benchmarks", *BRIEFLY, cwd=folder, env=variables) as process:
+        wait_until(lambda: log.exists() and "call" in log.read_text())
+        process.send_signal(number)
+        assert process.wait().returncode == 130
+    assert log.read_text().endswith("end of the session\n")
 
 
 def test_a_worker_pays_once_for_each_scope_and_tears_it_down(features):
@@ -272,6 +387,30 @@ def test_compare_runs_one_benchmark_on_both_kept_builds(small):
     assert [row["verdict"] for row in by_test(done).values()] == ["broken"] * 2
 
 
+def test_a_secret_among_pytests_arguments_is_not_kept_and_compare_asks_for_it(small):
+    edit(
+        small / "benchmarks/conftest.py",
+        "(parser):\n",
+        "(parser):\n    parser.addoption('--api-key')\n",
+    )
+    flags = ("--pytest", "benchmarks", "--pytest-args=--api-key=swordfish")
+    command(small, "run", *flags, "--num-iters", 1, "--output", "before.txt", *BRIEFLY)
+    records = "".join(file.read_text() for file in cache_folder().glob("kept/runs/*.json"))
+    assert "--api-key" in records and "swordfish" not in records
+    assert "the same --pytest and --pytest-args" in refusal(command(small, "compare", "before.txt"))
+    done = command(small, "compare", "before.txt", *flags, "--threshold", 1000, "--format=json")
+    assert [row["verdict"] for row in by_test(done).values()] == ["same"] * 2
+
+
+def test_settings_above_the_cache_are_not_taken_for_the_projects(small, tmp_path_factory):
+    git(small, "rm", "--quiet", "pytest.ini")
+    commit(small, "No settings", {})
+    (above := tmp_path_factory.mktemp("home")).joinpath("pyproject.toml").touch()
+    variables = {"XDG_CACHE_HOME": str(above / "cache")}
+    rows = rows_of(command(small, *AGAINST_MAIN, "--num-iters", 0, *BRIEFLY, variables=variables))
+    assert list(rows) == [f"benchmarks/test_speed.py::test_{name}" for name in ("scale", "shift")]
+
+
 def test_pytests_own_selection_and_the_shards_choose_among_the_tests(small):
     def names(*arguments):
         return list(by_test(command(small, *arguments, "--pytest", "benchmarks", "--format=json")))
@@ -320,7 +459,7 @@ def test_a_search_finds_the_commit_that_changed_a_benchmarks_result(small):
 )
 def test_what_cannot_be_collected_gets_one_line(small, file, text, flags, cause):
     (small / "benchmarks" / file).write_text(text)
-    variables = NO_PLUGINS | {"PYTHONPATH": str(small)}
+    variables = {"PYTHONPATH": str(small)}
     flags = flags if "--pytest" in flags else ("--pytest", "benchmarks", *flags)
     assert cause in refusal(command(small, "run", *flags, variables=variables))
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -31,6 +31,7 @@ LIMIT_VARIABLE, _DEFAULT_LIMIT = "AUTOGRAD_BENCH_CACHE_LIMIT", "20G"
 _MOST_OF_THE_FREE_DISK = 1 / 3
 _MOST_RUNS = 50
 _HEADERS, _ASKED_FOR_AT_IMPORT = "torch/include/", "torch/bin/torch_shm_manager"
+_INSTALL_RECORD = re.compile(r"\.(dist|egg)-info[/\\]")
 _COMPILERS = ("torch/utils/cpp_extension.py", "torch/_inductor/codecache.py")
 
 
@@ -73,7 +74,7 @@ def keep(
         with cache.locked(tell):
             cache.make_kept_folder()
             try:
-                added = _store_build(side, name, request, jobs, observed)
+                added = _store_build(side, name, request, jobs, observed, tell)
             except BaseException:
                 _remove_all_but(needed_keys(kept.records()))
                 raise
@@ -87,7 +88,12 @@ def keep(
 
 
 def _store_build(
-    side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
+    side: Side,
+    name: Path,
+    request: Request,
+    jobs: Sequence[Job],
+    observed: Observed,
+    tell: Callable[[str], None],
 ) -> int:
     """Store the files and then the record, and return the bytes that this added."""
     torch_files = _needed_again(observed, compiles=bool(request.compile))
@@ -100,7 +106,9 @@ def _store_build(
     installed = {n: f for n, f in observed.used.installed_modules.items() if f in outside}
     stored = (*torch_files.values(), *own, *installed.values())
     to_store = {keys[file]: Path(file) for file in stored}
-    added = _make_room({key: file.stat().st_size for key, file in to_store.items()})
+    added = _make_room(
+        {key: file.stat().st_size for key, file in to_store.items()}, os.path.abspath(name), tell
+    )
     for key, path in to_store.items():
         files.put(path, key)
 
@@ -152,16 +160,8 @@ def outside_files(used: UsedFiles, stored: Iterable[str]) -> list[str]:
     names = {os.path.basename(file) for file in used.others}
     inside = {os.path.realpath(file) for file in stored if os.path.basename(file) in names}
     others = {file for file in without_caches(used.others) if file not in inside}
-    return sorted(f for f in others if os.path.isfile(f) and not _records_an_editable_install(f))
-
-
-def _records_an_editable_install(file: str) -> bool:
-    """Tell whether a file is the metadata of an editable install, whose code lies elsewhere."""
-    with contextlib.suppress(OSError, ValueError, LookupError):
-        return bool(
-            json.loads(Path(file).with_name("direct_url.json").read_bytes())["dir_info"]["editable"]
-        )
-    return False
+    # Whoever looks for plugins reads the records of all packages. Their code is what counts.
+    return sorted(f for f in others if os.path.isfile(f) and not _INSTALL_RECORD.search(f))
 
 
 def models_digest() -> str:
@@ -169,13 +169,17 @@ def models_digest() -> str:
     return short_hash(b"".join(sources))
 
 
-def _make_room(sizes: Mapping[str, int]) -> int:
-    """Drop the least recently used runs until these files fit, and return the bytes to add.
+def _make_room(sizes: Mapping[str, int], name: str, tell: Callable[[str], None]) -> int:
+    """Drop runs until these files fit, and return the bytes to add.
 
-    The last run stays, since it is the one that this run will be compared with.
+    Runs whose result file has been replaced go first, and then the least recently used. The last
+    run of another name stays, since it is the one that this run will be compared with.
     """
     stored, most, records = files.sizes(), size_limit(), kept.records()
-    last = max(records, key=lambda record: record.made, default=None)
+    latest = {record.name: record for record in sorted(records, key=lambda record: record.made)}
+    latest.pop(name, None)
+    last = max(latest.values(), key=lambda record: record.made, default=None)
+    records.sort(key=lambda record: latest.get(record.name) is record)
     keys = {record.result: needed_keys([record]) for record in records}
 
     def total(staying: Iterable[KeptRun]) -> int:
@@ -193,6 +197,8 @@ def _make_room(sizes: Mapping[str, int]) -> int:
             break
         kept.drop(record)
         records.remove(record)
+        if latest.get(record.name) is record and os.path.exists(record.name):
+            tell(f"to make room, the build of {record.name} is no longer kept")
     _remove_all_but(set(sizes).union(*(keys[record.result] for record in records)))
     store.remove_all_but(
         "kept", [key for each in records for key in (each.torch_tree, each.result)]

@@ -19,10 +19,11 @@ from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import InputError
 from autograd_bench.known_variables import OF_THE_SHELL, SETTINGS
 from autograd_bench.machine import host
+from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import with_source_digest
-from autograd_bench.privacy import scrub
+from autograd_bench.privacy import HIDDEN, scrub
 from autograd_bench.results.records import Side
 
 _MAKE_THEM_HERE = "make the runs on this machine with --output, or use autograd-bench ab"
@@ -55,7 +56,10 @@ class KeptBuilds:
 
 
 def builds_of(
-    runs: Sequence[Side], names: Sequence[str], memory_limit: int | None = None
+    runs: Sequence[Side],
+    names: Sequence[str],
+    memory_limit: int | None = None,
+    typed: Benchmarks | None = None,
 ) -> KeptBuilds:
     """Make the runs' builds ready to take turns. One run is followed by the build as it is now."""
     records = [
@@ -82,7 +86,22 @@ def builds_of(
     setup = Setup(
         limit, last.threads, records[-1].gpu, last.seed, records[-1].timeout, allocator, last.cpus
     )
-    return KeptBuilds(with_their_differences(interpreters), setup, records[-1])
+    record = _with_its_secrets(records[-1], typed)
+    return KeptBuilds(with_their_differences(interpreters), setup, record)
+
+
+def _with_its_secrets(record: KeptRun, typed: Benchmarks | None) -> KeptRun:
+    """Take pytest's arguments from this command, if the run's held a secret and were masked."""
+    stored = next(iter(record.jobs.values())).benchmarks
+    if not stored or not any(HIDDEN in word for word in stored.arguments):
+        return record
+    if not typed or typed.without_secrets().arguments != list(stored.arguments):
+        raise NotRestorable(
+            "the run's --pytest-args hold what may be a secret, and so were not kept; give this "
+            "command the same --pytest and --pytest-args"
+        )
+    whole = replace(stored, arguments=typed.arguments)
+    return replace(record, jobs={n: replace(j, benchmarks=whole) for n, j in record.jobs.items()})
 
 
 def build_of(run: Side, name: str) -> Interpreter:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from autograd_bench import protocol
 from autograd_bench.builds.differences import edits
 from autograd_bench.comparison import coverage
-from autograd_bench.engine import fingerprints
+from autograd_bench.engine.handle import call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
@@ -142,7 +142,8 @@ def note_what_ran(pool: Pool, matches: Sequence[Match], run: Run) -> None:
             is_seen = all(m.is_checked for m in matches) and any(
                 r.fingerprint for r in side.results
             )
-            if is_seen and not any(result.runs_an_edit for result in results):
+            # A compiled function runs no frame that the checks could see.
+            if is_seen and not any(r.runs_an_edit or r.compilations for r in results):
                 warning = _describe_unreached(pool, side.changes)
                 run.sides[index].changes = replace(side.changes, warning=warning)
 
@@ -172,7 +173,8 @@ def _runs_an_edit(job: Job, lane: Lane) -> bool:
     for worker in map(lane.worker, reversed(lane.pool.edits)):
         for case in job.cases:
             with contextlib.suppress(CaseFailure):
-                fingerprints.take(worker, job, case.row)
+                worker.choose(job, call_of(job, case.row))
+                worker.ask(protocol.Count())
                 if worker.ask(protocol.HasRunAnEdit()):
                     return True
     return False

@@ -176,7 +176,9 @@ class _Timing:
 
     def take_turns(self, saved: Comparison | None) -> Comparison:
         """Time the picked rows as `ab` does, and return the table. Two runs' samples are saved."""
-        builds = restoring.builds_of(self.runs, self.names, self.request.max_memory)
+        builds = restoring.builds_of(
+            self.runs, self.names, self.request.max_memory, self.request.benchmarks
+        )
         seconds, cases = self.request.budget or COMPARE_BUDGET, self._cases_to_time()
         jobs = builds.jobs(cases)
         file = kept.comparison_file(*self.runs) if self.apart else None

@@ -70,4 +70,5 @@ def _change_since(recorded: Result, now: Result) -> str | None:
         return "now gives other values"
     # A GPU's libraries choose their workspaces by the memory that is free.
     counts = now.counts if now.case.device == "cpu" else replace(now.counts, peak_bytes=None)
+    counts = replace(counts, compilations=None)  # an earlier test may have made some of them
     return "now has other exact counts" if recorded.counts.differs_from(counts) else None

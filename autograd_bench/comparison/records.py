@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from autograd_bench.plan.case import Row
+from autograd_bench.plan.case import AGAINST_POINT, Row
 from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Side, Table
@@ -41,6 +41,8 @@ class ComparedRow:
     """Why its values were not compared, for a row that ran on both sides."""
     modes: str | None = None
     """The global modes of torch in which the sides differ, such as anomaly detection."""
+    remark: str | None = None
+    """What else a reader of its times has to know, such as that a count is missing."""
     summary: str | None = None
     """What `explain` says of the change."""
     build: str | None = None
@@ -55,6 +57,10 @@ class ComparedRow:
             math.log(self.speedup / self.bounds[0]), math.log(self.bounds[1] / self.speedup)
         )
         return Interval(math.log(self.speedup), radius)
+
+    @property
+    def notes(self) -> str:
+        return "; ".join(filter(None, [self.note, self.modes, self.remark]))
 
     @property
     def has_changed_counts(self) -> bool:
@@ -126,6 +132,14 @@ class Comparison:
         """The first statement, where the others of one build are compared with it."""
         results = self.after.results if isinstance(self.after, Side) else []
         return results[0].case.baseline if results and self.paired_seconds is not None else None
+
+    @property
+    def what_is_ranked(self) -> str:
+        """What the rows of one build are: each a "statement", or each a "point" of a grid."""
+        is_a_point = (
+            isinstance(self.after, Side) and AGAINST_POINT in self.after.results[0].case.parameters
+        )
+        return "point" if is_a_point else "statement"
 
     @property
     def counts(self) -> Counter[Verdict]:

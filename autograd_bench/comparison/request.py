@@ -13,7 +13,7 @@ from autograd_bench.builds.installing import Installer
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
-from autograd_bench.plan import validation
+from autograd_bench.plan import grids, validation
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import JudgingRequest, checked
 from autograd_bench.plan.selection import choose_workloads
@@ -55,7 +55,10 @@ class BuildsRequest(InstallingRequest):
         sides = [(self.before, dict(self.before_env)), *((b, dict(self.after_env)) for b in later)]
         installer = self.installer([self.before, *later], is_shown)
         before, *others = finding.find_builds(sides, installer, self.benchmarks)
-        return [replace(before, runs_the_baseline=self.compares_statements), *others]
+        return [
+            replace(before, runs_the_baseline=self.compares_statements or self.compares_points),
+            *others,
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,11 @@ class AbRequest(BuildsRequest):
     @property
     def compares_statements(self) -> bool:
         return len(set(self.stmt)) > 1 and not self.names_a_build
+
+    @property
+    def compares_points(self) -> bool:
+        has_several = len(grids.points(self.all_axes)) > 1
+        return has_several and not (self.names_a_build or self.compares_statements)
 
     @property
     def seconds(self) -> float:

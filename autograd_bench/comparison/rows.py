@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from autograd_bench.comparison import hidden_costs
 from autograd_bench.comparison.records import ComparedRow
+from autograd_bench.output.counts import describe_compiling
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result
@@ -17,7 +18,7 @@ from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Location
 from autograd_bench.stats.summary import summarize
 from autograd_bench.stats.verdicts import Criteria, Decision, Evidence, Reason, decide
-from autograd_bench.units import listed
+from autograd_bench.units import format_seconds, listed
 
 _NOTES = {
     Reason.NOT_TIMED: "not timed yet",
@@ -73,7 +74,9 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
         return compared
     compared = replace(compared, counts=(before.counts, after.counts))
     if evidence.before == evidence.after == "ok":
-        compared = replace(compared, modes=_describe_modes(before, after))
+        compared = replace(
+            compared, modes=_describe_modes(before, after), remark=_remark(before, after)
+        )
     if evidence.before == evidence.after == "ok" and not evidence.values_differ:
         compared = replace(compared, unchecked=values.why_unchecked(before, after))
     if not (decision.speedup and evidence.timing and old and new):
@@ -116,7 +119,7 @@ def _note(before: Result, after: Result, decision: Decision) -> str | None:
         )
     # Two statements may be meant to differ, so they are still timed.
     if after.case.baseline and values.why_unchecked(before, after) is values.Unchecked.MEANT:
-        return "its value is not the first statement's"
+        return "its value is not that of the first"
     is_timed_again = any(round_.allocator for round_ in after.rounds)
     return f"timed under the system's allocator, as {allocation}" if is_timed_again else None
 
@@ -131,6 +134,13 @@ def _describe_modes(before: Result, after: Result) -> str | None:
         if old.get(name) != new.get(name)
     )
     return "; ".join(changes) or None
+
+
+def _remark(before: Result, after: Result) -> str | None:
+    compiling = describe_compiling(after) if before.compilations != after.compilations else None
+    if compiling and before.compile_seconds:
+        compiling += f", was {format_seconds(before.compile_seconds)}"
+    return "; ".join(filter(None, [after.remark or before.remark, compiling])) or None
 
 
 def _format_setting(value: object) -> str:

@@ -153,7 +153,9 @@ class _Layout:
         self._names = NameColumns([compared.row for compared in comparison.rows])
         self._header = [*self._names.header, *_HEADER]
         if comparison.baseline:
-            self._header[0], self._header[-3:-1] = "statement", ("the first", "this")
+            self._header[-3:-1] = "the first", "this"
+            if comparison.what_is_ranked == "statement":
+                self._header[0] = "statement"
         self._by_build: dict[Row, list[ComparedRow]] = {}
         if comparison.builds:
             self._labels = footer.labels(comparison)
@@ -214,12 +216,14 @@ def _line_on_omitted_rows(rows: list[ComparedRow]) -> str | None:
 def in_order(comparison: Comparison) -> list[ComparedRow]:
     """Sort the rows so that the most urgent come first.
 
-    A grid keeps its order, and at each point statements are ranked.
+    A grid keeps its order, unless its points are ranked.
     """
     rows = comparison.rows
     if comparison.baseline:
-        points = list(dict.fromkeys(row.row.point for row in rows))
-        return sorted(rows, key=lambda row: (points.index(row.row.point), -(row.speedup or 0)))
+        is_by_point = comparison.what_is_ranked == "statement"
+        groups = {c.row: c.row.point if is_by_point else c.row[:3] for c in rows}
+        order = list(dict.fromkeys(groups.values()))
+        return sorted(rows, key=lambda c: (order.index(groups[c.row]), -(c.speedup or 0)))
     if any(row.row.point for row in rows):
         return sorted(rows, key=lambda row: row.verdict not in ("broken", "differs"))
     return sorted(rows, key=urgency)
@@ -256,7 +260,7 @@ def findings(comparison: Comparison) -> Iterator[str]:
     elif len(runs) == 2 and comparison.paired_seconds is None and not comparison.metric.is_exact:
         yield "by the runs' saved times alone"
     if comparison.baseline:
-        yield f"against the first statement, {markdown.literal(comparison.baseline)}"
+    A grid keeps its order, unless its points are ranked. Statements are ranked at each point.
         return
     if changed := sum(row.has_changed_counts for row in comparison.rows):
         yield f"exact counts changed in {counted(changed, 'row')}"
@@ -319,9 +323,7 @@ def _verdict_cell(compared: ComparedRow) -> str:
 
 
 def _note_with_counts(compared: ComparedRow) -> str:
-    return "; ".join(
-        filter(None, [compared.note, compared.modes, describe_changes(*compared.counts)])
-    )
+    return "; ".join(filter(None, [compared.notes, describe_changes(*compared.counts)]))
 
 
 def ratio_cells(speedup: float | None, bounds: tuple[float, float] | None) -> tuple[str, str]:
@@ -375,7 +377,7 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
             for each in METRICS.values()
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
-        "note": "; ".join(filter(None, [compared.note, compared.modes])) or None,
+        "note": compared.notes or None,
         "unchecked": compared.unchecked and compared.unchecked.value,
         "summary": compared.summary,
         "build": compared.build,

@@ -23,11 +23,12 @@ from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import STEP, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
-from autograd_bench.results.records import Fingerprint, Result
+from autograd_bench.results.records import Result
 from autograd_bench.stats import values
 from autograd_bench.stats.agreement import Prints, are_equal, is_noisy, mismatch
 
-_CALLS_THAT_SHOW_GROWTH = 5
+# Work that grows is looked at ever further apart, since a cache may fill up and start over.
+_LOOKS_THAT_SHOW_GROWTH, _MOST_LOOKS, _SECONDS_TO_LOOK, _BEYOND_DOUBT = 4, 11, 0.5, 1000
 
 
 def check(
@@ -103,9 +104,6 @@ def _check_model(
     every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
         task.run_once(lane)
-    for match in untried:
-        row = match.results[0].case.row
-        match.seconds_a_call = max(task.seconds.get(row, 0.0) for task in every_check)
     is_settled = [_agree_plainly(task_matches) for task_matches in zip(*task_checks, strict=True)]
     for build_checks in task_checks:
         for task, settled in zip(build_checks, is_settled, strict=True):
@@ -142,9 +140,8 @@ def _confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) ->
                 worker = lane.worker(first.interpreter)
                 data = worker.load(match.job).data
                 tensors = fingerprints.take(worker, match.job, first.result.case.row)
-                first.result.repeats = values.is_repeated(
-                    first.result, Fingerprint(data, list(tensors))
-                )
+                again = fingerprints.to_store(data, tensors)
+                first.result.repeats = values.is_repeated(first.result, again)
 
     if matches:
         pool.lanes[0].renew()
@@ -162,9 +159,7 @@ class _TaskCheck:
     results: list[Result]
     prints: dict[Row, Prints] = field(default_factory=dict)
     failures: dict[Row, CaseFailure] = field(default_factory=dict)
-    running_an_edit: set[Row] = field(default_factory=set)
-    seconds: dict[Row, float] = field(default_factory=dict)
-    """About how long a call of each row takes."""
+    settled: dict[Row, protocol.Settled] = field(default_factory=dict)
     loaded: protocol.Loaded | None = None
     where_modes_part: str | None = None
 
@@ -174,26 +169,39 @@ class _TaskCheck:
         for row in self._rows_to_run():
             try:
                 self.loaded = worker.load(self.job)
-                self.prints[row] = fingerprints.take(worker, self.job, row)
-                if bool(lane.pool.edits) and worker.ask(protocol.HasRunAnEdit()):
-                    self.running_an_edit.add(row)
-                if len(self.results) > 1:  # the next one may end the worker
-                    worker.note_used_files()
+                prints = fingerprints.take(worker, self.job, row)
+                self.settled[row], self.prints[row] = worker.ask(protocol.Settle()), prints
+                self._note_what_was_loaded(lane, worker)  # the next call may end the worker
             except CaseFailure as failure:
                 self.failures[row] = failure
         self._require_own_copy_of_project(worker)
         for result in self._results_that_ran():
-            began = lane.pool.launcher.now()
-            if growth := _take_counts(worker, self.job, result):
-                self.failures[result.case.row] = growth
-            calls = 1 if self.job.workload.is_built_in else 2
-            self.seconds[result.case.row] = (lane.pool.launcher.now() - began) / calls
-        self._note_what_was_loaded(lane, worker)
+            self._watch(lane, worker, result)
         try:
-            worker.finish()
+            if self.prints and self.loaded and self.loaded.stays_open:
+                worker.finish(self.job)
         except CaseFailure as failure:  # such as a test's assertion
             self.failures = dict.fromkeys(self.prints, failure) | self.failures
         worker.pause()
+
+    def _watch(self, lane: Lane, worker: Worker, result: Result) -> None:
+        """Give a result what only watched calls show. If they fail, it loses no more than that."""
+        row, settled = result.case.row, self.settled[result.case.row]
+        result.call_seconds, result.compile_seconds = settled.seconds, settled.compile_seconds
+        result.remark = settled.remark
+        try:
+            worker.choose(self.job, call_of(self.job, row))
+            result.counts = worker.ask(protocol.Count())
+            if not self.job.workload.is_built_in and (growth := _growth(worker, result)):
+                self.failures[row] = growth
+        except CaseFailure as failure:
+            missing = f"no exact counts, as {'the profiled call failed: ' * failure.tried}"
+            result.remark = "; ".join(filter(None, [settled.remark, missing + failure.message]))
+        result.compilations = settled.compilations
+        with contextlib.suppress(CaseFailure):
+            if worker.call:
+                result.runs_an_edit = bool(lane.pool.edits) and worker.ask(protocol.HasRunAnEdit())
+                worker.note_used_files()
 
     def _require_own_copy_of_project(self, worker: Worker) -> None:
         if (project := self.interpreter.project) and self.prints:
@@ -207,13 +215,10 @@ class _TaskCheck:
                 )
 
     def _note_what_was_loaded(self, lane: Lane, worker: Worker) -> None:
-        if self._results_that_ran() and worker.call:
-            with contextlib.suppress(CaseFailure):
-                worker.note_used_files()
-                if package := self.interpreter.package:
-                    request = protocol.FindPackage(package.name, package.modules, package.folder)
-                    if self.interpreter not in lane.pool.packages:
-                        lane.pool.packages[self.interpreter] = worker.ask(request)
+        worker.note_used_files()
+        if (package := self.interpreter.package) and self.interpreter not in lane.pool.packages:
+            request = protocol.FindPackage(package.name, package.modules, package.folder)
+            lane.pool.packages[self.interpreter] = worker.ask(request)
 
     def allow_for_rounding(self, lane: Lane) -> None:
         """Measure the rounding noise, and fail the task if its APIs disagree by more."""
@@ -233,7 +238,12 @@ class _TaskCheck:
             self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
                 self.prints[row]
             )
-            if row in measured and result.case.dtype != "float64" and is_noisy(measured[row]):
+            if (
+                row in measured
+                and result.case.dtype != "float64"
+                and not result.case.baseline
+                and is_noisy(measured[row])
+            ):
                 result.fine_fingerprint = fingerprints.in_float64(
                     worker, self.job, row, measured[row]
                 )
@@ -243,7 +253,6 @@ class _TaskCheck:
         """Write what the check found into the results."""
         for result in self.results:
             row, result.status = result.case.row, "ok"
-            result.runs_an_edit = row in self.running_an_edit
             result.cross_checked = len(self.prints) == 2 and not self.where_modes_part
             if self.loaded:
                 result.inputs, result.message = self.loaded.signature, self.loaded.note
@@ -255,8 +264,7 @@ class _TaskCheck:
             if self.where_modes_part:
                 result.message = f"the two APIs give different values: {self.where_modes_part}"
             if self.loaded and row in self.prints:
-                tensors = fingerprints.shortened(self.prints[row])
-                result.fingerprint = Fingerprint(self.loaded.data, tensors)
+                result.fingerprint = fingerprints.to_store(self.loaded.data, self.prints[row])
                 result.repeats = self.job.workload.is_known_to_repeat
             if row in self.failures:
                 result.fail(self.failures[row])
@@ -282,22 +290,24 @@ def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
     return is_whole and all(are_equal(first, other) for other in others)
 
 
-def _take_counts(worker: Worker, job: Job, result: Result) -> CaseFailure | None:
-    """Give the result its counts, and return a failure if those grow from call to call."""
-    # The profiler's own appetite, or its absence from a build, costs the figures and not the case.
-    with contextlib.suppress(CaseFailure):
-        worker.choose(job, call_of(job, result.case.row))
-        result.counts = worker.ask(protocol.Count())
-        counts = [result.counts]
-        while not job.workload.is_built_in and (len(counts) == 1 or _describe_growth(counts)):
-            if len(counts) == _CALLS_THAT_SHOW_GROWTH:
-                return CaseFailure(
-                    "failed",
-                    "its work grows with each call, so it has no one time "
-                    f"({_describe_growth(counts)}); start each call from the same state",
-                )
-            counts.append(worker.ask(protocol.Count()))
-    return None
+def _growth(worker: Worker, result: Result) -> CaseFailure | None:
+    """Return a failure if a case's counts grow from call to call, and go on growing."""
+    counts, seconds = [result.counts], result.call_seconds or 0
+    if seconds > _SECONDS_TO_LOOK:
+        return None
+    while len(counts) < _LOOKS_THAT_SHOW_GROWTH or (
+        len(counts) < _MOST_LOOKS
+        and seconds * 2 ** len(counts) < _SECONDS_TO_LOOK
+        and (counts[-1].peak_bytes or 0) <= _BEYOND_DOUBT * (counts[0].peak_bytes or 1)
+    ):
+        counts.append(worker.ask(protocol.Count(after=2 ** (len(counts) - 1))))
+        if not _describe_growth(counts):
+            return None
+    return CaseFailure(
+        "failed",
+        f"its work grows with each call, so it has no one time ({_describe_growth(counts)}); "
+        "start each call from the same state",
+    )
 
 
 def _describe_growth(counts: Sequence[Counts]) -> str | None:
@@ -305,5 +315,5 @@ def _describe_growth(counts: Sequence[Counts]) -> str | None:
     for amount in AMOUNTS:
         figures = [amount.of(each) or 0 for each in counts]
         if all(old < new for old, new in pairwise(figures)):
-            return f"{amount.label}: {', '.join(map(amount.text, counts))}"
+            return f"{amount.label}: from {amount.text(counts[0])} to {amount.text(counts[-1])}"
     return None

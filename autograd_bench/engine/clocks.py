@@ -12,7 +12,9 @@ _NOTABLE_SHARE_LOST = 0.1
 _LEAST_SHARE_UNDISTURBED = 0.25
 
 
-def as_round(index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_threaded: bool) -> Round:
+def as_round(
+    index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_threaded: bool, iterations: int = 1
+) -> Round:
     """Make one contestant's round from its slices, on the wall clock or in CPU time.
 
     A rare call may block although the warm-up did not. That wait counts in the round's mean.
@@ -20,14 +22,14 @@ def as_round(index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_thread
     usages = [timed.usage for timed in slices]
     if is_threaded and not uses_cpu_time:
         usages = _undisturbed(usages)
-    calls = sum(usage.calls for usage in usages)
+    calls = iterations * sum(usage.calls for usage in usages)
     cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
     spent = sum(
         _running_and_blocked_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages
     )
     return Round(
         index,
-        [timed.cpu if uses_cpu_time else timed.wall for timed in slices],
+        [[x / iterations for x in (t.cpu if uses_cpu_time else t.wall)] for t in slices],
         clock="cpu" if uses_cpu_time else "wall",
         mean_seconds=spent / calls,
         cpu_seconds=cpu / calls if cpu > SHORTEST_SECONDS * calls else None,

@@ -16,7 +16,7 @@ from autograd_bench.engine.setup import START_UP_SECONDS, Setup
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.machine import host
 from autograd_bench.plan.selection import Selection, choose_workloads, filtered
-from autograd_bench.plan.workloads import Workload
+from autograd_bench.plan.workloads import Workload, told_apart
 
 Reply = TypeVar("Reply")
 
@@ -78,7 +78,7 @@ def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") ->
                 return list(workloads)  # each will fail again when it is loaded, and become a row
             cause = failure.message
         else:
-            return [first.named(*entry) for entry in reduce(or_, lists).items()]
+            return told_apart([first.named(*entry) for entry in reduce(or_, lists).items()])
     raise InputError(f"cannot {first.listing}: {cause}")
 
 

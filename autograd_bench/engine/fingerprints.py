@@ -12,7 +12,7 @@ from autograd_bench.engine.handle import Worker, call_of
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
-from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.results.records import CALLS_OF_A_RESULT, Fingerprint, TensorPrint
 from autograd_bench.stats.agreement import (
     Prints,
     excusing_rounding,
@@ -35,8 +35,12 @@ def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
 
 def _with_the_changes_of(plain: Prints, nudged: Prints) -> Prints:
     """Give a nudged result the changed tensors of the plain one, as a nudge may change others."""
-    changes = {tensor.name: tensor for tensor in nudged if tensor.is_a_change}
-    return [*without_changes(nudged), *(changes.get(t.name, t) for t in plain if t.is_a_change)]
+    changes = {(t.name, t.call): t for t in nudged if t.is_a_change}
+    others = iter(without_changes(nudged))
+    matched = [
+        changes.get((t.name, t.call), t) if t.is_a_change else next(others, t) for t in plain
+    ]
+    return [*matched, *others]
 
 
 def without_changes(prints: Prints) -> Prints:
@@ -44,10 +48,10 @@ def without_changes(prints: Prints) -> Prints:
     return [tensor for tensor in prints if not tensor.is_a_change]
 
 
-def take(worker: Worker, job: Job, row: Row) -> Prints:
-    """Have a worker make a row's call, and return the fingerprint of its result."""
-    worker.choose(job, call_of(job, row))
-    return worker.ask(protocol.TakeFingerprint())
+def take(worker: Worker, job: Job, row: Row, nudge: int = 0) -> Prints:
+    """Have a worker make a row's first calls, and return the fingerprint of their result."""
+    worker.choose(job, call_of(job, row), afresh=True)
+    return worker.ask(protocol.TakeFingerprint(nudge))
 
 
 def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
@@ -62,9 +66,7 @@ def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> 
             measured[row] = with_noise_of(plain, shared)
             continue
         with contextlib.suppress(CaseFailure):
-            worker.choose(job, call_of(job, row))
-            nudged = [worker.ask(protocol.TakeFingerprint(nudge)) for nudge in (1, -1)]
-            measured[row] = _with_noise(plain, nudged)
+            measured[row] = _with_noise(plain, [take(worker, job, row, n) for n in (1, -1)])
     return measured
 
 
@@ -85,11 +87,11 @@ def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprin
         tensors = excusing_rounding(_with_noise(prints.plain, prints.nudged), coarse)
     except CaseFailure:
         return None
-    return Fingerprint(prints.data, shortened(tensors))
+    return to_store(prints.data, tensors)
 
 
-def shortened(prints: Prints) -> list[TensorPrint]:
-    """Round off the digits that no comparison looks at, which would be half of a result file."""
+def to_store(data: float, prints: Prints) -> Fingerprint:
+    """Return a fingerprint without the digits that nobody looks at, and with like calls once."""
 
     def short(tensor: TensorPrint) -> TensorPrint:
         digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
@@ -99,4 +101,9 @@ def shortened(prints: Prints) -> list[TensorPrint]:
         tensor = replace(tensor, epsilon=epsilon, norm=norm, projections=projections)
         return replace(tensor, noise=noise, sideways_noise=sideways)
 
-    return [short(tensor) for tensor in prints]
+    first = [short(tensor) for tensor in prints if tensor.call == 1]
+    last = [short(tensor) for tensor in prints if tensor.call > 1]
+    is_repeated = [replace(tensor, call=1) for tensor in last] == first
+    return Fingerprint(
+        data, first if is_repeated else first + last, calls=CALLS_OF_A_RESULT, is_steady=is_repeated
+    )

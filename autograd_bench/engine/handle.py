@@ -22,7 +22,7 @@ Reply = TypeVar("Reply")
 
 _SECONDS_A_WAIT = 0.025
 _LONGEST_MESSAGE = 800
-_SECONDS_TO_TEAR_DOWN = 10
+_SECONDS_TO_BREAK_OFF, _SECONDS_TO_TEAR_DOWN = 2, 10
 
 
 class TryAgain(Exception):
@@ -54,10 +54,12 @@ class Worker:
         """Whether a subject has something to tear down before the worker ends."""
         self._is_waiting = False
         """Whether a request is still without its reply."""
+        self._is_as_loaded = False
+        """Whether no call has been chosen, and so none made, since the subject was set up."""
         self._job: Job | None = None
         self._loaded: tuple[Job, protocol.Loaded] | None = None
         self._unloadable: tuple[Job, CaseFailure] | None = None
-        self._seconds_left = self.setup.timeout
+        self._limit = self.setup.timeout
 
     def launch(self) -> None:
         """Have a process, without waiting for it to import torch."""
@@ -107,7 +109,8 @@ class Worker:
         """Have the worker hold this job's model. A worker that held another is replaced."""
         if self._unloadable and self._unloadable[0] is job:
             raise self._unloadable[1]
-        threads = job.cases[0].threads or self.interpreter.threads(self.setup.threads)
+        own = (self.interpreter.runs_the_baseline and job.first_point) or job
+        threads = own.cases[0].threads or self.interpreter.threads(self.setup.threads)
         is_used_up = self._job and self._job is not job and not self._job.shares_its_worker
         if is_used_up or threads != self.threads:  # torch sets its inter-op threads once
             self.retire()
@@ -120,7 +123,7 @@ class Worker:
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
             loaded = self.ask(
-                protocol.Load(self.source_of(job, job.arguments), job.tape, self._compiler_cache())
+                protocol.Load(self.source_of(own, own.arguments), job.tape, self._compiler_cache())
             )
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
@@ -128,6 +131,7 @@ class Worker:
             self._is_open |= self._is_started and job.workload.shares_fixtures
             raise
         self._loaded, self._is_open = (job, loaded), self._is_open or loaded.stays_open
+        self._is_as_loaded = True
         return loaded
 
     def _compiler_cache(self) -> str | None:
@@ -145,10 +149,12 @@ class Worker:
             source, path=path, is_baseline=self._supervisor.is_baseline(self.interpreter)
         )
 
-    def choose(self, job: Job, call: protocol.Call) -> None:
-        """Make this the call that requests speak of. They share one time limit."""
-        self.load(job)
-        self.call = None
+    def choose(self, job: Job, call: protocol.Call, afresh: bool = False) -> None:
+        """Make this the call that requests speak of, and with `afresh` undo all earlier calls."""
+        if self.load(job).is_changed_by_calls and afresh and not self._is_as_loaded:
+            self._loaded = None
+            self.load(job)
+        self.call, self._is_as_loaded = None, False
         self.allow(self.setup.timeout)
         try:
             self.ask(call)
@@ -158,11 +164,11 @@ class Worker:
             raise
         self.call = call
 
-    def finish(self) -> None:
-        """Let the chosen call's subject run to its end. A failure there is raised here."""
-        if self._loaded and self._loaded[1].stays_open:
-            self._loaded = self.call = None
-            self.ask(protocol.Finish())
+    def finish(self, job: Job) -> None:
+        """Let a subject that stays open run to its end. A failure there is raised here."""
+        self.load(job)
+        self._loaded = self.call = None
+        self.ask(protocol.Finish())
 
     def note_used_files(self) -> None:
         """Add to the pool's list of this build's files, if it keeps one."""
@@ -172,8 +178,8 @@ class Worker:
                 self._supervisor.used_files[self.interpreter].add(newly_used)
 
     def allow(self, seconds: float) -> None:
-        """Set the time limit that the next requests share."""
-        self._seconds_left = seconds
+        """Set the time limit for each of the next requests."""
+        self._limit = seconds
 
     def ask(self, request: protocol.Message[Reply]) -> Reply:
         """Send a request, and return its reply. A failure in the worker is raised here."""
@@ -228,28 +234,34 @@ class Worker:
 
     def _tear_down(self) -> None:
         """Give a subject that stays open the chance to clear up, unless its worker is stuck."""
-        is_due, self._is_open = self._is_open and not self._is_waiting, False
-        if self._process and is_due:
-            self.send(protocol.Unload())
+        is_due, self._is_open = self._is_open, False
+        if self._process and is_due and self._process.is_serving(self._is_forked):
             with contextlib.suppress(CaseFailure, TimeoutError):
+                if self._is_waiting:
+                    self._process.interrupt()
+                    while isinstance(
+                        self._process.receive(_SECONDS_TO_BREAK_OFF), protocol.StillWorking
+                    ):
+                        pass
+                self.send(protocol.Unload())
                 self._process.receive(_SECONDS_TO_TEAR_DOWN)
 
     def _next_message(self, seconds_a_wait: float) -> object:
         """Wait for a message, and fail at the time limit or the memory limit."""
         assert self._process
         now = self._supervisor.launcher.now
-        deadline = now() + self._seconds_left
-        try:
-            while True:
-                self._supervisor.guard()  # first, or quick replies would never get there
-                with contextlib.suppress(TimeoutError):
-                    return self._process.receive(seconds_a_wait)
-                if now() > deadline:
-                    limit = f"{self.setup.timeout:g} s (--timeout)"
-                    cause = f"still running after the limit of {limit}"
-                    raise CaseFailure("timeout", cause if self._is_started else "did not start")
-        finally:
-            self._seconds_left = deadline - now()
+        deadline = now() + self._limit
+        while True:
+            self._supervisor.guard()  # first, or quick replies would never get there
+            with contextlib.suppress(TimeoutError):
+                if not isinstance(
+                    message := self._process.receive(seconds_a_wait), protocol.StillWorking
+                ):
+                    return message
+                deadline = now() + self._limit
+            if now() > deadline:
+                cause = f"still running after the limit of {self.setup.timeout:g} s (--timeout)"
+                raise CaseFailure("timeout", cause if self._is_started else "did not start")
 
     @contextlib.contextmanager
     def _replacing_a_spoilt_worker(self) -> Iterator[None]:
@@ -263,6 +275,7 @@ class Worker:
             is_killed, once_killed = isinstance(failure, Killed), self._supervisor.once_killed
             model = self._job.name if self._job else None
             has_company = len(self._supervisor.processes) > 1
+            self._is_open &= failure.status != "out-of-memory"  # it has no room to go on in
             # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
             if self._is_started:
                 self.retire()

@@ -109,7 +109,7 @@ class Interpreter:
     wrapper: tuple[str, ...] = ()
     """A command that runs the interpreter, such as Valgrind. It rules out forking."""
     runs_the_baseline: bool = False
-    """Whether it runs the first statement, where one build's statements are compared."""
+    """Whether it runs the first statement or point, where those of one build are compared."""
     project: Project | None = None
     package: Package | None = None
     label: str | None = None

@@ -32,8 +32,11 @@ class Match:
     """Whether a call was seen to block, or to use other threads."""
     is_checked: bool = False
     """Whether this command's checks have reached it."""
-    seconds_a_call: float = 0.0
-    """About how long a call took in the checks."""
+
+    @property
+    def seconds_a_call(self) -> float:
+        """About how long a plain call of the slowest contestant took in the checks."""
+        return max(result.call_seconds or 0.0 for result in self.results)
 
     @property
     def results(self) -> list[Result]:

@@ -65,6 +65,15 @@ class Process:
     def is_alive(self) -> bool:
         return self._popen.poll() is None
 
+    def is_serving(self, as_a_fork: bool) -> bool:
+        """Tell whether the worker is still there, be it this process or its fork."""
+        return self.is_alive and bool(self._fork) == as_a_fork
+
+    def interrupt(self) -> None:
+        """Break off the worker's present request, as Ctrl-C would."""
+        self._signal_the_group("SIGINT", lambda _process: None)
+        self._resume()
+
     def send(self, request: protocol.Message[Any]) -> None:
         assert self._popen.stdin
         line = protocol.encode(request)

@@ -15,8 +15,6 @@ from autograd_bench.protocol import Timed
 from autograd_bench.results.records import Round
 
 _MOST_SECONDS_TO_WARM_UP = 0.02
-# On one CPU a worker waits for the others, which must not bring it near --timeout.
-_MOST_OF_THE_TIMEOUT_A_CALL = 0.02
 # Calls that run together are paired in slices of many turns.
 _SECONDS_A_SLICE, _FEWEST_SLICES = 0.016, 8
 
@@ -85,7 +83,7 @@ def _in_turns(players: Players, pace: Pace, latest: Sequence[Timed], index: int)
 
 def _can_share_a_cpu(players: Players, pace: Pace, latest: Sequence[Timed]) -> bool:
     """Tell whether each contestant has a process of its own, which only ever computes."""
-    match, timeout = players.match, players.workers[0].setup.timeout
+    match = players.match
     return (
         pace.calls is None
         and len(match.interpreters) == len(players.workers)
@@ -93,7 +91,6 @@ def _can_share_a_cpu(players: Players, pace: Pace, latest: Sequence[Timed]) -> b
         and not match.needs_wall_clock
         and all(timed.usage.blocked_seconds is not None for timed in latest)
         and bool(match.rounds or all(clocks.is_computing_alone([timed.usage]) for timed in latest))
-        and max(timed.seconds_a_call for timed in latest) <= _MOST_OF_THE_TIMEOUT_A_CALL * timeout
     )
 
 
@@ -110,4 +107,5 @@ def _as_rounds(
     players.match.needs_wall_clock |= not is_computing
     uses_cpu_time = shares_a_cpu or (is_computing and len(slices) > 1)
     is_threaded = any(worker.threads > 1 for worker in players.workers)
-    return [clocks.as_round(index, own, uses_cpu_time, is_threaded) for own in slices]
+    per = players.workers[0].load(players.match.job).iterations
+    return [clocks.as_round(index, own, uses_cpu_time, is_threaded, per) for own in slices]

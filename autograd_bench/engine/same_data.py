@@ -17,6 +17,8 @@ from autograd_bench.plan.selection import Job
 def ensure(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> Job | None:
     """Return a job that gives all builds the same data, or None if not even a tape does."""
     taped = replace(job, tape=job.tape or str(lane.pool.scratch / uuid.uuid4().hex))
+    if job.first_point:  # whose data is meant to be other data
+        return job
     if job.workload.is_always_taped:
         return taped
     if len(interpreters) == 1 or job.tape or _draw_alike(lane, job, interpreters):

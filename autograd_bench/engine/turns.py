@@ -151,6 +151,8 @@ def together(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> list[Ti
     for worker, timed in zip(players.workers, warm_ups, strict=True):
         block = players.calls_a_block(timed.seconds_a_call, pace)
         most = max(least, math.ceil(BADLY_PLANNED * seconds / block / timed.seconds_a_call))
+        # The limit is for a call, and this is for several that wait for the others' turns.
+        worker.allow(len(warm_ups) * (worker.setup.timeout + least * longest + seconds))
         worker.send(protocol.Time(most, players.cpu, True, block, seconds, least))
     received = []
     with players.launcher.on_cpu(players.cpu):

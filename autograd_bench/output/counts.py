@@ -6,11 +6,17 @@ import re
 from collections.abc import Callable
 
 from autograd_bench.results.counts import AMOUNTS, Counts
-from autograd_bench.units import format_bytes
+from autograd_bench.results.records import Result
+from autograd_bench.units import format_bytes, format_seconds
 
 
 def describe_fallbacks(fallbacks: list[str] | None) -> str:
     return f"vmap loops over {', '.join(fallbacks)}" if fallbacks else ""
+
+
+def describe_compiling(result: Result) -> str | None:
+    seconds = result.compile_seconds
+    return f"compiling, which is not timed, took {format_seconds(seconds)}" if seconds else None
 
 
 def more_or_less(change: float, spell: Callable[[float], str]) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from autograd_bench.output.conditions import other_load
+from autograd_bench.plan.case import AGAINST, AGAINST_POINT
+from autograd_bench.plan.tasks import BENCHMARK
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
 from autograd_bench.units import counted, counted_range, listed
@@ -71,12 +73,12 @@ def _describe_settings(side: Side) -> str:
     cases = [result.case for result in side.results]
     parameters = {name: value for case in cases for name, value in case.parameters.items()}
     axes = {axis for case in cases for axis in case.grid}
-    parameters = {k: v for k, v in parameters.items() if k not in axes and k != "--against"}
+    parameters = {k: v for k, v in parameters.items() if k not in (*axes, AGAINST, AGAINST_POINT)}
     counts = [len(result.rounds) for result in side.results if result.is_timed]
     parts = [
         *(f"{case.size} models" for case in cases if case.size),
         *(f"{name}={value}" for name, value in parameters.items()),
-        *(case.dtype for case in cases if "dtype" not in axes),
+        *(case.dtype for case in cases if "dtype" not in axes and case.task != BENCHMARK),
         *(f"compiled by {case.compile}" for case in cases if case.compile),
         side.device.name or side.device.kind,
         *([f"driver {side.device.driver}"] if side.device.driver else []),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Iterator, Sequence
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
+from autograd_bench.privacy import HIDDEN, names_a_secret, without_secrets
 
 # What pytest itself reads, by its defaults.
 _TEST_FILES = ("test_*.py", "*_test.py")
@@ -43,6 +44,22 @@ class Benchmarks:
                 raise InputError(f"--pytest names {place!r}, which does not exist")
             resolved.append(os.path.realpath(os.path.expanduser(place)) + colons + test)
         return cls(resolved, words, list(filter(_is_a_folder_of_its_own, resolved)))
+
+    def without_secrets(self) -> Benchmarks:
+        """Return a copy whose arguments may be stored."""
+
+        def is_secret(flag: str) -> bool:
+            return flag.startswith("--") and names_a_secret(flag[2:].replace("-", "_"))
+
+        words = []
+        for earlier, word in zip(["", *self.arguments], self.arguments):
+            flag, equals, _ = word.partition("=")
+            if equals and is_secret(flag):
+                word = f"{flag}={HIDDEN}>"
+            elif is_secret(earlier) and "=" not in earlier and not word.startswith("-"):
+                word = f"{HIDDEN}>"
+            words.append(without_secrets(word))
+        return replace(self, arguments=words)
 
     @cached_property
     def places(self) -> list[Path]:

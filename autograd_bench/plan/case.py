@@ -11,6 +11,8 @@ from autograd_bench.plan.tasks import BENCHMARK, Api, Wrt
 
 Dtype = Literal["float32", "float64", "bfloat16", "float16", "complex64", "complex128"]
 Allocator = Literal["retain", "system"]
+AGAINST, AGAINST_POINT = "--against", "--against-point"
+"""The parameters that name a case's baseline on its own build."""
 
 
 class Row(NamedTuple):
@@ -85,8 +87,8 @@ class Case:
 
     @property
     def baseline(self) -> str | None:
-        """The statement that the before side runs in place of this one."""
-        return self.parameters.get("--against")
+        """The statement, or the grid's point, that the before side runs in place of this one."""
+        return self.parameters.get(AGAINST) or self.parameters.get(AGAINST_POINT)
 
     @property
     def is_alike_on_all_sides(self) -> bool:
@@ -130,6 +132,8 @@ class Source:
     """What only its own kind reads, such as a statement's code."""
     is_ours: bool = False
     """Whether it is built in, and so known to leave its inputs alone."""
+    is_only_stepped: bool = False
+    """Whether its one task is the training step, which calls it just as it is."""
     is_baseline: bool = False
     """Whether other builds are compared with the one that loads it."""
 

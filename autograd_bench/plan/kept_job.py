@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autograd_bench.plan import validation
@@ -49,7 +49,7 @@ class KeptJob:
             statement.setup,
             list(statement.imports),
             workload.kind,
-            workload.benchmarks and replace(workload.benchmarks),  # without what it has cached
+            workload.benchmarks and workload.benchmarks.without_secrets(),
         )
 
     @property

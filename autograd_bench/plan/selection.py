@@ -10,18 +10,28 @@ from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan import arguments, benchmarks, grids, operators
 from autograd_bench.plan.arguments import Argument
 from autograd_bench.plan.benchmarks import Benchmarks
-from autograd_bench.plan.case import Case, Row, Source
+from autograd_bench.plan.case import AGAINST, AGAINST_POINT, Case, Row, Source
 from autograd_bench.plan.filters import only_excludes, select, select_among_long_names
 from autograd_bench.plan.metrics import MetricName
 from autograd_bench.plan.statements import on_one_line
 from autograd_bench.plan.stored_flags import is_a_secret_parameter
-from autograd_bench.plan.tasks import APIS, BENCHMARK, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
+from autograd_bench.plan.tasks import (
+    APIS,
+    BENCHMARK,
+    GENERAL_TASKS,
+    STATEMENT,
+    STEP,
+    TASKS,
+    Api,
+    Wrt,
+)
 from autograd_bench.plan.workloads import (
     Workload,
     benchmark_workload,
     built_in_workloads,
     operator_workload,
     statement_workloads,
+    told_apart,
     user_workload,
 )
 from autograd_bench.privacy import HIDDEN, scrub
@@ -63,6 +73,11 @@ class Selection:
         return False
 
     @property
+    def compares_points(self) -> bool:
+        """Whether the other points of the grid are timed against the first, on one build."""
+        return False
+
+    @property
     def benchmarks(self) -> Benchmarks | None:
         return Benchmarks.from_flags(self.pytest, self.pytest_args) if self.pytest else None
 
@@ -95,6 +110,8 @@ class Job:
     wrt: Wrt = field(default=None, hash=False)
     tape: str | None = None
     """A file through which two builds get the same random data."""
+    first_point: Job | None = None
+    """What the before side runs instead, where one build's points are compared."""
 
     @property
     def name(self) -> str:
@@ -104,7 +121,9 @@ class Job:
         """Say what a worker has to load for this job, with these arguments."""
         case, source = self.cases[0], self.workload.source(runs_the_baseline)
         source = replace(source, arguments=arguments, wrt=self.wrt, seed=seed, dtype=case.dtype)
-        return replace(source, autocast=case.parameters.get("--autocast"))
+        is_only_stepped = all(case.task == STEP for case in self.cases)
+        autocast = case.parameters.get("--autocast")
+        return replace(source, autocast=autocast, is_only_stepped=is_only_stepped)
 
     def imports(self, case: Case) -> tuple[str, ...]:
         if self.workload.kind == "operator":
@@ -131,8 +150,8 @@ class Job:
 
 def choose_workloads(selection: Selection) -> list[Workload]:
     """Return the selected workloads. Some may stand for several, until a worker has named those."""
-    if selection.pytest:
-        return [_benchmark_workload(selection)]
+    if named := selection.benchmarks:
+        return [_benchmark_workload(selection, named)]
     if selection.pytest_args:
         raise InputError("--pytest-args goes with --pytest PATH, which names the benchmarks")
     if selection.stmt:
@@ -170,14 +189,13 @@ def filtered(selection: Selection, workloads: Sequence[Workload]) -> list[Worklo
     return [workload for workload in workloads if workload.name in picked]
 
 
-def _benchmark_workload(selection: Selection) -> Workload:
+def _benchmark_workload(selection: Selection, named: Benchmarks) -> Workload:
     usual = Selection()
     for name in ("model", "suite", "stmt", "setup", "wrt", "compile", "dtype", "autocast", "api"):
         if getattr(selection, name) != getattr(usual, name):
             raise InputError(f"with --pytest the tests say what is timed, so leave out --{name}")
     if "dtype" in selection.all_axes:
         raise InputError("with --pytest the tests choose their dtypes, so leave that grid out")
-    named = Benchmarks.from_flags(selection.pytest, selection.pytest_args)
     return benchmark_workload(named)
 
 
@@ -186,7 +204,7 @@ def _statement_workloads(selection: Selection) -> list[Workload]:
         if getattr(selection, name):
             raise InputError(f"--stmt has no model, so leave out --{name.replace('_', '-')}")
     codes, setup = list(dict.fromkeys(selection.stmt)), "\n".join(dict.fromkeys(selection.setup))
-    workloads = statement_workloads(codes, setup, selection.compares_statements)
+    workloads = told_apart(statement_workloads(codes, setup, selection.compares_statements))
     if len({workload.name for workload in workloads}) < len(workloads):
         raise InputError("two statements differ only in their layout; add a comment to one")
     return workloads
@@ -230,9 +248,12 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
             for name, x in axes
             if name in grids.RUN_AXES or _takes_parameter(workload, name)
         }
-        for point in grids.points(own):
-            job = _job(selection, workload, tasks[workload.name], settings, point, device)
-            jobs += [job] if job.cases else []
+        on_the_grid = (
+            _job(selection, workload, tasks[workload.name], settings, point, device)
+            for point in grids.points(own)
+        )
+        with_cases = [job for job in on_the_grid if job.cases]
+        jobs += _against_the_first(with_cases) if selection.compares_points else with_cases
     names = Counter(job.cases[0].row.flat_subject for job in jobs)
     if twins := [name for name, count in names.items() if count > 1]:
         raise InputError(f"two rows would both be named {twins[0]}; give the grid other values")
@@ -246,6 +267,19 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
             f"nothing to run: --api {selection.api} has no {chosen}; try the other API"
         )
     return jobs
+
+
+def _against_the_first(points: Sequence[Job]) -> list[Job]:
+    """Return a model's jobs at its later points, each of which names the first as its baseline."""
+
+    def against(case: Case) -> Case:
+        baseline = {AGAINST_POINT: points[0].cases[0].row.place}
+        return replace(case, parameters=case.parameters | baseline)
+
+    return [
+        replace(job, cases=tuple(map(against, job.cases)), first_point=points[0])
+        for job in points[1:]
+    ]
 
 
 def _job(
@@ -304,7 +338,7 @@ def _flags_that_change_the_work(selection: Selection, workload: Workload) -> dic
         "--wrt": format_wrt(selection.wrt),
         "--autocast": selection.autocast,
         "--setup": typed and on_one_line(typed.setup),
-        "--against": typed and on_one_line(typed.baseline or ""),
+        AGAINST: typed and on_one_line(typed.baseline or ""),
     }
     return {flag: scrub(value) for flag, value in flags.items() if value}
 

@@ -6,6 +6,7 @@ import ast
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from autograd_bench.plan.case import Source
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.statements import Statement
 from autograd_bench.plan.tasks import APIS, BENCHMARK, GENERAL_TASKS, STATEMENT, TASKS, Api, Wrt
-from autograd_bench.privacy import scrub
+from autograd_bench.privacy import HIDDEN, scrub
 
 SIZES = {
     "tiny": "narrow and shallow, for a quick look",
@@ -155,6 +156,17 @@ def with_source_digest(workload: Workload) -> Workload:
     """Return a user's workload with the digest of its file as that is now, if it has a file."""
     is_a_users = not workload.is_built_in and (workload.benchmarks or workload.path.is_file())
     return replace(workload, source_digest=workload._present_digest()) if is_a_users else workload
+
+
+def told_apart(workloads: Sequence[Workload]) -> list[Workload]:
+    """Add a hash to the names that masking has made alike, since each has to name one row."""
+    names = Counter(workload.name for workload in workloads)
+    return [
+        replace(w, name=f"{w.name} #{short_hash([w.getter, repr(w.statement)], 6)}")
+        if names[w.name] > 1 and HIDDEN in w.name
+        else w
+        for w in workloads
+    ]
 
 
 def models_folder() -> Path:

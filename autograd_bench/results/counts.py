@@ -30,6 +30,8 @@ class Counts:
 
     retained_bytes: int | None = _amount("left allocated", in_bytes=True)
     """The bytes that stay allocated after each call, as when a list keeps its graphs."""
+    compilations: int | None = _amount("compilations")
+    """The graphs that torch.compile made for the case until its calls settled."""
 
     def differs_from(self, other: Counts) -> bool:
         """Tell whether any count that both know has another value."""

@@ -184,7 +184,7 @@ def require_one_metric(runs: Sequence[Side | Table]) -> Metric:
 def case_differences(first: Result, second: Result) -> list[Difference]:
     """List how two cases differ. Only cases without any are ever compared."""
     old, new = vars(first.case.canonical), vars(second.case.canonical)
-    if old == new and first.inputs and second.inputs:
+    if old == new and first.inputs and second.inputs and not second.case.baseline:
         old, new = {"inputs": first.inputs}, {"inputs": second.inputs}
     return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
 

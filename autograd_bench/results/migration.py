@@ -21,7 +21,7 @@ _NOT_LISTED = "this build does not list the operator"
 
 def of_samples(data: Json, version: int) -> None:
     """Migrate a result file."""
-    if version == 3:
+    if version >= 3:
         return
     is_paired = data["kind"] == "paired"
     for side in [data["before"], data["after"], *data.get("further", ())] if is_paired else [data]:

@@ -77,8 +77,8 @@ def _split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _without_emphasis(cell: str) -> str:
-    marked = re.fullmatch(r"(\*\*|`|\"|')(.+)\1", cell)
-    return marked.group(2) if marked else cell
+    marked = re.fullmatch(r"(\*\*|`|\"|')(.*)\1", cell)
+    return marked.group(2).strip() if marked else cell
 
 
 def _parse_header(line: str) -> _Header | None:

@@ -19,6 +19,8 @@ from autograd_bench.results.counts import Counts
 # No call is quicker than the clock, or slower than a decade. Ratios within this range are finite.
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-12, 1e9
 _PROJECTIONS = 8
+CALLS_OF_A_RESULT = 3
+"""The second call shows what the first has changed, and the third what changes every time."""
 
 
 def _require_times(seconds: list[float]) -> None:
@@ -85,6 +87,17 @@ class Round:
 
 
 @dataclass(frozen=True)
+class TensorForm:
+    """What a part of a result is, apart from its values."""
+
+    dtype: str
+    """A tensor's dtype, or else "None", "float" or "ndarray"."""
+    shape: list[int] = field(default_factory=list)
+    device: str = "cpu"
+    requires_grad: bool = False
+
+
+@dataclass(frozen=True)
 class TensorPrint:
     """A few numbers that stand for one tensor of a result."""
 
@@ -102,6 +115,9 @@ class TensorPrint:
     """Whether it is what the call added to that tensor, in place."""
     non_finite: int = 0
     """A checksum of where it has NaN and infinities, which count as zeros in its other numbers."""
+    form: TensorForm | None = None
+    call: int = 1
+    """Which of the calls in a row left it behind."""
 
     def __post_init__(self) -> None:
         in_range = min(self.elements, self.norm, self.noise) >= 0 and 0 < self.epsilon < 1
@@ -116,6 +132,10 @@ class Fingerprint:
     tensors: list[TensorPrint]
     covers: Literal["returned", "gradients", "everything"] = "everything"
     """How much of a result was looked at: what the call returned, its gradients too, or all."""
+    calls: int = 1
+    """How many calls were made in a row."""
+    is_steady: bool = False
+    """Whether the last of them left just what the first did, which is then stored once."""
 
 
 @dataclass
@@ -151,6 +171,12 @@ class Result(Counts, _Tried):
     """The instruction count of a call, which replaces the rounds under that metric."""
     runs_an_edit: bool = False
     """Whether the case was seen to run a function in which the builds differ."""
+    call_seconds: float | None = None
+    """About how long a plain call took in the checks."""
+    compile_seconds: float | None = None
+    """How long the calls took that compiled something. They are no part of its time."""
+    remark: str | None = None
+    """What a reader of its time has to know, such as that a count is missing."""
 
     def __post_init__(self) -> None:
         if self.instructions is not None and (self.rounds or not 1 <= self.instructions < 2**64):

@@ -18,7 +18,7 @@ from autograd_bench.results.records import Run, Side
 from autograd_bench.results.text import read_text
 from autograd_bench.results.versioned import Format
 
-FORMAT = Format("autograd-bench", 3, "result file", migrate=migration.of_samples)
+FORMAT = Format("autograd-bench", 4, "result file", migrate=migration.of_samples)
 _OPENING = re.compile(rf'\s*\{{\s*"format"\s*:\s*"{FORMAT.name}"')
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_bench import markdown
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import describe_fallbacks
+from autograd_bench.output.counts import describe_compiling, describe_fallbacks
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.metrics import METRICS, Metric
@@ -25,7 +25,7 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
             result.status or "not reached",
             *_time_cells(result, side.metric)[: len(measured)],
             *(amount.text(result) for amount in amounts),
-            markdown.literal(result.message or describe_fallbacks(result.fallbacks)),
+            markdown.literal(_message(result) or describe_fallbacks(result.fallbacks)),
         ]
         for result in side.results
     )
@@ -35,6 +35,12 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
         side.metric.legend,
     ]
     return markdown.document(paragraphs)
+
+
+def _message(result: Result) -> str | None:
+    return (
+        "; ".join(filter(None, [result.message, result.remark, describe_compiling(result)])) or None
+    )
 
 
 def _time_cells(result: Result, metric: Metric) -> list[str]:
@@ -55,7 +61,8 @@ def json_rows(side: Side) -> list[dict[str, object]]:
             **dict.fromkeys(metric.key for metric in METRICS.values()),
             side.metric.key: summary.typical if (summary := summarize(result)) else None,
             **vars(result.counts),
-            "message": result.message,
+            "compile_seconds": result.compile_seconds,
+            "message": _message(result),
         }
         for result in side.results
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from autograd_bench.results.records import TensorPrint
 
@@ -20,6 +21,7 @@ _FEW_ROUNDINGS = 100
 COARSEST_USEFUL_TOLERANCE = 0.003
 _FEWEST_VALUES_FOR_A_DIRECTION, _SHARE_OF_A_STRETCH = 16, 0.2
 FLOAT32_EPSILON = 2.0**-23
+_WHEN = "", " in the third call"
 
 
 def _distance(first: TensorPrint, second: TensorPrint) -> float:
@@ -114,9 +116,9 @@ def are_equal(first: Prints, second: Prints) -> bool:
 def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
     """Describe the worst difference between two fingerprints, or return None if there is none."""
     if not have_one_shape(first, second):
-        lone = {_place(t) for t in first if t.name} ^ {_place(t) for t in second if t.name}
+        lone = {place_of(t) for t in first if t.name} ^ {place_of(t) for t in second if t.name}
         return f"only one side has {min(lone)}" if lone else "the results have different shapes"
-    places = [_place(t) or f"tensor {n} of {len(first)}" for n, t in enumerate(second, 1)]
+    places = places_in(second)
     for one, other, place in zip(first, second, places, strict=True):
         if one.non_finite != other.non_finite:
             return f"NaN or infinity at other places in {place}"
@@ -127,14 +129,24 @@ def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> st
     ]
     if not any(errors):
         return None
-    worst = errors.index(max(errors))
+    worst = min(range(len(errors)), key=lambda i: (not errors[i], first[i].call, -errors[i]))
     return f"relative error of about {errors[worst]:.1g} in {places[worst]}"
 
 
-def _place(tensor: TensorPrint) -> str:
-    """Say what a named tensor is of a call's result, or return nothing for one that it returned."""
+def place_of(tensor: TensorPrint) -> str:
+    """Say what a named tensor is of a result, or return nothing for one that was returned."""
     kind = "the update" if tensor.is_a_change else "the gradient"
-    return f"{kind} of {tensor.name}" if tensor.name else ""
+    return f"{kind} of {tensor.name}{_WHEN[tensor.call > 1]}" if tensor.name else ""
+
+
+def places_in(result: Prints) -> list[str]:
+    """Say what each tensor is of a result."""
+    calls = [list(own) for _, own in groupby(result, lambda tensor: tensor.call)]
+    return [
+        place_of(t) or f"tensor {number} of {len(own)}{_WHEN[t.call > 1]}"
+        for own in calls
+        for number, t in enumerate(own, 1)
+    ]
 
 
 def _relative_error(

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Set
+from collections.abc import Sequence
 from dataclasses import replace
 
-from autograd_bench.results.records import Fingerprint, Result, TensorPrint
+from autograd_bench.results.records import Fingerprint, Result, TensorForm, TensorPrint
 from autograd_bench.stats.agreement import (
     COARSEST_USEFUL_TOLERANCE,
     FLOAT32_EPSILON,
     Prints,
     are_equal,
     mismatch,
+    place_of,
+    places_in,
 )
 
 # The number that stands for the data is a sum over hundreds of rounded tensors.
@@ -28,7 +30,7 @@ class Unchecked(enum.Enum):
     NOT_REPEATED = "they differ between two processes of one build"
     OTHER_DATA = "the two sides had different data"
     ROUNDING = "rounding may explain how they differ, and there is no float64 check"
-    MEANT = "two statements may be meant to differ"
+    MEANT = "two statements or points may be meant to differ"
 
     @property
     def may_hide_a_change(self) -> bool:
@@ -40,23 +42,70 @@ def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[
     """Return both sides' tensors in matching order, or nothing if their data differs."""
     if not (old and new and abs(old.data - new.data) <= _SAME_DATA):
         return []
-    covers = {old.covers, new.covers}
-    sides = [[t for t in side.tensors if _is_covered(t, covers)] for side in (old, new)]
-    if covers != {"everything"}:  # such a side did not tell NaN from a number
-        sides = [[replace(t, non_finite=0) for t in side] for side in sides]
+    are_alike = (old.covers, old.calls) == (new.covers, new.calls)
+    matched: list[list[TensorPrint]] = [[], []]
+    for call in sorted({1, min(old.calls, new.calls)}):
+        sides = [_left_by(call, side) for side in (old, new)]
+        if old.covers != new.covers:  # such a side did not tell NaN from a number
+            sides = [[replace(t, non_finite=0) for t in side] for side in sides]
+        for own, more in zip(matched, _in_matching_order(sides, are_alike), strict=True):
+            own += more
+    return list(matched)
+
+
+def _left_by(call: int, side: Fingerprint) -> list[TensorPrint]:
+    return [replace(t, call=call) for t in side.tensors if t.call == call or side.is_steady]
+
+
+def _in_matching_order(sides: Sequence[Prints], are_alike: bool) -> list[Prints]:
+    """Match two calls' tensors. Unless they were taken alike, only what both looked at counts."""
     plain = [[tensor for tensor in side if not tensor.name] for side in sides]
+    tensors = [[tensor for tensor in side if not _is_none(tensor)] for side in plain]
+    if len(plain[0]) != len(plain[1]) and (len(tensors[0]) == len(tensors[1]) or not are_alike):
+        plain = tensors if all(tensors) else [[], []]  # such as a new field that is None
     named = [{(t.name, t.is_a_change): t for t in side if t.name} for side in sides]
     shared = [name for name in named[0] if name in named[1]]
     # The others were renamed, and go by their order, or else one side lacks them.
-    others = [[t for name, t in own.items() if name not in shared and _is_any(t)] for own in named]
+    others = [
+        [t for key, t in own.items() if are_alike and key not in shared and _is_telling(t)]
+        for own in named
+    ]
     return [[*plain[i], *(named[i][name] for name in shared), *others[i]] for i in (0, 1)]
 
 
-def _is_covered(tensor: TensorPrint, covers: Set[str]) -> bool:
-    """Tell whether both sides looked at the part of the result that a tensor belongs to."""
-    if tensor.is_a_change:
-        return covers == {"everything"}
-    return not tensor.name or "returned" not in covers
+def _is_none(tensor: TensorPrint) -> bool:
+    return bool(tensor.form and tensor.form.dtype == "None")
+
+
+def _is_telling(tensor: TensorPrint) -> bool:
+    """Tell whether it would matter if a side lacked this. An optimizer tells zeros from None."""
+    return _is_any(tensor) or bool(tensor.form and not tensor.is_a_change)
+
+
+def _other_form(first: Prints, second: Prints) -> str | None:
+    """Describe the first tensor that is another kind of thing now, whatever its values."""
+    if len(first) != len(second):
+        for own, others, words in (
+            (first, second, "is now None, and was"),
+            (second, first, "was None, and is now"),
+        ):
+            places = set(map(place_of, others))
+            for t in (t for t in own if t.name and not t.is_a_change and place_of(t) not in places):
+                return f"{place_of(t)} {words} {'a tensor' if _is_any(t) else 'zeros'}"
+        return None
+    for one, other, place in zip(first, second, places_in(second), strict=True):
+        if one.form and other.form and one.form != other.form:
+            return f"{place} {_describe_new_form(one, one.form, other.form)}"
+    return None
+
+
+def _describe_new_form(tensor: TensorPrint, old: TensorForm, new: TensorForm) -> str:
+    if new.dtype == "None":
+        return f"is now None, and was {'a tensor' if _is_any(tensor) else 'zeros'}"
+    for name in ("dtype", "shape", "device"):
+        if (was := getattr(old, name)) != (now := getattr(new, name)):
+            return f"now has the {name} {now}, and {'was' if was == 'None' else 'had'} {was}"
+    return "now requires grad" if new.requires_grad else "has lost its graph"
 
 
 def _is_any(tensor: TensorPrint) -> bool:
@@ -70,6 +119,8 @@ def apparent_difference(before: Result, after: Result) -> str | None:
         (before.fine_fingerprint, after.fine_fingerprint, ", in float64"),
     ):
         both = _on_the_same_data(old, new)
+        if both and not remark and (form := _other_form(*both)):
+            return form
         # Whatever its dtype, a model may compute some part in float32.
         if (
             both
@@ -110,11 +161,14 @@ def why_unchecked(before: Result, after: Result) -> Unchecked | None:
     if after.case.baseline:
         if not (old.tensors and new.tensors):
             return Unchecked.NO_TENSORS
+        both = [[t for t in side if t.call == 1 and not _is_none(t)] for side in both]
         both = [[t for t in side if not t.is_a_change] or side for side in both]
         is_other = both and not are_equal(*both) and mismatch(*both, least_epsilon=FLOAT32_EPSILON)
         return Unchecked.MEANT if is_other else None
     if not both or apparent_difference(before, after):
         return Unchecked.OTHER_DATA if before.repeats else Unchecked.NOT_REPEATED
+    if not both[0]:
+        return Unchecked.NOT_RECORDED
     if are_equal(*both) or _on_the_same_data(before.fine_fingerprint, after.fine_fingerprint):
         return None
     quiet = ([replace(t, noise=0.0, sideways_noise=0.0) for t in side] for side in both)

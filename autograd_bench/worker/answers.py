@@ -26,7 +26,7 @@ from autograd_bench.worker.server import Ended, Session, answer
 from autograd_bench.worker.subjects import model, operator, outcome
 from autograd_bench.worker.subjects.base import Context, Subject
 from autograd_bench.worker.timing import heap, placement
-from autograd_bench.worker.timing.loop import Call, Timer, Work
+from autograd_bench.worker.timing.loop import Call, Timer, Work, compilations
 
 # What torch imports at a first derivative. Taking one here could start threads, or CUDA.
 _LATE_IMPORTS = {
@@ -77,9 +77,9 @@ class TorchSession(Session):
             self.device.leave_room()
 
     def context(self, tape: str | None = None) -> Context:
-        return Context(
-            self.device, self.memory_limit, self.scratch, self.carry_on, self.place_of, tape
-        )
+        copy = str(self.project.copy) if self.project else None
+        services = self.carry_on, self.place_of, self.still_working
+        return Context(self.device, self.memory_limit, self.scratch, *services, copy, tape)
 
     def unload(self) -> None:
         for name in ("subject", "question", "call", "attempt"):
@@ -150,7 +150,11 @@ def _load(request: protocol.Load, session: TorchSession) -> protocol.Loaded:
     source, context = request.source, session.context(request.tape)
     with session.reach.watching("set-up"), heap.zeroing(not source.is_ours):
         session.subject = subjects.KINDS[source.kind](source, context)
-    changed = environment.settings(session.device).items() - session.settings_at_the_start.items()
+    usual = {
+        **session.settings_at_the_start,
+        environment.DTYPE: session.subject.precision.real_name,
+    }
+    changed = environment.settings(session.device).items() - usual.items()
     return replace(session.subject.describe(), device_settings=dict(sorted(changed)))
 
 
@@ -177,8 +181,13 @@ def _choose(request: protocol.Choose, session: TorchSession) -> None:
 def _take_fingerprint(
     request: protocol.TakeFingerprint, session: TorchSession
 ) -> list[TensorPrint]:
-    with session.reach.watching("call"), heap.zeroing(not session.subject.source.is_ours):
+    with heap.zeroing(not session.subject.source.is_ours):
         return outcome.fingerprint_of(session.subject, session.call, request.nudge)
+
+
+@answer.register(protocol.Settle)
+def _settle(_request: protocol.Settle, session: TorchSession) -> protocol.Settled:
+    return outcome.settle(session.subject, session.call)
 
 
 @answer.register(protocol.TakeFingerprintsInFloat64)
@@ -190,16 +199,20 @@ def _take_fingerprints_in_float64(
     try:
         with heap.zeroing(not source.is_ours):
             subject = subjects.KINDS[source.kind](finer, session.context())
-            data, call = subject.describe().data, subject.call(replace(request.call, backend=None))
-            plain, *nudged = (outcome.fingerprint_of(subject, call, nudge) for nudge in (0, 1, -1))
-        return protocol.InFloat64(data, plain, nudged)
+            loaded, prints = subject.describe(), []
+            for nudge in (0, 1, -1):
+                if nudge and loaded.is_changed_by_calls:
+                    subject = subjects.KINDS[source.kind](finer, session.context())
+                call = subject.call(replace(request.call, backend=None))
+                prints.append(outcome.fingerprint_of(subject, call, nudge))
+        return protocol.InFloat64(loaded.data, prints[0], prints[1:])
     finally:
         torch.set_default_dtype(dtype)
         model.forget(Path(session.place_of(source.path)))  # the getter may draw into its globals
 
 
 def _prepared(session: TorchSession) -> Work:
-    """Put the subject back into its seeded state, and return the chosen call, ready to be made."""
+    """Seed the subject, and return the chosen call, ready to be made."""
     session.subject.reseed()
     if session.call.prepare:
         session.call.prepare()
@@ -207,9 +220,15 @@ def _prepared(session: TorchSession) -> Work:
 
 
 @answer.register(protocol.Count)
-def _count(_request: protocol.Count, session: TorchSession) -> Counts:
-    _prepared(session)
-    counts = profiler.counts(session.call, session.device)
+def _count(request: protocol.Count, session: TorchSession) -> Counts:
+    for _ in range(request.after):
+        _prepared(session)()
+    with session.reach.watching("call"):
+        if not (request.after or session.subject.source.is_ours):
+            profiler.require_few_operators(session.call)
+            session.still_working()
+        _prepared(session)
+        counts = profiler.counts(session.call, session.device)
     return replace(counts, saved_bytes=session.subject.saved_bytes(is_for_a_table=True))
 
 
@@ -295,7 +314,7 @@ def _choose_strategy(request: protocol.ChooseStrategy, session: TorchSession) ->
 @answer.register(protocol.TimeSetUp)
 def _time_strategy_set_up(_request: protocol.TimeSetUp, session: TorchSession) -> float:
     """Time a kept strategy's set-up, which includes its first product."""
-    return session.timer.time(Call(session.attempt.set_up), protocol.Time(1)).wall[0]
+    return session.timer.time_once(Call(session.attempt.set_up), protocol.Time(1)).wall[0]
 
 
 @answer.register(protocol.MakeFirstCall)
@@ -303,7 +322,7 @@ def _make_first_call(_request: protocol.MakeFirstCall, session: TorchSession) ->
     def keep_the_result() -> None:
         session.first_result = session.attempt.run()
 
-    return session.timer.time(Call(keep_the_result), protocol.Time(1)).wall[0]
+    return session.timer.time_once(Call(keep_the_result), protocol.Time(1)).wall[0]
 
 
 @answer.register(protocol.ProjectFirstCall)
@@ -326,4 +345,4 @@ def _take_projections(request: protocol.TakeProjections, session: TorchSession) 
 
 @answer.register(protocol.CountCompiledGraphs)
 def _count_compiled_graphs(_request: protocol.CountCompiledGraphs, _session: TorchSession) -> int:
-    return compiling.graphs()
+    return compilations()

@@ -10,6 +10,7 @@ import gc
 import importlib
 import importlib.util
 import os
+import signal
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, BinaryIO, Sequence
@@ -67,6 +68,7 @@ def main() -> None:
     del sys.argv[1:]
     requests, replies = _claim_pipes()
     faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # it may have come ignored
     # Collections take a fifth of torch's import time, and free nothing. They are turned on later.
     gc.disable()
 

@@ -70,7 +70,7 @@ def describe_build(files: dict[str, list[str]]) -> Build:
     )
 
 
-THREADS = "the number of threads"
+THREADS, DTYPE = "the number of threads", "the default dtype"
 
 
 def settings(device: Device) -> dict[str, str]:
@@ -82,6 +82,7 @@ def settings(device: Device) -> dict[str, str]:
         "grad mode": (torch.is_grad_enabled(), True),
     }
     unusual = {name: "on" if now else "off" for name, (now, usual) in modes.items() if now != usual}
+    unusual[DTYPE] = str(torch.get_default_dtype()).rpartition(".")[2]
     return {**device.settings(), THREADS: str(torch.get_num_threads()), **unusual}
 
 

@@ -22,7 +22,7 @@ class ProjectFinder:
     """A finder that serves the project ahead of an installed copy and the model's folder."""
 
     def __init__(self, tree: str, copy: str, roots: list[str]) -> None:
-        self._tree, self._copy, self._roots = Path(tree), Path(copy), roots
+        self._tree, self.copy, self._roots = Path(tree), Path(copy), roots
         self._served: set[str] = set()
 
     def find_spec(
@@ -43,7 +43,7 @@ class ProjectFinder:
         if usual and usual.origin:
             if not usual.has_location or _is_in_standard_library(usual.origin):
                 return None
-            if self._copy in Path(usual.origin).parents:
+            if self.copy in Path(usual.origin).parents:
                 return cast(ModuleSpec, usual)
             if (twin := self._twin(usual.origin)) and twin.is_file():
                 return importlib.util.spec_from_file_location(name, twin)
@@ -63,7 +63,7 @@ class ProjectFinder:
     def _twin(self, file: str) -> Path | None:
         """Return the file in the copy that matches a file of the working tree."""
         place = _within(file, self._tree)
-        return place and self._copy / place
+        return place and self.copy / place
 
     def place_of(self, model_file: str) -> str:
         """Return the path under which the model's file runs.
@@ -79,7 +79,7 @@ class ProjectFinder:
         """Refuse a model that has not used this copy, or has used another one too."""
         modules = {name: file for name, file in files_of_modules().items() if is_of_the_build(file)}
         files = set(modules.values()) - {self.place_of(asked.model_file)}
-        inside = {file for file in files if self._copy in Path(file).parents}
+        inside = {file for file in files if self.copy in Path(file).parents}
         changed = {str(self._tree / file) for file in asked.changed} - {asked.model_file}
         strays = [*(files - inside), *changed.intersection(map(os.path.realpath, opened))]
         for place in filter(None, (_within(file, self._tree) for file in strays)):
@@ -116,7 +116,7 @@ def _within(file: str, folder: Path) -> Path | None:
     A virtualenv often lies inside a project, and is no part of it.
     """
     real = Path(os.path.realpath(file))
-    if folder not in real.parents:
+    if folder not in (real, *real.parents):
         return None
     place = real.relative_to(folder)
     is_pythons = folder in Path(sys.prefix).resolve().parents and (

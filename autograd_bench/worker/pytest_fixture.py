@@ -1,40 +1,49 @@
-"""The fixture `benchmark`, with the interface that pytest-benchmark documents."""
+"""The fixture `benchmark`, with the interfaces of pytest-benchmark and pytest-codspeed."""
 
 from __future__ import annotations
 
+import importlib
+import inspect
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Callable, Mapping, NoReturn, Sequence
+from types import SimpleNamespace
+from typing import Any, Callable, Mapping, Sequence
 
 import pytest
+
+from autograd_bench.worker.timing.loop import Call
+
+FIXTURES = MARKS = ("benchmark", "codspeed_benchmark")
 
 
 @dataclass
 class Target:
-    """The function that a test wants timed, with its arguments and what surrounds each call."""
+    """The function that a test wants timed, with its arguments and what surrounds each round."""
 
     function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
     setup: Callable[[], Any] | None = None
     teardown: Callable[..., object] | None = None
-    calls: int | None = None
-    """The number of calls that a pedantic test asks for, on which its assertions may rely."""
-    _is_set_up: bool = field(default=False, init=False)
+    iterations: int = 1
+    """The calls between a setup and a teardown."""
+    rounds: int | None = None
+    """The rounds that a pedantic test asks for, on which its assertions may rely."""
+    disables_gc: bool = False
 
-    @property
-    def has_hooks(self) -> bool:
-        return bool(self.setup or self.teardown)
+    def __post_init__(self) -> None:
+        self._is_set_up = False
+        is_plain = not self.setup and self.iterations == 1
+        work = partial(self.function, *self.args, **self.kwargs) if is_plain else self._round
+        self.call = Call(work, self._prepare if self.setup or self.teardown else None)
 
-    @property
-    def work(self) -> Callable[[], Any]:
-        """A function that makes one call, with the arguments of the latest setup."""
-        if self.setup:
-            return lambda: self.function(*self.args, **self.kwargs)
-        return partial(self.function, *self.args, **self.kwargs)
+    def _round(self) -> Any:
+        for _ in range(self.iterations - 1):
+            self.function(*self.args, **self.kwargs)
+        return self.function(*self.args, **self.kwargs)
 
-    def prepare(self) -> None:
-        """Tear down the last call, and set up the next."""
+    def _prepare(self) -> None:
+        """Tear down the last round, and set up the next."""
         self.tear_down()
         if self.setup and (arguments := self.setup()):
             self.args, self.kwargs = arguments
@@ -45,51 +54,76 @@ class Target:
         if self.teardown and is_due:
             self.teardown(*self.args, **self.kwargs)
 
-    def last_result(self, calls: int) -> Any:
-        """Make some whole calls, and return the result of the last."""
-        for _ in range(calls):
-            self.prepare()
-            result = self.work()
+    def last_result(self, rounds: int) -> Any:
+        """Make some whole rounds, and return the result of the last call."""
+        for _ in range(rounds):
+            self._prepare()
+            result = self.call.run()
+        if self.iterations > 1:  # both plugins then make a further call for the result
+            self._prepare()
+            result = self.function(*self.args, **self.kwargs)
         self.tear_down()
         return result
+
+
+class _Stats(SimpleNamespace):
+    """What `benchmark.stats` has of one plain call, under each way of asking for it."""
+
+    def __init__(self, seconds: float) -> None:
+        times = ("min", "max", "mean", "median", "q1", "q3", "ld15iqr", "hd15iqr", "total")
+        spreads = ("stddev", "iqr", "iqr_outliers", "stddev_outliers")
+        super().__init__(**dict.fromkeys(times, seconds), **dict.fromkeys(spreads, 0))
+        self.stats, self.data, self.ops = self, [seconds], 1 / max(seconds, 1e-9)
+        self.rounds = self.iterations = 1
+        self.get = vars(self).get
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
 
 
 class Fixture:
     """What a test gets as `benchmark`. Its group and extra information are taken, and not shown."""
 
-    enabled, disabled, stats = True, False, None
+    enabled, disabled = True, False
 
-    def __init__(self, item: pytest.Item, hand_over: Callable[[Target], Any]) -> None:
-        self._hand_over, self._is_used = hand_over, False
-        self.name, self.fullname = item.name, item.nodeid
-        self.group = marked_options(item).get("group")
+    def __init__(self, request: pytest.FixtureRequest, hand_over: Callable[[Target], Any]) -> None:
+        self._request, self._hand_over, self._is_used = request, hand_over, False
+        self._is_codspeeds, item = request.fixturename == "codspeed_benchmark", request.node
+        self.name, self.fullname, self.stats = item.name, item.nodeid, None
+        mark, call = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
+        self._options = mark.kwargs if mark else {}
+        self.group = self._options.get("group")
         self.extra_info: dict[str, Any] = {}
-        call = getattr(item, "callspec", None)
         self.param, self.params = call and call.id, call and call.params
 
-    def __call__(self, function_to_benchmark: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self._time(Target(function_to_benchmark, args, kwargs))
+    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self._time(Target(function, args, kwargs))
 
     def pedantic(
         self,
         target: Callable[..., Any],
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
-        setup: Callable[[], Any] | None = None,
+        setup: Callable[..., Any] | None = None,
         teardown: Callable[..., object] | None = None,
         rounds: int = 1,
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """Time a function with `setup` and `teardown`, which are not timed, around each call."""
+        """Time rounds of so many calls, with `setup` and `teardown` untimed around each round."""
         if setup and iterations > 1:
             raise ValueError("a setup function rules out more than one iteration")
-        # With several iterations, pytest-benchmark makes a further call for the result.
-        calls = (warmup_rounds + rounds) * iterations + (iterations > 1)
-        return self._time(Target(target, args, kwargs or {}, setup, teardown, calls))
+        kwargs = kwargs or {}
+        if setup and (self._is_codspeeds or _needs_arguments(setup)):
+            setup = partial(setup, *args, **kwargs)  # as CodSpeed alone does
+        rounds += warmup_rounds
+        return self._time(Target(target, args, kwargs, setup, teardown, iterations, rounds))
 
-    def weave(self, *_args: object, **_kwargs: object) -> NoReturn:
-        pytest.skip("benchmark.weave cannot be timed in turns")
+    def weave(self, target: object, **options: object) -> None:
+        """Time a function when the test comes to call it, through aspectlib as the plugin does."""
+        aspectlib = importlib.import_module("aspectlib")
+        woven = aspectlib.weave(target, lambda own: lambda *a, **k: self(own, *a, **k), **options)
+        self._request.addfinalizer(woven.rollback)
 
     patch = weave
 
@@ -97,10 +131,16 @@ class Fixture:
         if self._is_used:
             raise RuntimeError("a test can call benchmark only once")
         self._is_used = True
-        return self._hand_over(target)
+        by_flag = self._request.config.getoption("benchmark_disable_gc")
+        target.disables_gc = self._is_codspeeds or self._options.get("disable_gc", by_flag)
+        result = self._hand_over(target)
+        self.stats = _Stats(target.call.seconds / target.iterations)  # type: ignore[assignment]
+        return result
 
 
-def marked_options(item: pytest.Item) -> Mapping[str, Any]:
-    """Return the options of a test's mark `benchmark`."""
-    mark = item.get_closest_marker("benchmark")
-    return mark.kwargs if mark else {}
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError)
+    return False

@@ -16,8 +16,10 @@ import re
 import tempfile
 import zlib
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from types import ModuleType
-from typing import Any, Generator, NoReturn
+from typing import Any, Callable, Generator, NoReturn
 
 import pytest
 
@@ -27,9 +29,11 @@ from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import used_files
 from autograd_bench.worker.model.function import seed_everything
-from autograd_bench.worker.pytest_fixture import Fixture, Target, marked_options
+from autograd_bench.worker.model.state import names_in
+from autograd_bench.worker.pytest_fixture import FIXTURES, MARKS, Fixture, Target
 from autograd_bench.worker.server import Ended
 from autograd_bench.worker.subjects.base import Context
+from autograd_bench.worker.timing.loop import compilations
 
 Wrapper = Generator[None, Any, None]
 
@@ -40,16 +44,18 @@ _THEIR_FLAGS = re.compile(
 )
 _THEIR_HOOKS = ("pytest_benchmark_", "pytest_xdist_", "pytest_configure_node", "pytest_testnode")
 _SWITCHES = ("disable", "enable", "only", "skip", "disable-gc")
+# Where nobody asks how the test ends, a longer call is not made again just for its result.
+_SECONDS_TO_SPARE = 0.05
 
 _open: _Plugin | None = None
 
 
 def node_ids(source: Source, context: Context) -> list[str]:
-    """Collect the tests, and return those that use the fixture."""
+    """Collect the tests, and return those that pytest-benchmark or CodSpeed would time."""
     (plugin := _Plugin(source, context, only_collects=True)).run()
     # The benchmarks are written for the later builds, and the baseline may lack what they import.
     if not source.is_baseline and (plugin.error or not plugin.items):
-        absence = "no selected test there uses the fixture `benchmark`"
+        absence = "no selected test there uses the fixture or the mark `benchmark`"
         raise InputError(f"--pytest: {plugin.error or absence}")
     return list(plugin.items)
 
@@ -62,10 +68,34 @@ def target_of(source: Source, context: Context) -> Target:
     return _open.waiting or _open.run_test(source.getter)
 
 
+def compiled_before_the_test() -> int:
+    return _open.compiled_before if _open else 0
+
+
 def as_unsupported(error: BaseException) -> CaseFailure | None:
     """Return the failure that stands for a skip, or None for any other exception."""
     is_a_skip = isinstance(error, pytest.skip.Exception)
     return CaseFailure("unsupported", f"skipped: {error}") if is_a_skip else None
+
+
+def _is_marked(item: pytest.Item) -> bool:
+    return any(map(item.get_closest_marker, MARKS))
+
+
+def _names_a_fixture(item: pytest.Item) -> bool:
+    return not set(FIXTURES).isdisjoint(getattr(item, "fixturenames", ()))
+
+
+def _may_ask_for_a_fixture(item: Any) -> bool:
+    """Tell whether a test, or one of the project's fixtures for it, can ask for more as it runs."""
+    if not (needs := getattr(item, "_fixtureinfo", None)):
+        return False
+    functions = (each.func for own in needs.name2fixturedefs.values() for each in own)
+    codes = filter(None, (getattr(function, "__code__", None) for function in functions))
+    return "request" in needs.argnames or any(
+        "getfixturevalue" in names_in(code) and not used_files.is_installed(code.co_filename)
+        for code in codes
+    )
 
 
 class _Plugin:
@@ -82,6 +112,7 @@ class _Plugin:
         self._handed: Target | None = None
         self._failure: BaseException | None = None
         self._is_asked_for_the_outcome = False
+        self._other_root: list[str] = []
 
     def run(self) -> None:
         """Run pytest on this side's copy of the benchmarks, to the end of its session."""
@@ -100,7 +131,12 @@ class _Plugin:
             *("--assert=plain", "--capture=no", "--tb=line", "--continue-on-collection-errors"),
         ]
         # Under its name, an empty plugin keeps pytest-benchmark out, and passes for it.
-        pytest.main([*named.arguments, *ours, *paths], [self, ModuleType("benchmark")])
+        plugins = [self, ModuleType("benchmark")]
+        pytest.main([*named.arguments, *ours, *paths], plugins)
+        if self._other_root:
+            (empty := Path(scratch, "pytest.ini")).touch()
+            self.error, ours = None, [*ours, "-c", str(empty), *self._other_root]
+            pytest.main([*named.arguments, *ours, *paths], plugins)
 
     def absence(self) -> CaseFailure:
         """Return the failure of a test that was not collected."""
@@ -114,34 +150,63 @@ class _Plugin:
             raise self.absence()
         self._handed, self._is_asked_for_the_outcome = None, False
         self._run(item)
-        if self._failure and self._is_asked_for_the_outcome and self._handed and self._handed.calls:
+        if (
+            self._failure
+            and self._is_asked_for_the_outcome
+            and self._handed
+            and self._handed.rounds
+        ):
             self._run(item)  # with just the calls that it asks for, which it may have counted
         if not (self._failure or self._handed):
             raise CaseFailure("unsupported", "the test did not call benchmark")
         raise self._failure or Ended
 
     def _run(self, item: pytest.Item) -> None:
-        self._failure = None
+        self._failure, self.compiled_before = None, compilations()
         # Pytest wants to know the next test in advance, to end the scopes that it does not share.
         # So a test ends only its own, and the others end here. This has no public interface.
         with contextlib.suppress(Exception):  # an earlier scope's failure is not this test's
             item.session._setupstate.teardown_exact(item)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
 
-    def _hand_over(self, item: pytest.Item, target: Target) -> Any:
+    def _hand_over(self, target: Target) -> Any:
         """Take the controller's orders until it is done with a test, and return a call's result."""
         if self._handed:
-            return target.last_result(target.calls or 1)
-        self._handed = self.waiting = target
-        if marked_options(item).get("disable_gc", item.config.getoption("benchmark_disable_gc")):
+            return target.last_result(target.rounds or 1)
+        self._handed = target
+        if self._only_collects:
+            pytest.skip("it is a benchmark")
+        self.waiting, collects = target, gc.isenabled()
+        if target.disables_gc:
             gc.disable()
         try:
             last = self._context.carry_on((protocol.Load, protocol.Finish, protocol.Unload))
         finally:
             self.waiting = None
-            gc.enable()
+            (gc.enable if collects else gc.disable)()
         self._is_asked_for_the_outcome = isinstance(last, protocol.Finish)
-        return target.last_result(1)
+        is_spare = isinstance(last, protocol.Load) and target.call.seconds < _SECONDS_TO_SPARE
+        if self._is_asked_for_the_outcome or is_spare:
+            return target.last_result(1)
+        return target.tear_down()
+
+    def _time_whole(self, item: pytest.Item, run_test: Callable[[], None]) -> None:
+        """Time a test that has only the mark, as CodSpeed does, unless it asks for the fixture."""
+        if _may_ask_for_a_fixture(item):
+            run_test()
+        if not self._handed:
+            fixtures = getattr(item, "funcargs", {})
+            self._hand_over(Target(lambda **_: run_test(), kwargs=fixtures, disables_gc=True))
+
+    def _is_a_benchmark(self, item: pytest.Item) -> bool:
+        """Tell whether a test is timed. Only running it shows whether it asks for the fixture."""
+        if _names_a_fixture(item) or _is_marked(item):
+            return True
+        self._handed = None
+        if _may_ask_for_a_fixture(item):
+            self._context.still_working()
+            self._run(item)
+        return bool(self._handed)
 
     def _seed(self, name: str) -> None:
         """Seed the generators, so that data does not depend on which other tests have run."""
@@ -149,7 +214,15 @@ class _Plugin:
 
     @pytest.fixture
     def benchmark(self, request: pytest.FixtureRequest) -> Fixture:
-        return Fixture(request.node, lambda target: self._hand_over(request.node, target))
+        return Fixture(request, self._hand_over)
+
+    @pytest.fixture
+    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Fixture:
+        return Fixture(request, self._hand_over)
+
+    @pytest.fixture
+    def benchmark_weave(self, benchmark: Fixture) -> Callable[..., None]:
+        return benchmark.weave
 
     @pytest.fixture(scope="session")
     def worker_id(self) -> str:
@@ -161,8 +234,15 @@ class _Plugin:
             parser.addoption(f"--benchmark-{switch}", action="store_true")
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self, args: list[str], parser: pytest.Parser) -> Wrapper:
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config, args: list[str], parser: pytest.Parser
+    ) -> Wrapper:
         """Drop the replaced plugins' flags with their values, unless the project declares them."""
+        copy = self._context.project_copy
+        if copy and not self._other_root and early_config.rootpath in Path(copy).parents:
+            # The project has no settings, and pytest has found some above our copy of it.
+            self._other_root = [f"--rootdir={copy}", f"--confcutdir={copy}"]
+            raise pytest.UsageError("starting again")
         yield
         unknown, kept, is_dropped = parser.parse_known_and_unknown_args(args)[1], [], False
         for word in args:
@@ -180,7 +260,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        for mark in ("benchmark", "xdist_group", "no_cover"):
+        for mark in (*MARKS, "xdist_group", "no_cover"):
             config.addinivalue_line("markers", mark)
         # The report of the project's real tests stays, and only our own time limit holds.
         config.option.xmlpath, config.option.timeout = None, 0
@@ -209,8 +289,13 @@ class _Plugin:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """Answer requests in place of running all tests, until the worker is about to end."""
         global _open
-        tests = (item for item in session.items if "benchmark" in getattr(item, "fixturenames", ()))
+        tests = (
+            filter(self._is_a_benchmark, session.items) if self._only_collects else session.items
+        )
         self.items = {item.nodeid: item for item in tests}
+        for item in self.items.values():
+            if _is_marked(item) and not _names_a_fixture(item):
+                item.runtest = partial(self._time_whole, item, item.runtest)  # type: ignore[method-assign]
         if not self._only_collects:
             gc.freeze()  # as the parent does with torch
             _open, self.has_served = self, True

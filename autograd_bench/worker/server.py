@@ -75,6 +75,10 @@ class Session(abc.ABC):
             if isinstance(self._in_hand, until):
                 return self._in_hand
 
+    def still_working(self) -> None:
+        """Tell the controller that a call has ended, and that the next has the whole time limit."""
+        self._channel.send(protocol.StillWorking())
+
     def place_of(self, model_file: str) -> str:
         """Return the path that a file of the working tree has in this side's copy of it."""
         return self.project.place_of(model_file) if self.project else model_file

@@ -29,7 +29,8 @@ def keep(tmp_path, monkeypatch):
         torch_files = {f"torch/{place}": str(tmp_path / place) for place in contents}
         used = UsedFiles(others=[str(tmp_path / "data")])
         observed, told = keeping.Observed(Interpreter(), torch_files, used, since), []
-        record = run(steady(name, 1.0))
+        record = run(steady(name, 1.0), digest=repr(contents)[:20])
+        (tmp_path / name).touch()
         keeping.keep(record, tmp_path / name, Request(), [], observed, told.append)
         time.sleep(0.01)  # a file's time ticks coarsely
         return kept.find(record), *told
@@ -69,6 +70,15 @@ def test_the_least_recently_used_run_goes_first(keep):
     keep("d", library=library("d"))
     assert names() == ["a", "c", "d"]
     assert sum(files.sizes().values()) < 3.1 * MEGABYTE
+
+
+def test_a_run_that_was_made_again_goes_before_the_baseline_and_any_other_loss_is_told(keep):
+    keep("before", library=library("a"))
+    keep("after", library=2 * library("b"))
+    _, told = keep("after", library=2 * library("c"))
+    assert names() == ["after", "before"] and told.startswith("kept")
+    _, told, _ = keep("third", library=library("d"))
+    assert told.endswith("before is no longer kept")
 
 
 def test_the_last_run_is_never_dropped_to_make_room(keep):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autograd_bench.comparison import saved_times
-from autograd_bench.engine.fingerprints import shortened
+from autograd_bench.engine.fingerprints import to_store
 from autograd_bench.plan.tasks import APIS, TASKS
 from autograd_bench.results.records import Fingerprint
 from autograd_bench.stats import agreement
@@ -190,3 +190,7 @@ def test_a_wrong_factor_shows_through_noise_that_only_turns_a_tensor(noise, chan
 def test_huge_values_give_a_print_that_can_be_stored():
     (found,) = shortened(printed(torch.full([5000], 1e308, dtype=torch.float64)))
     assert all(map(math.isfinite, [found.norm, *found.projections]))
+
+
+def shortened(prints):
+    return to_store(0.0, prints).tensors

@@ -7,8 +7,8 @@ from in_process import session_on
 from torch.utils.checkpoint import checkpoint
 
 from autograd_bench import protocol
+from autograd_bench.engine.fingerprints import to_store
 from autograd_bench.plan.case import Source
-from autograd_bench.results.records import Fingerprint
 from autograd_bench.stats import values
 from autograd_bench.worker.device import CPU
 from autograd_bench.worker.subjects import model as models
@@ -22,7 +22,7 @@ def difference(task, before, after):
         loaded = session.reply_to(protocol.Load(load(), None))
         assert session.reply_to(protocol.Choose(task, "autograd", None)) is None, loaded
         results.append(own := result("a"))
-        own.fingerprint = Fingerprint(loaded.data, session.reply_to(protocol.TakeFingerprint()))
+        own.fingerprint = to_store(loaded.data, session.reply_to(protocol.TakeFingerprint()))
         own.repeats = True
     return values.difference(*results)
 
@@ -83,3 +83,89 @@ def test_a_buffer_that_a_step_updates_twice_differs(monkeypatch):
 
     assert "in the update of Sequential.1." in difference("step", block(False), block(True))
     assert not difference("step", block(True), block(True))
+
+
+ADAM = """
+class Adam:
+    def __init__(self, model):
+        self.model, self.steps, self.mean = model, 1, 0
+    def step(self):
+        self.mean = 0.9 * self.mean + 0.1 * torch.ones(1, 2)
+        self.model.weight.data.sub_(self.mean / (1 - 0.9**self.steps))
+        self.steps += {}
+opt = Adam(torch.nn.Linear(2, 1))
+"""
+HALF = "x = torch.ones(4, dtype=torch.bfloat16)"
+PAIR = "a, b = (torch.ones(2, requires_grad=True) for _ in 'ab')"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "note"),
+    [
+        (
+            (ADAM.format(1), "opt.step()"),
+            (ADAM.format(0), "opt.step()"),
+            "in the update of Linear.weight in the third call",
+        ),
+        (
+            (HALF, "x.float().exp2().to(x.dtype)"),
+            (HALF, "x.float().exp2()"),
+            "tensor 1 of 1 now has the dtype float32, and had bfloat16",
+        ),
+        ((HALF, "x + 1"), (HALF, "(x + 1).view(2, 2)"), "now has the shape [2, 2], and had [4]"),
+        ((TRAINED, "p.norm()"), (TRAINED, "p.data.norm()"), "tensor 1 of 2 has lost its graph"),
+        (
+            (PAIR, "(a + 0 * b).sum().backward()"),
+            (PAIR, "a.sum().backward()"),
+            "the gradient of b is now None, and was zeros",
+        ),
+        ((HALF, "x, 0 * x"), (HALF, "x, None"), "tensor 2 of 2 is now None, and was zeros"),
+        ((HALF, "x.sum().item()"), (HALF, "x.mean().item()"), "relative error"),
+    ],
+)
+def test_a_change_that_one_calls_values_do_not_show_differs_and_the_note_says_which(
+    before, after, note
+):
+    assert note in difference("statement", statement(*before), statement(*after))
+    assert not difference("statement", statement(*after), statement(*after))
+
+
+def test_a_new_field_that_is_none_changes_nothing():
+    assert not difference("statement", statement(HALF, "[x]"), statement(HALF, "[None, x]"))
+
+
+def getter(monkeypatch, make, **details):
+    def load():
+        monkeypatch.setattr(models, "find_getter", lambda *_: lambda _device: make())
+        return Source("model", "model.py", "model", "model", **details)
+
+    return load
+
+
+@pytest.mark.parametrize("is_only_stepped", [False, True])
+@pytest.mark.parametrize(
+    "after", [lambda x: x.tanh().sum(), lambda x: x.detach().tanh().square().sum() + 0 * x.sum()]
+)
+def test_a_step_on_a_plain_function_compares_the_inputs_gradients(
+    monkeypatch, after, is_only_stepped
+):
+    old, new = (
+        getter(monkeypatch, lambda f=f: (f, torch.rand(5)), is_only_stepped=is_only_stepped)
+        for f in (lambda x: x.tanh().square().sum(), after)
+    )
+    assert difference("step", old, new) and not difference("step", new, new)
+
+
+class Keyed(torch.nn.Linear):
+    def forward(self, ids=None, labels=None, **_others):
+        return super().forward(torch.eye(3)[ids]).sub(labels).square().sum()
+
+
+@pytest.mark.parametrize(("task", "wrt"), [("step", None), ("vjp", None), ("vjp", "parameters")])
+def test_a_dict_of_inputs_goes_in_as_keywords_where_forward_wants_that(monkeypatch, task, wrt):
+    inputs = {"ids": torch.tensor([0, 2]), "labels": torch.ones(2, 1)}
+    one = getter(monkeypatch, lambda: (Keyed(3, 1), inputs), wrt=wrt)
+    session = session_on(CPU)
+    session.reply_to(protocol.Load(one(), None))
+    session.reply_to(protocol.Choose(task, "autograd", None))
+    assert any(tensor.norm for tensor in session.reply_to(protocol.TakeFingerprint()))

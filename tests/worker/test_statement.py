@@ -71,10 +71,7 @@ def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkey
 )
 def test_the_value_of_an_expression_is_that_of_its_first_run(session, code, setup, norms):
     state(session, code, setup, arguments={"n": "3"})
-    first = value(session)
-    session.reply_to(protocol.Time(5))
-    assert value(session) == first
-    assert [tensor.norm for tensor in first if not tensor.name] == norms
+    assert [t.norm for t in value(session) if not t.name and t.call == 1] == norms
 
 
 def test_a_nudge_moves_the_setups_tensors_and_then_puts_them_back(session):
@@ -97,7 +94,9 @@ def test_a_nudge_moves_the_setups_tensors_and_then_puts_them_back(session):
     ],
 )
 def test_a_statement_that_fails_says_how(session, code, setup, message):
-    assert re.search(message, state(session, code, setup).message)
+    loaded = state(session, code, setup)
+    failure = loaded if isinstance(loaded, protocol.Failure) else value(session)
+    assert re.search(message, failure.message)
 
 
 @pytest.mark.parametrize("name", overhead.CASES)
@@ -106,7 +105,7 @@ def test_each_overhead_case_repeats_and_leaves_no_mode_on(session, name):
     for _ in range(2):
         loaded = state(session, statement.code, statement.setup, arguments={"n": "8"})
         assert isinstance(loaded, protocol.Loaded), loaded
-    counts = [session.reply_to(protocol.Count()) for _ in range(2)]
+    counts = [session.reply_to(protocol.Count(after=1)) for _ in range(2)]
     assert counts[0] == counts[1] and torch.is_grad_enabled()
     assert counts[0].operator_calls or name.startswith("empty")
 
@@ -116,7 +115,7 @@ def test_the_dtype_reaches_what_the_setup_makes(session, dtype):
     setup = "a = torch.rand(2); b = torch.tensor([1.0]); "
     setup += "c = torch.nn.Linear(1, 1).bias; i = torch.arange(2)"
     loaded = state(session, "assert a.dtype == dtype", setup, dtype=dtype)
-    assert isinstance(loaded, protocol.Loaded), loaded
+    assert value(session) == []
     assert loaded.signature == f"{dtype}[2], {dtype}[1], {dtype}[1], int64[2]"
 
 
@@ -128,7 +127,7 @@ def test_autocast_reaches_a_statement_and_ends_with_each_block(session):
     loaded = state(
         session, "assert (a @ a).dtype == torch.bfloat16", "a = torch.eye(2)", autocast="bfloat16"
     )
-    assert isinstance(loaded, protocol.Loaded) and not is_under_autocast()
+    assert isinstance(loaded, protocol.Loaded) and value(session) == [] and not is_under_autocast()
 
 
 class Counted(torch.autograd.Function):
@@ -162,44 +161,18 @@ def test_one_pass_is_timed_alone_and_only_the_forward_is_under_autocast(session,
         assert found[0].norm and not mismatch(found, value(session))
 
 
-def seen_by_each_call(session, code, setup):
-    """Returns what the statement logged in a long stretch of timed calls."""
-    loaded = state(
-        session, f"{code}; log(x.sum().item())", f"{setup}; log = torch.log_of_test.append"
-    )
-    torch.log_of_test.clear()
-    session.reply_to(protocol.Time(30, block=1 if loaded.needs_single_calls else 10))
-    return torch.log_of_test
-
-
-@pytest.mark.parametrize(
-    "code", ["x.exp_()", "x = x.exp()", "x.mul_(1e-10)", "x = torch.cat([x, x[:1]])"]
-)
-def test_a_statement_that_would_drift_is_timed_on_the_setups_data(session, monkeypatch, code):
-    monkeypatch.setattr(torch, "log_of_test", [], raising=False)
-    assert len(set(seen_by_each_call(session, code, "x = torch.ones(3)"))) == 1
-
-
-def test_a_harmless_change_is_still_timed_in_blocks_that_each_start_afresh(session, monkeypatch):
-    monkeypatch.setattr(torch, "log_of_test", [], raising=False)
-    assert seen_by_each_call(session, "x.add_(1)", "x = torch.ones(1)") == [*range(2, 12)] * 30
-
-
-def test_a_graph_that_a_statement_extends_does_not_grow(session):
-    setup = "cell = torch.nn.RNNCell(8, 8); x = torch.randn(2, 8); h = torch.zeros(2, 8)"
-    loaded = state(session, "h = cell(x, h); h.sum().backward(retain_graph=True)", setup)
-    first = session.reply_to(protocol.Count()).operator_calls
-    session.reply_to(protocol.Time(20))
-    assert loaded.needs_single_calls
-    assert session.reply_to(protocol.Count()).operator_calls == first
+def test_a_statement_goes_on_from_its_own_last_call_as_in_a_plain_loop(session):
+    state(session, "seen.append(x.add_(1).item())", "x = torch.zeros(1); seen = []")
+    session.reply_to(protocol.Time(30, block=10))
+    assert session.subject.state()["seen"] == [*range(1, 301)]
 
 
 def test_the_gradients_that_a_statement_leaves_are_among_its_values_by_name(session):
     setup = "net = torch.nn.Linear(2, 1); x = torch.ones(2, requires_grad=True); idle = x.detach()"
     state(session, "(3 * net(x)).sum().backward()", setup)
-    first, again = (session.reply_to(protocol.TakeFingerprint()) for _ in range(2))
-    assert [tensor.name for tensor in first] == ["net.weight", "net.bias", "x"]
-    assert first == again and first[1].norm == 3
+    prints = value(session)
+    assert [tensor.name for tensor in prints] == ["net.weight", "net.bias", "x"] * 2
+    assert (prints[1].norm, prints[4].norm) == (3, 9)
 
 
 def test_a_setup_imports_from_the_current_folder(session, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ The step is written out as Python source, so that the code which `rank` prints i
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -129,6 +130,21 @@ class Binding:
         """Whether `x` is a tuple of tensors, and not one tensor."""
         position = self.positions[0]
         return len(self.varied) > 1 or position == PARAMETERS or position in self._spread
+
+    @cached_property
+    def takes_keywords(self) -> bool:
+        """Whether its one input is a dict whose keys name the function's parameters."""
+        if len(self.inputs) != 1 or not isinstance(given := self.inputs[0], Mapping):
+            return False
+        function = getattr(self.function, "_orig_mod", self.function)  # under torch.compile
+        try:
+            signature = inspect.signature(getattr(function, "forward", function))
+            signature.bind(**given)
+        except (TypeError, ValueError):
+            return False
+        first, *others = signature.parameters.values()
+        is_named = not given.keys().isdisjoint(signature.parameters)
+        return bool(others and is_named) or first.kind >= first.KEYWORD_ONLY
 
     def name_of(self, place: Place) -> str:
         if place.position == PARAMETERS:
@@ -271,6 +287,8 @@ class Binding:
     def _call_code(self, samples: Sequence[Place] = ()) -> str:
         """Return the expression that calls the model with `x` in place of its tensors."""
         arguments = [self._argument_code(position, samples) for position in range(len(self.inputs))]
+        if self.takes_keywords and self.positions != [PARAMETERS]:
+            return f"function(**{arguments[0]})"
         if self.positions != [PARAMETERS]:
             return f"function({self._x_as_arguments if self._varies_all else ', '.join(arguments)})"
         named = "dict(zip(names, x))"
@@ -279,10 +297,12 @@ class Binding:
             named = f"{{{', '.join(entries)}}}"
         is_as_given = not (samples or self.cloned or self.is_bare)
         rest = "tuple(inputs)" if is_as_given else _tuple_code(arguments)
+        spread = f"**{arguments[0]}" if self.takes_keywords else f"*{rest}"
         if self.reaches_parameters == "in place":
-            return f"function(*{rest})"
+            return f"function({spread})"
         if self.reaches_parameters == "by copying":
-            return f"with_parameters({named})(*{rest})"
+            return f"with_parameters({named})({spread})"
+        rest = f"(), dict({arguments[0]})" if self.takes_keywords else rest
         if slots := self._slots_of_repeated_layers:
             entries = (
                 f"{name!r}: {self._code_to_pass(place, ())}" for name, place in slots.items()

@@ -22,8 +22,3 @@ def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
     except getattr(dynamo.exc, "InvalidBackend", ()):  # which torch 2.0 lacks
         hint = suggestion(backend, dynamo.list_backends(exclude_tags=()))
         raise InputError(f"torch.compile has no backend {backend!r}; {hint}") from None
-
-
-def graphs() -> int:
-    """Return how many graphs this process has compiled so far."""
-    return int(importlib.import_module("torch._dynamo.utils").counters["stats"]["unique_graphs"])

@@ -72,27 +72,37 @@ class Function:
         device: Device = CPU,
         precision: Precision = _FLOAT32,
         spares_its_inputs: bool = False,
+        is_tried: bool = True,
     ) -> None:
-        """Wrap a function, given a sequence of its arguments, or its one tensor or dict."""
+        """Wrap a function, given a sequence of its arguments, or its one tensor or dict.
+
+        Unless it `is_tried`, it is not called, and is fit only for a training step.
+        """
         self.seed, self.wrt, self.device, self._given = seed, wrt, device, given
         self.precision, self._spares_its_inputs = precision, spares_its_inputs
-        self.side_effects = SideEffects()
+        self.side_effects = SideEffects(function, given)
         arguments = [given] if is_bare(given) else given
         binding = Binding(function, arguments, varied_places(function, arguments, wrt))
         self._bind(replace(binding, is_bare=is_bare(given)))
-        with self.side_effects.watching(device):
+        self.output: Any = self._try() if is_tried else None
+        """The function's output: one tensor, or a tuple of several."""
+        self.outputs = tuple(values.tensors(self.output))
+        if self.binding.positions == [PARAMETERS] and not spares_its_inputs:
+            self.reseed()
+
+    def _try(self) -> Any:
+        """Call the function, bind it again as that shows to be needed, and return its output."""
+        with self.side_effects.watching(self.device):
             output, cloned = self._first_call()
         picks = values.outputs_of(output)
         if cloned or picks != values.WHOLE:
             self._bind(replace(self.binding, outputs=picks, cloned=cloned))
             self.side_effects.restore()
             output = self.forward()
-        if self.binding.positions == [PARAMETERS] and not spares_its_inputs:
+        if self.binding.positions == [PARAMETERS] and not self._spares_its_inputs:
             self._keep_the_modules_own_gradient()
         self._require_that_inputs_arrive()
-        self.output = values.with_tensors(output, Tensor.detach)
-        """The function's output: one tensor, or a tuple of several."""
-        self.outputs = tuple(values.tensors(self.output))
+        return values.with_tensors(output, Tensor.detach)
 
     def _keep_the_modules_own_gradient(self) -> None:
         try:
@@ -103,7 +113,6 @@ class Function:
             binding, self.refusal = self.binding, refusal
         if binding is not self.binding:
             self._bind(binding)
-        self.reseed()
 
     @property
     def subject(self) -> str | None:

@@ -41,6 +41,10 @@ class Precision:
     def real_dtype(self) -> torch.dtype:
         return _PARTS.get(self.dtype, self.dtype)
 
+    @property
+    def real_name(self) -> str:
+        return str(self.real_dtype).rpartition(".")[2]
+
     def making(self) -> ContextManager[object]:
         """Return the context for a getter, in which new tensors get the run's dtype."""
         return _MakingComplex(self.dtype) if self.dtype.is_complex else contextlib.nullcontext()
@@ -65,9 +69,9 @@ class Precision:
         if not self.autocast:
             return function
 
-        def under_autocast(*inputs: Any) -> Any:
+        def under_autocast(*inputs: Any, **named: Any) -> Any:
             with self.context():
-                return function(*inputs)
+                return function(*inputs, **named)
 
         return under_autocast
 

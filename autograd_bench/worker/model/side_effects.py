@@ -15,7 +15,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from autograd_bench.units import counted
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import values
+from autograd_bench.worker.model import state, values
 
 
 class _Buffer(NamedTuple):
@@ -28,29 +28,24 @@ class _Buffer(NamedTuple):
 class SideEffects:
     """What a function does besides returning a value: random draws, and changes of state."""
 
-    def __init__(self) -> None:
+    def __init__(self, *roots: object) -> None:
+        """Find the layers behind a function and its inputs, also those that hide in a closure."""
         self.is_random = False
-        self._called: dict[int, nn.Module] = {}
-        """The modules that were called, the outermost first.
-
-        A model that hides in a closure is found too.
-        """
+        outermost = (m for m in state.holders_behind(roots) if isinstance(m, nn.Module))
+        self._layers = list({id(m): m for root in outermost for m in root.modules()}.values())
         self._changed: list[_Buffer] = []
 
     @contextlib.contextmanager
     def watching(self, device: Device) -> Iterator[None]:
-        """Note which layers run, which buffers they change, and whether anything draws."""
-        buffers: list[_Buffer] = []
-
-        def note(layer: nn.Module, _inputs: object) -> None:
-            if id(layer) not in self._called:
-                self._called[id(layer)] = layer
-                own = layer.named_buffers(recurse=False)
-                buffers.extend(_Buffer(layer, name, t, t.detach().clone()) for name, t in own)
-
+        """Note which buffers a call changes, and whether it draws. The call meets none of this."""
+        buffers = [
+            _Buffer(layer, name, tensor, tensor.detach().clone())
+            for layer in self._layers
+            for name, tensor in layer.named_buffers(recurse=False)
+            if state.is_dense_with_data(tensor)
+        ]
         before = _generator_states(device)
-        with nn.modules.module.register_module_forward_pre_hook(note):
-            yield
+        yield
         self.is_random = before != _generator_states(device)
         self._changed = [
             buffer
@@ -69,11 +64,11 @@ class SideEffects:
         return list({id(buffer.layer): buffer.layer for buffer in self._changed}.values())
 
     def parameters(self, function: object, with_buffers: bool = False) -> dict[str, Tensor]:
-        """Return the function's parameters by name, and those of the modules that it called."""
+        """Return the function's parameters by name, and those of the modules behind it."""
         named: dict[str, Tensor] = {}
         seen: set[int] = set()
         own = [("", function)] if isinstance(function, nn.Module) else []
-        for prefix, layer in (*own, *((type(m).__name__, m) for m in self._called.values())):
+        for prefix, layer in (*own, *((type(m).__name__, m) for m in self._layers)):
             buffers = layer.named_buffers(prefix) if with_buffers else ()
             for name, tensor in (*layer.named_parameters(prefix), *buffers):
                 if id(tensor) not in seen:
@@ -83,13 +78,13 @@ class SideEffects:
 
     @property
     def has_backward_hooks(self) -> bool:
-        return any(layer._backward_hooks for layer in self._called.values())
+        return any(layer._backward_hooks for layer in self._layers)
 
     def randomness(self) -> str | None:
         """Say why the function is random and what to do about it, or return None."""
         if not self.is_random:
             return None
-        if layers := [m for m in self._called.values() if m.training and _applies_dropout(m)]:
+        if layers := [m for m in self._layers if m.training and _applies_dropout(m)]:
             return (
                 f"{self._name_layers(layers)} is in training mode, so each call drops other "
                 "values; call .eval() on the model"
@@ -122,8 +117,10 @@ class SideEffects:
 
     def mixing_of_samples(self) -> str | None:
         """Say which batch norm makes the samples depend on each other, or return None."""
-        norms = (m for m in self._called.values() if isinstance(m, _BatchNorm))
-        if not (mixing := [m for m in norms if m.training or m.running_mean is None]):
+        norms = (m for m in self._layers if isinstance(m, _BatchNorm))
+        if not (
+            mixing := [m for m in norms if m in self.changing_layers or m.running_mean is None]
+        ):
             return None
         return (
             f"{self._name_layers(mixing)} uses the batch's statistics, so no sample has a "
@@ -132,7 +129,7 @@ class SideEffects:
 
     def _name_layers(self, layers: Sequence[nn.Module]) -> str:
         first, *others = layers
-        every = (named for root in self._called.values() for named in root.named_modules())
+        every = (named for root in self._layers for named in root.named_modules())
         path = next(name for name, layer in every if layer is first)
         text = f"the layer {path!r} ({type(first).__name__})" if path else type(first).__name__
         return f"{text}, like {counted(len(others), 'other')}," if others else text
@@ -141,7 +138,7 @@ class SideEffects:
 def _generator_states(device: Device) -> list[object]:
     numpy = sys.modules["numpy"].random if "numpy" in sys.modules else None
     return [
-        *(state.tolist() for state in device.generator_states()),
+        *(own.tolist() for own in device.generator_states()),
         random.getstate(),
         numpy and pickle.dumps(numpy.get_state()),
     ]

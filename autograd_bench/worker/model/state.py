@@ -1,15 +1,26 @@
-"""The tensors that a call may change: finding them by name, and putting their contents back."""
+"""Finds the tensors and modules that a call may change, by looking and without any hook."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
-from typing import Any, Iterable, Iterator, Mapping, NamedTuple
+from collections import deque
+from functools import partial
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Iterable, Iterator, Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from autograd_bench.worker.model import values
+from autograd_bench.worker.used_files import is_installed, is_pythons
+
+# A model lies within a few steps of its function. A data set or a cache may be endless.
+_MOST_STEPS, _MOST_ITEMS, _MOST_OBJECTS = 8, 256, 20_000
+_PLAIN = (Tensor, str, bytes, int, float, type, ModuleType, type(None))
+# Through these, everything in the process can be reached.
+_OPAQUE = ("_pytest", "pluggy", "logging", "torch._", "autograd_bench.worker")
 
 
 def is_dense_with_data(tensor: Tensor) -> bool:
@@ -19,9 +30,7 @@ def is_dense_with_data(tensor: Tensor) -> bool:
 
 def named_tensors(variables: Mapping[str, Any]) -> dict[str, Tensor]:
     """Return each tensor in some variables under one name, also those of modules and optimizers."""
-    optimizers_last = sorted(
-        variables.items(), key=lambda v: isinstance(v[1], torch.optim.Optimizer)
-    )
+    optimizers_last = sorted(variables.items(), key=lambda v: isinstance(v[1], Optimizer))
     named: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in (own for variable in optimizers_last for own in _tensors_in(*variable)):
         if is_dense_with_data(tensor):
@@ -30,11 +39,11 @@ def named_tensors(variables: Mapping[str, Any]) -> dict[str, Tensor]:
 
 
 def _tensors_in(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, torch.optim.Optimizer):
+    if isinstance(value, Optimizer):
         value = [group["params"] for group in value.param_groups]
     tensors = 0
-    for leaf in [value] if isinstance(value, torch.nn.Module) else values.leaves(value):
-        if isinstance(leaf, (Tensor, torch.nn.Module)):
+    for leaf in [value] if isinstance(value, nn.Module) else values.leaves(value):
+        if isinstance(leaf, (Tensor, nn.Module)):
             own, tensors = name if leaf is value else f"{name}[{tensors}]", tensors + 1
             if isinstance(leaf, Tensor):
                 yield own, leaf
@@ -42,78 +51,70 @@ def _tensors_in(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
                 yield from (*leaf.named_parameters(own), *leaf.named_buffers(own))
 
 
-class _Saved(NamedTuple):
-    tensor: Tensor
-    content: Tensor
-    had_a_graph: bool
-
-    def has_changed(self) -> bool:
-        has_a_new_graph = bool(self.tensor.grad_fn) and not self.had_a_graph
-        return has_a_new_graph or not values.are_equal(self.tensor.detach(), self.content)
-
-    def restore(self) -> None:
-        with contextlib.suppress(RuntimeError):  # it is expanded, or a view
-            if self.tensor.shape == self.content.shape:
-                self.tensor.data.copy_(self.content)
-            else:
-                self.tensor.data = self.content.clone()
-            if self.tensor.grad_fn and not self.had_a_graph:
-                self.tensor.detach_()
+def with_what_they_hide(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the modules and optimizers that lie inside the variables' objects and closures."""
+    every = dict(variables)
+    for found in holders_behind(variables.values()):
+        name = type(found).__name__
+        while name in every:
+            name += "'"
+        every[name] = found
+    return every
 
 
-class Contents:
-    """The contents of some tensors, as they were when this was made."""
-
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
-        self._saved = [_Saved(t, t.detach().clone(), bool(t.grad_fn)) for t in tensors]
-        self._changed: dict[int, _Saved] = {}
-
-    def note_changes(self) -> None:
-        self._changed.update({id(s.tensor): s for s in self._saved if s.has_changed()})
-
-    def forget_the_unchanged(self) -> None:
-        self._saved.clear()
-
-    @property
-    def have_changed(self) -> bool:
-        return bool(self._changed)
-
-    def restore(self) -> None:
-        for saved in self._changed.values():
-            saved.restore()
+def holders_behind(roots: Iterable[Any]) -> list[nn.Module | Optimizer]:
+    """Return the outermost modules, and the optimizers, that can be reached from some values."""
+    waiting = deque((root, 0) for root in roots)
+    seen: dict[int, object] = {}
+    found: list[nn.Module | Optimizer] = []
+    inner: set[int] = set()
+    while waiting and len(seen) < _MOST_OBJECTS:
+        value, steps = waiting.popleft()
+        if id(value) in seen or steps > _MOST_STEPS or issubclass(type(value), _PLAIN):
+            continue
+        seen[id(value)] = value  # which keeps its id its own
+        if issubclass(type(value), (nn.Module, Optimizer)) and id(value) not in inner:
+            found.append(value)
+            inner.update(map(id, getattr(value, "modules", list)()))
+        with contextlib.suppress(Exception):  # an object may refuse to be looked into
+            waiting += [(part, steps + 1) for part in _parts_of(value)]
+    return found
 
 
-def condition_of(variables: Mapping[str, Any]) -> tuple[int, ...]:
-    """Return what must not grow as a statement repeats, since its time would follow.
-
-    That is the tensors' sizes and graphs, and the values on which a processor takes a slow path or
-    a short cut: infinities, NaNs, subnormal numbers, and zeros where there were none.
-    """
-    tensors = list(named_tensors(variables).values())
-    floats = [t.detach() for t in tensors if t.is_floating_point() and t.element_size() > 1]
-    return (
-        sum(tensor.numel() for tensor in tensors),
-        len(values.nodes_behind(tensors)),
-        sum(bool((~tensor.isfinite()).any()) for tensor in floats),
-        sum(bool((tensor.abs() < torch.finfo(tensor.dtype).tiny).any()) for tensor in floats),
-    )
+def _parts_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, (list, tuple, dict)):
+        return islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+    if isinstance(value, (FunctionType, MethodType, partial)):
+        return variables_of(value).values()
+    if type(value).__module__.startswith(_OPAQUE) and not isinstance(value, nn.Module):
+        return ()
+    methods = (getattr(type(value), name, None) for name in ("forward", "__call__"))
+    return [*vars(value).values(), *methods]
 
 
-class Training:
-    """The gradients and the optimizers' states in some variables, as they were at first."""
+def variables_of(function: Any) -> dict[str, Any]:
+    """Return what a function has without being passed it: its object, closure and globals."""
+    if isinstance(function, partial):
+        return {**variables_of(function.func), "bound": list(function.args), **function.keywords}
+    if isinstance(function, MethodType):
+        return {"self": function.__self__, **variables_of(function.__func__)}
+    if not isinstance(function, FunctionType):
+        return {"function": function}
+    code, variables = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # it is not assigned yet
+            variables[name] = cell.cell_contents
+    if not (is_installed(code.co_filename) or is_pythons(code.co_filename)):
+        names = list(names_in(code))
+        scopes = [function.__globals__]
+        scopes += [vars(m) for m in map(scopes[0].get, names) if isinstance(m, ModuleType)]
+        scopes = [scope for scope in scopes if scope.get("__name__") != "torch"]
+        variables.update((name, s[name]) for s in reversed(scopes) for name in names if name in s)
+    return variables
 
-    def __init__(self, variables: Mapping[str, Any]) -> None:
-        leaves = (tensor for tensor in named_tensors(variables).values() if tensor.is_leaf)
-        self._gradients = [(leaf, _copy(leaf.grad)) for leaf in leaves]
-        optimizers = (v for v in variables.values() if isinstance(v, torch.optim.Optimizer))
-        self._optimizers = [(each, copy.deepcopy(each.state_dict())) for each in optimizers]
 
-    def restore(self) -> None:
-        for leaf, gradient in self._gradients:
-            leaf.grad = _copy(gradient)
-        for optimizer, saved in self._optimizers:
-            optimizer.load_state_dict(copy.deepcopy(saved))
-
-
-def _copy(gradient: Tensor | None) -> Tensor | None:
-    return None if gradient is None else gradient.detach().clone()
+def names_in(code: CodeType) -> Iterator[str]:
+    """Yield the globals and attributes that some code names, with those of its inner functions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        yield from names_in(constant) if isinstance(constant, CodeType) else ()

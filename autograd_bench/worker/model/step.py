@@ -21,6 +21,8 @@ def loss_in(output: Any) -> Tensor:
     outputs = [tensor for tensor in values.tensors(output) if values.is_differentiable(tensor)]
     if isinstance(named, Tensor) or (len(outputs) > 1 and outputs[0].numel() == 1):
         return loss_in(outputs[0] if named is None else named)
+    if not outputs:
+        raise values.lacks_a_tensor(output)
     real = (y.abs() if y.is_complex() else y for y in map(values.dense, outputs))
     first, *others = (output.square().mean() for output in real)
     return sum(others, first)
@@ -31,18 +33,21 @@ class TrainingStep:
         binding, function = problem.binding, problem.binding.function
         function = compiling.compiled(function, backend) if backend else function
         self._function = problem.precision.around(function)
-        self._arguments = binding.inputs
+        self._arguments, self._takes_keywords = binding.inputs, binding.takes_keywords
         self._cloned = {id(binding.tensors[place]) for place in binding.cloned}
         given = {
             binding.name_of(p): t for p, t in binding.tensors.items() if p.position != PARAMETERS
         }
+        versions = {id(tensor): tensor._version for tensor in given.values()}
         if not (loss := self._loss()).requires_grad:
-            varied = {id(binding.tensors[place]) for place in binding.varied}
-            tracked = {
-                i: t.detach().requires_grad_() for t in given.values() if (i := id(t)) in varied
-            }
+            varied = [
+                t for t in map(binding.tensors.__getitem__, binding.varied) if id(t) in versions
+            ]
+            tracked = {id(tensor): tensor.detach().requires_grad_() for tensor in varied}
             self._arguments = values.with_tensors(binding.inputs, lambda t: tracked.get(id(t), t))
-            self._cloned = {id(tracked.get(key)) for key in self._cloned} | self._cloned
+            # Autograd refuses a change in place to a leaf.
+            changed = (t for t in varied if id(t) in self._cloned or t._version > versions[id(t)])
+            self._cloned |= {id(tracked[id(tensor)]) for tensor in changed}
             given = {name: tracked.get(id(tensor), tensor) for name, tensor in given.items()}
             if not (loss := self._loss()).requires_grad:
                 raise CaseFailure(
@@ -62,15 +67,18 @@ class TrainingStep:
             arguments = values.with_tensors(
                 arguments, lambda t: t.clone() if id(t) in cloned else t
             )
+        if self._takes_keywords:
+            return loss_in(self._function(**arguments[0]))
         return loss_in(self._function(*arguments))
 
     def _reset(self) -> None:
         for tensor in self._trained:
             tensor.grad = None
 
-    def backward(self) -> None:
-        """Make one forward and backward pass, and leave the gradients where they are."""
-        self._loss().backward()
+    def backward(self) -> Tensor:
+        """Make one forward and backward pass, leave the gradients, and return the loss."""
+        (loss := self._loss()).backward()
+        return loss
 
     def __call__(self) -> None:
         self._loss().backward()

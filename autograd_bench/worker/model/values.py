@@ -150,10 +150,15 @@ def outputs_of(value: object) -> tuple[Pick, ...]:
     """Return every tensor of a value that can have a derivative, as a dense real one."""
     picks = tuple(_picks(value, Pick()))
     if not picks:
-        kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
-        raise CaseFailure("failed", f"the function must return a floating-point tensor, not {kind}")
+        raise lacks_a_tensor(value)
     is_whole = type(value) is tuple and len(value) > 1 and all(map(is_plain, value))
     return WHOLE if is_whole else picks
+
+
+def lacks_a_tensor(value: object) -> CaseFailure:
+    """Return the failure of a function whose value has nothing to differentiate."""
+    kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
+    return CaseFailure("failed", f"the function must return a floating-point tensor, not {kind}")
 
 
 def _picks(value: Any, pick: Pick) -> Iterator[Pick]:

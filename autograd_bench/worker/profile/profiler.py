@@ -7,13 +7,15 @@ dispatch mode would change which operators run.
 from __future__ import annotations
 
 import gc
+import signal
 import statistics
 from collections import defaultdict
-from itertools import accumulate
+from itertools import accumulate, cycle
 from typing import Any, Callable, Literal, NamedTuple
 
 import torch
 
+from autograd_bench.errors import CaseFailure
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.worker.device import Device
@@ -24,6 +26,9 @@ _MEMORY = "[memory]"
 _ENGINE = "autograd::engine::evaluate_function: "
 _MARK = "autograd-bench line"
 _ONE_CALL = "autograd-bench call"
+# The profiler takes about 15 µs and 5 KiB for each operator, and none takes under 1 µs itself.
+_MOST_OPERATORS, _SECONDS_THAT_HOLD_THEM = 100_000, 0.1
+_SECONDS_A_SAMPLE, _SAMPLES = 0.002, 20
 
 
 def _is_operator(name: str) -> bool:
@@ -42,22 +47,46 @@ called: set[str] = set()
 """The operators that any counted call has made."""
 
 
+def require_few_operators(call: Call) -> None:
+    """Refuse to record a call that has too many operators, as a sample of its moments shows."""
+    switch = getattr(torch.autograd, "_enable_record_function", None)
+    if call.seconds < _SECONDS_THAT_HOLD_THEM or not (switch and hasattr(signal, "setitimer")):
+        return
+    period = round(call.seconds / _SECONDS_A_SAMPLE / _SAMPLES)
+    moments = cycle(range(1, period + 1))
+    if call.prepare:
+        call.prepare()
+
+    def sampled() -> None:
+        handler = signal.signal(signal.SIGALRM, lambda *_: switch(next(moments) == period))
+        timer = signal.setitimer(signal.ITIMER_REAL, _SECONDS_A_SAMPLE, _SECONDS_A_SAMPLE)
+        try:
+            call.run()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, *timer)
+            signal.signal(signal.SIGALRM, handler)
+            switch(True)
+
+    names = (event.name() for event in _run_under_profiler(sampled, memory=False).events())
+    called.update(operators := list(filter(_is_operator, names)))
+    if len(operators) * period > _MOST_OPERATORS:
+        cause = f"a call has over {_MOST_OPERATORS:,} operators"
+        raise CaseFailure("unsupported", cause, tried=False)
+
+
 def counts(call: Call, device: Device) -> Counts:
     """Count a call's operators, nested ones too, and the most that it holds beyond its inputs."""
     on_gpu = device.is_accelerator
     gc.collect()
     with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
-        events = [
-            (event.name(), event)
-            for event in _run_under_profiler(call.run, memory=not on_gpu).events()
-        ]
+        events = _run_under_profiler(call.run, memory=not on_gpu).events()
+    names = [event.name() for event in events]
     # The events come in the order of time. A release has a negative size.
-    changes = [event.nbytes() for name, event in events if name == _MEMORY]
-    peak = max(accumulate(changes, initial=0))
-    operators = [name for name, _ in events if _is_operator(name)]
-    called.update(operators)
+    changes = [event.nbytes() for name, event in zip(names, events) if name == _MEMORY]
+    del events
+    called.update(operators := list(filter(_is_operator, names)))
     return Counts(
-        peak_bytes=peak_on_gpu() if on_gpu else peak,
+        peak_bytes=peak_on_gpu() if on_gpu else max(accumulate(changes, initial=0)),
         operator_calls=len(operators),
         allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
         fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
@@ -78,8 +107,8 @@ def _retained_bytes(call: Call, device: Device) -> int | None:
         held = device.allocated_bytes()
         next_call()
         return None if held is None else max(0, (device.allocated_bytes() or 0) - held)
-    # The profiler sees a release only if it saw the allocation, so a first call is not enough.
-    _run_under_profiler(next_call, memory=True)
+    if call.prepare:  # the profiler sees a release only if it saw the allocation
+        _run_under_profiler(next_call, memory=True)
     events = _run_under_profiler(next_call, memory=True).events()
     return max(0, sum(event.nbytes() for event in events if event.name() == _MEMORY))
 

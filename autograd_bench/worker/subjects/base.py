@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import time
 import zlib
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -18,7 +21,7 @@ from autograd_bench.worker.model import fingerprint, tape
 from autograd_bench.worker.model.function import seed_everything, signature_of
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.side_effects import SideEffects
-from autograd_bench.worker.timing.loop import Call
+from autograd_bench.worker.timing.loop import Call, compilations
 
 
 class Context(NamedTuple):
@@ -32,8 +35,29 @@ class Context(NamedTuple):
     """The session's way of answering requests from inside code that has to stay open."""
     place_of: Callable[[str], str]
     """A function from a file of the working tree to its path in this side's copy."""
+    still_working: Callable[[], None]
+    """A function that gives the next call the whole time limit."""
+    project_copy: str | None = None
+    """The folder of this side's copy of the user's project, if it has one."""
     tape: str | None = None
     """A file through which all builds get the same random data."""
+
+
+@dataclass
+class FirstCalls:
+    """What has been seen of a call since its subject was set up, or gave it."""
+
+    compiled_before: int = field(default_factory=compilations)
+    compile_seconds: float = 0.0
+    calls: int = 0
+    remark: str | None = None
+
+    @contextlib.contextmanager
+    def timing_compilations(self) -> Iterator[None]:
+        """Add some work's time to that of compiling, if it compiles anything."""
+        compiled, began = compilations(), time.perf_counter()
+        yield
+        self.compile_seconds += (time.perf_counter() - began) * (compilations() != compiled)
 
 
 class Subject(abc.ABC):
@@ -56,6 +80,7 @@ class Subject(abc.ABC):
         )
         self.arguments = {key: arguments.decode(text) for key, text in source.arguments.items()}
         self.side_effects = SideEffects()
+        self.first_calls = FirstCalls()
 
     @classmethod
     def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
@@ -67,7 +92,7 @@ class Subject(abc.ABC):
         """Return the call that does a task."""
 
     def reseed(self) -> None:
-        """Reset the generators and what calls change, so that the next call repeats the last."""
+        """Reset the generators, and the buffers that a model's first call was seen to change."""
         seed_everything(self.seed)
         self.side_effects.restore()
 
@@ -81,7 +106,9 @@ class Subject(abc.ABC):
 
     def describe(self) -> protocol.Loaded:
         """Say what was set up."""
-        # A tape makes the generator irrelevant, unless the call itself draws from it.
+        # With a tape, the generator matters only to a call that draws, and that is seeded first.
+        if self.context.tape:
+            seed_everything(self.seed)
         with_generator = not self.context.tape or self.side_effects.is_random
         data = fingerprint.data_summary(self.inputs, with_generator)
         return protocol.Loaded(signature_of(self.inputs), self.unplayed, data)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 import sys
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, Mapping, Sequence
 
@@ -36,7 +37,7 @@ class Benchmark(Subject):
             raise CaseFailure("unsupported", "a test chooses its own dtype", tried=False)
         super().__init__(source, context)
         self._target = _pytest_session().target_of(source, context)
-        self._contents: state.Contents | None = None
+        self.first_calls.compiled_before = _pytest_session().compiled_before_the_test()
         self.unplayed = int(bool(context.tape))  # no tape reaches into a test's fixtures
 
     @classmethod
@@ -44,43 +45,45 @@ class Benchmark(Subject):
         return {node_id: [] for node_id in _pytest_session().node_ids(request.source, context)}
 
     def call(self, choice: protocol.Choose) -> Call:
-        return Call(self._target.work, self._target.prepare if self._target.has_hooks else None)
+        call: Call = self._target.call
+        return call
 
     def state(self) -> Mapping[str, Any]:
-        target, function = self._target, self._target.function
-        variables = {"self": getattr(function, "__self__", None), "function": function}
-        names = getattr(getattr(function, "__code__", None), "co_freevars", ())
-        for name, cell in zip(names, getattr(function, "__closure__", None) or ()):
-            with contextlib.suppress(ValueError):  # it is not assigned yet
-                variables[name] = cell.cell_contents
-        return {**variables, "arguments": list(target.args), **target.kwargs}
+        target = self._target
+        given = {"arguments": list(target.args), **target.kwargs}
+        return state.with_what_they_hide({**state.variables_of(target.function), **given})
 
     @property
     def inputs(self) -> Sequence[Tensor]:  # type: ignore[override]
         tensors = state.named_tensors(self.state()).values()
         return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
-    def reseed(self) -> None:
-        super().reseed()
-        if not self._target.has_hooks:  # or its own setup gives each call its state
-            tensors = state.named_tensors(self.state()).values()
-            self._contents = self._contents or state.Contents(tensors)
-            self._contents.note_changes()
-            self._contents.restore()
-
     # Every side runs the same test from the same seed. So only the generators can give it other
     # data, and whatever the library makes of that is part of the result.
 
     def digest_of_data(self) -> int:
-        super().reseed()
+        self.reseed()
         return tape.digest(self.context.device.next_draws())
 
     def describe(self) -> protocol.Loaded:
-        super().reseed()
-        data, has_hooks = fingerprint.data_summary((), with_generator=True), self._target.has_hooks
+        self.reseed()
+        data = fingerprint.data_summary((), with_generator=True)
         return protocol.Loaded(
-            "", self.unplayed, data, needs_single_calls=has_hooks, has_a_loop=True, stays_open=True
+            "",
+            self.unplayed,
+            data,
+            is_changed_by_calls=True,
+            needs_single_calls=bool(self._target.call.prepare),
+            iterations=self._target.iterations,
+            has_a_loop=True,
+            stays_open=True,
         )
 
     def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
-        return super().failure(_pytest_session().as_unsupported(error) or error)
+        failure = super().failure(_pytest_session().as_unsupported(error) or error)
+        if isinstance(failure, protocol.Failure) and self.first_calls.calls >= (
+            self._target.rounds or math.inf
+        ):
+            remedy = "it has to bear more rounds than pedantic asks for, as with a setup"
+            return replace(failure, message=f"{failure.message}; {remedy}")
+        return failure

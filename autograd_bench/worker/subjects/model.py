@@ -28,7 +28,7 @@ from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.step import TrainingStep
 from autograd_bench.worker.profile import costs
-from autograd_bench.worker.subjects.base import Context, Subject
+from autograd_bench.worker.subjects.base import Context, FirstCalls, Subject
 from autograd_bench.worker.timing.loop import Call
 
 _BUILT_IN = "autograd_bench.models"
@@ -68,7 +68,12 @@ class Model(Subject):
             return list(given)
 
         self.unplayed = tape.through(self.context.tape, make)
-        return Problem(made[0], made[1], self.seed, source.wrt, device, precision, source.is_ours)
+        # Each way of calling a compiled module compiles it again, and a step has but one way.
+        is_tried = bool(self.context.tape) or not source.is_only_stepped
+        function, given = made
+        return Problem(
+            function, given, self.seed, source.wrt, device, precision, source.is_ours, is_tried
+        )
 
     @classmethod
     def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
@@ -76,9 +81,9 @@ class Model(Subject):
 
     def call(self, choice: protocol.Choose) -> Call:
         if choice not in self._calls:
-            self._calls[choice] = call = self._bound(choice)
-            if choice.backend:
-                call.run()  # or the warm-up would take the compilation for a call's time
+            self.first_calls = FirstCalls()
+            with self.first_calls.timing_compilations():
+                self._calls[choice] = self._bound(choice)
         return self._calls[choice]
 
     def _bound(self, choice: protocol.Choose) -> Call:
@@ -98,7 +103,8 @@ class Model(Subject):
 
     def describe(self) -> protocol.Loaded:
         output, problem = fingerprint.output_summary(self.problem.outputs), self.problem
-        return replace(super().describe(), output=output, note=problem.remark, wrt=problem.subject)
+        loaded = replace(super().describe(), is_changed_by_calls=self.source.is_only_stepped)
+        return replace(loaded, output=output, note=problem.remark, wrt=problem.subject)
 
     def saved_bytes(self, is_for_a_table: bool) -> int | None:
         return None if is_for_a_table else costs.saved_bytes(self.problem)

@@ -97,7 +97,9 @@ class Operator(Model):
             seed_everything(self.seed)  # whether the sample was drawn, or read from the tape
             function, inputs = _as_function(op, sample)
             self._constants = [t for t in values.tensors(sample) if not t.requires_grad]
-            self._contents = state.Contents(filter(state.is_dense_with_data, self._constants))
+            self._contents = [
+                (t, t.clone()) for t in self._constants if state.is_dense_with_data(t)
+            ]
             problem = _OperatorProblem(
                 function, inputs, self.seed, None, device, self.precision, True
             )
@@ -106,7 +108,7 @@ class Operator(Model):
         except Exception as error:
             cause = str(error).partition("\n")[0]
             raise CaseFailure("unsupported", f"its sample does not run: {cause}") from None
-        self._contents.note_changes()
+        self._contents = [pair for pair in self._contents if not values.are_equal(*pair)]
         return problem
 
     def _shared_sample(self, op: Any) -> tuple[Sample, bool]:
@@ -121,7 +123,7 @@ class Operator(Model):
 
     def reseed(self) -> None:
         super().reseed()
-        self._contents.restore()
+        values.overwrite(self._contents)  # such as the statistics that batch norm updates
 
     def state(self) -> Mapping[str, Any]:
         return {"input": list(self.inputs), "constant": self._constants}

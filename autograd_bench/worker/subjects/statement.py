@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import ast
 import itertools
-import operator
 import os
 import sys
-import time
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generator, Mapping, Sequence
+from typing import Any, Generator, Mapping
 
 import torch
 from torch import Tensor
@@ -30,9 +28,6 @@ def statement({names}):
     while True:
         _count = yield _value
         _value = None
-        if _count is None:
-            ({names}) = _originals
-            continue
         with _context():
             if _count:
                 for _ in _repeat(None, _count):
@@ -42,11 +37,7 @@ def statement({names}):
 """
 
 
-# Far longer than a block lasts.
-_SECONDS_TO_PROBE, _MOST_CALLS_TO_PROBE = 0.005, 2**12
-
-
-def _compiled(setup: str, code: str, scope: dict[str, Any]) -> Generator[Any, int | None, None]:
+def _compiled(setup: str, code: str, scope: dict[str, Any]) -> Generator[Any, int, None]:
     """Return a generator that runs the statement, with the setup's variables as its locals."""
     timed, valued = (ast.parse(code).body or [ast.Pass()] for _ in range(2))
     if isinstance(last := valued[-1], ast.Expr):
@@ -67,9 +58,8 @@ def _compiled(setup: str, code: str, scope: dict[str, Any]) -> Generator[Any, in
     assert isinstance(loop, ast.For)
     loop.body, branch.orelse = timed, valued
     defined: dict[str, Any] = {}
-    scope["_originals"] = [scope.get(name) for name in names]
     exec(compile(ast.fix_missing_locations(module), "--stmt", "exec"), scope, defined)
-    generator: Generator[Any, int | None, None] = defined["statement"](*scope["_originals"])
+    generator: Generator[Any, int, None] = defined["statement"](*map(scope.get, names))
     next(generator)
     return generator
 
@@ -94,23 +84,22 @@ class Statement(Subject):
     def __init__(self, source: Source, context: Context) -> None:
         super().__init__(source, context)
         torch.set_default_dtype(self.precision.real_dtype)
-        self._scope: dict[str, Any] = {"torch": torch, "__name__": "__main__"}
-        self.unplayed = tape.through(context.tape, self._run_the_setup)
-        tensors, variables = _tensors_in(self._scope), self._own(self._scope)
-        self.inputs = [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
-        self._signature, self._would_drift = signature_of(tensors), False
-        self._contents = state.Contents(state.named_tensors(variables).values())
-        self._training = state.Training(variables)
-        self._scope.update(_repeat=itertools.repeat, _context=self.precision.context)
-        self._loop = _compiled(source.texts["setup"], source.texts["code"], self._scope)
-        self._repeat = self._loop.send
-        """The function that runs the statement so many times, or with 0 once for its value.
+        self._set_up()
+        if context.tape:  # whether the generators have to be alike depends on whether it draws
+            with self.side_effects.watching(context.device):
+                self._loop.send(0)
+            self._set_up()
 
-        None gives the variables their first values again.
-        """
-        with self.side_effects.watching(context.device):
-            self._repeat(0)
-        self._changes_its_data = self._probe_for_changes()
+    def _set_up(self) -> None:
+        self._scope: dict[str, Any] = {"torch": torch, "__name__": "__main__"}
+        self.unplayed = tape.through(self.context.tape, self._run_the_setup)
+        tensors = _tensors_in(self._scope)
+        self.inputs = [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
+        self._signature = signature_of(tensors)
+        self._scope.update(_repeat=itertools.repeat, _context=self.precision.context)
+        self._loop = _compiled(self.source.texts["setup"], self.source.texts["code"], self._scope)
+        repeat = self._loop.send  # runs the statement so many times, or with 0 once for its value
+        self._call = Call(partial(repeat, 1), repeat=repeat, result=lambda _inputs: repeat(0))
 
     def _run_the_setup(self) -> list[Tensor]:
         if os.getcwd() not in sys.path:
@@ -125,57 +114,19 @@ class Statement(Subject):
             )
         return _tensors_in(self._scope)
 
-    @staticmethod
-    def _own(variables: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in variables.items() if name[0] != "_"}
-
     def state(self) -> Mapping[str, Any]:
-        return self._own({**self._scope, **self._loop.gi_frame.f_locals})  # type: ignore[attr-defined]
-
-    def _probe_for_changes(self) -> bool:
-        """Tell whether the statement changes the setup's data, and see if its work would drift."""
-
-        def of_the_setup() -> dict[str, Any]:
-            return {name: value for name, value in self.state().items() if name in self._scope}
-
-        self._contents.note_changes()
-        at_first, calls = None, 1
-        is_rebound = any(value is not self._scope[name] for name, value in of_the_setup().items())
-        if is_rebound or self._contents.have_changed:
-            at_first = state.condition_of(of_the_setup())
-        deadline = time.perf_counter() + _SECONDS_TO_PROBE
-        try:
-            while calls < 4 or (
-                at_first and calls < _MOST_CALLS_TO_PROBE and time.perf_counter() < deadline
-            ):
-                self._repeat(calls)
-                calls *= 2
-        except Exception as error:
-            raise failures.unrepeatable(error) from None
-        self._contents.note_changes()
-        self._contents.forget_the_unchanged()
-        if at_first:
-            self._would_drift = any(map(operator.gt, state.condition_of(of_the_setup()), at_first))
-        self._restore_the_setup()
-        return is_rebound or self._contents.have_changed
-
-    def _restore_the_setup(self) -> None:
-        self._contents.restore()
-        self._repeat(None)
+        variables = {**self._scope, **self._loop.gi_frame.f_locals}  # type: ignore[attr-defined]
+        return state.with_what_they_hide({k: v for k, v in variables.items() if k[0] != "_"})
 
     def call(self, choice: protocol.Choose) -> Call:
-        prepare = self._restore_the_setup if self._changes_its_data else None
-        return Call(partial(self._repeat, 1), prepare, self._repeat, self._first_value)
-
-    def _first_value(self, _inputs: Sequence[Tensor]) -> Any:
-        """Run the statement with the setup's gradients and optimizers, and return its value."""
-        self._training.restore()
-        return self._repeat(0)
-
-    def reseed(self) -> None:
-        super().reseed()
-        self._restore_the_setup()
+        return self._call
 
     def describe(self) -> protocol.Loaded:
-        loaded = replace(super().describe(), signature=self._signature, has_a_loop=True)
-        return replace(loaded, needs_single_calls=self._would_drift)
+        loaded = replace(super().describe(), signature=self._signature)
+        return replace(loaded, has_a_loop=True, is_changed_by_calls=True)
+
+    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+        failure = super().failure(error)
+        if self.first_calls.calls and getattr(failure, "status", None) == "failed":
+            return super().failure(failures.unrepeatable(error))
+        return failure

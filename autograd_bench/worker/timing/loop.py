@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +18,17 @@ Work = Callable[[], object]
 
 # Enough for the interpreter to specialize the code.
 _WARM_UP_CALLS = 20
+MOST_COMPILING_CALLS = 12
+"""Torch gives up on a function after 8 compilations, so a call that goes on does so on purpose."""
 
 
-@dataclass(frozen=True)
+def compilations() -> int:
+    """Return how many graphs torch.compile has made in this process."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+
+@dataclass
 class Call:
     """One thing to time, as a subject hands it to the loop."""
 
@@ -32,6 +41,9 @@ class Call:
     """A function that makes the call at some inputs for its value, where `run` will not do."""
     leaves: Mapping[str, Any] = field(default_factory=dict)
     """The tensors that may get a gradient, beyond those of the subject's state."""
+    seconds: float = 0.0
+    """How long it took when it was last made with nothing watching."""
+    always_compiles: bool = False
 
     def in_a_row(self, count: int) -> Work:
         """Return a function that makes several calls in a row."""
@@ -86,6 +98,15 @@ class Timer:
         self._heap = heap.Heap()
 
     def time(self, call: Call, asked: Time) -> Timed:
+        """Time a slice in which nothing is compiled, unless compiling is what the call does."""
+        for _ in range(MOST_COMPILING_CALLS):
+            compiled, timed = compilations(), self.time_once(call, asked)
+            if call.always_compiles or compilations() == compiled:
+                return timed
+        call.always_compiles = True
+        return timed
+
+    def time_once(self, call: Call, asked: Time) -> Timed:
         """Time a slice of calls, or of blocks of calls, and note what else the thread did."""
         block, spent = asked.block, time.thread_time if asked.stay else time.perf_counter
         prepare = partial(self._meter.leaving_out, call.prepare) if call.prepare else None
@@ -104,6 +125,7 @@ class Timer:
         usage = self._meter.stop(block * len(wall))
         if block > 1:
             wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
+        call.seconds = wall[-1]
         duration = max(elapsed - usage.queued_seconds, usage.seconds, 1e-9)
         return Timed(wall, cpu, usage, placement.current_cpu(), duration)
 

@@ -1,0 +1,1 @@
+"""Real libraries under this tool, beside a plain loop or plain pytest."""

@@ -1,0 +1,3 @@
+"""Cases that a model wrote from the docs alone, without having read the tool's code."""
+
+CASES = {}
