@@ -260,7 +260,8 @@ def findings(comparison: Comparison) -> Iterator[str]:
     elif len(runs) == 2 and comparison.paired_seconds is None and not comparison.metric.is_exact:
         yield "by the runs' saved times alone"
     if comparison.baseline:
-    A grid keeps its order, unless its points are ranked. Statements are ranked at each point.
+        first = markdown.literal(comparison.baseline)
+        yield f"against the first {comparison.what_is_ranked}, {first}"
         return
     if changed := sum(row.has_changed_counts for row in comparison.rows):
         yield f"exact counts changed in {counted(changed, 'row')}"
