@@ -12,6 +12,8 @@ Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "
 
 ABSENT = "this build does not have the case"
 """The message of a case that is `unsupported` because only another build defines it."""
+UNCOLLECTED = "cannot collect"
+"""The start of the message of a benchmark whose file, or whose conftest.py, did not import."""
 
 
 class InputError(Exception):

@@ -390,6 +390,8 @@ class WarmUp(Message[Timed]):
     seconds: float
     """The time to spend on the calls after the first."""
     retains_memory: bool
+    known_seconds: float | None = None
+    """The length of a call, to be given as the reply with no call made."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Measures both error rates of the verdicts on made-up samples, with noise at all three levels.
 
-A table is looked at after every parent, and a row is dropped as soon as it has a verdict. The sizes
-of the errors are those that two real builds have. The same seeds always give the same figures.
+A table is looked at after every parent, as if it were interrupted and resumed each time,
+and a row is dropped as soon as it has a verdict. The sizes of the errors are those that two real
+builds have. The same seeds always give the same figures.
 """
 
 import math
@@ -53,7 +54,7 @@ def verdicts(generator, kind, rows, speedup):
     scales = [kind.scale * generator.lognormvariate(0, kind.spread) for _ in range(rows)]
     samples, decided = [[] for _ in range(rows)], {}
     criteria = Criteria(MARGIN, TABLE_ERROR_RATE / rows)
-    for parent in range(round(8 * math.sqrt(kind.scale))):
+    for parent in range(round(12 * math.sqrt(kind.scale))):
         waiting = [row for row in range(rows) if row not in decided]
         of_parents = _errors(generator, kind, rows)
         for _ in range(FORKS):

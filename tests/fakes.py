@@ -81,7 +81,7 @@ class FakeProcess:
     def pause(self):
         self.is_paused = True
 
-    def resident_bytes(self):
+    def resident_bytes(self, among):
         return self.build.resident_bytes(self.model)
 
     def cpu_seconds(self):
@@ -128,7 +128,11 @@ class FakeProcess:
                 return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
             case protocol.Count():
                 self._timed(protocol.Time(1))
-                return Counts(GIB // 1024, 10, self.build.allocated_bytes, [])
+                return Counts(GIB // 1024, 10, self.build.allocated_bytes, [], retained_bytes=0)
+            case protocol.WarmUp(known_seconds=float(seconds)):
+                return protocol.Timed(
+                    [seconds], [seconds], protocol.Usage(1, 0, 0, 0, 0), 0, seconds
+                )
             case protocol.WarmUp():
                 return self._timed(protocol.Time(1))
             case protocol.Time():

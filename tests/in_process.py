@@ -57,7 +57,7 @@ class _Process:
     def pause(self):
         pass
 
-    def resident_bytes(self):
+    def resident_bytes(self, among):
         return 0
 
     def cpu_seconds(self):

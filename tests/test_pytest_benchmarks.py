@@ -50,7 +50,7 @@ def note():
     return log
 """
 FEATURES = """
-import gc, time, pytest, torch, library
+import gc, os, time, pytest, torch, library
 
 @pytest.fixture(scope="module")
 def doubled(data, request):
@@ -154,6 +154,7 @@ def test_collector_stays_off(benchmark):
     assert not is_on
 
 def test_generator(benchmark):
+    os.get_exec_path()
     benchmark(lambda: (number for number in range(3)))
 
 def test_idle(benchmark):
@@ -364,6 +365,74 @@ def test_both_sides_run_the_working_trees_benchmarks_and_a_new_one_stops_no_gate
     document = json.loads(done.stdout)
     assert document["builds"][1]["changes"]["files"] == ["library.py"]
     assert "with the working tree's benchmarks/sizes.py" in document["before"]["project"]
+
+
+SLOWER = "    sum(range(200_000))\n    return 2 * x"
+NOVEL = "def novel():\n    pass\n\ndef shift"
+MANIFOLD = (*AGAINST_MAIN[:-1], 100, *GATE, *BRIEFLY)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("import library,", "from library import novel\nimport library,"),
+        ("    benchmark(library.scale", "    library.novel()\n    benchmark(library.scale"),
+    ],
+    ids=["an import", "a call"],
+)
+def test_an_edit_that_the_old_build_cannot_run_is_judged_as_committed(small, old, new):
+    edit(small / "library.py", "    return 2 * x", SLOWER)
+    edit(small / "library.py", "def shift", NOVEL)
+    edit(small / "benchmarks/test_speed.py", old, new)
+    edit(small / "benchmarks/test_speed.py", "def test_shift", "def test_renamed")
+    done = command(small, *MANIFOLD)
+    scale = by_test(done)["test_scale"]
+    assert (done.returncode, scale["verdict"]) == (1, "slower") and "as committed" in scale["note"]
+    assert "exempt as removed: benchmarks/test_speed.py::test_shift" in done.stderr.splitlines()[-1]
+
+
+def test_a_benchmark_that_no_version_of_its_file_runs_on_both_builds_stops_the_gate(small):
+    edit(small / "library.py", "scale", "rescale")
+    edit(small / "benchmarks/test_speed.py", "library.scale", "rescale")
+    edit(
+        small / "benchmarks/test_speed.py",
+        "import library,",
+        "from library import rescale\nimport library,",
+    )
+    done = command(small, *MANIFOLD)
+    assert done.returncode == 3 and "cannot import name 'rescale'" in done.stderr.splitlines()[-1]
+
+
+def test_a_package_with_its_tests_inside_is_the_library_and_no_folder_of_benchmarks(small):
+    test = "import library\nfrom benchmarks import core\n"
+    test += "def test_core(benchmark): benchmark(core.work)"
+    files = {"__init__.py": "", "core.py": "def work(): pass", "test_core.py": test}
+    commit(small, "Package", {f"benchmarks/{name}": text for name, text in files.items()})
+    git(small, "rm", "--quiet", "benchmarks/test_speed.py")
+    edit(small / "benchmarks/core.py", "pass", "sum(range(200_000))")
+    rows = by_test(command(small, *MANIFOLD))
+    assert rows["test_core"]["verdict"] == "slower"
+
+
+def test_a_benchmark_that_fails_on_both_builds_stops_the_gate_also_from_its_file(small):
+    tests = "def test_pop(benchmark): benchmark([*range(49)].pop)"
+    (small / "benchmarks/test_pop.py").write_text(tests)
+    done = command(small, *MANIFOLD, "--output", "ab.json")
+    assert done.returncode == command(small, "compare", "ab.json", *GATE).returncode != 0
+    assert by_test(done)["test_pop"]["verdict"] != "fixed" and "gate passed" not in done.stderr
+
+
+def test_memory_has_a_gate_and_a_search(small):
+    good = git(small, "rev-parse", "HEAD")
+    hungry = LIBRARY.replace("return x + 1", "return x + torch.ones(9999)[0]")
+    culprit = commit(small, "Hungry", {"library.py": hungry})
+    commit(small, "Tidy", {"benchmarks/sizes.py": "WIDTH = 5"})
+    flags = ("--pytest", "benchmarks", "--fail-on", "memory")
+    done = command(small, "ab", "--before", f"git:{good}", *flags)
+    assert done.returncode == 1 and "memory changed in 1 row" in done.stdout
+    assert "test_shift benchmark: memory (peak memory 39.1 KiB, was" in done.stderr
+    done = command(small, "bisect", "--good", f"git:{good}", "--bad", "git:HEAD", *flags)
+    assert done.stdout.startswith(f"First bad build: git:{culprit[:12]}"), done.stderr
 
 
 def test_compare_runs_one_benchmark_on_both_kept_builds(small):

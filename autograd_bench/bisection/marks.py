@@ -1,6 +1,6 @@
 """Whether the ends of a search differ, and which end a commit is like.
 
-One wrong step ruins a search, so a step uses the interval that holds at every look. It is wrong
+One wrong step ruins a search, so a step uses the intervals of the planned looks. It is wrong
 with a chance of at most an eighth of a table's error rate, since only one of its sides can mislead.
 """
 
@@ -14,10 +14,11 @@ from dataclasses import replace
 from autograd_bench.bisection.state import Mark, Symptom
 from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.evidence import TurnsEvidence, may_be_timed
+from autograd_bench.comparison.gate import Gate
 from autograd_bench.plan.case import Allocator
 from autograd_bench.results.records import Result, Run
 from autograd_bench.stats import values
-from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look
+from autograd_bench.stats.intervals import Interval, at_look, at_one_look
 from autograd_bench.stats.noise import FEWEST_PARENTS
 from autograd_bench.stats.ratios import exact_speedup, log_ratios, shared_rounds
 from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, Reason, judge
@@ -28,8 +29,6 @@ _LEEWAY = 0.25
 # A failure that took some rounds to show may take longer the next time.
 _PATIENCE = 3
 _SHARE_OF_THE_ERROR_RATE = 0.25
-# A search is for a change of many times the spread between rounds. This saves one round of five.
-_PRIOR_PRECISION = 0.02
 # A search follows the time of typical calls, which these rows have not changed.
 _OF_NO_TYPICAL_CALL = (Reason.STALLS, Reason.OTHER_THREADS, Reason.FEW_CALLS)
 
@@ -41,7 +40,7 @@ def _interval_so_far(
         return counted
     if (location := evidence.location(before, after)).kept < FEWEST_PARENTS:
         return Interval(location.centre, math.inf)
-    return at_any_look(location, _SHARE_OF_THE_ERROR_RATE * error_rate, _PRIOR_PRECISION)
+    return at_look(location, _SHARE_OF_THE_ERROR_RATE * error_rate)
 
 
 def _size_of_change(evidence: TurnsEvidence, before: Result, after: Result) -> Interval:
@@ -59,17 +58,22 @@ def _rounds_begun(run: Run) -> int:
     return len({reading.round for reading in run.before.readings})
 
 
-def symptom_of(run: Run, is_last_chance: bool = False) -> Symptom | None:
-    """Return the plainest change for the worse.
+def symptom_of(run: Run, sought: Gate, is_last_chance: bool = False) -> Symptom | None:
+    """Return the plainest change for the worse, of those that are sought.
 
     A slowdown counts only once its size is known well enough, or when the budget has ended.
     """
     rows = from_turns.comparison(run, run.margin).rows
     for verdict in ("broken", "differs"):
         for compared, after in zip(rows, run.after.results, strict=True):
-            if compared.verdict == verdict:
+            if compared.verdict == verdict and verdict in sought.fail_on:
                 failure = after.status, after.message
                 return Symptom(after.case, verdict, None, *failure, _rounds_begun(run))
+    for before, after in run.pairs if "memory" in sought.fail_on else ():
+        if may_be_timed(before, after) and after.memory_beyond(before, sought.tolerance):
+            return Symptom(after.case, "memory", tolerance=sought.tolerance)
+    if "slower" not in sought.fail_on:
+        return None
     evidence = TurnsEvidence(run, run.margin)
     slower = {row.row for row in rows if row.verdict == "slower"}
     slowdowns = [
@@ -136,16 +140,11 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
     before, after = followed_pair(run, symptom)
     if before.status != "ok":
         return "skip"
+    if symptom.verdict == "memory":
+        has_grown = after.memory_beyond(before, symptom.tolerance) if after.status == "ok" else None
+        return "skip" if has_grown is None else "bad" if has_grown else "good"
     if symptom.speedup:
-        if not may_be_timed(before, after):
-            return "skip"
-        if counted := exact_speedup(before, after):
-            return _mark_by_time(Interval(counted.estimate, 0), symptom.speedup)
-        if not before.rounds:
-            return None
-        # A step asks about one row, which so has the whole error rate.
-        so_far = _interval_so_far(TurnsEvidence(run, run.margin), before, after, TABLE_ERROR_RATE)
-        return _mark_by_time(so_far, symptom.speedup)
+        return _mark_a_slowdown(run, before, after, symptom.speedup)
     if symptom.verdict == "differs":
         if values.difference(before, after):
             return "bad"
@@ -155,6 +154,18 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
         return "bad" if _fails_alike(after, symptom) else "skip"
     has_lasted = len(before.rounds) >= _PATIENCE * symptom.rounds
     return "good" if has_lasted else None if may_be_timed(before, after) else "skip"
+
+
+def _mark_a_slowdown(run: Run, before: Result, after: Result, speedup: float) -> Mark | None:
+    if not may_be_timed(before, after):
+        return "skip"
+    if counted := exact_speedup(before, after):
+        return _mark_by_time(Interval(counted.estimate, 0), speedup)
+    if not before.rounds:
+        return None
+    # A step asks about one row, which so has the whole error rate.
+    so_far = _interval_so_far(TurnsEvidence(run, run.margin), before, after, TABLE_ERROR_RATE)
+    return _mark_by_time(so_far, speedup)
 
 
 def _may_hide_other_values(before: Result, after: Result) -> bool:

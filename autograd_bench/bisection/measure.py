@@ -11,7 +11,8 @@ from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
 from autograd_bench.comparison import ab
 from autograd_bench.comparison.evidence import Pair
-from autograd_bench.comparison.needs import Need
+from autograd_bench.comparison.gate import Finding, Gate
+from autograd_bench.comparison.needs import Goal, Shortfall
 from autograd_bench.comparison.request import InstallingRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import preflight
@@ -28,13 +29,14 @@ from autograd_bench.output import progress
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
+from autograd_bench.plan.validation import MOST_ROUNDS, percentage, positive_number
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.records import Run
 from autograd_bench.stats.ratios import looks_slower
 from autograd_bench.stats.verdicts import Decision
 
 DEFAULT_BUDGET = 600
+_USUALLY_SOUGHT: list[Finding] = ["broken", "differs", "slower"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +48,20 @@ class BisectRequest(InstallingRequest):
     build_command: str = ""
     build: str | None = None
     budget: float = checked(positive_number, DEFAULT_BUDGET)
+    fail_on: list[Finding] = field(default_factory=list)
+    tolerance: float | None = checked(percentage)
+
+    @property
+    def sought(self) -> Gate:
+        """What makes a commit bad."""
+        return Gate.of(self.fail_on or _USUALLY_SOUGHT, self.tolerance, self.margin)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if others := set(self.fail_on) - {*_USUALLY_SOUGHT, "memory"}:
+            raise InputError(
+                f"a search is for slower, broken, differs or memory, not {min(others)}"
+            )
         checkout_flags = self.repo or self.build_command or self.build
         if self.builds:
             if self.good or self.bad or checkout_flags:
@@ -68,16 +81,21 @@ class _UntilASymptom(UntilDecided):
 
     _has_ended = False
 
+    def __init__(self, run: Run, deadline: float, timeout: float, sought: Gate) -> None:
+        super().__init__(run, deadline, timeout)
+        self._sought = sought
+
     def review(self) -> None:
         super().review()
-        self._has_ended = bool(marks.symptom_of(self.run)) or marks.is_no_worse(self.run)
+        has_none = self._sought.needs_no_times or marks.is_no_worse(self.run)
+        self._has_ended = has_none or bool(marks.symptom_of(self.run, self._sought))
 
-    def need_of(self, pair: Pair, decision: Decision) -> Need | None:
-        """Return what a row needs next. A slower one goes on until a symptom shows."""
-        need = super().need_of(pair, decision)
-        if need and not need.is_for_stalls:
-            return need
-        return Need([1], gain=1) if looks_slower(*pair, margin=self.run.margin) else None
+    def shortfall(self, pair: Pair, decision: Decision) -> Shortfall | None:
+        """Return what a row lacks. A slower one goes on until a symptom shows."""
+        lacking = super().shortfall(pair, decision)
+        if lacking and not lacking.needs_long_rounds:
+            return lacking
+        return Shortfall(Goal.VERDICT, 1) if looks_slower(*pair, margin=self.run.margin) else None
 
     def is_open(self, match: Match) -> bool:
         return super().is_open(match) and not self._has_ended
@@ -107,7 +125,9 @@ class _UntilMarked(EveryRow):
     ) -> dict[Match, Order]:
         looks_bad = marks.looks_bad(self.run, self._symptom)
         due = [match for match in matches if looks_bad or self._is_followed(match)]
-        return super().plan(sorted(due, key=self._is_followed), capacity, seconds_left)
+        # The followed row comes last under each parent, so that the others have had theirs.
+        orders = super().plan(sorted(due, key=self._is_followed), capacity, seconds_left)
+        return {match: order._replace(parents=capacity.lanes) for match, order in orders.items()}
 
     def _is_followed(self, match: Match) -> bool:
         return match.results[0].case == self._symptom.case
@@ -164,7 +184,7 @@ class Judge:
             policy = (
                 _UntilMarked(run, deadline, symptom, by_count)
                 if symptom
-                else _UntilASymptom(run, deadline, pool.setup.timeout)
+                else _UntilASymptom(run, deadline, pool.setup.timeout, self.request.sought)
             )
             matches = between_builds(jobs, pool.interpreters, run.sides)
             on_count = partial(profiling.store_instructions, findings)

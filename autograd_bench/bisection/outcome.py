@@ -14,6 +14,7 @@ from autograd_bench.explanation.causes import explain
 from autograd_bench.explanation.causes_text import sentence
 from autograd_bench.explanation.profiling import Findings
 from autograd_bench.output import json_text
+from autograd_bench.output.counts import describe_changes
 from autograd_bench.plan.case import Row
 from autograd_bench.results.records import Run
 from autograd_bench.units import format_duration
@@ -75,6 +76,8 @@ def step_line(name: str, judgement: Judgement) -> str:
 
 def _reason(mark: Mark, compared: ComparedRow) -> str:
     """Say how the row that a search follows came out at one commit."""
+    if not compared.speedup and compared.has_changed_memory:
+        return f"{compared.row}: {describe_changes(*compared.counts)}"
     if compared.speedup:
         return f"{compared.row} {render.ratio_text(compared.speedup, compared.bounds)}"
     if mark == "good":

@@ -157,7 +157,8 @@ class Searcher(abc.ABC):
 
     def _find_symptom(self, run: Run) -> Symptom:
         """Return how the bad end is worse, or raise Inconclusive with the reason."""
-        if symptom := marks.symptom_of(run, is_last_chance=True):
+        sought = self.judge.request.sought
+        if symptom := marks.symptom_of(run, sought, is_last_chance=True):
             setup = self.judge.setup
             return replace(
                 symptom,
@@ -167,13 +168,15 @@ class Searcher(abc.ABC):
             )
         if not any(result.status == "ok" for result in run.before.results):
             raise Inconclusive("no selected case runs at the good end", run)
-        if not marks.is_no_worse(run):
+        if "slower" in sought.fail_on and not marks.is_no_worse(run):
             doubt = "too few rounds to know by how much the ends differ, if at all"
             raise Inconclusive(f"{doubt}; {_REMEDY}", run)
         if cost := marks.describe_hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
         self._remove_the_snapshot()
-        raise Inconclusive("no case is slower, broken or different at the bad end", run)
+        asked = self.judge.request.fail_on
+        worse = f"fails on {','.join(asked)}" if asked else "is slower, broken or different"
+        raise Inconclusive(f"no case {worse} at the bad end", run)
 
 
 def folder_name(question: list[object], judge: Judge) -> str:
@@ -192,4 +195,5 @@ def _arguments_that_must_match(judge: Judge) -> list[object]:
         sorted(flag for flag in chosen.items() if flag[1] != getattr(Selection(), flag[0])),
         [workload.version or workload.source_digest for workload in judge.workloads],
         [setup.threads, setup.gpu, setup.seed, request.margin, *filter(None, [request.allocator])],
+        *([[request.fail_on, request.tolerance]] if request.fail_on else []),
     ]

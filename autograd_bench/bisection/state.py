@@ -43,7 +43,7 @@ class Symptom:
     """What tells the bad end from the good one. The search follows this one case."""
 
     case: Case
-    verdict: Literal["broken", "differs", "slower"]
+    verdict: Literal["broken", "differs", "slower", "memory"]
     speedup: float | None = None
     status: str | None = None
     message: str | None = None
@@ -62,6 +62,8 @@ class Symptom:
     allocator: Allocator = "system"
     operator_calls: list[int] | None = None
     """The operator calls at the good end and at the bad end, if they differ."""
+    tolerance: float = 0.0
+    """The growth of memory beyond which a commit is bad."""
 
     def __post_init__(self) -> None:
         if self.operator_calls is not None and len(self.operator_calls) != 2:

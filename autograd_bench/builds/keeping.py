@@ -138,6 +138,7 @@ def _store_build(
         max_memory=request.max_memory,
         torch_paths=files.put_listing(torch_files),
         installed_listing=files.put_listing(installed),
+        operators=sorted(observed.used.operators),
     )
     kept.save(record)
     return added

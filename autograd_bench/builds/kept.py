@@ -10,7 +10,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.builds import cache, files, store
@@ -69,6 +69,8 @@ class KeptRun:
     """The key of a list of where each of torch's files lay."""
     installed_listing: str | None = None
     """The key of a list of the installed Python modules, which alone of those others are stored."""
+    operators: list[str] = field(default_factory=list)
+    """The operators that its cases called."""
     move: tuple[str, str] | None = None
     """A folder of the run that has been moved, and its new place. This is never stored."""
 

@@ -180,6 +180,7 @@ def _restore(record: KeptRun, name: str) -> Interpreter:
         modules={n: file for n, file in modules.items() if file in changed} | record.own_modules,
         edited=changed,
         outside_files=set(outside),
+        operators=record.operators,
     )
     interpreter = Interpreter(
         record.python, {}, torch, restored=restored, current_folder=record.folder

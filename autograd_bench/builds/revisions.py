@@ -18,7 +18,7 @@ from autograd_bench.builds import store
 from autograd_bench.builds.git import Git
 from autograd_bench.engine.launch import Project
 from autograd_bench.errors import InputError
-from autograd_bench.plan.benchmarks import Benchmarks
+from autograd_bench.plan.benchmarks import Benchmarks, is_a_test_file
 from autograd_bench.units import listed
 
 REVISION = "git:"
@@ -87,6 +87,7 @@ class Repository:
             if benchmarks and benchmarks.are_defined_by(str(self._tree / file))
         ]
         changed = [file for file in changed if file not in edited]
+        committed: dict[str, str] = {}
 
         def fill(copy: Path) -> list[str]:
             # Through an index of its own. `git archive` would obey export-ignore.
@@ -98,8 +99,13 @@ class Repository:
                 if file not in changed and _is_an_empty_folder(copy / file):  # a submodule
                     (copy / file).rmdir()
                     self._copy_or_link(file, copy, as_a_link=True)
-            for file in edited:
-                (copy / file).unlink(missing_ok=True)
+            for number, file in enumerate(edited):
+                own, place = copy.with_name(f".committed-{number}"), copy / file
+                own.write_bytes(place.read_bytes() if place.is_file() else b"")
+                committed[str(self._tree / file)] = str(own)
+                # A file of tests that has been deleted stays, so that its rows show as removed.
+                if (self._tree / file).exists() or not is_a_test_file(place):
+                    place.unlink(missing_ok=True)
             # New code in one of the revision's packages is the change. Other new code, such as a
             # benchmark's helper, is for both sides.
             new = [file for file in (*changed, *self._untracked_sources()) if file.endswith(".py")]
@@ -111,10 +117,14 @@ class Repository:
 
         state = f"commit {commit[:10]}"
         state += f" with the working tree's {listed(edited)}" if edited else ""
-        return self._copy_project(state, fill, changed)
+        return self._copy_project(state, fill, changed, committed)
 
     def _copy_project(
-        self, state: str, fill: Callable[[Path], list[str]], changed: list[str]
+        self,
+        state: str,
+        fill: Callable[[Path], list[str]],
+        changed: list[str],
+        committed: dict[str, str] | None = None,
     ) -> Project:
         """Return a copy in a temporary folder, which goes when the project does."""
         scratch = store.for_this_command()
@@ -139,7 +149,15 @@ class Repository:
         roots = list(dict.fromkeys(map(str, [here / "src", here, copy / "src", copy])))
         uncompiled = next((file for file in changed if file.endswith(_TO_COMPILE)), None)
         project = Project(
-            str(self._tree), str(copy), str(here), roots, state, sources, changed, uncompiled
+            str(self._tree),
+            str(copy),
+            str(here),
+            roots,
+            state,
+            sources,
+            changed,
+            uncompiled,
+            committed,
         )
         weakref.finalize(project, shutil.rmtree, scratch, ignore_errors=True)
         return project

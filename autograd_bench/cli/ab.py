@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from autograd_bench.cli import comparing, resuming, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
-from autograd_bench.comparison import from_turns, gate
+from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.ab import compare_builds
 from autograd_bench.comparison.request import AB_BUDGET, AbRequest
 from autograd_bench.explanation.measure import add_summaries
-from autograd_bench.output import console
 from autograd_bench.results.records import Run
 
 
@@ -57,10 +56,8 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     explain = add_summaries if options.explain else None
     run = compare_builds(request_from(options, AbRequest), stored, deliver, explain=explain)
     # What fails on the old build alone is `fixed`, which is no failure.
-    status = selecting.exit_status([result for side in run.sides[1:] for result in side.results])
-    if status and options.fail_on and statuses != [gate.TRIPPED]:
-        console.note("the exit status is 1, as a case failed on the new build, or none ran")
-    return status or statuses[0]
+    later = [result for side in run.sides[1:] for result in side.results]
+    return statuses[0] if options.fail_on else selecting.exit_status(later)
 
 
 def _options_for_resuming(

@@ -43,6 +43,9 @@ def add_arguments(parser: Parser) -> None:
         help=f"to judge one commit or build; after it the search stops (default: {DEFAULT_BUDGET})",
     )
     comparing.add_threshold(parser)
+    comparing.add_gate(
+        parser, "what makes a commit bad (default: slower,broken,differs), or memory"
+    )
     add("--output", type=Path, metavar="FILE", help="write the outcome here too")
     parser.add_format()
     selecting.add_arguments(parser, with_metric=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import typing
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,28 +15,36 @@ from autograd_bench.output import console
 from autograd_bench.plan.filters import select
 from autograd_bench.plan.validation import percentage
 from autograd_bench.privacy import without_folders
-from autograd_bench.stats.verdicts import Verdict
 
 FORMATS = {"markdown": render.as_markdown, "classic": render.as_classic, "json": render.as_json}
 
 
 def add_arguments(parser: Parser, reads_files: bool = False) -> None:
     add_threshold(parser, reads_files)
+    add_gate(
+        parser,
+        "exit with 1 if a row has one of these verdicts, such as slower,broken,differs, or holds "
+        "more memory",
+        "the slowdown that --fail-on slower has to rule out in each row, or else exit with 3, and ",
+    )
+    parser.add_format(FORMATS)
+
+
+def add_gate(parser: Parser, what_it_does: str, what_else_is_tolerated: str = "") -> None:
     parser.add_argument(
         "--fail-on",
-        type=lambda text: select(text, typing.get_args(Verdict), "verdict"),
+        type=lambda text: select(text, gate.FINDINGS, "verdict"),
         default=[],
         metavar="VERDICTS",
-        help="exit with 1 if a row has one of these, such as slower,broken,differs",
+        help=what_it_does,
     )
     parser.add_argument(
         "--tolerance",
         type=flag_type(percentage),
         metavar="PERCENT",
-        help="the slowdown that --fail-on slower has to rule out in each row, or else exit with 3 "
+        help=f"{what_else_is_tolerated}the growth that --fail-on memory allows "
         "(default: 10, or the threshold if that is more)",
     )
-    parser.add_format(FORMATS)
 
 
 def add_threshold(parser: Parser, reads_files: bool = False) -> None:

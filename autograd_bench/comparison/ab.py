@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from autograd_bench.builds import unstored_flags
-from autograd_bench.comparison import changes, from_turns, table
+from autograd_bench.comparison import changes, from_turns, needs, table
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.request import AbRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
@@ -20,16 +20,17 @@ from autograd_bench.engine import checks, instructions, preflight, schedule
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Activity, Listener
-from autograd_bench.engine.schedule import Probe
+from autograd_bench.engine.schedule import Capacity, Probe
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.supervisor import OutOfTime
 from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console, saving
 from autograd_bench.output.environment import build_line, origin
+from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import likeness, writing
 from autograd_bench.results.records import Result, Run
-from autograd_bench.stats.noise import FEWEST_PARENTS
+from autograd_bench.stats.intervals import FIRST_LOOK, Interval
 from autograd_bench.units import counted, format_duration, format_seconds
 
 Explainer = Callable[[Pool, Sequence[Job], Run, float], None]
@@ -153,13 +154,16 @@ class Turns:
     gate: Gate = field(default_factory=Gate)
     proof: Probe | None = None
     explain: Explainer | None = None
+    saved_times: Mapping[Row, Interval] | None = None
 
     def __post_init__(self) -> None:
         self._now, self._earlier_seconds = self.pool.launcher.now, self.run.seconds
         self._matches = between_builds(self.jobs, self.pool.interpreters, self.run.sides)
         self._rows = {case.row for job in self.jobs for case in job.cases}
-        timeout, tolerance = self.pool.setup.timeout, self.gate.slowdown_to_rule_out
-        self._policy = UntilDecided(self.run, math.inf, timeout, tolerance, self._rows)
+        timeout = self.pool.setup.timeout
+        self._policy = UntilDecided(
+            self.run, math.inf, timeout, self.gate, self._rows, self.saved_times
+        )
         self._step, self._stepped_at = Activity("starting", ""), self._now()
         self._began, self._share_done, self._has_foretold = 0.0, 0.0, False
 
@@ -167,7 +171,8 @@ class Turns:
         """Time the rows for a budget of seconds, and for as long again if a gate needs that."""
         for side in self.run.sides:
             side.finished = False
-        if self.gate.fail_on and budget < math.inf and not is_only_for_the_gate:
+        is_only_for_the_gate |= self.gate.needs_no_times
+        if may_go_on := bool(self.gate.fail_on) and budget < math.inf and not is_only_for_the_gate:
             self._note(
                 f"a gate may take twice the budget of {format_duration(budget)} to clear a row"
             )
@@ -179,10 +184,15 @@ class Turns:
         self._policy.is_only_for_the_gate = is_only_for_the_gate
         for_explaining = _FOR_EXPLAINING * budget if self.explain and budget < math.inf else 0
         self._time_until(end - for_explaining, budget)
-        comparison = partial(from_turns.comparison, self.run, self.run.margin, only=self._rows)
-        may_go_on = self.gate.fail_on and budget < math.inf and not is_only_for_the_gate
-        if may_go_on and self.gate.wants_more_time(comparison()):
-            rows = counted(len(self.gate.uncleared(comparison())), "row")
+        comparison = partial(
+            from_turns.comparison,
+            self.run,
+            self.run.margin,
+            only=self._rows,
+            saved_times=self.saved_times,
+        )
+        if may_go_on and (account := self.gate.account(comparison())).wants_more_time:
+            rows = counted(len(account.in_doubt), "row")
             self._note(f"the gate has not cleared {rows}, so this takes up to the budget again")
             self._policy.is_only_for_the_gate, end = True, end + budget
             self._time_until(end - for_explaining, budget)
@@ -244,24 +254,34 @@ class Turns:
             self._note(f"verdict on {name}: {outcome}")
         for result in filter(lambda result: result.has_failed, step.results):
             self._note(f"{self._side_of(result)}: {result.case.row}: {result.failure}")
-        if step.results and not self._has_foretold:
+        if step.results and not self._has_foretold and not run.before.readings:
             self._foretell_too_little_time()
 
     def _foretell_too_little_time(self) -> None:
-        """Say at once if the calls of one row are so long that its verdict cannot fit."""
+        """Say as soon as it shows that the calls are too long for every row to get an interval."""
+        pairs = [(m.results[0], m.results[1]) for m in self._matches if m.can_run and not m.rounds]
         slowest = max(self._matches, key=lambda match: match.seconds_a_call)
-        if not slowest.rounds and slowest.seconds_a_call > _SECONDS_OF_SILENCE / 10:
-            round_ = (
-                self._policy.costs_of(slowest).order(1, 0, 0, 0, may_fork=False).seconds_a_round
+        if (
+            not pairs
+            or slowest.seconds_a_call < _SECONDS_OF_SILENCE / 10
+            or self.gate.needs_no_times
+        ):
+            return
+        capacity = Capacity(len(self.pool.lanes), self.pool.start_up_seconds)
+        rounds = needs.seconds_for(
+            self._policy.evidence, [(p, FIRST_LOOK) for p in pairs], capacity
+        )
+        # The rows that are not checked yet are taken to be like those that are.
+        untried = sum(not match.results[0].status for match in self._matches)
+        needed = (self._now() + rounds) * (1 + untried / len(pairs))
+        is_known = untried <= len(pairs) or self._now() + rounds > self._policy.deadline
+        if is_known and needed > self._policy.deadline:
+            self._has_foretold = True
+            self._note(
+                f"a call of {slowest.results[0].case.row} takes "
+                f"{format_seconds(slowest.seconds_a_call)}, so an interval for every row needs a "
+                f"--budget of about {needed:.0f}"
             )
-            needed = self._now() + FEWEST_PARENTS * round_ / len(self.pool.lanes)
-            if needed > self._policy.deadline:
-                self._has_foretold = True
-                self._note(
-                    f"a call of {slowest.results[0].case.row} takes "
-                    f"{format_seconds(slowest.seconds_a_call)}, so its verdict needs a --budget of "
-                    f"{needed:.0f} or more"
-                )
 
     def _side_of(self, result: Result) -> str:
         sides = zip(_names_of_sides(self.run), self.run.sides, strict=True)

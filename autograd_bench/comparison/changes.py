@@ -18,6 +18,7 @@ from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.errors import CaseFailure, InputError
+from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job, Selection, choose_workloads, plan_jobs
 from autograd_bench.privacy import scrub
 from autograd_bench.results.records import Changes, Run, Side
@@ -143,9 +144,25 @@ def note_what_ran(pool: Pool, matches: Sequence[Match], run: Run) -> None:
                 r.fingerprint for r in side.results
             )
             # A compiled function runs no frame that the checks could see.
-            if is_seen and not any(r.runs_an_edit or r.compilations for r in results):
+            if (
+                is_seen
+                and not any(r.runs_an_edit or r.compilations for r in results)
+                and not _others_run_an_edit(pool, matches)
+            ):
                 warning = _describe_unreached(pool, side.changes)
                 run.sides[index].changes = replace(side.changes, warning=warning)
+
+
+def _others_run_an_edit(pool: Pool, matches: Sequence[Match]) -> bool:
+    """Watch the cases whose checks were taken from their runs, until one runs an edit."""
+    others = [m for m in matches if m.can_run and m.results[0].case not in pool.watched]
+    with pool.watching_files():
+        for match in sorted(others, key=lambda match: match.seconds_a_call):
+            cases = [match.results[0].case]
+            if pool.untimed(partial(_runs_an_edit, match.job, cases), match.model):
+                match.results[-1].runs_an_edit = True
+                return True
+    return False
 
 
 def _describe_unreached(pool: Pool, changes: Changes) -> str:
@@ -164,14 +181,14 @@ def _suggest_a_suite(pool: Pool) -> str:
         for suite in _SUITES:
             selection = Selection(suite=suite, size="tiny")
             for job in plan_jobs(selection, choose_workloads(selection), "cpu"):
-                if pool.untimed(partial(_runs_an_edit, job), job.name):
+                if pool.untimed(partial(_runs_an_edit, job, job.cases), job.name):
                     return f"--suite {suite} does run one"
     return "nor does a built-in model, so try --suite operators, or time it with --stmt"
 
 
-def _runs_an_edit(job: Job, lane: Lane) -> bool:
+def _runs_an_edit(job: Job, cases: Sequence[Case], lane: Lane) -> bool:
     for worker in map(lane.worker, reversed(lane.pool.edits)):
-        for case in job.cases:
+        for case in cases:
             with contextlib.suppress(CaseFailure):
                 worker.choose(job, call_of(job, case.row))
                 worker.ask(protocol.Count())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autograd_bench.builds import kept, restoring
 from autograd_bench.builds.restoring import KeptBuilds, NotRestorable
-from autograd_bench.comparison import ab, changes, evidence, from_turns, saved_times
+from autograd_bench.comparison import ab, changes, evidence, from_turns, saved_times, stored_checks
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.proof import Proof
 from autograd_bench.comparison.records import Comparison
@@ -26,6 +26,7 @@ from autograd_bench.plan.validation import MOST_ROUNDS
 from autograd_bench.results import likeness, writing
 from autograd_bench.results.reading import Content, holds_both_error, read_samples, sides_in
 from autograd_bench.results.records import Result, Run, Side
+from autograd_bench.stats.intervals import Interval
 from autograd_bench.stats.verdicts import Reason
 from autograd_bench.units import format_duration
 
@@ -117,14 +118,17 @@ def _saved_turns(runs: Sequence[Side]) -> Run | None:
     return read_samples(file) if file and file.exists() else None
 
 
+def _intervals_of(apart: Comparison | None) -> dict[Row, Interval]:
+    return {row.row: row.interval for row in (apart.rows if apart else ()) if row.interval}
+
+
 def _with_turns(apart: Comparison, samples: Run) -> Comparison:
     """Return the table of the turns, with the rows that only one of the runs has."""
-    saved = {row.row: row.interval for row in apart.rows if row.interval}
     rows, how = (
         {row.row for row in apart.rows},
         "compare with a further --budget adds to the samples",
     )
-    turns = from_turns.comparison(samples, apart.margin, how, rows, saved)
+    turns = from_turns.comparison(samples, apart.margin, how, rows, _intervals_of(apart))
     timed = {compared.row: compared for compared in turns.rows}
     return replace(turns, rows=[timed.get(compared.row, compared) for compared in apart.rows])
 
@@ -165,9 +169,14 @@ class _Timing:
         """Tell whether the builds should take turns, given the table of what is saved."""
         if self.request.budget == 0 or saved.metric.is_exact:
             return False
+        wants_more_time = self._gate.account(saved).wants_more_time
+        if self._gate.needs_no_times:
+            return wants_more_time
         if saved.paired_seconds is None:
-            return any(row.speedup or row.reason is Reason.EDITED_BENCHMARK for row in saved.rows)
-        return self._lacks_samples(saved) or self._gate.wants_more_time(saved)
+            return bool({row.row for row in saved.rows} & self._rows_for_turns()) and any(
+                row.reason is not Reason.NO_CALLS for row in saved.rows
+            )
+        return self._lacks_samples(saved) or wants_more_time
 
     def _lacks_samples(self, saved: Comparison | None) -> bool:
         if not saved or saved.paired_seconds is None or self.request.budget:
@@ -193,11 +202,21 @@ class _Timing:
                 )
             pool.launch_needed_lanes(len(jobs), MOST_ROUNDS)
             samples = self._samples(pool, builds, cases)
+            stored_checks.reuse(pool, self.runs, jobs, samples)
             changes.record(pool, jobs, samples)
             try:
                 with saving.as_it_grows(samples, output, "compare", self.is_shown) as saver:
                     proof = Proof(pool, self.runs)
-                    turns = ab.Turns(pool, jobs, samples, saver, self.is_shown, self._gate, proof)
+                    turns = ab.Turns(
+                        pool,
+                        jobs,
+                        samples,
+                        saver,
+                        self.is_shown,
+                        self._gate,
+                        proof,
+                        saved_times=_intervals_of(self.apart),
+                    )
                     turns.take(seconds, is_only_for_the_gate=not self._lacks_samples(saved))
             except KeyboardInterrupt:
                 if so_far := self._table(samples) if saver.has_results else saved:
@@ -219,8 +238,8 @@ class _Timing:
         return [case for case in cases if case.row in rows]
 
     def _rows_for_turns(self) -> set[Row]:
-        """Return the rows that ran in both runs, and were not seen to give other values."""
-        earlier = {result.case: result for result in self.runs[0].results if result.status == "ok"}
+        """Return the rows that may run on both builds, and were not seen to give other values."""
+        earlier = {r.case: r for r in self.runs[0].results if r.status and not r.is_known_to_fail}
         return {
             new.case.row
             for new in self.runs[1].results

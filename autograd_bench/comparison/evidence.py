@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -37,6 +37,7 @@ def from_checks(before: Result | None, after: Result | None) -> Evidence:
     evidence = Evidence(_outcome(before), _outcome(after))
     if not (before and after):
         return evidence
+    evidence = replace(evidence, failed_checks=before.failed_checks)
     if likeness.was_redefined(before, after):
         unknown = Timing(Interval(0.0, math.inf), obstacle=Reason.EDITED_BENCHMARK)
         return replace(evidence, timing=unknown)
@@ -63,9 +64,18 @@ def may_be_timed(before: Result, after: Result) -> bool:
 class TurnsEvidence:
     """The evidence about the rows of a paired run, with the noise as it was when this was made."""
 
-    def __init__(self, run: Run, margin: float, rows: Collection[Row] | None = None) -> None:
-        """Fit the noise to a run's rows, or to those that a filter has picked."""
-        self.run = run
+    def __init__(
+        self,
+        run: Run,
+        margin: float,
+        rows: Collection[Row] | None = None,
+        saved_times: Mapping[Row, Interval] | None = None,
+    ) -> None:
+        """Fit the noise to a run's rows, or to those that a filter has picked.
+
+        A change that `saved_times` show, and the turns do not, may lie outside the kept builds.
+        """
+        self.run, self._saved_times = run, saved_times or {}
         pairs = (pair for pair in run.pairs if rows is None or pair[0].case.row in rows)
         in_play = [pair for pair in pairs if may_be_timed(*pair)]
         elsewhere = run.before.rows_elsewhere * (len(run.sides) - 1)
@@ -78,8 +88,8 @@ class TurnsEvidence:
             for _, after in group
         }
         stalling = (p for p in timed if hidden_costs.shows_stalls(ratios.shared_rounds(*p), margin))
-        self.stalling_row = next((after.case.row for _, after in stalling), None)
-        """The first row whose candidate stalls. With one, no row with few calls is `same`."""
+        self._stalling_shards = {after.shard for _, after in stalling}
+        """Where a row stalls, no row with few calls is `same`."""
 
     def noise_of(self, after: Result) -> noise.Noise:
         """Return what parents and forks add to the rounds of the rows that are like this one."""
@@ -103,7 +113,9 @@ class TurnsEvidence:
             location,
             tuple(hidden_costs.other_costs(before, after, settings, speedup_by)),
             page_faults=hidden_costs.page_faults(before, after) if retains else 0.0,
-            may_hide_stalls=bool(self.stalling_row and hidden_costs.calls_lacking(after)),
+            may_hide_stalls=after.shard in self._stalling_shards
+            and bool(hidden_costs.calls_lacking(after)),
+            saved_times=self._saved_times.get(after.case.row),
         )
         return replace(evidence, timing=timing)
 
@@ -112,11 +124,11 @@ class TurnsEvidence:
 
 
 def _groups_of_alike_rows(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    """Group the rows by their clock, threads, allocator and cost, as the first round had them."""
+    """Group the rows by their shard, clock, threads, allocator and cost in the first round."""
 
     def kind_and_cost(pair: Pair) -> tuple[tuple[object, ...], float]:
         first = ratios.shared_rounds(*pair)[0][0]
-        kind = first.clock, pair[0].case.threads or 0, first.allocator or ""
+        kind = pair[1].shard or 0, first.clock, pair[0].case.threads or 0, first.allocator or ""
         return kind, statistics.median(first.slices[0])
 
     group: list[Pair] = []

@@ -69,7 +69,8 @@ def _sentences_of_the_legend(comparison: Comparison) -> Iterator[str]:
     if comparison.metric.legend:
         yield comparison.metric.legend
     elif comparison.paired_seconds is not None:
-        yield f"The sides took turns for {format_duration(comparison.paired_seconds)}."
+        what = "The sides took turns" if any(row.speedup for row in rows) else "The checks went on"
+        yield f"{what} for {format_duration(comparison.paired_seconds)}."
     elif isinstance(comparison.before, Side) and isinstance(comparison.after, Side):
         yield "The times are adjusted for the machine's drift."
     timed = [row for row in rows if row.speedup and isinstance(comparison.before, Side)]

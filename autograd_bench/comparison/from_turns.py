@@ -13,13 +13,15 @@ from autograd_bench.comparison.rows import Case, decided, describe_unchecked
 from autograd_bench.engine.schedule import Capacity
 from autograd_bench.output import conditions
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Result, Run
-from autograd_bench.stats.intervals import Interval
+from autograd_bench.results.records import Run
+from autograd_bench.stats.intervals import LOOKS, Interval
 from autograd_bench.stats.verdicts import Reason
 from autograd_bench.units import counted, format_duration
 
 ONE_THREAD_ADVICE = "Unless the change is about threads, --num-threads 1 decides much sooner."
 HOW_AB_GOES_ON = "ab --resume with a further --budget adds to a saved comparison"
+# The rest of the unsure rows tend to lie at the threshold, and would make the forecast hours.
+_SHARE_TO_FORECAST = 0.7
 _FOR_WANT_OF_TIME = (Reason.NOT_TIMED, Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL)
 
 
@@ -30,18 +32,15 @@ def comparison(
     only: Collection[Row] | None = None,
     saved_times: Mapping[Row, Interval] | None = None,
 ) -> Comparison:
-    """Judge the rows of a paired run, and add the table's warnings and its forecast.
-
-    A change that `saved_times` show, and the turns do not, may lie outside the kept builds.
-    """
-    turns = TurnsEvidence(run, margin, only)
+    """Judge the rows of a paired run, and add the table's warnings and its forecast."""
+    turns = TurnsEvidence(run, margin, only, saved_times)
     rows: list[ComparedRow] = []
     unsure: list[Pair] = []
     missed: list[str] = []
     for side, label in zip(run.sides[1:], run.labels[1:], strict=True):
         pairs = zip(run.before.results, side.results, strict=True)
         chosen = [pair for pair in pairs if only is None or pair[0].case.row in only]
-        own = decided([_case(turns, *pair, saved_times or {}) for pair in chosen], turns.criteria)
+        own = decided([Case(p[0].case.row, *p, turns.about(*p)) for p in chosen], turns.criteria)
         unsure += [p for p, row in zip(chosen, own, strict=True) if row.reason in _FOR_WANT_OF_TIME]
         missed += filter(None, [coverage.warning(side, own)])
         rows += [replace(row, build=label) for row in own]
@@ -56,16 +55,6 @@ def comparison(
     )
 
 
-def _case(
-    turns: TurnsEvidence, before: Result, after: Result, saved: Mapping[Row, Interval]
-) -> Case:
-    row, evidence = before.case.row, turns.about(before, after)
-    if evidence.timing and row in saved:
-        timing = replace(evidence.timing, saved_times=saved[row])
-        evidence = replace(evidence, timing=timing)
-    return Case(row, before, after, evidence)
-
-
 def would_gain_from_one_thread(run: Run) -> bool:
     """Tell whether one thread would let rounds run side by side, and in CPU time."""
     settings = run.after.settings
@@ -78,11 +67,19 @@ def would_gain_from_one_thread(run: Run) -> bool:
 
 
 def _forecast(turns: TurnsEvidence, unsure: list[Pair]) -> Forecast | None:
+    """Return the time in which most of these rows would be decided, or None if few ever will."""
+    lacking = ((pair, needs.shortfall(turns, pair, turns.decision(*pair))) for pair in unsure)
+    rows = [(pair, own.parents) for pair, own in lacking if own and pair[1].status]
+    hopeful = sorted((row for row in rows if row[1] < LOOKS[-2]), key=lambda row: row[1])
+    if not hopeful:
+        return None
+    enough = hopeful[int(_SHARE_TO_FORECAST * len(hopeful))][1]
+    work = [(pair, min(parents, enough)) for pair, parents in rows]
     readings = turns.run.before.readings
     lanes = max((reading.lanes for reading in readings), default=1)
     start_up = statistics.median([r.start_up for r in readings if r.start_up] or [0.0])
-    timed = [pair for pair in unsure if pair[1].rounds]
-    return needs.table_forecast(turns, timed, Capacity(lanes, start_up))
+    seconds = needs.seconds_for(turns, work, Capacity(lanes, start_up))
+    return Forecast(seconds, sum(parents <= enough for _, parents in rows))
 
 
 def _advice(run: Run, unsure: list[Pair], forecast: Forecast | None, how_to_go_on: str) -> str:

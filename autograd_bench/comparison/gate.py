@@ -1,12 +1,22 @@
-"""Whether a comparison may pass in CI. It passes only if every row has been cleared."""
+"""Whether a comparison may pass in CI. The gate keeps an account, in which every row has a place.
+
+A row trips the gate, is cleared by its evidence, is exempt for a reason that was observed, or else
+is in doubt. Only the second and the third pass.
+"""
 
 from __future__ import annotations
 
 import math
+import typing
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from autograd_bench.comparison.records import ComparedRow, Comparison
+from autograd_bench.output.counts import describe_changes
+from autograd_bench.plan.validation import MOST_ROUNDS
+from autograd_bench.results.counts import Counts
 from autograd_bench.results.likeness import Effect, differences
 from autograd_bench.results.records import Side
 from autograd_bench.stats.verdicts import Decision, Reason, Verdict
@@ -16,14 +26,13 @@ TRIPPED, NOT_CLEARED = 1, 3
 """The exit statuses of a gate that found a bad verdict, and of one that could not rule one out."""
 DEFAULT_TOLERANCE = 0.1
 
-# Such a row has nothing to be slower than.
-_NOTHING_TO_CLEAR = (Reason.ONE_SIDE, Reason.UNSUPPORTED, Reason.BOTH_FAILED)
-# Such a row has a verdict, but no time. A call that never ends is among them.
-_NOT_TIMEABLE = (Reason.FAILURE, Reason.VALUES, Reason.OTHER_API)
-# Such a row was not compared at all, so it is cleared for no gate.
-_NOT_COMPARED = (Reason.NOT_TIMED, Reason.NOT_REACHED, Reason.UNLIKE_CASES, Reason.NO_SAMPLES)
+Finding = Verdict | Literal["memory"]
+FINDINGS: tuple[Finding, ...] = (*typing.get_args(Verdict), "memory")
+
+_MEND_IT = "mend it, or leave it out with the filters"
 _REMEDIES = {
-    **dict.fromkeys(_NOT_TIMEABLE, "mend it, or leave it out with the filters"),
+    **dict.fromkeys((Reason.FAILURE, Reason.VALUES, Reason.OTHER_API), _MEND_IT),
+    **dict.fromkeys((Reason.BOTH_FAILED, Reason.BASELINE_FAILED), _MEND_IT),
     Reason.NOT_REACHED: "finish the run with --resume",
     Reason.UNLIKE_CASES: "time the same workload on both sides",
     Reason.NO_SAMPLES: "keep the .json that a run writes beside its table",
@@ -32,120 +41,161 @@ _REMEDIES = {
 _TIME_THEM_IN_TURNS = "time the builds in turns, with two new runs on this machine or with ab"
 
 
+class Doubt(NamedTuple):
+    """Why a row was not cleared."""
+
+    cause: str
+    remedy: str | None = None
+    """What would clear it, unless more time may."""
+
+
+@dataclass
+class Account:
+    """The rows of a comparison, each in exactly one of these."""
+
+    tripped: list[tuple[ComparedRow, str]] = field(default_factory=list)
+    in_doubt: list[tuple[ComparedRow, Doubt]] = field(default_factory=list)
+    exempt: list[ComparedRow] = field(default_factory=list)
+    cleared: list[ComparedRow] = field(default_factory=list)
+
+    @property
+    def wants_more_time(self) -> bool:
+        """Whether further rounds could still change the gate's outcome."""
+        return not self.tripped and any(not doubt.remedy for _, doubt in self.in_doubt)
+
+
 @dataclass(frozen=True)
 class Gate:
-    fail_on: list[Verdict] = field(default_factory=list)
+    fail_on: list[Finding] = field(default_factory=list)
     tolerance: float = DEFAULT_TOLERANCE
-    """The slowdown, as a fraction, that each row's interval has to rule out."""
+    """The slowdown that each row has to rule out, and the growth of memory that it may have."""
 
     @classmethod
-    def of(cls, fail_on: list[Verdict], tolerance: float | None, margin: float) -> Gate:
+    def of(cls, fail_on: list[Finding], tolerance: float | None, margin: float) -> Gate:
         """Return the gate that these flags ask for, with `--tolerance` in percent."""
         return cls(
             fail_on, max(DEFAULT_TOLERANCE, margin) if tolerance is None else tolerance / 100
         )
 
     @property
-    def slowdown_to_rule_out(self) -> float | None:
-        """The tolerance for the sampling to aim at, which is any for a gate on `faster` alone."""
-        if "slower" in self.fail_on:
-            return self.tolerance
-        return math.inf if self.fail_on else None
+    def needs_no_times(self) -> bool:
+        return self.fail_on == ["memory"]
 
-    def tripped(self, comparison: Comparison) -> list[ComparedRow]:
-        return [row for row in comparison.rows if {row.verdict, row.suspected} & set(self.fail_on)]
+    def waits_for(self, decision: Decision) -> bool:
+        """Tell whether a row that is being timed has neither tripped the gate nor been cleared."""
+        if (
+            not self.fail_on
+            or self.needs_no_times
+            or "slower" in (decision.verdict, decision.suspected)
+        ):
+            return False
+        return not decision.bounds or (
+            "slower" in self.fail_on and decision.slowdown > self.tolerance
+        )
 
-    def uncleared(self, comparison: Comparison) -> list[tuple[ComparedRow, str]]:
-        """Return each row that could hide what the gate looks for, with the reason."""
-        doubts = ((row, self._doubt(row)) for row in comparison.rows if self.fail_on)
-        return [(row, doubt) for row, doubt in doubts if doubt]
+    def account(self, comparison: Comparison) -> Account:
+        """Give each row its place."""
+        account = Account()
+        for row in comparison.rows if self.fail_on else ():
+            if finding := self._finding(row):
+                account.tripped.append((row, finding))
+            elif row.exemption:
+                account.exempt.append(row)
+            elif doubt := self._doubt(row):
+                account.in_doubt.append((row, doubt))
+            else:
+                account.cleared.append(row)
+        return account
 
-    def wants_more_time(self, comparison: Comparison) -> bool:
-        """Tell whether further rounds could still turn the gate's outcome into a pass."""
-        rows = (row for row, _ in self.uncleared(comparison) if row.reason not in _REMEDIES)
-        return not self.tripped(comparison) and any(not self._lacks_values(row) for row in rows)
+    def _finding(self, row: ComparedRow) -> str | None:
+        """Describe what the gate fails on in a row. A failure on the later build fails any gate."""
+        if row.suspected in self.fail_on:
+            return f"{row.verdict}, and may well be {row.suspected} ({row.note})"
+        if row.label in self.fail_on or row.has_failed:
+            return row.verdict + (
+                f" (speedup {row.speedup:.3g}x)" if row.speedup else f" ({row.note})"
+            )
+        if "memory" in self.fail_on and row.counts[1].memory_beyond(row.counts[0], self.tolerance):
+            old, new = (Counts(c.peak_bytes, retained_bytes=c.retained_bytes) for c in row.counts)
+            return f"memory ({describe_changes(old, new)})"
+        return None
 
-    def _lacks_values(self, row: ComparedRow) -> bool:
-        return "differs" in self.fail_on and bool(row.unchecked and row.unchecked.may_hide_a_change)
-
-    def _doubt(self, row: ComparedRow) -> str | None:
-        if row.reason in _NOTHING_TO_CLEAR or row.verdict == "fixed":
-            return None
-        if row.reason in _NOT_TIMEABLE:
-            return f"it has no time ({row.note})" if "slower" in self.fail_on else None
-        if row.reason in _NOT_COMPARED:
-            return row.note or "a classic table gives no verdicts"
-        if row.unchecked and self._lacks_values(row):
-            return f"its values were not compared, as {row.unchecked.value}"
-        if not row.bounds and {"slower", "faster"} & set(self.fail_on):
-            return row.note or "it has no interval"
-        if "slower" not in self.fail_on or not _allows_a_slowdown(row, self.tolerance):
-            return None
-        low = row.bounds[0] if row.bounds else 1
-        return row.note or f"its interval allows a slowdown of {1 / low - 1:.0%}"
+    def _doubt(self, row: ComparedRow) -> Doubt | None:
+        remedy, asks_for_times = _REMEDIES.get(row.reason), {"slower", "faster"} & set(self.fail_on)
+        if not row.has_run or row.reason is Reason.UNLIKE_CASES:
+            return Doubt(
+                row.note or ("a classic table gives no verdicts" if remedy else row.label), remedy
+            )
+        if "differs" in self.fail_on and row.unchecked and row.unchecked.may_hide_a_change:
+            cause = f"its values were not compared, as {row.unchecked.value}"
+            return Doubt(cause, "leave it out with the filters, or leave differs out of --fail-on")
+        if (
+            "memory" in self.fail_on
+            and row.counts[1].memory_beyond(row.counts[0], math.inf) is None
+        ):
+            cause = f"its memory was not counted ({row.remark or row.note or 'a file lacks it'})"
+            return Doubt(cause, None if row.reason is Reason.EDITED_BENCHMARK else _MEND_IT)
+        if (
+            not row.bounds
+            and (asks_for_times or row.reason is Reason.NOT_TIMED)
+            and not self.needs_no_times
+        ):
+            return Doubt(f"it has no interval ({row.note or row.label})", remedy)
+        if "slower" in self.fail_on and row.slowdown > self.tolerance:
+            if row.slowdown < math.inf:
+                return Doubt(f"its interval allows a slowdown of {row.slowdown:.0%}")
+            return Doubt(row.note or "it may be slower by more than the threshold")
+        return None
 
     def verdict_on(self, comparison: Comparison) -> tuple[int, list[str]]:
-        """Return the exit status, and the lines that say why. The last one says most."""
-        if tripped := self.tripped(comparison):
-            lines = [f"{comparison.name_of(row)}: {_describe_verdict(row)}" for row in tripped]
-            return TRIPPED, [f"gate failed: {line}" for line in lines]
-        if uncleared := self.uncleared(comparison):
-            row, doubt = min(uncleared, key=lambda entry: entry[0].bounds or (0, 0))
-            others = f" and {counted(len(uncleared) - 1, 'other row')}" if uncleared[1:] else ""
-            remedy = self._remedy(row, comparison)
-            line = f"gate not cleared for {comparison.name_of(row)}{others}: {doubt}; {remedy}"
-            return NOT_CLEARED, [line]
-        if self.fail_on and not any(map(_has_run, comparison.rows)):
-            return TRIPPED, ["gate failed: there was no row to compare"]
-        reservations = ", and ".join(_reservations(comparison))
-        return 0, [f"gate passed{reservations and '; but '}{reservations}"] * bool(self.fail_on)
-
-    def _remedy(self, row: ComparedRow, comparison: Comparison) -> str:
-        before, after = comparison.before, comparison.after
-        if row.reason in _REMEDIES:
-            return _REMEDIES[row.reason]
-        if self._lacks_values(row):
-            return "give both sides the same data, or leave differs out of --fail-on"
-        if not comparison.how_to_go_on and isinstance(before, Side) and isinstance(after, Side):
-            unlike = next(differences(before, after, Effect.NO_VERDICT), None)
-            return (
-                f"give both runs {unlike.remedy.format(unlike.first)}"
-                if unlike
-                else _TIME_THEM_IN_TURNS
+        """Return the exit status, and the lines that say why. The last one has the account."""
+        if not self.fail_on:
+            return 0, []
+        account, name = self.account(comparison), comparison.name_of
+        if account.tripped:
+            status, lines = (
+                TRIPPED,
+                [f"gate failed: {name(r)}: {why}" for r, why in account.tripped],
             )
-        return f"more time or a larger --tolerance would clear it: {comparison.how_to_go_on}"
+        elif doubts := account.in_doubt:
+            row, doubt = min(doubts, key=lambda entry: entry[0].bounds or (0, 0))
+            others = f" and {counted(len(doubts) - 1, 'other row')}" if doubts[1:] else ""
+            remedy = doubt.remedy or _how_to_get_more_time(comparison)
+            status, lines = (
+                NOT_CLEARED,
+                [f"gate not cleared for {name(row)}{others}: {doubt.cause}; {remedy}"],
+            )
+        elif not account.cleared and not comparison.counts["fixed"]:
+            status, lines = TRIPPED, ["gate failed: there was no row to compare"]
+        else:
+            status, lines = 0, ["gate passed"]
+        lines[-1] += ". " + "; ".join(_words_of(account, comparison))
+        return status, lines
 
 
-def _has_run(row: ComparedRow) -> bool:
-    """Tell whether a row was compared at all. A `fixed` one has nothing to be slower than."""
-    return row.verdict != "unpaired" or row.reason is Reason.NO_CALLS
+def _how_to_get_more_time(comparison: Comparison) -> str:
+    before, after = comparison.before, comparison.after
+    if comparison.how_to_go_on and isinstance(after, Side) and after.settings.rounds < MOST_ROUNDS:
+        return "more time may clear it: leave out --rounds and --num-iters"
+    if comparison.how_to_go_on or not (isinstance(before, Side) and isinstance(after, Side)):
+        return f"more time may clear it: {comparison.how_to_go_on}"
+    unlike = next(differences(before, after, Effect.NO_VERDICT), None)
+    return f"give both runs {unlike.remedy.format(unlike.first)}" if unlike else _TIME_THEM_IN_TURNS
 
 
-def _allows_a_slowdown(row: ComparedRow | Decision, tolerance: float) -> bool:
-    """Tell whether a row's evidence leaves room for a slowdown beyond the tolerance."""
-    return not row.bounds or row.reason is Reason.FEW_CALLS or row.bounds[0] * (1 + tolerance) < 1
-
-
-def needs_more_time(decision: Decision, tolerance: float) -> bool:
-    """Tell whether a row that is being timed has neither tripped a gate nor been cleared."""
-    is_slower = "slower" in (decision.verdict, decision.suspected)
-    return not is_slower and _allows_a_slowdown(decision, tolerance)
-
-
-def _describe_verdict(row: ComparedRow) -> str:
-    if row.suspected:
-        return f"{row.verdict}, and may well be {row.suspected} ({row.note})"
-    return row.verdict + (f" (speedup {row.speedup:.3g}x)" if row.speedup else f" ({row.note})")
-
-
-def _reservations(comparison: Comparison) -> Iterator[str]:
-    """Say what a gate that passed did not look at."""
-    counts = comparison.counts
-    if bad := [f"{counts[v]} {v}" for v in ("broken", "differs", "slower") if counts[v]]:
-        yield f"--fail-on lets {' and '.join(bad)} through"
-    if counts["unpaired"]:
-        yield f"{counts['unpaired']} of {counted(counts.total(), 'row')} had nothing to compare"
-    if unchecked := sum(bool(row.unchecked) for row in comparison.rows):
+def _words_of(account: Account, comparison: Comparison) -> Iterator[str]:
+    """Say how many rows were cleared, which were exempt, and what the gate did not look at."""
+    yield f"Cleared {len(account.cleared)} of {counted(len(comparison.rows), 'row')}"
+    exempt: dict[str, list[str]] = defaultdict(list)
+    for row in account.exempt:
+        exempt[row.exemption.value if row.exemption else ""].append(comparison.name_of(row))
+    yield from (f"exempt as {reason}: {', '.join(names)}" for reason, names in exempt.items())
+    if comparison.may_have_missed:
+        yield "no case is known to have run the edit"
+    if bad := [row.verdict for row in account.cleared if row.verdict in ("differs", "slower")]:
+        tally = (f"{bad.count(verdict)} {verdict}" for verdict in sorted(set(bad)))
+        yield f"--fail-on lets {' and '.join(tally)} through"
+    if unchecked := sum(bool(row.unchecked) for row in account.cleared):
         yield f"the values of {counted(unchecked, 'row')} were not compared"
     if isinstance(comparison.after, Side) and comparison.after.shard:
         yield f"this is shard {comparison.after.shard} alone"

@@ -32,7 +32,11 @@ class Proof:
             assert kept
             # With a tape, a case has other data than its run drew.
             for result in (match.results[side] for match in matches if not match.job.tape):
-                if change := _change_since(self._recorded[side][result.case], result):
+                if (
+                    recorded := self._recorded[side][result.case]
+                ).status == "ok" and result.status != "ok":
+                    result.failed_checks = 0  # an edit to the benchmark must not exempt its row
+                if change := _change_since(recorded, result):
                     raise NotRestorable(
                         f"on the kept build of {kept.name}, {result.case.row} {change}, so "
                         "something outside that build has changed; make that run again"

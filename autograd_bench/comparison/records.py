@@ -16,7 +16,9 @@ from autograd_bench.results.records import Side, Table
 from autograd_bench.stats import noise, verdicts
 from autograd_bench.stats.intervals import Interval, Location
 from autograd_bench.stats.values import Unchecked
-from autograd_bench.stats.verdicts import Reason, Verdict
+from autograd_bench.stats.verdicts import Exemption, Reason, Verdict
+
+NOT_TIMED = "not timed"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class ComparedRow:
     """Its log speedup with each parent's part in the error, where the builds took turns."""
     suspected: Verdict | None = None
     """The change that some of the evidence shows, for an unsure row."""
+    slowdown: float = math.inf
+    """The greatest slowdown, as a fraction, that its evidence does not rule out."""
+    exemption: Exemption | None = None
+    has_failed: bool = False
+    """Whether the case failed on the later build."""
+    has_run: bool = False
+    """Whether it passed its checks on both sides, and has not failed since."""
     has_few_calls: bool = False
     """Whether its verdict is from too few calls to rule out a rare stall."""
     unchecked: Unchecked | None = None
@@ -59,12 +68,23 @@ class ComparedRow:
         return Interval(math.log(self.speedup), radius)
 
     @property
+    def label(self) -> str:
+        """Its verdict as a table shows it. A row without any times is no `unsure` one."""
+        return NOT_TIMED if self.reason is Reason.NOT_TIMED else self.verdict
+
+    @property
     def notes(self) -> str:
         return "; ".join(filter(None, [self.note, self.modes, self.remark]))
 
     @property
     def has_changed_counts(self) -> bool:
         return self.counts[0].differs_from(self.counts[1])
+
+    @property
+    def has_changed_memory(self) -> bool:
+        """Whether its peak, or what it leaves allocated, moved by more than a few scalars."""
+        old, new = self.counts
+        return bool(new.memory_beyond(old, 0) or old.memory_beyond(new, 0))
 
     @property
     def has_changed(self) -> bool:
@@ -142,8 +162,8 @@ class Comparison:
         return "point" if is_a_point else "statement"
 
     @property
-    def counts(self) -> Counter[Verdict]:
-        return Counter(row.verdict for row in self.rows)
+    def counts(self) -> Counter[str]:
+        return Counter(row.label for row in self.rows)
 
     @property
     def mean(self) -> Mean | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autograd_bench.builds import finding
 from autograd_bench.builds.installing import Installer
+from autograd_bench.comparison.gate import Finding
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
@@ -17,7 +18,6 @@ from autograd_bench.plan import grids, validation
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import JudgingRequest, checked
 from autograd_bench.plan.selection import choose_workloads
-from autograd_bench.stats.verdicts import Verdict
 
 AB_BUDGET, COMPARE_BUDGET, _QUICK_BUDGET = 600, 360, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
@@ -65,7 +65,7 @@ class BuildsRequest(InstallingRequest):
 class AbRequest(BuildsRequest):
     num_iters: int | None = checked(validation.whole_number(0))
     output: Path | None = None
-    fail_on: list[Verdict] = field(default_factory=list)
+    fail_on: list[Finding] = field(default_factory=list)
     tolerance: float | None = checked(validation.percentage)
     explain: bool = False
 
@@ -99,5 +99,5 @@ class CompareRequest(JudgingRequest):
 
     budget: float | None = checked(validation.number_or_zero)
     """The seconds for the turns. With 0, the saved times alone are judged."""
-    fail_on: list[Verdict] = field(default_factory=list)
+    fail_on: list[Finding] = field(default_factory=list)
     tolerance: float | None = checked(validation.percentage)

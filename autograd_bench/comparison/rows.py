@@ -21,14 +21,13 @@ from autograd_bench.stats.verdicts import Criteria, Decision, Evidence, Reason, 
 from autograd_bench.units import format_seconds, listed
 
 _NOTES = {
-    Reason.NOT_TIMED: "not timed yet",
     Reason.FEW_ROUNDS: "too few rounds for an interval",
     Reason.NEAR_THRESHOLD: "too near the threshold to decide",
     Reason.STALLS: "with the rare slow calls counted, {contrary:.2f}x",
     Reason.OTHER_THREADS: "with the CPU time of all threads counted, {contrary:.2f}x",
     Reason.ALLOCATOR: "{allocation}, and the retaining allocator hides the page faults",
     Reason.FEW_CALLS: "too few calls to rule out the stalls that another row has",
-    Reason.SAVED_TIMES: "the same in turns, but {contrary:.2f}x by the saved times",
+    Reason.SAVED_TIMES: "{contrary:.2f}x by the saved times, which the turns do not show",
     Reason.UNLIKE_SETTINGS: "not judged, as the runs differ in their settings",
     Reason.EDITED_BENCHMARK: "not judged, as the benchmark was edited between the runs",
     Reason.OTHER_API: "not timed, as the other API's values changed",
@@ -64,20 +63,26 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
     row, before, after, evidence = case
     summaries = [side and summarize(side) for side in (before, after)]
     old, new = (summary.typical if summary else None for summary in summaries)
-    compared = ComparedRow(row, decision.verdict, decision.reason, old, new)
+    compared = replace(
+        ComparedRow(row, decision.verdict, decision.reason, old, new),
+        slowdown=decision.slowdown,
+        exemption=decision.exemption,
+        has_failed=decision.has_failed,
+        has_run=evidence.before == evidence.after == "ok",
+    )
     if not (before and after) or decision.reason is Reason.ONE_SIDE:
-        return replace(
-            compared, note=f"only {'after' if evidence.before == 'absent' else 'before'}"
-        )
+        side = "before" if evidence.after == "absent" else "after"
+        failure = f"; {after.failure}" if after and after.has_failed else ""
+        return replace(compared, note=f"only {side}{failure}")
     compared = replace(compared, note=_note(before, after, decision), summary=after.summary)
     if decision.reason in (Reason.UNLIKE_CASES, Reason.EDITED_BENCHMARK):
         return compared
     compared = replace(compared, counts=(before.counts, after.counts))
-    if evidence.before == evidence.after == "ok":
+    if compared.has_run:
         compared = replace(
             compared, modes=_describe_modes(before, after), remark=_remark(before, after)
         )
-    if evidence.before == evidence.after == "ok" and not evidence.values_differ:
+    if compared.has_run and not evidence.values_differ:
         compared = replace(compared, unchecked=values.why_unchecked(before, after))
     if not (decision.speedup and evidence.timing and old and new):
         return compared
@@ -108,6 +113,8 @@ def _note(before: Result, after: Result, decision: Decision) -> str | None:
         return values.difference(before, after)
     if reason is Reason.FAILURE:
         return after.failure if decision.verdict == "broken" else f"was {before.failure}"
+    if reason is Reason.BASELINE_FAILED:
+        return f"the old build passed its check, and then {before.failure}"
     if reason in (Reason.BOTH_FAILED, Reason.UNSUPPORTED):
         return f"{before.status} before; {after.failure}"
     if reason is Reason.NOT_REACHED:

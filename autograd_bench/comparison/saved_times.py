@@ -123,11 +123,12 @@ def _row_of_means(row: Row, before: Table, after: Table, failure: str | None) ->
         note = "no time " + ("after" if old else "before" if new else "on either side")
     else:
         known, note = (
-            Evidence(after="absent"),
+            Evidence(after="absent") if row in before.rows else Evidence("absent"),
             f"only {'before' if row in before.rows else 'after'}",
         )
     decision = decide(known, Criteria(0, TABLE_ERROR_RATE))
-    return ComparedRow(row, decision.verdict, decision.reason, old, new, speedup, note=note)
+    compared = ComparedRow(row, decision.verdict, decision.reason, old, new, speedup, note=note)
+    return replace(compared, exemption=decision.exemption, has_failed=decision.has_failed)
 
 
 def _mean(table: Table, row: Row) -> float | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from autograd_bench import markdown
 from autograd_bench.comparison import footer
-from autograd_bench.comparison.records import ComparedRow, Comparison
+from autograd_bench.comparison.records import NOT_TIMED, ComparedRow, Comparison
 from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import describe_changes
 from autograd_bench.output.names import NameColumns
@@ -24,9 +24,9 @@ from autograd_bench.units import counted
 
 _HEADER = ("speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
-_IN_HEADLINE: tuple[Verdict, ...] = (
+_IN_HEADLINE = (
     *("broken", "differs", "faster", "slower"),
-    *("same", "unsure", "fixed", "unpaired"),
+    *("same", "unsure", NOT_TIMED, "fixed", "unpaired"),
 )
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
@@ -69,7 +69,7 @@ def _fitted_to_a_comment(
     is_ranking, heading = bool(comparison.baseline), headline(comparison)
     for verdict, quiet in reversed(_quiet_rows_by_verdict(rows).items()):
         if len(quiet) > _MOST_ROWS_FOLDED:
-            rows = [row for row in rows if row.has_changed or row.verdict != verdict]
+            rows = [row for row in rows if row.has_changed or row.label != verdict]
             folds = [_fold(f"{len(quiet):,} {verdict}", _summary_line(quiet)), *folds]
     if not is_ranking:
         rows.sort(
@@ -184,31 +184,31 @@ def _for_a_terminal(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
         quiet = {}
     elif len(quiet.get("unsure", ())) <= _MOST_ROWS_UNFOLDED or len(rows) <= _MOST_ROWS_FOLDED:
         quiet.pop("unsure", None)
-    if shown := [row for row in rows if row.has_changed or row.verdict not in quiet]:
+    if shown := [row for row in rows if row.has_changed or row.label not in quiet]:
         yield layout.table(shown)
     yield from map(_summary_line, quiet.values())
 
 
-def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[Verdict, list[ComparedRow]]:
+def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[str, list[ComparedRow]]:
     """Return the rows that show no change. A count that changed is one, whatever the times say."""
-    groups: dict[Verdict, list[ComparedRow]] = {"unsure": [], "unpaired": [], "same": []}
+    groups: dict[str, list[ComparedRow]] = {"unsure": [], NOT_TIMED: [], "unpaired": [], "same": []}
     for row in rows:
         if not row.has_changed:
-            groups[row.verdict].append(row)
+            groups[row.label].append(row)
     return {verdict: own for verdict, own in groups.items() if own}
 
 
 def _summary_line(rows: list[ComparedRow]) -> str:
     speedups = [row.speedup for row in rows if row.speedup]
     span = f", from {min(speedups):.3f}x to {max(speedups):.3f}x" if speedups else ""
-    label = "The same" if rows[0].verdict == "same" else rows[0].verdict.capitalize()
+    label = "The same" if rows[0].verdict == "same" else rows[0].label.capitalize()
     return f"{label}: {counted(len(rows), 'row')}{span}; `--format json` has each."
 
 
 def _line_on_omitted_rows(rows: list[ComparedRow]) -> str | None:
     if not rows:
         return None
-    counts = Counter(row.verdict for row in rows)
+    counts = Counter(row.label for row in rows)
     listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     return f"**Left out, to fit a GitHub comment: {listed}.** `--format json` has every row."
 
@@ -265,6 +265,8 @@ def findings(comparison: Comparison) -> Iterator[str]:
         return
     if changed := sum(row.has_changed_counts for row in comparison.rows):
         yield f"exact counts changed in {counted(changed, 'row')}"
+    if changed := sum(row.has_changed_memory for row in comparison.rows):
+        yield f"memory changed in {counted(changed, 'row')}"
     yield from _describe_mean(comparison)
     yield from _describe_unsure_rows(comparison)
     if comparison.builds:
@@ -281,7 +283,7 @@ def _describe_mean(comparison: Comparison) -> Iterator[str]:
 
 def _describe_unsure_rows(comparison: Comparison) -> Iterator[str]:
     """Say within what bounds the unsure rows lie, as far as they have any."""
-    unsure = [row for row in comparison.rows if row.verdict == "unsure"]
+    unsure = [row for row in comparison.rows if row.label == "unsure"]
     if ends := [row.bounds for row in unsure if row.bounds]:
         low, high = min(low for low, _ in ends), max(high for _, high in ends)
         which = "the unsure rows" if len(ends) == len(unsure) else f"{len(ends)} of the unsure rows"
@@ -320,7 +322,7 @@ def _build_cells(rows: list[ComparedRow], metric: Metric, names: dict[str, str])
 
 
 def _verdict_cell(compared: ComparedRow) -> str:
-    return f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.verdict
+    return f"**{compared.verdict}**" if compared.verdict in _IN_BOLD else compared.label
 
 
 def _note_with_counts(compared: ComparedRow) -> str:

@@ -6,12 +6,12 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, pairwise
 
 from autograd_bench import protocol
-from autograd_bench.engine import fingerprints, same_data
+from autograd_bench.engine import fingerprints, same_data, second_check
 from autograd_bench.engine.handle import TryAgain, Worker, call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, group_by_model
@@ -43,29 +43,37 @@ def check(
 
     No model is begun after the time `until`. `probe` follows the checks of each.
     """
-    waiting = deque(group_by_model([match for match in matches if not match.is_checked]).values())
-    checked: list[Match] = []
     unequal_data: list[str] = []
-    now = pool.launcher.now
 
-    def work(lane: Lane) -> None:
-        while (not checked or now() < until) and (model_matches := _pop_or_none(waiting)):
-            try:
-                if not _check_model(lane, model_matches, listener, compares_values):
-                    unequal_data.append(model_matches[0].model)
-                if probe:
-                    probe(lane, model_matches)
-            except TryAgain:
-                waiting.appendleft(model_matches)
-                raise
-            checked.extend(model_matches)
-            if not model_matches[0].job.shares_its_worker:
-                lane.end_workers()
-        lane.end_workers()  # the profiler has been in them
+    def check_all(
+        due: Sequence[Match], until: float, listener: Listener, probe: Probe | None
+    ) -> list[Match]:
+        waiting, now = deque(group_by_model(due).values()), pool.launcher.now
+        checked: list[Match] = []
 
-    with pool.watching_files() if compares_values else contextlib.nullcontext():
+        def work(lane: Lane) -> None:
+            while (not checked or now() < until) and (own := _pop_or_none(waiting)):
+                try:
+                    if not _check_model(lane, own, listener, compares_values):
+                        unequal_data.append(own[0].model)
+                    if probe:
+                        probe(lane, own)
+                except TryAgain:
+                    waiting.appendleft(own)
+                    raise
+                checked.extend(own)
+                if not own[0].job.shares_its_worker:
+                    lane.end_workers()
+            lane.end_workers()  # the profiler has been in them
+
         while waiting and (not checked or now() < until):
             pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
+        return checked
+
+    with pool.watching_files() if compares_values else contextlib.nullcontext():
+        checked = check_all([m for m in matches if not m.is_checked], until, listener, probe)
+        with second_check.of_failed_baselines(checked if compares_values else []) as again:
+            check_all(again, math.inf, lambda step: listener(replace(step, results=())), None)
     _confirm_values(pool, [m for m in checked if compares_values and _may_be_blamed(m)], listener)
     for match in checked:
         pool.forget_shortage(match.model)
@@ -103,11 +111,13 @@ def _check_model(
     ]
     every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
-        task.run_once(lane)
+        if job.tape or not task.recall():  # with a tape, a case has other data than its run drew
+            task.run_once(lane)
+    every_check = [task for task in every_check if not task.is_recalled]
     is_settled = [_agree_plainly(task_matches) for task_matches in zip(*task_checks, strict=True)]
     for build_checks in task_checks:
         for task, settled in zip(build_checks, is_settled, strict=True):
-            if compares_values and not settled:
+            if compares_values and not settled and not task.is_recalled:
                 task.allow_for_rounding(lane)
 
     # All at once and last, so that an interrupted check is made again on every API and build.
@@ -144,7 +154,7 @@ def _confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) ->
                 first.result.repeats = values.is_repeated(first.result, again)
 
     if matches:
-        pool.lanes[0].renew()
+        pool.lanes[0].close()
     for model, own in group_by_model(matches).items():
         pool.untimed(partial(confirm, own), model)
         listener(Activity("checking", model, [match.results[0] for match in own if match.can_run]))
@@ -162,6 +172,15 @@ class _TaskCheck:
     settled: dict[Row, protocol.Settled] = field(default_factory=dict)
     loaded: protocol.Loaded | None = None
     where_modes_part: str | None = None
+    is_recalled: bool = False
+
+    def recall(self) -> bool:
+        """Take the fingerprints from the results, if a run has already checked them all."""
+        self.is_recalled = all(r.status == "ok" and r.fingerprint for r in self.results)
+        for result in self.results if self.is_recalled else ():
+            assert result.fingerprint
+            self.prints[result.case.row] = result.fingerprint.of_every_call()
+        return self.is_recalled
 
     def run_once(self, lane: Lane) -> None:
         """Run the task under each API, and take its fingerprints and its counts."""
@@ -201,6 +220,7 @@ class _TaskCheck:
         with contextlib.suppress(CaseFailure):
             if worker.call:
                 result.runs_an_edit = bool(lane.pool.edits) and worker.ask(protocol.HasRunAnEdit())
+                lane.pool.watched.add(result.case)
                 worker.note_used_files()
 
     def _require_own_copy_of_project(self, worker: Worker) -> None:

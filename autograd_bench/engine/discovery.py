@@ -57,12 +57,13 @@ def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") ->
     Only the last build is asked about a user's file, since that is written for it.
     """
     first, patterns = workloads[0], [workload.getter for workload in workloads]
-    source = replace(first.source(), dtype=dtype)
     asked = pool.interpreters if first.is_listed_by_each_build else pool.interpreters[-1:]
     seconds = START_UP_SECONDS if first.is_listed_by_each_build else None  # to import them all
 
-    def names_on(interpreter: Interpreter, may_call: bool) -> protocol.Names:
-        own = replace(source, is_baseline=pool.is_baseline(interpreter))
+    def names_on(
+        interpreter: Interpreter, may_call: bool, workload: Workload = first
+    ) -> protocol.Names:
+        own = replace(workload.source(), dtype=dtype, is_baseline=pool.is_baseline(interpreter))
         try:
             return ask(pool, interpreter, protocol.ListSubjects(own, patterns, may_call), seconds)
         except InputError as refusal:
@@ -73,13 +74,25 @@ def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") ->
     for may_call in (True, False):
         try:
             lists = [names_on(interpreter, may_call) for interpreter in reversed(asked)]
+            known = None
+            if first.benchmarks and (old := asked[0].project) and old.committed_files is not None:
+                first = replace(first, committed_files=old.committed_files)
+                committed = replace(first, runs_as_committed=True)
+                known = names_on(asked[0], True, committed) if old.committed_files else lists[-1]
         except CaseFailure as failure:
             if not any(workload.stands_for_several for workload in workloads):
                 return list(workloads)  # each will fail again when it is loaded, and become a row
             cause = failure.message
         else:
-            return told_apart([first.named(*entry) for entry in reduce(or_, lists).items()])
+            named = [first.named(*entry) for entry in reduce(or_, [*lists, known or {}]).items()]
+            return told_apart(
+                [_as_new(w) if known is not None and w.getter not in known else w for w in named]
+            )
     raise InputError(f"cannot {first.listing}: {cause}")
+
+
+def _as_new(workload: Workload) -> Workload:
+    return replace(workload, is_new=True, committed_files={})
 
 
 def ask(

@@ -13,14 +13,13 @@ from autograd_bench.engine.process import Killed, Process
 from autograd_bench.engine.setup import START_UP_SECONDS
 from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.case import Row, Source
+from autograd_bench.plan.case import Allocator, Row, Source
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.stored_flags import is_a_secret_parameter
 from autograd_bench.privacy import is_harmless, scrub, without_secrets, without_tokens
 
 Reply = TypeVar("Reply")
 
-_SECONDS_A_WAIT = 0.025
 _LONGEST_MESSAGE = 800
 _SECONDS_TO_BREAK_OFF, _SECONDS_TO_TEAR_DOWN = 2, 10
 
@@ -39,13 +38,15 @@ def call_of(job: Job, row: Row) -> protocol.Choose:
 class Worker:
     """A handle on a worker, which is a fork of its parent or, if that is unsafe, the parent."""
 
-    def __init__(self, supervisor: Supervisor, interpreter: Interpreter, seed: int) -> None:
-        self._supervisor, self._seed = supervisor, seed
+    def __init__(
+        self, supervisor: Supervisor, interpreter: Interpreter, seed: int, allocator: Allocator
+    ) -> None:
+        self._supervisor, self._seed, self._allocator = supervisor, seed, allocator
         self.interpreter, self.setup = interpreter, supervisor.setup
         self.cpus: list[int] | None = None
         """The CPUs that its next fork keeps to."""
         self.threads = interpreter.threads(self.setup.threads)
-        self.retains_memory = supervisor.allocator == "retain"
+        self.retains_memory = allocator == "retain"
         self.call: protocol.Call | None = None
         self._process: Process | None = None
         self._ready: protocol.Ready | None = None
@@ -65,7 +66,9 @@ class Worker:
         """Have a process, without waiting for it to import torch."""
         if self._process:
             return
-        self._process = self._supervisor.start_process(self.interpreter, self.threads, self._seed)
+        self._process = self._supervisor.start_process(
+            self.interpreter, self.threads, self._seed, self._allocator
+        )
         prepare = protocol.Prepare(self._supervisor.imports, may_fork=not self.interpreter.wrapper)
         if restored := self.interpreter.restored:
             prepare = replace(prepare, kept_files=restored.files, kept_modules=restored.modules)
@@ -111,7 +114,14 @@ class Worker:
             raise self._unloadable[1]
         own = (self.interpreter.runs_the_baseline and job.first_point) or job
         threads = own.cases[0].threads or self.interpreter.threads(self.setup.threads)
-        is_used_up = self._job and self._job is not job and not self._job.shares_its_worker
+        is_used_up = (
+            self._job
+            and self._job is not job
+            and not (
+                self._job.shares_its_worker
+                and self._job.workload.runs_as_committed == job.workload.runs_as_committed
+            )
+        )
         if is_used_up or threads != self.threads:  # torch sets its inter-op threads once
             self.retire()
         self._job, self.threads = job, threads
@@ -195,20 +205,30 @@ class Worker:
         self._process.send(request)
 
     def receive(
-        self, _asked: type[protocol.Message[Reply]], seconds_a_wait: float = _SECONDS_A_WAIT
+        self, _asked: type[protocol.Message[Reply]], seconds_a_wait: float | None = None
     ) -> Reply:
         """Wait for the next reply, waking this often. A failure in the worker is raised here."""
         with self._replacing_a_spoilt_worker():
-            reply, self._is_waiting = self._next_message(seconds_a_wait), False
+            reply, self._is_waiting = (
+                self._next_message(seconds_a_wait or self._supervisor.seconds_a_wait),
+                False,
+            )
             if isinstance(reply, protocol.Refusal):
                 raise InputError(reply.message)
             if isinstance(reply, protocol.Failure):
                 raise CaseFailure(reply.status, reply.message, reply.tried)
         return cast(Reply, reply)
 
+    def resident_bytes(self) -> int:
+        return self._process.resident_bytes(len(self._supervisor.processes)) if self._process else 0
+
     def pause(self) -> None:
         if self._process and self._is_started:
             self._process.pause()
+
+    def forget_failures(self) -> None:
+        """Let a model that did not load be tried again."""
+        self._unloadable = None
 
     def retire(self) -> None:
         """End the worker, so that the next request gets a fresh one."""

@@ -43,6 +43,8 @@ class Project:
     """The tracked files in which it differs from the working tree."""
     uncompiled: str | None
     """A changed file that is the source of compiled code, if there is one."""
+    committed_files: dict[str, str] | None = None
+    """For a revision: a copy of its own version of each benchmark's file that was edited since."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,8 @@ class Restored:
     """The paths of those that have changed since."""
     outside_files: set[str]
     """The paths of all other files that the run used."""
+    operators: list[str] = field(default_factory=list)
+    """The operators that its cases called."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ def between_builds(
     results = [{result.case: result for result in side.results} for side in sides]
     return [
         Match(
-            job,
+            job.as_committed() if results[0][case].is_committed else job,
             [
                 Contestant(interpreter, call_of(job, case.row), side_results[case])
                 for interpreter, side_results in zip(interpreters, results, strict=True)

@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,91 +20,79 @@ from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.setup import Setup
 from autograd_bench.engine.supervisor import Supervisor
 from autograd_bench.machine import gpu
+from autograd_bench.plan.case import Allocator
 from autograd_bench.plan.metrics import TIME
 from autograd_bench.results.records import GpuState
 
 Outcome = TypeVar("Outcome")
 
-# A verdict takes about this many rounds, and more lanes would only compete for the memory bus.
-_MOST_LANES = 8
-_MOST_ROUNDS_STARTED_AHEAD = 4
+_MOST_PARENTS_STARTED_AHEAD = 4
 # Torch takes a third of this, and the rest leaves room for a model.
 _BYTES_FOR_A_WORKER = 2**30
+_SHARE_OF_MEMORY_FOR_IDLE_PARENTS = 0.25
 _SECONDS_BETWEEN_LOOKS_AT_THE_GPU = 5
+
+
+@dataclass(eq=False)
+class Parents:
+    """A parent process for each build. They share a seed, for their hashes and addresses."""
+
+    allocator: Allocator
+    seed: int = field(default_factory=lambda: random.getrandbits(32))
+    workers: dict[Interpreter, Worker] = field(default_factory=dict)
+
+    def worker(self, pool: Pool, interpreter: Interpreter) -> Worker:
+        if interpreter not in self.workers:
+            self.workers[interpreter] = Worker(pool, interpreter, self.seed, self.allocator)
+        return self.workers[interpreter]
+
+    def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
+        """End the processes of all other builds."""
+        for interpreter in [other for other in self.workers if other not in interpreters]:
+            self.workers.pop(interpreter).close()
 
 
 class Lane:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.cpus: list[int] | None = None
-        self.is_used = False
-        """Whether its parents have had their round."""
         self.one_at_a_time = False
         """Whether a worker has to end before another starts, for want of memory."""
-        self._current = _Parents()
-        self._spares: deque[_Parents] = deque()
+        self.parents = Parents(pool.setup.allocator)
 
     def worker(self, interpreter: Interpreter) -> Worker:
         """Return this lane's worker for a build. If memory is short, the others end first."""
         if self.one_at_a_time:
             self.keep_only([interpreter])
-        return self._worker(self._current, interpreter)
+        worker = self.parents.worker(self.pool, interpreter)
+        worker.cpus = self.cpus
+        return worker
 
-    def launch(self, interpreters: Iterable[Interpreter], rounds: int = 1) -> None:
-        """Have them all import torch at once; for later rounds too, if there are idle cores."""
-        if self.one_at_a_time:
-            return
-        if not self._spares and not self._current.workers:
-            self._spares += (_Parents() for _ in range(rounds - 1))
-        for interpreter in interpreters:
-            for parents in (self._current, *islice(self._spares, rounds - 1)):
-                self._worker(parents, interpreter).launch()
+    def launch(self, interpreters: Iterable[Interpreter]) -> None:
+        """Have them all import torch at once."""
+        for interpreter in () if self.one_at_a_time else interpreters:
+            self.worker(interpreter).launch()
 
     def wait_for_start_ups(self) -> None:
         """Wait until every worker has started, since a start-up would disturb a timed call."""
-        for parents in (self._current, *self._spares):
+        is_alone = len(self.pool.lanes) == 1
+        for parents in (self.parents, *(self.pool.idle_parents if is_alone else ())):
             for worker in parents.workers.values():
                 worker.wait_for_start_up()
 
-    def renew(self) -> None:
-        """Replace the parent processes, so that later workers have new memory layouts.
-
-        They share a seed, for their hashes and addresses.
-        """
-        self.keep_only([])
-        self._current = self._spares.popleft() if self._spares else _Parents()
-        self.is_used = False
-
     def end_workers(self) -> None:
         """End all workers, but keep the parent processes that can fork new ones."""
-        for worker in self._current.workers.values():
+        for worker in self.parents.workers.values():
             worker.retire()
+            worker.forget_failures()
 
     def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
-        """End this lane's processes of all other builds."""
-        workers = self._current.workers
-        for interpreter in [other for other in workers if other not in interpreters]:
-            workers.pop(interpreter).close()
+        self.parents.keep_only(interpreters)
 
     def close(self) -> None:
-        for _ in range(1 + len(self._spares)):
-            self.renew()
-
-    @property
-    def has_spares(self) -> bool:
-        return bool(self._spares)
-
-    def _worker(self, parents: _Parents, interpreter: Interpreter) -> Worker:
-        if interpreter not in parents.workers:
-            parents.workers[interpreter] = Worker(self.pool, interpreter, parents.seed)
-        parents.workers[interpreter].cpus = self.cpus
-        return parents.workers[interpreter]
-
-
-@dataclass
-class _Parents:
-    seed: int = field(default_factory=lambda: random.getrandbits(32))
-    workers: dict[Interpreter, Worker] = field(default_factory=dict)
+        """End the parent processes, so that later workers have new memory layouts."""
+        self.keep_only([])
+        self.parents = Parents(self.pool.setup.allocator)
 
 
 class Pool(Supervisor):
@@ -127,10 +113,10 @@ class Pool(Supervisor):
         self._cores = self.launcher.usable_cores()
         self._workers_that_fit = setup.memory_limit // _BYTES_FOR_A_WORKER
         threads = max(interpreter.threads(setup.threads) for interpreter in interpreters)
-        count = min(
-            self._cores // threads, self._workers_that_fit // len(interpreters), _MOST_LANES
-        )
+        count = min(self._cores // threads, self._workers_that_fit // len(interpreters))
         self.lanes = [Lane(self) for _ in range(max(1, count))]
+        self.idle_parents: list[Parents] = []
+        """The live parents that no lane is using."""
         self._most_lanes: dict[str | None, int] = {}
         """The lane limit of each model that ran out of memory; 0 means one worker at a time."""
         self._next_look_at_the_gpu = 0.0
@@ -150,11 +136,28 @@ class Pool(Supervisor):
     def close(self) -> None:
         for lane in self.lanes:
             lane.close()
+        self.close_idle_parents()
+
+    def close_idle_parents(self) -> None:
+        while self.idle_parents:
+            self.idle_parents.pop().keep_only([])
+
+    def has_too_many_idle_parents(self) -> bool:
+        """Tell whether they take more than their share of the memory, or any while it is short."""
+        workers = (worker for parents in self.idle_parents for worker in parents.workers.values())
+        most = (
+            0 if self._most_lanes else _SHARE_OF_MEMORY_FOR_IDLE_PARENTS * self.setup.memory_limit
+        )
+        return sum(worker.resident_bytes() for worker in workers) > most
 
     def launch_needed_lanes(self, models: int, rounds: int) -> None:
         """On the CPU, launch the lanes early, so that they start while the first one is busy."""
         if self.setup.gpu < 0:
-            for lane in self.lanes[: max(models, rounds)] if len(self.lanes) > 1 else ():
+            for lane in (
+                self.lanes[: models * max(1, min(rounds, _MOST_PARENTS_STARTED_AHEAD))]
+                if len(self.lanes) > 1
+                else ()
+            ):
                 lane.launch(self.interpreters)
 
     @contextlib.contextmanager
@@ -209,12 +212,14 @@ class Pool(Supervisor):
                 lane.close()
         return self.lanes[:count]
 
-    def rounds_to_start(self, models: Iterable[str | None], interpreters: int, most: int) -> int:
-        """Return how many rounds' parents to start at once, as loading torch uses one core."""
-        if self._lanes_that_fit(models) <= _MOST_LANES:
-            return 1
-        workers = min(self._cores, self._workers_that_fit // 2)
-        return max(1, min(workers // interpreters, _MOST_ROUNDS_STARTED_AHEAD, most))
+    def start_ahead(self, interpreters: Sequence[Interpreter], most: int) -> None:
+        """Start further parents for a lone lane, whose other cores would idle as torch loads."""
+        if len(self.lanes) == 1 and not self._most_lanes:
+            fitting = min(self._cores, self._workers_that_fit // 2) // len(interpreters)
+            for _ in range(min(fitting, _MOST_PARENTS_STARTED_AHEAD, most) - 1):
+                self.idle_parents.append(parents := Parents(self.lanes[0].parents.allocator))
+                for interpreter in interpreters:
+                    parents.worker(self, interpreter).launch()
 
     def forget_shortage(self, model: str) -> None:
         """Lift the lane limits that a shortage of memory set, once its cause has ended."""
@@ -225,14 +230,14 @@ class Pool(Supervisor):
         return self._lanes_that_fit([model]) == 0
 
     def _lanes_that_fit(self, models: Iterable[str | None]) -> int:
-        return min(self._most_lanes.get(model, _MOST_LANES + 1) for model in (None, *models))
+        return min(self._most_lanes.get(model, len(self.lanes)) for model in (None, *models))
 
     def in_parallel(self, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> bool:
         """Spread work over the lanes, and return False if a lane had to give up.
 
         If it lacked memory, the next attempt has more room.
         """
-        has_company = len(self.processes) > len(self.interpreters) or lanes[0].has_spares
+        has_company = len(self.processes) > len(self.interpreters) or bool(self.idle_parents)
         retries: list[TryAgain] = []
 
         def attempt(lane: Lane) -> None:
@@ -244,8 +249,10 @@ class Pool(Supervisor):
             finally:
                 lane.one_at_a_time = False
 
+        self.lanes_at_work = len(lanes)
         self._run_all([self._threads.submit(attempt, lane) for lane in lanes])
         for model in {retry.model for retry in retries if retry.needs_room}:
+            self.close_idle_parents()
             self._most_lanes[model] = max(
                 len(lanes) // 2, int(has_company and model not in self._most_lanes)
             )

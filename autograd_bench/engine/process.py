@@ -21,7 +21,7 @@ from autograd_bench import protocol
 from autograd_bench.errors import CaseFailure, InputError
 
 # Finding a worker's children reads every process on the machine, so it is done rarely.
-_SECONDS_BETWEEN_CHILD_SEARCHES = 1.0
+_SECONDS_BETWEEN_CHILD_SEARCHES = 0.25
 _OUTPUT_CHUNKS_KEPT = 64
 _BYTES_THAT_ANY_PIPE_HOLDS = 512
 # Giving back many gigabytes takes a moment.
@@ -147,12 +147,12 @@ class Process:
         with contextlib.suppress(OSError):
             self._popen.stdin.close()
 
-    def resident_bytes(self) -> int:
-        """Return the worker's resident memory.
+    def resident_bytes(self, among: int) -> int:
+        """Return the resident memory of the worker, which is one among so many.
 
         A fork's pages include those that it shares with its parent, which is left out.
         """
-        if time.monotonic() - self._searched_at > _SECONDS_BETWEEN_CHILD_SEARCHES:
+        if time.monotonic() - self._searched_at > _SECONDS_BETWEEN_CHILD_SEARCHES * among:
             self._searched_at, family = time.monotonic(), self._family
             with contextlib.suppress(psutil.Error):
                 family[1:] = family[0].children(recursive=True)

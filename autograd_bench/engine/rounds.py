@@ -58,7 +58,9 @@ def _warm_up(players: Players, pace: Pace) -> list[Timed]:
         with players.turn(index) as worker:
             if pace.spares_first_call:
                 worker.ask(protocol.Time(1))
-            slices[index] = worker.ask(protocol.WarmUp(seconds, worker.retains_memory))
+            slices[index] = worker.ask(
+                protocol.WarmUp(seconds, worker.retains_memory, pace.known_seconds)
+            )
         players.pause(index)
         players.cpu = slices[index].last_cpu
     return [slices[index] for index in range(count)]
@@ -73,6 +75,8 @@ def _in_turns(players: Players, pace: Pace, latest: Sequence[Timed], index: int)
         players.pause(player)
     # A warm-up misleads where a first call imports a module or waits for the disk.
     pairs = zip(timed, latest, strict=True)
+    if pace.known_seconds and not all(clocks.is_computing_alone([t.usage]) for t in timed):
+        return _as_rounds(players, index, turns.alternate(players, pace, timed))
     if any(turns.BADLY_PLANNED * now.seconds_a_call < then.seconds_a_call for now, then in pairs):
         return _in_turns(players, pace, timed, index)
     rounds = _as_rounds(players, index, [[each] for each in timed], shares_a_cpu=True)

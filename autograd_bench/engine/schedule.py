@@ -1,23 +1,25 @@
 """The one schedule: rounds of fresh processes over the matches that are still open.
 
-The work comes in batches. In a batch, each lane starts a parent process for each build, and forks
-fresh workers from those for each round of a model. Forks share their parent's luck, so each round
-records its parent.
+A few sets of parent processes live through the timing. Each lane takes the most urgent matches that
+some idle parents have not yet served, and forks fresh workers from those for each round of a model.
+Forks share their parent's luck, so each round records its parent.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 from autograd_bench.engine import instructions, rounds
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.matches import Match, group_by_model, imports_of, interpreters_of
-from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.pool import Lane, Parents, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.turns import Failed, Pace
 from autograd_bench.errors import CaseFailure
@@ -27,7 +29,9 @@ from autograd_bench.results.records import Reading, Result
 # Hours of the quickest calls. Many more would not fit in a file that the readers accept.
 _MOST_SAMPLES = 10_000_000
 _SECONDS_A_CASE = 0.15
-_MATCHES_COUNTED_A_STEP = 50
+_MATCHES_COUNTED_A_STEP = _MOST_MATCHES_A_TASK = 50
+# A lane asks for more after about this long. A new plan costs time in proportion to the matches.
+_SECONDS_A_TASK, _SHARE_OF_A_PLAN, _SECONDS_A_NAP = 2.0, 0.25, 0.5
 
 Probe = Callable[[Lane, Sequence[Match]], None]
 """A probe gets a model's live workers, with the matches that they have just played."""
@@ -38,23 +42,30 @@ class Capacity(NamedTuple):
 
     lanes: int
     start_up_seconds: float
-    """What each batch spends on importing torch."""
+    """How long a lane waits for new parents to import torch."""
     can_fork: bool = True
 
-    def seconds_for(self, work_seconds: float, most_parents: float) -> float:
-        """Return the wall time of so much work, in which some row needs that many parents."""
-        return work_seconds / self.lanes + -(-most_parents // self.lanes) * self.start_up_seconds
+    def seconds_for(self, work_seconds: float, new_parents: float) -> float:
+        """Return the wall time of so much work, for which so many parents have to be started."""
+        return work_seconds / self.lanes + -(-new_parents // self.lanes) * self.start_up_seconds
 
 
 class Order(NamedTuple):
-    """What a policy wants for one match. A batch gives it at most one parent in each lane."""
+    """What a policy wants for one match."""
 
     parents: int
+    """The number of further parents."""
     pace: Pace = Pace(_SECONDS_A_CASE)
     forks: int = 1
     """The number of rounds under each of those parents."""
     seconds_a_round: float = 0.0
     """The expected wall time of one round, where that is known."""
+    allocator: Allocator | None = None
+    """The allocator's policy, where it is not the pool's."""
+
+    @property
+    def seconds_a_parent(self) -> float:
+        return self.forks * self.seconds_a_round
 
 
 @dataclass
@@ -73,16 +84,14 @@ class Policy:
     calls: int | None = field(default=None, kw_only=True)
     """A fixed number of calls for each contestant over all rounds, in place of a duration."""
     renews_parents: bool = field(default=True, kw_only=True)
-    """Whether each batch needs fresh parents, as contestants in one worker do not."""
-    allocator: Allocator | None = field(default=None, kw_only=True)
-    """The allocator's policy for the batch that was last planned, where it is not the pool's."""
+    """Whether each round needs other parents, as contestants in one worker do not."""
 
     def is_open(self, match: Match) -> bool:
         """Tell whether a match should get further rounds."""
         return match.can_run
 
     def review(self) -> None:
-        """Reconsider all matches, between two batches."""
+        """Reconsider all matches, before a new plan."""
 
     def plan(
         self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
@@ -118,13 +127,13 @@ def play(
         _Schedule(pool, matches, policy, listener, readings, probe).run()
 
 
-@dataclass(frozen=True)
-class _Agenda:
-    """The work of one lane in one batch."""
+@dataclass
+class _Family:
+    """The rounds that have been forked from one set of parents."""
 
-    index: int
-    """The number of its first round."""
-    orders: dict[Match, Order]
+    served: set[Match] = field(default_factory=set)
+    indices: list[int] = field(default_factory=list)
+    """The number of each fork's round."""
 
 
 @dataclass
@@ -140,127 +149,201 @@ class _Schedule:
         self._now = self.pool.launcher.now
         self._started, self._steps, self._share_done = self._now(), 0, 0.0
         self._builds: list[Interpreter] = []
-        """The pool's builds that an open match needs, and whose parents last the batch."""
+        """The pool's builds that an open match needs, whose parents stay alive."""
         self._last_played: dict[Lane, list[Interpreter]] = {}
-        results = (result for match in self.matches for result in match.results)
-        self._samples = sum(len(round_.seconds) for result in results for round_ in result.rounds)
+        played = [r for match in self.matches for result in match.results for r in result.rounds]
+        self._samples = sum(round_.samples for round_ in played)
+        self._indices = itertools.count(max((r.index for r in played), default=-1) + 1)
+        self._families: dict[Parents, _Family] = defaultdict(_Family)
+        self._orders: dict[Match, Order] = {}
+        """What no lane has taken yet, the most urgent first."""
+        self._under_way: dict[Lane, dict[Match, Order]] = {}
+        self._turns_until_a_plan, self._lanes = 0.0, 0
+        self._has_changed = threading.Condition(self.pool.lock)
 
     def run(self) -> None:
-        """Play batches of rounds until the policy wants no more, then end all processes."""
-        while orders := self._next_orders():
-            models = group_by_model(list(orders))
-            depths = [max(orders[match].parents for match in own) for own in models.values()]
-            lanes = self.pool.lanes_for(models, sum(depths))
-            self._start_parents(lanes, list(orders), parents_left=max(depths))
-            agendas = dict(zip(lanes, self._assign_to_lanes(orders, len(lanes)), strict=True))
-            self.pool.in_parallel(lanes, partial(self._play_agenda, agendas))
+        """Let the lanes play rounds until the policy wants no more, then end all processes."""
+        while self._plan():
+            lanes = self.pool.lanes_for(group_by_model(list(self._orders)), len(self.pool.lanes))
+            self._lanes = len(lanes)
+            self.pool.in_parallel(lanes, self._work)
         self.pool.close()
         self.pool.files.require_unchanged()
 
-    def _next_orders(self) -> dict[Match, Order]:
-        """Return what each match should get next, which is nothing once the timing is over."""
+    def _plan(self) -> bool:
+        """Ask the policy what each match should get, and tell whether any lane may take some."""
         policy, pool = self.policy, self.pool
         policy.review()
-        matches = [m for m in self.matches if policy.is_open(m) and m.rounds < policy.rounds]
-        start_up = pool.start_up_seconds * all(lane.is_used for lane in pool.lanes)
-        if not (matches := [match for match in matches if self._may_play(match, start_up)]):
-            return {}
+        matches = [m for m in self.matches if m.rounds < policy.rounds and self._may_play(m, 0)]
         lanes = pool.count_lanes(group_by_model(matches))
         capacity = Capacity(lanes, pool.start_up_seconds, pool.can_fork)
-        orders = policy.plan(matches, capacity, policy.deadline - self._now())
-        return {
-            match: order._replace(parents=min(order.parents, policy.rounds - match.rounds))
+        orders = policy.plan(matches, capacity, policy.deadline - self._now()) if matches else {}
+        taken = Counter(match for own in self._under_way.values() for match in own)
+        self._orders = {
+            match: order._replace(parents=parents)
             for match, order in orders.items()
-            if self._may_play(match, start_up + order.seconds_a_round)
+            if (parents := min(order.parents, policy.rounds - match.rounds) - taken[match]) > 0
+            if self._may_play(match, order.seconds_a_round + self._wait_for_parents(match, order))
         }
+        self._turns_until_a_plan = _SHARE_OF_A_PLAN * len(orders)
+        # Once no open match needs torch.func, new parents are spared its imports.
+        pool.imports = imports_of(matches)
+        self._builds = interpreters_of(matches) if len(pool.interpreters) > 1 else []
+        if self._orders and pool.count_lanes(group_by_model(list(self._orders))) != self._lanes:
+            self._lanes = 0  # so that the cores are dealt out anew
+        return bool(self._orders)
 
-    def _assign_to_lanes(self, orders: dict[Match, Order], lanes: int) -> list[_Agenda]:
-        """Give each of a model's parents to the lane that has least to do."""
-        indices = (round_.index for match in self.matches for round_ in match.results[0].rounds)
-        first, forks = max(indices, default=-1) + 1, max(order.forks for order in orders.values())
-        agendas = [_Agenda(first + lane * forks, {}) for lane in range(lanes)]
-        loads = [0.0] * lanes
-        for matches in group_by_model(list(orders)).values():
-            for earlier, lane in enumerate(sorted(range(lanes), key=loads.__getitem__)):
-                for match in (match for match in matches if orders[match].parents > earlier):
-                    order = orders[match]
-                    pace = replace(order.pace, calls=self._fixed_calls(match, earlier))
-                    agendas[lane].orders[match] = order._replace(pace=pace)
-                    loads[lane] += order.forks * order.seconds_a_round or 1.0
-        return agendas
+    def _wait_for_parents(self, match: Match, order: Order) -> float:
+        live = (*(lane.parents for lane in self.pool.lanes), *self.pool.idle_parents)
+        is_ready = any(each.workers and self._can_serve(each, match, order) for each in live)
+        return 0.0 if is_ready else self.pool.start_up_seconds
 
-    def _fixed_calls(self, match: Match, earlier_in_the_batch: int) -> int | None:
+    def _can_serve(self, parents: Parents, match: Match, order: Order) -> bool:
+        allocator = order.allocator or self.pool.setup.allocator
+        return parents.allocator == allocator and match not in self._families[parents].served
+
+    def _work(self, lane: Lane) -> None:
+        """Play whatever is most urgent, until nothing is left or the lanes have to change."""
+        try:
+            while orders := self._next_task(lane):
+                self._play_task(lane, orders)
+        finally:
+            with self._has_changed:
+                self._under_way.pop(lane, None)
+                self._lanes = 0
+                self._has_changed.notify_all()
+
+    def _next_task(self, lane: Lane) -> dict[Match, Order] | None:
+        with self._has_changed:
+            self._turns_until_a_plan -= len(self._under_way.pop(lane, ()))
+            if self._lanes and (self._turns_until_a_plan <= 0 or not self._orders):
+                self._plan()
+                self._has_changed.notify_all()
+            # What another lane is playing may call for more.
+            while self._lanes and not self._orders and self._under_way:
+                self._has_changed.wait(_SECONDS_A_NAP)
+            if not (self._lanes and self._orders):
+                return None
+            earlier = lane.parents
+            lane.parents = self._parents_for(lane)
+            self._under_way[lane] = orders = self._take(lane.parents)
+        if earlier is not lane.parents:
+            self._put_by(earlier)
+        return orders
+
+    def _parents_for(self, lane: Lane) -> Parents:
+        """Return the lane's own parents if they can serve a match, or else idle or new ones."""
+        for parents in (lane.parents, *self.pool.idle_parents):
+            if any(self._can_serve(parents, *entry) for entry in self._orders.items()):
+                if parents is not lane.parents:
+                    self.pool.idle_parents.remove(parents)
+                return parents
+        if not self.policy.renews_parents:
+            del self._families[lane.parents]
+            return lane.parents
+        return Parents(next(iter(self._orders.values())).allocator or self.pool.setup.allocator)
+
+    def _put_by(self, parents: Parents) -> None:
+        """Keep parents that a lane has left, as far as they may serve again and memory allows."""
+        for worker in parents.workers.values():
+            worker.retire()
+        idle, spent = self.pool.idle_parents, []
+        with self.pool.lock:
+            open_ = set(filter(self.policy.is_open, self.matches))
+            idle.append(parents)
+            idle.sort(key=lambda each: len(open_ - self._families[each].served), reverse=True)
+            while idle and (
+                open_ <= self._families[idle[-1]].served or self.pool.has_too_many_idle_parents()
+            ):
+                spent.append(idle.pop())
+        for each in spent:
+            each.keep_only([])
+
+    def _take(self, parents: Parents) -> dict[Match, Order]:
+        """Take the most urgent match that these parents can serve, with some that share a fork."""
+        work = sum(order.parents * (order.seconds_a_parent or 1) for order in self._orders.values())
+        seconds = min(_SECONDS_A_TASK, work / (2 * self._lanes)) if self._lanes > 1 else math.inf
+        task: dict[Match, Order] = {}
+        for match, order in list(self._orders.items()):
+            first = next(iter(task), match)
+            is_alike = match.model == first.model or (
+                first.job.shares_its_worker and len(task) < _MOST_MATCHES_A_TASK
+            )
+            if seconds > 0 and is_alike and self._can_serve(parents, match, order):
+                pace = replace(order.pace, calls=self._fixed_calls(match))
+                task[match] = order._replace(pace=pace)
+                seconds -= order.seconds_a_parent
+                self._orders[match] = order._replace(parents=order.parents - 1)
+                if order.parents == 1:
+                    del self._orders[match]
+        family = self._families[parents]
+        family.served.update(task)
+        while len(family.indices) < max(order.forks for order in task.values()):
+            family.indices.append(next(self._indices))
+        return task
+
+    def _fixed_calls(self, match: Match) -> int | None:
         """Return one round's share of `--num-iters`, or None if that was not given."""
         if self.policy.calls is None:
             return None
-        calls = self.policy.calls - sum(len(round_.seconds) for round_ in match.results[0].rounds)
-        share, spare = divmod(calls, self.policy.rounds - match.rounds)
-        return max(1, share + (earlier_in_the_batch < spare))
+        begun = match.rounds + sum(match in own for own in self._under_way.values())
+        share, spare = divmod(self.policy.calls, self.policy.rounds)
+        return max(1, share + (begun < spare))
 
-    def _start_parents(
-        self, lanes: Sequence[Lane], due: Sequence[Match], parents_left: int
-    ) -> None:
-        # Once no open match needs torch.func, the parents are spared its imports.
-        self.pool.imports = imports_of(due)
-        if self.pool.allocator != (allocator := self.policy.allocator or self.pool.setup.allocator):
-            self.pool.close()
-            self.pool.allocator = allocator
-        self._builds = interpreters_of(due) if len(self.pool.interpreters) > 1 else []
-        interpreters = self._builds or due[0].interpreters
-        ahead = self.pool.rounds_to_start(group_by_model(due), len(interpreters), parents_left)
-        for lane in lanes:
-            if not self.policy.renews_parents:
-                lane.end_workers()
-                ahead = 1
-            elif lane.is_used:
-                lane.renew()
-            if not self.pool.is_too_large_for_two(due[0].model):
-                lane.launch(interpreters, ahead if len(lanes) == 1 else 1)
-
-    def _play_agenda(self, agendas: dict[Lane, _Agenda], lane: Lane) -> None:
-        agenda, lane.is_used, began = agendas[lane], True, self._now()
-        lane.wait_for_start_ups()
-        if (first := next(iter(agenda.orders), None)) and first.job.workload.shares_fixtures:
-            self._load_ahead(lane, first)  # its collection is for all rows, and so is start-up
-        # The first parents have started during the checks, so a short wait says little.
-        self.pool.start_up_seconds = max(self._now() - began, self.pool.start_up_seconds * 0.8)
-        for fork in range(max((order.forks for order in agenda.orders.values()), default=0)):
-            matches = [match for match, order in agenda.orders.items() if order.forks > fork]
-            for model_matches in group_by_model(matches).values():
-                self._play_model(lane, model_matches, agenda, agenda.index + fork, len(agendas))
+    def _play_task(self, lane: Lane, orders: dict[Match, Order]) -> None:
+        """Play all of some matches' rounds under the lane's parents."""
+        first, family = next(iter(orders)), self._families[lane.parents]
+        if not self.policy.renews_parents:
             lane.end_workers()
+        if not self.pool.is_too_large_for_two(first.model):
+            self._start_up(lane, first, orders[first].parents)
+        for fork in range(max(order.forks for order in orders.values())):
+            if fork:
+                lane.end_workers()
+            matches = [match for match, order in orders.items() if order.forks > fork]
+            for own in group_by_model(matches).values():
+                self._play_model(
+                    lane, {match: orders[match] for match in own}, family.indices[fork]
+                )
 
-    def _load_ahead(self, lane: Lane, match: Match) -> None:
-        for interpreter in (
-            () if self.pool.is_too_large_for_two(match.model) else match.interpreters
-        ):
+    def _start_up(self, lane: Lane, match: Match, parents_left: int) -> None:
+        """Have the lane's parents ready, and note how long new ones took."""
+        began, are_new = self._now(), not lane.parents.workers
+        lane.launch(interpreters := self._builds or match.interpreters)
+        if are_new and self.policy.renews_parents:
+            self.pool.start_ahead(interpreters, parents_left)
+        lane.wait_for_start_ups()
+        # The collection of the tests is for all rows, and so is start-up too.
+        for interpreter in match.interpreters if match.job.workload.shares_fixtures else ():
             with contextlib.suppress(CaseFailure):  # which its round will meet again
                 lane.worker(interpreter).load(match.job)
+        if are_new:
+            self.pool.start_up_seconds = self._now() - began
 
     def _may_play(self, match: Match, seconds: float) -> bool:
         """Tell whether a match is open, and has time for something that takes so long."""
         has_time = self._now() + seconds < self.policy.deadline and self._samples < _MOST_SAMPLES
         return (has_time or match.rounds < self.policy.fewest_rounds) and self.policy.is_open(match)
 
-    def _play_model(
-        self, lane: Lane, matches: Sequence[Match], agenda: _Agenda, index: int, lanes: int
-    ) -> None:
+    def _play_model(self, lane: Lane, orders: dict[Match, Order], index: int) -> None:
         """Play one round of a model's matches in a lane, and record the machine's load."""
-        job, model = matches[0].job, matches[0].model
+        job, model = (first := next(iter(orders))).job, first.model
         lane.one_at_a_time = self.pool.is_too_large_for_two(model)
         meter, played = self.pool.launcher.load_meter(self.pool.cpu_seconds), []
-        for match in matches:
+        for match, order in orders.items():
             with self.pool.lock:
-                if not self._may_play(match, agenda.orders[match].seconds_a_round):
+                if not self._may_play(match, order.seconds_a_round):
                     continue
                 self._report_progress(index, model)
                 playing = replace(match)  # another lane may take a contestant out meanwhile
-            self._play_match(lane, match, playing, agenda, index)
+            self._play_match(lane, match, playing, order, index)
             match.needs_wall_clock |= playing.needs_wall_clock
             played.append(match)
         if played:
             start_up = round(self.pool.start_up_seconds, 3)
-            reading = replace(meter.reading(index, model), lanes=lanes, start_up=start_up)
+            reading = replace(
+                meter.reading(index, model), lanes=self.pool.lanes_at_work, start_up=start_up
+            )
             reading = replace(reading, gpu=self.pool.gpu_state())
             with self.pool.lock:
                 for side_readings in self.readings:
@@ -271,7 +354,7 @@ class _Schedule:
             lane.end_workers()
 
     def _play_match(
-        self, lane: Lane, match: Match, playing: Match, agenda: _Agenda, index: int
+        self, lane: Lane, match: Match, playing: Match, order: Order, index: int
     ) -> None:
         """Time one round of a match, and store its samples or its failure."""
         interpreters = playing.interpreters
@@ -284,18 +367,20 @@ class _Schedule:
             self._last_played[lane] = interpreters
         lane.keep_only([*interpreters, *self._builds] if len(self._builds) > 2 else interpreters)
         try:
-            new_rounds = rounds.time_round(lane, playing, agenda.orders[match].pace, index)
+            new_rounds = rounds.time_round(lane, playing, order.pace, index)
         except Failed as failed:
             if len(interpreters) > 1:
                 lane.end_workers()
             self.pool.files.require_unchanged()  # a half-built torch is no case's fault
             with self.pool.lock:
                 failed.contestant.result.fail(failed.failure)
+                failed.contestant.result.failed_checks = 0
                 self.pool.forget_shortage(match.model)
                 self._report_match(match, index, playing.results)
             return
         self.pool.files.require_unchanged(may_skip=True)
-        parent, allocator = None if index == agenda.index else agenda.index, self.policy.allocator
+        eldest = self._families[lane.parents].indices[0]
+        parent, allocator = None if index == eldest else eldest, order.allocator
         with self.pool.lock:
             # Another lane may have decided it meanwhile, and a further round could undo that.
             if self.policy.is_open(match):

@@ -13,6 +13,7 @@ from autograd_bench.engine.process import Process
 from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure
 from autograd_bench.machine import allocator
+from autograd_bench.plan.case import Allocator, Case
 from autograd_bench.protocol import Description, LoadedPackage, Spans, UsedFiles
 from autograd_bench.units import format_bytes
 
@@ -54,25 +55,28 @@ class Supervisor:
         self.used_files: dict[Interpreter, UsedFiles] = defaultdict(UsedFiles)
         self.edits: dict[Interpreter, Spans] = {}
         """The functions in which each build differs, whose calls a watching worker notes."""
+        self.watched: set[Case] = set()
+        """The cases whose calls a worker has watched for those."""
         self.once_killed: set[str | None] = set()
         """The models whose worker was killed from outside, and has had its second try."""
         self._shares_addresses = have_like_pythons(interpreters)
-        self.allocator = setup.allocator
-        """The allocator's policy in the parents that start from now on."""
+        self.lanes_at_work = 1
         self.can_fork = True
         """Whether every parent so far could fork its workers."""
         self.deadline = math.inf
         """The time on the launcher's clock at which any wait for a worker is given up."""
         self._is_cancelled, self._looked_at = False, 0.0
 
-    def start_process(self, interpreter: Interpreter, threads: int, seed: int) -> Process:
+    def start_process(
+        self, interpreter: Interpreter, threads: int, seed: int, policy: Allocator
+    ) -> Process:
         """Start a parent process.
 
         Those of one round have one seed, for their hashes and addresses.
         """
         defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONHASHSEED": str(seed)}
         timed = [each.environment({}) for each in self.interpreters if not each.wrapper]
-        defaults |= allocator.variables(self.allocator, timed)
+        defaults |= allocator.variables(policy, timed)
         address_seed = seed if self._shares_addresses else None
         self.processes.add(process := self.launcher.launch(interpreter, defaults, address_seed))
         return process
@@ -80,6 +84,11 @@ class Supervisor:
     def is_baseline(self, interpreter: Interpreter) -> bool:
         """Tell whether other builds are compared with this one."""
         return interpreter is self.interpreters[0] and len(self.interpreters) > 1
+
+    @property
+    def seconds_a_wait(self) -> float:
+        """How long a lane sleeps between its calls of `guard`, which all lanes share."""
+        return _SECONDS_BETWEEN_LOOKS * self.lanes_at_work
 
     def guard(self) -> None:
         """Raise if the work is cancelled, late or out of memory. Whoever waits calls this often."""
@@ -96,7 +105,8 @@ class Supervisor:
             raise CaseFailure("out-of-memory", f"{how} past the limit of {limit} (--max-memory)")
 
     def resident_bytes(self) -> int:
-        return sum(process.resident_bytes() for process in self.processes.copy())
+        processes = self.processes.copy()
+        return sum(process.resident_bytes(among=len(processes)) for process in processes)
 
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds() for process in self.processes.copy())

@@ -48,6 +48,8 @@ class Pace:
     """An exact number of calls, in place of all the above."""
     spares_first_call: bool = False
     """Whether one call comes before the warm-up, since it may compile or import."""
+    known_seconds: float | None = None
+    """The length of a call that is too long to gain from a warm-up, and so gets none."""
 
     def is_reached(self, calls: int, seconds: float) -> bool:
         """Tell whether a round is complete after so many calls, which took so long."""
@@ -147,12 +149,13 @@ def together(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> list[Ti
     """
     longest = max(timed.seconds_a_call for timed in warm_ups)
     least = max(1, int(min(pace.least_calls, pace.most_seconds / longest)))
-    seconds = max(pace.seconds - longest / 2, longest)
     for worker, timed in zip(players.workers, warm_ups, strict=True):
+        # Each ends at the call that is nearest to the common end.
+        seconds = max(pace.seconds, least * longest) - timed.seconds_a_call / 2
         block = players.calls_a_block(timed.seconds_a_call, pace)
         most = max(least, math.ceil(BADLY_PLANNED * seconds / block / timed.seconds_a_call))
         # The limit is for a call, and this is for several that wait for the others' turns.
-        worker.allow(len(warm_ups) * (worker.setup.timeout + least * longest + seconds))
+        worker.allow(worker.setup.timeout + BADLY_PLANNED * len(warm_ups) * (seconds + longest))
         worker.send(protocol.Time(most, players.cpu, True, block, seconds, least))
     received = []
     with players.launcher.on_cpu(players.cpu):

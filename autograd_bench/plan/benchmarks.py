@@ -18,7 +18,7 @@ from autograd_bench.privacy import HIDDEN, names_a_secret, without_secrets
 # What pytest itself reads, by its defaults.
 _TEST_FILES = ("test_*.py", "*_test.py")
 _SETTINGS = ("conftest.py", "pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-_MARKS_OF_A_PROJECT = (".git", "pyproject.toml", "setup.py", "../__init__.py")
+_MARKS_OF_A_PROJECT = (".git", "pyproject.toml", "setup.py", "__init__.py", "../__init__.py")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Benchmarks:
         path = Path(file)
         if path.name in _SETTINGS and any(path.parent in place.parents for place in self.places):
             return True
-        if path.name in _SETTINGS or _is_a_test_file(path):
+        if path.name in _SETTINGS or is_a_test_file(path):
             return any(place in (path, *path.parents) for place in self.places)
         is_in_own_folder = file.startswith(tuple(folder + os.sep for folder in self.own_folders))
         return is_in_own_folder or (path.suffix == ".py" and path in self.places)
@@ -79,7 +79,7 @@ class Benchmarks:
     def digest(self, node_id: str) -> str:
         """Return a hash of the code and flags that define one test, or all of them for `*`."""
         own = Path(node_id.partition("::")[0]).name
-        files = (f for f in self._sources if own in ("*", f.name) or not _is_a_test_file(f))
+        files = (f for f in self._sources if own in ("*", f.name) or not is_a_test_file(f))
         hashes = [_hash_of(file, file.stat().st_ctime_ns) for file in files]
         return short_hash([*self.arguments, *hashes])
 
@@ -90,12 +90,12 @@ class Benchmarks:
         return sorted(file for file in files if file.is_file() and self.are_defined_by(str(file)))
 
 
-def _is_a_test_file(path: Path) -> bool:
+def is_a_test_file(path: Path) -> bool:
     return any(fnmatchcase(path.name, pattern) for pattern in _TEST_FILES)
 
 
 def _is_a_folder_of_its_own(path: str) -> bool:
-    """Tell whether a path is a folder that is neither a project's root nor part of a package."""
+    """Tell whether a path is a folder that is no project's root, package or part of one."""
     folder, here = Path(path), Path.cwd().resolve()
     is_a_root = folder.name == "src" or folder in (here, *here.parents)
     is_marked = any((folder / name).exists() for name in _MARKS_OF_A_PROJECT)

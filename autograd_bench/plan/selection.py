@@ -125,6 +125,12 @@ class Job:
         autocast = case.parameters.get("--autocast")
         return replace(source, autocast=autocast, is_only_stepped=is_only_stepped)
 
+    def as_committed(self) -> Job:
+        """Return the job with its benchmark as the baseline has it, where that is another."""
+        if not self.workload.committed_files:
+            return self
+        return replace(self, workload=replace(self.workload, runs_as_committed=True))
+
     def imports(self, case: Case) -> tuple[str, ...]:
         if self.workload.kind == "operator":
             return case.api, operators.SUITE

@@ -61,6 +61,11 @@ class Workload:
     """The name of the worker's `Subject` that sets it up."""
     benchmarks: Benchmarks | None = field(default=None, hash=False)
     """The pytest benchmarks of which its getter names one."""
+    is_new: bool = False
+    """Whether the baseline's own benchmarks were collected, and this is not among them."""
+    committed_files: dict[str, str] = field(default_factory=dict, hash=False)
+    """A copy of the baseline's version of each edited file of the benchmarks, by its path."""
+    runs_as_committed: bool = False
 
     @property
     def is_built_in(self) -> bool:
@@ -122,7 +127,9 @@ class Workload:
         """Say what a worker has to load, apart from the arguments and the run's settings."""
         source = Source(self.kind, str(self.path), self.getter, self.name, is_ours=self.is_built_in)
         if self.benchmarks:
-            return replace(source, texts={"benchmarks": json.dumps(asdict(self.benchmarks))})
+            files = self.committed_files if self.runs_as_committed else {}
+            texts = {"benchmarks": asdict(self.benchmarks), "committed": files}
+            return replace(source, texts={key: json.dumps(text) for key, text in texts.items()})
         if not (typed := self.statement):
             return source
         code = (runs_the_baseline and typed.baseline) or typed.code

@@ -13,10 +13,17 @@ from autograd_bench.ranking.records import Contest, Entry, RoundOfMatch
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
 from autograd_bench.stats.ratios import reduce_round
 from autograd_bench.stats.summary import log_time
-from autograd_bench.stats.verdicts import TABLE_ERROR_RATE, bounds, judge
+from autograd_bench.stats.verdicts import (
+    TABLE_ERROR_RATE,
+    Criteria,
+    Evidence,
+    Timing,
+    bounds,
+    decide,
+)
 
 # No luck doubles a time in one round, or adds a quarter to it in each of three. So few rounds have
-# next to no interval, and such a gap needs none.
+# next to no interval, and for such a gap this bound stands in.
 _BEYOND_LUCK = math.log(2)
 
 
@@ -91,10 +98,11 @@ class _Times:
         )
 
     def is_slower(self, entry: Entry, other: Entry) -> bool:
-        if judge(self.gap(other, entry), self._margin) == "slower":
-            return True
-        gaps = self._log_ratios_by_round(entry, other)
-        return min(gaps) > max(_BEYOND_LUCK / len(gaps), math.log1p(self._margin))
+        speedup, gaps = self.gap(other, entry), self._log_ratios_by_round(entry, other)
+        if min(gaps) > _BEYOND_LUCK / len(gaps):
+            speedup = Interval(speedup.estimate, min(speedup.radius, _BEYOND_LUCK / len(gaps)))
+        criteria = Criteria(self._margin, self._error_rate)
+        return decide(Evidence(timing=Timing(speedup)), criteria).verdict == "slower"
 
 
 def _log_times(matches: Sequence[RoundOfMatch]) -> dict[Entry, float]:

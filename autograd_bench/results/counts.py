@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 from autograd_bench.units import format_bytes
 
+MEMORY_FLOOR = 4096
+"""The bytes by which memory may always grow: a few scalars more are no regression."""
+
 
 def _amount(label: str, in_bytes: bool = False) -> Any:
     return field(default=None, metadata={"label": label, "in_bytes": in_bytes})
@@ -37,6 +40,21 @@ class Counts:
         """Tell whether any count that both know has another value."""
         pairs = ((getattr(self, name), getattr(other, name)) for name in NAMES)
         return any(own != theirs and None not in (own, theirs) for own, theirs in pairs)
+
+    @property
+    def memory(self) -> tuple[int | None, int | None]:
+        """The bytes that a call holds at its peak, and those that it leaves allocated."""
+        return self.peak_bytes, self.retained_bytes
+
+    def memory_beyond(self, other: Counts, tolerance: float) -> bool | None:
+        """Tell whether a call holds notably more than the other, or None if that is not known."""
+        grown = [
+            None
+            if new is None or old is None
+            else new > max(old * (1 + tolerance), old + MEMORY_FLOOR)
+            for old, new in zip(other.memory, self.memory)
+        ]
+        return True if True in grown else None if None in grown else False
 
     def fallbacks_beyond(self, other: Counts) -> list[str]:
         """Return the vmap fallbacks that the other counts lack, if both are known."""

@@ -137,6 +137,11 @@ class Fingerprint:
     is_steady: bool = False
     """Whether the last of them left just what the first did, which is then stored once."""
 
+    def of_every_call(self) -> list[TensorPrint]:
+        """Return the tensors of the first call and of the last."""
+        again = [replace(tensor, call=self.calls) for tensor in self.tensors if self.is_steady]
+        return [*self.tensors, *again]
+
 
 @dataclass
 class _Tried:
@@ -177,6 +182,10 @@ class Result(Counts, _Tried):
     """How long the calls took that compiled something. They are no part of its time."""
     remark: str | None = None
     """What a reader of its time has to know, such as that a count is missing."""
+    failed_checks: int = 1
+    """How many checks it failed, if it is not `ok`. With none, it failed only as it was timed."""
+    is_committed: bool = False
+    """Whether both sides ran the baseline's benchmark, as the edited one cannot run there."""
 
     def __post_init__(self) -> None:
         if self.instructions is not None and (self.rounds or not 1 <= self.instructions < 2**64):
@@ -207,6 +216,11 @@ class Result(Counts, _Tried):
     def has_failed(self) -> bool:
         """Whether the case failed; `unsupported` is a fact about torch, and no failure."""
         return self.status not in (None, "ok", "unsupported")
+
+    @property
+    def is_known_to_fail(self) -> bool:
+        """Whether it is absent, or has failed its check in two processes."""
+        return self.is_absent or (self.status not in (None, "ok") and self.failed_checks > 1)
 
     @property
     def is_absent(self) -> bool:

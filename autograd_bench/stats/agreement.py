@@ -141,10 +141,9 @@ def place_of(tensor: TensorPrint) -> str:
 
 def places_in(result: Prints) -> list[str]:
     """Say what each tensor is of a result."""
-    calls = [list(own) for _, own in groupby(result, lambda tensor: tensor.call)]
     return [
-        place_of(t) or f"tensor {number} of {len(own)}{_WHEN[t.call > 1]}"
-        for own in calls
+        place_of(t) or f"returned tensor {number}{_WHEN[t.call > 1]}"
+        for _, own in groupby(result, lambda tensor: tensor.call)
         for number, t in enumerate(own, 1)
     ]
 

@@ -11,6 +11,13 @@ from dataclasses import dataclass, field
 _TRIMMED_SHARE = 0.2
 # With fewer, too few rounds would be left to say how much they vary.
 _FEWEST_ROUNDS_TO_TRIM = 6
+# A row is judged at these numbers of parents, each with its share of the error rate. With two, a
+# pair of unlucky parents too often agree by chance.
+_LOOKS = {3: 0.36, 5: 0.26, 8: 0.16, 12: 0.08, 18: 0.04, 27: 0.02, 40: 0.01, 60: 0.01, 90: 0.01}
+LOOKS = tuple(_LOOKS)
+FIRST_LOOK = LOOKS[0]
+# The rest is spread over all other numbers, at which a budget or Ctrl-C may end the timing.
+_FOR_OTHER_ENDS = 1 - sum(_LOOKS.values())
 
 
 @dataclass(frozen=True)
@@ -104,30 +111,24 @@ def at_one_look(location: Location, error_rate: float) -> Interval:
     return Interval(location.centre, quantile * math.sqrt(location.variance))
 
 
-def at_any_look(
-    location: Location, error_rate: float, prior_precision: float | None = None
-) -> Interval:
-    """Return a confidence sequence: an interval that holds at every number of samples at once.
+def share_of_look(parents: int) -> float:
+    """Return the share of an error rate that a look at so many parents may use.
 
-    Take the likelihood ratio of the t statistic, averaged over a normal prior on the effect size.
-    At the true centre it is a martingale, so by Ville's inequality it ever reaches 1 / error_rate
-    with at most that chance. The interval holds the centres at which it stays below.
+    The shares of all numbers add up to 1, so the rate holds however often a row is looked at.
     """
-    errors = standard_errors_at_any_look(
-        location.kept, location.freedom, error_rate, prior_precision
-    )
-    radius = errors * math.sqrt(location.variance) if errors < math.inf else math.inf
-    return Interval(location.centre, radius)
+    return _LOOKS.get(parents) or _FOR_OTHER_ENDS * FIRST_LOOK / (parents * max(1, parents - 1))
 
 
-def standard_errors_at_any_look(
-    count: int, freedom: float, error_rate: float, prior_precision: float | None = None
-) -> float:
-    """Return the t statistic at which the confidence sequence of `at_any_look` ends."""
-    # Any value is valid. The smaller the error rate, the larger the effects that it has to suit.
-    prior_precision = prior_precision or math.sqrt(error_rate)
-    shrinkage = prior_precision / (count + prior_precision)
-    level = (error_rate**2 * shrinkage) ** (1 / (freedom + 1))
-    if level <= shrinkage:
-        return math.inf
-    return math.sqrt(freedom * (1 - level) / (level - shrinkage))
+def at_look(location: Location, error_rate: float) -> Interval:
+    """Return the interval of a row that is sampled from one planned look to the next."""
+    return at_one_look(location, error_rate * share_of_look(location.kept))
+
+
+def next_look(parents: int) -> int:
+    """Return the number of parents at the first planned look that needs more than these."""
+    return next((look for look in _LOOKS if look > parents), parents + 1)
+
+
+def last_look(parents: int) -> int:
+    """Return the number of parents at the latest planned look that these have reached, or all."""
+    return max((look for look in _LOOKS if look <= parents), default=parents)

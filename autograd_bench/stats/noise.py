@@ -11,12 +11,20 @@ import math
 import statistics
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
-from autograd_bench.stats.intervals import Interval, Location, at_any_look
+from autograd_bench.stats.intervals import (
+    FIRST_LOOK,
+    Interval,
+    Location,
+    at_look,
+    at_one_look,
+    last_look,
+    share_of_look,
+)
 
-# With two, a pair of unlucky parents too often agree by chance.
-FEWEST_PARENTS = 3
+FEWEST_PARENTS = FIRST_LOOK
 _FEWEST_ROWS, _MOST_QUARTILES = 3, 3
 # The least that was measured between two real builds, for parents and for forks alike.
 _LEAST_VARIANCE = 0.002**2
@@ -159,8 +167,15 @@ def _likeliest(misfits: Sequence[tuple[int, float]], lent: int) -> tuple[float, 
 
 
 def locate(row: Sequence[Sample], noise: Noise) -> Location:
-    """Return a row's log speedup, with a variance that similar rows have helped to tell."""
+    """Return a row's log speedup at its last planned look, unless all its parents tell more."""
     parents = _parents(row, noise)
+    planned = dict(islice(parents.items(), last_look(len(parents))))
+    looks = [_locate(own, noise) for own in [planned, parents][: 1 + (planned != parents)]]
+    return min(looks, key=lambda look: at_look(look, 0.01).radius) if looks[1:] else looks[0]
+
+
+def _locate(parents: dict[Hashable, _Mean], noise: Noise) -> Location:
+    """Return the parents' mean, with a variance that similar rows have helped to tell."""
     means, count = list(parents.values()), len(parents)
     centre, own = _weighted(means), _misfit(means)
     pooled = (noise.freedom * noise.factor + (count - 1) * own) / max(1, noise.freedom + count - 1)
@@ -187,4 +202,4 @@ def mean_of_rows(locations: Sequence[Location], error_rate: float) -> Interval:
     parents = int(sum(row.kept * row.variance for row in locations) / apart + 0.5)
     centre = statistics.fmean(row.centre for row in locations)
     mean = Location(centre, max(together, apart) / len(locations) ** 2, parents)
-    return at_any_look(mean, error_rate)
+    return at_one_look(mean, error_rate * share_of_look(last_look(parents)))

@@ -45,16 +45,12 @@ def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[
     are_alike = (old.covers, old.calls) == (new.covers, new.calls)
     matched: list[list[TensorPrint]] = [[], []]
     for call in sorted({1, min(old.calls, new.calls)}):
-        sides = [_left_by(call, side) for side in (old, new)]
+        sides = [[t for t in side.of_every_call() if t.call == call] for side in (old, new)]
         if old.covers != new.covers:  # such a side did not tell NaN from a number
             sides = [[replace(t, non_finite=0) for t in side] for side in sides]
         for own, more in zip(matched, _in_matching_order(sides, are_alike), strict=True):
             own += more
     return list(matched)
-
-
-def _left_by(call: int, side: Fingerprint) -> list[TensorPrint]:
-    return [replace(t, call=call) for t in side.tensors if t.call == call or side.is_steady]
 
 
 def _in_matching_order(sides: Sequence[Prints], are_alike: bool) -> list[Prints]:

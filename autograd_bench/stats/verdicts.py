@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from autograd_bench.errors import Status
-from autograd_bench.stats.intervals import Interval, Location, at_any_look
+from autograd_bench.stats.intervals import Interval, Location, at_look
 from autograd_bench.stats.noise import FEWEST_PARENTS
 
 Verdict = Literal["broken", "differs", "slower", "faster", "fixed", "unsure", "same", "unpaired"]
@@ -46,12 +47,22 @@ class Reason(enum.Enum):
     VALUES = "values"
     FAILURE = "failure"
     BOTH_FAILED = "both-failed"
+    BASELINE_FAILED = "baseline-failed"
     UNSUPPORTED = "unsupported"
     ONE_SIDE = "one-side"
     UNLIKE_CASES = "unlike-cases"
     OTHER_API = "other-api"
     NOT_REACHED = "not-reached"
     NO_CALLS = "no-calls"
+
+
+class Exemption(enum.Enum):
+    """What was observed of a row that has nothing to be slower than."""
+
+    NEW = "new"
+    REMOVED = "removed"
+    SKIPPED = "skipped on both sides"
+    FIXED = "failing on the old build"
 
 
 class Criteria(NamedTuple):
@@ -103,6 +114,8 @@ class Evidence:
     values_differ: bool = False
     other_api_differs: bool = False
     """Whether the same task gives other values than before under the other API."""
+    failed_checks: int = 1
+    """How many checks a baseline that is not `ok` has failed, each in a fresh process."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,11 @@ class Decision:
     """The log speedup by another measure, which kept the row from its verdict."""
     suspected: Verdict | None = None
     """The change that the evidence shows for an unsure row, though not all of it does."""
+    slowdown: float = math.inf
+    """The greatest slowdown, as a fraction, that the evidence does not rule out."""
+    exemption: Exemption | None = None
+    has_failed: bool = False
+    """Whether the case failed on the later build, whatever it did on the baseline."""
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -128,7 +146,9 @@ class Decision:
 def decide(evidence: Evidence, criteria: Criteria) -> Decision:
     """Return a row's verdict, with the interval that it rests on and the reason for it."""
     if settled := _without_times(evidence):
-        return settled
+        has_failed = evidence.after not in ("ok", "unsupported", "absent", "untried")
+        exemption = None if has_failed else _exemption(evidence)
+        return replace(settled, exemption=exemption, has_failed=has_failed)
     if not (timing := evidence.timing):
         if evidence.awaits_rounds:
             return Decision("unsure", Reason.NOT_TIMED)
@@ -136,7 +156,20 @@ def decide(evidence: Evidence, criteria: Criteria) -> Decision:
     typical = _by_typical_calls(timing, criteria)
     if not typical.speedup or not typical.bounds:
         return typical
-    return _withheld(typical.verdict, typical.speedup, timing, criteria.margin) or typical
+    doubts = _doubts(typical.verdict, typical.speedup, timing, criteria.margin)
+    worst = min(doubts, key=lambda d: (d.suspected != "slower", d.contrary or 0), default=typical)
+    return replace(worst, slowdown=_possible_slowdown(timing, typical.verdict, criteria.margin))
+
+
+def _exemption(evidence: Evidence) -> Exemption | None:
+    before, after = evidence.before, evidence.after
+    if "absent" in (before, after):
+        return Exemption.REMOVED if after == "absent" else Exemption.NEW
+    if evidence.are_unlike or before in ("ok", "untried") or after == "untried":
+        return None
+    if before == after == "unsupported" and evidence.failed_checks:
+        return Exemption.SKIPPED
+    return Exemption.FIXED if evidence.failed_checks > 1 else None
 
 
 def _without_times(evidence: Evidence) -> Decision | None:
@@ -149,6 +182,8 @@ def _without_times(evidence: Evidence) -> Decision | None:
     if "untried" in (before, after):
         return None if evidence.awaits_rounds else Decision("unpaired", Reason.NOT_REACHED)
     if before != "ok":
+        if not evidence.failed_checks:  # it had passed its check, so it is not simply mended
+            return Decision("unpaired", Reason.BASELINE_FAILED)
         if after == "ok":
             return Decision("fixed", Reason.FAILURE)
         is_unsupported = before == after == "unsupported"
@@ -161,62 +196,94 @@ def _without_times(evidence: Evidence) -> Decision | None:
     return None if after == "ok" else Decision("broken", Reason.FAILURE)
 
 
-def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
-    """Judge the speedup of typical calls, by intervals that hold however often they are taken.
+def _interval(typical: Location | Interval, error_rate: float) -> Interval:
+    return typical if isinstance(typical, Interval) else at_look(typical, error_rate)
 
-    `same` has an error rate of its own. A row can lie beyond only one end of the threshold, so each
-    end of that interval may use the whole rate.
+
+def _own_interval(timing: Timing) -> Interval:
+    """Return the interval that holds for this row alone, whose each end errs at the rate of `same`.
+
+    A row can lie beyond only one end of the threshold. And a gate has to clear every row, which
+    needs no allowance for their number.
     """
+    return _interval(timing.typical, 2 * SAME_ERROR_RATE)
+
+
+def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
+    """Judge the speedup of typical calls. Only a change has to share the table's error rate."""
     typical, margin = timing.typical, criteria.margin
-    if isinstance(typical, Interval):
-        for_a_change = for_same = typical
-    elif typical.kept < FEWEST_PARENTS:
+    if isinstance(typical, Location) and typical.kept < FEWEST_PARENTS:
         return Decision("unsure", Reason.FEW_ROUNDS, Interval(typical.centre, math.inf))
-    else:
-        for_a_change = at_any_look(typical, criteria.error_rate)
-        for_same = at_any_look(typical, 2 * SAME_ERROR_RATE)
+    for_a_change, own = _interval(typical, criteria.error_rate), _own_interval(timing)
     if timing.obstacle:
-        return Decision("unsure", timing.obstacle, replace(for_a_change, radius=math.inf))
+        return Decision("unsure", timing.obstacle, replace(own, radius=math.inf))
     if (verdict := judge(for_a_change, margin)) in ("faster", "slower"):
         return Decision(verdict, Reason.INTERVAL, for_a_change)
-    if judge(for_same, margin) == "same":
-        return Decision("same", Reason.INTERVAL, for_same)
-    wider = max(for_a_change, for_same, key=lambda interval: interval.radius)
-    if timing.is_exact or for_same.radius < _NARROW_SHARE_OF_THE_THRESHOLD * math.log1p(margin):
-        return Decision("unsure", Reason.NEAR_THRESHOLD, wider)
-    return Decision("unsure", Reason.WIDE_INTERVAL if bounds(wider) else Reason.FEW_ROUNDS, wider)
+    if judge(own, margin) == "same":
+        return Decision("same", Reason.INTERVAL, own)
+    if timing.is_exact or own.radius < _NARROW_SHARE_OF_THE_THRESHOLD * math.log1p(margin):
+        return Decision("unsure", Reason.NEAR_THRESHOLD, own)
+    return Decision("unsure", Reason.WIDE_INTERVAL if bounds(own) else Reason.FEW_ROUNDS, own)
 
 
-def _withheld(
+def _costs_that_count(timing: Timing, verdict: Verdict) -> list[OtherCost]:
+    return [
+        cost for cost in timing.other_costs if cost.counts_against_faster or verdict != "faster"
+    ]
+
+
+def _doubts(
     verdict: Verdict, speedup: Interval, timing: Timing, margin: float
-) -> Decision | None:
-    """Return `unsure` if another measure contradicts what typical calls say, and else None.
+) -> Iterator[Decision]:
+    """Yield `unsure` for each other measure that contradicts what typical calls say.
 
     No such measure gives a verdict, so none needs a share of the error rate.
     """
-    if timing.page_faults:
-        with_faults = speedup.estimate + timing.page_faults
-        if verdict != "unsure" and judge(Interval(with_faults, 0), margin) != verdict:
-            suspected = None if verdict == "same" else verdict
-            return Decision("unsure", Reason.ALLOCATOR, speedup, with_faults, suspected)
-    for cost in timing.other_costs:
+    with_faults = speedup.estimate + timing.page_faults
+    if timing.page_faults and verdict not in ("unsure", judge(Interval(with_faults, 0), margin)):
+        suspected = None if verdict == "same" else verdict
+        yield Decision("unsure", Reason.ALLOCATOR, speedup, with_faults, suspected)
+    if verdict == "slower":
+        return
+    for cost in _costs_that_count(timing, verdict):
         estimate, own_margin = cost.speedup.estimate, max(margin, cost.least_margin)
-        if verdict == "slower" or (verdict == "faster" and not cost.counts_against_faster):
-            continue
         shown = judge(cost.speedup, own_margin)
         # For a row that is unsure anyway, only a slowdown beyond its interval is news.
         is_news = verdict != "unsure" or estimate < speedup.low
-        if shown in ("faster", "slower") and shown != verdict and is_news:
-            return Decision("unsure", cost.reason, speedup, estimate, shown)
         is_beyond = abs(estimate) > math.log1p(own_margin) and is_news
-        if estimate < 0 if verdict == "faster" else is_beyond:
-            return Decision("unsure", cost.reason, speedup, estimate)
-    saved = timing.saved_times
-    if verdict == "same" and saved and (shown := judge(saved, margin)) in ("faster", "slower"):
-        return Decision("unsure", Reason.SAVED_TIMES, speedup, saved.estimate, shown)
+        if shown in ("faster", "slower") and shown != verdict and is_news:
+            yield Decision("unsure", cost.reason, speedup, estimate, shown)
+        elif estimate < 0 if verdict == "faster" else is_beyond:
+            yield Decision("unsure", cost.reason, speedup, estimate)
+    if saved := timing.saved_times:
+        shown = judge(saved, margin)
+        is_news = verdict == "same" or (shown == "slower" and saved.high < speedup.low)
+        if shown in ("faster", "slower") and is_news:
+            yield Decision("unsure", Reason.SAVED_TIMES, speedup, saved.estimate, shown)
     if verdict == "same" and timing.may_hide_stalls:
-        return Decision("unsure", Reason.FEW_CALLS, speedup)
-    return None
+        yield Decision("unsure", Reason.FEW_CALLS, speedup)
+
+
+def _possible_slowdown(timing: Timing, verdict: Verdict, margin: float) -> float:
+    """Return the greatest slowdown that any measure allows, which only grows with worse evidence.
+
+    An estimate beyond the threshold would be `slower` if its interval were narrower. So it rules
+    nothing out, or else more noise could turn a gate that stops into one that passes.
+    """
+    own, edge = _own_interval(timing), math.log1p(margin)
+    estimates = [own.estimate, own.estimate + timing.page_faults]
+    estimates += [
+        cost.speedup.estimate + math.log1p(max(margin, cost.least_margin)) - edge
+        for cost in _costs_that_count(timing, verdict)
+    ]
+    is_contradicted = timing.saved_times and judge(timing.saved_times, margin) == "slower"
+    if (
+        min(estimates) < -edge
+        or is_contradicted
+        or (timing.may_hide_stalls and verdict != "faster")
+    ):
+        return math.inf
+    return math.expm1(own.radius - min(estimates))
 
 
 def judge(interval: Interval, margin: float) -> Verdict:

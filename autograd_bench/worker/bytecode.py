@@ -15,13 +15,15 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 
+from autograd_bench.worker import kept_files
+
 
 def cache_in(folder: str) -> None:
     """Have every module that is imported from now on use this folder for its bytecode."""
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType:
         path = loader.get_filename(name)
-        source = loader.get_data(path)
+        source = kept_files.read(path) if kept_files.is_served(path) else loader.get_data(path)
         if type(loader).source_to_code is not SourceFileLoader.source_to_code:
             return loader.source_to_code(source, path)  # an import hook rewrites it
         key = f"{importlib.util.source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import linecache
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Sequence
 
@@ -14,6 +14,10 @@ _copies: dict[str, str] = {}
 def serve(path: str, copy: str) -> None:
     """Have the Python file at this path read from a copy from now on."""
     _copies[path] = copy
+
+
+def is_served(path: str) -> bool:
+    return path in _copies
 
 
 def read(path: str) -> bytes:
@@ -26,11 +30,6 @@ def read(path: str) -> bytes:
     return content
 
 
-class _Loader(SourceFileLoader):
-    def get_data(self, path: str) -> bytes:
-        return read(path)
-
-
 class KeptFinder:
     def __init__(self, files: dict[str, str], modules: dict[str, str]) -> None:
         _copies.update(files)
@@ -41,4 +40,4 @@ class KeptFinder:
     ) -> ModuleSpec | None:
         if (file := self._modules.get(name)) is None:
             return None
-        return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file))
+        return importlib.util.spec_from_file_location(name, file)

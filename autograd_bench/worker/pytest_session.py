@@ -24,10 +24,10 @@ from typing import Any, Callable, Generator, NoReturn
 import pytest
 
 from autograd_bench import protocol
-from autograd_bench.errors import ABSENT, CaseFailure, InputError
+from autograd_bench.errors import ABSENT, UNCOLLECTED, CaseFailure, InputError
 from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Source
-from autograd_bench.worker import used_files
+from autograd_bench.worker import kept_files, used_files
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.state import names_in
 from autograd_bench.worker.pytest_fixture import FIXTURES, MARKS, Fixture, Target
@@ -64,7 +64,7 @@ def target_of(source: Source, context: Context) -> Target:
     """Return what a test wants timed, from inside that test."""
     if not _open:
         (plugin := _Plugin(source, context)).run()
-        raise Ended if plugin.has_served else plugin.absence()
+        raise Ended if plugin.has_served else plugin.absence(source.getter)
     return _open.waiting or _open.run_test(source.getter)
 
 
@@ -104,8 +104,8 @@ class _Plugin:
     def __init__(self, source: Source, context: Context, only_collects: bool = False) -> None:
         self._source, self._context, self._only_collects = source, context, only_collects
         self.items: dict[str, pytest.Item] = {}
-        self.error: str | None = None
-        """What first went wrong with pytest's settings, or with the collection."""
+        self._errors: dict[str, str] = {}
+        """What went wrong in the collection, by the start of the node ids that it has cost."""
         self.has_served = False
         self.waiting: Target | None = None
         """What the running test has handed to the fixture."""
@@ -114,6 +114,10 @@ class _Plugin:
         self._is_asked_for_the_outcome = False
         self._other_root: list[str] = []
 
+    @property
+    def error(self) -> str | None:
+        return next(iter(self._errors.values()), None)
+
     def run(self) -> None:
         """Run pytest on this side's copy of the benchmarks, to the end of its session."""
         named = Benchmarks(**json.loads(self._source.texts["benchmarks"]))
@@ -121,6 +125,8 @@ class _Plugin:
             [self._context.place_of(path) for path in own]
             for own in (named.paths, named.own_folders)
         )
+        for file, copy in json.loads(self._source.texts["committed"]).items():
+            kept_files.serve(self._context.place_of(file), copy)
         used_files.leave_out(replace(named, paths=paths, own_folders=folders).are_defined_by)
         scratch = tempfile.mkdtemp(dir=self._context.scratch)
         ours = [
@@ -135,19 +141,21 @@ class _Plugin:
         pytest.main([*named.arguments, *ours, *paths], plugins)
         if self._other_root:
             (empty := Path(scratch, "pytest.ini")).touch()
-            self.error, ours = None, [*ours, "-c", str(empty), *self._other_root]
+            self._errors, ours = {}, [*ours, "-c", str(empty), *self._other_root]
             pytest.main([*named.arguments, *ours, *paths], plugins)
 
-    def absence(self) -> CaseFailure:
-        """Return the failure of a test that was not collected."""
-        if self.error and not self._source.is_baseline:
-            return CaseFailure("failed", self.error, tried=False)
+    def absence(self, node_id: str) -> CaseFailure:
+        """Return the failure of a test that was not collected, for an error or for want of it."""
+        errors = (error for place, error in self._errors.items() if node_id.startswith(place))
+        if error := next(errors, None):
+            cause = error if error.startswith(UNCOLLECTED) else f"{UNCOLLECTED} the tests: {error}"
+            return CaseFailure("failed", cause, tried=False)
         return CaseFailure("unsupported", ABSENT, tried=False)
 
     def run_test(self, node_id: str) -> NoReturn:
         """Run a test, which answers requests while it is at the fixture, and raise how it ended."""
         if not (item := self.items.get(node_id)):
-            raise self.absence()
+            raise self.absence(node_id)
         self._handed, self._is_asked_for_the_outcome = None, False
         self._run(item)
         if (
@@ -271,7 +279,7 @@ class _Plugin:
         if raised := (yield).excinfo:
             lines = str(raised[1]).strip().splitlines() or [raised[0].__name__]
             cause = next((line for line in lines if "error: " in line), lines[0])
-            self.error = self.error or cause.rpartition("error: ")[2]
+            self._errors.setdefault("", cause.rpartition("error: ")[2])
 
     pytest_collection = pytest_cmdline_parse
 
@@ -279,11 +287,12 @@ class _Plugin:
         self._seed(collector.name if isinstance(collector, pytest.Module) else "")
 
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any]) -> None:
-        if call.when == "collect" and call.excinfo and not self.error:
+        if call.when == "collect" and call.excinfo:
             error = call.excinfo.value
             error = error.__cause__ or error if isinstance(error, node.CollectError) else error
             cause = str(error).strip().partition("\n")[0]
-            self.error = f"cannot collect {node.nodeid}: {type(error).__name__}: {cause}"
+            message = f"{UNCOLLECTED} {node.nodeid}: {type(error).__name__}: {cause}"
+            self._errors["" if node.nodeid == "." else node.nodeid] = message
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:

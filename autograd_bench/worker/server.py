@@ -120,7 +120,7 @@ def _end_what_is_open(_request: object, _session: Session) -> None:
 
 @answer.register(protocol.WarmUp)
 def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
-    return session.timer.warm_up(session.call, request.seconds, request.retains_memory)
+    return session.timer.warm_up(session.call, request)
 
 
 @answer.register(protocol.Time)

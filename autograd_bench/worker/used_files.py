@@ -32,7 +32,7 @@ _shared_files: list[Callable[[str], bool]] = []
 
 class _WatchedEnvironment(_Environment):  # type: ignore[valid-type,misc]
     def __getitem__(self, name: str) -> str:
-        _variables.add(name)
+        _variables.add(os.fsdecode(name))  # `subprocess` also tries its names as bytes
         return str(super().__getitem__(name))
 
 

@@ -29,7 +29,7 @@ def forecasts(run):
     start_up = statistics.median([r.start_up for r in readings if r.start_up] or [0])
     capacity = Capacity(max(reading.lanes for reading in readings), start_up)
     parents = sorted({round_.family for result in results for round_ in result.rounds})
-    counts, pairs = range(FEWEST_PARENTS + 1, len(parents) + 1), []
+    counts, pairs = range(FEWEST_PARENTS, len(parents) + 1), []
     tables = {n: from_turns.comparison(under_parents(run, parents[:n]), run.margin) for n in counts}
     unsure = {
         count: {index for index, row in enumerate(table.rows) if row.verdict == "unsure"}

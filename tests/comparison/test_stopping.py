@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import statistics
 from itertools import takewhile
 
@@ -275,7 +276,7 @@ def test_a_row_that_stays_unsure_of_a_slowdown_fails_the_gate():
     assert Gate(["slower"]).verdict_on(comparison)[0] == 1
 
 
-@pytest.mark.parametrize(("budget", "status"), [(8, 3), (30, 0)])
+@pytest.mark.parametrize(("budget", "status"), [(4, 3), (14, 0)])
 def test_a_gate_takes_up_to_the_budget_again_to_clear_a_row(budget, status):
     gate, builds = Gate(["slower"]), (taking(1, parent_luck=0.02), taking(1))
     assert gate.verdict_on(from_turns.comparison(ab(*builds, budget=budget), 0.02))[0] == 3
@@ -311,14 +312,19 @@ def test_rows_that_the_budget_never_reached_are_not_shown_as_done():
 
 
 def test_a_call_too_long_for_the_budget_is_named_at_once_with_the_budget_that_it_needs(capsys):
-    launcher, said_at = FakeLauncher(), []
+    launcher, said_at, said = FakeLauncher(), [], []
 
     def watch(_step):
-        if "needs a --budget of" in capsys.readouterr().err:
+        if found := re.findall(r"needs a --budget of about (\d+)", capsys.readouterr().err):
+            said.extend(found)
             said_at.append(launcher.clock)
 
-    ab(taking(10), taking(10), launcher=launcher, budget=100, listener=watch, is_shown=True)
-    assert len(said_at) == 1 and said_at[0] < 30
+    builds = taking(10), taking(10)
+    ab(*builds, "abc", launcher, budget=150, listener=watch, is_shown=True)
+    assert len(said_at) == 1 and said_at[0] < 100
+    launcher, advised = FakeLauncher(), int(said[0])
+    enough = ab(*builds, "abc", launcher, rounds=3)
+    assert all(row.bounds for row in rows(enough)) and 0.67 < advised / enough.seconds < 1.5
 
 
 def test_every_row_gets_an_interval_before_any_gets_many_parents():
@@ -331,7 +337,7 @@ def test_every_row_gets_an_interval_before_any_gets_many_parents():
 def test_a_changed_row_is_sampled_until_its_size_is_known(slowdown, goal):
     (row,) = rows(ab(taking(0.01, parent_luck=0.01), taking(0.01 * slowdown)))
     assert row.verdict == "slower" and covers(row, 1 / slowdown)
-    assert goal / 3 < row.bounds[1] / row.speedup - 1 <= goal
+    assert goal / 5 < row.bounds[1] / row.speedup - 1 <= goal
 
 
 def test_a_tight_budget_gives_a_changed_row_the_most_rounds_and_the_others_an_interval():
@@ -351,6 +357,23 @@ def test_where_forks_are_the_noise_a_few_parents_get_many():
 def test_a_tight_budget_that_began_with_single_forks_still_tries_several():
     run = ab(taking(0.01, fork_luck=0.03), taking(0.01), MANY, budget=100)
     assert all(len(each.rounds) > count_parents(each.rounds) for each in run.after.results)
+
+
+def test_a_call_of_seconds_gets_no_warm_up():
+    launcher = FakeLauncher()
+    run = ab(taking(2, parent_luck=0.002), taking(2), launcher=launcher, budget=40)
+    assert rows(run)[0].verdict == "same"
+    assert all(request.known_seconds for _, request in launcher.requests(protocol.WarmUp))
+
+
+def test_every_row_has_its_verdict_before_a_changed_one_gets_precision():
+    steps = []
+    after = by_model(dict.fromkeys(MANY, 0.01) | {"m0": 0.011})
+    run = ab(taking(0.01, parent_luck=0.006), after, MANY, listener=steps.append)
+    order = [step.subject for step in steps if step.results and step.stage != "checking"]
+    first_looks = [max(i for i, name in enumerate(order) if name == m) for m in MANY[1:]]
+    assert {row.verdict for row in rows(run)} == {"slower", "same"}
+    assert order[-1] == "m0" and order[: min(first_looks)].count("m0") < order.count("m0")
 
 
 def test_a_heavy_row_gets_several_timed_calls_for_each_warm_up():

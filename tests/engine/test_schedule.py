@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 from itertools import groupby, pairwise
 
 import fakes
@@ -154,11 +155,30 @@ def test_where_forking_is_not_safe_operators_share_a_process_for_their_checks(mo
     [(4, 1, [(0,), (1,), (2,), (3,)]), (4, 2, [(0, 1), (2, 3)]), (4, 3, [()])],
 )
 def test_rounds_run_side_by_side_on_the_cores_that_the_threads_leave(cores, threads, shares):
-    builds, launcher = [taking(0.01), taking(0.01)], FakeLauncher(cores)
+    def wait_for_the_other_lanes(process, request):
+        if isinstance(request, protocol.WarmUp):
+            barrier.wait(timeout=30)
+
+    barrier, launcher = threading.Barrier(len(shares)), FakeLauncher(cores)
+    builds = [taking(0.01, mishap=wait_for_the_other_lanes), taking(0.01)]
     runs, _ = measure(builds, Policy(4), launcher=launcher, threads=threads)
     assert indices(runs[0]) == indices(runs[1]) == [0, 1, 2, 3]
     last = {process: tuple(r.cpus or ()) for process, r in launcher.requests(protocol.Start)}
     assert sorted({last[process] for process, _ in launcher.requests(protocol.Time)}) == shares
+
+
+def test_lanes_grow_with_the_cores_and_the_memory():
+    for memory, lanes in ((512 * GIB, 64), (40 * GIB, 20)):
+        builds = [taking(0.01), taking(0.01)]
+        with Pool(fakes.setup(memory_limit=memory), builds, launcher=FakeLauncher(64)) as pool:
+            assert len(pool.lanes) == lanes
+
+
+def test_a_row_that_reaches_a_look_late_is_served_by_the_parents_that_are_alive():
+    launcher = FakeLauncher()
+    run = ab(taking(0.01, parent_luck=0.008), taking(0.01), [f"m{i}" for i in range(12)], launcher)
+    most = max(count_parents(result.rounds) for result in run.after.results)
+    assert most > 3 and len(launcher.processes) == 2 * most
 
 
 def test_a_lone_contestant_uses_the_idle_cores_and_records_that():
@@ -190,7 +210,7 @@ def test_fixed_calls_are_dealt_out_over_the_rounds():
         (Cost(0.1), 2, False, "cpu"),
         (Cost(0.3), 1, True, "cpu"),
         (Cost(0.001), 1, True, "cpu"),
-        (Cost(20), 1, False, "cpu"),
+        (Cost(20), 1, True, "cpu"),
         (Cost(0.1, blocked=0.001), 1, False, "wall"),
         (Cost(0.1, other_threads=0.001), 1, False, "wall"),
     ],
@@ -289,7 +309,7 @@ def test_a_large_model_gets_the_company_that_memory_allows(gibibytes, lanes, by_
     builds = [taking(0.1, resident_bytes=size) for _ in range(2)]
     run = ab(*builds, ["large", "small"], launcher, rounds=4, listener=watch, memory_limit=8 * GIB)
     assert (run.by_process, run.after.results[0].status) == (by_process, status)
-    assert indices(run.before, 1) == [0, 1, 2, 3]
+    assert count_parents(run.before.results[1].rounds) == 4
     if lanes:
         assert log_ratios(*run.pairs[0]) == pytest.approx([0] * 4)
     if lanes == 2:

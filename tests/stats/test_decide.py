@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autograd_bench.stats import noise
-from autograd_bench.stats.intervals import Interval, Location, at_any_look
+from autograd_bench.stats.intervals import Interval, Location, at_look
 from autograd_bench.stats.verdicts import (
     SAME_ERROR_RATE,
     Criteria,
@@ -37,7 +37,7 @@ def steady(speedup, **details):
 @given(locations)
 def test_a_verdict_follows_from_the_interval_that_is_shown(location):
     decision = decide(Evidence(timing=Timing(location)), CRITERIA)
-    assert judge(decision.speedup, CRITERIA.margin) == decision.verdict
+    assert decision.verdict in (judge(decision.speedup, CRITERIA.margin), "unsure")
     assert (decision.reason is Reason.INTERVAL) == (decision.verdict != "unsure")
     assert location.kept >= noise.FEWEST_PARENTS or decision.reason is Reason.FEW_ROUNDS
 
@@ -115,7 +115,7 @@ def test_the_mean_of_rows_is_narrower_than_a_row_only_as_far_as_their_errors_are
         located = [noise.locate(row, fitted) for row in rows]
         mean = noise.mean_of_rows(located, 0.05)
         misses += not mean.low <= 0 <= mean.high
-        ratios.append(mean.radius / at_any_look(located[0], 0.05).radius)
+        ratios.append(mean.radius / at_look(located[0], 0.05).radius)
     assert_within_budget(misses, 100)
     assert (sum(ratios) / 100 > 0.5) == bool(shared)
 

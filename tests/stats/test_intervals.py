@@ -12,7 +12,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from autograd_bench.comparison import from_turns, saved_times
-from autograd_bench.stats.intervals import Interval, at_any_look, at_one_look, difference, locate
+from autograd_bench.stats.intervals import (
+    Interval,
+    at_look,
+    at_one_look,
+    difference,
+    locate,
+    share_of_look,
+)
 from autograd_bench.stats.verdicts import judge
 
 samples = st.lists(
@@ -37,7 +44,11 @@ def test_looking_at_any_time_costs_width(values, error_rate):
     once = at_one_look(location, error_rate)
     expected = stats.ttest_1samp(values, 0).confidence_interval(1 - error_rate)
     assert (once.low, once.high) == pytest.approx(expected, abs=1e-6)
-    assert at_any_look(location, error_rate).radius > once.radius
+    assert at_look(location, error_rate).radius > once.radius
+
+
+def test_all_looks_together_spend_the_error_rate_and_no_more():
+    assert 0.98 < sum(map(share_of_look, range(3, 100_000))) <= 1
 
 
 @given(st.floats(-1, 1), st.floats(0, 1), st.floats(0, 0.2))

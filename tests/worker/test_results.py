@@ -110,16 +110,16 @@ PAIR = "a, b = (torch.ones(2, requires_grad=True) for _ in 'ab')"
         (
             (HALF, "x.float().exp2().to(x.dtype)"),
             (HALF, "x.float().exp2()"),
-            "tensor 1 of 1 now has the dtype float32, and had bfloat16",
+            "returned tensor 1 now has the dtype float32, and had bfloat16",
         ),
         ((HALF, "x + 1"), (HALF, "(x + 1).view(2, 2)"), "now has the shape [2, 2], and had [4]"),
-        ((TRAINED, "p.norm()"), (TRAINED, "p.data.norm()"), "tensor 1 of 2 has lost its graph"),
+        ((TRAINED, "p.norm()"), (TRAINED, "p.data.norm()"), "returned tensor 1 has lost its graph"),
         (
             (PAIR, "(a + 0 * b).sum().backward()"),
             (PAIR, "a.sum().backward()"),
             "the gradient of b is now None, and was zeros",
         ),
-        ((HALF, "x, 0 * x"), (HALF, "x, None"), "tensor 2 of 2 is now None, and was zeros"),
+        ((HALF, "x, 0 * x"), (HALF, "x, None"), "returned tensor 2 is now None, and was zeros"),
         ((HALF, "x.sum().item()"), (HALF, "x.mean().item()"), "relative error"),
     ],
 )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Callable, Mapping, Protocol, Sequence
 
-from autograd_bench.protocol import Time, Timed
+from autograd_bench.protocol import Time, Timed, WarmUp
 from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
 
@@ -98,10 +98,10 @@ class Timer:
         self._heap = heap.Heap()
 
     def time(self, call: Call, asked: Time) -> Timed:
-        """Time a slice in which nothing is compiled, unless compiling is what the call does."""
+        """Time a slice in which nothing is compiled or imported, unless every call does that."""
         for _ in range(MOST_COMPILING_CALLS):
-            compiled, timed = compilations(), self.time_once(call, asked)
-            if call.always_compiles or compilations() == compiled:
+            before, timed = (compilations(), len(sys.modules)), self.time_once(call, asked)
+            if call.always_compiles or (compilations(), len(sys.modules)) == before:
                 return timed
         call.always_compiles = True
         return timed
@@ -129,14 +129,18 @@ class Timer:
         duration = max(elapsed - usage.queued_seconds, usage.seconds, 1e-9)
         return Timed(wall, cpu, usage, placement.current_cpu(), duration)
 
-    def warm_up(self, call: Call, seconds: float, retains_memory: bool) -> Timed:
+    def warm_up(self, call: Call, asked: WarmUp) -> Timed:
         """Call until the code is warm, then add headroom to the heap and copy library pages."""
         self._meter.forget_other_threads()
-        timed = self.time(call, Time(1))
+        if (seconds := asked.known_seconds) and not self._device.is_accelerator:
+            self._meter.start()
+            usage = replace(self._meter.stop(1), other_threads_seconds=0.0)
+            return Timed([seconds], [seconds], usage, placement.current_cpu(), seconds)
+        timed, seconds = self.time(call, Time(1)), asked.seconds
         # An accelerator's first call loads and tunes its kernels, however long that takes.
         if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
             timed = self.time(call, Time(_WARM_UP_CALLS, seconds=seconds))
-        if retains_memory:
+        if asked.retains_memory:
             self._heap.add_headroom()
         pages.make_private()
         self._meter.forget_other_threads()
