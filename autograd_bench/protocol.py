@@ -1,15 +1,15 @@
-"""The messages between the controller and a worker: one line of JSON each.
+"""What passes between the controller and a worker: one line of JSON for each message.
 
-A process starts as a parent. After `Prepare` it either answers each `Fork` with a fresh worker, or
-serves as the one worker itself. A worker takes `Start`, then `Load` for a model, then `Choose` or
-`ChooseStrategy` for the call that the further requests speak of.
+A process starts as a parent, whose first request is `prepare`. It then answers each `fork` with a
+fresh worker, or serves as the one worker itself. A request to a worker calls the method of that
+name on its session, in `worker/server.py` and `worker/session.py`.
 """
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Dict, Generic, List, Optional, TypeVar, Union
+from typing import Any, Callable, Dict, List, Optional, Union
 
 from autograd_bench.errors import Status
 from autograd_bench.plan.case import Source
@@ -18,8 +18,6 @@ from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.results.records import Build, DeviceDescription, TensorForm, TensorPrint
-
-Reply = TypeVar("Reply")
 
 LINE_START = '{"message"'
 """A start-up script can print before the pipe is the worker's own. Such lines lack this."""
@@ -34,14 +32,26 @@ Names = Dict[str, Optional[List[str]]]
 _TYPE = "$type"
 
 
-class Message(Generic[Reply]):
-    """A message to a worker, whose type parameter is the type of the reply.
+@dataclass(frozen=True)
+class Request:
+    """A call of a method of the worker's session. Its reply may be a `Failure` or a `Refusal`."""
 
-    Any request may get a `Failure` or a `Refusal`.
-    """
+    name: str
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
 
-    spoils_the_worker = False
-    """Whether it leaves a state behind that later work must not meet."""
+
+class Proxy:
+    """An object that turns each call of a method, or of an attribute's method, into a request."""
+
+    def __init__(self, handle: Callable[[Request], object], path: str = "") -> None:
+        self._handle, self._path = handle, path
+
+    def __getattr__(self, name: str) -> Proxy:
+        return Proxy(self._handle, f"{self._path}.{name}".lstrip("."))
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self._handle(Request(self._path, list(args), kwargs))
 
 
 @dataclass(frozen=True)
@@ -65,76 +75,17 @@ class StillWorking:
     """What a worker sends between the calls of one request, since the time limit is for each."""
 
 
-# Processes
-
-
-@dataclass(frozen=True)
-class Ready:
-    can_fork: bool
-
-
-@dataclass(frozen=True)
-class Prepare(Message[Ready]):
-    """Import torch, and what these APIs import at their first use."""
-
-    imports: list[str]
-    may_fork: bool
-    kept_files: dict[str, str] = field(default_factory=dict)
-    """The copy to read in place of each of these Python files. See `Restored`."""
-    kept_modules: dict[str, str] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
 class Forked:
+    """A fork has taken over the pipes, until the parent reports that it has `Exited`."""
+
     pid: int
-
-
-@dataclass(frozen=True)
-class Fork(Message[Forked]):
-    """The fork takes over the pipes until it ends, which the parent reports as `Exited`."""
 
 
 @dataclass(frozen=True)
 class Exited:
     status: int
     """The exit status, or the negative number of the signal that ended the process."""
-
-
-@dataclass(frozen=True)
-class Start(Message[None]):
-    """Set the worker's threads, CPUs and device."""
-
-    threads: int
-    gpu: int
-    memory_limit: int
-    cpus: list[int] | None
-    scratch: str
-
-
-@dataclass(frozen=True)
-class EnterProject(Message[None]):
-    """Import the user's project from this copy of its working tree from now on."""
-
-    tree: str
-    copy: str
-    roots: list[str]
-
-
-@dataclass(frozen=True)
-class ProveProject(Message[None]):
-    """Fail unless the model has imported that copy of the project, and nothing of another."""
-
-    model_file: str
-    changed: list[str]
-    uncompiled: str | None
-    """A changed file that is the source of compiled code, as in a `Project`."""
-
-
-@dataclass(frozen=True)
-class WatchFiles(Message[None]):
-    """Note every file that is opened from now on, and whether any of these functions runs."""
-
-    edits: Spans
 
 
 @dataclass(frozen=True)
@@ -161,14 +112,6 @@ class UsedFiles:
 
 
 @dataclass(frozen=True)
-class ListUsedFiles(Message[UsedFiles]):
-    """List the files that the worker has used since it was last asked."""
-
-
-# Builds
-
-
-@dataclass(frozen=True)
 class Description:
     build: Build
     device: DeviceDescription
@@ -177,41 +120,8 @@ class Description:
     gpu_uuid: str | None = None
     formulas: dict[str, int] = field(default_factory=dict)
     """A checksum of each operator's entries in derivatives.yaml, where the build has that file."""
-
-
-@dataclass(frozen=True)
-class Describe(Message[Description]):
-    """Say which build of torch is loaded, and on which device."""
-
-    with_digest: bool
-
-
-@dataclass(frozen=True)
-class ListFiles(Message[Dict[str, str]]):
-    """List the files that a copy of this build needs, by the path that each has in a wheel."""
-
-
-@dataclass(frozen=True)
-class ListFilesOutside(Message[List[str]]):
-    """List the loaded files of torch that do not lie in a folder."""
-
-    folder: str
-
-
-# Models and their values
-
-
-@dataclass(frozen=True)
-class ListSubjects(Message[Names]):
-    """List the subjects that some patterns stand for, each with what `--set` can set."""
-
-    spoils_the_worker = True  # a user's file may change torch's settings
-
-    source: Source
-    patterns: list[str]
-    """Globs, or names that have to exist."""
-    may_call: bool = True
-    """Whether a glob's candidates may be called, to tell getters from their helpers."""
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    """The path and checksum of each source of a checkout's libraries, by its path there."""
 
 
 @dataclass(frozen=True)
@@ -219,16 +129,6 @@ class LoadedPackage:
     version: str
     folder: str
     digest: str
-
-
-@dataclass(frozen=True)
-class FindPackage(Message[LoadedPackage]):
-    """Say which copy of a package the model has imported, and fail if it has none."""
-
-    name: str
-    modules: list[str]
-    folder: str | None
-    """The folder that the package has to come from."""
 
 
 @dataclass(frozen=True)
@@ -248,7 +148,7 @@ class Loaded:
     wrt: str | None = None
     has_only_a_tiny_sample: bool = False
     is_changed_by_calls: bool = False
-    """Whether only a new `Load` brings back the state in which its first call finds it."""
+    """Whether only loading it again brings back the state in which its first call finds it."""
     needs_single_calls: bool = False
     """Whether untimed work lies between its calls, which rules out blocks."""
     iterations: int = 1
@@ -256,58 +156,31 @@ class Loaded:
     has_a_loop: bool = False
     """Whether it is timed in blocks wherever it can be, as `timeit` does."""
     stays_open: bool = False
-    """Whether its own code is still running around the calls, until `Finish` and `Unload`."""
+    """Whether its own code is still running around the calls, until it is told to finish."""
 
 
 @dataclass(frozen=True)
-class Load(Message[Loaded]):
-    """Set up a subject, in place of the one that the worker holds."""
-
-    source: Source
-    tape: str | None
-    compiler_cache: str | None = None
-    """The folder of this build's own compiler cache.
-
-    torch.compile tells builds apart by their Python files alone.
-    """
-
-
-@dataclass(frozen=True)
-class DigestData(Message[int]):
-    """Return a hash that is equal on two builds only if they drew the very same data."""
-
-
-@dataclass(frozen=True)
-class FindWhereModesPart(Message[Optional[str]]):
-    """What in the function gives forward mode another derivative than backpropagation's."""
-
-
-@dataclass(frozen=True)
-class Choose(Message[None]):
-    """Choose a task of the loaded model as the call that further requests are about."""
+class TaskCall:
+    """A task of the loaded model, as the call that further requests are about."""
 
     task: str
-    """The task to time, or None for the plain function, which records no graph."""
+    """The task to time, or nothing for the plain function, which records no graph."""
     api: Api
     backend: str | None
 
 
 @dataclass(frozen=True)
-class Finish(Message[None]):
-    """Let the code around the chosen call run to its end, and report its failure."""
+class StrategyCall:
+    """The code of one of `rank`'s strategies, as the call that further requests are about."""
+
+    want: str
+    code: str
+    arguments: list[str]
+    backend: str | None
+    then_backward: bool = False
 
 
-@dataclass(frozen=True)
-class Unload(Message[None]):
-    """Let the subjects tear down what they share, since the worker is about to be ended."""
-
-
-@dataclass(frozen=True)
-class TakeFingerprint(Message[List[TensorPrint]]):
-    """Make three calls in a row, and reduce what they leave behind to a few numbers."""
-
-    nudge: int = 0
-    """The direction, 1 or -1, in which to move the inputs by a few roundings first."""
+Call = Union[TaskCall, StrategyCall]
 
 
 @dataclass(frozen=True)
@@ -321,11 +194,6 @@ class Settled:
 
 
 @dataclass(frozen=True)
-class Settle(Message[Settled]):
-    """Go on from a fingerprint's calls until they compile nothing more."""
-
-
-@dataclass(frozen=True)
 class InFloat64:
     data: float
     plain: list[TensorPrint]
@@ -333,17 +201,19 @@ class InFloat64:
 
 
 @dataclass(frozen=True)
-class TakeFingerprintsInFloat64(Message[InFloat64]):
-    """Take fingerprints of a second copy of the model, made in float64.
+class Slice:
+    """A stretch of calls to time without a break."""
 
-    The loaded one stays as it is.
-    """
-
-    source: Source
-    call: Choose
-
-
-# Timing
+    calls: int
+    cpu: int | None = None
+    """The CPU to move to before the calls."""
+    stay: bool = False
+    """Whether to stay there and share it with the other sides."""
+    block: int = 1
+    """The number of calls that are timed together as each one of the calls above."""
+    seconds: float | None = None
+    """The time after which the slice ends, even if calls are left. With `stay` it is CPU time."""
+    least_calls: int = 1
 
 
 @dataclass(frozen=True)
@@ -384,52 +254,6 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class WarmUp(Message[Timed]):
-    """Call until the code is warm and, under the retaining allocator, the heap has grown."""
-
-    seconds: float
-    """The time to spend on the calls after the first."""
-    retains_memory: bool
-    known_seconds: float | None = None
-    """The length of a call, to be given as the reply with no call made."""
-
-
-@dataclass(frozen=True)
-class Time(Message[Timed]):
-    """Time one slice of calls."""
-
-    calls: int
-    cpu: int | None = None
-    """The CPU to move to before the calls."""
-    stay: bool = False
-    """Whether to stay there and share it with the other sides."""
-    block: int = 1
-    """The number of calls that are timed together as each one of the calls above."""
-    seconds: float | None = None
-    """The time after which the slice ends, even if calls are left. With `stay` it is CPU time."""
-    least_calls: int = 1
-
-
-@dataclass(frozen=True)
-class TimeControl(Message[Dict[str, float]]):
-    """The seconds of each kind of work that no change to torch can touch."""
-
-    cpu: int | None
-    """The CPU that the calls ran on, since each CPU of a shared machine has its own pace."""
-
-
-# Profiling
-
-
-@dataclass(frozen=True)
-class Count(Message[Counts]):
-    """Make the call under the profiler, for its exact counts, and under the watch for edits."""
-
-    after: int = 0
-    """The number of plain calls to make first."""
-
-
-@dataclass(frozen=True)
 class Traced:
     """A call's costs, by the innermost line of the user's project. A key is `FILE:LINE`."""
 
@@ -441,29 +265,11 @@ class Traced:
 
 
 @dataclass(frozen=True)
-class TraceLines(Message[Optional[Traced]]):
-    """Make one call, and attribute its costs to the project's lines.
-
-    The reply is None if that runs no such line, or too many.
-    """
-
-    also: list[str]
-    """Installed packages and files that count as the project, by their paths in a wheel."""
-    in_full: bool
-    """Whether to add the sources and the allocations, whose recording skews the times."""
-
-
-@dataclass(frozen=True)
 class Costs:
     counted: Profile
     flops: int | None
     saved_bytes: int | None
     python_calls: dict[str, int]
-
-
-@dataclass(frozen=True)
-class MeasureCosts(Message[Costs]):
-    """Count a call's operators by name, its FLOPs, saved bytes and Python calls."""
 
 
 @dataclass(frozen=True)
@@ -475,60 +281,10 @@ class Profiled:
 
 
 @dataclass(frozen=True)
-class TakeProfile(Message[Profiled]):
-    """Time each operator and autograd node of some calls."""
-
-    calls: int
-    cpu: int | None
-    with_python: bool
-
-
-@dataclass(frozen=True)
-class HasRunAnEdit(Message[bool]):
-    """Tell whether the model's set-up, or the latest counted call, ran a watched function."""
-
-
-@dataclass(frozen=True)
-class WriteTrace(Message[None]):
-    spoils_the_worker = True  # a GPU's tracer stays attached, and slows every launch
-
-    path: str
-
-
-@dataclass(frozen=True)
-class CountInstructions(Message[None]):
-    """Make some calls, and leave their instruction counts in Callgrind's next dump."""
-
-    calls: int
-    vgdb: list[str]
-
-
-@dataclass(frozen=True)
-class StopInstrumenting(Message[None]):
-    vgdb: list[str]
-
-
-# Ranking
-
-
-@dataclass(frozen=True)
-class TryCompiling(Message[None]):
-    backend: str
-
-
-@dataclass(frozen=True)
 class Posed:
     form: Form
     warnings: list[str]
     where_modes_part: str | None
-
-
-@dataclass(frozen=True)
-class Pose(Message[Posed]):
-    """Say which derivative `rank` wants, and get the form of the function back."""
-
-    want: str
-    then_backward: bool = False
 
 
 @dataclass(frozen=True)
@@ -547,38 +303,6 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class TakeDifferences(Message[Reference]):
-    """Compute the wanted derivative by finite differences."""
-
-    for_gradients: bool = False
-    """Whether to differentiate the loss that is computed from the strategy's results."""
-
-
-@dataclass(frozen=True)
-class ChooseStrategy(Message[None]):
-    """Choose a strategy's code as the call to time, as `Choose` does for a task."""
-
-    want: str
-    code: str
-    arguments: list[str]
-    backend: str | None
-    then_backward: bool = False
-
-
-@dataclass(frozen=True)
-class TimeSetUp(Message[float]):
-    """The seconds until a kept strategy has given its first product."""
-
-
-@dataclass(frozen=True)
-class MakeFirstCall(Message[float]):
-    """Make the first call, and return its seconds.
-
-    The result is kept for `ProjectFirstCall`, which can take longer than it.
-    """
-
-
-@dataclass(frozen=True)
 class Answer:
     projections: list[float]
     dtype: str
@@ -586,35 +310,9 @@ class Answer:
     """The projections of the gradients that a backward pass through the result gave."""
 
 
-@dataclass(frozen=True)
-class ProjectFirstCall(Message[Answer]):
-    """Project the first call's result along the directions of the finite differences."""
-
-
-@dataclass(frozen=True)
-class Diagnose(Message[List[str]]):
-    """What about the function could make a sound strategy disagree with finite differences."""
-
-
-@dataclass(frozen=True)
-class TakeProjections(Message[List[float]]):
-    """Make another call, and project its result likewise."""
-
-    nudge: int = 0
-    in_float64: bool = False
-    for_gradients: bool = False
-
-
-@dataclass(frozen=True)
-class CountCompiledGraphs(Message[int]):
-    pass
-
-
-Call = Union[Choose, ChooseStrategy]
-
 _TYPES = {
     kind.__name__: kind
-    for kind in (*globals().values(), Tally, TensorForm)
+    for kind in (*globals().values(), Counts, Source, Tally, TensorForm)
     if isinstance(kind, type) and is_dataclass(kind)
 }
 

@@ -67,7 +67,7 @@ def beside_a_bare_loop(processes=8, turns=100, calls=10):
             for _ in range(turns):
                 print(calls, file=bare.stdin, flush=True)
                 theirs = float(bare.stdout.readline())
-                ours = statistics.fmean(worker.ask(protocol.Time(5 + calls)).wall[5:])
+                ours = statistics.fmean(worker.remote.time(protocol.Slice(5 + calls)).wall[5:])
                 ratios.append(math.log(ours / theirs))
             logs.append(statistics.median(ratios))
     return math.exp(statistics.fmean(logs))

@@ -64,9 +64,9 @@ def beside_timeit(tables, _folder):
             with Pool(Setup(2**33), [Interpreter()]) as pool:
                 worker = pool.lanes[0].worker(pool.interpreters[0])
                 worker.choose(job, call_of(job, job.cases[0].row))
-                worker.ask(protocol.WarmUp(0.02, retains_memory=False))
+                worker.remote.warm_up(0.02, retains_memory=False)
                 for name in [*theirs] * 40:
-                    ours = statistics.fmean(worker.ask(protocol.Time(10, block=500)).wall)
+                    ours = statistics.fmean(worker.remote.time(protocol.Slice(10, block=500)).wall)
                     ratios[name].append(ours / theirs[name]())
     found = ", ".join(f"{statistics.median(own):.3f} of {name}'s" for name, own in ratios.items())
     return f"{STATEMENT} takes {found}"

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from autograd_bench import protocol
@@ -30,6 +32,23 @@ DESCRIPTION = protocol.Description(
     Build("2.13.0", None, "3.11.7", "Release", "~/torch", "0123456789ab"),
     DeviceDescription("cpu", None, {}),
 )
+
+
+_PARAMETERS = {
+    "prepare": ["imports", "may_fork", "kept_files"],
+    "start": ["threads", "gpu", "memory_limit", "cpus"],
+    "load": ["source"],
+    "fingerprint": ["nudge"],
+    "warm_up": ["seconds", "retains_memory", "known_seconds"],
+    "time_control": ["cpu"],
+}
+
+
+def by_name(request):
+    """A request whose arguments are its attributes."""
+    named = dict(zip_longest(_PARAMETERS.get(request.name, []), request.args))
+    named = vars(request.args[0]) if request.name == "time" else named
+    return SimpleNamespace(name=request.name, **{key: named[key] for key in named if key})
 
 
 class Cost(NamedTuple):
@@ -88,6 +107,7 @@ class FakeProcess:
         return 0.0
 
     def send(self, request):
+        request = by_name(request)
         self.is_paused = False
         self._requests.append(request)
         self._asked_at = self.launcher.clock
@@ -102,42 +122,45 @@ class FakeProcess:
         return self._answer(self._requests.popleft())
 
     def _answer(self, request):  # noqa: C901
-        match request:
-            case protocol.Prepare():
+        match request.name:
+            case "prepare":
                 self.launcher.clock += START_UP_SECONDS / self.launcher.core_count
-                return protocol.Ready(self.build.can_fork and request.may_fork)
-            case protocol.Fork():
+                return self.build.can_fork and request.may_fork
+            case "fork":
                 self.forks += 1
                 self.luck *= math.exp(self.launcher.generator.gauss(0, self.build.fork_luck))
                 return protocol.Forked(1)
-            case protocol.Start():
+            case "start":
                 self.cpus = request.cpus
-            case protocol.Load():
+            case "load":
                 self.model = request.source.name
                 self.launcher.clock += 0.05
                 return protocol.Loaded("float32[3]", 0, 0.0, [1.0])
-            case protocol.ListUsedFiles():
+            case "list_used_files":
                 return protocol.UsedFiles()
-            case protocol.HasRunAnEdit():
-                return self.build.runs_an_edit(self.model)
-            case protocol.DigestData():
+            case "edits_run":
+                return ["edited"] * self.build.runs_an_edit(self.model)
+            case "survey":
+                counts = Counts(GIB // 1024, 10, self.build.allocated_bytes)
+                return counts, ["edited"] * self.build.runs_an_edit(self.model), []
+            case "subject.digest_of_data":
                 return 0
-            case protocol.Settle():
-                return protocol.Settled(self._timed(protocol.Time(1)).wall[0])
-            case protocol.TakeFingerprint():
+            case "settle":
+                return protocol.Settled(self._timed(protocol.Slice(1)).wall[0])
+            case "fingerprint":
                 return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
-            case protocol.Count():
-                self._timed(protocol.Time(1))
+            case "count":
+                self._timed(protocol.Slice(1))
                 return Counts(GIB // 1024, 10, self.build.allocated_bytes, [], retained_bytes=0)
-            case protocol.WarmUp(known_seconds=float(seconds)):
+            case "warm_up" if seconds := request.known_seconds:
                 return protocol.Timed(
                     [seconds], [seconds], protocol.Usage(1, 0, 0, 0, 0), 0, seconds
                 )
-            case protocol.WarmUp():
-                return self._timed(protocol.Time(1))
-            case protocol.Time():
+            case "warm_up":
+                return self._timed(protocol.Slice(1))
+            case protocol.Slice():
                 return self._timed(request)
-            case protocol.TimeControl():
+            case "time_control":
                 return {"interpreter": 1e-3}
         return None
 
@@ -193,7 +216,7 @@ class FakeLauncher:
         return _Meter(self, self.clock)
 
     def requests(self, kind):
-        return [(process, request) for process, request in self.log if isinstance(request, kind)]
+        return [(process, request) for process, request in self.log if request.name == kind]
 
 
 class _Meter(NamedTuple):

@@ -42,7 +42,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *("torch", "torch._dynamo", "torch._decomp.decompositions_for_jvp"),
         *("scipy.special", "filelock", "jinja2", "msgspec", "charset_normalizer"),
-        *("autograd_bench.api", "autograd_bench.worker.answers", *_COMMANDS, "fork_server"),
+        *("autograd_bench.api", "autograd_bench.worker.session", *_COMMANDS, "fork_server"),
     ]
 )
 # In the main thread, the hooks that run after a fork would swallow a Ctrl-C.

@@ -8,8 +8,8 @@ from collections import deque
 from autograd_bench import protocol
 from autograd_bench.engine.launch import Launcher
 from autograd_bench.worker import environment
-from autograd_bench.worker.answers import TorchSession
 from autograd_bench.worker.device import CPU
+from autograd_bench.worker.session import TorchSession
 from autograd_bench.worker.timing.loop import Timer
 
 
@@ -28,6 +28,7 @@ def session_on(device):
     session.device, session.timer, session.memory_limit = device, Timer(device), 2**33
     session.scratch = tempfile.gettempdir()
     session.settings_at_the_start = environment.settings(device)
+    session.remote = protocol.Proxy(session.reply_to)
     return session
 
 
@@ -38,11 +39,9 @@ class _Process:
         self._session, self._replies = session_on(CPU), deque()
 
     def send(self, request):
-        if isinstance(request, protocol.Prepare):
-            reply = protocol.Ready(can_fork=False)
-        elif isinstance(request, protocol.Start | protocol.WatchFiles):
+        if request.name in ("prepare", "start", "watch_files"):
             reply = None
-        elif isinstance(request, protocol.ListUsedFiles):
+        elif request.name == "list_used_files":
             reply = protocol.UsedFiles()
         else:
             reply = self._session.reply_to(request)

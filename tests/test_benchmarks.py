@@ -20,7 +20,6 @@ from factories import paired_run
 import benchmarks
 from autograd_bench.comparison import from_turns
 from autograd_bench.engine.handle import Worker
-from autograd_bench.protocol import Time
 from benchmarks import mechanisms, overhead, statements
 from benchmarks.method import conditions, replay, report, rival, trials
 from benchmarks.method.__main__ import still_due, this_machine

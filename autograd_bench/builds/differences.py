@@ -41,10 +41,26 @@ def edits(old: bytes, new: bytes) -> Edits:
         [[each.first_line, each.last_line] for each in version if each.name in changed]
         for version in functions
     )
-    rests = {ast.dump(_WithoutFunctions().generic_visit(tree)) for tree in trees}
-    if is_beyond_functions := len(rests) > 1:
+    if is_beyond_functions := _changes_what_import_does(*trees):
         first, second = ([[1, text.count(b"\n") + 1]] for text in (old, new))
     return Edits(sorted(changed), (first, second), is_beyond_functions)
+
+
+def _changes_what_import_does(old: ast.Module, new: ast.Module) -> bool:
+    """Tell whether the code outside the functions differs, by more than binding new names."""
+    known = {getattr(node, part, None) for node in ast.walk(old) for part in ("id", "name", "attr")}
+
+    def only_binds_new_names(statement: ast.stmt) -> bool:
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            return not known & {alias.asname or alias.name for alias in statement.names}
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+            return not calls and all(isinstance(t, ast.Name) and t.id not in known for t in targets)
+        return isinstance(statement, ast.ClassDef) and statement.name not in known
+
+    new.body = [statement for statement in new.body if not only_binds_new_names(statement)]
+    return len({ast.dump(_WithoutFunctions().generic_visit(tree)) for tree in (old, new)}) > 1
 
 
 def definitions(node: ast.AST, prefix: str = "") -> Iterator[Definition]:

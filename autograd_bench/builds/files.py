@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
-import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from autograd_bench.builds import cache
 from autograd_bench.digests import short_hash
+from autograd_bench.results.writing import replace_atomically
 
-WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 _EXECUTABLE = "x"
+# A file that was written within this many nanoseconds could change again, and keep its times.
+_COARSEST_TICK = 2 * 10**9
 _FICLONE = 0x40049409
 
 
@@ -41,11 +44,33 @@ def has_key(file: str, key: str) -> bool:
     return os.path.isfile(file) and key_of(Path(file)) == key
 
 
+def is_intact(key: str) -> bool:
+    """Tell whether a key is stored. A file that root has edited through a link is removed."""
+    if not has_key(str(path_of(key)), key):
+        path_of(key).unlink(missing_ok=True)
+    return path_of(key).exists()
+
+
 def keys_of(files: Iterable[str]) -> dict[str, str]:
-    """Hash these files, and return each one's key by its path."""
-    paths = sorted(set(files))
+    """Return each file's key by its path. One that has not been touched is not hashed again."""
+    memo, began = cache.kept_folder() / "keys.json", time.time_ns()
+    known: dict[str, str] = {}
+    with contextlib.suppress(OSError, ValueError):
+        known = json.loads(memo.read_bytes())
+    states = {path: os.stat(path) for path in sorted(set(files))}
+    # A program can set any time of a file but `st_ctime`.
+    stamps = {
+        path: f"{s.st_dev} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}"
+        for path, s in states.items()
+    }
+    new = [path for path in stamps if stamps[path] not in known]
     with ThreadPoolExecutor(4) as threads:
-        return dict(zip(paths, threads.map(key_of, map(Path, paths)), strict=True))
+        hashed = dict(zip(new, threads.map(key_of, map(Path, new)), strict=True))
+    keys = {path: hashed.get(path) or known[stamp] for path, stamp in stamps.items()}
+    settled = (path for path in keys if states[path].st_ctime_ns < began - _COARSEST_TICK)
+    if os.name == "posix":  # elsewhere that is the time of its creation
+        replace_atomically(memo, json.dumps({stamps[path]: keys[path] for path in settled}))
+    return keys
 
 
 def sizes() -> dict[str, int]:
@@ -104,21 +129,12 @@ def link_into(top: Path, keys: Mapping[str, str]) -> None:
             shutil.copy(path_of(key), top / place)
 
 
-def reflink(source: Path, copy: Path) -> bool:
-    """Make a copy that shares the source's blocks until either changes, and tell if that worked."""
-    if sys.platform != "linux":
-        return False
-    import fcntl
-
-    try:
-        with source.open("rb") as original, copy.open("wb") as twin:
-            fcntl.ioctl(twin, _FICLONE, original.fileno())
-    except OSError:
-        return False
-    return True
-
-
 def clone(source: Path, copy: Path) -> None:
-    """Copy a file's contents. It is never a hard link, through which a rebuild would write."""
-    if not reflink(source, copy):
-        shutil.copyfile(source, copy)
+    """Copy a file, by a reflink if possible. A rebuild would write through a hard link."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), source.open("rb") as original, copy.open("wb") as twin:
+            fcntl.ioctl(twin, _FICLONE, original.fileno())
+            return
+    shutil.copyfile(source, copy)

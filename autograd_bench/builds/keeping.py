@@ -18,7 +18,6 @@ from autograd_bench.digests import short_hash
 from autograd_bench.engine.file_guard import without_caches
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
-from autograd_bench.plan.kept_job import KeptJob
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import models_folder
@@ -132,8 +131,8 @@ def _store_build(
         models_digest=models_digest(),
         variables=variables.record_environment(salt=result),
         read_variables=sorted(observed.used.variables),
-        jobs={job.name: KeptJob.from_job(job) for job in jobs},
-        gpu=request.gpu,
+        jobs={job.name: kept.storable(job) for job in jobs},
+        gpu=-1 if side.device.kind == "cpu" else request.gpu,
         timeout=request.timeout,
         max_memory=request.max_memory,
         torch_paths=files.put_listing(torch_files),
@@ -200,10 +199,10 @@ def _make_room(sizes: Mapping[str, int], name: str, tell: Callable[[str], None])
         records.remove(record)
         if latest.get(record.name) is record and os.path.exists(record.name):
             tell(f"to make room, the build of {record.name} is no longer kept")
-    _remove_all_but(set(sizes).union(*(keys[record.result] for record in records)))
     store.remove_all_but(
         "kept", [key for each in records for key in (each.torch_tree, each.result)]
     )
+    _remove_all_but(set(sizes).union(*(keys[record.result] for record in records)))
     migration.clear_away_old_folders(cache.folder())
     return sum(size for key, size in sizes.items() if key not in stored)
 
@@ -219,4 +218,5 @@ def needed_keys(records: Iterable[KeptRun]) -> set[str]:
 
 def _remove_all_but(needed: set[str]) -> None:
     for key in files.sizes().keys() - needed:
-        files.path_of(key).unlink()
+        if files.path_of(key).stat().st_nlink == 1:  # or a snapshot holds it, and its room
+            files.path_of(key).unlink()

@@ -18,8 +18,8 @@ from autograd_bench.builds.variables import Variable
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
 from autograd_bench.plan.case import Case
-from autograd_bench.plan.kept_job import KeptJob
 from autograd_bench.plan.selection import Job
+from autograd_bench.plan.workloads import models_folder
 from autograd_bench.results import migration, samples_file
 from autograd_bench.results.records import Side
 from autograd_bench.results.versioned import Format
@@ -27,7 +27,7 @@ from autograd_bench.results.writing import replace_atomically
 
 FORMAT = Format(
     "autograd-bench kept run",
-    2,
+    3,
     "record of a kept run",
     "; run: autograd-bench cache --clear",
     migration.of_kept_run,
@@ -60,8 +60,8 @@ class KeptRun:
     variables: dict[str, Variable]
     read_variables: list[str]
     """The names that its workers' Python looked up, whether they were set or not."""
-    jobs: dict[str, KeptJob]
-    """The run's jobs, by the model name of their rows."""
+    jobs: dict[str, Job]
+    """The run's jobs without their cases, by the model name of their rows."""
     gpu: int
     timeout: float
     max_memory: int | None
@@ -92,7 +92,7 @@ class KeptRun:
         by_job: dict[str, list[Case]] = {}
         for case in cases:
             by_job.setdefault(case.row.subject, []).append(case)
-        return [self.jobs[name].job(own) for name, own in by_job.items()]
+        return [replace(self.jobs[name], cases=tuple(own)) for name, own in by_job.items()]
 
     def outside_files(self) -> dict[str, str]:
         """Return the key of each other file that the run used, by its path."""
@@ -130,7 +130,7 @@ class KeptRun:
             folder=now(self.folder),
             own_files={now(file): key for file, key in self.own_files.items()},
             own_modules={name: now(file) for name, file in self.own_modules.items()},
-            jobs={name: replace(job, path=now(job.path)) for name, job in self.jobs.items()},
+            jobs={name: _at(job, now(str(job.workload.path))) for name, job in self.jobs.items()},
             variables={
                 n: replace(v, value=v.value and now(v.value)) for n, v in self.variables.items()
             },
@@ -142,6 +142,28 @@ class KeptRun:
             return paths
         (old, new), ends = self.move, re.escape(os.sep + os.pathsep)
         return re.sub(rf"(?<![^{os.pathsep}]){re.escape(old)}(?![^{ends}])", lambda _: new, paths)
+
+
+def _at(job: Job, path: str | Path) -> Job:
+    return replace(job, workload=replace(job.workload, path=Path(path)))
+
+
+def storable(job: Job) -> Job:
+    """Return a job without its secrets, and without what only its own run needs."""
+    benchmarks = job.workload.benchmarks and job.workload.benchmarks.without_secrets()
+    workload = replace(job.workload, benchmarks=benchmarks, source_digest=None, sizes={})
+    return replace(job, workload=workload, cases=(), tape=None)
+
+
+def _in_this_install(job: Job) -> Job:
+    """Return a job with its file, if that is one of ours, where this install has it."""
+    workload = job.workload
+    is_ours = workload.is_built_in or workload.path.name == "_outside.py"
+    return (
+        _at(job, models_folder() / workload.path.name)
+        if is_ours and not workload.statement
+        else job
+    )
 
 
 def laid_out(record: KeptRun) -> tuple[Path, Path]:
@@ -174,7 +196,10 @@ def comparison_file(before: Side, after: Side) -> Path:
 def find(run: Side) -> KeptRun | None:
     """Return the cache's record of a run, or None if its build was not kept."""
     file = _file_of(samples_file.digest(run))
-    return FORMAT.read(KeptRun, file) if file.exists() else None
+    if not file.exists():
+        return None
+    record = FORMAT.read(KeptRun, file)
+    return replace(record, jobs={name: _in_this_install(job) for name, job in record.jobs.items()})
 
 
 def save(record: KeptRun) -> None:

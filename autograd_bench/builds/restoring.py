@@ -73,7 +73,7 @@ def builds_of(
             settings={_THREADS[0]: str(run.settings.threads)}
             if first.threads != last.threads
             else {},
-            model_files={name: str(job.file) for name, job in record.jobs.items()},
+            model_files={name: str(job.workload.path) for name, job in record.jobs.items()},
         )
         for run, name, record in zip(runs, names, records, strict=True)
     ]
@@ -84,7 +84,14 @@ def builds_of(
     allocator = last.allocator if first.allocator == last.allocator else "system"
     limit = memory_limit or records[-1].max_memory or host.default_memory_limit()
     setup = Setup(
-        limit, last.threads, records[-1].gpu, last.seed, records[-1].timeout, allocator, last.cpus
+        limit,
+        last.threads,
+        records[-1].gpu,
+        last.seed,
+        records[-1].timeout,
+        allocator,
+        last.cpus,
+        runs[-1].metric,
     )
     record = _with_its_secrets(records[-1], typed)
     return KeptBuilds(with_their_differences(interpreters), setup, record)
@@ -92,7 +99,7 @@ def builds_of(
 
 def _with_its_secrets(record: KeptRun, typed: Benchmarks | None) -> KeptRun:
     """Take pytest's arguments from this command, if the run's held a secret and were masked."""
-    stored = next(iter(record.jobs.values())).benchmarks
+    stored = next(iter(record.jobs.values())).workload.benchmarks
     if not stored or not any(HIDDEN in word for word in stored.arguments):
         return record
     if not typed or typed.without_secrets().arguments != list(stored.arguments):
@@ -101,7 +108,11 @@ def _with_its_secrets(record: KeptRun, typed: Benchmarks | None) -> KeptRun:
             "command the same --pytest and --pytest-args"
         )
     whole = replace(stored, arguments=typed.arguments)
-    return replace(record, jobs={n: replace(j, benchmarks=whole) for n, j in record.jobs.items()})
+    jobs = {
+        n: replace(j, workload=replace(j.workload, benchmarks=whole))
+        for n, j in record.jobs.items()
+    }
+    return replace(record, jobs=jobs)
 
 
 def build_of(run: Side, name: str) -> Interpreter:
@@ -210,7 +221,7 @@ def first_change(record: KeptRun, result_file: Path) -> str | None:
 def _that_matter(names: Sequence[str], interpreter: Interpreter) -> list[str]:
     if not (restored := interpreter.restored) or not interpreter.snapshot:
         return []
-    libraries = [*restored.outside_files, *map(str, interpreter.snapshot.glob("torch/lib/*.*"))]
+    libraries = [*restored.outside_files, *map(str, interpreter.snapshot.glob("**/lib/*.*"))]
     return variables.that_matter(names, restored.read_variables, filter(os.path.isfile, libraries))
 
 

@@ -22,7 +22,8 @@ class Snapshot:
     build: Build
     files: int
     bytes: int
-    exported: store.Exported
+    new_bytes: int
+    """The bytes that it does not share with other snapshots and kept builds."""
 
 
 def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
@@ -43,7 +44,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
             draft = Path(drafts, target.name)
             packages = finding.packages_of(draft)
             packages.mkdir(parents=True)
-            exported = store.export(files, packages)
+            new_bytes = store.export(files, packages)
             manifest = finding.manifest_text(finding.Manifest(interpreter.python, original.version))
             (draft / finding.MANIFEST).write_text(manifest)
             (draft / ".gitignore").write_text("*\n")  # it often lies inside the checkout
@@ -51,8 +52,7 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write the snapshot {folder}: {error}") from None
-    store.record_export(str(folder), original.version, finding.packages_of(target))
-    return Snapshot(original, len(files), sum(map(os.path.getsize, files.values())), exported)
+    return Snapshot(original, len(files), sum(map(os.path.getsize, files.values())), new_bytes)
 
 
 def _require_a_working_copy(copy: Interpreter, setup: Setup, original: Build) -> None:

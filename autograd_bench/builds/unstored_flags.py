@@ -31,10 +31,14 @@ def remember(side: Side, arguments: Sequence[str]) -> None:
         and privacy.HIDDEN + " " in word.stored
         and privacy.without_secrets(word.typed) == word.typed
     }
-    if words:
-        with contextlib.suppress(OSError):
-            cache.make_kept_folder()
-            _file_of(side).write_text(json.dumps(words))
+    with contextlib.suppress(OSError):
+        cache.make_kept_folder()
+        _file_of(side).write_text(json.dumps(words))
+
+
+def was_made_here(side: Side) -> bool:
+    """Tell whether this user typed a run's flags. A stranger's could name any program to run."""
+    return _file_of(side).exists()
 
 
 def recall(side: Side) -> list[str]:

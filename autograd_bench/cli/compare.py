@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import comparing, selecting
 from autograd_bench.cli.parser import Parser, file_or_none, request_from
 from autograd_bench.comparison import compare
+from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
 from autograd_bench.errors import InputError
+from autograd_bench.output import console
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read, without_the_collector
 
@@ -28,7 +29,12 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--before", type=Path, metavar="FILE", help="(default: before.txt)")
     add("--after", type=Path, metavar="FILE", help="(default: after.txt)")
-    add("--output", type=file_or_none, metavar="FILE", help="write the table here too")
+    add(
+        "--output",
+        type=file_or_none,
+        metavar="FILE",
+        help="write the table here too, or to FILE.json the samples",
+    )
     add(
         "--budget",
         metavar="SECONDS",
@@ -47,7 +53,21 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     with without_the_collector():
         named = [(str(path), read(path)) for path in paths]
     writing.require_spare({"--output": options.output}, paths)
-    show = partial(comparing.print_comparison, format_name=options.format, output=options.output)
+    # With --format json, such a file is for the table.
+    is_for_samples = (
+        options.output and options.output.suffix.lower() == ".json" and options.format != "json"
+    )
+    samples = writing.Output(options.output, console.note) if is_for_samples else None
+
+    def show(comparison: Comparison) -> None:
+        comparing.print_comparison(comparison, options.format, None if samples else options.output)
+        if samples and not comparison.samples:
+            raise InputError(
+                f"the builds took no turns, so there are no samples for {options.output}"
+            )
+        if samples and comparison.samples:
+            samples.save(comparison.samples)
+
     comparison = compare.of_builds(named, request, is_shown=True, interrupted=show)
     show(comparison)
     return comparing.gate_status(comparison, options)

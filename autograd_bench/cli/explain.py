@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.cli import comparing, selecting
+from autograd_bench.builds import unstored_flags
+from autograd_bench.cli import ab, comparing, resuming, selecting
 from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.comparison import compare
+from autograd_bench.comparison.request import CompareRequest
+from autograd_bench.errors import InputError
 from autograd_bench.explanation import traces
 from autograd_bench.explanation.measure import (
     DEFAULT_ROUNDS,
@@ -17,6 +23,8 @@ from autograd_bench.explanation.measure import (
 )
 from autograd_bench.output import console
 from autograd_bench.results import writing
+from autograd_bench.results.reading import read
+from autograd_bench.results.records import Run
 
 
 def add_arguments(parser: Parser) -> None:
@@ -25,7 +33,7 @@ def add_arguments(parser: Parser) -> None:
         "runs",
         nargs="*",
         metavar="FILE",
-        help="the BEFORE and AFTER of `compare`, for their builds and cases",
+        help="BEFORE and AFTER, BEFORE alone, or saved samples, as for `compare`",
     )
     selecting.add_builds(parser)
     add(
@@ -51,5 +59,35 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             writing.write_in_place(options.trace, traces.joined(explained.traces))
             console.note(f"open {options.trace} in https://ui.perfetto.dev")
 
-    record = explain_cases(request_from(options, ExplainRequest), deliver)
+    record = explain_cases(_request(parser, options), deliver)
     return selecting.exit_status(record.sides[-1].results)
+
+
+def _request(parser: Parser, options: argparse.Namespace) -> ExplainRequest:
+    """Return the request. A saved comparison gives the builds and the cases that it was made with."""
+    saved = read(Path(options.runs[0])) if len(options.runs) == 1 else None
+    if not (isinstance(saved, Run) and saved.is_paired):
+        return request_from(options, ExplainRequest)
+    if saved.further:
+        raise InputError(
+            f"{options.runs[0]} compares {len(saved.sides)} builds, and explain takes two"
+        )
+    own = request_from(options, ExplainRequest)
+    comparison = compare.of_saved([(own.runs[0], saved)], request_from(options, CompareRequest))
+    if saved.is_of_kept_runs:
+        return replace(own, runs=saved.before.arguments[1::2], saved=comparison)
+    if not unstored_flags.was_made_here(saved.before):
+        raise InputError(
+            f"{own.runs[0]} was not made by this user, so its flags are not run; name the builds "
+            "with --before and --after"
+        )
+    ab.add_arguments(of_ab := Parser(prog=parser.prog))
+    stored = request_from(resuming.with_stored_flags(of_ab, [], saved), ExplainRequest)
+    return replace(
+        stored,
+        metric="time",
+        rounds=own.rounds,
+        instructions=own.instructions,
+        trace=own.trace,
+        saved=comparison,
+    )

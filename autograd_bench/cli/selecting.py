@@ -9,7 +9,7 @@ from autograd_bench.plan import validation
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import ALLOCATORS, AUTOCAST_DTYPES, DTYPES
 from autograd_bench.plan.tasks import APIS
-from autograd_bench.plan.workloads import SIZES, SUITES
+from autograd_bench.plan.workloads import CHANGED, SIZES, SUITES
 from autograd_bench.results.records import Result
 
 _CLASSIC_FLAGS = (
@@ -39,7 +39,11 @@ def add_arguments(
     )
     parser.hints = {"": "a model is named with --model", **rank_flags, **parser.hints}
     add = parser.add_argument_group("what to time").add_argument
-    add("--suite", choices=SUITES, help="of built-in models (default: classic)")
+    add(
+        "--suite",
+        choices=[*SUITES, CHANGED],
+        help="of built-in models; changed has those that run what differs between two builds (default: classic)",
+    )
     add_filters(add, with_tasks)
     if with_tasks:
         add("--run-slow-tasks", action="store_true", help="every task, not only the default ones")
@@ -74,7 +78,11 @@ def add_arguments(
     if with_tasks:
         _add_statements_and_grids(add)
     if with_metric:
-        add("--metric", choices=METRICS, help="instructions need Valgrind (default: time)")
+        add(
+            "--metric",
+            choices=METRICS,
+            help="gpu-time needs a GPU, and instructions Valgrind (default: time)",
+        )
     add("--seed", metavar="N", help="(default: 0)")
 
     add = parser.add_argument_group("where, and within what limits").add_argument

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from autograd_bench.builds import unstored_flags
-from autograd_bench.comparison import changes, from_turns, needs, table
+from autograd_bench.comparison import changed_suite, changes, from_turns, needs, table
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.request import AbRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
-from autograd_bench.engine import checks, instructions, preflight, schedule
+from autograd_bench.engine import checks, instructions, schedule
 from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Activity, Listener
@@ -65,9 +65,9 @@ def compare_builds(
     ):
         settings = setup.settings(request.most_rounds, request.num_iters)
         pool.launch_needed_lanes(len(workloads), request.most_rounds)
-        jobs, planned = preflight.prepare(pool, request, workloads, settings, request.arguments)
+        rows = stored and [result.case.row for result in stored.before.results]
+        jobs, planned = changed_suite.prepare(pool, request, workloads, settings, rows or None)
         planned.margin = request.margin
-        changes.record(pool, jobs, planned)
         run = _require_resumable(stored, planned, request) if stored else planned
         if output:
             unstored_flags.remember(planned.before, request.arguments)

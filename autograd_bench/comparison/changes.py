@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_bench import protocol
 from autograd_bench.builds.differences import edits
 from autograd_bench.comparison import coverage
 from autograd_bench.engine.handle import call_of
@@ -19,17 +19,22 @@ from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Case
-from autograd_bench.plan.selection import Job, Selection, choose_workloads, plan_jobs
+from autograd_bench.plan.selection import Job
 from autograd_bench.privacy import scrub
+from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Changes, Run, Side
 from autograd_bench.units import listed
 
 _MOST_NAMED = 5
 # More than a patch. Parsing them would take seconds, and some case is sure to run one.
 MOST_FILES_OF_A_PATCH = 100
-_SUITES = ("overhead", "classic", "modern")  # the quickest first
+TOP_LEVEL = "the top level of "
 _NO_CODE = {"torch/version.py"}
 _INSTALLED = f"-packages{os.sep}"
+
+
+Survey = tuple[Counts, list[str], list[str]]
+"""A call's counts, the edited functions that it ran, and its operators."""
 
 
 class _File(NamedTuple):
@@ -64,8 +69,23 @@ def differing_places(pool: Pool, interpreter: Interpreter) -> list[str]:
     return sorted(places, key=lambda p: (_INSTALLED in p, not os.path.isabs(p), p))
 
 
+def differing_sources(pool: Pool, interpreter: Interpreter) -> dict[str, tuple[str, str]]:
+    """Return the old and the new text of each source in which two checkouts' libraries differ."""
+    old, new = (pool.descriptions[each].sources for each in (pool.interpreters[0], interpreter))
+    if not (old and new and any(map(coverage.is_a_library, differing_places(pool, interpreter)))):
+        return {}
+
+    def text(file: list[str] | None) -> str:
+        return Path(file[0]).read_text(errors="replace") if file else ""
+
+    places = [p for p in sorted(old | new) if old.get(p, [])[1:] != new.get(p, [])[1:]]
+    return {place: (text(old.get(place)), text(new.get(place))) for place in places}
+
+
 def _short_name(place: str) -> str:
-    """Name a file without its local folder, and an installed one with its package."""
+    """Name a file without its local folder or its version, and an installed one with its package."""
+    if coverage.is_a_library(place):
+        return re.sub(r"(?<=\.so)[.\d]+$", "", os.path.basename(place))
     if _INSTALLED in place:
         return place.rpartition(_INSTALLED)[2]
     return os.path.basename(place) if os.path.isabs(place) else place
@@ -83,21 +103,25 @@ def record(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
             )
         is_a_patch = len(places) <= MOST_FILES_OF_A_PATCH
         if places and (is_a_patch or _torch_release(side) == _torch_release(run.before)):
-            names = [_short_name(place) for place in places[:_MOST_NAMED]]
-            side.changes = Changes(len(places), names)
+            own = sorted(places, key=coverage.is_a_library)
+            names = [
+                *dict.fromkeys([*differing_sources(pool, interpreter), *map(_short_name, own)])
+            ]
+            side.changes = Changes(len(names), names[:_MOST_NAMED])
             if can_trace and is_a_patch:
-                functions = _watch_edits(pool, jobs, interpreter, [*set(places) - _NO_CODE])
-                side.changes = replace(side.changes, functions=functions)
+                functions, is_all = watch_edits(pool, jobs, interpreter)
+                side.changes = replace(side.changes, functions=functions if is_all else None)
 
 
 def _torch_release(side: Side) -> str:
     return side.build.version.partition("+")[0]
 
 
-def _watch_edits(
-    pool: Pool, jobs: Sequence[Job], interpreter: Interpreter, places: list[str]
-) -> list[str] | None:
-    """Have workers watch the edited functions, and name those if nothing else was edited."""
+def watch_edits(
+    pool: Pool, jobs: Sequence[Job], interpreter: Interpreter
+) -> tuple[list[str], bool]:
+    """Have workers watch the edited functions, name those, and tell if nothing else was edited."""
+    places = set(differing_places(pool, interpreter)) - _NO_CODE
     sides = pool.interpreters[0], interpreter
     files, names, is_all = [_files_of(pool, each) for each in sides], [], bool(places)
     for place in sorted(places):
@@ -109,12 +133,13 @@ def _watch_edits(
             found = edits(*texts) if place.endswith(".py") else None
         except (OSError, SyntaxError, ValueError, RecursionError):
             found = None
-        is_all &= bool(found and not found.is_beyond_functions)
+        is_all &= bool(found)
         names += found.names if found else []
+        names += [f"{TOP_LEVEL}{_short_name(place)}"] if found and found.is_beyond_functions else []
         for side, file, spans in zip(sides, pair, found.spans if found else ([], []), strict=True):
             if file and spans:
                 pool.edits.setdefault(side, {}).setdefault(file.runs_as, []).extend(spans)
-    return names if is_all else None
+    return names, is_all
 
 
 def _is_the_benchmark(file: _File, sides: Sequence[Interpreter], jobs: Sequence[Job]) -> bool:
@@ -149,7 +174,7 @@ def note_what_ran(pool: Pool, matches: Sequence[Match], run: Run) -> None:
                 and not any(r.runs_an_edit or r.compilations for r in results)
                 and not _others_run_an_edit(pool, matches)
             ):
-                warning = _describe_unreached(pool, side.changes)
+                warning = _describe_unreached(side.changes, coverage.command(side))
                 run.sides[index].changes = replace(side.changes, warning=warning)
 
 
@@ -158,40 +183,31 @@ def _others_run_an_edit(pool: Pool, matches: Sequence[Match]) -> bool:
     others = [m for m in matches if m.can_run and m.results[0].case not in pool.watched]
     with pool.watching_files():
         for match in sorted(others, key=lambda match: match.seconds_a_call):
-            cases = [match.results[0].case]
-            if pool.untimed(partial(_runs_an_edit, match.job, cases), match.model):
+            surveyed = pool.untimed(partial(survey, match.job, match.results[0].case), match.model)
+            if any(functions for _, functions, _ in surveyed):
                 match.results[-1].runs_an_edit = True
                 return True
     return False
 
 
-def _describe_unreached(pool: Pool, changes: Changes) -> str:
+def _describe_unreached(changes: Changes, command: str) -> str:
     if not changes.functions:
         return "the builds' files differ, but not the code in them"
-    names = listed(changes.functions, _MOST_NAMED)
+    # What runs at import may act through any other code.
+    is_sure = not any(name.startswith(TOP_LEVEL) for name in changes.functions)
     warning = (
-        f"no case ran a changed function ({names}), so this table says nothing about the change"
+        f"no case ran a changed function ({listed(changes.functions, _MOST_NAMED)}), so this table "
+        f"{'says' if is_sure else 'may say'} nothing about the change"
     )
     is_in_torch = all(place.startswith("torch/") for place in changes.files)
-    return f"{warning}; {_suggest_a_suite(pool)}" if is_in_torch else warning
+    return f"{warning}; {coverage.ADVICE}{command}" if is_in_torch else warning
 
 
-def _suggest_a_suite(pool: Pool) -> str:
-    with pool.watching_files():
-        for suite in _SUITES:
-            selection = Selection(suite=suite, size="tiny")
-            for job in plan_jobs(selection, choose_workloads(selection), "cpu"):
-                if pool.untimed(partial(_runs_an_edit, job, job.cases), job.name):
-                    return f"--suite {suite} does run one"
-    return "nor does a built-in model, so try --suite operators, or time it with --stmt"
-
-
-def _runs_an_edit(job: Job, cases: Sequence[Case], lane: Lane) -> bool:
-    for worker in map(lane.worker, reversed(lane.pool.edits)):
-        for case in cases:
-            with contextlib.suppress(CaseFailure):
-                worker.choose(job, call_of(job, case.row))
-                worker.ask(protocol.Count())
-                if worker.ask(protocol.HasRunAnEdit()):
-                    return True
-    return False
+def survey(job: Job, case: Case, lane: Lane) -> list[Survey]:
+    """Make one call of a case on each build that can run it."""
+    found = []
+    for worker in map(lane.worker, lane.pool.interpreters):
+        with contextlib.suppress(CaseFailure):
+            worker.choose(job, call_of(job, case.row))
+            found.append(worker.remote.survey())
+    return found

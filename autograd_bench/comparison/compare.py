@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,8 +23,9 @@ from autograd_bench.errors import InputError
 from autograd_bench.output import console, saving
 from autograd_bench.plan.case import Case, Row
 from autograd_bench.plan.request import margin_of
-from autograd_bench.plan.selection import rows_picked
+from autograd_bench.plan.selection import Selection, choose_workloads, rows_picked
 from autograd_bench.plan.validation import MOST_ROUNDS
+from autograd_bench.plan.workloads import SUITES
 from autograd_bench.results import likeness, writing
 from autograd_bench.results.reading import Content, holds_both_error, read_samples, sides_in
 from autograd_bench.results.records import Result, Run, Side
@@ -105,6 +108,27 @@ def _by_saved_times(named: Named, request: CompareRequest) -> Comparison:
     whole = saved_times.comparison(before, after, margin_of(request.threshold, metric.name))
     rows = rows_picked([compared.row for compared in whole.rows], request)
     return replace(whole, rows=[compared for compared in whole.rows if compared.row in rows])
+
+
+def picked_from(name: str, rows: Sequence[Row], request: Selection) -> set[Row]:
+    """Return the rows that the filters pick, or else say how the kept build can time others."""
+    try:
+        return rows_picked(rows, request)
+    except InputError as refusal:
+        suites = (suite for suite in SUITES[:-1] if _has_a_match(suite, request.model_filter))
+        if not request.model_filter or not (suite := next(suites, None)):
+            raise
+        words = ["--before", name, "--suite", suite, "--model-filter", request.model_filter]
+        command = f"autograd-bench ab {shlex.join(words)}"
+        raise InputError(
+            f"{name} has no such row, but its build can time it: {command}"
+        ) from refusal
+
+
+def _has_a_match(suite: str, model_filter: str) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(choose_workloads(Selection(suite=suite, model_filter=model_filter)))
+    return False
 
 
 def refuse_unmerged(sides: Sequence[Side]) -> None:
@@ -232,7 +256,7 @@ class _Timing:
     def _cases_to_time(self) -> list[Case]:
         cases = [result.case for result in self.runs[-1].results]
         if not self.apart:
-            rows = rows_picked([case.row for case in cases], self.request)
+            rows = picked_from(self.names[0], [case.row for case in cases], self.request)
             return [case for case in cases if case.row in rows]
         rows = {compared.row for compared in self.apart.rows} & self._rows_for_turns()
         return [case for case in cases if case.row in rows]
@@ -254,10 +278,11 @@ class _Timing:
         jobs = builds.jobs(r.case for r in self.runs[-1].results if r.case.row in rows)
         shard = self.runs[-1].shard
         shard = shard if shard and len(shard.positions) == len(rows) else None
+        flags = [word for pair in zip(("--before", "--after"), self.names) for word in pair]
         samples = _saved_turns(self.runs) or preflight.new_run(
-            pool, jobs, settings, descriptions, shard=shard
+            pool, jobs, settings, descriptions, flags, shard
         )
-        samples.margin = self.request.margin
+        samples.margin, samples.is_of_kept_runs = self.request.margin, True
         for side in samples.sides:
             side.results = [
                 Result(result.case) if result.case in cases and not result.rounds else result

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from autograd_bench import markdown
 from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.rows import describe_unchecked
 from autograd_bench.output.environment import build_line, changed_files, setting_line, short_name
+from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import TIME
+from autograd_bench.plan.tasks import API_NAMES, BENCHMARK, STATEMENT, TASKS
 from autograd_bench.privacy import shortened_paths
 from autograd_bench.results.records import Side, Table
 from autograd_bench.stats.verdicts import SAME_ERROR_RATE, TABLE_ERROR_RATE
@@ -65,13 +68,14 @@ def legend(comparison: Comparison) -> str:
 
 def _sentences_of_the_legend(comparison: Comparison) -> Iterator[str]:
     is_one_of_many, rows = comparison.baseline or comparison.builds, comparison.rows
+    yield from _describe_rows([compared.row for compared in rows])
     yield f"Speedup is {'the first / this' if is_one_of_many else 'before / after'}."
     if comparison.metric.legend:
         yield comparison.metric.legend
-    elif comparison.paired_seconds is not None:
+    if comparison.paired_seconds is not None and not comparison.metric.is_exact:
         what = "The sides took turns" if any(row.speedup for row in rows) else "The checks went on"
         yield f"{what} for {format_duration(comparison.paired_seconds)}."
-    elif isinstance(comparison.before, Side) and isinstance(comparison.after, Side):
+    elif comparison.metric is TIME and all(isinstance(s, Side) for s in comparison.sides.values()):
         yield "The times are adjusted for the machine's drift."
     timed = [row for row in rows if row.speedup and isinstance(comparison.before, Side)]
     if agreeing := sum(not row.unchecked for row in timed) * isinstance(comparison.after, Side):
@@ -87,6 +91,17 @@ def _sentences_of_the_legend(comparison: Comparison) -> Iterator[str]:
             f"In {counted(few, 'row')} the calls were too few to rule out a rare stall, so the "
             "verdict is about the calls that were seen."
         )
+
+
+def _describe_rows(rows: Sequence[Row]) -> Iterator[str]:
+    """Say what a row times, for a reader who does not know the tool."""
+    tasks = dict.fromkeys(row.task for row in rows if row.task not in (STATEMENT, BENCHMARK))
+    if named := "; ".join(f"{task} is {TASKS[task].summary}" for task in tasks if task in TASKS):
+        yield f"A row times one derivative of a model or an operator: {named}."
+    if any(row.task == STATEMENT for row in rows):
+        yield "A row of the task stmt times one statement."
+    if any(row.api == "func" for row in rows):
+        yield f"Rows with (func) use {API_NAMES['func']}, and the others torch.autograd."
 
 
 def _describe_error_rates(comparison: Comparison) -> str:

@@ -51,7 +51,11 @@ def comparison(
     advice = _advice(run, unsure, forecast, how_to_go_on) if unsure else None
     whole = Comparison(run.before, run.after, rows, margin, warnings, advice, run.seconds, builds)
     return replace(
-        whole, forecast=forecast, how_to_go_on=how_to_go_on, may_have_missed=bool(missed)
+        whole,
+        forecast=forecast,
+        how_to_go_on=how_to_go_on,
+        may_have_missed=bool(missed),
+        samples=run,
     )
 
 

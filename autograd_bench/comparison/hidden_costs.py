@@ -1,4 +1,4 @@
-"""What the time of a typical call leaves out: rare stalls, other threads, and page faults."""
+"""What the time of a typical call leaves out: rare stalls, the GPU, other threads, page faults."""
 
 from __future__ import annotations
 
@@ -34,10 +34,13 @@ _NOISE_OF_SPINNING_THREADS = 0.1
 def other_costs(
     before: Result, after: Result, settings: Settings, speedup_by: Callable[[Cost], Interval]
 ) -> Iterator[OtherCost]:
-    """Yield the speedups in the mean time of all calls, and in the CPU time of all threads."""
+    """Yield the speedups in the mean of all calls, the GPU's time, and all threads' CPU time."""
     rounds = [*before.rounds, *after.rounds]
     if all(round_.mean_seconds for round_ in rounds):
         yield OtherCost(Reason.STALLS, speedup_by(lambda r: math.log(r.mean_seconds or 0)))
+    if all(round_.gpu_seconds for round_ in rounds):
+        on_the_gpu = speedup_by(lambda r: math.log(r.gpu_seconds or 0))
+        yield OtherCost(Reason.GPU_TIME, on_the_gpu, is_independent=True)
     if all(round_.cpu_seconds for round_ in rounds):
         yield OtherCost(
             Reason.OTHER_THREADS,
@@ -93,7 +96,7 @@ def allocation_change(before: Result, after: Result) -> int:
         (before.allocated_bytes, after.allocated_bytes),
         (before.peak_bytes, after.peak_bytes),
     ):
-        if old is not None and new is not None and before.case.device == "cpu":
+        if old is not None and new is not None and not before.uses_a_gpu:
             less, more = sorted((old, new))
             if more >= max(_MUCH_MORE * less, less + _LEAST_EXTRA_BYTES):
                 return new - old

@@ -72,7 +72,7 @@ def shortfall(turns: TurnsEvidence, pair: Pair, decision: Decision) -> Shortfall
     return lacking and lacking._replace(needs_the_system_allocator=again >= FIRST_LOOK)
 
 
-_WITHHELD = (Reason.STALLS, Reason.OTHER_THREADS, Reason.FEW_CALLS)
+_WITHHELD = (Reason.STALLS, Reason.OTHER_THREADS, Reason.GPU_TIME, Reason.FEW_CALLS)
 
 
 def parents_of(pair: Pair) -> int:
@@ -126,6 +126,8 @@ class Costs:
     scatter: float
     """The variance that the calls give to one second of timing."""
     noise: noise.Noise
+    starts_warm: bool
+    """Whether a long first call is like the others. On a GPU it loads and tunes its kernels."""
 
     @classmethod
     def of(cls, turns: TurnsEvidence, before: Result, after: Result) -> Costs:
@@ -133,12 +135,20 @@ class Costs:
         if not after.rounds:
             call = max((before.call_seconds or 0) + (after.call_seconds or 0), 1e-9)
             warm_up = _CALLS_TO_WARM_UP * call * (call < 2 * _SECONDS_WITHOUT_A_WARM_UP)
-            return cls(call, _SECONDS_TO_FORK + warm_up, _USUAL_SCATTER, noise.Noise())
+            return cls(
+                call,
+                _SECONDS_TO_FORK + warm_up,
+                _USUAL_SCATTER,
+                noise.Noise(),
+                not after.uses_a_gpu,
+            )
         rounds = ratios.shared_rounds(before, after)
         call = sum(statistics.median(round_.slices[-1]) for round_ in rounds[-1])
         preparing = max(statistics.median_low(new.preparing for _, new in rounds), 1e-3)
         scatter = noise.scatter_of_calls(ratios.samples(before, after))
-        return cls(call, preparing, scatter or _USUAL_SCATTER, turns.noise_of(after))
+        return cls(
+            call, preparing, scatter or _USUAL_SCATTER, turns.noise_of(after), not after.uses_a_gpu
+        )
 
     def order(
         self,
@@ -169,7 +179,11 @@ class Costs:
         seconds = min(
             max(min(best, enough), _LEAST_CALLS * self.call * (not is_long)), most_seconds / forks
         )
-        pace = Pace(seconds / 2, least, known_seconds=self.call / 2 if is_long else None)
+        pace = Pace(
+            seconds / 2,
+            least,
+            known_seconds=self.call / 2 if is_long and self.starts_warm else None,
+        )
         allocator = "system" if lacking.needs_the_system_allocator else None
         seconds = self.preparing + max(seconds, least * self.call)
         return Order(lacking.parents, pace, forks, seconds, allocator)  # type: ignore[arg-type]

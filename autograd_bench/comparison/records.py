@@ -12,7 +12,7 @@ from typing import NamedTuple
 from autograd_bench.plan.case import AGAINST_POINT, Row
 from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import Side, Table
+from autograd_bench.results.records import Run, Side, Table
 from autograd_bench.stats import noise, verdicts
 from autograd_bench.stats.intervals import Interval, Location
 from autograd_bench.stats.values import Unchecked
@@ -33,6 +33,8 @@ class ComparedRow:
     bounds: tuple[float, float] | None = None
     note: str | None = None
     counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
+    gpu_seconds: tuple[float | None, float | None] = (None, None)
+    """The time for which a call keeps the GPU busy, before and after."""
     location: Location | None = None
     """Its log speedup with each parent's part in the error, where the builds took turns."""
     suspected: Verdict | None = None
@@ -66,6 +68,13 @@ class ComparedRow:
             math.log(self.speedup / self.bounds[0]), math.log(self.bounds[1] / self.speedup)
         )
         return Interval(math.log(self.speedup), radius)
+
+    @property
+    def size(self) -> float:
+        """How large its change is. Other values count for most, and an undecided time for none."""
+        if self.verdict in ("differs", "broken"):
+            return math.inf
+        return abs(math.log(self.speedup or 1)) if self.verdict in ("faster", "slower") else 0.0
 
     @property
     def label(self) -> str:
@@ -126,6 +135,8 @@ class Comparison:
     """The way to add samples, where there is one."""
     may_have_missed: bool = False
     """Whether no case is known to have run the code in which the builds differ."""
+    samples: Run | None = None
+    """The paired run that it is about, where the builds took turns."""
 
     @property
     def sides(self) -> dict[str, Side | Table]:
@@ -142,6 +153,11 @@ class Comparison:
             )
             for label, run in list(self.builds.items())[1:]
         }
+
+    @property
+    def has_two_clocks(self) -> bool:
+        """Whether the table of two sides has the GPU's time beside the wall clock's."""
+        return isinstance(self.after, Side) and self.after.has_two_clocks and not self.builds
 
     @property
     def metric(self) -> Metric:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,11 +12,13 @@ from autograd_bench.builds.installing import Installer
 from autograd_bench.comparison.gate import Finding
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
+from autograd_bench.machine import gpu
 from autograd_bench.output import console
 from autograd_bench.plan import grids, validation
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import JudgingRequest, checked
 from autograd_bench.plan.selection import choose_workloads
+from autograd_bench.plan.workloads import CHANGED
 
 AB_BUDGET, COMPARE_BUDGET, _QUICK_BUDGET = 600, 360, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
@@ -31,8 +32,7 @@ class InstallingRequest(JudgingRequest):
         """Return an installer for this device, which adds `--with` and the models' needs."""
         if self.packages and not any(finding.is_installed_by_us(text or "") for text in builds):
             raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
-        has_a_gpu = self.gpu >= 0 or (self.gpu == -2 and bool(shutil.which("nvidia-smi")))
-        is_for_the_cpu = not has_a_gpu or METRICS[self.metric].is_exact
+        is_for_the_cpu = not gpu.may_be_taken(self.gpu) or METRICS[self.metric].is_exact
         needed = [name for workload in choose_workloads(self) for name in workload.packages]
         packages = list(dict.fromkeys([*self.packages, *needed]))
         return Installer(is_for_the_cpu, packages, console.note if is_shown else lambda _: None)
@@ -84,7 +84,7 @@ class AbRequest(BuildsRequest):
             return math.inf
         if self.budget or self.num_iters is not None:
             return self.budget or math.inf
-        return _QUICK_BUDGET if self.quick else AB_BUDGET
+        return _QUICK_BUDGET if self.quick or self.suite == CHANGED else AB_BUDGET
 
     @property
     def most_rounds(self) -> int:

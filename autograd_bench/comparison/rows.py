@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from autograd_bench.comparison import hidden_costs
 from autograd_bench.comparison.records import ComparedRow
-from autograd_bench.output.counts import describe_compiling
+from autograd_bench.output.counts import describe_compiling, describe_device
 from autograd_bench.plan.case import Row
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result
@@ -25,6 +25,7 @@ _NOTES = {
     Reason.NEAR_THRESHOLD: "too near the threshold to decide",
     Reason.STALLS: "with the rare slow calls counted, {contrary:.2f}x",
     Reason.OTHER_THREADS: "with the CPU time of all threads counted, {contrary:.2f}x",
+    Reason.GPU_TIME: "by the GPU's time, {contrary:.2f}x",
     Reason.ALLOCATOR: "{allocation}, and the retaining allocator hides the page faults",
     Reason.FEW_CALLS: "too few calls to rule out the stalls that another row has",
     Reason.SAVED_TIMES: "{contrary:.2f}x by the saved times, which the turns do not show",
@@ -77,7 +78,11 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
     compared = replace(compared, note=_note(before, after, decision), summary=after.summary)
     if decision.reason in (Reason.UNLIKE_CASES, Reason.EDITED_BENCHMARK):
         return compared
-    compared = replace(compared, counts=(before.counts, after.counts))
+    compared = replace(
+        compared,
+        counts=(before.counts, after.counts),
+        gpu_seconds=(before.gpu_seconds, after.gpu_seconds),
+    )
     if compared.has_run:
         compared = replace(
             compared, modes=_describe_modes(before, after), remark=_remark(before, after)
@@ -147,7 +152,10 @@ def _remark(before: Result, after: Result) -> str | None:
     compiling = describe_compiling(after) if before.compilations != after.compilations else None
     if compiling and before.compile_seconds:
         compiling += f", was {format_seconds(before.compile_seconds)}"
-    return "; ".join(filter(None, [after.remark or before.remark, compiling])) or None
+    return (
+        "; ".join(filter(None, [after.remark or before.remark, describe_device(after), compiling]))
+        or None
+    )
 
 
 def _format_setting(value: object) -> str:

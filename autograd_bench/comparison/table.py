@@ -7,7 +7,7 @@ import re
 import typing
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from autograd_bench import markdown
 from autograd_bench.comparison import footer
@@ -20,7 +20,7 @@ from autograd_bench.plan.metrics import METRICS, TIME, Metric
 from autograd_bench.results import classic
 from autograd_bench.results.records import Side
 from autograd_bench.stats.verdicts import Reason, Verdict
-from autograd_bench.units import counted
+from autograd_bench.units import counted, listed
 
 _HEADER = ("speedup", "interval", "verdict", "before", "after", "note")
 _BY_URGENCY: tuple[Verdict, ...] = typing.get_args(Verdict)
@@ -44,7 +44,10 @@ def as_markdown(comparison: Comparison, aligned: bool = False) -> str:
         urgent = {compared.row: compared for compared in sorted(rows, key=urgency, reverse=True)}
         rows = [compared for compared in rows if urgent[compared.row] is compared]
     rows, unsupported = _without_the_unsupported(rows)
-    in_view = [*_explanations(comparison), footer.line_on_the_builds(comparison)]
+    in_view = [
+        *map(markdown.prose, explanations(comparison)),
+        footer.line_on_the_builds(comparison),
+    ]
     warnings = markdown.warning_lines(comparison.warnings)
     sides = "\n".join([*_lines_on_each_build(comparison), *footer.side_lines(comparison)])
     legend = markdown.prose(" ".join(filter(None, [footer.legend(comparison), comparison.advice])))
@@ -133,10 +136,18 @@ def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow]
     return [row for row in rows if row.reason is not Reason.UNSUPPORTED], line
 
 
-def _explanations(comparison: Comparison) -> Iterator[str]:
-    for row in in_order(comparison):
+def by_cause(comparison: Comparison) -> dict[str, list[ComparedRow]]:
+    """Group the explained rows by their sentence, with the largest change first."""
+    groups: dict[str, list[ComparedRow]] = {}
+    for row in sorted(comparison.rows, key=lambda row: -row.size):
         if row.summary:
-            yield f"{markdown.literal(comparison.name_of(row))}: {markdown.prose(row.summary)}."
+            groups.setdefault(row.summary, []).append(row)
+    return groups
+
+
+def explanations(comparison: Comparison) -> Iterator[str]:
+    for sentence, rows in by_cause(comparison).items():
+        yield f"{listed([comparison.name_of(row) for row in rows], _MOST_MODELS_NAMED)}: {sentence}."
 
 
 def _lines_on_each_build(comparison: Comparison) -> Iterator[str]:
@@ -156,6 +167,9 @@ class _Layout:
             self._header[-3:-1] = "the first", "this"
             if comparison.what_is_ranked == "statement":
                 self._header[0] = "statement"
+        self._has_gpu_time = comparison.has_two_clocks
+        if self._has_gpu_time:
+            self._header[-1:-1] = (f"GPU, {side}" for side in self._header[-3:-1])
         self._by_build: dict[Row, list[ComparedRow]] = {}
         if comparison.builds:
             self._labels = footer.labels(comparison)
@@ -169,6 +183,8 @@ class _Layout:
             if compared.row not in self._lines:
                 own, metric = self._by_build.get(compared.row), self._metric
                 cells = _build_cells(own, metric, self._labels) if own else _cells(compared, metric)
+                if self._has_gpu_time:
+                    cells[-1:-1] = _figure_cells(compared.gpu_seconds, metric)
                 self._lines[compared.row] = [*self._names.cells(compared.row), *cells]
         return markdown.table(self._header, (self._lines[c.row] for c in rows), self._aligned)
 
@@ -294,14 +310,17 @@ def _describe_unsure_rows(comparison: Comparison) -> Iterator[str]:
 
 def _cells(compared: ComparedRow, metric: Metric) -> list[str]:
     """Return a row's cells after its name: speedup, interval, verdict, before, after and note."""
-    figures = [compared.before, compared.after]
-    least = min(filter(None, figures), default=1.0)
     return [
         *ratio_cells(compared.speedup, compared.bounds),
         _verdict_cell(compared),
-        *(metric.spell(figure, least) if figure else "" for figure in figures),
+        *_figure_cells((compared.before, compared.after), metric),
         markdown.prose(_note_with_counts(compared)),
     ]
+
+
+def _figure_cells(figures: Sequence[float | None], metric: Metric) -> list[str]:
+    least = min(filter(None, figures), default=1.0)
+    return [metric.spell(figure, least) if figure else "" for figure in figures]
 
 
 def _build_cells(rows: list[ComparedRow], metric: Metric, names: dict[str, str]) -> list[str]:
@@ -380,6 +399,7 @@ def json_row(compared: ComparedRow, metric: Metric = TIME) -> dict[str, object]:
             for each in METRICS.values()
             for side, figure in (("before", compared.before), ("after", compared.after))
         },
+        **dict(zip(("before_gpu_seconds", "after_gpu_seconds"), compared.gpu_seconds, strict=True)),
         "note": compared.notes or None,
         "unchecked": compared.unchecked and compared.unchecked.value,
         "summary": compared.summary,

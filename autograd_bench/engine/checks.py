@@ -20,6 +20,7 @@ from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Probe
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.tasks import STEP, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
@@ -189,7 +190,7 @@ class _TaskCheck:
             try:
                 self.loaded = worker.load(self.job)
                 prints = fingerprints.take(worker, self.job, row)
-                self.settled[row], self.prints[row] = worker.ask(protocol.Settle()), prints
+                self.settled[row], self.prints[row] = worker.remote.settle(), prints
                 self._note_what_was_loaded(lane, worker)  # the next call may end the worker
             except CaseFailure as failure:
                 self.failures[row] = failure
@@ -210,16 +211,18 @@ class _TaskCheck:
         result.remark = settled.remark
         try:
             worker.choose(self.job, call_of(self.job, row))
-            result.counts = worker.ask(protocol.Count())
+            result.counts = worker.remote.count()
             if not self.job.workload.is_built_in and (growth := _growth(worker, result)):
                 self.failures[row] = growth
         except CaseFailure as failure:
             missing = f"no exact counts, as {'the profiled call failed: ' * failure.tried}"
             result.remark = "; ".join(filter(None, [settled.remark, missing + failure.message]))
         result.compilations = settled.compilations
+        if lane.pool.setup.metric is GPU_TIME and not result.launches:
+            self.failures.setdefault(row, CaseFailure("unsupported", "no kernel of it was seen"))
         with contextlib.suppress(CaseFailure):
             if worker.call:
-                result.runs_an_edit = bool(lane.pool.edits) and worker.ask(protocol.HasRunAnEdit())
+                result.runs_an_edit = bool(lane.pool.edits and worker.remote.edits_run())
                 lane.pool.watched.add(result.case)
                 worker.note_used_files()
 
@@ -228,17 +231,15 @@ class _TaskCheck:
             with contextlib.suppress(CaseFailure):
                 if self.failures:  # which ended the worker, and what its calls had imported
                     fingerprints.take(worker, self.job, next(iter(self.prints)))
-                worker.ask(
-                    protocol.ProveProject(
-                        str(self.job.workload.path), project.changed, project.uncompiled
-                    )
+                worker.remote.prove_project(
+                    str(self.job.workload.path), project.changed, project.uncompiled
                 )
 
     def _note_what_was_loaded(self, lane: Lane, worker: Worker) -> None:
         worker.note_used_files()
         if (package := self.interpreter.package) and self.interpreter not in lane.pool.packages:
-            request = protocol.FindPackage(package.name, package.modules, package.folder)
-            lane.pool.packages[self.interpreter] = worker.ask(request)
+            loaded = worker.remote.find_package(package.name, package.modules, package.folder)
+            lane.pool.packages[self.interpreter] = loaded
 
     def allow_for_rounding(self, lane: Lane) -> None:
         """Measure the rounding noise, and fail the task if its APIs disagree by more."""
@@ -250,7 +251,7 @@ class _TaskCheck:
             if TASKS[self.results[0].case.task].uses_forward_mode:
                 with contextlib.suppress(CaseFailure):
                     worker.load(self.job)
-                    self.where_modes_part = worker.ask(protocol.FindWhereModesPart())
+                    self.where_modes_part = worker.remote.where_modes_part()
             if not self.where_modes_part:
                 self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
         for result in self._results_that_ran():
@@ -320,7 +321,7 @@ def _growth(worker: Worker, result: Result) -> CaseFailure | None:
         and seconds * 2 ** len(counts) < _SECONDS_TO_LOOK
         and (counts[-1].peak_bytes or 0) <= _BEYOND_DOUBT * (counts[0].peak_bytes or 1)
     ):
-        counts.append(worker.ask(protocol.Count(after=2 ** (len(counts) - 1))))
+        counts.append(worker.remote.count(after=2 ** (len(counts) - 1)))
         if not _describe_growth(counts):
             return None
     return CaseFailure(

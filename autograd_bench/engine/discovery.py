@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import groupby
 from operator import or_
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from autograd_bench import protocol
 from autograd_bench.engine.launch import Interpreter, Unloadable
@@ -17,6 +17,9 @@ from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.machine import host
 from autograd_bench.plan.selection import Selection, choose_workloads, filtered
 from autograd_bench.plan.workloads import Workload, told_apart
+
+if TYPE_CHECKING:
+    from autograd_bench.worker.session import TorchSession
 
 Reply = TypeVar("Reply")
 
@@ -36,7 +39,7 @@ def on_one_build(selection: Selection, interpreter: Interpreter) -> list[Workloa
     workloads = choose_workloads(selection)
     with Pool(Setup(host.default_memory_limit()), [interpreter]) as pool:
         try:
-            ask(pool, interpreter, protocol.Describe(with_digest=False))
+            ask(pool, interpreter, lambda remote: remote.describe(with_digest=False))
         except CaseFailure as failure:
             raise unloadable(interpreter, failure) from None
         return complete(pool, selection, workloads)
@@ -65,7 +68,12 @@ def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") ->
     ) -> protocol.Names:
         own = replace(workload.source(), dtype=dtype, is_baseline=pool.is_baseline(interpreter))
         try:
-            return ask(pool, interpreter, protocol.ListSubjects(own, patterns, may_call), seconds)
+            return ask(
+                pool,
+                interpreter,
+                lambda remote: remote.list_subjects(own, patterns, may_call),
+                seconds,
+            )
         except InputError as refusal:
             if first.is_listed_by_each_build:
                 raise Unloadable(str(refusal), interpreter) from None
@@ -98,7 +106,7 @@ def _as_new(workload: Workload) -> Workload:
 def ask(
     pool: Pool,
     interpreter: Interpreter,
-    request: protocol.Message[Reply],
+    question: Callable[[TorchSession], Reply],
     seconds: float | None = None,
 ) -> Reply:
     """Put one question to a worker that needs no model for it."""
@@ -107,6 +115,8 @@ def ask(
         worker = lane.worker(interpreter)
         worker.start()
         worker.allow(seconds or pool.setup.timeout)
-        return worker.ask(request)
+        reply = question(worker.remote)
+        worker.retire()  # a user's file may have changed torch's settings
+        return reply
 
     return pool.untimed(work)

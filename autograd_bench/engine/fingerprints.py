@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autograd_bench import protocol
 from autograd_bench.engine.handle import Worker, call_of
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
@@ -51,7 +50,7 @@ def without_changes(prints: Prints) -> Prints:
 def take(worker: Worker, job: Job, row: Row, nudge: int = 0) -> Prints:
     """Have a worker make a row's first calls, and return the fingerprint of their result."""
     worker.choose(job, call_of(job, row), afresh=True)
-    return worker.ask(protocol.TakeFingerprint(nudge))
+    return worker.remote.fingerprint(nudge)
 
 
 def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
@@ -83,7 +82,7 @@ def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprin
     try:
         worker.choose(job, call_of(job, row))
         source = worker.source_of(job, job.least_arguments)
-        prints = worker.ask(protocol.TakeFingerprintsInFloat64(source, call_of(job, row)))
+        prints = worker.remote.fingerprints_in_float64(source, call_of(job, row))
         tensors = excusing_rounding(_with_noise(prints.plain, prints.nudged), coarse)
     except CaseFailure:
         return None

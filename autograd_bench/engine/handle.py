@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from autograd_bench import protocol
 from autograd_bench.engine.launch import Interpreter, cache_folder
@@ -18,7 +18,8 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.plan.stored_flags import is_a_secret_parameter
 from autograd_bench.privacy import is_harmless, scrub, without_secrets, without_tokens
 
-Reply = TypeVar("Reply")
+if TYPE_CHECKING:
+    from autograd_bench.worker.session import TorchSession
 
 _LONGEST_MESSAGE = 800
 _SECONDS_TO_BREAK_OFF, _SECONDS_TO_TEAR_DOWN = 2, 10
@@ -31,8 +32,8 @@ class TryAgain(Exception):
         self.model, self.needs_room = model, needs_room
 
 
-def call_of(job: Job, row: Row) -> protocol.Choose:
-    return protocol.Choose(row.task, row.api, job.backend)
+def call_of(job: Job, row: Row) -> protocol.TaskCall:
+    return protocol.TaskCall(row.task, row.api, job.backend)
 
 
 class Worker:
@@ -48,9 +49,11 @@ class Worker:
         self.threads = interpreter.threads(self.setup.threads)
         self.retains_memory = allocator == "retain"
         self.call: protocol.Call | None = None
+        self.remote = cast("TorchSession", protocol.Proxy(self._ask))
+        """The worker's session. A call of its methods waits for the reply, or raises a failure."""
         self._process: Process | None = None
-        self._ready: protocol.Ready | None = None
-        self._is_started = self._is_forked = False
+        self._can_fork: bool | None = None
+        self.is_started = self._is_forked = False
         self._is_open = False
         """Whether a subject has something to tear down before the worker ends."""
         self._is_waiting = False
@@ -69,10 +72,9 @@ class Worker:
         self._process = self._supervisor.start_process(
             self.interpreter, self.threads, self._seed, self._allocator
         )
-        prepare = protocol.Prepare(self._supervisor.imports, may_fork=not self.interpreter.wrapper)
-        if restored := self.interpreter.restored:
-            prepare = replace(prepare, kept_files=restored.files, kept_modules=restored.modules)
-        self.send(prepare)
+        restored, may_fork = self.interpreter.restored, not self.interpreter.wrapper
+        kept = [restored.files, restored.modules] if restored else [{}, {}]
+        self.send(protocol.Request("prepare", [self._supervisor.imports, may_fork, *kept]))
 
     def wait_for_start_up(self) -> None:
         """Wait until the worker is ready.
@@ -83,29 +85,30 @@ class Worker:
             with contextlib.suppress(CaseFailure):
                 self._wait_until_ready()
 
-    def _wait_until_ready(self) -> protocol.Ready:
-        if not self._ready:
+    def _wait_until_ready(self) -> bool:
+        """Wait until the parent has imported torch, and tell whether it can fork."""
+        if self._can_fork is None:
             self.allow(START_UP_SECONDS)
-            self._ready = self.receive(protocol.Prepare)
-            self._supervisor.can_fork &= self._ready.can_fork
-        return self._ready
+            self._can_fork = bool(self.receive())
+            self._supervisor.can_fork &= self._can_fork
+        return self._can_fork
 
     def start(self) -> None:
         """Have a worker that is ready, and give it the whole time limit."""
         self.launch()
-        if not self._is_started:
-            setup, ready = self.setup, self._wait_until_ready()
+        if not self.is_started:
+            setup, can_fork = self.setup, self._wait_until_ready()
             self.allow(START_UP_SECONDS)
-            if ready.can_fork:
-                self.ask(protocol.Fork())
+            if can_fork:
+                self._ask(protocol.Request("fork"))
                 self._is_forked = True
             limit, scratch = setup.memory_limit, str(self._supervisor.scratch)
-            self.ask(protocol.Start(self.threads, setup.gpu, limit, self.cpus, scratch))
-            self._is_started = True
+            self.remote.start(self.threads, setup.gpu, limit, self.cpus, scratch)
+            self.is_started = True
             if project := self.interpreter.project:
-                self.ask(protocol.EnterProject(project.tree, project.copy, project.roots))
+                self.remote.enter_project(project.tree, project.copy, project.roots)
             if self._supervisor.watches_files:
-                self.ask(protocol.WatchFiles(self._supervisor.edits.get(self.interpreter, {})))
+                self.remote.watch_files(self._supervisor.edits.get(self.interpreter, {}))
         self.allow(self.setup.timeout)
 
     def load(self, job: Job) -> protocol.Loaded:
@@ -114,15 +117,8 @@ class Worker:
             raise self._unloadable[1]
         own = (self.interpreter.runs_the_baseline and job.first_point) or job
         threads = own.cases[0].threads or self.interpreter.threads(self.setup.threads)
-        is_used_up = (
-            self._job
-            and self._job is not job
-            and not (
-                self._job.shares_its_worker
-                and self._job.workload.runs_as_committed == job.workload.runs_as_committed
-            )
-        )
-        if is_used_up or threads != self.threads:  # torch sets its inter-op threads once
+        # Torch sets its inter-op threads once.
+        if self._is_used_up_for(job) or threads != self.threads:
             self.retire()
         self._job, self.threads = job, threads
         self.start()
@@ -132,17 +128,30 @@ class Worker:
         if job.workload.has_changed():
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
-            loaded = self.ask(
-                protocol.Load(self.source_of(own, own.arguments), job.tape, self._compiler_cache())
+            loaded = self.remote.load(
+                self.source_of(own, own.arguments), job.tape, self._compiler_cache()
             )
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
-            self._is_open |= self._is_started and job.workload.shares_fixtures
+            self._is_open |= self.is_started and job.workload.shares_fixtures
             raise
         self._loaded, self._is_open = (job, loaded), self._is_open or loaded.stays_open
         self._is_as_loaded = True
         return loaded
+
+    def _is_used_up_for(self, job: Job) -> bool:
+        """Tell whether the worker has held a model that this one must not follow."""
+        if not (last := self._job) or last is job:
+            return False
+        old, new = last.workload, job.workload
+        is_harmless = old.is_built_in or old.is_listed_by_each_build
+        kept_the_settings = self._loaded and not self._loaded[1].device_settings
+        return not (
+            last.shares_its_worker
+            and old.runs_as_committed == new.runs_as_committed
+            and (is_harmless or (old.path == new.path and kept_the_settings))
+        )
 
     def _compiler_cache(self) -> str | None:
         description = self._supervisor.descriptions.get(self.interpreter)
@@ -167,7 +176,7 @@ class Worker:
         self.call, self._is_as_loaded = None, False
         self.allow(self.setup.timeout)
         try:
-            self.ask(call)
+            self.remote.choose(call)
         except CaseFailure as failure:
             if call.backend and failure.tried:
                 self.retire()  # a failed compilation can spoil later ones
@@ -178,12 +187,12 @@ class Worker:
         """Let a subject that stays open run to its end. A failure there is raised here."""
         self.load(job)
         self._loaded = self.call = None
-        self.ask(protocol.Finish())
+        self.remote.finish()
 
     def note_used_files(self) -> None:
         """Add to the pool's list of this build's files, if it keeps one."""
         if self._supervisor.watches_files:
-            newly_used = self.ask(protocol.ListUsedFiles())
+            newly_used = self.remote.list_used_files()
             with self._supervisor.lock:
                 self._supervisor.used_files[self.interpreter].add(newly_used)
 
@@ -191,39 +200,31 @@ class Worker:
         """Set the time limit for each of the next requests."""
         self._limit = seconds
 
-    def ask(self, request: protocol.Message[Reply]) -> Reply:
-        """Send a request, and return its reply. A failure in the worker is raised here."""
+    def _ask(self, request: protocol.Request) -> Any:
         self.send(request)
-        reply = self.receive(type(request))
-        if request.spoils_the_worker:
-            self.retire()
-        return reply
+        return self.receive()
 
-    def send(self, request: protocol.Message[Any]) -> None:
+    def send(self, request: protocol.Request) -> None:
         assert self._process, "no worker: start, load or choose comes first"
         self._is_waiting = True
         self._process.send(request)
 
-    def receive(
-        self, _asked: type[protocol.Message[Reply]], seconds_a_wait: float | None = None
-    ) -> Reply:
+    def receive(self, seconds_a_wait: float | None = None) -> Any:
         """Wait for the next reply, waking this often. A failure in the worker is raised here."""
         with self._replacing_a_spoilt_worker():
-            reply, self._is_waiting = (
-                self._next_message(seconds_a_wait or self._supervisor.seconds_a_wait),
-                False,
-            )
+            reply = self._next_message(seconds_a_wait or self._supervisor.seconds_a_wait)
+            self._is_waiting = False
             if isinstance(reply, protocol.Refusal):
                 raise InputError(reply.message)
             if isinstance(reply, protocol.Failure):
                 raise CaseFailure(reply.status, reply.message, reply.tried)
-        return cast(Reply, reply)
+        return reply
 
     def resident_bytes(self) -> int:
         return self._process.resident_bytes(len(self._supervisor.processes)) if self._process else 0
 
     def pause(self) -> None:
-        if self._process and self._is_started:
+        if self._process and self.is_started:
             self._process.pause()
 
     def forget_failures(self) -> None:
@@ -235,10 +236,10 @@ class Worker:
         self._tear_down()
         if self._process and self._is_forked:
             self._process.end_fork()
-        is_spent = self._is_started and not self._is_forked
+        is_spent = self.is_started and not self._is_forked
         if self._process and (is_spent or not self._process.is_alive):
             self.close()
-        self._is_started = self._is_forked = False
+        self.is_started = self._is_forked = False
         self._job = self._loaded = self.call = None
 
     def close(self) -> None:
@@ -249,8 +250,8 @@ class Worker:
                 self._process.end_fork()  # which its parent then clears away
             self._process.close()
             self._supervisor.processes.discard(self._process)
-        self._process = self._ready = self._job = self._loaded = self.call = None
-        self._is_started = self._is_forked = False
+        self._process = self._can_fork = self._job = self._loaded = self.call = None
+        self.is_started = self._is_forked = False
 
     def _tear_down(self) -> None:
         """Give a subject that stays open the chance to clear up, unless its worker is stuck."""
@@ -263,7 +264,7 @@ class Worker:
                         self._process.receive(_SECONDS_TO_BREAK_OFF), protocol.StillWorking
                     ):
                         pass
-                self.send(protocol.Unload())
+                self.send(protocol.Request("tear_down"))
                 self._process.receive(_SECONDS_TO_TEAR_DOWN)
 
     def _next_message(self, seconds_a_wait: float) -> object:
@@ -281,7 +282,7 @@ class Worker:
                 deadline = now() + self._limit
             if now() > deadline:
                 cause = f"still running after the limit of {self.setup.timeout:g} s (--timeout)"
-                raise CaseFailure("timeout", cause if self._is_started else "did not start")
+                raise CaseFailure("timeout", cause if self.is_started else "did not start")
 
     @contextlib.contextmanager
     def _replacing_a_spoilt_worker(self) -> Iterator[None]:
@@ -297,7 +298,7 @@ class Worker:
             has_company = len(self._supervisor.processes) > 1
             self._is_open &= failure.status != "out-of-memory"  # it has no room to go on in
             # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
-            if self._is_started:
+            if self.is_started:
                 self.retire()
             else:
                 self.close()

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench import protocol
 from autograd_bench.engine import callgrind
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
@@ -22,8 +21,8 @@ from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.errors import CaseFailure
 
-ByFunction = dict[str, float]
-"""The instructions that each native function runs itself in one call."""
+ByFunction = dict[str, callgrind.Cost]
+"""What each native function costs in one call."""
 Receiver = Callable[[Match, int, ByFunction | CaseFailure], None]
 """A function that takes the outcome for one contestant of a match, by its index."""
 
@@ -40,6 +39,10 @@ _SEARCHES = re.compile(
 )
 
 
+def total(costs: ByFunction) -> float:
+    return sum(cost.own for cost in costs.values())
+
+
 def count_missing(
     pool: Pool, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
 ) -> None:
@@ -49,7 +52,7 @@ def count_missing(
         if isinstance(costs, CaseFailure):
             match.results[index].fail(costs)
         else:
-            match.results[index].instructions = max(1.0, round(sum(costs.values()), 1))
+            match.results[index].instructions = max(1.0, round(total(costs), 1))
         if also:
             also(match, index, costs)
         if index == len(match.results) - 1:
@@ -114,11 +117,11 @@ def _count_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
     """
     worker.choose(match.job, match.contestants[0].call)
     costs = _count_calls(worker, 1, folder)
-    fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, sum(costs.values()))), _MOST_CALLS)
+    fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, total(costs))), _MOST_CALLS)
     if fitting > 1 and not worker.load(match.job).needs_single_calls:
         costs = _count_calls(worker, 2 ** (fitting.bit_length() - 1), folder)
     if not match.job.shares_its_worker:  # or the next model would load many times slower
-        worker.ask(protocol.StopInstrumenting(callgrind.remote_control(folder)))
+        worker.remote.instrument(False, callgrind.remote_control(folder))
     return costs
 
 
@@ -126,11 +129,11 @@ def _count_calls(worker: Worker, calls: int, folder: Path) -> ByFunction:
     """Count so many calls, and return each native function's instructions for one."""
     for dump in folder.glob("dump.*"):
         dump.unlink()
-    worker.ask(protocol.CountInstructions(calls, callgrind.remote_control(folder)))
+    worker.remote.count_instructions(calls, callgrind.remote_control(folder))
     # A dump that was asked for has a number after the process's. A child's last one has none.
     dumps = list(folder.glob("dump.*.*"))
     if len(dumps) != 1:
         raise CaseFailure("failed", f"Callgrind wrote {len(dumps)} dumps in place of one")
     with dumps[0].open(errors="replace") as lines:
-        costs = callgrind.self_costs(lines).items()
-    return {name: cost / calls for name, cost in costs if not _SEARCHES.fullmatch(name)}
+        costs = callgrind.costs(lines, calls).items()
+    return {name: cost for name, cost in costs if not _SEARCHES.fullmatch(name)}

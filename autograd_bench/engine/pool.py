@@ -152,7 +152,7 @@ class Pool(Supervisor):
 
     def launch_needed_lanes(self, models: int, rounds: int) -> None:
         """On the CPU, launch the lanes early, so that they start while the first one is busy."""
-        if self.setup.gpu < 0:
+        if not gpu.may_be_taken(self.setup.gpu):
             for lane in (
                 self.lanes[: models * max(1, min(rounds, _MOST_PARENTS_STARTED_AHEAD))]
                 if len(self.lanes) > 1
@@ -303,4 +303,5 @@ class Pool(Supervisor):
         if not self.gpu_uuid or self.launcher.now() < self._next_look_at_the_gpu:
             return None
         self._next_look_at_the_gpu = self.launcher.now() + _SECONDS_BETWEEN_LOOKS_AT_THE_GPU
-        return gpu.state(self.gpu_uuid, len(self.processes))
+        workers = (worker for lane in self.lanes for worker in lane.parents.workers.values())
+        return gpu.state(self.gpu_uuid, sum(worker.is_started for worker in workers))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from autograd_bench import protocol
 from autograd_bench.digests import short_hash
 from autograd_bench.engine import discovery
 from autograd_bench.engine.handle import Worker
@@ -18,6 +17,7 @@ from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.machine import gpu, host
 from autograd_bench.plan import shards
 from autograd_bench.plan.case import Shard
+from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.plan.selection import Job, Selection, plan_jobs
 from autograd_bench.plan.stored_flags import words_of
 from autograd_bench.plan.workloads import Workload
@@ -57,6 +57,9 @@ def describe_builds(pool: Pool, with_digest: bool = True) -> list[Description]:
     if descriptions[0].device.kind != "cpu":
         pool.keep_to_one_lane()
         pool.gpu_uuid = descriptions[0].gpu_uuid
+        pool.can_fork = False  # a fork would need a context of its own, and so is no cheaper
+    elif pool.setup.metric is GPU_TIME:
+        raise InputError("--metric gpu-time needs a GPU, and the cases would run on the CPU")
     return descriptions
 
 
@@ -67,8 +70,8 @@ def _start_and_check_build(worker: Worker, with_digest: bool) -> Description:
     try:
         worker.start()
         worker.allow(START_UP_SECONDS)
-        description = worker.ask(protocol.Describe(with_digest))
-        if snapshot and (strays := worker.ask(protocol.ListFilesOutside(str(snapshot)))):
+        description = worker.remote.describe(with_digest)
+        if snapshot and (strays := worker.remote.list_files_outside(str(snapshot))):
             raise InputError(f"torch loads {strays[0]} from outside the snapshot {snapshot.parent}")
     except InputError as refusal:
         raise Unloadable(str(refusal), interpreter) from None
@@ -106,7 +109,7 @@ def list_files(pool: Pool) -> dict[str, str]:
     """Return all that a copy of the pool's one build needs, by the path that it has in a wheel."""
 
     try:
-        return discovery.ask(pool, pool.interpreters[0], protocol.ListFiles())
+        return discovery.ask(pool, pool.interpreters[0], lambda remote: remote.list_files())
     except CaseFailure as failure:
         raise InputError(f"cannot list torch's files: {failure.message}") from None
 

@@ -74,7 +74,7 @@ class Process:
         self._signal_the_group("SIGINT", lambda _process: None)
         self._resume()
 
-    def send(self, request: protocol.Message[Any]) -> None:
+    def send(self, request: protocol.Request) -> None:
         assert self._popen.stdin
         line = protocol.encode(request)
         # A worker that wakes to no request sleeps again, and its spinning threads take its CPU.

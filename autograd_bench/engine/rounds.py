@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from autograd_bench.engine import clocks, turns
 from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane
 from autograd_bench.engine.turns import Pace, Players
+from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.protocol import Timed
 from autograd_bench.results.records import Round
 
@@ -34,8 +36,21 @@ def time_round(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
         rounds = [replace(*_as_rounds(players, index, [slices]), control=control)]
     else:
         rounds = _in_turns(players, pace, warm_ups, index)
+    if all(result.launches for result in match.results) and players.have_own_workers:
+        rounds = _with_gpu_time(players, rounds, is_the_metric=lane.pool.setup.metric is GPU_TIME)
     elapsed = max(round(now() - began, 4), 1e-4)
     return [replace(round_, elapsed=elapsed, preparing=preparing) for round_ in rounds]
+
+
+def _with_gpu_time(players: Players, rounds: list[Round], is_the_metric: bool) -> list[Round]:
+    """Add the GPU's own time to the rounds, or put it in place of the wall clock's."""
+    slices = turns.on_the_gpu(players, min(round_.samples for round_ in rounds))
+    per = players.workers[0].load(players.match.job).iterations
+    timed = [Round(rounds[0].index, [[x / per for x in part] for part in own]) for own in slices]
+    return [
+        replace(own if is_the_metric else round_, gpu_seconds=statistics.median(own.seconds))
+        for round_, own in zip(rounds, timed, strict=True)
+    ]
 
 
 def _one_process_at_a_time(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
@@ -57,9 +72,9 @@ def _warm_up(players: Players, pace: Pace) -> list[Timed]:
     for index in random.sample(range(count), count):
         with players.turn(index) as worker:
             if pace.spares_first_call:
-                worker.ask(protocol.Time(1))
-            slices[index] = worker.ask(
-                protocol.WarmUp(seconds, worker.retains_memory, pace.known_seconds)
+                worker.remote.time(protocol.Slice(1))
+            slices[index] = worker.remote.warm_up(
+                seconds, worker.retains_memory, pace.known_seconds
             )
         players.pause(index)
         players.cpu = slices[index].last_cpu
@@ -90,7 +105,7 @@ def _can_share_a_cpu(players: Players, pace: Pace, latest: Sequence[Timed]) -> b
     match = players.match
     return (
         pace.calls is None
-        and len(match.interpreters) == len(players.workers)
+        and players.have_own_workers
         and all(worker.threads == 1 for worker in players.workers)
         and not match.needs_wall_clock
         and all(timed.usage.blocked_seconds is not None for timed in latest)

@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autograd_bench import protocol
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane
 from autograd_bench.errors import CaseFailure
@@ -40,7 +39,7 @@ def _draw_alike(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> bo
         worker = lane.worker(interpreter)
         try:
             worker.load(job)
-            digests.add(worker.ask(protocol.DigestData()))
+            digests.add(worker.remote.subject.digest_of_data())
         except CaseFailure:
             return True
         worker.pause()

@@ -124,6 +124,8 @@ def play(
         instructions.count_missing(pool, list(filter(policy.is_open, matches)), listener, on_count)
     else:
         pool.end_workers()
+        if any(result.uses_a_gpu for match in matches for result in match.results):
+            pool.keep_to_one_lane()
         _Schedule(pool, matches, policy, listener, readings, probe).run()
 
 
@@ -313,8 +315,9 @@ class _Schedule:
         if are_new and self.policy.renews_parents:
             self.pool.start_ahead(interpreters, parents_left)
         lane.wait_for_start_ups()
-        # The collection of the tests is for all rows, and so is start-up too.
-        for interpreter in match.interpreters if match.job.workload.shares_fixtures else ():
+        # A GPU's context and the collection of tests serve all rows, and so are start-up too.
+        is_shared = match.job.workload.shares_fixtures or match.results[0].uses_a_gpu
+        for interpreter in match.interpreters if is_shared else ():
             with contextlib.suppress(CaseFailure):  # which its round will meet again
                 lane.worker(interpreter).load(match.job)
         if are_new:

@@ -38,11 +38,8 @@ class Setup:
         """Return the settings that a run on this setup stores."""
         own = {name: scrub(value) for name, value in allocator.own_settings(os.environ).items()}
         settings = Settings(self.threads, self.seed, rounds, calls, self.cpus, self.allocator, own)
-        if not self.metric.is_exact:
-            return settings
-        return replace(
-            settings, rounds=0, calls=None, metric=self.metric.name, counter=self.counter
-        )
+        settings = replace(settings, metric=self.metric.name, counter=self.counter)
+        return replace(settings, rounds=0, calls=None) if self.metric.is_exact else settings
 
 
 def claim_machine(
@@ -62,10 +59,12 @@ def claim_machine(
     asked = request.num_threads or host.threads_from_the_environment()
     usual = host.threads_for_all_cores() if on_all_cores else 1
     threads = max(request.grid_threads, default=asked or usual)
+    # A test chooses its own device, which the checks then observe.
+    needs_no_gpu = is_counted or (request.pytest and request.gpu < 0 and request.metric == "time")
     return Setup(
         host.default_memory_limit() if request.max_memory is None else request.max_memory,
         1 if is_counted else threads,
-        -1 if is_counted else request.gpu,
+        -1 if needs_no_gpu else request.gpu,
         request.seed,
         request.timeout,
         allocator.choose(

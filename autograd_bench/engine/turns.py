@@ -13,6 +13,7 @@ import random
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from autograd_bench import protocol
 from autograd_bench.engine import orders
@@ -32,6 +33,7 @@ _SECONDS_A_TURN, _CALLS_A_TURN, _SECONDS_A_LONG_TURN = 0.003, 4, 0.016
 # When they run together, the CPU changes hands this often. A machine's speed lasts hardly longer.
 _SECONDS_A_TICK = 0.0004
 _MOST_SAMPLES_A_TURN, _MOST_PASSES, _SLICES_ALONE = 50, 160, 4
+_PASSES_ON_A_GPU = 4
 BADLY_PLANNED = 4
 """How many times quicker than its warm-up a call may be, before its round is planned anew."""
 
@@ -71,6 +73,7 @@ class Players:
     def __init__(self, lane: Lane, match: Match) -> None:
         self.match, self.launcher = match, lane.pool.launcher
         self.workers = [lane.worker(contestant.interpreter) for contestant in match.contestants]
+        self.have_own_workers = len(match.interpreters) == len(self.workers)
         self.cpu: int | None = None
         """The CPU of the last call. The next one goes there too, since CPUs differ in speed."""
 
@@ -93,7 +96,7 @@ class Players:
     def time_slice(self, index: int, samples: int, block: int) -> Timed:
         """Have one contestant time so many blocks of calls, while the others wait."""
         with self.turn(index) as worker:
-            timed = worker.ask(protocol.Time(samples, self.cpu, block=block))
+            timed = worker.remote.time(protocol.Slice(samples, self.cpu, block=block))
         self.pause(index)
         self.cpu = timed.last_cpu
         return timed
@@ -156,12 +159,13 @@ def together(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> list[Ti
         most = max(least, math.ceil(BADLY_PLANNED * seconds / block / timed.seconds_a_call))
         # The limit is for a call, and this is for several that wait for the others' turns.
         worker.allow(worker.setup.timeout + BADLY_PLANNED * len(warm_ups) * (seconds + longest))
-        worker.send(protocol.Time(most, players.cpu, True, block, seconds, least))
+        asked = protocol.Slice(most, players.cpu, True, block, seconds, least)
+        worker.send(protocol.Request("time", [asked]))
     received = []
     with players.launcher.on_cpu(players.cpu):
         for index in range(len(warm_ups)):
             with players.turn(index) as worker:
-                received.append(worker.receive(protocol.Time, _SECONDS_A_TICK))
+                received.append(worker.receive(_SECONDS_A_TICK))
     return received
 
 
@@ -173,7 +177,7 @@ def alone(players: Players, pace: Pace, warm_up: Timed) -> tuple[list[Timed], di
 
     def time_control() -> dict[str, float]:
         with players.turn(0) as worker:
-            return worker.ask(protocol.TimeControl(players.cpu))
+            return worker.remote.time_control(players.cpu)
 
     slices, controls, samples, spent = [warm_up], [time_control()], 0, 0.0
     for left in range(_SLICES_ALONE, 0, -1):
@@ -188,3 +192,15 @@ def alone(players: Players, pace: Pace, warm_up: Timed) -> tuple[list[Timed], di
             break
     control = {kind: statistics.geometric_mean(c[kind] for c in controls) for kind in controls[0]}
     return slices[1:], control
+
+
+def on_the_gpu(players: Players, samples: int) -> list[list[list[float]]]:
+    """Return each contestant's slices of GPU time, from turns under the profiler."""
+    slices: list[list[list[float]]] = [[] for _ in players.workers]
+    calls = min(math.ceil(samples / _PASSES_ON_A_GPU), _MOST_SAMPLES_A_TURN // 2)
+    for order in islice(orders.never_twice_in_a_row(len(slices)), min(samples, _PASSES_ON_A_GPU)):
+        for index in order:
+            with players.turn(index) as worker:
+                slices[index].append([max(x, 1e-9) for x in worker.remote.time_on_gpu(calls)])
+            players.pause(index)
+    return slices

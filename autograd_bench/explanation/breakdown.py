@@ -21,6 +21,7 @@ class Breakdown:
     outside_seconds: float
     operators: dict[str, Tally]
     nodes: dict[str, Tally]
+    kernels: dict[str, Tally]
 
 
 def tallies_by_group(profile: Profile, group_of: Callable[[list[str]], str]) -> dict[str, Tally]:
@@ -45,6 +46,7 @@ def breakdown(case_profile: CaseProfile) -> Breakdown | None:
         typical.outside_seconds,
         _longest_first(tallies_by_operator(case_profile.counted), tallies_by_operator(typical)),
         _longest_first(case_profile.counted.nodes, typical.nodes),
+        _longest_first(case_profile.counted.kernels, typical.kernels),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from autograd_bench import markdown
+from autograd_bench.engine.instructions import ByFunction, total
 from autograd_bench.explanation.breakdown import Breakdown, breakdown
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.output import json_text
@@ -27,6 +28,7 @@ def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | 
         "FLOPs": case_profile.flops,
         "allocations": case_profile.counted.allocations,
         "Python calls": sum(case_profile.python_calls.values()) or None,
+        "instructions": round(total(case_profile.instructions or {})) or None,
     }
     sizes = {"saved for backward": case_profile.saved_bytes}
     return {
@@ -63,16 +65,29 @@ def _paragraphs_for_case(
         return [title, f"**{result.status}**: {markdown.literal(result.message or '')}"]
     if not case_profile:
         return [title, "It runs, but could not be profiled."]
-    timing, exact = breakdown(case_profile), figures(result.counts, case_profile)
+    timing = breakdown(case_profile)
+    exact = {
+        name: text
+        for name, (n, text) in figures(result.counts, case_profile).items()
+        if n is not None
+    }
     parts = [
         title,
         _opening_sentences(result, case_profile, timing),
-        markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
+        markdown.table(list(exact), [list(exact.values())], aligned),
     ]
     if timing:
-        parts += [_operators_table(timing, aligned), _nodes_table(timing, aligned)]
-    if case_profile.instructions:
-        parts += _instructions_table(case_profile.instructions, aligned)
+        parts += [
+            _table("operator", timing.operators, timing, aligned),
+            _table("autograd node", timing.nodes, timing, aligned),
+            _table("GPU kernel", timing.kernels, timing, aligned),
+        ]
+    if costs := case_profile.instructions:
+        lines = [
+            [markdown.literal(native_name(name)), f"{own:,.0f}", f"{own / total(costs):.1%}"]
+            for name, own in islice(_largest_first(costs).items(), MOST_LINES)
+        ]
+        parts.append(markdown.table(["function", "own instructions", "share"], lines, aligned))
     return parts
 
 
@@ -100,49 +115,28 @@ def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Breakd
     return " ".join(sentences)
 
 
-def _longest_and_the_rest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
-    lines = [(markdown.literal(name), tally) for name, tally in tallies.items()]
-    if len(rest := lines[MOST_LINES:]) > 1:
-        lines[MOST_LINES:] = [(f"{len(rest)} others", sum((tally for _, tally in rest), Tally()))]
-    return lines
-
-
-def _timing_cells(tally: Tally, timing: Breakdown) -> list[str]:
-    share = tally.seconds / timing.profiled_seconds
-    return [f"{tally.calls:,}", format_seconds(tally.seconds), f"{share:.0%}"]
-
-
-def _operators_table(timing: Breakdown, aligned: bool) -> str:
+def _table(kind: str, tallies: dict[str, Tally], timing: Breakdown, aligned: bool) -> str:
+    """Lay out the longest parts of one kind, and the sum of the rest."""
+    parts = [(markdown.literal(name), tally) for name, tally in tallies.items()]
+    if len(rest := parts[MOST_LINES:]) > 1:
+        parts[MOST_LINES:] = [(f"{len(rest)} others", sum((tally for _, tally in rest), Tally()))]
     lines = [
-        [name, *_timing_cells(tally, timing), format_bytes(tally.bytes) if tally.bytes else ""]
-        for name, tally in _longest_and_the_rest(timing.operators)
+        [
+            name,
+            f"{tally.calls:,}",
+            format_seconds(tally.seconds),
+            f"{tally.seconds / timing.profiled_seconds:.0%}",
+            format_seconds(tally.total_seconds or tally.seconds),
+            format_bytes(tally.bytes) if tally.bytes else "",
+        ]
+        for name, tally in parts
     ]
-    return markdown.table(["operator", "calls", "self time", "share", "allocated"], lines, aligned)
-
-
-def _nodes_table(timing: Breakdown, aligned: bool) -> str:
-    lines = [
-        [name, *_timing_cells(tally, timing), format_seconds(tally.total_seconds)]
-        for name, tally in _longest_and_the_rest(timing.nodes)
-    ]
-    header = ["autograd node", "calls", "self time", "share", "with its operators"]
+    header = [kind, "calls", "self time", "share", "with what it calls", "allocated"]
     return markdown.table(header, lines, aligned) if lines else ""
 
 
-def _instructions_table(instructions: dict[str, float], aligned: bool) -> list[str]:
-    total = sum(instructions.values())
-    lines = [
-        [markdown.literal(native_name(name)), f"{cost:,.0f}", f"{cost / total:.1%}"]
-        for name, cost in islice(_largest_first(instructions).items(), MOST_LINES)
-    ]
-    return [
-        f"A call runs {total:,.0f} instructions, on one thread.",
-        markdown.table(["function", "own instructions", "share"], lines, aligned),
-    ]
-
-
-def _largest_first(instructions: dict[str, float]) -> dict[str, float]:
-    return dict(sorted(instructions.items(), key=lambda entry: -entry[1]))
+def _largest_first(costs: ByFunction) -> dict[str, float]:
+    return {name: costs[name].own for name in sorted(costs, key=lambda name: -costs[name].own)}
 
 
 def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, object]:
@@ -160,7 +154,8 @@ def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, 
         "outside_seconds": timing and timing.outside_seconds,
         "operators": timing and _json_tallies(timing.operators),
         "nodes": timing and _json_tallies(timing.nodes),
-        "instructions": round(sum(instructions.values())) if instructions else None,
+        "kernels": timing and _json_tallies(timing.kernels),
+        "instructions": round(total(instructions)) if instructions else None,
         "instructions_by_function": _largest_first(instructions) if instructions else None,
     }
 

@@ -1,8 +1,8 @@
-"""`explain` for two builds: one sentence for each case, and under it what changed."""
+"""`explain` for two builds: one sentence for each cause, and under it one table of differences."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from autograd_bench import markdown
@@ -10,333 +10,147 @@ from autograd_bench.comparison import footer
 from autograd_bench.comparison import table as render
 from autograd_bench.comparison.records import ComparedRow, Comparison
 from autograd_bench.explanation.breakdown_text import MOST_LINES, figures, json_details
-from autograd_bench.explanation.causes import (
-    Cause,
-    Explanation,
-    instruction_totals,
-    python_call_totals,
-)
+from autograd_bench.explanation.causes import Cause, Explanation
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import describe_bytes_change, more_or_less, native_name
-from autograd_bench.units import counted, format_bytes, format_seconds, listed
+from autograd_bench.output.counts import more_or_less
+from autograd_bench.units import counted, format_bytes
 
-Quote = Callable[[str], str]
-"""A function that escapes a name, which may be the user's, so that it stays text."""
+_NOUNS = {
+    "node": "the node ",
+    "kernel": "the kernel ",
+    "python": "the Python function ",
+    "instructions": "the C++ function ",
+}
+_COUNTED = {"source": "operator calls", "kernel": "launches", "instructions": "instructions"}
+_LEGEND = (
+    "Speedup is before / after. Counts are for one call, and exact; a C++ function's include all "
+    "that it calls. A share is of the change in time, or in instructions. It is rough, and a "
+    "function's share includes those of its operators."
+)
 
-# A smaller change of the peak is left to the table.
-_NOTABLE_CHANGE_IN_PEAK = 0.05
-_NOTABLE_SHARE, _MOST_IN_A_SENTENCE = 0.1, 3
 
-
-def sentence(explanation: Explanation, quote: Quote = str) -> str:
-    """Say what changed in a case: first where in the edited code, and then in which operator."""
-    compared, sources = explanation.compared, [c for c in explanation.causes if c.kind == "source"]
-    edited = [cause for cause in sources if cause.is_edited]
+def sentence(explanation: Explanation) -> str:
+    """Name the main cause. The figures are left to a table, so that rows can share the sentence."""
+    compared, causes = explanation.compared, explanation.causes
     if compared.verdict == "differs":
-        names = listed([_function_and_line(cause, quote) for cause in edited], _MOST_IN_A_SENTENCE)
-        ran = f"; the edited code that ran is {names}" if edited else ""
-        return f"The values differ: {quote(compared.note or '')}{ran}"
-    if compared.speedup is None:
-        return quote(compared.note or "")
-    if compared.modes:  # which acts on every operator, so that none of them is to blame
-        return f"The sides differ in a global mode of torch: {quote(compared.modes)}"
-    explanation = replace(
-        explanation, causes=[cause for cause in explanation.causes if cause.kind != "source"]
-    )
-    clauses = list(
-        filter(
-            None,
-            [
-                _describe_first_cause(explanation, quote),
-                _describe_python_calls(explanation),
-                _describe_peak_memory(compared),
-                _describe_saved_bytes(compared),
-            ],
-        )
-    )
-    if edited:
-        return ". ".join(
-            filter(None, [_describe_edited_functions(sources, compared, quote), "; ".join(clauses)])
-        )
-    return "; ".join(clauses) or _say_that_no_cause_was_found(explanation)
+        edits = [_clause(cause) for cause in causes if cause.edit][:1]
+        text = ", and ".join(["the values differ", *edits])
+    elif compared.speedup is None:
+        text = compared.note or "it was not timed"
+    elif compared.modes:  # which acts on every operator, so that none of them is to blame
+        return f"A global mode of torch differs: {compared.modes}"
+    elif not explanation.profiles:
+        text = _clause(causes[0]) if causes else "it could not be profiled"
+    elif causes:
+        text, first = _clause(causes[0]), causes[0]
+        is_a_mere_count = not (first.share or first.edit or first.kind == "fallback")
+        if is_a_mere_count and compared.size and explanation.profiles[0].rounds:
+            text = f"no part's time moved beyond its noise, but {text}"
+    elif compared.size:
+        text = "no cause found: the same operators run, and no part's time moved beyond its noise"
+    else:
+        text = "no change found: the same operators run"
+    if explanation.is_in_compiled_code and explanation.way_to_tell:
+        text += f"; {explanation.way_to_tell}"
+    return text[0].upper() + text[1:] if text.startswith(("the ", "no ", "it ")) else text
 
 
-def _function_and_line(cause: Cause, quote: Quote) -> str:
-    return f"{quote(cause.name)} ({quote(cause.file or '')}, line {cause.line})"
+def _name(cause: Cause) -> str:
+    place = ", ".join(filter(None, [cause.file, cause.line and f"line {cause.line}"]))
+    return _NOUNS.get(cause.kind, "") + cause.name + (f" ({place})" if place else "")
 
 
-def _describe_edited_functions(sources: list[Cause], compared: ComparedRow, quote: Quote) -> str:
-    """Name the first edited function, and then the others that explain most."""
-    first, *others = sources
-    notable = (cause for cause in others if (cause.share or 0) >= _NOTABLE_SHARE)
-    others = sorted(notable, key=lambda cause: -(cause.share or 0)) or [
-        cause for cause in others if cause.is_edited
-    ]
-    named = [first, *others][:_MOST_IN_A_SENTENCE]
-    clauses = []
-    for cause in named:
-        old, new = cause.counts or (0, 0)
-        facts = [f"{counted(new, 'operator call')}, was {old:,}"] if old != new else []
-        facts += [_share_of_change(cause.share, compared)] if cause.share else []
-        edited = ", which was edited" if cause.is_edited else ""
-        clauses.append(
-            ": ".join(filter(None, [_function_and_line(cause, quote) + edited, ", ".join(facts)]))
-        )
-    if sum(bool(cause.share) for cause in named) > 1:
-        clauses.append(f"together, {_share_of_change(share_explained(named), compared)}")
-    return "; ".join(clauses)
-
-
-def share_explained(causes: Sequence[Cause]) -> float:
-    return sum(cause.share or 0 for cause in causes if cause.kind == "source")
-
-
-def _describe_saved_bytes(compared: ComparedRow) -> str | None:
-    old, new = (counts.saved_bytes for counts in compared.counts)
-    if old is None or new is None or old == new:
-        return None
-    return f"saved for backward {describe_bytes_change(old, new)}"
-
-
-def _describe_first_cause(explanation: Explanation, quote: Quote) -> str | None:
-    if not explanation.causes:
-        return None
-    cause, (_, new) = explanation.causes[0], explanation.causes[0].counts or (0, 0)
-    name = quote(cause.name)
+def _clause(cause: Cause) -> str:
+    name, inside = _name(cause), f", inside {cause.inside}" if cause.inside else ""
+    if cause.edit:
+        return f"{name} was {cause.edit}"
     if cause.kind == "fallback":
-        return f"vmap now {'loops over' if new else 'vectorizes'} {name}"
-    if cause.kind == "instructions":
-        function = quote(native_name(cause.name))
-        return f"{_describe_instructions(explanation)}, most of all in {function}"
+        return f"vmap now {'loops over' if cause.more_calls > 0 else 'vectorizes'} {name}"
     if cause.kind == "outside":
-        share = _share_of_change(cause.share or 0, explanation.compared)
-        return f"{_describe_time_outside_operators(explanation, quote)}; {share}"
-    if cause.kind == "python":
-        return f"No operator changed, but Python did, most of all in {name}"
-    return _describe_operator(cause, explanation, quote)
-
-
-def _describe_operator(cause: Cause, explanation: Explanation, quote: Quote) -> str:
-    compared, is_timed = (
-        explanation.compared,
-        bool(explanation.profiles and explanation.profiles[0].rounds),
-    )
-    name, (old, new) = quote(cause.name), cause.counts or (0, 0)
-    calls = counted(new, "call")
-    text = f"{name}: {calls}, was {old:,}" if old != new else f"{name}: {calls} as before"
-    if cause.inside:
-        text += f", inside {quote(cause.inside)}"
-    if old == new and cause.bytes:
-        text += f", allocating {more_or_less(cause.bytes, format_bytes)}"
-    elif old == new and cause.seconds:
-        text += f", taking {more_or_less(cause.seconds, format_seconds)}"
-    if cause.share:
-        return f"{text}; {_share_of_change(cause.share or 0, compared)}"
-    if compared.verdict in ("faster", "slower") and is_timed:
-        return f"No part's time moved beyond its noise, but a count did: {text}"
-    return text
-
-
-def _describe_python_calls(explanation: Explanation) -> str | None:
-    """Describe the change in time spent in Python.
-
-    Added operators bring their own Python, so it is news only where they are not the cause.
-    """
-    first = explanation.causes[0] if explanation.causes else None
-    if not (explanation.profiles and first) or (first.kind not in ("outside", "python")):
-        return None
-    old, new = python_call_totals(*explanation.profiles)
-    return f"{counted(new, 'Python call')}, was {old:,}" if old != new else None
-
-
-def _describe_time_outside_operators(explanation: Explanation, quote: Quote) -> str:
-    text = "No operator changed: the time is outside them"
-    if any(cause.kind == "operator" for cause in explanation.causes):
-        text = "The time is outside the operators"
-    functions = [
-        cause.name for cause in explanation.causes if cause.kind == "python" and cause.share
-    ]
-    return f"{text}, most of all in {quote(functions[0])}" if functions else text
-
-
-def _share_of_change(share: float, compared: ComparedRow) -> str:
-    change = "slowdown" if compared.verdict == "slower" else "gain"
-    if share < 0:
-        return f"that works against the {change}"
-    if share > 0.95:
-        return f"more than the whole {change}" if share > 1.25 else f"about all of the {change}"
-    return f"{_roughly(share)} of the {change}"
-
-
-def _roughly(share: float) -> str:
-    """Format a figure no more exactly than a profiler's times deserve."""
-    return "under 5%" if abs(share) < 0.05 else f"about {5 * round(share * 20)}%"
-
-
-def _describe_peak_memory(compared: ComparedRow) -> str | None:
-    old, new = (counts.peak_bytes for counts in compared.counts)
-    if old is None or new is None or abs(new - old) <= _NOTABLE_CHANGE_IN_PEAK * old:
-        return None
-    return f"peak memory {describe_bytes_change(old, new)}"
-
-
-def _describe_instructions(explanation: Explanation) -> str | None:
-    if not (totals := explanation.profiles and instruction_totals(*explanation.profiles)):
-        return None
-    old, new = totals
-    return f"{new:,} instructions, was {old:,} ({new / old - 1:+.2%})"
-
-
-def _say_that_no_cause_was_found(explanation: Explanation) -> str:
-    if not explanation.profiles:
-        return "No cause found: it could not be profiled"
-    if explanation.compared.verdict in ("faster", "slower"):
-        return (
-            "No cause found: the same operators run, and no part's time moved beyond its noise; "
-            "explain with more --rounds may find one"
-        )
-    return "No cause found: the same operators run, and no change in time was shown"
+        return f"the time is {name}"
+    if cause.kind in ("instructions", "source") and cause.more_calls:
+        return f"{name} runs {'more' if cause.more_calls > 0 else 'fewer'} {_COUNTED[cause.kind]}"
+    if cause.more_calls:
+        return f"{name} is called {'more' if cause.more_calls > 0 else 'less'} often{inside}"
+    if cause.bytes:
+        return f"{name} allocates {'more' if cause.bytes > 0 else 'less'}{inside}"
+    return f"{name} takes {'longer' if (cause.seconds or 0) > 0 else 'less time'}"
 
 
 def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], aligned: bool) -> str:
-    ordered = sorted(explanations, key=lambda explanation: render.urgency(explanation.compared))
-    paragraphs = [
-        paragraph
-        for explanation in ordered
-        for paragraph in _paragraphs_for_case(explanation, aligned)
+    by_row = {each.compared.row: each for each in explanations}
+    rows = [replace(each.compared, summary=sentence(each)) for each in explanations]
+    paragraphs = []
+    for text, own in render.by_cause(replace(comparison, rows=rows)).items():
+        largest = by_row[own[0].row]
+        lines = [*map(_line_on, largest.causes[:MOST_LINES]), *_changed_counts(largest)]
+        lines = [line for line in lines if line]
+        if (left := len(largest.causes) - MOST_LINES) > 0:
+            lines.append([f"{counted(left, 'other')}, in --format json", "", "", ""])
+        header = [
+            f"what changed in {markdown.literal(str(own[0].row))}",
+            "before",
+            "after",
+            "share",
+        ]
+        paragraphs += [
+            f"### {markdown.prose(text)}",
+            "\n".join(map(_line_on_a_row, own)),
+            markdown.table(header, lines, aligned) if lines else "",
+        ]
+    builds = "\n".join([footer.line_on_the_builds(comparison), "", *footer.side_lines(comparison)])
+    warnings = markdown.warning_lines(comparison.warnings)
+    return markdown.document([*paragraphs, builds, warnings, _LEGEND])
+
+
+def _line_on_a_row(compared: ComparedRow) -> str:
+    parts = compared.verdict, render.ratio_text(compared.speedup, compared.bounds), compared.note
+    return (
+        f"- {markdown.literal(str(compared.row))}: {markdown.prose(', '.join(filter(None, parts)))}"
+    )
+
+
+def _line_on(cause: Cause) -> list[str]:
+    if cause.kind == "values":
+        return []
+    details = [
+        cause.edit,
+        cause.inside and f"inside {cause.inside}",
+        cause.bytes and f"allocates {more_or_less(cause.bytes, format_bytes)}",
     ]
-    paragraphs += [
-        "\n".join([footer.line_on_the_builds(comparison), "", *footer.side_lines(comparison)]),
-        markdown.warning_lines(comparison.warnings),
-        "Speedup is before / after. Counts are for one call, and exact. A part's time is from "
-        "under a profiler, and is shown only where both the case and that part moved beyond their "
-        "noise.",
-    ]
-    return markdown.document(paragraphs)
+    counts = [f"{count:,} {_COUNTED.get(cause.kind, 'calls')}" for count in cause.counts or ()]
+    if cause.kind == "fallback":
+        counts = ["vmap loops" if count else "no loop" for count in cause.counts or ()]
+    share = cause.share and (
+        f"about {5 * round(cause.share * 20)}%" if cause.share > 0.05 else "little"
+    )
+    name = markdown.prose(", ".join(map(str, filter(None, [_name(cause), *details]))))
+    return [name, *(counts or ["", ""]), share or ""]
 
 
-def _paragraphs_for_case(explanation: Explanation, aligned: bool) -> list[str]:
-    def causes_of(*kinds: str) -> list[Cause]:
-        return [cause for cause in explanation.causes if cause.kind in kinds]
-
-    parts = causes_of("operator", "node", "outside")
-    exact, timed = ([c for c in parts if c.is_exact == wanted] for wanted in (True, False))
-    tables = [
-        (
-            ["in your code", "operator calls before", "after", "allocated", "time", "share"],
-            _source_lines(causes_of("source")),
-        ),
-        (["count", "before", "after"], _lines_of_changed_counts(explanation)),
-        (
-            ["what changed", "calls before", "calls after", "allocated", "time", "share"],
-            [*_first_lines(exact, _part_line), *_first_lines(timed, _part_line)],
-        ),
-        (
-            ["Python function", "calls before", "calls after", "self time", "share"],
-            _first_lines(causes_of("python"), _python_line),
-        ),
-        (
-            ["native function", "instructions before", "after", "share"],
-            _first_lines(causes_of("instructions"), _instructions_line),
-        ),
-    ]
-    compared = explanation.compared
-    return [
-        f"### {markdown.literal(str(compared.row))}: {_verdict_and_speedup(compared)}",
-        f"{sentence(explanation, markdown.literal)}.",
-        *(markdown.table(header, lines, aligned) for header, lines in tables if lines),
-    ]
-
-
-def _verdict_and_speedup(compared: ComparedRow) -> str:
-    speedup = render.ratio_text(compared.speedup, compared.bounds)
-    return ", ".join(filter(None, [compared.verdict, speedup]))
-
-
-def _lines_of_changed_counts(explanation: Explanation) -> list[list[str]]:
-    lines = []
-    if explanation.profiles:
-        old, new = map(figures, explanation.compared.counts, explanation.profiles)
-        for name in old:
-            (was, old_text), (now, new_text) = old[name], new[name]
-            if None not in (was, now) and was != now:
-                alike = old_text == new_text  # a size, rounded
-                lines.append(
-                    [name, *([f"{was:,} B", f"{now:,} B"] if alike else [old_text, new_text])]
-                )
-        if totals := instruction_totals(*explanation.profiles):
-            change = f"{totals[1] / totals[0] - 1:+.2%}"
-            lines.append(["instructions", f"{totals[0]:,}", f"{totals[1]:,} ({change})"])
-    for cause in explanation.causes:
-        if cause.kind == "fallback":
-            states = ("loops" if count else "no loop" for count in cause.counts or ())
-            lines.append([f"vmap over {markdown.literal(cause.name)}", *states])
-    return lines
-
-
-def _first_lines(causes: list[Cause], line_of: Callable[[Cause], list[str]]) -> list[list[str]]:
-    lines = [line_of(cause) for cause in causes[:MOST_LINES]]
-    if left := len(causes) - len(lines):
-        lines.append([f"{counted(left, 'other')}, in --format json", *[""] * (len(lines[0]) - 1)])
-    return lines
-
-
-def _timing_cells(cause: Cause) -> list[str]:
-    if cause.seconds is None or cause.share is None:
-        return ["", ""]
-    return [more_or_less(cause.seconds, format_seconds), _roughly(cause.share)]
-
-
-def _part_line(cause: Cause) -> list[str]:
-    name = markdown.literal(cause.name) + (" (node)" if cause.kind == "node" else "")
-    return [
-        f"{name}, inside {markdown.literal(cause.inside)}" if cause.inside else name,
-        *([f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]),
-        more_or_less(cause.bytes, format_bytes) if cause.bytes else "",
-        *_timing_cells(cause),
-    ]
-
-
-def _source_lines(causes: list[Cause]) -> list[list[str]]:
-    """Show the edited functions first. Of many, show those that matter most, and always the sum."""
-    by_size = sorted(causes[1:], key=lambda cause: -abs(cause.share or 0))
-    shown = {*causes[:1], *by_size[: MOST_LINES - 1]}
-    lines = _first_lines(sorted(causes, key=lambda cause: cause not in shown), _source_line)
-    if sum(bool(cause.share) for cause in causes) > 1:
-        lines.append(["all of these", "", "", "", "", _roughly(share_explained(causes))])
-    return lines
-
-
-def _source_line(cause: Cause) -> list[str]:
-    name = _function_and_line(cause, markdown.literal) + (", edited" if cause.is_edited else "")
-    return [name, *_part_line(cause)[1:]]
-
-
-def _python_line(cause: Cause) -> list[str]:
-    calls = [f"{count:,}" for count in cause.counts] if cause.counts else ["", ""]
-    return [markdown.literal(cause.name), *calls, *_timing_cells(cause)]
-
-
-def _instructions_line(cause: Cause) -> list[str]:
-    counts = (f"{count:,}" for count in cause.counts or ())
-    return [markdown.literal(native_name(cause.name)), *counts, f"{cause.share:.0%}"]
+def _changed_counts(explanation: Explanation) -> Iterator[list[str]]:
+    old, new = [*map(figures, explanation.compared.counts, explanation.profiles or ())] or ({}, {})
+    for name in old:
+        (was, old_text), (now, new_text) = old[name], new[name]
+        if None not in (was, now) and was != now:
+            is_rounded = old_text == new_text
+            texts = (f"{was:,} B", f"{now:,} B") if is_rounded else (old_text, new_text)
+            yield [f"{name}, in all", *texts, ""]
 
 
 def as_json(comparison: Comparison, explanations: Sequence[Explanation]) -> str:
     rows = [
         {
-            **render.json_row(explanation.compared),
-            "summary": sentence(explanation),
-            "share_explained": share_explained(explanation.causes) or None,
-            "causes": [_json_cause(cause) for cause in explanation.causes],
+            **render.json_row(each.compared),
+            "summary": sentence(each),
+            "share_explained": sum(c.share or 0 for c in each.causes if c.kind == "source") or None,
+            "causes": list(map(_json_cause, each.causes)),
             **{
-                name: json_details(
-                    explanation.compared.counts[side], (explanation.profiles or [None] * 2)[side]
-                )
+                name: json_details(each.compared.counts[side], (each.profiles or [None] * 2)[side])
                 for side, name in enumerate(("before", "after"))
             },
         }
-        for explanation in explanations
+        for each in explanations
     ]
     return json_text.dumps({"rows": rows, "warnings": comparison.warnings})
 
@@ -344,4 +158,4 @@ def as_json(comparison: Comparison, explanations: Sequence[Explanation]) -> str:
 def _json_cause(cause: Cause) -> dict[str, object]:
     fields = dict(vars(cause))
     before, after = fields.pop("counts") or (None, None)
-    return fields | {"before": before, "after": after}
+    return fields | {"before": before, "after": after, "is_edited": bool(cause.edit)}

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.comparison import ab, from_turns
+from autograd_bench.builds import compiled_edits
+from autograd_bench.comparison import ab, changed_suite, changes, coverage, from_turns
 from autograd_bench.comparison.hidden_costs import CALLS_IN_A_ROW
-from autograd_bench.comparison.records import Comparison
-from autograd_bench.comparison.request import AB_BUDGET, BuildsRequest
+from autograd_bench.comparison.records import ComparedRow, Comparison
+from autograd_bench.comparison.request import AB_BUDGET, COMPARE_BUDGET, BuildsRequest
 from autograd_bench.comparison.sampling import EveryRow
 from autograd_bench.comparison.table import tally
 from autograd_bench.engine import callgrind, checks, instructions, preflight
@@ -26,14 +28,19 @@ from autograd_bench.errors import InputError
 from autograd_bench.explanation import breakdown_text, causes_text, profiling, saved_cases
 from autograd_bench.explanation.causes import Explanation, explain
 from autograd_bench.explanation.profiling import Findings
+from autograd_bench.explanation.records import CompiledEdits
 from autograd_bench.output import conditions, console, progress, saving
 from autograd_bench.plan import validation
 from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job, with_only_rows
+from autograd_bench.plan.workloads import CHANGED
 from autograd_bench.results.records import Run
 
 DEFAULT_ROUNDS = 5
-_MOST_ROWS_UNSCREENED = 200
+_MOST_ROWS_UNSCREENED, _MOST_ROWS_OF_A_SUITE = 200, 12
+# Callgrind makes a call some fifty times slower.
+_MOST_SECONDS_TO_COUNT = 0.1
+_NEEDS_VALGRIND = "with Valgrind installed, this would name the C++ function"
 _NO_TIME = "The budget left no time to explain it; autograd-bench explain can"
 _SECONDS_A_CASE, _MOST_SECONDS_A_CASE = 0.15, 1.0
 
@@ -44,7 +51,9 @@ class ExplainRequest(BuildsRequest):
     instructions: bool = False
     trace: Path | None = None
     runs: list[str] = field(default_factory=list)
-    """Two result files, whose kept builds and cases replace the flags for those."""
+    """One or two result files, whose kept builds and cases replace the flags for those."""
+    saved: Comparison | None = None
+    """A comparison of the same builds, whose changed rows are the ones to explain."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,6 +68,10 @@ class Explained:
     findings: list[Findings]
     screen: Comparison | None = None
     """The comparison that picked the run's rows, and whose verdicts they keep."""
+    edits: CompiledEdits | None = None
+
+    def comparison(self) -> Comparison:
+        return self.screen or from_turns.comparison(self.run, self.run.margin)
 
     def text(self, format_name: str, aligned: bool) -> str:
         """Return the explanation as Markdown or as JSON."""
@@ -68,7 +81,7 @@ class Explained:
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
-        comparison = self.screen or from_turns.comparison(self.run, self.run.margin)
+        comparison = self.comparison()
         explanations = self.explanations(comparison)
         comparison = replace(
             comparison, warnings=[*comparison.warnings, *self._warnings_about_gaps()]
@@ -78,9 +91,11 @@ class Explained:
         return causes_text.as_markdown(comparison, explanations, aligned)
 
     def explanations(self, comparison: Comparison) -> list[Explanation]:
-        rows = {result.case.row for result in self.run.before.results}
+        rows, (old, new) = {result.case.row for result in self.run.before.results}, self.findings
         return [
-            explain(compared, *(findings.profiles.get(compared.row) for findings in self.findings))
+            explain(
+                compared, old.profiles.get(compared.row), new.profiles.get(compared.row), self.edits
+            )
             for compared in comparison.rows
             if compared.row in rows
         ]
@@ -95,8 +110,6 @@ class Explained:
         }
 
     def _warnings_about_gaps(self) -> Iterator[str]:
-        if self.run.before.device.kind != "cpu":
-            yield "an operator's time is the host's; --trace shows its GPU kernels"
         gaps = {
             row: gap for side_findings in self.findings for row, gap in side_findings.gaps.items()
         }
@@ -127,6 +140,9 @@ def explain_cases(request: ExplainRequest, deliver: Callable[[Explained], None])
         settings = setup.settings(request.rounds if len(interpreters) > 1 else 1)
         if request.runs:
             run = preflight.new_run(pool, jobs, settings, preflight.describe_builds(pool))
+        elif len(interpreters) > 1:
+            rows = request.saved and [compared.row for compared in request.saved.rows]
+            jobs, run = changed_suite.prepare(pool, request, workloads, settings, rows or None)
         else:
             jobs, run = preflight.prepare(pool, request, workloads, settings, request.arguments)
         if request.instructions and run.before.device.kind != "cpu":
@@ -135,28 +151,86 @@ def explain_cases(request: ExplainRequest, deliver: Callable[[Explained], None])
         explained = Explained(run, [Findings(traces) for _ in run.sides])
         if run.is_paired:
             ab.announce(run)
-            if len(run.before.results) > _MOST_ROWS_UNSCREENED and not request.runs:
-                explained.screen = _screen_rows(pool, jobs, run)
-                jobs = with_only_rows(jobs, {r.row for r in explained.screen.rows if r.has_changed})
-                explained.run = preflight.empty_run_for(run, jobs)
+            explained.edits = _compiled_edits(pool, 1, run, _NEEDS_VALGRIND)
+            if screen := _screen_rows(pool, jobs, run, request):
+                jobs = _largest_first(jobs, [row for row in screen.rows if row.has_changed])
+                explained.screen, explained.run = screen, preflight.empty_run_for(run, jobs)
         try:
             matches = _check_and_profile(pool, jobs, explained)
-            if request.instructions:
-                _count_instructions(pool, matches, explained.findings)
+            due = matches if request.instructions else _in_compiled_code(explained, matches)
+            _count_instructions(pool, due, explained)
         finally:
             if explained.run.finished or explained.findings[-1].profiles:
                 deliver(explained)
     return explained.run if jobs else run
 
 
-def _screen_rows(pool: Pool, jobs: Sequence[Job], run: Run) -> Comparison:
-    """Time the rows as `ab` does, to find the few that are worth explaining."""
+def _compiled_edits(pool: Pool, index: int, run: Run, way_to_tell: str) -> CompiledEdits | None:
+    """Return how a build's libraries differ from the first's, if that is by a patch."""
+    places = changes.differing_places(pool, other := pool.interpreters[index])
+    is_a_patch = len(places) <= changes.MOST_FILES_OF_A_PATCH
+    if not (is_a_patch and any(map(coverage.is_a_library, places))):
+        return None
+    functions = {
+        name.rpartition("::")[2]: os.path.basename(place)
+        for place, texts in changes.differing_sources(pool, other).items()
+        for name in compiled_edits.edited(*texts)
+        if name and not place.endswith((".yaml", ".py"))
+    }
+    can_count = run.before.device.kind == "cpu"
+    return CompiledEdits(
+        coverage.changed_formulas(pool, other), functions, way_to_tell if can_count else None
+    )
+
+
+def _in_compiled_code(explained: Explained, matches: Sequence[Match]) -> list[Match]:
+    """Return the quick cases whose change lies in C++, where Callgrind can name the function."""
+    if not (explained.edits and explained.edits.way_to_tell and callgrind.is_installed()):
+        return []
+    explanations = explained.explanations(explained.comparison())
+    rows = {each.compared.row for each in explanations if each.is_in_compiled_code}
+    own = [m for m in matches if m.results[0].case.row in rows]
+    if due := [m for m in own if m.seconds_a_call < _MOST_SECONDS_TO_COUNT]:
+        console.note("counting instructions, to name the C++ function; Ctrl-C prints the rest now")
+    explained.edits = replace(
+        explained.edits, way_to_tell="--instructions would name the C++ function"
+    )
+    return due
+
+
+def _largest_first(jobs: Sequence[Job], rows: Sequence[ComparedRow]) -> list[Job]:
+    sizes = {row.row: row.size for row in rows}
+    return sorted(with_only_rows(jobs, sizes), key=lambda j: -max(sizes[c.row] for c in j.cases))
+
+
+def _screen_rows(
+    pool: Pool, jobs: Sequence[Job], run: Run, request: ExplainRequest
+) -> Comparison | None:
+    """Return a comparison that picks the few rows worth explaining, if one is saved or needed."""
+    if request.saved and request.saved.samples:
+        builds = [
+            [(s.build.digest, s.build.project_digest) for s in r.sides]
+            for r in (run, request.saved.samples)
+        ]
+        if all(
+            new[0] == old[0] and new[1] in (None, old[1]) for new, old in zip(*builds, strict=False)
+        ):
+            return request.saved
+        console.warning(
+            "a build has changed since the saved comparison, so the rows are timed again"
+        )
+    is_of_a_suite = len(request.runs) == 1 or request.suite == CHANGED
+    most = _MOST_ROWS_OF_A_SUITE if is_of_a_suite else _MOST_ROWS_UNSCREENED
+    if len(run.before.results) <= most or len(request.runs) == 2:
+        return None
     console.note(f"first, {len(run.before.results):,} rows take turns, to find those that changed")
     screen = preflight.empty_run_for(run, jobs)
     for side in screen.sides:
         side.settings = replace(side.settings, rounds=validation.MOST_ROUNDS)
     with saving.as_it_grows(screen, None, "explain") as saver:
-        ab.Turns(pool, jobs, screen, saver, is_shown=True).take(AB_BUDGET)
+        ab.Turns(pool, jobs, screen, saver, is_shown=True).take(
+            COMPARE_BUDGET if is_of_a_suite else AB_BUDGET
+        )
     comparison = from_turns.comparison(screen, run.margin)
     return replace(comparison, warnings=[f"of all rows, {tally(comparison)}", *comparison.warnings])
 
@@ -166,11 +240,12 @@ def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run, deadline: float) ->
     whole = from_turns.comparison(run, run.margin)
     for index, comparison in enumerate(whole.by_build().values() if run.further else [whole], 1):
         changed = (row for row in comparison.rows if row.verdict in ("slower", "faster", "differs"))
-        if not (own_jobs := with_only_rows(jobs, {row.row for row in changed})):
+        if not (own_jobs := _largest_first(jobs, list(changed))):
             continue
         pair = preflight.empty_run_for(run, own_jobs)
         del pair.sides[index + 1 :], pair.sides[1:index]
         explained = Explained(pair, [Findings(), Findings()])
+        explained.edits = _compiled_edits(pool, index, run, "explain can name the C++ function")
         for side in explained.run.sides:
             side.settings = replace(side.settings, rounds=DEFAULT_ROUNDS, calls=None, metric="time")
         try:
@@ -200,8 +275,9 @@ def _check_and_profile(
     return matches
 
 
-def _count_instructions(pool: Pool, matches: Sequence[Match], findings: list[Findings]) -> None:
-    rows = set.intersection(*(set(own.profiles) for own in findings))
+def _count_instructions(pool: Pool, matches: Sequence[Match], explained: Explained) -> None:
+    rows = set.intersection(*(set(own.profiles) for own in explained.findings))
     due = [match for match in matches if match.results[0].case.row in rows]
     with progress.shown() as show:
-        instructions.count(pool, due, show, partial(profiling.store_instructions, findings))
+        store = partial(profiling.store_instructions, explained.findings)
+        instructions.count(pool, due, show, store)

@@ -117,12 +117,12 @@ class _Profiling:
     def _profile(self, worker: Worker) -> protocol.Profiled:
         with_python = len(self._findings) > 1
         calls = 1 if worker.load(self._match.job).needs_single_calls else self._calls
-        profiled = worker.ask(protocol.TakeProfile(calls, self._cpu, with_python))
+        profiled = worker.remote.profile(calls, self._cpu, with_python)
         self._cpu = profiled.last_cpu
         return profiled
 
     def _trace_lines(self, worker: Worker) -> protocol.Traced | None:
-        return worker.ask(protocol.TraceLines(self._also, in_full=False))
+        return worker.remote.trace_lines(self._also, in_full=False)
 
     @contextlib.contextmanager
     def _warm_worker(self, index: int) -> Iterator[Worker]:
@@ -131,7 +131,7 @@ class _Profiling:
         with self._findings[index].noting_failure(self._row):
             if worker.call is not contestant.call:
                 worker.choose(self._match.job, contestant.call)
-                worker.ask(protocol.WarmUp(_SECONDS_A_TURN, retains_memory=False))
+                worker.remote.warm_up(_SECONDS_A_TURN, retains_memory=False)
             yield worker
         worker.pause()
 
@@ -142,19 +142,20 @@ class _Profiling:
             with self._warm_worker(index):
                 seconds = self._seconds_beside_the_plain_function(self._match.contestants[index])
             with self._warm_worker(index) as worker:
-                case_profile = CaseProfile(**vars(worker.ask(protocol.MeasureCosts())), **seconds)
+                case_profile = CaseProfile(**vars(worker.remote.measure_costs()), **seconds)
                 if len(self._findings) > 1:
-                    case_profile.traced = worker.ask(protocol.TraceLines(self._also, in_full=True))
+                    case_profile.traced = worker.remote.trace_lines(self._also, in_full=True)
                 findings.profiles.setdefault(self._row, case_profile)
                 if findings.trace_folder:
                     path = findings.trace_folder / f"{uuid.uuid4()}.json"
-                    worker.ask(protocol.WriteTrace(str(path)))
+                    worker.remote.write_trace(str(path))
+                    worker.retire()  # a GPU's tracer stays attached, and slows every launch
                     findings.traces[self._row] = path
         return findings.profiles[self._row]
 
     def _seconds_beside_the_plain_function(self, contestant: Contestant) -> dict[str, Any]:
         """Time the call in turns with the plain forward pass, and return both times."""
-        plain = replace(contestant, call=protocol.Choose("", "autograd", None))
+        plain = replace(contestant, call=protocol.TaskCall("", "autograd", None))
         match = Match(self._match.job, [contestant, plain])
         try:
             both = rounds.time_round(self._lane, match, Pace(_SECONDS_BESIDE_FORWARD), 0)

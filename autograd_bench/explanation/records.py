@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from autograd_bench.engine.instructions import ByFunction
 from autograd_bench.protocol import Profiled, Traced
 from autograd_bench.results.profiles import Profile
 
@@ -25,7 +26,18 @@ class CaseProfile:
 
     With two builds, the rounds and turns correspond one to one.
     """
-    instructions: dict[str, float] | None = None
-    """The instructions that each native function runs itself in one call."""
+    instructions: ByFunction | None = None
     python_calls: dict[str, int] = field(default_factory=dict)
     """The calls of each Python function, including those that it makes of built-ins."""
+
+
+@dataclass(frozen=True)
+class CompiledEdits:
+    """What is known of the difference between two builds' libraries."""
+
+    formulas: list[str] = field(default_factory=list)
+    """The operators whose entries in derivatives.yaml differ."""
+    functions: dict[str, str] = field(default_factory=dict)
+    """The file of each C++ function that was edited, by the last part of its name."""
+    way_to_tell: str | None = None
+    """What would name the C++ function, where the libraries differ and nothing was counted."""

@@ -1,4 +1,4 @@
-"""`explain BEFORE AFTER`: the builds and the cases of two saved runs."""
+"""`explain BEFORE [AFTER]`: the builds and the cases of saved runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from autograd_bench.comparison.request import BuildsRequest, CompareRequest
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.plan.case import Row
-from autograd_bench.plan.selection import Job, rows_picked
+from autograd_bench.plan.selection import Job
 from autograd_bench.results import likeness
 from autograd_bench.results.reading import read_one_side
 from autograd_bench.results.records import Run, Side
@@ -24,22 +24,25 @@ _FLAGS_THAT_APPLY = ("model", "model_filter", "task_filter", "api", "threshold",
 
 def builds_and_jobs(names: Sequence[str], request: BuildsRequest) -> tuple[KeptBuilds, list[Job]]:
     """Return the kept builds, and the cases that the filters pick, or else those that changed."""
-    if len(names) != 2:
-        raise InputError("give two result files, BEFORE and AFTER; a model is named with --model")
+    if len(names) > 2:
+        raise InputError("give one or two result files; a model is named with --model")
     _refuse_other_flags(request)
     runs = [read_one_side(Path(name)) for name in names]
     builds = restoring.builds_of(runs, names)
     earlier = {result.case.row: result for result in runs[0].results}
     cases = [
         new.case
-        for new in runs[1].results
+        for new in runs[-1].results
         if (old := earlier.get(new.case.row)) and not likeness.case_differences(old, new)
     ]
     if not cases:
         raise InputError("the two runs have no case in common")
     rows = [case.row for case in cases]
     is_filtered = request.model or request.model_filter or request.task_filter or request.api
-    picked = rows_picked(rows, request) if is_filtered else _rows_that_changed(rows, runs, request)
+    if is_filtered or len(runs) == 1:
+        picked = compare.picked_from(names[0], rows, request)
+    else:
+        picked = _rows_that_changed(rows, runs, request)
     return builds, builds.jobs(case for case in cases if case.row in picked)
 
 
@@ -50,7 +53,7 @@ def _refuse_other_flags(request: BuildsRequest) -> None:
         if is_given and field.name not in _FLAGS_THAT_APPLY:
             flag = field.metadata.get("flag") or "--" + field.name.replace("_", "-")
             raise InputError(
-                f"two result files bring their own builds and cases, so leave out {flag}, or name "
+                f"result files bring their own builds and cases, so leave out {flag}, or name "
                 "the files with --before and --after"
             )
 

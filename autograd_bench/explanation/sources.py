@@ -50,6 +50,10 @@ class Sources:
             definition.code for definition in self._definitions_in(file) if definition.name == name
         ]
 
+    def lacks(self, key: str) -> bool:
+        """Tell whether a function's file is known, and does not have it."""
+        return key.rpartition(":")[0] in self._texts and not self.code_of(key)
+
     def lines_of(self, key: str) -> dict[str, tuple[int, tuple[int, int]]]:
         """Return each line of the function that ran, by its text: its number, and what it did."""
         lines: dict[str, tuple[int, tuple[int, int]]] = {}

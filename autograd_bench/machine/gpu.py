@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 import subprocess
 
 from autograd_bench.results.records import GpuState
@@ -10,6 +11,11 @@ from autograd_bench.results.records import GpuState
 _SECONDS_TO_ANSWER = 10
 # NVML's reasons for a lowered clock: the power cap, and the slowdowns for heat or power.
 _THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+
+
+def may_be_taken(gpu: int) -> bool:
+    """Tell whether a value of `--gpu` may lead to a GPU, before any torch has been asked."""
+    return gpu >= 0 or (gpu == -2 and any(map(shutil.which, ("nvidia-smi", "rocm-smi"))))
 
 
 def _query_nvidia_smi(uuid: str, query: str) -> list[list[str]]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from autograd_bench.plan.case import Row
+from autograd_bench.plan.metrics import TIME
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Run, Side
 from autograd_bench.units import counted, listed
 
 # An idle machine's daemons stay well below this many cores.
 _NOTABLE_LOAD = 0.25
+_BUSY_SHARE = 0.5
 _NOTABLE_THROTTLED_SHARE = 0.02
 # Ticks of 10 ms cannot measure the load over less.
 _SHORTEST_READING_SECONDS = 1.0
@@ -68,6 +71,15 @@ def load_warnings(side: Side) -> Iterator[str]:
 
 
 def _gpu_warnings(side: Side) -> Iterator[str]:
+    timed = [r for r in side.results if r.gpu_seconds and side.metric is TIME]
+    shares = [(r.gpu_seconds or 0) / statistics.median(r.rounds[-1].seconds) for r in timed]
+    if 2 * (bound := sum(share < _BUSY_SHARE for share in shares)) > len(timed):
+        has_sizes = any(result.case.size in ("tiny", "small") for result in timed)
+        yield (
+            f"the GPU was idle for most of a call in {bound} of {counted(len(timed), 'row')}, whose "
+            f"wall time is the host's; for the kernels, try --metric gpu-time or "
+            f"{'--size classic' if has_sizes else 'larger inputs'}"
+        )
     states = [reading.gpu for reading in side.readings if reading.gpu]
     if others := max((state.other_processes for state in states), default=0):
         yield f"{counted(others, 'other program')} used the GPU; choose an idle one with --gpu"

@@ -45,7 +45,7 @@ def chosen_workloads(selection: Selection) -> list[Workload]:
     """Return the selected workloads, and say what the selection leaves out."""
     workloads = choose_workloads(selection)
     tasks = choose_tasks(selection, workloads)
-    if idle := [model for model in tasks if not tasks[model]]:
+    if idle := [model for model in tasks if not tasks[model] and model != "*"]:
         note(
             f"left out, as no chosen task is one of their defaults: {', '.join(idle)}; "
             "--run-slow-tasks adds them"

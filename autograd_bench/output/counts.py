@@ -19,6 +19,21 @@ def describe_compiling(result: Result) -> str | None:
     return f"compiling, which is not timed, took {format_seconds(seconds)}" if seconds else None
 
 
+def describe_device(result: Result) -> str | None:
+    """Say where a case ran, if that was not the run's device, or that this could not be seen."""
+    if result.devices is None:
+        is_unseen = result.uses_a_gpu and result.operator_calls is not None
+        return "no GPU time, as torch's profiler sees no kernels here" if is_unseen else None
+    is_as_given = len(result.devices) == 1 and result.device.partition(":")[0] == result.case.device
+    return None if is_as_given else f"ran on {result.device}"
+
+
+def note_on(result: Result) -> str | None:
+    """Return all that a table of one run has to say of a case."""
+    parts = result.message, result.remark, describe_device(result), describe_compiling(result)
+    return "; ".join(filter(None, parts)) or None
+
+
 def more_or_less(change: float, spell: Callable[[float], str]) -> str:
     return f"{spell(abs(change))} {'more' if change > 0 else 'less'}"
 
@@ -50,6 +65,8 @@ def describe_changes(before: Counts, after: Counts) -> str:
                 parts.append(f"{amount.label} {describe_bytes_change(old, new)}")
             else:
                 parts.append(f"{new:,} {amount.label}, was {old:,}")
+    if before.devices and after.devices and before.devices != after.devices:
+        parts.append(f"was on {' and '.join(before.devices)}")
     if added := after.fallbacks_beyond(before):
         parts.append(f"now {describe_fallbacks(added)}")
     if gone := before.fallbacks_beyond(after):

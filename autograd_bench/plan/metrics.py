@@ -6,7 +6,7 @@ from typing import Callable, Literal, NamedTuple
 
 from autograd_bench.units import format_seconds, time_unit
 
-MetricName = Literal["time", "instructions"]
+MetricName = Literal["time", "gpu-time", "instructions"]
 
 
 class Metric(NamedTuple):
@@ -30,6 +30,12 @@ class Metric(NamedTuple):
 
 
 TIME = Metric("time", "seconds", 2.0, lambda value, like: format_seconds(value, time_unit(like)))
+GPU_TIME = TIME._replace(
+    name="gpu-time",
+    key="gpu_seconds",
+    warning="by the GPU's time alone",
+    legend="The times are those for which a call keeps the GPU busy, and leave out the host's.",
+)
 _INSTRUCTIONS = Metric(
     "instructions",
     "instructions",
@@ -40,4 +46,4 @@ _INSTRUCTIONS = Metric(
     legend="The figures are instructions for one call, counted by Callgrind. Instructions are not "
     "time: they miss cache misses, waits and the width of vectors.",
 )
-METRICS = {metric.name: metric for metric in (TIME, _INSTRUCTIONS)}
+METRICS = {metric.name: metric for metric in (TIME, GPU_TIME, _INSTRUCTIONS)}

@@ -15,7 +15,7 @@ from autograd_bench.plan.metrics import METRICS, MetricName
 from autograd_bench.plan.selection import Selection, format_wrt
 from autograd_bench.plan.tasks import APIS
 from autograd_bench.plan.validation import Check
-from autograd_bench.plan.workloads import SIZES, SUITES
+from autograd_bench.plan.workloads import CHANGED, SIZES, SUITES
 
 DTYPES, ALLOCATORS = get_args(Dtype), get_args(Allocator)
 _TIMEOUT = 600.0
@@ -29,7 +29,7 @@ def checked(check: Check, default: object = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Request(Selection):
-    suite: str | None = checked(validation.one_of(SUITES))
+    suite: str | None = checked(validation.one_of((*SUITES, CHANGED)))
     api: Any = checked(validation.one_of(APIS))
     size: str = checked(validation.one_of(SIZES))
     dtype: str = checked(validation.one_of(DTYPES), "float32")
@@ -66,11 +66,11 @@ class Request(Selection):
 
     def _usual_timeout(self) -> float:
         """Return a limit under which one of many cases cannot use up the time of the others."""
-        if self.metric != "time" or self.compile:
+        if METRICS[self.metric].is_exact or self.compile:
             return _TIMEOUT
         if self.pytest:
             return max(operators.TIMEOUT, (getattr(self, "budget", None) or _TIMEOUT) / 10)
-        return operators.TIMEOUT if self.suite == operators.SUITE else _TIMEOUT
+        return operators.TIMEOUT if self.suite in (operators.SUITE, CHANGED) else _TIMEOUT
 
     @property
     def grid_threads(self) -> list[int]:

@@ -26,6 +26,7 @@ from autograd_bench.plan.tasks import (
     Wrt,
 )
 from autograd_bench.plan.workloads import (
+    CHANGED,
     Workload,
     benchmark_workload,
     built_in_workloads,
@@ -68,6 +69,10 @@ class Selection:
     """The only models that a saved table's rows may be of, where a worker has listed some."""
 
     @property
+    def names_a_build(self) -> bool:
+        return False
+
+    @property
     def compares_statements(self) -> bool:
         """Whether the others are timed against the first, on one build."""
         return False
@@ -92,7 +97,7 @@ class Selection:
     @property
     def imports(self) -> tuple[str, ...]:
         """The parts of torch that the first parents import ahead."""
-        if self.suite == operators.SUITE:
+        if self.suite in (operators.SUITE, CHANGED):
             return *self.apis, operators.SUITE
         return () if self.stmt or self.pytest else self.apis
 
@@ -148,10 +153,13 @@ class Job:
 
         What a model leaves in the allocator changes the next one's time, and a user's file may
         change torch's settings. The tiny models leave little, and starting is most of their time.
-        Tests are written to share a process.
+        Tests are written to share a process, and on a GPU a new one costs a context.
         """
         is_tiny = self.cases[0].size == "tiny" or self.workload.suite == "overhead"
-        return (is_tiny or self.workload.is_listed_by_each_build) and not self.backend
+        is_on_a_gpu = self.cases[0].device != "cpu"
+        return (
+            is_tiny or is_on_a_gpu or self.workload.is_listed_by_each_build
+        ) and not self.backend
 
 
 def choose_workloads(selection: Selection) -> list[Workload]:
@@ -167,7 +175,9 @@ def choose_workloads(selection: Selection) -> list[Workload]:
     files = list(filter(_names_a_file, dict.fromkeys(selection.model)))
     if files and selection.suite:
         raise InputError("--model takes the place of the built-in models; leave out --suite")
-    if selection.suite == operators.SUITE:
+    if selection.suite == CHANGED and (selection.shard or not selection.names_a_build):
+        raise InputError("--suite changed is for ab or explain, with --before and without --shard")
+    if selection.suite in (operators.SUITE, CHANGED):
         return [operator_workload()]
     workloads = [user_workload(reference) for reference in files] or built_in_workloads(None)
     if any(workload.stands_for_several for workload in workloads):

@@ -27,6 +27,8 @@ SIZES = {
     "classic": "the classic tool's inputs; some models need many gigabytes",
 }
 SUITES = ("classic", "modern", "overhead", operators.SUITE)
+CHANGED = "changed"
+"""The suite of those cases of all others that run what differs between two builds."""
 TORCHVISION = "torchvision:"
 _USER_TASKS = ("vjp", "vhp", "jvp")
 

@@ -6,6 +6,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from autograd_bench import protocol
@@ -15,6 +16,7 @@ from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.remedies import REMEDIES
+from autograd_bench.plan.selection import Job
 from autograd_bench.protocol import Reference
 from autograd_bench.ranking import accuracy, fitting
 from autograd_bench.ranking.records import Contest, Entry, Measurement
@@ -26,7 +28,7 @@ Reply = TypeVar("Reply")
 
 # A first call is cold, and may set off imports. Past both of these it cannot be a contender.
 _LEAST_PATIENCE_SECONDS, _PATIENCE_IN_BEST_CALLS = 3.0, 10
-_FOR_AN_ESTIMATE = protocol.Time(calls=5, seconds=0.03)
+_FOR_AN_ESTIMATE = protocol.Slice(calls=5, seconds=0.03)
 # A first call that is this long, and this far behind, is all the time that a strategy gets.
 _LONG_SECONDS, _FAR_BEHIND = 0.5, 5
 
@@ -34,7 +36,7 @@ _LONG_SECONDS, _FAR_BEHIND = 0.5, 5
 def pose(worker: Worker, contest: Contest) -> None:
     """Have the worker ready for the contest's strategies."""
     worker.load(contest.job)
-    posed = worker.ask(protocol.Pose(contest.want, contest.then_backward))
+    posed = worker.remote.pose(contest.want, contest.then_backward)
     contest.form, contest.warnings = posed.form, posed.warnings
     contest.where_modes_part = posed.where_modes_part
 
@@ -100,7 +102,7 @@ class Checks:
         worker = lane.worker(self._pool.interpreters[0])
         with contextlib.suppress(CaseFailure):
             pose(worker, self._contest)
-            self._contest.causes = worker.ask(protocol.Diagnose())
+            self._contest.causes = worker.remote.rank.diagnose()
 
     def _check_in_its_worker(self, entry: Entry) -> None:
         model, interpreter = self._contest.job.workload.name, self._interpreter_of(entry)
@@ -114,13 +116,18 @@ class Checks:
             self._refuse_if_too_large(entry)
             reference = self._reference(worker)
             first_seconds = self._time_first_call(worker, entry)
-            entry.answer = worker.ask(protocol.ProjectFirstCall())
+            entry.answer = worker.remote.rank.project_first_call()
             entry.data = tuple(worker.load(self._contest.job).output)
             is_hopeless = self._is_far_behind(entry, first_seconds)
             self._estimate_time(worker, entry, first_seconds, is_hopeless)
             entry.evidence, entry.noise = self._measure_error(worker, entry, reference, False)
             if not is_hopeless:
-                entry.counts = self._ask_if_it_can(worker, entry, protocol.Count()) or Counts()
+                entry.counts = (
+                    _ask_if_it_can(
+                        worker, self._contest.job, self._contest.call_of(entry), worker.remote.count
+                    )
+                    or Counts()
+                )
             self._require_room(entry.counts.peak_bytes or 0, self._room, "a call holds")
             if fault := entry.evidence and accuracy.fault(entry.evidence):
                 raise self._failure_for_fault(entry, fault)
@@ -153,15 +160,15 @@ class Checks:
 
     def _estimate_time(self, worker: Worker, entry: Entry, first: float, is_hopeless: bool) -> None:
         """Store rough times for a strategy's call, set-up and compilation in its entry."""
-        samples = [first] if is_hopeless else worker.ask(_FOR_AN_ESTIMATE).wall
+        samples = [first] if is_hopeless else worker.remote.time(_FOR_AN_ESTIMATE).wall
         entry.estimate = min(first, *samples)
         if entry.strategy.is_kept:
             # The first one imports. Either holds a product too.
-            whole = first if first > _LEAST_PATIENCE_SECONDS else worker.ask(protocol.TimeSetUp())
+            whole = first if first > _LEAST_PATIENCE_SECONDS else worker.remote.rank.time_set_up()
             entry.set_up_seconds = max(whole - entry.estimate, SHORTEST_SECONDS)
         if entry.strategy.backend:
             entry.compile_seconds = first - min(samples)
-            is_compiled = worker.ask(protocol.CountCompiledGraphs())
+            is_compiled = worker.remote.count_compiled_graphs()
             entry.message = None if is_compiled else "torch compiled none of it"
 
     def _check_the_gradients(self, worker: Worker, entry: Entry) -> None:
@@ -205,7 +212,7 @@ class Checks:
             if for_gradients:
                 worker.choose(contest.job, contest.call_of(for_gradients))
             try:
-                self._references[key] = worker.ask(protocol.TakeDifferences(bool(for_gradients)))
+                self._references[key] = worker.remote.rank.finite_differences(bool(for_gradients))
             except CaseFailure as failure:
                 context = "finite differences in float64 could not be taken: "
                 cause = (context if failure.tried else "") + failure.message
@@ -228,7 +235,7 @@ class Checks:
         may_give_up = patience < timeout and not entry.strategy.backend
         worker.allow(patience if may_give_up else timeout)
         try:
-            seconds = worker.ask(protocol.MakeFirstCall())
+            seconds = worker.remote.rank.time_first_call()
         except CaseFailure as failure:
             if may_give_up and failure.status == "timeout":
                 entry.was_hopeless = True
@@ -249,25 +256,15 @@ class Checks:
         gathered = reference and Measurement(reference, self._contest.form.epsilon, actual)
         if gathered and accuracy.agrees_with_reference(gathered):
             return gathered, 0.0
-        nudges = (protocol.TakeProjections(sign, for_gradients=for_gradients) for sign in (1, -1))
-        nudged = list(filter(None, (self._ask_if_it_can(worker, entry, each) for each in nudges)))
+        attempt, call = worker.remote.rank.attempt, self._contest.call_of(entry)
+        ask = partial(_ask_if_it_can, worker, self._contest.job, call)
+        nudges = (partial(attempt.projections, sign, for_gradients) for sign in (1, -1))
+        nudged = list(filter(None, map(ask, nudges)))
         if not gathered:
             return None, max((math.dist(actual, other) for other in nudged), default=0.0)
-        in_float64 = protocol.TakeProjections(in_float64=True, for_gradients=for_gradients)
-        gathered.nudged, gathered.in_float64 = (
-            nudged,
-            self._ask_if_it_can(worker, entry, in_float64),
-        )
+        gathered.nudged = nudged
+        gathered.in_float64 = ask(partial(attempt.projections_in_float64, for_gradients))
         return gathered, 0.0
-
-    def _ask_if_it_can(
-        self, worker: Worker, entry: Entry, request: protocol.Message[Reply]
-    ) -> Reply | None:
-        """Ask for a figure about a strategy, where a failure costs the figure and not the row."""
-        with contextlib.suppress(CaseFailure):
-            worker.choose(self._contest.job, self._contest.call_of(entry))
-            return worker.ask(request)
-        return None
 
     def _judge_again(self) -> None:
         """Judge the results again, now that the accuracy possible in this dtype is known."""
@@ -313,3 +310,13 @@ class Checks:
                 )
             if parting and entry.strategy.uses_forward_mode:
                 entry.remark(f"it may differ on other data, as {parting}")
+
+
+def _ask_if_it_can(
+    worker: Worker, job: Job, call: protocol.Call, ask: Callable[[], Reply]
+) -> Reply | None:
+    """Ask for a figure about a strategy, where a failure costs the figure and not the row."""
+    with contextlib.suppress(CaseFailure):
+        worker.choose(job, call)
+        return ask()
+    return None

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from autograd_bench import protocol
 from autograd_bench.engine import discovery, preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
@@ -146,7 +145,7 @@ class _Ranker:
         worker = lane.worker(self._interpreter_with_cache("warm"))
         try:
             worker.start()
-            worker.ask(protocol.TryCompiling(self._request.compile))
+            worker.remote.try_compiling(self._request.compile)
         except CaseFailure as failure:
             raise InputError(f"torch.compile does not work here: {failure.message}") from None
 

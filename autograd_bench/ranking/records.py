@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from autograd_bench.errors import CaseFailure, Status
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.wants import Form
-from autograd_bench.protocol import Answer, ChooseStrategy, Reference
+from autograd_bench.protocol import Answer, Reference, StrategyCall
 from autograd_bench.ranking.strategies import Strategy
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Round
@@ -92,11 +92,11 @@ class Contest:
     rounds: list[list[RoundOfMatch]] = field(default_factory=list)
     finished: bool = False
 
-    def call_of(self, entry: Entry) -> ChooseStrategy:
+    def call_of(self, entry: Entry) -> StrategyCall:
         """Return the request that makes a worker choose this entry's strategy."""
         strategy = entry.strategy
         arguments = list(strategy.arguments)
-        return ChooseStrategy(
+        return StrategyCall(
             self.want, strategy.code, arguments, strategy.backend, self.then_backward
         )
 

@@ -37,7 +37,7 @@ def _identity(result: Result, side: Side) -> dict[str, str]:
         **likeness.labels(side),
         "threads": case.threads or side.settings.threads,
         "dtype": case.dtype,
-        "device": case.device,
+        "device": result.device.partition(":")[0],
     }
     return {key: str(value) for key, value in parts.items() if value is not None}
 

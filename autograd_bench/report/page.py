@@ -72,6 +72,7 @@ def comparison_page(comparison: Comparison) -> str:
         labels=footer.labels(comparison) if comparison.builds else {},
         findings="; ".join(comparison_text.findings(comparison)).replace("`", ""),
         rows=comparison_text.in_order(comparison),
+        explanations=list(comparison_text.explanations(comparison)),
         curves=plot(comparison.rows),
         axis=axes.speedup_axis(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
@@ -100,6 +101,7 @@ def run_page(side: Side) -> str:
             for result, summary in zip(side.results, summaries, strict=True)
         ],
         grid=_axes_of_the_grid(result.case.row for result in side.results),
+        has_two_clocks=side.has_two_clocks,
         amounts=[amount for amount in AMOUNTS if any(map(amount.of, side.results))],
         axis=axes.around(ends, least_span=math.log(10)),
         environments=_environments({"this run": side}),

@@ -35,6 +35,11 @@ class Counts:
     """The bytes that stay allocated after each call, as when a list keeps its graphs."""
     compilations: int | None = _amount("compilations")
     """The graphs that torch.compile made for the case until its calls settled."""
+    launches: int | None = _amount("launches")
+    """The kernels, copies and fills that it has a GPU run."""
+    synchronizations: int | None = _amount("synchronizations")
+    devices: list[str] | None = None
+    """Where its kernels ran, if the process has used a GPU at all."""
 
     def differs_from(self, other: Counts) -> bool:
         """Tell whether any count that both know has another value."""

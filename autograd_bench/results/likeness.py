@@ -75,7 +75,7 @@ def _built_for(side: Side) -> str | None:
 
 
 def _if_timed(of: Callable[[Side], object]) -> Callable[[Side], object]:
-    return lambda run: of(run) if run.settings.metric == "time" else None
+    return lambda run: None if run.metric.is_exact else of(run)
 
 
 CONDITIONS = (
@@ -114,7 +114,7 @@ CONDITIONS = (
     ),
     Condition(
         "timed",
-        lambda run: "in_turns" if run.settings.in_turns and run.metric is TIME else "alone",
+        lambda run: "in_turns" if run.settings.in_turns and not run.metric.is_exact else "alone",
         Effect.OWN_NAME,
         unsaid="alone",
     ),
@@ -177,7 +177,9 @@ def require_one_metric(runs: Sequence[Side | Table]) -> Metric:
     """Refuse to compare runs of different metrics. A classic table counts as times."""
     first, *others = {run.metric if isinstance(run, Side) else TIME for run in runs}
     if others:
-        raise InputError("instructions cannot be compared with times; give all runs one --metric")
+        raise InputError(
+            f"{' and '.join(sorted(m.name for m in (first, *others)))} cannot be compared; give all runs one --metric"
+        )
     return first
 
 
@@ -198,7 +200,7 @@ def series_of(side: Side, result: Result) -> tuple[object, ...]:
     """Return a key that is equal for the results of a history that lie on one line."""
     machine = side.machine_of(result)
     workload = result.case.canonical, result.inputs, result.source_digest
-    cores = machine.cores if side.settings.metric == "time" else None
+    cores = None if side.metric.is_exact else machine.cores
     return *workload, machine.processor, cores, *conditions_of(side, Effect.NEW_SERIES).values()
 
 

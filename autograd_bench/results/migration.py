@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import shutil
 import statistics
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from autograd_bench.errors import ABSENT
 from autograd_bench.privacy import shown_variables
+from autograd_bench.results.records import Fingerprint, TensorPrint
 
 Json = dict[str, Any]
+Prints = list[TensorPrint]
 
 _NOT_LISTED = "this build does not list the operator"
 
@@ -66,11 +69,34 @@ def of_kept_run(data: Json, version: int) -> None:
     """Migrate the record of a kept run. Version 1 did not see which variables were read."""
     if version == 1:
         data["read_variables"] = list(data["variables"])
-        for job in data["jobs"].values():
-            is_operator = job["suite"] == "operators"
-            job["kind"] = (
-                "statement" if job.get("statement") else "operator" if is_operator else "model"
-            )
+    for job in data["jobs"].values() if version < 3 else ():
+        code, wrt = job.get("statement"), job["wrt"]
+        kind = "statement" if code else "operator" if job["suite"] == "operators" else "model"
+        job["workload"] = {"kind": kind, "tasks": [], **job, "name": job["model"], "wrt": None}
+        statement = {"code": code, "setup": job.get("setup", ""), "imports": job.get("imports", [])}
+        job["workload"]["statement"] = statement if code else None
+        job["cases"] = []
+        job["wrt"] = [*map(int, wrt.split(","))] if wrt[:1].isdigit() else wrt or None
+
+
+def of_cached_build(data: Json, _version: int) -> None:
+    """Migrate the record of a build. That of a snapshot is cleared away like an unused run's."""
+    if data.get("kind") == "snapshot":
+        data["kind"] = "kept"
+
+
+def comparable(old: Fingerprint, new: Fingerprint) -> tuple[Prints, Prints, bool]:
+    """Return the tensors of the calls that both took, and whether they were taken alike."""
+    calls, sees_nan = {1, min(old.calls, new.calls)}, old.covers == new.covers
+    first, second = (
+        [
+            t if sees_nan else replace(t, non_finite=0)
+            for t in own.of_every_call()
+            if t.call in calls
+        ]
+        for own in (old, new)
+    )
+    return first, second, sees_nan and old.calls == new.calls
 
 
 def clear_away_old_folders(cache: Path) -> None:

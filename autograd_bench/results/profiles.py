@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 PATH_SEPARATOR = " > "
 
@@ -30,6 +30,8 @@ class Profile:
     nodes: dict[str, Tally]
     allocations: int
     allocated_bytes: int
+    kernels: dict[str, Tally] = field(default_factory=dict)
+    """The launches of each of the GPU's kernels, and their time there."""
 
     @property
     def outside_seconds(self) -> float:

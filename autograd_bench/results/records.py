@@ -6,13 +6,14 @@ files still open; any other change needs a new `FORMAT.version` and a migration.
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from autograd_bench.errors import ABSENT, CaseFailure, Status
 from autograd_bench.plan.case import Allocator, Case, Row, Shard
-from autograd_bench.plan.metrics import METRICS, Metric, MetricName
+from autograd_bench.plan.metrics import METRICS, TIME, Metric, MetricName
 from autograd_bench.results.counts import NAMES as COUNT_NAMES
 from autograd_bench.results.counts import Counts
 
@@ -57,13 +58,15 @@ class Round:
     """The index of the first round that was forked from the same parents, if that is another."""
     allocator: Allocator | None = None
     """The allocator's policy, where that is not the run's."""
+    gpu_seconds: float | None = None
+    """The time for which a typical call kept the GPU busy."""
 
     def __post_init__(self) -> None:
         for seconds in self.slices or [[]]:
             _require_times(seconds)
         if self.control:
             _require_times(list(self.control.values()))
-        for mean in (self.mean_seconds, self.cpu_seconds, self.elapsed):
+        for mean in (self.mean_seconds, self.cpu_seconds, self.elapsed, self.gpu_seconds):
             if mean is not None:
                 _require_times([mean])
         if not 0 <= self.preparing <= (self.elapsed or 0):
@@ -198,6 +201,21 @@ class Result(Counts, _Tried):
     @counts.setter
     def counts(self, value: Counts) -> None:
         vars(self).update(vars(value))
+
+    @property
+    def device(self) -> str:
+        """The device that its kernels were seen to run on, or else the one that it was given."""
+        return " and ".join(self.devices or [self.case.device])
+
+    @property
+    def uses_a_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def gpu_seconds(self) -> float | None:
+        """The time for which a typical call keeps the GPU busy, where that was measured."""
+        seconds = [round_.gpu_seconds for round_ in self.rounds if round_.gpu_seconds]
+        return statistics.median(seconds) if seconds else None
 
     @property
     def exact_figure(self) -> float | None:
@@ -355,6 +373,8 @@ class Changes:
     """The warning to print if no case ran a changed function."""
     functions: list[str] | None = None
     """The functions that were edited, where nothing else was and the checks could watch them."""
+    unreached: list[str] | None = None
+    """The edits that `--suite changed` found no case for, or None under any other suite."""
 
 
 @dataclass(frozen=True)
@@ -362,7 +382,7 @@ class Coverage:
     """The operators that the cases call, for a build whose compiled code has changed."""
 
     command: str
-    """The command that times the operators' suite on these builds."""
+    """The command that times the cases which run the change."""
     formulas: int
     """How many operators have a formula in derivatives.yaml; 0 if that is not known."""
     changed: list[str]
@@ -393,9 +413,7 @@ class Side:
         for row, count in Counter(result.case.row for result in self.results).items():
             if count > 1:
                 raise ValueError(f"holds the case {row} twice")
-        if any(
-            r.instructions if self.settings.metric == "time" else r.rounds for r in self.results
-        ):
+        if any(r.rounds if self.metric.is_exact else r.instructions for r in self.results):
             raise ValueError("mixes times and instructions")
         if self.shard and len(self.shard.positions) != len(self.results):
             raise ValueError("holds other cases than its shard's")
@@ -405,6 +423,11 @@ class Side:
     @property
     def metric(self) -> Metric:
         return METRICS[self.settings.metric]
+
+    @property
+    def has_two_clocks(self) -> bool:
+        """Whether it has the GPU's time beside the wall clock's."""
+        return self.metric is TIME and any(result.gpu_seconds for result in self.results)
 
     @property
     def rows_elsewhere(self) -> int:
@@ -436,6 +459,8 @@ class Run:
     """The models whose sides took turns by whole processes, as two workers did not fit."""
     unequal_data: list[str] = field(default_factory=list)
     """The models whose random data could not be made the same on both builds."""
+    is_of_kept_runs: bool = False
+    """Whether `compare` made it. Its arguments then only name the result files."""
 
     def __post_init__(self) -> None:
         for side in self.sides:

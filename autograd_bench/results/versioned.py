@@ -34,7 +34,7 @@ class Format:
 
     def dumps(self, keys: Mapping[str, object], indent: int | None = None, **header: object) -> str:
         content = {"format": self.name, "version": self.version, **header, **keys}
-        return json.dumps(content, default=vars, allow_nan=False, indent=indent) + "\n"
+        return json.dumps(content, default=_as_json, allow_nan=False, indent=indent) + "\n"
 
     def read(self, record: type[Record], file: Path) -> Record:
         return self.build(record, self.parse(read_text(file), file), file)
@@ -75,7 +75,7 @@ class Format:
         import msgspec  # a command that reads no file runs without it
 
         try:
-            built = msgspec.convert(data, record)
+            built = msgspec.convert(data, record, dec_hook=lambda kind, value: kind(value))
         except msgspec.ValidationError as error:
             cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
             raise InputError(f"{file}: the {self.noun} is damaged: {cause}{self.remedy}") from None
@@ -84,6 +84,10 @@ class Format:
 
     def _error(self, file: object, line: int, cause: str) -> InputError:
         return InputError(f"{file}, line {line}: {cause}{self.remedy}")
+
+
+def _as_json(value: object) -> object:
+    return str(value) if isinstance(value, Path) else vars(value)
 
 
 def _set_defaults(record: Any) -> None:

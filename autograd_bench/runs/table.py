@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from autograd_bench import markdown
 from autograd_bench.output import json_text
-from autograd_bench.output.counts import describe_compiling, describe_fallbacks
+from autograd_bench.output.counts import describe_fallbacks, note_on
 from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.metrics import METRICS, Metric
 from autograd_bench.results.counts import AMOUNTS
 from autograd_bench.results.records import Result, Side
 from autograd_bench.stats.summary import summarize
+from autograd_bench.units import format_seconds
 
 
 def as_markdown(side: Side, aligned: bool = False) -> str:
@@ -18,14 +19,23 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
     measured = [side.metric.name, *([] if side.metric.is_exact else ["range of rounds", "calls"])]
     # The rarer counts get a column only where some case has any.
     amounts = [a for a in AMOUNTS if a in AMOUNTS[:3] or any(map(a.of, side.results))]
-    header = [*names.header, "status", *measured, *(amount.label for amount in amounts), "note"]
+    on_gpu = ["GPU time"] if side.has_two_clocks else []
+    header = [
+        *names.header,
+        "status",
+        *measured,
+        *on_gpu,
+        *(amount.label for amount in amounts),
+        "note",
+    ]
     lines = (
         [
             *names.cells(result.case.row),
             result.status or "not reached",
             *_time_cells(result, side.metric)[: len(measured)],
+            *(format_seconds(result.gpu_seconds) if result.gpu_seconds else "" for _ in on_gpu),
             *(amount.text(result) for amount in amounts),
-            markdown.literal(_message(result) or describe_fallbacks(result.fallbacks)),
+            markdown.literal(note_on(result) or describe_fallbacks(result.fallbacks)),
         ]
         for result in side.results
     )
@@ -35,12 +45,6 @@ def as_markdown(side: Side, aligned: bool = False) -> str:
         side.metric.legend,
     ]
     return markdown.document(paragraphs)
-
-
-def _message(result: Result) -> str | None:
-    return (
-        "; ".join(filter(None, [result.message, result.remark, describe_compiling(result)])) or None
-    )
 
 
 def _time_cells(result: Result, metric: Metric) -> list[str]:
@@ -59,10 +63,11 @@ def json_rows(side: Side) -> list[dict[str, object]]:
             **result.case.row.json,
             "status": result.status,
             **dict.fromkeys(metric.key for metric in METRICS.values()),
+            "gpu_seconds": result.gpu_seconds,
             side.metric.key: summary.typical if (summary := summarize(result)) else None,
             **vars(result.counts),
             "compile_seconds": result.compile_seconds,
-            "message": _message(result),
+            "message": note_on(result),
         }
         for result in side.results
     ]

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import replace
 
+from autograd_bench.results import migration
 from autograd_bench.results.records import Fingerprint, Result, TensorForm, TensorPrint
 from autograd_bench.stats.agreement import (
     COARSEST_USEFUL_TOLERANCE,
@@ -42,12 +43,10 @@ def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[
     """Return both sides' tensors in matching order, or nothing if their data differs."""
     if not (old and new and abs(old.data - new.data) <= _SAME_DATA):
         return []
-    are_alike = (old.covers, old.calls) == (new.covers, new.calls)
+    *taken, are_alike = migration.comparable(old, new)
     matched: list[list[TensorPrint]] = [[], []]
-    for call in sorted({1, min(old.calls, new.calls)}):
-        sides = [[t for t in side.of_every_call() if t.call == call] for side in (old, new)]
-        if old.covers != new.covers:  # such a side did not tell NaN from a number
-            sides = [[replace(t, non_finite=0) for t in side] for side in sides]
+    for call in sorted({tensor.call for side in taken for tensor in side}):
+        sides = [[tensor for tensor in side if tensor.call == call] for side in taken]
         for own, more in zip(matched, _in_matching_order(sides, are_alike), strict=True):
             own += more
     return list(matched)

@@ -37,6 +37,7 @@ class Reason(enum.Enum):
     NEAR_THRESHOLD = "near-threshold"
     STALLS = "stalls"
     OTHER_THREADS = "other-threads"
+    GPU_TIME = "gpu-time"
     ALLOCATOR = "allocator"
     FEW_CALLS = "few-calls"
     SAVED_TIMES = "saved-times"
@@ -80,6 +81,8 @@ class OtherCost(NamedTuple):
     least_margin: float = 0.0
     """The change within which this measure is mere noise, whatever the threshold."""
     counts_against_faster: bool = True
+    is_independent: bool = False
+    """Whether it may well stay as it was when typical calls get faster."""
 
 
 @dataclass(frozen=True)
@@ -251,9 +254,10 @@ def _doubts(
         # For a row that is unsure anyway, only a slowdown beyond its interval is news.
         is_news = verdict != "unsure" or estimate < speedup.low
         is_beyond = abs(estimate) > math.log1p(own_margin) and is_news
+        is_contrary = estimate < 0 and (is_beyond or not cost.is_independent)
         if shown in ("faster", "slower") and shown != verdict and is_news:
             yield Decision("unsure", cost.reason, speedup, estimate, shown)
-        elif estimate < 0 if verdict == "faster" else is_beyond:
+        elif is_contrary if verdict == "faster" else is_beyond:
             yield Decision("unsure", cost.reason, speedup, estimate)
     if saved := timing.saved_times:
         shown = judge(saved, margin)

@@ -56,8 +56,8 @@ class _SnapshotFinder:
 
 
 def _import_torch() -> Any:
-    """Import torch, and return the kind of session that answers the requests which need it."""
-    from autograd_bench.worker.answers import TorchSession
+    """Import torch, and return the kind of session that session the requests which need it."""
+    from autograd_bench.worker.session import TorchSession
 
     return TorchSession
 

@@ -6,8 +6,10 @@ Only this file knows one kind of accelerator from another. None has run on real 
 from __future__ import annotations
 
 import contextlib
+import re
 import time
-from typing import Any, Callable, Iterator
+from functools import partial
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -17,22 +19,88 @@ from autograd_bench.results import records
 
 _ANY_GPU, _NO_GPU = -2, -1
 _KINDS = ("cuda", "xpu", "mps")
-# Tensor cores may round float32 operands to ten bits.
-_TF32_EPSILON = 2.0**-10
+_WAIT = re.compile(r"(cuda|hip)(Device|Stream|Event)Synchronize")
+
+
+class Kernel(NamedTuple):
+    """A kernel, a copy or a fill, as the GPU ran it. The times are in nanoseconds."""
+
+    start: int
+    end: int
+    name: str
+    device: str
+
+
+def busy_seconds(kernels: Sequence[Kernel]) -> float:
+    """Return for how long any of some kernels ran, which counts overlapping streams once."""
+    busy = reached = 0
+    for kernel in sorted(kernels):
+        busy += max(0, kernel.end - max(kernel.start, reached))
+        reached = max(reached, kernel.end)
+    return busy / 1e9
+
+
+def _cuda_contexts() -> list[torch.device]:
+    """List the GPUs that this process has used. Asking must not make a context on the others."""
+    indices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    return [torch.device("cuda", i) for i in indices if torch._C._cuda_hasPrimaryContext(i)]
 
 
 class Device:
-    """The CPU, whose work is done when a call returns."""
+    """The CPU, whose work is done when a call returns, unless the call itself chose a GPU."""
 
     where = torch.device("cpu")
     is_accelerator = False
     was_emptied = False
     """Whether the next call has to ask the driver for its memory again."""
 
+    def gpus_in_use(self) -> list[torch.device]:
+        return _cuda_contexts()
+
+    def _wait_for(self, gpu: torch.device) -> Callable[[], object]:
+        return partial(torch.cuda.synchronize, gpu.index)
+
     @property
     def clock(self) -> Callable[[], int]:
-        """A clock in nanoseconds that first waits for the device to finish its work."""
-        return time.perf_counter_ns
+        """A clock in nanoseconds that first waits for every GPU in use to finish its work."""
+        waits = list(map(self._wait_for, self.gpus_in_use()))
+
+        def synchronized() -> int:
+            for wait in waits:
+                wait()
+            return time.perf_counter_ns()
+
+        return synchronized if waits else time.perf_counter_ns
+
+    def profiler_activities(self) -> set[Any]:
+        """Return what the profiler has to record beside the host, to see the GPUs in use."""
+        kinds = {gpu.type.upper() for gpu in self.gpus_in_use()}
+        supported = torch.profiler.supported_activities() if kinds else ()
+        return {activity for activity in supported if activity.name in kinds}
+
+    def launch_a_kernel(self) -> None:
+        """Give a GPU in use the least bit of work, by which to see if the profiler sees any."""
+        torch.ones(1, device=self.gpus_in_use()[0])
+
+    def kernels(self, events: Sequence[Any]) -> list[Kernel]:
+        """Return the GPUs' work among the profiler's events, in the order of time."""
+        on_host = {event.name() for event in events if event.device_type().name == "CPU"}
+        # A range that the user marked on the host is repeated on the GPU's timeline.
+        return sorted(_as_kernel(event) for event in events if event.name() not in on_host)
+
+    def synchronizations(self, events: Sequence[Any]) -> int:
+        """Count the calls of the CUDA or HIP runtime that wait for a device, stream or event."""
+        return sum(bool(_WAIT.fullmatch(event.name())) for event in events)
+
+    @contextlib.contextmanager
+    def without_tf32(self, is_wanted: bool = True) -> Iterator[None]:
+        """Have float32 operators keep all their bits for a while."""
+        with contextlib.ExitStack() as stack:
+            for backend, name, off in _tf32_switches() if is_wanted and self.gpus_in_use() else ():
+                if (usual := getattr(backend, name)) != off:
+                    stack.callback(setattr, backend, name, usual)
+                    setattr(backend, name, off)
+            yield
 
     def describe(self) -> records.DeviceDescription:
         return records.DeviceDescription("cpu", None, {})
@@ -43,10 +111,6 @@ class Device:
 
     def settings(self) -> dict[str, str]:
         return {}
-
-    def float32_epsilon(self) -> float:
-        """Return the epsilon of the coarsest arithmetic that a float32 operator may use."""
-        return torch.finfo(torch.float32).eps
 
     def generator_states(self) -> list[Tensor]:
         return [torch.get_rng_state()]
@@ -101,16 +165,12 @@ class Accelerator(Device):
             return function(*self._index) if function else None
         return None
 
-    @property
-    def clock(self) -> Callable[[], int]:
-        wait, index = self._find_function("synchronize"), self._index
-        assert wait
+    def gpus_in_use(self) -> list[torch.device]:
+        return list(dict.fromkeys([self.where, *_cuda_contexts()]))
 
-        def synchronized() -> int:
-            wait(*index)
-            return time.perf_counter_ns()
-
-        return synchronized
+    def _wait_for(self, gpu: torch.device) -> Callable[[], object]:
+        wait = self._find_function("synchronize")
+        return partial(wait, *self._index) if wait and gpu == self.where else super()._wait_for(gpu)
 
     def describe(self) -> records.DeviceDescription:
         name = self._query("get_device_name") or self.where.type.upper()
@@ -133,10 +193,6 @@ class Accelerator(Device):
             "matmul TF32": _allows_tf32(torch.backends.cuda.matmul),
         }
         return {name: str(value) for name, value in values.items()}
-
-    def float32_epsilon(self) -> float:
-        uses_tf32 = any("TF32" in name and on == "True" for name, on in self.settings().items())
-        return _TF32_EPSILON if uses_tf32 else super().float32_epsilon()
 
     def generator_states(self) -> list[Tensor]:
         return [torch.get_rng_state(), self._own.get_rng_state()]
@@ -189,6 +245,28 @@ class Accelerator(Device):
             self.was_emptied = True
 
 
+def _as_kernel(event: Any) -> Kernel:
+    if hasattr(event, "start_ns"):
+        start, length = event.start_ns(), event.duration_ns()
+    else:  # before torch 2.4
+        start, length = 1000 * event.start_us(), 1000 * event.duration_us()
+    device = f"{event.device_type().name.lower()}:{event.device_index()}"
+    return Kernel(start, start + length, event.name(), device)
+
+
+def _tf32_switches() -> Iterator[tuple[Any, str, object]]:
+    """Yield each switch for TF32 with its value for off. Torch refuses a mix of old and new."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    for backend in (matmul, cudnn):
+        try:
+            _ = backend.allow_tf32
+        except RuntimeError:
+            parts = [matmul] if backend is matmul else [getattr(cudnn, n) for n in ("conv", "rnn")]
+            yield from ((part, "fp32_precision", "ieee") for part in parts)
+        else:
+            yield backend, "allow_tf32", False
+
+
 def _allows_tf32(backend: Any) -> bool:
     """Tell whether TF32 is allowed.
 
@@ -217,7 +295,9 @@ def choose(gpu: int) -> Device:
     own = getattr(torch, kind)
     if kind != "mps":
         own.set_device(index)
-    return Accelerator(torch.device(kind, index), getattr(torch, "accelerator", None), own)
+    chosen = Accelerator(torch.device(kind, index), getattr(torch, "accelerator", None), own)
+    chosen.clock()  # which makes its context, so that this counts as start-up
+    return chosen
 
 
 def _device_count(kind: str) -> int:

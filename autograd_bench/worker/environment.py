@@ -13,7 +13,7 @@ import torch
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
-from autograd_bench.protocol import FindPackage, LoadedPackage
+from autograd_bench.protocol import LoadedPackage
 from autograd_bench.results.records import Build
 from autograd_bench.worker import layout
 from autograd_bench.worker.device import Device
@@ -23,6 +23,10 @@ def code_files(with_checksums: bool) -> dict[str, list[str]]:
     """Return the path and the checksum of each Python file and library, by its path in a wheel."""
     files = {**layout.code_files(), **layout.loaded_libraries()}
     files["torch/_C"] = Path(torch._C.__file__)
+    return listing(files, with_checksums)
+
+
+def listing(files: dict[str, Path], with_checksums: bool = True) -> dict[str, list[str]]:
     return {
         place: [str(files[place]), str(_checksum(files[place])) if with_checksums else ""]
         for place in sorted(files)
@@ -103,16 +107,16 @@ def formulas() -> dict[str, int]:
     return checksums
 
 
-def loaded_package(asked: FindPackage) -> LoadedPackage:
+def loaded_package(name: str, names: list[str], folder: str | None) -> LoadedPackage:
     """Say which copy of a package the model imported, and refuse a wrong one or none."""
-    modules = [sys.modules[name] for name in asked.modules if name in sys.modules]
+    modules = [sys.modules[each] for each in names if each in sys.modules]
     if not modules:
-        raise InputError(f"a case does not import {asked.name}, so its release would not matter")
+        raise InputError(f"a case does not import {name}, so its release would not matter")
     places = getattr(modules[0], "__path__", None) or [modules[0].__file__]
     place = Path(next(iter(places))).resolve()
-    if asked.folder and Path(asked.folder) not in place.parents:
-        raise InputError(f"{asked.name} was imported from {place}, and not from the named release")
-    installed = metadata.distributions(name=asked.name, path=[str(place.parent)])
+    if folder and Path(folder) not in place.parents:
+        raise InputError(f"{name} was imported from {place}, and not from the named release")
+    installed = metadata.distributions(name=name, path=[str(place.parent)])
     version = next((each.version for each in installed), getattr(modules[0], "__version__", None))
     files = [file for file in sorted(place.rglob("*")) or [place] if file.suffix in (".py", ".so")]
     digest = short_hash(list(map(_checksum, files)))

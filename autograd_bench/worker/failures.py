@@ -20,7 +20,7 @@ from autograd_bench.worker.model.side_effects import SideEffects
 _HOST_IS_FULL = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 _DEVICE_IS_FULL = re.compile(
     r"(?:CUDA|HIP|XPU|MPS backend)(?: error:)? out of memory|_STATUS_\w*ALLOC(?:ATION)?_FAILED"
-    r"|[Uu]nable to find (?:an engine|a valid cuDNN algorithm)|_OUT_OF_DEVICE_MEMORY"
+    r"|_OUT_OF_DEVICE_MEMORY"
 )
 # So the driver answers a second process where the GPU's compute mode is exclusive.
 _DEVICE_IS_TAKEN = re.compile(r"(?:is/)?are busy or unavailable")

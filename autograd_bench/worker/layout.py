@@ -18,10 +18,17 @@ import torch
 
 from autograd_bench.worker.used_files import TORCH_PACKAGES, files_of_modules, mapped_files
 
-# What a wheel reaches through `$ORIGIN/../..`, and its metadata.
-_NEIGHBOURS = ("nvidia", "cusparselt", "torch.libs", "torch-*.dist-info")
+# What a wheel reaches through `$ORIGIN/../..`, what pip replaces along with it, and their metadata.
+_NEIGHBOURS = (
+    *("nvidia", "cusparselt", "torch.libs", "triton", "cuda"),
+    *("torch-*.dist-info", "*triton*.dist-info", "cuda_bindings-*.dist-info"),
+)
 _CODE_FILE = r"\.py$|^torch/lib/[^/]*\.(so[.\d]*|dylib|dll)$"
 _FORMULAS = "torchgen/packaged/autograd/derivatives.yaml"
+# What a checkout's libraries are compiled from. A copy of its build has them in a folder of its own.
+_SOURCE_FOLDERS = ("aten/src", "c10", "torch/csrc", "functorch/csrc", "tools/autograd")
+_SOURCE_FILE = r"^(?!.*/(generated|test)/).*\.(cpp|cc|h|hpp|cu|cuh|yaml|py)$"
+_KEPT_SOURCES = "torch_sources"
 _LIBRARY_NAME = re.compile(r"(lib)?(torch|c10|shm|caffe2)\w*\.(so|dylib|dll)[.\d]*")
 
 
@@ -75,7 +82,22 @@ def all_files() -> dict[str, Path]:
         (neighbour, neighbour.name) for name in _NEIGHBOURS for neighbour in site.glob(name)
     ]
     formulas = {_FORMULAS: file} if (file := formulas_file()) else {}
-    return {**_joined(folders), **loaded_modules(), **loaded_libraries(), **formulas}
+    kept_sources = {f"{_KEPT_SOURCES}/{place}": file for place, file in sources().items()}
+    return {
+        **_joined(folders),
+        **loaded_modules(),
+        **loaded_libraries(),
+        **formulas,
+        **kept_sources,
+    }
+
+
+def sources() -> dict[str, Path]:
+    """Return the sources of the compiled code by their path in the checkout, if there is one."""
+    tops = (top for root in roots() for top in (root.parent / _KEPT_SOURCES, root.parent))
+    top = next((top for top in tops if (top / "tools/autograd").is_dir()), None)
+    found = (entry for name in _SOURCE_FOLDERS if top for entry in _walk(str(top / name), name))
+    return {place: Path(file) for place, file in found if re.search(_SOURCE_FILE, place)}
 
 
 def formulas_file() -> Path | None:

@@ -18,26 +18,35 @@ from autograd_bench.worker.timing import heap
 def serve(requests: BinaryIO, replies: BinaryIO, load: Callable[[], type[Session]]) -> None:
     """Import what the controller asks for, and then fork its workers, or else be the worker."""
     channel = Channel(requests, replies)
-    prepare = channel.receive()
-    assert isinstance(prepare, protocol.Prepare)
-    if prepare.kept_files:
-        sys.meta_path.insert(0, kept_files.KeptFinder(prepare.kept_files, prepare.kept_modules))
-    used_files.note_variables(True)
-    with heap.without_huge_pages():
-        session_type = load()
-        may_fork = session_type.import_ahead(prepare.imports) and prepare.may_fork
-    used_files.note_variables(False)
-    # Or a collection that walks all of torch's modules lands in some call and not in others.
-    gc.freeze()
-    gc.enable()
-    can_fork = may_fork and _is_safe_to_fork()
-    channel.send(protocol.Ready(can_fork))
+    session_type, can_fork = _prepare(load, *channel.receive().args)
+    channel.send(can_fork)
     if not can_fork:
         session_type(channel).carry_on()
     while True:
         # Any other request was meant for a fork that died before it could read it.
-        if isinstance(channel.receive(), protocol.Fork):
+        if channel.receive().name == "fork":
             channel.send(protocol.Exited(_run_a_fork(channel, session_type)))
+
+
+def _prepare(
+    load: Callable[[], type[Session]],
+    imports: list[str],
+    may_fork: bool,
+    files: dict[str, str],
+    modules: dict[str, str],
+) -> tuple[type[Session], bool]:
+    """Import torch, with a kept build's files in place of today's, and tell if forking is safe."""
+    if files:
+        sys.meta_path.insert(0, kept_files.KeptFinder(files, modules))
+    used_files.note_variables(True)
+    with heap.without_huge_pages():
+        session_type = load()
+        may_fork = session_type.import_ahead(imports) and may_fork
+    used_files.note_variables(False)
+    # Or a collection that walks all of torch's modules lands in some call and not in others.
+    gc.freeze()
+    gc.enable()
+    return session_type, may_fork and _is_safe_to_fork()
 
 
 def _is_safe_to_fork() -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Iterable, Sequence, cast
 
 from autograd_bench.errors import InputError
-from autograd_bench.protocol import ProveProject
 from autograd_bench.worker import kept_files
 from autograd_bench.worker.used_files import files_of_modules, is_of_the_build, is_ours
 
@@ -75,12 +74,18 @@ class ProjectFinder:
             kept_files.serve(str(twin), model_file)
         return str(twin or model_file)
 
-    def prove(self, asked: ProveProject, opened: Iterable[str]) -> None:
+    def prove(
+        self,
+        model_file: str,
+        changed_files: list[str],
+        uncompiled: str | None,
+        opened: Iterable[str],
+    ) -> None:
         """Refuse a model that has not used this copy, or has used another one too."""
         modules = {name: file for name, file in files_of_modules().items() if is_of_the_build(file)}
-        files = set(modules.values()) - {self.place_of(asked.model_file)}
+        files = set(modules.values()) - {self.place_of(model_file)}
         inside = {file for file in files if self.copy in Path(file).parents}
-        changed = {str(self._tree / file) for file in asked.changed} - {asked.model_file}
+        changed = {str(self._tree / file) for file in changed_files} - {model_file}
         strays = [*(files - inside), *changed.intersection(map(os.path.realpath, opened))]
         for place in filter(None, (_within(file, self._tree) for file in strays)):
             raise InputError(
@@ -93,9 +98,9 @@ class ProjectFinder:
             if file.endswith(_COMPILED)
             and (file in inside or name.partition(".")[0] in self._served)
         ]
-        if asked.uncompiled and compiled:
+        if uncompiled and compiled:
             raise InputError(
-                f"{asked.uncompiled} differs at the revision, which would still run the working "
+                f"{uncompiled} differs at the revision, which would still run the working "
                 f"tree's {os.path.basename(compiled[0])}; build each side in an environment of its "
                 "own, and name those"
             )

@@ -23,7 +23,6 @@ from typing import Any, Callable, Generator, NoReturn
 
 import pytest
 
-from autograd_bench import protocol
 from autograd_bench.errors import ABSENT, UNCOLLECTED, CaseFailure, InputError
 from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Source
@@ -188,12 +187,12 @@ class _Plugin:
         if target.disables_gc:
             gc.disable()
         try:
-            last = self._context.carry_on((protocol.Load, protocol.Finish, protocol.Unload))
+            last = self._context.carry_on(("load", "finish", "tear_down"))
         finally:
             self.waiting = None
             (gc.enable if collects else gc.disable)()
-        self._is_asked_for_the_outcome = isinstance(last, protocol.Finish)
-        is_spare = isinstance(last, protocol.Load) and target.call.seconds < _SECONDS_TO_SPARE
+        self._is_asked_for_the_outcome = last == "finish"
+        is_spare = last == "load" and target.call.seconds < _SECONDS_TO_SPARE
         if self._is_asked_for_the_outcome or is_spare:
             return target.last_result(1)
         return target.tear_down()
@@ -308,7 +307,7 @@ class _Plugin:
         if not self._only_collects:
             gc.freeze()  # as the parent does with torch
             _open, self.has_served = self, True
-            self._context.carry_on((protocol.Unload,))
+            self._context.carry_on(("tear_down",))
         return True
 
     @pytest.hookimpl(tryfirst=True)

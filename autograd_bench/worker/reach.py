@@ -19,8 +19,8 @@ class Reach:
         self._spans = {os.path.realpath(file): lines for file, lines in spans.items()}
         # By identity: the same function in two files makes code objects that compare equal.
         self._seen: dict[int, CodeType] = {}
-        self.by_stage: dict[str, bool] = {}
-        """Whether the latest work of each stage ran one of them."""
+        self.by_stage: dict[str, set[str]] = {}
+        """The names of those that the latest work of each stage ran."""
 
     @contextlib.contextmanager
     def watching(self, stage: str) -> Iterator[None]:
@@ -38,9 +38,10 @@ class Reach:
             sys.settrace(None)
             threading.settrace(None)
             real = {file: os.path.realpath(file) for file in {c.co_filename for c in seen.values()}}
-            self.by_stage[stage] = any(
-                first <= code.co_firstlineno <= last and code.co_name != "<module>"
+            self.by_stage[stage] = {
+                code.co_name
                 for code in seen.values()
                 for first, last in self._spans.get(real[code.co_filename], ())
-            )
+                if first <= code.co_firstlineno <= last and code.co_name != "<module>"
+            }
             seen.clear()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import os
 import sys
-from functools import singledispatch
-from typing import BinaryIO, Sequence
+from operator import attrgetter
+from typing import BinaryIO, Container, Sequence, cast
 
 from autograd_bench import protocol
 from autograd_bench.worker import project, used_files
@@ -25,10 +25,10 @@ class Channel:
     def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
         self._requests, self._replies = requests, replies
 
-    def receive(self) -> object:
+    def receive(self) -> protocol.Request:
         """Wait for the next request, or end this process if the controller has gone."""
         for line in filter(protocol.is_whole_message, self._requests):
-            return protocol.decode(line)
+            return cast(protocol.Request, protocol.decode(line))
         os._exit(0)
 
     def send(self, message: object) -> None:
@@ -53,27 +53,25 @@ class Session(abc.ABC):
     def import_ahead(parts: Sequence[str]) -> bool:
         """Import in a parent what its workers will need, and tell whether it may still fork."""
 
-    @abc.abstractmethod
-    def reply_to(self, request: object) -> object:
-        """Answer one request, and turn any exception into a failure or a refusal."""
+    def reply_to(self, request: protocol.Request) -> object:
+        """Call the method that a request names."""
+        return attrgetter(request.name)(self)(*request.args, **request.kwargs)
 
-    def carry_on(self, until: tuple[type, ...] = ()) -> object:
-        """Answer the request in hand and all later ones, and return the first of these kinds.
+    def carry_on(self, until: Container[str] = ()) -> str:
+        """Answer the request in hand and all later ones, up to the first with one of these names.
 
         An answer may itself call this, to go on from inside code that has to stay open, such as a
-        test. When that code has ended, its failure is the reply if a `Finish` ended it.
+        test. When that code has ended, its failure is the reply if `finish` ended it.
         """
         while True:
             request = self._in_hand
             reply = self.reply_to(request)
-            is_awaited = isinstance(self._in_hand, protocol.Finish) and isinstance(
-                reply, protocol.Failure
-            )
+            is_awaited = self._in_hand.name == "finish" and isinstance(reply, protocol.Failure)
             if self._in_hand is request or is_awaited:
                 self._channel.send(reply)
                 self._in_hand = self._channel.receive()
-            if isinstance(self._in_hand, until):
-                return self._in_hand
+            if self._in_hand.name in until:
+                return self._in_hand.name
 
     def still_working(self) -> None:
         """Tell the controller that a call has ended, and that the next has the whole time limit."""
@@ -83,53 +81,40 @@ class Session(abc.ABC):
         """Return the path that a file of the working tree has in this side's copy of it."""
         return self.project.place_of(model_file) if self.project else model_file
 
+    def enter_project(self, tree: str, copy: str, roots: list[str]) -> None:
+        """Import the user's project from this copy of its working tree from now on."""
+        self.project = project.ProjectFinder(tree, copy, roots)
+        sys.meta_path.insert(0, self.project)
 
-@singledispatch
-def answer(request: object, session: Session) -> object:
-    """Answer a request by the function for its class. That class says what is asked for."""
-    raise TypeError(f"a worker does not take {request!r}")
+    def prove_project(self, model_file: str, changed: list[str], uncompiled: str | None) -> None:
+        """Fail unless the model has imported that copy of the project, and nothing of another."""
+        assert self.project
+        self.project.prove(model_file, changed, uncompiled, self.watch.opened)
 
+    def watch_files(self, edits: protocol.Spans) -> None:
+        """Note every file that is opened from now on, and whether any of these functions runs."""
+        self.watch, self.reach = used_files.Watch(), Reach(edits)
 
-@answer.register(protocol.EnterProject)
-def _enter_project(request: protocol.EnterProject, session: Session) -> None:
-    session.project = project.ProjectFinder(request.tree, request.copy, request.roots)
-    sys.meta_path.insert(0, session.project)
+    def edits_run(self) -> list[str]:
+        """Name the watched functions that the model's set-up, or the latest counted call, ran."""
+        return sorted(name for names in self.reach.by_stage.values() for name in names)
 
+    def finish(self) -> None:  # noqa: B027
+        """Let the code around the chosen call run to its end, as `carry_on` has done by now."""
 
-@answer.register(protocol.ProveProject)
-def _prove_project(request: protocol.ProveProject, session: Session) -> None:
-    assert session.project
-    session.project.prove(request, session.watch.opened)
+    def tear_down(self) -> None:  # noqa: B027
+        """Let the subjects end what they share, as `carry_on` has done by now."""
 
+    def warm_up(
+        self, seconds: float, retains_memory: bool = False, known_seconds: float | None = None
+    ) -> protocol.Timed:
+        return self.timer.warm_up(self.call, seconds, retains_memory, known_seconds)
 
-@answer.register(protocol.WatchFiles)
-def _watch_files(request: protocol.WatchFiles, session: Session) -> None:
-    session.watch, session.reach = used_files.Watch(), Reach(request.edits)
+    def time(self, asked: protocol.Slice) -> protocol.Timed:
+        with placement.on(asked.cpu, asked.stay):
+            return self.timer.time(self.call, asked)
 
-
-@answer.register(protocol.HasRunAnEdit)
-def _has_run_an_edit(_request: protocol.HasRunAnEdit, session: Session) -> bool:
-    return any(session.reach.by_stage.values())
-
-
-@answer.register(protocol.Finish)
-@answer.register(protocol.Unload)
-def _end_what_is_open(_request: object, _session: Session) -> None:
-    """Do nothing: whatever was open has ended by the time that such a request gets here."""
-
-
-@answer.register(protocol.WarmUp)
-def _warm_up(request: protocol.WarmUp, session: Session) -> protocol.Timed:
-    return session.timer.warm_up(session.call, request)
-
-
-@answer.register(protocol.Time)
-def _time_slice(request: protocol.Time, session: Session) -> protocol.Timed:
-    with placement.on(request.cpu, request.stay):
-        return session.timer.time(session.call, request)
-
-
-@answer.register(protocol.TimeControl)
-def _time_control(request: protocol.TimeControl, _session: Session) -> dict[str, float]:
-    with placement.on(request.cpu):
-        return control.time_each_kind()
+    def time_control(self, cpu: int | None) -> dict[str, float]:
+        """Time each kind of work that no change to torch can touch, on the CPU of the calls."""
+        with placement.on(cpu):
+            return control.time_each_kind()

@@ -15,7 +15,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograd_bench import protocol
 from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.records import Comparison
@@ -137,7 +136,7 @@ def scripted(script, seen):
     struck = []
 
     def mishap(process, request):
-        model = request.source.name if isinstance(request, protocol.Load) else process.model
+        model = request.source.name if request.name == "load" else process.model
         if script and model == "row" and type(request).__name__ == script[1]:
             kind, _, spared, times = script
             struck.extend([request] * (not any(request is each for each in struck)))
@@ -180,7 +179,7 @@ def test_memory_may_grow_by_the_tolerance_or_by_a_few_scalars(peak, retained, st
 def test_a_gate_on_memory_alone_times_nothing():
     launcher, gate = fakes.FakeLauncher(), Gate(["memory"])
     run = fakes.ab(fakes.taking(1), fakes.taking(1), launcher=launcher, gate=gate)
-    assert not launcher.requests(protocol.WarmUp)
+    assert not launcher.requests("warm_up")
     assert gate.verdict_on(from_turns.comparison(run, 0.02)) == (
         0,
         ["gate passed. Cleared 1 of 1 row"],

@@ -126,20 +126,20 @@ class ProjectProcess(FakeProcess):
 
     def _answer(self, request):
         library, data = (str(self._folder / name) for name in ("library.py", "data.txt"))
-        match request:
-            case protocol.Describe():
+        match request.name:
+            case "describe":
                 return replace(DESCRIPTION, build=replace(DESCRIPTION.build))
-            case protocol.ListFiles():
+            case "list_files":
                 return {"torch/__init__.py": os.__file__}
-            case protocol.Prepare():
+            case "prepare":
                 self._copies = request.kept_files
-            case protocol.ListUsedFiles():
+            case "list_used_files":
                 return protocol.UsedFiles(
                     {"library": library}, [], [library, data], [], ["WINDOW_SIZE"]
                 )
-            case protocol.Load():
+            case "load":
                 self._load()
-            case protocol.TakeFingerprint():
+            case "fingerprint":
                 return self._result()
         return super()._answer(request)
 

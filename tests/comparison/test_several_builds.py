@@ -9,7 +9,6 @@ from itertools import takewhile
 import pytest
 from fakes import Cost, FakeBuild, FakeLauncher, ab, taking
 
-from autograd_bench import protocol
 from autograd_bench.comparison import from_turns, table
 from autograd_bench.comparison.evidence import TurnsEvidence
 from autograd_bench.comparison.gate import Gate
@@ -54,11 +53,11 @@ def test_workers_that_are_timed_together_have_the_same_past(monkeypatch):
 
     def cost(process):
         own = (request for each, request in reversed(launcher.log) if each is process)
-        since = takewhile(lambda request: not isinstance(request, protocol.Fork), own)
-        return Cost(0.05 * sum(isinstance(request, protocol.Load) for request in since))
+        since = takewhile(lambda request: request.name != "fork", own)
+        return Cost(0.05 * sum(request.name == "load" for request in since))
 
     def without_x(_process, request):
-        if isinstance(request, protocol.Load) and request.source.name == "x":
+        if request.name == "load" and request.source.name == "x":
             raise CaseFailure("failed", "not here")
 
     builds = [FakeBuild(cost=cost) for _ in range(2)]
@@ -71,8 +70,8 @@ def test_a_build_that_fails_later_costs_the_others_nothing():
     starts = []
 
     def mishap(_process, request):
-        starts.extend([request] if isinstance(request, protocol.WarmUp) else [])
-        if len(starts) > 2 and isinstance(request, protocol.Time):
+        starts.extend([request] if request.name == "warm_up" else [])
+        if len(starts) > 2 and request.name == "time":
             raise CaseFailure("crashed", "a segfault")
 
     run = ab(taking(0.001), taking(0.001, mishap=mishap), further=[taking(0.0011)])

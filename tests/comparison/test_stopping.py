@@ -10,7 +10,6 @@ import pytest
 from budgets import assert_within_budget, covers
 from fakes import Cost, FakeBuild, FakeLauncher, InThisThread, ab, taking
 
-from autograd_bench import protocol
 from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.hidden_costs import shows_stalls
@@ -276,7 +275,7 @@ def test_a_row_that_stays_unsure_of_a_slowdown_fails_the_gate():
     assert Gate(["slower"]).verdict_on(comparison)[0] == 1
 
 
-@pytest.mark.parametrize(("budget", "status"), [(4, 3), (14, 0)])
+@pytest.mark.parametrize(("budget", "status"), [(8, 3), (22, 0)])
 def test_a_gate_takes_up_to_the_budget_again_to_clear_a_row(budget, status):
     gate, builds = Gate(["slower"]), (taking(1, parent_luck=0.02), taking(1))
     assert gate.verdict_on(from_turns.comparison(ab(*builds, budget=budget), 0.02))[0] == 3
@@ -291,7 +290,7 @@ def test_a_gate_takes_up_to_the_budget_again_to_clear_a_row(budget, status):
 def test_a_comparison_ends_within_a_fifth_over_its_budget(seconds, models, budget):
     def hangs_for_a_long_call(process, request):
         """A fake answers at once, however long it has taken, so this waits as a real one would."""
-        if isinstance(request, protocol.WarmUp | protocol.Count | protocol.Time):
+        if request.name in ("warm_up", "count", "time"):
             due = ends.setdefault(id(request), (request, launcher.clock + seconds * (seconds > 1)))
             if launcher.clock < due[1]:
                 raise TimeoutError
@@ -363,7 +362,7 @@ def test_a_call_of_seconds_gets_no_warm_up():
     launcher = FakeLauncher()
     run = ab(taking(2, parent_luck=0.002), taking(2), launcher=launcher, budget=40)
     assert rows(run)[0].verdict == "same"
-    assert all(request.known_seconds for _, request in launcher.requests(protocol.WarmUp))
+    assert all(request.known_seconds for _, request in launcher.requests("warm_up"))
 
 
 def test_every_row_has_its_verdict_before_a_changed_one_gets_precision():
@@ -386,8 +385,8 @@ def test_rows_that_run_an_edited_function_go_first():
     launcher = FakeLauncher()
     ab(taking(0.01), edited, MANY, launcher, watches_edits=True)
     requests = (request for _, request in launcher.log)
-    timed = takewhile(lambda request: not isinstance(request, protocol.WarmUp), requests)
-    assert [r for r in timed if isinstance(r, protocol.Load)][-1].source.name == "m9"
+    timed = takewhile(lambda request: request.name != "warm_up", requests)
+    assert [r for r in timed if r.name == "load"][-1].source.name == "m9"
 
 
 @pytest.mark.parametrize("threads", [1, 2])

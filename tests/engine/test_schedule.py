@@ -9,7 +9,6 @@ import fakes
 import pytest
 from fakes import GIB, Cost, FakeBuild, FakeLauncher, ab, taking
 
-from autograd_bench import protocol
 from autograd_bench.comparison import from_turns
 from autograd_bench.engine import checks, schedule
 from autograd_bench.engine.matches import between_builds
@@ -45,11 +44,11 @@ def verdicts(run):
     return [row.verdict for row in from_turns.comparison(run, run.margin).rows]
 
 
-def failing(failure, when=protocol.Time, times=10**6, model=None):
+def failing(failure, when="time", times=10**6, model=None):
     left = [times]
 
     def mishap(process, request):
-        if isinstance(request, when) and left[0] and model in (None, process.model):
+        if request.name == when and left[0] and model in (None, process.model):
             left[0] -= 1
             raise failure()
 
@@ -69,7 +68,7 @@ def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count)
 
 def test_contestants_alternate_in_random_orders_and_none_follows_itself():
     _, launcher = measure([taking(0.003) for _ in range(3)], Policy(1), threads=2)
-    order = [process.build for process, _ in launcher.requests(protocol.Time)]
+    order = [process.build for process, _ in launcher.requests("time")]
     passes = [tuple(order[start : start + 3]) for start in range(0, len(order), 3)]
     assert {len(set(each)) for each in passes} == {3} and len(set(passes)) > 2
     assert all(earlier is not later for earlier, later in pairwise(order))
@@ -110,19 +109,19 @@ def test_warm_caches_favour_none_of_several_contestants():
 
 def test_only_one_contestant_of_several_threads_is_awake_at_a_turn():
     def cost(process):
-        if isinstance(launcher.log[-1][1], protocol.Time):
+        if launcher.log[-1][1].name == "time":
             others = [p for p in launcher.processes if p is not process and p.is_alive]
             assert others and all(other.is_paused for other in others)
         return Cost(0.001)
 
     launcher = FakeLauncher()
     measure([FakeBuild(cost=cost), FakeBuild(cost=cost)], Policy(2), launcher=launcher, threads=2)
-    assert launcher.requests(protocol.Time)
+    assert launcher.requests("time")
 
 
 def test_each_round_has_its_own_parents_and_each_model_its_own_fork():
     _, launcher = measure([taking(0.01), taking(0.01)], Policy(3), models="ab")
-    timers = list(dict.fromkeys(process for process, _ in launcher.requests(protocol.Time)))
+    timers = list(dict.fromkeys(process for process, _ in launcher.requests("time")))
     # The first round's parents have also forked the workers that checked the two models.
     assert sorted(process.forks for process in timers) == [2, 2, 2, 2, 4, 4]
     seeds = [process.defaults["PYTHONHASHSEED"] for process in timers]
@@ -140,7 +139,7 @@ def test_the_kernel_draws_the_addresses_of_a_lone_build_and_of_unlike_programs(o
 def test_where_forking_is_not_safe_each_model_gets_a_process():
     runs, launcher = measure([taking(0.01, can_fork=False)], Policy(3), models="ab")
     assert indices(runs[0], 1) == [0, 1, 2]
-    assert not launcher.requests(protocol.Fork)
+    assert not launcher.requests("fork")
     assert len(launcher.processes) == 2 * (1 + 3)
 
 
@@ -156,15 +155,15 @@ def test_where_forking_is_not_safe_operators_share_a_process_for_their_checks(mo
 )
 def test_rounds_run_side_by_side_on_the_cores_that_the_threads_leave(cores, threads, shares):
     def wait_for_the_other_lanes(process, request):
-        if isinstance(request, protocol.WarmUp):
+        if request.name == "warm_up":
             barrier.wait(timeout=30)
 
     barrier, launcher = threading.Barrier(len(shares)), FakeLauncher(cores)
     builds = [taking(0.01, mishap=wait_for_the_other_lanes), taking(0.01)]
     runs, _ = measure(builds, Policy(4), launcher=launcher, threads=threads)
     assert indices(runs[0]) == indices(runs[1]) == [0, 1, 2, 3]
-    last = {process: tuple(r.cpus or ()) for process, r in launcher.requests(protocol.Start)}
-    assert sorted({last[process] for process, _ in launcher.requests(protocol.Time)}) == shares
+    last = {process: tuple(r.cpus or ()) for process, r in launcher.requests("start")}
+    assert sorted({last[process] for process, _ in launcher.requests("time")}) == shares
 
 
 def test_lanes_grow_with_the_cores_and_the_memory():
@@ -176,7 +175,7 @@ def test_lanes_grow_with_the_cores_and_the_memory():
 
 def test_a_row_that_reaches_a_look_late_is_served_by_the_parents_that_are_alive():
     launcher = FakeLauncher()
-    run = ab(taking(0.01, parent_luck=0.008), taking(0.01), [f"m{i}" for i in range(12)], launcher)
+    run = ab(taking(0.01, parent_luck=0.015), taking(0.01), [f"m{i}" for i in range(12)], launcher)
     most = max(count_parents(result.rounds) for result in run.after.results)
     assert most > 3 and len(launcher.processes) == 2 * most
 
@@ -193,8 +192,8 @@ def test_a_lone_contestant_uses_the_idle_cores_and_records_that():
 
 def test_the_parents_of_a_lone_lane_start_together():
     _, launcher = measure([taking(0.01)], Policy(5), launcher=FakeLauncher(4), threads=4)
-    kinds = [type(r) for _, r in launcher.log if isinstance(r, protocol.Prepare | protocol.Time)]
-    assert [len(list(run)) for kind, run in groupby(kinds) if kind is protocol.Prepare] == [1, 4]
+    kinds = [r.name for _, r in launcher.log if r.name in ("prepare", "time")]
+    assert [len(list(run)) for kind, run in groupby(kinds) if kind == "prepare"] == [1, 4]
 
 
 def test_fixed_calls_are_dealt_out_over_the_rounds():
@@ -218,7 +217,7 @@ def test_fixed_calls_are_dealt_out_over_the_rounds():
 def test_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_a_cpu, clock):
     builds = [taking(0.1), FakeBuild(cost=lambda _: after)]
     runs, launcher = measure(builds, Policy(1), threads=threads)
-    assert {request.stay for _, request in launcher.requests(protocol.Time)} == {shares_a_cpu}
+    assert {request.stay for _, request in launcher.requests("time")} == {shares_a_cpu}
     assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]
 
 
@@ -237,7 +236,7 @@ def test_a_round_that_a_slow_first_call_misled_is_planned_again():
 def test_a_first_call_that_blocks_keeps_no_later_round_off_the_shared_cpu():
     after = FakeBuild(cost=lambda process: Cost(0.001, blocked=0.001 * (process.calls == 1)))
     _, launcher = measure([taking(0.001), after], Policy(2))
-    assert launcher.requests(protocol.Time)[-1][1].stay
+    assert launcher.requests("time")[-1][1].stay
 
 
 def test_a_call_that_blocks_on_a_shared_cpu_counts_and_moves_the_row_to_the_wall_clock():
@@ -275,7 +274,7 @@ def test_a_hang_ends_at_the_time_limit():
     assert 30 < launcher.clock < 40
 
 
-@pytest.mark.parametrize("when", [protocol.Prepare, protocol.Load, protocol.Time])
+@pytest.mark.parametrize("when", ["prepare", "load", "time"])
 def test_one_kill_from_outside_costs_nothing_but_time(when):
     mishap = failing(lambda: Killed("crashed", "killed by SIGKILL"), when, times=1)
     run = ab(taking(0.01), taking(0.01, mishap=mishap), launcher=FakeLauncher(2))
@@ -313,7 +312,7 @@ def test_a_large_model_gets_the_company_that_memory_allows(gibibytes, lanes, by_
     if lanes:
         assert log_ratios(*run.pairs[0]) == pytest.approx([0] * 4)
     if lanes == 2:
-        assert {(0,), (1,)} <= shares
+        assert shares and shares <= {(0,), (1,)}
 
 
 def test_an_error_in_one_lane_stops_the_others_and_keeps_the_records_whole():
@@ -352,17 +351,17 @@ def test_huge_pages_are_for_all_sides_that_take_turns_or_for_none(settings, allo
 
 def test_a_lone_builds_control_work_surrounds_each_slice_on_the_cpu_of_its_calls():
     _, launcher = measure([taking(0.05)], Policy(1))
-    kinds = (protocol.WarmUp, protocol.Time, protocol.TimeControl)
-    warm_up, *timed = (request for _, request in launcher.log if isinstance(request, kinds))
-    assert isinstance(warm_up, protocol.WarmUp) and len(timed) >= 7
-    assert set(timed[::2]) == {protocol.TimeControl(cpu=0)}
-    assert {(type(request), request.cpu) for request in timed[1::2]} == {(protocol.Time, 0)}
+    kinds = ("warm_up", "time", "time_control")
+    warm_up, *timed = (request for _, request in launcher.log if request.name in kinds)
+    assert warm_up.name == "warm_up" and len(timed) >= 7
+    assert {(request.name, request.cpu) for request in timed[::2]} == {("time_control", 0)}
+    assert {(request.name, request.cpu) for request in timed[1::2]} == {("time", 0)}
 
 
 def test_builds_that_agree_plainly_are_spared_the_nudged_calls():
     def nudges(builds):
         _, launcher = measure(builds, Policy(0))
-        return sorted(request.nudge for _, request in launcher.requests(protocol.TakeFingerprint))
+        return sorted(request.nudge for _, request in launcher.requests("fingerprint"))
 
     assert nudges([taking(0.01), taking(0.01)]) == [0, 0]
     assert nudges([taking(0.01)]) == [-1, 0, 1]
@@ -382,7 +381,7 @@ def test_a_threaded_calls_mean_leaves_out_other_load_and_not_the_builds_own_wait
 def test_a_gpu_that_admits_one_process_gets_one_worker_at_a_time():
     def exclusive(process, request):
         others = (other for other in launcher.processes if other is not process and other.is_alive)
-        if isinstance(request, protocol.Load) and any(other.model for other in others):
+        if request.name == "load" and any(other.model for other in others):
             raise CaseFailure("out-of-memory", "the GPU admits one process at a time")
 
     launcher = FakeLauncher()

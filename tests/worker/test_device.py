@@ -81,14 +81,14 @@ def ask(request, gpu, monkeypatch):
         return reply
 
     ask(protocol.Load(Source("model", "model.py", "model", "model"), None))
-    ask(protocol.Choose("vjp", "autograd", None))
+    ask(protocol.TaskCall("vjp", "autograd", None))
     return ask
 
 
 def test_each_timed_call_holds_its_own_work_and_no_other(ask):
-    assert ask(protocol.Time(3)).wall == [KERNEL_SECONDS] * 3
+    assert ask(protocol.Slice(3)).wall == [KERNEL_SECONDS] * 3
     code = "def fastest_gradient(f, x): return torch.func.grad(f)(x)"
-    ask(protocol.ChooseStrategy("gradient", code, ["f", "x"], None))
+    ask(protocol.StrategyCall("gradient", code, ["f", "x"], None))
     assert ask(protocol.MakeFirstCall()) == KERNEL_SECONDS
 
 
@@ -106,9 +106,9 @@ def test_a_cache_that_would_starve_the_other_side_is_emptied_and_refilled_untime
     ask, gpu, gibibytes, left
 ):
     gpu.reserved = gibibytes * GIB
-    ask(protocol.Time(1))
+    ask(protocol.Slice(1))
     assert gpu.reserved == left * GIB
-    assert ask(protocol.Time(1)).wall == [KERNEL_SECONDS]
+    assert ask(protocol.Slice(1)).wall == [KERNEL_SECONDS]
 
 
 def cuda(gpu):
@@ -195,4 +195,4 @@ def test_an_operator_that_leaves_the_device_unusable_costs_its_worker(gpu, is_us
     session.subject.side_effects, session.subject.call = SideEffects(), illegal_access
     if not is_usable:
         gpu.synchronize = illegal_access
-    assert session.reply_to(protocol.Choose("vjp", "autograd", None)).status == status
+    assert session.remote.choose(protocol.TaskCall("vjp", "autograd", None)).status == status

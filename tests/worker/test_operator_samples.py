@@ -28,14 +28,14 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 def chosen(name):
     session = session_on(CPU)
     source = Source("operator", "", f"nn.functional.{name}", name, {"elements": "0"}, is_ours=True)
-    assert isinstance(session.reply_to(protocol.Load(source, None)), protocol.Loaded)
-    assert session.reply_to(protocol.Choose("vjp", "autograd", None)) is None
+    assert isinstance(session.remote.load(source, None), protocol.Loaded)
+    assert session.remote.choose(protocol.TaskCall("vjp", "autograd", None)) is None
     return session
 
 
 def shows_an_error_of_one_percent(name):
     session = chosen(name)
-    right = session.reply_to(protocol.TakeFingerprint())
+    right = session.remote.fingerprint()
     wrong = [
         replace(t, norm=1.01 * t.norm, projections=[1.01 * p for p in t.projections]) for t in right
     ]
@@ -53,7 +53,7 @@ def seen():
     return forked(
         lambda: (
             {name: shows_an_error_of_one_percent(name) for name in (*DROPOUTS, "hardtanh")},
-            chosen("rrelu").reply_to(protocol.MeasureCosts()).python_calls,
+            chosen("rrelu").remote.measure_costs().python_calls,
         )
     )
 

@@ -19,10 +19,10 @@ def difference(task, before, after):
     results = []
     for load in (before, after):
         session = session_on(CPU)
-        loaded = session.reply_to(protocol.Load(load(), None))
-        assert session.reply_to(protocol.Choose(task, "autograd", None)) is None, loaded
+        loaded = session.remote.load(load(), None)
+        assert session.remote.choose(protocol.TaskCall(task, "autograd", None)) is None, loaded
         results.append(own := result("a"))
-        own.fingerprint = to_store(loaded.data, session.reply_to(protocol.TakeFingerprint()))
+        own.fingerprint = to_store(loaded.data, session.remote.fingerprint())
         own.repeats = True
     return values.difference(*results)
 
@@ -166,6 +166,6 @@ def test_a_dict_of_inputs_goes_in_as_keywords_where_forward_wants_that(monkeypat
     inputs = {"ids": torch.tensor([0, 2]), "labels": torch.ones(2, 1)}
     one = getter(monkeypatch, lambda: (Keyed(3, 1), inputs), wrt=wrt)
     session = session_on(CPU)
-    session.reply_to(protocol.Load(one(), None))
-    session.reply_to(protocol.Choose(task, "autograd", None))
-    assert any(tensor.norm for tensor in session.reply_to(protocol.TakeFingerprint()))
+    session.remote.load(one(), None)
+    session.remote.choose(protocol.TaskCall(task, "autograd", None))
+    assert any(tensor.norm for tensor in session.remote.fingerprint())

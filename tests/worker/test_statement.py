@@ -27,9 +27,9 @@ def session():
 def load(session, task="statement", texts=None, **details):
     kind, path = "statement" if texts else "model", str(models_folder() / "any.py")
     source = Source(kind, path, "any", "", texts=texts or {}, **details)
-    loaded = session.reply_to(protocol.Load(source, None))
+    loaded = session.remote.load(source, None)
     if not isinstance(loaded, protocol.Failure):
-        assert session.reply_to(protocol.Choose(task, "autograd", None)) is None
+        assert session.remote.choose(protocol.TaskCall(task, "autograd", None)) is None
     return loaded
 
 
@@ -38,7 +38,7 @@ def state(session, code, setup="", **details):
 
 
 def value(session, nudge=0):
-    return session.reply_to(protocol.TakeFingerprint(nudge))
+    return session.remote.fingerprint(nudge)
 
 
 def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkeypatch):
@@ -47,7 +47,7 @@ def test_a_block_is_timed_as_one_and_costs_no_call_of_a_function(session, monkey
     session.timer = type(session.timer)(CPU)
     monkeypatch.setattr(time, "fake_now", now, raising=False)
     state(session, "now[0] += 1000", "import time; now = time.fake_now")
-    timed = session.reply_to(protocol.Time(3, block=500))
+    timed = session.remote.time(protocol.Slice(3, block=500))
     assert timed.wall == pytest.approx([1e-6] * 3, rel=3e-4)
     assert timed.usage.calls == 1500
 
@@ -105,7 +105,7 @@ def test_each_overhead_case_repeats_and_leaves_no_mode_on(session, name):
     for _ in range(2):
         loaded = state(session, statement.code, statement.setup, arguments={"n": "8"})
         assert isinstance(loaded, protocol.Loaded), loaded
-    counts = [session.reply_to(protocol.Count(after=1)) for _ in range(2)]
+    counts = [session.remote.count(after=1) for _ in range(2)]
     assert counts[0] == counts[1] and torch.is_grad_enabled()
     assert counts[0].operator_calls or name.startswith("empty")
 
@@ -150,20 +150,20 @@ def test_one_pass_is_timed_alone_and_only_the_forward_is_under_autocast(session,
     monkeypatch.setattr(Counted, "passes", [])
     load(session, task, autocast="bfloat16")
     Counted.passes.clear()
-    session.reply_to(protocol.Time(3))
-    session.reply_to(protocol.Count())
+    session.remote.time(protocol.Slice(3))
+    session.remote.count()
     assert Counted.passes == [(task, task == "forward")] * 4
     found = value(session)
     if task == "forward":
         assert session.call.run().requires_grad and found[0].norm == 6
     else:
-        session.reply_to(protocol.Choose("vjp", "autograd", None))
+        session.remote.choose(protocol.TaskCall("vjp", "autograd", None))
         assert found[0].norm and not mismatch(found, value(session))
 
 
 def test_a_statement_goes_on_from_its_own_last_call_as_in_a_plain_loop(session):
     state(session, "seen.append(x.add_(1).item())", "x = torch.zeros(1); seen = []")
-    session.reply_to(protocol.Time(30, block=10))
+    session.remote.time(protocol.Slice(30, block=10))
     assert session.subject.state()["seen"] == [*range(1, 301)]
 
 

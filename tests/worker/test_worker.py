@@ -12,7 +12,7 @@ from unittest.mock import ANY
 import pytest
 import torch
 
-from autograd_bench.protocol import Time
+from autograd_bench.protocol import Slice
 from autograd_bench.results.counts import Counts
 from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.device import CPU
@@ -69,9 +69,9 @@ def test_a_sleep_counts_as_blocked_and_another_threads_work_as_its_own():
         thread.join()
 
     timer = loop.Timer(CPU)
-    assert timer.time(Call(lambda: time.sleep(0.02)), Time(1)).usage.blocked_seconds > 0.019
-    assert timer.time(Call(delegate), Time(1)).usage.other_threads_seconds > 0.019
-    assert timer.time(Call(compute), Time(3)).usage.cpu_seconds > 0.059
+    assert timer.time(Call(lambda: time.sleep(0.02)), Slice(1)).usage.blocked_seconds > 0.019
+    assert timer.time(Call(delegate), Slice(1)).usage.other_threads_seconds > 0.019
+    assert timer.time(Call(compute), Slice(3)).usage.cpu_seconds > 0.059
 
 
 def test_the_peak_is_exact():

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from autograd_bench.results.records import TensorPrint
-from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import values
 from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.precision import Precision
@@ -94,9 +93,7 @@ def data_summary(inputs: Sequence[Tensor], with_generator: bool) -> float:
     return total
 
 
-def nudged(
-    inputs: Sequence[Tensor], precision: Precision, device: Device, sign: int
-) -> tuple[Tensor, ...]:
+def nudged(inputs: Sequence[Tensor], precision: Precision, sign: int) -> tuple[Tensor, ...]:
     """Return the inputs with each value moved by a few units of rounding.
 
     A result that moves as far under this as two results lie apart cannot tell them apart. Opposite
@@ -105,8 +102,7 @@ def nudged(
 
     def step(tensor: Tensor) -> float:
         epsilon = precision.epsilon(tensor.dtype)
-        own = min(_NUDGE_IN_EPSILONS * epsilon, max(_LARGEST_NUDGE, 2 * epsilon))
-        return max(own, device.float32_epsilon()) if tensor.dtype == torch.float32 else own
+        return min(_NUDGE_IN_EPSILONS * epsilon, max(_LARGEST_NUDGE, 2 * epsilon))
 
     return tuple(
         tensor * (1 + sign * step(tensor) * (draw - 0.5).sign())

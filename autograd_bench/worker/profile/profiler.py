@@ -10,6 +10,7 @@ import gc
 import signal
 import statistics
 from collections import defaultdict
+from dataclasses import replace
 from itertools import accumulate, cycle
 from typing import Any, Callable, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ import torch
 from autograd_bench.errors import CaseFailure
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.worker.device import Device
+from autograd_bench.worker.device import CPU, Device, busy_seconds
 from autograd_bench.worker.profile import fallbacks
 from autograd_bench.worker.timing.loop import Call
 
@@ -35,11 +36,19 @@ def _is_operator(name: str) -> bool:
     return "::" in name and not name.startswith(("autograd::", "torch::autograd::"))
 
 
-def _run_under_profiler(work: Callable[[], object], memory: bool) -> Any:
+def _run_under_profiler(
+    work: Callable[[], object], memory: bool, device: Device | None = None
+) -> Any:
+    """Record some work on the host and, if a device is given, on the GPUs that are in use."""
     gc.collect()  # so that collections, which free tensors, fall alike in every process
     # Without shapes: recording them keeps tensors alive.
-    with torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True) as recording:
+    recording = torch.autograd.profiler.profile(profile_memory=memory, use_kineto=True)
+    recording.kineto_activities |= device.profiler_activities() if device else set()
+    wait = (device or CPU).clock
+    wait()
+    with recording:
         work()
+        wait()
     return recording.kineto_results
 
 
@@ -79,19 +88,47 @@ def counts(call: Call, device: Device) -> Counts:
     on_gpu = device.is_accelerator
     gc.collect()
     with device.watching_the_peak() as peak_on_gpu, fallbacks.watching() as looped:
-        events = _run_under_profiler(call.run, memory=not on_gpu).events()
+        events = _run_under_profiler(call.run, not on_gpu, device).events()
+        peak = peak_on_gpu()
     names = [event.name() for event in events]
     # The events come in the order of time. A release has a negative size.
     changes = [event.nbytes() for name, event in zip(names, events) if name == _MEMORY]
+    of_gpus = _counts_on_gpus(events, device) if device.gpus_in_use() else Counts()
     del events
     called.update(operators := list(filter(_is_operator, names)))
-    return Counts(
-        peak_bytes=peak_on_gpu() if on_gpu else max(accumulate(changes, initial=0)),
+    return replace(
+        of_gpus,
+        peak_bytes=peak if on_gpu else max(accumulate(changes, initial=0)),
         operator_calls=len(operators),
         allocated_bytes=None if on_gpu else sum(size for size in changes if size > 0),
         fallbacks=looped if fallbacks.CAN_BE_SEEN else None,
         retained_bytes=_retained_bytes(call, device) if on_gpu or sum(changes) > 0 else 0,
     )
+
+
+def _counts_on_gpus(events: list[Any], device: Device) -> Counts:
+    """Count a call's launches and waits, unless the profiler cannot see the GPU."""
+    probe = _run_under_profiler(device.launch_a_kernel, False, device).events()
+    if not device.kernels(probe):
+        return Counts()
+    kernels = device.kernels(events)
+    return Counts(
+        launches=len(kernels),
+        synchronizations=device.synchronizations(events) - device.synchronizations(probe),
+        devices=sorted({kernel.device for kernel in kernels}) or ["cpu"],
+    )
+
+
+def gpu_seconds(call: Call, calls: int, device: Device) -> list[float]:
+    """Return for how long the GPUs are busy in each of some calls, or in one that is prepared."""
+    if call.prepare:
+        call.prepare()
+        calls = 1
+    kernels = device.kernels(_run_under_profiler(call.in_a_row(calls), False, device).events())
+    if len(kernels) % calls:  # the calls are not all alike
+        return [busy_seconds(kernels) / calls] * calls
+    each = len(kernels) // calls
+    return [busy_seconds(kernels[each * done : each * (done + 1)]) for done in range(calls)]
 
 
 def _retained_bytes(call: Call, device: Device) -> int | None:
@@ -150,7 +187,7 @@ class _Call:
             self.add(child, path, name)
 
 
-def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
+def profile(call: Callable[[], object], calls: int, memory: bool, device: Device) -> Profile:
     """Profile several calls, and return each figure's median over them.
 
     Recording memory slows them, and skews their times.
@@ -162,7 +199,10 @@ def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
                 call()
 
     profiled: list[_Call] = []
-    recorded = _run_under_profiler(work, memory)
+    recorded = _run_under_profiler(work, memory, device)
+    kernels: dict[str, list[float]] = defaultdict(list)
+    for kernel in device.kernels(recorded.events()) if device.gpus_in_use() else ():
+        kernels[kernel.name].append((kernel.end - kernel.start) / 1e9)
     # A GPU's backward pass runs in another thread, so it is a root that follows its call's.
     for root in sorted(recorded.experimental_event_tree(), key=lambda root: root.start_time_ns):
         if root.name == _ONE_CALL:
@@ -175,6 +215,7 @@ def profile(call: Callable[[], object], calls: int, memory: bool) -> Profile:
         nodes=_median_tallies([one.nodes for one in profiled]),
         allocations=len(profiled[-1].allocations),
         allocated_bytes=sum(profiled[-1].allocations),
+        kernels={n: Tally(len(own) // calls, sum(own) / calls) for n, own in kernels.items()},
     )
 
 

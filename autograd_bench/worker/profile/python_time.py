@@ -11,7 +11,10 @@ from typing import Any, Callable
 
 import torch
 
+import autograd_bench
+
 _ABOVE_TORCH = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
+_OUR_FOLDER = autograd_bench.__path__[0] + os.sep
 
 
 def by_function(call: Callable[[], object], calls: int) -> dict[str, float]:
@@ -31,7 +34,8 @@ def _profile_call(call: Callable[[], object], figure: str) -> dict[str, float]:
     profiler.runcall(call)
     totals: dict[str, float] = defaultdict(float)
     for entry in profiler.getstats():
-        if not _belongs_to_its_caller(entry.code):
+        is_ours = getattr(entry.code, "co_filename", "").startswith(_OUR_FOLDER)
+        if not (is_ours or _belongs_to_its_caller(entry.code)):
             inside = entry.calls or () if figure == "inlinetime" else ()
             built_in = (sub for sub in inside if _belongs_to_its_caller(sub.code))
             totals[_function_name(entry.code)] += sum(

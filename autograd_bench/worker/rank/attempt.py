@@ -76,11 +76,7 @@ class Attempt:
     def run(self, nudge: int = 0) -> Any:
         """Make one call, from the same state as every other strategy's."""
         problem = self.question.problem
-        inputs = (
-            fingerprint.nudged(problem.inputs, problem.precision, problem.device, nudge)
-            if nudge
-            else None
-        )
+        inputs = fingerprint.nudged(problem.inputs, problem.precision, nudge) if nudge else None
         problem.reseed()
         state = _state_of_parameters(problem.binding.function)
         try:
@@ -104,7 +100,8 @@ class Attempt:
 
     def projections(self, nudge: int = 0, for_gradients: bool = False) -> list[float]:
         """Make one call, and project its result or its gradients along each probe."""
-        answer = self.run(nudge)
+        with self.question.problem.device.without_tf32(nudge < 0):
+            answer = self.run(nudge)
         return (
             self.gradient_projections()
             if for_gradients

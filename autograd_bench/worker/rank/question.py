@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, Callable, Sequence
 
 import torch
-from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import WANTS, Form
@@ -162,7 +161,7 @@ class Question:
             can_materialize="materialize_grads"
             in inspect.signature(torch.autograd.grad).parameters,
             element_bytes=min(tensor.element_size() for tensor in inputs),
-            epsilon=max(map(self._epsilon, (*inputs, *self._outputs))),
+            epsilon=max(torch.finfo(each.dtype).eps for each in (*inputs, *self._outputs)),
             is_random=self.problem.side_effects.is_random,
             complex_inputs=[
                 index for index, at in enumerate(binding.varied) if binding.tensors[at].is_complex()
@@ -174,12 +173,6 @@ class Question:
             takes_one_row=bool(self._batch) and batches.takes_one_row(self.problem),
             trains=self.trains,
             has_sdpa_kernel=bool(importlib.util.find_spec("torch.nn.attention")),
-        )
-
-    def _epsilon(self, tensor: Tensor) -> float:
-        is_float32 = tensor.dtype == torch.float32
-        return (
-            self.problem.device.float32_epsilon() if is_float32 else torch.finfo(tensor.dtype).eps
         )
 
     def _describe_what_varies(self) -> str:

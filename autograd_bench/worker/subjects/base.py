@@ -31,7 +31,7 @@ class Context(NamedTuple):
     memory_limit: int
     scratch: str
     """A folder for temporary files, which the controller removes."""
-    carry_on: Callable[[tuple[type, ...]], object]
+    carry_on: Callable[[tuple[str, ...]], str]
     """The session's way of answering requests from inside code that has to stay open."""
     place_of: Callable[[str], str]
     """A function from a file of the working tree to its path in this side's copy."""
@@ -83,12 +83,14 @@ class Subject(abc.ABC):
         self.first_calls = FirstCalls()
 
     @classmethod
-    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
-        """List the subjects that a source with a glob stands for."""
+    def names(
+        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+    ) -> protocol.Names:
+        """List the subjects that globs stand for. `may_call` allows trying a glob's candidates."""
         raise NotImplementedError
 
     @abc.abstractmethod
-    def call(self, choice: protocol.Choose) -> Call:
+    def call(self, choice: protocol.TaskCall) -> Call:
         """Return the call that does a task."""
 
     def reseed(self) -> None:

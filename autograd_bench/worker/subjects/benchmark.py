@@ -41,10 +41,12 @@ class Benchmark(Subject):
         self.unplayed = int(bool(context.tape))  # no tape reaches into a test's fixtures
 
     @classmethod
-    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
-        return {node_id: [] for node_id in _pytest_session().node_ids(request.source, context)}
+    def names(
+        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+    ) -> protocol.Names:
+        return {node_id: [] for node_id in _pytest_session().node_ids(source, context)}
 
-    def call(self, choice: protocol.Choose) -> Call:
+    def call(self, choice: protocol.TaskCall) -> Call:
         call: Call = self._target.call
         return call
 

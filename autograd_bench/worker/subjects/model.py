@@ -48,7 +48,7 @@ class Model(Subject):
         torch.set_default_dtype(self.precision.real_dtype)
         self.problem = self._problem()
         self.inputs, self.side_effects = self.problem.inputs, self.problem.side_effects
-        self._calls: dict[protocol.Choose, Call] = {}
+        self._calls: dict[protocol.TaskCall, Call] = {}
 
     def _problem(self) -> Problem:
         """Call the getter, with its draws on the tape if there is one."""
@@ -76,17 +76,19 @@ class Model(Subject):
         )
 
     @classmethod
-    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
-        return _getters(Path(context.place_of(request.source.path)), request, context.device)
+    def names(
+        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+    ) -> protocol.Names:
+        return _getters(Path(context.place_of(source.path)), patterns, may_call, context.device)
 
-    def call(self, choice: protocol.Choose) -> Call:
+    def call(self, choice: protocol.TaskCall) -> Call:
         if choice not in self._calls:
             self.first_calls = FirstCalls()
             with self.first_calls.timing_compilations():
                 self._calls[choice] = self._bound(choice)
         return self._calls[choice]
 
-    def _bound(self, choice: protocol.Choose) -> Call:
+    def _bound(self, choice: protocol.TaskCall) -> Call:
         if not choice.task:
             return Call(self.problem.forward)
         if choice.task == STEP:
@@ -169,10 +171,10 @@ def _run_user_file(path: Path) -> ModuleType:
     return module
 
 
-def _getters(path: Path, asked: protocol.ListSubjects, device: Device) -> protocol.Names:
+def _getters(path: Path, patterns: list[str], may_call: bool, device: Device) -> protocol.Names:
     """Return the names that `--set` can set for each getter, or None where it takes any."""
     module, chosen = _import(path), {}
-    for pattern in asked.patterns:
+    for pattern in patterns:
         if pattern.isidentifier():
             chosen[pattern] = find_getter(path, pattern)
             continue
@@ -180,7 +182,7 @@ def _getters(path: Path, asked: protocol.ListSubjects, device: Device) -> protoc
             name: value
             for name, value in list(vars(module).items())
             if fnmatchcase(name, pattern) and name[0] != "_" and _takes_a_device(value, module)
-            if not asked.may_call or not _is_a_helper(value, device)
+            if not may_call or not _is_a_helper(value, device)
         }
         if not matches:
             _refuse_benchmarks(vars(module).values(), path)

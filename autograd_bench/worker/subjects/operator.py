@@ -17,6 +17,7 @@ from torch import Tensor
 
 from autograd_bench import protocol
 from autograd_bench.errors import ABSENT, CaseFailure, InputError
+from autograd_bench.plan.case import Source
 from autograd_bench.plan.operators import PACKAGES
 from autograd_bench.plan.tasks import Task
 from autograd_bench.worker import failures
@@ -78,9 +79,11 @@ class Operator(Model):
     may_be_non_finite = True
 
     @classmethod
-    def names(cls, request: protocol.ListSubjects, context: Context) -> protocol.Names:
+    def names(
+        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+    ) -> protocol.Names:
         """List the operators that torch can differentiate in this dtype on this device."""
-        dtype, kind = getattr(torch, request.source.dtype), context.device.where.type
+        dtype, kind = getattr(torch, source.dtype), context.device.where.type
         return {
             name: ["elements"]
             for name, op in sorted(_operators().items(), key=lambda entry: entry[0].lower())

@@ -73,11 +73,11 @@ def _prepare(subject: Subject, call: Call) -> None:
 
 def _plainly(subject: Subject, call: Call, work: Callable[[], object]) -> object:
     """Make one call, and note how long it took."""
-    clock = subject.context.device.clock
+    device = subject.context.device
     subject.context.still_working()
     with subject.first_calls.timing_compilations():
-        began, returned = clock(), work()
-        call.seconds = (clock() - began) / 1e9
+        began, returned = device.clock(), work()
+        call.seconds = (device.clock() - began) / 1e9
     subject.first_calls.calls += 1
     return returned
 
@@ -85,7 +85,7 @@ def _plainly(subject: Subject, call: Call, work: Callable[[], object]) -> object
 def _nudged_inputs(subject: Subject, nudge: int) -> Sequence[Tensor]:
     inputs = subject.inputs
     if nudge:
-        inputs = fingerprint.nudged(inputs, subject.precision, subject.context.device, nudge)
+        inputs = fingerprint.nudged(inputs, subject.precision, nudge)
         values.overwrite(zip(subject.inputs, inputs))  # for a call that has them in its variables
     return inputs
 

@@ -118,7 +118,7 @@ class Statement(Subject):
         variables = {**self._scope, **self._loop.gi_frame.f_locals}  # type: ignore[attr-defined]
         return state.with_what_they_hide({k: v for k, v in variables.items() if k[0] != "_"})
 
-    def call(self, choice: protocol.Choose) -> Call:
+    def call(self, choice: protocol.TaskCall) -> Call:
         return self._call
 
     def describe(self) -> protocol.Loaded:

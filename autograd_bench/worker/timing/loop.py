@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Callable, Mapping, Protocol, Sequence
 
-from autograd_bench.protocol import Time, Timed, WarmUp
+from autograd_bench.protocol import Slice, Timed
 from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
 
@@ -59,8 +59,9 @@ class Call:
 class Clocked(Protocol):
     """What the loop needs of a device."""
 
-    is_accelerator: bool
     was_emptied: bool
+
+    def gpus_in_use(self) -> Sequence[object]: ...
 
     @property
     def clock(self) -> Clock: ...
@@ -93,54 +94,63 @@ def time_calls(
 
 class Timer:
     def __init__(self, device: Clocked) -> None:
-        self._device, self._clock = device, device.clock
-        self._meter = Meter(waits_for_a_device=device.is_accelerator)
-        self._heap = heap.Heap()
+        self._device, self._meter, self._heap = device, Meter(), heap.Heap()
 
-    def time(self, call: Call, asked: Time) -> Timed:
-        """Time a slice in which nothing is compiled or imported, unless every call does that."""
+    def time(self, call: Call, asked: Slice) -> Timed:
+        """Time a slice that compiles or imports nothing and opens no GPU, unless all calls do."""
         for _ in range(MOST_COMPILING_CALLS):
-            before, timed = (compilations(), len(sys.modules)), self.time_once(call, asked)
-            if call.always_compiles or (compilations(), len(sys.modules)) == before:
+            before, timed = self._set_up_so_far(), self.time_once(call, asked)
+            if call.always_compiles or self._set_up_so_far() == before:
                 return timed
         call.always_compiles = True
         return timed
 
-    def time_once(self, call: Call, asked: Time) -> Timed:
+    def _set_up_so_far(self) -> tuple[int, ...]:
+        return compilations(), len(sys.modules), len(self._device.gpus_in_use())
+
+    def time_once(self, call: Call, asked: Slice) -> Timed:
         """Time a slice of calls, or of blocks of calls, and note what else the thread did."""
         block, spent = asked.block, time.thread_time if asked.stay else time.perf_counter
         prepare = partial(self._meter.leaving_out, call.prepare) if call.prepare else None
         work = call.in_a_row(block) if block > 1 else call.run
+        clock = self._device.clock
         if self._device.was_emptied:
             self._device.was_emptied = False
-            time_calls(work, self._clock, 1, prepare=call.prepare)
+            time_calls(work, clock, 1, prepare=call.prepare)
         self._meter.start()
         began, end = time.perf_counter(), spent() + (asked.seconds or 0)
 
         def is_over(made: int) -> bool:
             return bool(asked.seconds) and made >= asked.least_calls and spent() >= end
 
-        wall, cpu = time_calls(work, self._clock, asked.calls, is_over, prepare=prepare)
+        wall, cpu = time_calls(work, clock, asked.calls, is_over, prepare=prepare)
         elapsed = time.perf_counter() - began
         usage = self._meter.stop(block * len(wall))
+        if self._device.gpus_in_use():  # a thread that waits for one spins, and seems to compute
+            usage = replace(usage, blocked_seconds=None)
         if block > 1:
             wall, cpu = ([max(round(x / block, 13), 1e-12) for x in own] for own in (wall, cpu))
         call.seconds = wall[-1]
         duration = max(elapsed - usage.queued_seconds, usage.seconds, 1e-9)
         return Timed(wall, cpu, usage, placement.current_cpu(), duration)
 
-    def warm_up(self, call: Call, asked: WarmUp) -> Timed:
-        """Call until the code is warm, then add headroom to the heap and copy library pages."""
+    def warm_up(
+        self, call: Call, seconds: float, retains_memory: bool, known: float | None
+    ) -> Timed:
+        """Call for so long after the first call, then grow the heap and copy library pages.
+
+        A call whose length is `known` is too long to gain from that, and none is made.
+        """
         self._meter.forget_other_threads()
-        if (seconds := asked.known_seconds) and not self._device.is_accelerator:
+        if known:
             self._meter.start()
             usage = replace(self._meter.stop(1), other_threads_seconds=0.0)
-            return Timed([seconds], [seconds], usage, placement.current_cpu(), seconds)
-        timed, seconds = self.time(call, Time(1)), asked.seconds
+            return Timed([known], [known], usage, placement.current_cpu(), known)
+        timed = self.time(call, Slice(1))
         # An accelerator's first call loads and tunes its kernels, however long that takes.
-        if timed.wall[0] < 2 * seconds or self._device.is_accelerator:
-            timed = self.time(call, Time(_WARM_UP_CALLS, seconds=seconds))
-        if asked.retains_memory:
+        if timed.wall[0] < 2 * seconds or self._device.gpus_in_use():
+            timed = self.time(call, Slice(_WARM_UP_CALLS, seconds=seconds))
+        if retains_memory:
             self._heap.add_headroom()
         pages.make_private()
         self._meter.forget_other_threads()

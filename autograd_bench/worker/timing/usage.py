@@ -30,9 +30,8 @@ class _Counters(NamedTuple):
 class Meter:
     """A meter of the time that the thread that creates it runs, sleeps and waits."""
 
-    def __init__(self, waits_for_a_device: bool = False) -> None:
-        # A thread that waits for a GPU spins, and would seem to compute.
-        self._statistics = None if waits_for_a_device else _open_scheduler_statistics()
+    def __init__(self) -> None:
+        self._statistics = _open_scheduler_statistics()
         self._others: set[str] = set()
         self.forget_other_threads()
 
