@@ -17,7 +17,7 @@ from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.results.records import Build, DeviceDescription, TensorForm, TensorPrint
+from autograd_bench.results.records import Build, DeviceDescription, TensorForm, TensorSketch
 
 LINE_START = '{"message"'
 """A start-up script can print before the pipe is the worker's own. Such lines lack this."""
@@ -135,8 +135,8 @@ class LoadedPackage:
 class Loaded:
     signature: str
     """The inputs' types and shapes."""
-    unplayed: int
-    """The number of tensors that the tape could not supply."""
+    unreplayed: int
+    """The number of tensors that the recording could not supply."""
     data: float
     """A summary of the model's data, which is equal for equal data but for rounding."""
     output: list[float] = field(default_factory=list)
@@ -196,8 +196,8 @@ class Settled:
 @dataclass(frozen=True)
 class InFloat64:
     data: float
-    plain: list[TensorPrint]
-    nudged: list[list[TensorPrint]]
+    plain: list[TensorSketch]
+    nudged: list[list[TensorSketch]]
 
 
 @dataclass(frozen=True)

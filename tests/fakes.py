@@ -24,7 +24,7 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.plan.validation import MOST_ROUNDS
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import Build, DeviceDescription, Reading, TensorPrint
+from autograd_bench.results.records import Build, DeviceDescription, Reading, TensorSketch
 
 GIB = 2**30
 START_UP_SECONDS = 2.0
@@ -40,6 +40,7 @@ _PARAMETERS = {
     "load": ["source"],
     "fingerprint": ["nudge"],
     "warm_up": ["seconds", "retains_memory", "known_seconds"],
+    "time_on_gpu": ["calls"],
     "time_control": ["cpu"],
 }
 
@@ -68,6 +69,8 @@ class FakeBuild(Interpreter):
     allocated_bytes: int = 2**20
     resident_bytes: Callable = lambda _model: GIB // 4
     can_fork: bool = True
+    gpu_seconds: float | None = None
+    """Of a call, for a build on a GPU, where a worker's context takes a second."""
     runs_an_edit: Callable = lambda _model: False
     mishap: Callable = lambda _process, _request: None
     """May raise a failure, or a TimeoutError for a request that hangs."""
@@ -132,6 +135,10 @@ class FakeProcess:
                 return protocol.Forked(1)
             case "start":
                 self.cpus = request.cpus
+                self.launcher.clock += bool(self.build.gpu_seconds)
+            case "time_on_gpu":
+                luck = self.launcher.generator.lognormvariate(0, 0.002)
+                return [luck * self.build.gpu_seconds] * request.calls
             case "load":
                 self.model = request.source.name
                 self.launcher.clock += 0.05
@@ -148,17 +155,22 @@ class FakeProcess:
             case "settle":
                 return protocol.Settled(self._timed(protocol.Slice(1)).wall[0])
             case "fingerprint":
-                return [TensorPrint(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
+                return [TensorSketch(3, 2**-23, 1.0, [1 + 1e-6 * request.nudge] * 8)]
             case "count":
                 self._timed(protocol.Slice(1))
-                return Counts(GIB // 1024, 10, self.build.allocated_bytes, [], retained_bytes=0)
+                counts = Counts(GIB // 1024, 10, self.build.allocated_bytes, [], retained_bytes=0)
+                return (
+                    replace(counts, launches=5, devices=["cuda:0"])
+                    if self.build.gpu_seconds
+                    else counts
+                )
             case "warm_up" if seconds := request.known_seconds:
                 return protocol.Timed(
                     [seconds], [seconds], protocol.Usage(1, 0, 0, 0, 0), 0, seconds
                 )
             case "warm_up":
                 return self._timed(protocol.Slice(1))
-            case protocol.Slice():
+            case "time":
                 return self._timed(request)
             case "time_control":
                 return {"interpreter": 1e-3}
@@ -235,11 +247,11 @@ class InThisThread(futures.Executor):
         return future
 
 
-def jobs_of(*models):
+def jobs_of(*models, device="cpu"):
     return [
         Job(
             Workload(model, "model.py", model, ("vjp",), version=1),
-            (Case(model, "vjp", "autograd", "small", {}, "float32", "cpu", 1),),
+            (Case(model, "vjp", "autograd", "small", {}, "float32", device, 1),),
             {},
             {},
         )
@@ -273,10 +285,14 @@ def ab(
     **changes,
 ):
     """The real checks, schedule and stopping rule. `run` is one to go on with."""
-    launcher, jobs = launcher or FakeLauncher(), jobs_of(*models)
+    launcher, jobs = (
+        launcher or FakeLauncher(),
+        jobs_of(*models, device="cuda" if before.gpu_seconds else "cpu"),
+    )
     with Pool(setup(**changes), [before, after, *further], launcher=launcher) as pool:
         if launcher.core_count == 1:
             pool._threads = InThisThread()
+        pool.can_fork = not before.gpu_seconds
         pool.edits = {after: {}} if watches_edits else {}
         run = run or replace(new_run(pool, jobs, rounds), margin=margin)
         # A command's clock starts with the command.

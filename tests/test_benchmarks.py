@@ -95,7 +95,7 @@ def test_a_forecast_is_held_against_the_rounds_that_followed():
         for count in range(4, 13)
         if from_turns.comparison(replay.under_parents(record, range(count)), 0.02).counts["faster"]
     )
-    assert replay.forecasts(record)[0][1] == 10 * (decided_at - 4) > 0
+    assert replay.forecasts(record)[0][1] == 10 * (decided_at - 3) > 0
 
 
 @pytest.mark.parametrize(("line", "seconds"), [("two-threads", 600), ("one-case", 70)])
@@ -156,10 +156,10 @@ def test_the_bare_loop_is_held_against_the_calls_after_our_warm_up():
 
     def with_known_times():
         overhead.BARE_LOOP = "import sys\nfor _ in sys.stdin: print(0.002, flush=True)"
-        ask = Worker.ask
-        Worker.ask = lambda worker, request: (
-            replace(ask(worker, request), wall=[9.0] * 5 + [0.003] * (request.calls - 5))
-            if isinstance(request, Time)
+        ask = Worker._ask
+        Worker._ask = lambda worker, request: (
+            replace(ask(worker, request), wall=[9.0] * 5 + [0.003] * (request.args[0].calls - 5))
+            if request.name == "time"
             else ask(worker, request)
         )
         return overhead.beside_a_bare_loop(processes=1, turns=2)

@@ -31,6 +31,7 @@ _PATIENCE = 3
 _SHARE_OF_THE_ERROR_RATE = 0.25
 # A search follows the time of typical calls, which these rows have not changed.
 _OF_NO_TYPICAL_CALL = (Reason.STALLS, Reason.OTHER_THREADS, Reason.FEW_CALLS)
+USUALLY_SOUGHT = Gate(["slower", "broken", "differs"])
 
 
 def _interval_so_far(
@@ -38,7 +39,7 @@ def _interval_so_far(
 ) -> Interval:
     if counted := exact_speedup(before, after):
         return counted
-    if (location := evidence.location(before, after)).kept < FEWEST_PARENTS:
+    if (location := evidence.location(before, after)).count < FEWEST_PARENTS:
         return Interval(location.centre, math.inf)
     return at_look(location, _SHARE_OF_THE_ERROR_RATE * error_rate)
 
@@ -58,7 +59,9 @@ def _rounds_begun(run: Run) -> int:
     return len({reading.round for reading in run.before.readings})
 
 
-def symptom_of(run: Run, sought: Gate, is_last_chance: bool = False) -> Symptom | None:
+def symptom_of(
+    run: Run, sought: Gate = USUALLY_SOUGHT, is_last_chance: bool = False
+) -> Symptom | None:
     """Return the plainest change for the worse, of those that are sought.
 
     A slowdown counts only once its size is known well enough, or when the budget has ended.

@@ -17,10 +17,10 @@ from autograd_bench.comparison.request import InstallingRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.schedule import Capacity, Order
 from autograd_bench.engine.setup import Setup
+from autograd_bench.engine.trials import Trial, between_builds
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.explanation import profiling
@@ -36,7 +36,6 @@ from autograd_bench.stats.ratios import looks_slower
 from autograd_bench.stats.verdicts import Decision
 
 DEFAULT_BUDGET = 600
-_USUALLY_SOUGHT: list[Finding] = ["broken", "differs", "slower"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +53,11 @@ class BisectRequest(InstallingRequest):
     @property
     def sought(self) -> Gate:
         """What makes a commit bad."""
-        return Gate.of(self.fail_on or _USUALLY_SOUGHT, self.tolerance, self.margin)
+        return Gate.of(self.fail_on or marks.USUALLY_SOUGHT.fail_on, self.tolerance, self.margin)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if others := set(self.fail_on) - {*_USUALLY_SOUGHT, "memory"}:
+        if others := set(self.fail_on) - {*marks.USUALLY_SOUGHT.fail_on, "memory"}:
             raise InputError(
                 f"a search is for slower, broken, differs or memory, not {min(others)}"
             )
@@ -97,8 +96,8 @@ class _UntilASymptom(UntilDecided):
             return lacking
         return Shortfall(Goal.VERDICT, 1) if looks_slower(*pair, margin=self.run.margin) else None
 
-    def is_open(self, match: Match) -> bool:
-        return super().is_open(match) and not self._has_ended
+    def is_open(self, trial: Trial) -> bool:
+        return super().is_open(trial) and not self._has_ended
 
 
 class _UntilMarked(EveryRow):
@@ -111,30 +110,30 @@ class _UntilMarked(EveryRow):
         super().__init__(run, deadline)
         self._symptom, self._by_count, self._is_marked = symptom, by_count, False
 
-    def observe(self, match: Match) -> None:
-        super().observe(match)
-        if self._is_followed(match):
+    def observe(self, trial: Trial) -> None:
+        super().observe(trial)
+        if self._is_followed(trial):
             by_count = self._by_count and marks.mark_by_count(self.run, self._symptom)
             self._is_marked = bool(by_count or marks.mark(self.run, self._symptom))
 
-    def is_open(self, match: Match) -> bool:
-        return super().is_open(match) and not self._is_marked
+    def is_open(self, trial: Trial) -> bool:
+        return super().is_open(trial) and not self._is_marked
 
     def plan(
-        self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
-    ) -> dict[Match, Order]:
+        self, trials: Sequence[Trial], capacity: Capacity, seconds_left: float
+    ) -> dict[Trial, Order]:
         looks_bad = marks.looks_bad(self.run, self._symptom)
-        due = [match for match in matches if looks_bad or self._is_followed(match)]
+        due = [trial for trial in trials if looks_bad or self._is_followed(trial)]
         # The followed row comes last under each parent, so that the others have had theirs.
         orders = super().plan(sorted(due, key=self._is_followed), capacity, seconds_left)
-        return {match: order._replace(parents=capacity.lanes) for match, order in orders.items()}
+        return {trial: order._replace(parents=capacity.lanes) for trial, order in orders.items()}
 
-    def _is_followed(self, match: Match) -> bool:
-        return match.results[0].case == self._symptom.case
+    def _is_followed(self, trial: Trial) -> bool:
+        return trial.results[0].case == self._symptom.case
 
-    def pace(self, match: Match) -> Pace:
+    def pace(self, trial: Trial) -> Pace:
         """Start with short rounds, in which a large slowdown shows, and lengthen them."""
-        return Pace(min(1.0, (1 + match.rounds // 2) / 4) * super().pace(match).seconds)
+        return Pace(min(1.0, (1 + trial.rounds // 2) / 4) * super().pace(trial).seconds)
 
 
 @dataclass(frozen=True)
@@ -159,10 +158,10 @@ class Judge:
         margin, findings = self.request.margin, [Findings() for _ in interpreters]
         is_counted = METRICS[self.request.metric].is_exact
 
-        def probe(lane: Lane, matches: Sequence[Match]) -> None:
+        def probe(lane: Lane, trials: Sequence[Trial]) -> None:
             with lane.pool.lock:
                 suspects = [
-                    m for m in matches if is_counted or looks_slower(*m.results, margin=margin)
+                    m for m in trials if is_counted or looks_slower(*m.results, margin=margin)
                 ]
             profiling.probe(findings, lane, [] if self.request.compile else suspects)
 
@@ -186,10 +185,10 @@ class Judge:
                 if symptom
                 else _UntilASymptom(run, deadline, pool.setup.timeout, self.request.sought)
             )
-            matches = between_builds(jobs, pool.interpreters, run.sides)
+            trials = between_builds(jobs, pool.interpreters, run.sides)
             on_count = partial(profiling.store_instructions, findings)
             with progress.shown() as show:
-                ab.check_and_time(pool, matches, policy, show, probe, on_count)
+                ab.check_and_time(pool, trials, policy, show, probe, on_count)
             run.finish(pool.launcher.now())
         return run, findings
 

@@ -58,7 +58,9 @@ def sum_up_step(mark: Mark, followed: Row, run: Run, findings: Sequence[Findings
     """
     rows = {compared.row: compared for compared in from_turns.comparison(run, run.margin).rows}
     sentences = {
-        str(row): sentence(explain(compared, *(side.profiles.get(row) for side in findings)))
+        str(row): sentence(
+            explain(compared, findings[0].profiles.get(row), findings[1].profiles.get(row))
+        )
         for row, compared in rows.items()
         if compared.verdict in _FOR_THE_WORSE
     }

@@ -19,7 +19,9 @@ _MOST_CALLERS_AWAY = 3
 def definitions(text: str) -> set[tuple[str, str]]:
     """Return the name and the code of each definition, without its comments and layout."""
     parts = (" ".join(part.split()) for part in _START.split(_COMMENT.sub("", text)))
-    named = ((_NAME.search(re.sub(r"^template ?<.*?> ", "", part)), part) for part in parts if part)
+    named = (
+        (_NAME.search(re.sub(r"^template ?<.*?> |{.*", "", part)), part) for part in parts if part
+    )
     return {(match[match.lastindex or 0] if match else "", part) for match, part in named}
 
 
@@ -53,7 +55,7 @@ def operators_of(
 
 
 def _named_in(name: str, operators: Collection[str]) -> list[str]:
-    """Return the longest operator with which a function's name begins, as `softplus_kernel` does."""
+    """Return the longest operator that a function's name begins with, as in `mul_kernel`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_").split("_")
     starts = ("_".join(words[:end]) for end in range(len(words), 0, -1))
     return [

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograd_bench.builds import files, releases, restoring
+from autograd_bench.builds import releases, restoring
 from autograd_bench.builds.installing import RELEASE, Installer
 from autograd_bench.builds.revisions import REVISION, Repository
 from autograd_bench.engine.launch import Interpreter, Package
@@ -167,7 +167,7 @@ def require_intact(snapshot: Path) -> None:
     for folder, _, names in os.walk(packages_of(snapshot)):
         for file in (os.path.join(folder, name) for name in names):
             status = os.lstat(file)
-            is_shared = status.st_nlink > 1 and not status.st_mode & files.WRITABLE
+            is_shared = status.st_nlink > 1 and not status.st_mode & 0o222
             if is_shared and taken < status.st_mtime <= time.time():
                 raise InputError(
                     f"{file} was edited in place, which changed every snapshot that shares it; "

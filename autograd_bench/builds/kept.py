@@ -152,7 +152,7 @@ def storable(job: Job) -> Job:
     """Return a job without its secrets, and without what only its own run needs."""
     benchmarks = job.workload.benchmarks and job.workload.benchmarks.without_secrets()
     workload = replace(job.workload, benchmarks=benchmarks, source_digest=None, sizes={})
-    return replace(job, workload=workload, cases=(), tape=None)
+    return replace(job, workload=workload, cases=(), recording=None)
 
 
 def _in_this_install(job: Job) -> Job:

@@ -114,10 +114,13 @@ def export(sources: Mapping[str, Path], packages: Path) -> int:
             shutil.copymode(file, packages / place)
         return sum(sizes.values())
     with cache.locked(lambda _line: None):
+        stored = set(files.sizes().values())
+        _require_room(
+            {place: size for place, size in sizes.items() if size not in stored}, packages
+        )
         by_path = files.keys_of(map(str, sources.values()))
         keys = {place: by_path[str(file)] for place, file in sources.items()}
         new = {key: sizes[place] for place, key in keys.items() if not files.is_intact(key)}
-        _require_room(new, packages)
         for place, key in keys.items():
             files.put(sources[place], key)
         files.link_into(packages, keys)

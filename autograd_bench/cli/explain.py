@@ -64,7 +64,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
 
 
 def _request(parser: Parser, options: argparse.Namespace) -> ExplainRequest:
-    """Return the request. A saved comparison gives the builds and the cases that it was made with."""
+    """Return the request. A saved comparison gives its own builds and cases."""
     saved = read(Path(options.runs[0])) if len(options.runs) == 1 else None
     if not (isinstance(saved, Run) and saved.is_paired):
         return request_from(options, ExplainRequest)

@@ -42,7 +42,7 @@ def add_arguments(
     add(
         "--suite",
         choices=[*SUITES, CHANGED],
-        help="of built-in models; changed has those that run what differs between two builds (default: classic)",
+        help="of built-in models; changed finds those that run an edit (default: classic)",
     )
     add_filters(add, with_tasks)
     if with_tasks:

@@ -29,9 +29,10 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     snapshot = snapshots.take(finding.find_build(options.build, {}), setup, options.folder)
     build, folder = snapshot.build, printable(shlex.quote(str(options.folder)))
     how = f", of which {format_bytes(snapshot.new_bytes)} are new and the rest is shared"
+    how *= snapshot.new_bytes < 0.99 * snapshot.bytes
     print(
         f"Kept torch {build.version} (files {build.digest}) from {printable(build.folder)}: "
-        f"{snapshot.files:,} files, {format_bytes(snapshot.bytes)}{how * (snapshot.new_bytes < 0.99 * snapshot.bytes)}.\n"
+        f"{snapshot.files:,} files, {format_bytes(snapshot.bytes)}{how}.\n"
         "A worker started on the copy, and loaded none of torch's files from outside it.\n"
         f"After the rebuild, run: autograd-bench ab --before {folder}"
     )

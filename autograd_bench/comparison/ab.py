@@ -17,12 +17,12 @@ from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.request import AbRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import checks, instructions, schedule
-from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Capacity, Probe
 from autograd_bench.engine.setup import claim_machine
 from autograd_bench.engine.supervisor import OutOfTime
+from autograd_bench.engine.trials import Trial, between_builds
 from autograd_bench.errors import InputError
 from autograd_bench.output import conditions, console, saving
 from autograd_bench.output.environment import build_line, origin
@@ -113,14 +113,14 @@ def _names_of_sides(run: Run) -> Sequence[str]:
 
 def check_and_time(
     pool: Pool,
-    matches: Sequence[Match],
+    trials: Sequence[Trial],
     policy: EveryRow,
     listener: Listener,
     probe: Probe | None = None,
     on_count: instructions.Receiver | None = None,
     proof: Probe | None = None,
 ) -> None:
-    """Check the matches, and time them as the policy says, until its deadline.
+    """Check the trials, and time them as the policy says, until its deadline.
 
     The checks leave a share of the time to the rounds, and go on if those end early. `probe`
     follows each model's checks and rounds, and `proof` follows its checks alone.
@@ -129,16 +129,16 @@ def check_and_time(
     readings = [side.readings for side in run.sides]
     while now() < policy.deadline:
         until = (1 - _FOR_CHECKS) * now() + _FOR_CHECKS * policy.deadline
-        unequal = checks.check(pool, matches, listener, proof or probe, until=until)
+        unequal = checks.check(pool, trials, listener, proof or probe, until=until)
         run.unequal_data = list(dict.fromkeys([*run.unequal_data, *unequal]))
-        changes.note_what_ran(pool, matches, run)
-        policy.begin(matches)
+        changes.note_what_ran(pool, trials, run)
+        policy.begin(trials)
         try:
-            schedule.play(pool, matches, policy, listener, readings, probe, on_count)
+            schedule.run_rounds(pool, trials, policy, listener, readings, probe, on_count)
         finally:
-            large = [match.model for match in matches if pool.is_too_large_for_two(match.model)]
+            large = [trial.model for trial in trials if pool.is_too_large_for_two(trial.model)]
             run.by_process = list(dict.fromkeys([*run.by_process, *large]))
-        if all(match.is_checked for match in matches):
+        if all(trial.is_checked for trial in trials):
             break
 
 
@@ -158,7 +158,7 @@ class Turns:
 
     def __post_init__(self) -> None:
         self._now, self._earlier_seconds = self.pool.launcher.now, self.run.seconds
-        self._matches = between_builds(self.jobs, self.pool.interpreters, self.run.sides)
+        self._trials = between_builds(self.jobs, self.pool.interpreters, self.run.sides)
         self._rows = {case.row for job in self.jobs for case in job.cases}
         timeout = self.pool.setup.timeout
         self._policy = UntilDecided(
@@ -206,7 +206,7 @@ class Turns:
         self._policy.deadline, self.pool.while_waiting = deadline, self._break_a_long_silence
         try:
             with self._giving_up_at(deadline + _OVERRUN * budget):
-                check_and_time(self.pool, self._matches, self._policy, self._show, proof=self.proof)
+                check_and_time(self.pool, self._trials, self._policy, self._show, proof=self.proof)
         finally:
             self.pool.while_waiting = lambda: None
             self.run.seconds = self._earlier_seconds + self._now()
@@ -259,8 +259,8 @@ class Turns:
 
     def _foretell_too_little_time(self) -> None:
         """Say as soon as it shows that the calls are too long for every row to get an interval."""
-        pairs = [(m.results[0], m.results[1]) for m in self._matches if m.can_run and not m.rounds]
-        slowest = max(self._matches, key=lambda match: match.seconds_a_call)
+        pairs = [(m.results[0], m.results[1]) for m in self._trials if m.can_run and not m.rounds]
+        slowest = max(self._trials, key=lambda trial: trial.seconds_a_call)
         if (
             not pairs
             or slowest.seconds_a_call < _SECONDS_OF_SILENCE / 10
@@ -272,7 +272,7 @@ class Turns:
             self._policy.evidence, [(p, FIRST_LOOK) for p in pairs], capacity
         )
         # The rows that are not checked yet are taken to be like those that are.
-        untried = sum(not match.results[0].status for match in self._matches)
+        untried = sum(not trial.results[0].status for trial in self._trials)
         needed = (self._now() + rounds) * (1 + untried / len(pairs))
         is_known = untried <= len(pairs) or self._now() + rounds > self._policy.deadline
         if is_known and needed > self._policy.deadline:

@@ -85,7 +85,9 @@ def _add_edit_of(pool: Pool, interpreter: Interpreter, edit: _Edit) -> None:
         edits = compiled_edits.edited(old, new).items()
         found = [compiled_edits.operators_of(name, lines, near, known) for name, lines in edits]
         edit.operators.update(*found)
-        edit.is_vague |= not found or not all(own for (name, _), own in zip(edits, found) if name)
+        edit.is_vague |= not found or not all(
+            own for (name, _), own in zip(edits, found, strict=True) if name
+        )
 
 
 def _native_functions(sources: dict[str, list[str]]) -> set[str]:

@@ -15,8 +15,8 @@ from autograd_bench.builds.differences import edits
 from autograd_bench.comparison import coverage
 from autograd_bench.engine.handle import call_of
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.trials import Trial
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
@@ -83,7 +83,7 @@ def differing_sources(pool: Pool, interpreter: Interpreter) -> dict[str, tuple[s
 
 
 def _short_name(place: str) -> str:
-    """Name a file without its local folder or its version, and an installed one with its package."""
+    """Name a file without its folder or its version, and an installed one with its package."""
     if coverage.is_a_library(place):
         return re.sub(r"(?<=\.so)[.\d]+$", "", os.path.basename(place))
     if _INSTALLED in place:
@@ -149,7 +149,7 @@ def _is_the_benchmark(file: _File, sides: Sequence[Interpreter], jobs: Sequence[
     return any(job.workload.path.resolve() in paths for job in jobs)
 
 
-def note_what_ran(pool: Pool, matches: Sequence[Match], run: Run) -> None:
+def note_what_ran(pool: Pool, trials: Sequence[Trial], run: Run) -> None:
     """Add what only the checks can show: the functions, operators and package that cases use."""
     for index, (interpreter, side) in enumerate(zip(pool.interpreters, run.sides, strict=True)):
         if side.coverage:
@@ -165,27 +165,25 @@ def note_what_ran(pool: Pool, matches: Sequence[Match], run: Run) -> None:
             )
         if side.changes and side.changes.functions is not None and not side.changes.warning:
             results = [*run.before.results, *side.results]
-            is_seen = all(m.is_checked for m in matches) and any(
-                r.fingerprint for r in side.results
-            )
+            is_seen = all(m.is_checked for m in trials) and any(r.fingerprint for r in side.results)
             # A compiled function runs no frame that the checks could see.
             if (
                 is_seen
                 and not any(r.runs_an_edit or r.compilations for r in results)
-                and not _others_run_an_edit(pool, matches)
+                and not _others_run_an_edit(pool, trials)
             ):
                 warning = _describe_unreached(side.changes, coverage.command(side))
                 run.sides[index].changes = replace(side.changes, warning=warning)
 
 
-def _others_run_an_edit(pool: Pool, matches: Sequence[Match]) -> bool:
+def _others_run_an_edit(pool: Pool, trials: Sequence[Trial]) -> bool:
     """Watch the cases whose checks were taken from their runs, until one runs an edit."""
-    others = [m for m in matches if m.can_run and m.results[0].case not in pool.watched]
+    others = [m for m in trials if m.can_run and m.results[0].case not in pool.watched]
     with pool.watching_files():
-        for match in sorted(others, key=lambda match: match.seconds_a_call):
-            surveyed = pool.untimed(partial(survey, match.job, match.results[0].case), match.model)
+        for trial in sorted(others, key=lambda trial: trial.seconds_a_call):
+            surveyed = pool.untimed(partial(survey, trial.job, trial.results[0].case), trial.model)
             if any(functions for _, functions, _ in surveyed):
-                match.results[-1].runs_an_edit = True
+                trial.results[-1].runs_an_edit = True
                 return True
     return False
 

@@ -17,8 +17,8 @@ from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
 from autograd_bench.engine import discovery, preflight
 from autograd_bench.engine.launch import Interpreter, Unloadable
-from autograd_bench.engine.matches import imports_of_jobs
 from autograd_bench.engine.pool import Pool
+from autograd_bench.engine.trials import imports_of_jobs
 from autograd_bench.errors import InputError
 from autograd_bench.output import console, saving
 from autograd_bench.plan.case import Case, Row
@@ -115,7 +115,7 @@ def picked_from(name: str, rows: Sequence[Row], request: Selection) -> set[Row]:
     try:
         return rows_picked(rows, request)
     except InputError as refusal:
-        suites = (suite for suite in SUITES[:-1] if _has_a_match(suite, request.model_filter))
+        suites = (suite for suite in SUITES[:-1] if _has_a_trial(suite, request.model_filter))
         if not request.model_filter or not (suite := next(suites, None)):
             raise
         words = ["--before", name, "--suite", suite, "--model-filter", request.model_filter]
@@ -125,7 +125,7 @@ def picked_from(name: str, rows: Sequence[Row], request: Selection) -> set[Row]:
         ) from refusal
 
 
-def _has_a_match(suite: str, model_filter: str) -> bool:
+def _has_a_trial(suite: str, model_filter: str) -> bool:
     with contextlib.suppress(InputError):
         return bool(choose_workloads(Selection(suite=suite, model_filter=model_filter)))
     return False
@@ -278,7 +278,9 @@ class _Timing:
         jobs = builds.jobs(r.case for r in self.runs[-1].results if r.case.row in rows)
         shard = self.runs[-1].shard
         shard = shard if shard and len(shard.positions) == len(rows) else None
-        flags = [word for pair in zip(("--before", "--after"), self.names) for word in pair]
+        flags = [
+            word for pair in zip(("--before", "--after"), self.names, strict=False) for word in pair
+        ]
         samples = _saved_turns(self.runs) or preflight.new_run(
             pool, jobs, settings, descriptions, flags, shard
         )

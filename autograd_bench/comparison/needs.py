@@ -16,7 +16,7 @@ from autograd_bench.engine.turns import Pace
 from autograd_bench.results.records import Result
 from autograd_bench.stats import noise, ratios
 from autograd_bench.stats.intervals import FIRST_LOOK, LOOKS, Location, at_look, next_look
-from autograd_bench.stats.verdicts import SAME_ERROR_RATE, Criteria, Decision, Reason
+from autograd_bench.stats.verdicts import OWN_ERROR_RATE, Criteria, Decision, Reason
 
 # A changed row is sampled until its interval is within this, or this share of the change.
 _PRECISION, _SHARE_OF_THE_CHANGE, _MOST_PARENTS_FOR_A_SIZE = 0.01, 0.1, 40
@@ -89,7 +89,7 @@ def _beyond_an_interval(
     def parents_until(is_enough: Callable[[Location], bool]) -> int:
         for look in (look for look in LOOKS if look > had):
             if is_enough(
-                replace(location, variance=location.variance * location.kept / look, kept=look)
+                replace(location, variance=location.variance * location.count / look, count=look)
             ):
                 return look - had
         return max(LOOKS[-1], next_look(had)) - had
@@ -97,8 +97,8 @@ def _beyond_an_interval(
     def has_a_verdict(then: Location) -> bool:
         # An estimate within a standard error or two of no change is most likely noise, and fades.
         real = max(0.0, size - 2 * math.sqrt(location.variance))
-        expected = real + (size - real) * location.kept / then.kept
-        is_same = expected + at_look(then, 2 * SAME_ERROR_RATE).radius <= edge
+        expected = real + (size - real) * location.count / then.count
+        is_same = expected + at_look(then, OWN_ERROR_RATE).radius <= edge
         return is_same or size > max(edge, at_look(then, criteria.error_rate).radius)
 
     if decision.reason in (Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL):

@@ -9,8 +9,8 @@ from dataclasses import replace
 from autograd_bench.builds import cache, keeping
 from autograd_bench.builds.restoring import NotRestorable
 from autograd_bench.engine.launch import Restored
-from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.trials import Trial
 from autograd_bench.privacy import scrub
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Result, Side
@@ -26,12 +26,12 @@ class Proof:
         self._recorded = [{result.case: result for result in run.results} for run in runs]
         self._seen: list[set[str]] = [set() for _ in runs]
 
-    def __call__(self, _lane: Lane, matches: Sequence[Match]) -> None:
+    def __call__(self, _lane: Lane, trials: Sequence[Trial]) -> None:
         for side, interpreter in enumerate(self._pool.interpreters[: len(self._recorded)]):
             kept = interpreter.restored
             assert kept
-            # With a tape, a case has other data than its run drew.
-            for result in (match.results[side] for match in matches if not match.job.tape):
+            # With a recording, a case has other data than its run drew.
+            for result in (trial.results[side] for trial in trials if not trial.job.recording):
                 if (
                     recorded := self._recorded[side][result.case]
                 ).status == "ok" and result.status != "ok":

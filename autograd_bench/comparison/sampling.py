@@ -9,8 +9,8 @@ from autograd_bench.comparison import evidence, needs
 from autograd_bench.comparison.evidence import Pair, TurnsEvidence
 from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.needs import Costs, Goal, Shortfall
-from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.schedule import Capacity, Order, Policy
+from autograd_bench.engine.trials import Trial, Variant
 from autograd_bench.engine.turns import Pace
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.validation import MOST_ROUNDS
@@ -34,44 +34,44 @@ class EveryRow(Policy):
         settings = run.before.settings
         super().__init__(settings.rounds, deadline=deadline, calls=settings.calls)
         self.run = run
-        self.open: set[Match] = set()
-        self._candidates: dict[Match, list[Contestant]] = {}
+        self.open: set[Trial] = set()
+        self._candidates: dict[Trial, list[Variant]] = {}
 
-    def begin(self, matches: Sequence[Match]) -> None:
-        """Take on those of the matches that have had their checks."""
-        for match in matches:
-            if match.is_checked and match not in self._candidates:
-                first, *others = match.contestants
-                self._candidates[match] = [
+    def begin(self, trials: Sequence[Trial]) -> None:
+        """Take on those of the trials that have had their checks."""
+        for trial in trials:
+            if trial.is_checked and trial not in self._candidates:
+                first, *others = trial.variants
+                self._candidates[trial] = [
                     each for each in others if evidence.may_be_timed(first.result, each.result)
                 ]
         self.review()
 
     def review(self) -> None:
-        for match in self._candidates:
-            self.observe(match)
+        for trial in self._candidates:
+            self.observe(trial)
 
-    def observe(self, match: Match) -> None:
-        """Decide which contestants of a match go on.
+    def observe(self, trial: Trial) -> None:
+        """Decide which variants of a trial go on.
 
-        A build that fails, or is finished, leaves the match and costs the others nothing.
+        A build that fails, or is finished, leaves the trial and costs the others nothing.
         """
-        first = match.contestants[0]
-        running = (each for each in self._candidates[match] if each.result.status == "ok")
-        if staying := [each for each in running if self._needs_more_rounds(match, each)]:
-            match.contestants = [first, *staying]
-            self.open.add(match)
+        first = trial.variants[0]
+        running = (each for each in self._candidates[trial] if each.result.status == "ok")
+        if staying := [each for each in running if self._needs_more_rounds(trial, each)]:
+            trial.variants = [first, *staying]
+            self.open.add(trial)
         else:
-            self.open.discard(match)
+            self.open.discard(trial)
 
-    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
+    def _needs_more_rounds(self, trial: Trial, challenger: Variant) -> bool:
         """Tell whether a candidate gets further rounds, as it always does under this policy."""
         return True
 
-    def is_open(self, match: Match) -> bool:
-        return match in self.open and match.can_run
+    def is_open(self, trial: Trial) -> bool:
+        return trial in self.open and trial.can_run
 
-    def pace(self, match: Match) -> Pace:
+    def pace(self, trial: Trial) -> Pace:
         return Pace(max(_SECONDS_A_ROW, _SECONDS_A_ROUND / len(self.open)))
 
 
@@ -94,26 +94,26 @@ class UntilDecided(EveryRow):
         """Whether rows that the gate has cleared get no more rounds."""
         self.evidence = TurnsEvidence(run, run.margin, rows, saved_times)
         self._most_seconds_a_round = _SHARE_OF_THE_TIMEOUT * timeout
-        self._lacking: dict[Match, dict[Contestant, Shortfall]] = {}
+        self._lacking: dict[Trial, dict[Variant, Shortfall]] = {}
         self._decided: set[int] = set()
         """The ids of the results that have had a verdict."""
         self._newly_decided: list[tuple[Pair, Decision]] = []
 
-    def begin(self, matches: Sequence[Match]) -> None:
-        super().begin(matches)
+    def begin(self, trials: Sequence[Trial]) -> None:
+        super().begin(trials)
         self._newly_decided.clear()
 
     def review(self) -> None:
         self.evidence = TurnsEvidence(self.run, self.run.margin, self._rows, self._saved_times)
         super().review()
 
-    def observe(self, match: Match) -> None:
-        self._lacking[match] = {}
-        super().observe(match)
+    def observe(self, trial: Trial) -> None:
+        self._lacking[trial] = {}
+        super().observe(trial)
 
-    def _needs_more_rounds(self, match: Match, challenger: Contestant) -> bool:
+    def _needs_more_rounds(self, trial: Trial, challenger: Variant) -> bool:
         """Tell whether a candidate goes on, and note what it lacks, or its new verdict."""
-        pair = match.results[0], challenger.result
+        pair = trial.results[0], challenger.result
         if self.calls is not None or pair[0].status != "ok":
             return True
         decision = self.evidence.decision(*pair)
@@ -121,7 +121,7 @@ class UntilDecided(EveryRow):
             self._decided.add(id(challenger.result))
             self._newly_decided.append((pair, decision))
         if lacking := self.shortfall(pair, decision):
-            self._lacking[match][challenger] = lacking
+            self._lacking[trial][challenger] = lacking
         return lacking is not None
 
     def shortfall(self, pair: Pair, decision: Decision) -> Shortfall | None:
@@ -143,37 +143,37 @@ class UntilDecided(EveryRow):
 
     @property
     def undecided(self) -> int:
-        waiting = (each for match in self.open for each in self._lacking[match])
+        waiting = (each for trial in self.open for each in self._lacking[trial])
         return sum(id(each.result) not in self._decided for each in waiting)
 
     def plan(
-        self, matches: Sequence[Match], capacity: Capacity, seconds_left: float
-    ) -> dict[Match, Order]:
+        self, trials: Sequence[Trial], capacity: Capacity, seconds_left: float
+    ) -> dict[Trial, Order]:
         """Order the rows by their goals, and then by cost, and take those that the time allows."""
         if self.calls is not None:
-            return super().plan(matches, capacity, seconds_left)
-        wanted = {match: min(self._lacking[match].values()) for match in matches}
+            return super().plan(trials, capacity, seconds_left)
+        wanted = {trial: min(self._lacking[trial].values()) for trial in trials}
         orders = self._affordable_orders(wanted, capacity, seconds_left)
 
-        def urgency(match: Match) -> tuple[Goal, bool, float]:
-            lacking, cost = wanted[match], wanted[match].parents * orders[match].seconds_a_parent
+        def urgency(trial: Trial) -> tuple[Goal, bool, float]:
+            lacking, cost = wanted[trial], wanted[trial].parents * orders[trial].seconds_a_parent
             # Tests keep their own order, in which they share their fixtures.
             return (
                 lacking.goal,
                 not lacking.may_have_changed,
-                cost * (not match.job.workload.shares_fixtures),
+                cost * (not trial.job.workload.shares_fixtures),
             )
 
-        chosen: dict[Match, Order] = {}
+        chosen: dict[Trial, Order] = {}
         work = 0.0
-        for match in sorted(matches, key=urgency):
-            lacking, order, had = wanted[match], orders[match], needs.parents_of(_pair(match))
+        for trial in sorted(trials, key=urgency):
+            lacking, order, had = wanted[trial], orders[trial], needs.parents_of(_pair(trial))
             if lacking.goal > Goal.INTERVAL and not lacking.needs_long_rounds:
                 if had + lacking.parents >= LOOKS[-1] > 3 * had and had >= LOOKS[3]:
                     continue  # no number of parents is expected to decide it
                 order = order._replace(
                     parents=min(
-                        order.parents, max(next_look(had) - had, capacity.lanes // len(matches))
+                        order.parents, max(next_look(had) - had, capacity.lanes // len(trials))
                     )
                 )
             elif lacking.goal is Goal.STALLS and order.seconds_a_round > self._most_seconds_a_round:
@@ -187,25 +187,25 @@ class UntilDecided(EveryRow):
                 break
             cost = order.parents * order.seconds_a_parent
             if max((work + cost) / capacity.lanes, order.seconds_a_parent) <= seconds_left:
-                chosen[match], work = order, work + cost
+                chosen[trial], work = order, work + cost
         return chosen
 
     def _affordable_orders(
-        self, wanted: dict[Match, Shortfall], capacity: Capacity, seconds_left: float
-    ) -> dict[Match, Order]:
-        """Lay out each match's rounds, and shorten the longest while the budget is too tight."""
-        costs = {match: Costs.of(self.evidence, *_pair(match)) for match in wanted}
+        self, wanted: dict[Trial, Shortfall], capacity: Capacity, seconds_left: float
+    ) -> dict[Trial, Order]:
+        """Lay out each trial's rounds, and shorten the longest while the budget is too tight."""
+        costs = {trial: Costs.of(self.evidence, *_pair(trial)) for trial in wanted}
         # Under --rounds, forks would leave too few parents.
         may_fork = capacity.can_fork and self.rounds == MOST_ROUNDS
         start_up = capacity.start_up_seconds * capacity.lanes / max(len(wanted), capacity.lanes)
 
-        def order(match: Match, most: float) -> Order:
+        def order(trial: Trial, most: float) -> Order:
             # A fork that has to collect the tests again costs about as much as a parent.
-            forks = may_fork and not match.job.workload.shares_fixtures
-            return costs[match].order(wanted[match], start_up, self.run.margin, most, forks)
+            forks = may_fork and not trial.job.workload.shares_fixtures
+            return costs[trial].order(wanted[trial], start_up, self.run.margin, most, forks)
 
         def seconds_within(most: float) -> float:
-            due = [order(match, most) for match in wanted if wanted[match].goal <= Goal.VERDICT]
+            due = [order(trial, most) for trial in wanted if wanted[trial].goal <= Goal.VERDICT]
             work = sum(each.parents * each.seconds_a_parent for each in due)
             return capacity.seconds_for(work, max((each.parents for each in due), default=0))
 
@@ -214,8 +214,8 @@ class UntilDecided(EveryRow):
         while seconds > _SHARE_TO_PLAN * seconds_left and (trial := trial / 2) > _SHORTEST_SECONDS:
             if (fewer := seconds_within(trial)) < (1 - _NOTABLE_SAVING) * seconds:
                 most, seconds = trial, fewer
-        return {match: order(match, most) for match in wanted}
+        return {trial: order(trial, most) for trial in wanted}
 
 
-def _pair(match: Match) -> Pair:
-    return match.results[0], match.results[1]
+def _pair(trial: Trial) -> Pair:
+    return trial.results[0], trial.results[1]

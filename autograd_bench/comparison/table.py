@@ -147,7 +147,8 @@ def by_cause(comparison: Comparison) -> dict[str, list[ComparedRow]]:
 
 def explanations(comparison: Comparison) -> Iterator[str]:
     for sentence, rows in by_cause(comparison).items():
-        yield f"{listed([comparison.name_of(row) for row in rows], _MOST_MODELS_NAMED)}: {sentence}."
+        names = listed([comparison.name_of(row) for row in rows], _MOST_MODELS_NAMED)
+        yield f"{names}: {sentence}."
 
 
 def _lines_on_each_build(comparison: Comparison) -> Iterator[str]:

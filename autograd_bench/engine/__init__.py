@@ -1,1 +1,1 @@
-"""Measures contestants on cases: it owns every worker process, and the one schedule."""
+"""Measures variants on cases: it owns every worker process, and the one schedule."""

@@ -14,10 +14,10 @@ from autograd_bench import protocol
 from autograd_bench.engine import fingerprints, same_data, second_check
 from autograd_bench.engine.handle import TryAgain, Worker, call_of
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, group_by_model
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Probe
+from autograd_bench.engine.trials import Trial, group_by_model
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import GPU_TIME
@@ -26,7 +26,7 @@ from autograd_bench.plan.tasks import STEP, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
 from autograd_bench.results.records import Result
 from autograd_bench.stats import values
-from autograd_bench.stats.agreement import Prints, are_equal, is_noisy, mismatch
+from autograd_bench.stats.agreement import Sketches, are_equal, is_noisy, mismatch
 
 # Work that grows is looked at ever further apart, since a cache may fill up and start over.
 _LOOKS_THAT_SHOW_GROWTH, _MOST_LOOKS, _SECONDS_TO_LOOK, _BEYOND_DOUBT = 4, 11, 0.5, 1000
@@ -34,7 +34,7 @@ _LOOKS_THAT_SHOW_GROWTH, _MOST_LOOKS, _SECONDS_TO_LOOK, _BEYOND_DOUBT = 4, 11, 0
 
 def check(
     pool: Pool,
-    matches: Sequence[Match],
+    trials: Sequence[Trial],
     listener: Listener,
     probe: Probe | None = None,
     compares_values: bool = True,
@@ -47,10 +47,10 @@ def check(
     unequal_data: list[str] = []
 
     def check_all(
-        due: Sequence[Match], until: float, listener: Listener, probe: Probe | None
-    ) -> list[Match]:
+        due: Sequence[Trial], until: float, listener: Listener, probe: Probe | None
+    ) -> list[Trial]:
         waiting, now = deque(group_by_model(due).values()), pool.launcher.now
-        checked: list[Match] = []
+        checked: list[Trial] = []
 
         def work(lane: Lane) -> None:
             while (not checked or now() < until) and (own := _pop_or_none(waiting)):
@@ -72,17 +72,17 @@ def check(
         return checked
 
     with pool.watching_files() if compares_values else contextlib.nullcontext():
-        checked = check_all([m for m in matches if not m.is_checked], until, listener, probe)
+        checked = check_all([m for m in trials if not m.is_checked], until, listener, probe)
         with second_check.of_failed_baselines(checked if compares_values else []) as again:
             check_all(again, math.inf, lambda step: listener(replace(step, results=())), None)
     _confirm_values(pool, [m for m in checked if compares_values and _may_be_blamed(m)], listener)
-    for match in checked:
-        pool.forget_shortage(match.model)
-        match.is_checked = True
+    for trial in checked:
+        pool.forget_shortage(trial.model)
+        trial.is_checked = True
     return unequal_data
 
 
-def _pop_or_none(waiting: deque[list[Match]]) -> list[Match] | None:
+def _pop_or_none(waiting: deque[list[Trial]]) -> list[Trial] | None:
     try:
         return waiting.popleft()
     except IndexError:
@@ -90,32 +90,34 @@ def _pop_or_none(waiting: deque[list[Match]]) -> list[Match] | None:
 
 
 def _check_model(
-    lane: Lane, matches: Sequence[Match], listener: Listener, compares_values: bool
+    lane: Lane, trials: Sequence[Trial], listener: Listener, compares_values: bool
 ) -> bool:
     """Check one model's cases, and return whether all builds have the same data."""
-    job, interpreters = matches[0].job, matches[0].interpreters
+    job, interpreters = trials[0].job, trials[0].interpreters
     lane.one_at_a_time = lane.pool.is_too_large_for_two(job.name)
     with lane.pool.lock:
         listener(Activity("checking", job.name))
     lane.launch(interpreters)
     alike = same_data.ensure(lane, job, interpreters)
-    for match in matches:
-        match.job = job = alike or job
+    for trial in trials:
+        trial.job = job = alike or job
 
-    untried = [match for match in matches if any(r.status is None for r in match.results)]
+    untried = [trial for trial in trials if any(r.status is None for r in trial.results)]
     groups = [
-        list(task_matches) for _, task_matches in groupby(untried, lambda m: m.results[0].case.task)
+        list(task_trials) for _, task_trials in groupby(untried, lambda m: m.results[0].case.task)
     ]
     task_checks = [
-        [_TaskCheck(job, interpreter, [match.results[side] for match in group]) for group in groups]
+        [_TaskCheck(job, interpreter, [trial.results[side] for trial in group]) for group in groups]
         for side, interpreter in enumerate(interpreters)
     ]
     every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
-        if job.tape or not task.recall():  # with a tape, a case has other data than its run drew
+        if (
+            job.recording or not task.recall()
+        ):  # with a recording, a case has other data than its run drew
             task.run_once(lane)
     every_check = [task for task in every_check if not task.is_recalled]
-    is_settled = [_agree_plainly(task_matches) for task_matches in zip(*task_checks, strict=True)]
+    is_settled = [_agree_plainly(task_trials) for task_trials in zip(*task_checks, strict=True)]
     for build_checks in task_checks:
         for task, settled in zip(build_checks, is_settled, strict=True):
             if compares_values and not settled and not task.is_recalled:
@@ -131,34 +133,34 @@ def _check_model(
     return alike is not None
 
 
-def _may_be_blamed(match: Match) -> bool:
+def _may_be_blamed(trial: Trial) -> bool:
     """Tell whether other values could make the case `differs`, now or beside a later run."""
-    first, *others = match.results
+    first, *others = trial.results
     seems_to_differ = any(values.may_differ(first, other) for other in others)
     return bool(first.fingerprint) and not first.repeats and (seems_to_differ or not others)
 
 
-def _confirm_values(pool: Pool, matches: Sequence[Match], listener: Listener) -> None:
+def _confirm_values(pool: Pool, trials: Sequence[Trial], listener: Listener) -> None:
     """Note whether the first build gives each case the same values under another parent.
 
     A model with unseeded data gives other values in every process, and no build is to blame.
     """
 
-    def confirm(matches: Sequence[Match], lane: Lane) -> None:
-        for match in matches:
-            first = match.contestants[0]
+    def confirm(trials: Sequence[Trial], lane: Lane) -> None:
+        for trial in trials:
+            first = trial.variants[0]
             with contextlib.suppress(CaseFailure):
                 worker = lane.worker(first.interpreter)
-                data = worker.load(match.job).data
-                tensors = fingerprints.take(worker, match.job, first.result.case.row)
+                data = worker.load(trial.job).data
+                tensors = fingerprints.take(worker, trial.job, first.result.case.row)
                 again = fingerprints.to_store(data, tensors)
                 first.result.repeats = values.is_repeated(first.result, again)
 
-    if matches:
+    if trials:
         pool.lanes[0].close()
-    for model, own in group_by_model(matches).items():
+    for model, own in group_by_model(trials).items():
         pool.untimed(partial(confirm, own), model)
-        listener(Activity("checking", model, [match.results[0] for match in own if match.can_run]))
+        listener(Activity("checking", model, [trial.results[0] for trial in own if trial.can_run]))
 
 
 @dataclass
@@ -168,7 +170,7 @@ class _TaskCheck:
     job: Job
     interpreter: Interpreter
     results: list[Result]
-    prints: dict[Row, Prints] = field(default_factory=dict)
+    sketches: dict[Row, Sketches] = field(default_factory=dict)
     failures: dict[Row, CaseFailure] = field(default_factory=dict)
     settled: dict[Row, protocol.Settled] = field(default_factory=dict)
     loaded: protocol.Loaded | None = None
@@ -180,7 +182,7 @@ class _TaskCheck:
         self.is_recalled = all(r.status == "ok" and r.fingerprint for r in self.results)
         for result in self.results if self.is_recalled else ():
             assert result.fingerprint
-            self.prints[result.case.row] = result.fingerprint.of_every_call()
+            self.sketches[result.case.row] = result.fingerprint.of_every_call()
         return self.is_recalled
 
     def run_once(self, lane: Lane) -> None:
@@ -189,8 +191,8 @@ class _TaskCheck:
         for row in self._rows_to_run():
             try:
                 self.loaded = worker.load(self.job)
-                prints = fingerprints.take(worker, self.job, row)
-                self.settled[row], self.prints[row] = worker.remote.settle(), prints
+                sketches = fingerprints.take(worker, self.job, row)
+                self.settled[row], self.sketches[row] = worker.remote.settle(), sketches
                 self._note_what_was_loaded(lane, worker)  # the next call may end the worker
             except CaseFailure as failure:
                 self.failures[row] = failure
@@ -198,10 +200,10 @@ class _TaskCheck:
         for result in self._results_that_ran():
             self._watch(lane, worker, result)
         try:
-            if self.prints and self.loaded and self.loaded.stays_open:
+            if self.sketches and self.loaded and self.loaded.stays_open:
                 worker.finish(self.job)
         except CaseFailure as failure:  # such as a test's assertion
-            self.failures = dict.fromkeys(self.prints, failure) | self.failures
+            self.failures = dict.fromkeys(self.sketches, failure) | self.failures
         worker.pause()
 
     def _watch(self, lane: Lane, worker: Worker, result: Result) -> None:
@@ -227,10 +229,10 @@ class _TaskCheck:
                 worker.note_used_files()
 
     def _require_own_copy_of_project(self, worker: Worker) -> None:
-        if (project := self.interpreter.project) and self.prints:
+        if (project := self.interpreter.project) and self.sketches:
             with contextlib.suppress(CaseFailure):
                 if self.failures:  # which ended the worker, and what its calls had imported
-                    fingerprints.take(worker, self.job, next(iter(self.prints)))
+                    fingerprints.take(worker, self.job, next(iter(self.sketches)))
                 worker.remote.prove_project(
                     str(self.job.workload.path), project.changed, project.uncompiled
                 )
@@ -244,20 +246,20 @@ class _TaskCheck:
     def allow_for_rounding(self, lane: Lane) -> None:
         """Measure the rounding noise, and fail the task if its APIs disagree by more."""
         worker = lane.worker(self.interpreter)
-        measured = fingerprints.with_rounding_noise(worker, self.job, self.prints)
-        by_api = map(fingerprints.without_changes, (self.prints | measured).values())
-        if len(self.prints) == 2 and (difference := mismatch(*by_api)):
+        measured = fingerprints.with_rounding_noise(worker, self.job, self.sketches)
+        by_api = map(fingerprints.without_changes, (self.sketches | measured).values())
+        if len(self.sketches) == 2 and (difference := mismatch(*by_api)):
             cause = f"torch.autograd.functional and torch.func disagree: {difference}"
             if TASKS[self.results[0].case.task].uses_forward_mode:
                 with contextlib.suppress(CaseFailure):
                     worker.load(self.job)
                     self.where_modes_part = worker.remote.where_modes_part()
             if not self.where_modes_part:
-                self.failures |= dict.fromkeys(self.prints, CaseFailure("wrong", cause))
+                self.failures |= dict.fromkeys(self.sketches, CaseFailure("wrong", cause))
         for result in self._results_that_ran():
             row = result.case.row
-            self.prints[row] = measured.get(row) or fingerprints.with_unknown_noise(
-                self.prints[row]
+            self.sketches[row] = measured.get(row) or fingerprints.with_unknown_noise(
+                self.sketches[row]
             )
             if (
                 row in measured
@@ -274,7 +276,7 @@ class _TaskCheck:
         """Write what the check found into the results."""
         for result in self.results:
             row, result.status = result.case.row, "ok"
-            result.cross_checked = len(self.prints) == 2 and not self.where_modes_part
+            result.cross_checked = len(self.sketches) == 2 and not self.where_modes_part
             if self.loaded:
                 result.inputs, result.message = self.loaded.signature, self.loaded.note
                 result.device_settings = self.loaded.device_settings
@@ -284,14 +286,14 @@ class _TaskCheck:
                 )
             if self.where_modes_part:
                 result.message = f"the two APIs give different values: {self.where_modes_part}"
-            if self.loaded and row in self.prints:
-                result.fingerprint = fingerprints.to_store(self.loaded.data, self.prints[row])
+            if self.loaded and row in self.sketches:
+                result.fingerprint = fingerprints.to_store(self.loaded.data, self.sketches[row])
                 result.repeats = self.job.workload.is_known_to_repeat
             if row in self.failures:
                 result.fail(self.failures[row])
 
     def _results_that_ran(self) -> list[Result]:
-        return [result for result in self.results if result.case.row in self.prints]
+        return [result for result in self.results if result.case.row in self.sketches]
 
     def _rows_to_run(self) -> list[Row]:
         rows = [result.case.row for result in self.results]
@@ -306,7 +308,9 @@ def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
 
     A lone build's values are stored for an unknown other.
     """
-    first, *others = [prints for task in task_checks for prints in task.prints.values()] or [[]]
+    first, *others = [sketches for task in task_checks for sketches in task.sketches.values()] or [
+        []
+    ]
     is_whole = len(task_checks) > 1 and not any(task.failures for task in task_checks)
     return is_whole and all(are_equal(first, other) for other in others)
 

@@ -15,7 +15,7 @@ _LEAST_SHARE_UNDISTURBED = 0.25
 def as_round(
     index: int, slices: Sequence[Timed], uses_cpu_time: bool, is_threaded: bool, iterations: int = 1
 ) -> Round:
-    """Make one contestant's round from its slices, on the wall clock or in CPU time.
+    """Make one variant's round from its slices, on the wall clock or in CPU time.
 
     A rare call may block although the warm-up did not. That wait counts in the round's mean.
     """

@@ -11,9 +11,9 @@ from autograd_bench.engine.handle import Worker, call_of
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.selection import Job
-from autograd_bench.results.records import CALLS_OF_A_RESULT, Fingerprint, TensorPrint
+from autograd_bench.results.records import CALLS_OF_A_RESULT, Fingerprint, TensorSketch
 from autograd_bench.stats.agreement import (
-    Prints,
+    Sketches,
     excusing_rounding,
     have_one_shape,
     mismatch,
@@ -24,7 +24,7 @@ from autograd_bench.stats.agreement import (
 _DIGITS_BEYOND_THE_TOLERANCE = 3
 
 
-def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
+def _with_noise(plain: Sketches, nudged: Sequence[Sketches]) -> Sketches:
     """Add how far the nudges moved a fingerprint, and fail if they changed its shapes."""
     nudged = [_with_the_changes_of(plain, other) for other in nudged]
     if not all(have_one_shape(plain, other) for other in nudged):
@@ -32,7 +32,7 @@ def _with_noise(plain: Prints, nudged: Sequence[Prints]) -> Prints:
     return with_noise(plain, nudged)
 
 
-def _with_the_changes_of(plain: Prints, nudged: Prints) -> Prints:
+def _with_the_changes_of(plain: Sketches, nudged: Sketches) -> Sketches:
     """Give a nudged result the changed tensors of the plain one, as a nudge may change others."""
     changes = {(t.name, t.call): t for t in nudged if t.is_a_change}
     others = iter(without_changes(nudged))
@@ -42,24 +42,26 @@ def _with_the_changes_of(plain: Prints, nudged: Prints) -> Prints:
     return [*matched, *others]
 
 
-def without_changes(prints: Prints) -> Prints:
+def without_changes(sketches: Sketches) -> Sketches:
     """Return what a call returned and its gradients, which two APIs have in common."""
-    return [tensor for tensor in prints if not tensor.is_a_change]
+    return [tensor for tensor in sketches if not tensor.is_a_change]
 
 
-def take(worker: Worker, job: Job, row: Row, nudge: int = 0) -> Prints:
+def take(worker: Worker, job: Job, row: Row, nudge: int = 0) -> Sketches:
     """Have a worker make a row's first calls, and return the fingerprint of their result."""
     worker.choose(job, call_of(job, row), afresh=True)
     return worker.remote.fingerprint(nudge)
 
 
-def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> dict[Row, Prints]:
+def with_rounding_noise(
+    worker: Worker, job: Job, sketches: dict[Row, Sketches]
+) -> dict[Row, Sketches]:
     """Add the measured rounding noise to the fingerprints for which it can be measured.
 
     Results that agree share one measurement.
     """
-    measured: dict[Row, Prints] = {}
-    for row, plain in reversed(prints.items()):  # torch.func first: its jvp and hvp cost less
+    measured: dict[Row, Sketches] = {}
+    for row, plain in reversed(sketches.items()):  # torch.func first: its jvp and hvp cost less
         shared = next(iter(measured.values()), None)
         if shared and have_one_shape(plain, shared) and not mismatch(plain, shared):
             measured[row] = with_noise_of(plain, shared)
@@ -69,12 +71,12 @@ def with_rounding_noise(worker: Worker, job: Job, prints: dict[Row, Prints]) -> 
     return measured
 
 
-def with_unknown_noise(prints: Prints) -> Prints:
+def with_unknown_noise(sketches: Sketches) -> Sketches:
     """Mark a fingerprint's noise as unknown, for inputs that cannot be nudged."""
-    return [replace(tensor, noise=tensor.norm) for tensor in prints]
+    return [replace(tensor, noise=tensor.norm) for tensor in sketches]
 
 
-def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprint | None:
+def in_float64(worker: Worker, job: Job, row: Row, coarse: Sketches) -> Fingerprint | None:
     """Take fingerprints in float64 at the model's least size, where rounding hides nothing.
 
     None if that fails.
@@ -82,17 +84,17 @@ def in_float64(worker: Worker, job: Job, row: Row, coarse: Prints) -> Fingerprin
     try:
         worker.choose(job, call_of(job, row))
         source = worker.source_of(job, job.least_arguments)
-        prints = worker.remote.fingerprints_in_float64(source, call_of(job, row))
-        tensors = excusing_rounding(_with_noise(prints.plain, prints.nudged), coarse)
+        sketches = worker.remote.fingerprints_in_float64(source, call_of(job, row))
+        tensors = excusing_rounding(_with_noise(sketches.plain, sketches.nudged), coarse)
     except CaseFailure:
         return None
-    return to_store(prints.data, tensors)
+    return to_store(sketches.data, tensors)
 
 
-def to_store(data: float, prints: Prints) -> Fingerprint:
+def to_store(data: float, sketches: Sketches) -> Fingerprint:
     """Return a fingerprint without the digits that nobody looks at, and with like calls once."""
 
-    def short(tensor: TensorPrint) -> TensorPrint:
+    def short(tensor: TensorSketch) -> TensorSketch:
         digits = math.ceil(-math.log10(tensor.epsilon) / 2) + _DIGITS_BEYOND_THE_TOLERANCE
         norm, *projections = (float(f"{x:.{digits}g}") for x in (tensor.norm, *tensor.projections))
         rough = (tensor.epsilon, tensor.noise, tensor.sideways_noise)
@@ -100,8 +102,8 @@ def to_store(data: float, prints: Prints) -> Fingerprint:
         tensor = replace(tensor, epsilon=epsilon, norm=norm, projections=projections)
         return replace(tensor, noise=noise, sideways_noise=sideways)
 
-    first = [short(tensor) for tensor in prints if tensor.call == 1]
-    last = [short(tensor) for tensor in prints if tensor.call > 1]
+    first = [short(tensor) for tensor in sketches if tensor.call == 1]
+    last = [short(tensor) for tensor in sketches if tensor.call > 1]
     is_repeated = [replace(tensor, call=1) for tensor in last] == first
     return Fingerprint(
         data, first if is_repeated else first + last, calls=CALLS_OF_A_RESULT, is_steady=is_repeated

@@ -129,7 +129,7 @@ class Worker:
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
             loaded = self.remote.load(
-                self.source_of(own, own.arguments), job.tape, self._compiler_cache()
+                self.source_of(own, own.arguments), job.recording, self._compiler_cache()
             )
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.

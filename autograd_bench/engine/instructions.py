@@ -15,16 +15,16 @@ from pathlib import Path
 from autograd_bench.engine import callgrind
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, imports_of, interpreters_of
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.scratch import temporary_folder
+from autograd_bench.engine.trials import Trial, imports_of, interpreters_of
 from autograd_bench.errors import CaseFailure
 
 ByFunction = dict[str, callgrind.Cost]
 """What each native function costs in one call."""
-Receiver = Callable[[Match, int, ByFunction | CaseFailure], None]
-"""A function that takes the outcome for one contestant of a match, by its index."""
+Receiver = Callable[[Trial, int, ByFunction | CaseFailure], None]
+"""A function that takes the outcome for one variant of a trial, by its index."""
 
 _STAGE = "counting instructions"
 # A quick call is repeated, which dilutes the switch and any rare step. This takes about 0.3 s.
@@ -44,49 +44,49 @@ def total(costs: ByFunction) -> float:
 
 
 def count_missing(
-    pool: Pool, matches: Sequence[Match], listener: Listener, also: Receiver | None = None
+    pool: Pool, trials: Sequence[Trial], listener: Listener, also: Receiver | None = None
 ) -> None:
     """Count the instructions of each result that has no count yet, and store that."""
 
-    def store(match: Match, index: int, costs: ByFunction | CaseFailure) -> None:
+    def store(trial: Trial, index: int, costs: ByFunction | CaseFailure) -> None:
         if isinstance(costs, CaseFailure):
-            match.results[index].fail(costs)
+            trial.results[index].fail(costs)
         else:
-            match.results[index].instructions = max(1.0, round(total(costs), 1))
+            trial.results[index].instructions = max(1.0, round(total(costs), 1))
         if also:
-            also(match, index, costs)
-        if index == len(match.results) - 1:
+            also(trial, index, costs)
+        if index == len(trial.results) - 1:
             listener(
                 Activity(
                     _STAGE,
-                    str(match.results[0].case.row),
-                    match.results,
-                    due.index(match) / len(due),
+                    str(trial.results[0].case.row),
+                    trial.results,
+                    due.index(trial) / len(due),
                 )
             )
 
-    due = [m for m in matches if m.can_run and not all(r.instructions for r in m.results)]
+    due = [m for m in trials if m.can_run and not all(r.instructions for r in m.results)]
     count(pool, due, listener, store)
 
 
-def count(pool: Pool, matches: Sequence[Match], listener: Listener, receive: Receiver) -> None:
-    """Count the instructions of each contestant, in workers that run under Callgrind."""
-    if not matches:
+def count(pool: Pool, trials: Sequence[Trial], listener: Listener, receive: Receiver) -> None:
+    """Count the instructions of each variant, in workers that run under Callgrind."""
+    if not trials:
         return
     pool.close()
     with contextlib.ExitStack() as stack:
         counters = {}
-        for interpreter in interpreters_of(matches):
+        for interpreter in interpreters_of(trials):
             folder = Path(stack.enter_context(temporary_folder()))
             counters[interpreter] = _under_callgrind(interpreter, folder), folder
         wrapped = [counter for counter, _ in counters.values()]
-        pool = stack.enter_context(Pool(pool.setup, wrapped, imports_of(matches)))
-        for done, match in enumerate(matches):
-            row = str(match.results[0].case.row)
-            listener(Activity(_STAGE, row, (), done / len(matches)))
-            count_all = partial(_count_each, match, [counters[each] for each in match.interpreters])
-            for index, costs in enumerate(pool.untimed(count_all, match.model)):
-                receive(match, index, costs)
+        pool = stack.enter_context(Pool(pool.setup, wrapped, imports_of(trials)))
+        for done, trial in enumerate(trials):
+            row = str(trial.results[0].case.row)
+            listener(Activity(_STAGE, row, (), done / len(trials)))
+            count_all = partial(_count_each, trial, [counters[each] for each in trial.interpreters])
+            for index, costs in enumerate(pool.untimed(count_all, trial.model)):
+                receive(trial, index, costs)
 
 
 def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
@@ -97,30 +97,30 @@ def _under_callgrind(interpreter: Interpreter, folder: Path) -> Interpreter:
 
 
 def _count_each(
-    match: Match, counters: Sequence[tuple[Interpreter, Path]], lane: Lane
+    trial: Trial, counters: Sequence[tuple[Interpreter, Path]], lane: Lane
 ) -> list[ByFunction | CaseFailure]:
     """Return each build's instruction counts for a case, or its failure."""
     lane.launch(lane.pool.interpreters)
     costs: list[ByFunction | CaseFailure] = []
     for counter, folder in counters:
         try:
-            costs.append(_count_one(lane.worker(counter), match, folder))
+            costs.append(_count_one(lane.worker(counter), trial, folder))
         except CaseFailure as failure:
             costs.append(failure)
     return costs
 
 
-def _count_one(worker: Worker, match: Match, folder: Path) -> ByFunction:
-    """Count the instructions of one contestant.
+def _count_one(worker: Worker, trial: Trial, folder: Path) -> ByFunction:
+    """Count the instructions of one variant.
 
     One call's count says how many to make: its time would depend on other load.
     """
-    worker.choose(match.job, match.contestants[0].call)
+    worker.choose(trial.job, trial.variants[0].call)
     costs = _count_calls(worker, 1, folder)
     fitting = min(int(_INSTRUCTIONS_A_CASE / max(1, total(costs))), _MOST_CALLS)
-    if fitting > 1 and not worker.load(match.job).needs_single_calls:
+    if fitting > 1 and not worker.load(trial.job).needs_single_calls:
         costs = _count_calls(worker, 2 ** (fitting.bit_length() - 1), folder)
-    if not match.job.shares_its_worker:  # or the next model would load many times slower
+    if not trial.job.shares_its_worker:  # or the next model would load many times slower
         worker.remote.instrument(False, callgrind.remote_control(folder))
     return costs
 

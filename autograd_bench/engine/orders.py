@@ -1,4 +1,4 @@
-"""The order in which contestants take their turns."""
+"""The order in which variants take their turns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One round of one match: a warm-up, and then the way of taking turns that suits its calls."""
+"""One round of one trial: a warm-up, and then the way of taking turns that suits its calls."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from autograd_bench import protocol
 from autograd_bench.engine import clocks, turns
-from autograd_bench.engine.matches import Match
 from autograd_bench.engine.pool import Lane
-from autograd_bench.engine.turns import Pace, Players
+from autograd_bench.engine.trials import Trial
+from autograd_bench.engine.turns import Pace, Runners
 from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.protocol import Timed
 from autograd_bench.results.records import Round
@@ -21,31 +21,31 @@ _MOST_SECONDS_TO_WARM_UP = 0.02
 _SECONDS_A_SLICE, _FEWEST_SLICES = 0.016, 8
 
 
-def time_round(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
-    """Return a round for each of the match's contestants."""
-    if lane.one_at_a_time and len(match.interpreters) > 1:
-        return _one_process_at_a_time(lane, match, pace, index)
-    now, players = lane.pool.launcher.now, Players(lane, match)
+def time_round(lane: Lane, trial: Trial, pace: Pace, index: int) -> list[Round]:
+    """Return a round for each of the trial's variants."""
+    if lane.one_at_a_time and len(trial.interpreters) > 1:
+        return _one_process_at_a_time(lane, trial, pace, index)
+    now, runners = lane.pool.launcher.now, Runners(lane, trial)
     began = now()
-    lane.launch(match.interpreters)
+    lane.launch(trial.interpreters)
     lane.wait_for_start_ups()
-    warm_ups = _warm_up(players, pace)
+    warm_ups = _warm_up(runners, pace)
     preparing = round(now() - began, 4)
     if len(warm_ups) == 1:
-        slices, control = turns.alone(players, pace, warm_ups[0])
-        rounds = [replace(*_as_rounds(players, index, [slices]), control=control)]
+        slices, control = turns.alone(runners, pace, warm_ups[0])
+        rounds = [replace(*_as_rounds(runners, index, [slices]), control=control)]
     else:
-        rounds = _in_turns(players, pace, warm_ups, index)
-    if all(result.launches for result in match.results) and players.have_own_workers:
-        rounds = _with_gpu_time(players, rounds, is_the_metric=lane.pool.setup.metric is GPU_TIME)
+        rounds = _in_turns(runners, pace, warm_ups, index)
+    if all(result.launches for result in trial.results) and runners.have_own_workers:
+        rounds = _with_gpu_time(runners, rounds, is_the_metric=lane.pool.setup.metric is GPU_TIME)
     elapsed = max(round(now() - began, 4), 1e-4)
     return [replace(round_, elapsed=elapsed, preparing=preparing) for round_ in rounds]
 
 
-def _with_gpu_time(players: Players, rounds: list[Round], is_the_metric: bool) -> list[Round]:
+def _with_gpu_time(runners: Runners, rounds: list[Round], is_the_metric: bool) -> list[Round]:
     """Add the GPU's own time to the rounds, or put it in place of the wall clock's."""
-    slices = turns.on_the_gpu(players, min(round_.samples for round_ in rounds))
-    per = players.workers[0].load(players.match.job).iterations
+    slices = turns.on_the_gpu(runners, min(round_.samples for round_ in rounds))
+    per = runners.workers[0].load(runners.trial.job).iterations
     timed = [Round(rounds[0].index, [[x / per for x in part] for part in own]) for own in slices]
     return [
         replace(own if is_the_metric else round_, gpu_seconds=statistics.median(own.seconds))
@@ -53,63 +53,63 @@ def _with_gpu_time(players: Players, rounds: list[Round], is_the_metric: bool) -
     ]
 
 
-def _one_process_at_a_time(lane: Lane, match: Match, pace: Pace, index: int) -> list[Round]:
-    """Time each contestant alone, for want of memory. Its round is then a single slice."""
+def _one_process_at_a_time(lane: Lane, trial: Trial, pace: Pace, index: int) -> list[Round]:
+    """Time each variant alone, for want of memory. Its round is then a single slice."""
     rounds = {}
-    for contestant in random.sample(match.contestants, len(match.contestants)):
-        (rounds[contestant],) = time_round(lane, Match(match.job, [contestant]), pace, index)
+    for variant in random.sample(trial.variants, len(trial.variants)):
+        (rounds[variant],) = time_round(lane, Trial(trial.job, [variant]), pace, index)
     elapsed = sum(alone.elapsed or 0 for alone in rounds.values())
     preparing = sum(alone.preparing for alone in rounds.values())
     return [
         replace(alone, slices=[alone.seconds], control={}, elapsed=elapsed, preparing=preparing)
-        for alone in map(rounds.__getitem__, match.contestants)
+        for alone in map(rounds.__getitem__, trial.variants)
     ]
 
 
-def _warm_up(players: Players, pace: Pace) -> list[Timed]:
-    count, slices = len(players.workers), {}
+def _warm_up(runners: Runners, pace: Pace) -> list[Timed]:
+    count, slices = len(runners.workers), {}
     seconds = min(pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
     for index in random.sample(range(count), count):
-        with players.turn(index) as worker:
+        with runners.turn(index) as worker:
             if pace.spares_first_call:
                 worker.remote.time(protocol.Slice(1))
             slices[index] = worker.remote.warm_up(
                 seconds, worker.retains_memory, pace.known_seconds
             )
-        players.pause(index)
-        players.cpu = slices[index].last_cpu
+        runners.pause(index)
+        runners.cpu = slices[index].last_cpu
     return [slices[index] for index in range(count)]
 
 
-def _in_turns(players: Players, pace: Pace, latest: Sequence[Timed], index: int) -> list[Round]:
-    """Time the contestants together on one CPU if that misses nothing, and else alternating."""
-    if not _can_share_a_cpu(players, pace, latest):
-        return _as_rounds(players, index, turns.alternate(players, pace, latest))
-    timed = turns.together(players, pace, latest)
-    for player in range(len(timed)):
-        players.pause(player)
+def _in_turns(runners: Runners, pace: Pace, latest: Sequence[Timed], index: int) -> list[Round]:
+    """Time the variants together on one CPU if that misses nothing, and else alternating."""
+    if not _can_share_a_cpu(runners, pace, latest):
+        return _as_rounds(runners, index, turns.alternate(runners, pace, latest))
+    timed = turns.together(runners, pace, latest)
+    for runner in range(len(timed)):
+        runners.pause(runner)
     # A warm-up misleads where a first call imports a module or waits for the disk.
     pairs = zip(timed, latest, strict=True)
     if pace.known_seconds and not all(clocks.is_computing_alone([t.usage]) for t in timed):
-        return _as_rounds(players, index, turns.alternate(players, pace, timed))
+        return _as_rounds(runners, index, turns.alternate(runners, pace, timed))
     if any(turns.BADLY_PLANNED * now.seconds_a_call < then.seconds_a_call for now, then in pairs):
-        return _in_turns(players, pace, timed, index)
-    rounds = _as_rounds(players, index, [[each] for each in timed], shares_a_cpu=True)
+        return _in_turns(runners, pace, timed, index)
+    rounds = _as_rounds(runners, index, [[each] for each in timed], shares_a_cpu=True)
     fitting = max(int(timed[0].duration / _SECONDS_A_SLICE), _FEWEST_SLICES)
     count = min(fitting, *(len(each.cpu) for each in timed))
     return [replace(round_, slices=_split(round_.seconds, count)) for round_ in rounds]
 
 
-def _can_share_a_cpu(players: Players, pace: Pace, latest: Sequence[Timed]) -> bool:
-    """Tell whether each contestant has a process of its own, which only ever computes."""
-    match = players.match
+def _can_share_a_cpu(runners: Runners, pace: Pace, latest: Sequence[Timed]) -> bool:
+    """Tell whether each variant has a process of its own, which only ever computes."""
+    trial = runners.trial
     return (
         pace.calls is None
-        and players.have_own_workers
-        and all(worker.threads == 1 for worker in players.workers)
-        and not match.needs_wall_clock
+        and runners.have_own_workers
+        and all(worker.threads == 1 for worker in runners.workers)
+        and not trial.needs_wall_clock
         and all(timed.usage.blocked_seconds is not None for timed in latest)
-        and bool(match.rounds or all(clocks.is_computing_alone([timed.usage]) for timed in latest))
+        and bool(trial.rounds or all(clocks.is_computing_alone([timed.usage]) for timed in latest))
     )
 
 
@@ -119,12 +119,12 @@ def _split(calls: list[float], count: int) -> list[list[float]]:
 
 
 def _as_rounds(
-    players: Players, index: int, slices: turns.Slices, shares_a_cpu: bool = False
+    runners: Runners, index: int, slices: turns.Slices, shares_a_cpu: bool = False
 ) -> list[Round]:
-    """Make each contestant's round from its slices, in CPU time where that misses nothing."""
+    """Make each variant's round from its slices, in CPU time where that misses nothing."""
     is_computing = all(clocks.is_computing_alone([t.usage for t in own]) for own in slices)
-    players.match.needs_wall_clock |= not is_computing
+    runners.trial.needs_wall_clock |= not is_computing
     uses_cpu_time = shares_a_cpu or (is_computing and len(slices) > 1)
-    is_threaded = any(worker.threads > 1 for worker in players.workers)
-    per = players.workers[0].load(players.match.job).iterations
+    is_threaded = any(worker.threads > 1 for worker in runners.workers)
+    per = runners.workers[0].load(runners.trial.job).iterations
     return [clocks.as_round(index, own, uses_cpu_time, is_threaded, per) for own in slices]

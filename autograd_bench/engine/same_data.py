@@ -14,19 +14,19 @@ from autograd_bench.plan.selection import Job
 
 
 def ensure(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> Job | None:
-    """Return a job that gives all builds the same data, or None if not even a tape does."""
-    taped = replace(job, tape=job.tape or str(lane.pool.scratch / uuid.uuid4().hex))
+    """Return a job that gives all builds the same data, or None if not even a recording does."""
+    recorded = replace(job, recording=job.recording or str(lane.pool.scratch / uuid.uuid4().hex))
     if job.first_point:  # whose data is meant to be other data
         return job
-    if job.workload.is_always_taped:
-        return taped
-    if len(interpreters) == 1 or job.tape or _draw_alike(lane, job, interpreters):
+    if job.workload.is_always_recorded:
+        return recorded
+    if len(interpreters) == 1 or job.recording or _draw_alike(lane, job, interpreters):
         return job
-    unplayed = None
+    unreplayed = None
     with contextlib.suppress(CaseFailure):
-        unplayed = sum(lane.worker(each).load(taped).unplayed for each in interpreters)
-    lane.end_workers()  # the first has recorded and the others played back, so their pasts differ
-    return taped if unplayed == 0 else None
+        unreplayed = sum(lane.worker(each).load(recorded).unreplayed for each in interpreters)
+    lane.end_workers()  # the first has recorded and the others timed back, so their pasts differ
+    return recorded if unreplayed == 0 else None
 
 
 def _draw_alike(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> bool:

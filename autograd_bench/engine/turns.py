@@ -1,7 +1,7 @@
-"""The ways in which a match's workers share the machine for one round.
+"""The ways in which a trial's workers share the machine for one round.
 
 Whoever gets the CPU finds its caches and branch predictor cold, and a first short call takes twice
-as long. That cost cancels in a ratio only if the contestants' turns last equally long. Turns of one
+as long. That cost cancels in a ratio only if the variants' turns last equally long. Turns of one
 call each would be quieter, but would read a speedup of 0.5 as 0.67.
 """
 
@@ -18,13 +18,13 @@ from itertools import islice
 from autograd_bench import protocol
 from autograd_bench.engine import orders
 from autograd_bench.engine.handle import Worker
-from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane
+from autograd_bench.engine.trials import Trial, Variant
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Timed
 
 Slices = list[list[Timed]]
-"""Each contestant's slices of calls, in the match's order."""
+"""Each variant's slices of calls, in the trial's order."""
 
 # A quick call is timed in blocks of this length, in which reading the clocks costs nothing.
 _SECONDS_A_BLOCK = 0.00025
@@ -40,7 +40,7 @@ BADLY_PLANNED = 4
 
 @dataclass(frozen=True)
 class Pace:
-    """How long each contestant is timed in a round."""
+    """How long each variant is timed in a round."""
 
     seconds: float
     least_calls: int = 2
@@ -61,40 +61,40 @@ class Pace:
 
 
 class Failed(Exception):
-    """A contestant failed, and took the match's round with it."""
+    """A variant failed, and took the trial's round with it."""
 
-    def __init__(self, contestant: Contestant, failure: CaseFailure) -> None:
-        self.contestant, self.failure = contestant, failure
+    def __init__(self, variant: Variant, failure: CaseFailure) -> None:
+        self.variant, self.failure = variant, failure
 
 
-class Players:
-    """The workers that play one match in one lane."""
+class Runners:
+    """The workers that run one trial in one lane."""
 
-    def __init__(self, lane: Lane, match: Match) -> None:
-        self.match, self.launcher = match, lane.pool.launcher
-        self.workers = [lane.worker(contestant.interpreter) for contestant in match.contestants]
-        self.have_own_workers = len(match.interpreters) == len(self.workers)
+    def __init__(self, lane: Lane, trial: Trial) -> None:
+        self.trial, self.launcher = trial, lane.pool.launcher
+        self.workers = [lane.worker(variant.interpreter) for variant in trial.variants]
+        self.have_own_workers = len(trial.interpreters) == len(self.workers)
         self.cpu: int | None = None
         """The CPU of the last call. The next one goes there too, since CPUs differ in speed."""
 
     @contextlib.contextmanager
     def turn(self, index: int) -> Iterator[Worker]:
-        """Give a contestant's worker, ready for its call, and charge any failure to it."""
-        worker, contestant = self.workers[index], self.match.contestants[index]
+        """Give a variant's worker, ready for its call, and charge any failure to it."""
+        worker, variant = self.workers[index], self.trial.variants[index]
         try:
-            if worker.call is not contestant.call:
-                worker.choose(self.match.job, contestant.call)
+            if worker.call is not variant.call:
+                worker.choose(self.trial.job, variant.call)
             yield worker
         except CaseFailure as failure:
-            raise Failed(contestant, failure) from None
+            raise Failed(variant, failure) from None
 
     def pause(self, index: int) -> None:
-        """Freeze a contestant's worker, unless all contestants share that worker."""
-        if len(self.match.interpreters) > 1:
+        """Freeze a variant's worker, unless all variants share that worker."""
+        if len(self.trial.interpreters) > 1:
             self.workers[index].pause()
 
     def time_slice(self, index: int, samples: int, block: int) -> Timed:
-        """Have one contestant time so many blocks of calls, while the others wait."""
+        """Have one variant time so many blocks of calls, while the others wait."""
         with self.turn(index) as worker:
             timed = worker.remote.time(protocol.Slice(samples, self.cpu, block=block))
         self.pause(index)
@@ -103,7 +103,7 @@ class Players:
 
     def calls_a_block(self, seconds: float, pace: Pace) -> int:
         """Return how many calls of this length are timed as one sample."""
-        loaded = [worker.load(self.match.job) for worker in self.workers]
+        loaded = [worker.load(self.trial.job) for worker in self.workers]
         # The classic table of a lone build, or of --num-iters, is about single calls.
         is_classic = len(self.workers) == 1 or pace.calls is not None
         if any(each.needs_single_calls or (is_classic and not each.has_a_loop) for each in loaded):
@@ -111,8 +111,8 @@ class Players:
         return math.ceil(_SECONDS_A_BLOCK / seconds)
 
 
-def alternate(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> Slices:
-    """Let the contestants take turns of a few milliseconds, each while the others are paused.
+def alternate(runners: Runners, pace: Pace, warm_ups: Sequence[Timed]) -> Slices:
+    """Let the variants take turns of a few milliseconds, each while the others are paused.
 
     This suits threads, waits and GPUs.
     """
@@ -120,17 +120,17 @@ def alternate(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> Slices
     lengths = [timed.seconds_a_call for timed in warm_ups]
     samples, spent = 0, 0.0
     for done, order in enumerate(orders.never_twice_in_a_row(len(slices))):
-        block = players.calls_a_block(max(lengths), pace)
+        block = runners.calls_a_block(max(lengths), pace)
         longest = block * max(lengths)
         turn = max(_SECONDS_A_TURN, longest, min(_CALLS_A_TURN * longest, _SECONDS_A_LONG_TURN))
         turn = min(turn, _MOST_SAMPLES_A_TURN * longest)
         # Rounded up or down by chance, so that the turns are equal on average.
         rounding = random.random()
         for index in order:
-            own = max(block, players.calls_a_block(lengths[index], pace) // 2)
+            own = max(block, runners.calls_a_block(lengths[index], pace) // 2)
             count = max(1, int(turn / (own * lengths[index]) + rounding))
             count = _share_of_fixed_calls(pace, samples, _MOST_PASSES - done) or count
-            slices[index].append(players.time_slice(index, count, own))
+            slices[index].append(runners.time_slice(index, count, own))
         lengths = [statistics.median(timed.seconds_a_call for timed in own[-9:]) for own in slices]
         samples += min(len(own[-1].wall) for own in slices)
         spent += statistics.fmean(own[-1].duration for own in slices)
@@ -144,48 +144,48 @@ def _share_of_fixed_calls(pace: Pace, made: int, passes_left: int) -> int | None
     return None if pace.calls is None else max(1, (pace.calls - made) // passes_left)
 
 
-def together(players: Players, pace: Pace, warm_ups: Sequence[Timed]) -> list[Timed]:
-    """Run all contestants at once on one CPU, until each has used the same CPU time.
+def together(runners: Runners, pace: Pace, warm_ups: Sequence[Timed]) -> list[Timed]:
+    """Run all variants at once on one CPU, until each has used the same CPU time.
 
     The kernel alone would switch between them every few milliseconds. But it also does whenever
     another thread wakes on that CPU, so this one goes there, and keeps waking.
     """
     longest = max(timed.seconds_a_call for timed in warm_ups)
     least = max(1, int(min(pace.least_calls, pace.most_seconds / longest)))
-    for worker, timed in zip(players.workers, warm_ups, strict=True):
+    for worker, timed in zip(runners.workers, warm_ups, strict=True):
         # Each ends at the call that is nearest to the common end.
         seconds = max(pace.seconds, least * longest) - timed.seconds_a_call / 2
-        block = players.calls_a_block(timed.seconds_a_call, pace)
+        block = runners.calls_a_block(timed.seconds_a_call, pace)
         most = max(least, math.ceil(BADLY_PLANNED * seconds / block / timed.seconds_a_call))
         # The limit is for a call, and this is for several that wait for the others' turns.
         worker.allow(worker.setup.timeout + BADLY_PLANNED * len(warm_ups) * (seconds + longest))
-        asked = protocol.Slice(most, players.cpu, True, block, seconds, least)
+        asked = protocol.Slice(most, runners.cpu, True, block, seconds, least)
         worker.send(protocol.Request("time", [asked]))
     received = []
-    with players.launcher.on_cpu(players.cpu):
+    with runners.launcher.on_cpu(runners.cpu):
         for index in range(len(warm_ups)):
-            with players.turn(index) as worker:
+            with runners.turn(index) as worker:
                 received.append(worker.receive(_SECONDS_A_TICK))
     return received
 
 
-def alone(players: Players, pace: Pace, warm_up: Timed) -> tuple[list[Timed], dict[str, float]]:
-    """Time a lone contestant, and return its slices with the seconds of the control work.
+def alone(runners: Runners, pace: Pace, warm_up: Timed) -> tuple[list[Timed], dict[str, float]]:
+    """Time a lone variant, and return its slices with the seconds of the control work.
 
     Nobody is there to cancel the machine's drift, so work that does not use torch stands in.
     """
 
     def time_control() -> dict[str, float]:
-        with players.turn(0) as worker:
-            return worker.remote.time_control(players.cpu)
+        with runners.turn(0) as worker:
+            return worker.remote.time_control(runners.cpu)
 
     slices, controls, samples, spent = [warm_up], [time_control()], 0, 0.0
     for left in range(_SLICES_ALONE, 0, -1):
         length = slices[-1].seconds_a_call
-        block = players.calls_a_block(length, pace)
+        block = runners.calls_a_block(length, pace)
         count = min(round(pace.seconds / _SLICES_ALONE / block / length), _MOST_SAMPLES_A_TURN)
         count = _share_of_fixed_calls(pace, samples, left) or max(1, count)
-        slices.append(players.time_slice(0, count, block))
+        slices.append(runners.time_slice(0, count, block))
         controls.append(time_control())
         samples, spent = samples + count, spent + slices[-1].duration
         if pace.is_reached(samples, spent):
@@ -194,13 +194,13 @@ def alone(players: Players, pace: Pace, warm_up: Timed) -> tuple[list[Timed], di
     return slices[1:], control
 
 
-def on_the_gpu(players: Players, samples: int) -> list[list[list[float]]]:
-    """Return each contestant's slices of GPU time, from turns under the profiler."""
-    slices: list[list[list[float]]] = [[] for _ in players.workers]
+def on_the_gpu(runners: Runners, samples: int) -> list[list[list[float]]]:
+    """Return each variant's slices of GPU time, from turns under the profiler."""
+    slices: list[list[list[float]]] = [[] for _ in runners.workers]
     calls = min(math.ceil(samples / _PASSES_ON_A_GPU), _MOST_SAMPLES_A_TURN // 2)
     for order in islice(orders.never_twice_in_a_row(len(slices)), min(samples, _PASSES_ON_A_GPU)):
         for index in order:
-            with players.turn(index) as worker:
+            with runners.turn(index) as worker:
                 slices[index].append([max(x, 1e-9) for x in worker.remote.time_on_gpu(calls)])
-            players.pause(index)
+            runners.pause(index)
     return slices

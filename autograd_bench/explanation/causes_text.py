@@ -21,7 +21,7 @@ _NOUNS = {
     "python": "the Python function ",
     "instructions": "the C++ function ",
 }
-_COUNTED = {"source": "operator calls", "kernel": "launches", "instructions": "instructions"}
+_COUNTED = {"source": "operator call", "instructions": "instruction"}
 _LEGEND = (
     "Speedup is before / after. Counts are for one call, and exact; a C++ function's include all "
     "that it calls. A share is of the change in time, or in instructions. It is rough, and a "
@@ -56,7 +56,7 @@ def sentence(explanation: Explanation) -> str:
 
 
 def _name(cause: Cause) -> str:
-    place = ", ".join(filter(None, [cause.file, cause.line and f"line {cause.line}"]))
+    place = ", ".join(filter(None, [cause.file, f"line {cause.line}" if cause.line else None]))
     return _NOUNS.get(cause.kind, "") + cause.name + (f" ({place})" if place else "")
 
 
@@ -69,7 +69,7 @@ def _clause(cause: Cause) -> str:
     if cause.kind == "outside":
         return f"the time is {name}"
     if cause.kind in ("instructions", "source") and cause.more_calls:
-        return f"{name} runs {'more' if cause.more_calls > 0 else 'fewer'} {_COUNTED[cause.kind]}"
+        return f"{name} runs {'more' if cause.more_calls > 0 else 'fewer'} {_COUNTED[cause.kind]}s"
     if cause.more_calls:
         return f"{name} is called {'more' if cause.more_calls > 0 else 'less'} often{inside}"
     if cause.bytes:
@@ -118,7 +118,7 @@ def _line_on(cause: Cause) -> list[str]:
         cause.inside and f"inside {cause.inside}",
         cause.bytes and f"allocates {more_or_less(cause.bytes, format_bytes)}",
     ]
-    counts = [f"{count:,} {_COUNTED.get(cause.kind, 'calls')}" for count in cause.counts or ()]
+    counts = [counted(count, _COUNTED.get(cause.kind, "call")) for count in cause.counts or ()]
     if cause.kind == "fallback":
         counts = ["vmap loops" if count else "no loop" for count in cause.counts or ()]
     share = cause.share and (

@@ -19,10 +19,10 @@ from autograd_bench.comparison.sampling import EveryRow
 from autograd_bench.comparison.table import tally
 from autograd_bench.engine import callgrind, checks, instructions, preflight
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.setup import claim_machine
+from autograd_bench.engine.trials import Trial, between_builds
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import InputError
 from autograd_bench.explanation import breakdown_text, causes_text, profiling, saved_cases
@@ -118,7 +118,7 @@ class Explained:
 
 
 class _ShortRounds(EveryRow):
-    def pace(self, match: Match) -> Pace:
+    def pace(self, trial: Trial) -> Pace:
         return Pace(_SECONDS_A_CASE, CALLS_IN_A_ROW, _MOST_SECONDS_A_CASE)
 
 
@@ -156,8 +156,8 @@ def explain_cases(request: ExplainRequest, deliver: Callable[[Explained], None])
                 jobs = _largest_first(jobs, [row for row in screen.rows if row.has_changed])
                 explained.screen, explained.run = screen, preflight.empty_run_for(run, jobs)
         try:
-            matches = _check_and_profile(pool, jobs, explained)
-            due = matches if request.instructions else _in_compiled_code(explained, matches)
+            trials = _check_and_profile(pool, jobs, explained)
+            due = trials if request.instructions else _in_compiled_code(explained, trials)
             _count_instructions(pool, due, explained)
         finally:
             if explained.run.finished or explained.findings[-1].profiles:
@@ -183,13 +183,13 @@ def _compiled_edits(pool: Pool, index: int, run: Run, way_to_tell: str) -> Compi
     )
 
 
-def _in_compiled_code(explained: Explained, matches: Sequence[Match]) -> list[Match]:
+def _in_compiled_code(explained: Explained, trials: Sequence[Trial]) -> list[Trial]:
     """Return the quick cases whose change lies in C++, where Callgrind can name the function."""
     if not (explained.edits and explained.edits.way_to_tell and callgrind.is_installed()):
         return []
     explanations = explained.explanations(explained.comparison())
     rows = {each.compared.row for each in explanations if each.is_in_compiled_code}
-    own = [m for m in matches if m.results[0].case.row in rows]
+    own = [m for m in trials if m.results[0].case.row in rows]
     if due := [m for m in own if m.seconds_a_call < _MOST_SECONDS_TO_COUNT]:
         console.note("counting instructions, to name the C++ function; Ctrl-C prints the rest now")
     explained.edits = replace(
@@ -262,22 +262,22 @@ def add_summaries(pool: Pool, jobs: Sequence[Job], run: Run, deadline: float) ->
 
 def _check_and_profile(
     pool: Pool, jobs: Sequence[Job], explained: Explained, deadline: float = math.inf
-) -> list[Match]:
+) -> list[Trial]:
     run, probe = explained.run, partial(profiling.probe, explained.findings)
-    matches = between_builds(jobs, pool.interpreters, run.sides)
+    trials = between_builds(jobs, pool.interpreters, run.sides)
     with progress.shown() as show:
         if run.is_paired:
-            ab.check_and_time(pool, matches, _ShortRounds(run, deadline), show, probe)
+            ab.check_and_time(pool, trials, _ShortRounds(run, deadline), show, probe)
         else:
             pool.keep_to_one_lane()  # its times are shown, and nothing cancels a neighbour's work
-            checks.check(pool, matches, show, probe, compares_values=False)
+            checks.check(pool, trials, show, probe, compares_values=False)
     run.finish(pool.launcher.now())
-    return matches
+    return trials
 
 
-def _count_instructions(pool: Pool, matches: Sequence[Match], explained: Explained) -> None:
+def _count_instructions(pool: Pool, trials: Sequence[Trial], explained: Explained) -> None:
     rows = set.intersection(*(set(own.profiles) for own in explained.findings))
-    due = [match for match in matches if match.results[0].case.row in rows]
+    due = [trial for trial in trials if trial.results[0].case.row in rows]
     with progress.shown() as show:
         store = partial(profiling.store_instructions, explained.findings)
         instructions.count(pool, due, show, store)

@@ -16,8 +16,8 @@ from autograd_bench.comparison import changes
 from autograd_bench.engine import orders, rounds
 from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.instructions import ByFunction
-from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.trials import Trial, Variant
 from autograd_bench.engine.turns import Failed, Pace
 from autograd_bench.errors import CaseFailure
 from autograd_bench.explanation.records import CaseProfile
@@ -51,24 +51,24 @@ class Findings:
             raise
 
 
-def probe(findings: Sequence[Findings], lane: Lane, matches: Sequence[Match]) -> None:
-    """Profile a match in the workers that have just timed it.
+def probe(findings: Sequence[Findings], lane: Lane, trials: Sequence[Trial]) -> None:
+    """Profile a trial in the workers that have just timed it.
 
     The schedule's own rounds give the verdict, and lend their workers to the profilers.
     """
-    for match in matches:
-        if all(result.fingerprint for result in match.results):
+    for trial in trials:
+        if all(result.fingerprint for result in trial.results):
             # A lone build has no rounds, as nothing is concluded from its times.
-            with_times = len(findings) == 1 or all(result.is_timed for result in match.results)
+            with_times = len(findings) == 1 or all(result.is_timed for result in trial.results)
             with contextlib.suppress(CaseFailure):
-                _Profiling(findings, lane, match).run(with_times)
+                _Profiling(findings, lane, trial).run(with_times)
 
 
 def store_instructions(
-    findings: Sequence[Findings], match: Match, side: int, costs: ByFunction | CaseFailure
+    findings: Sequence[Findings], trial: Trial, side: int, costs: ByFunction | CaseFailure
 ) -> None:
     """Store a case's instruction counts beside its profile."""
-    row, own = match.results[side].case.row, findings[side]
+    row, own = trial.results[side].case.row, findings[side]
     if isinstance(costs, CaseFailure):
         own.gaps.setdefault(row, f"{costs.status}: {costs.message}")
     elif row in own.profiles:
@@ -76,12 +76,12 @@ def store_instructions(
 
 
 class _Profiling:
-    def __init__(self, findings: Sequence[Findings], lane: Lane, match: Match) -> None:
-        self._findings, self._lane, self._match = findings, lane, match
-        self._row = match.results[0].case.row
+    def __init__(self, findings: Sequence[Findings], lane: Lane, trial: Trial) -> None:
+        self._findings, self._lane, self._trial = findings, lane, trial
+        self._row = trial.results[0].case.row
         self._cpu: int | None = None
         self._calls = 1
-        self._also = _further_files_to_trace(lane.pool, match)
+        self._also = _further_files_to_trace(lane.pool, trial)
 
     def run(self, with_times: bool) -> None:
         """Take each side's exact costs if they are missing, and then a round of profiles."""
@@ -116,7 +116,7 @@ class _Profiling:
 
     def _profile(self, worker: Worker) -> protocol.Profiled:
         with_python = len(self._findings) > 1
-        calls = 1 if worker.load(self._match.job).needs_single_calls else self._calls
+        calls = 1 if worker.load(self._trial.job).needs_single_calls else self._calls
         profiled = worker.remote.profile(calls, self._cpu, with_python)
         self._cpu = profiled.last_cpu
         return profiled
@@ -126,11 +126,11 @@ class _Profiling:
 
     @contextlib.contextmanager
     def _warm_worker(self, index: int) -> Iterator[Worker]:
-        contestant = self._match.contestants[index]
-        worker = self._lane.worker(contestant.interpreter)
+        variant = self._trial.variants[index]
+        worker = self._lane.worker(variant.interpreter)
         with self._findings[index].noting_failure(self._row):
-            if worker.call is not contestant.call:
-                worker.choose(self._match.job, contestant.call)
+            if worker.call is not variant.call:
+                worker.choose(self._trial.job, variant.call)
                 worker.remote.warm_up(_SECONDS_A_TURN, retains_memory=False)
             yield worker
         worker.pause()
@@ -140,7 +140,7 @@ class _Profiling:
         findings = self._findings[index]
         if self._row not in findings.profiles:
             with self._warm_worker(index):
-                seconds = self._seconds_beside_the_plain_function(self._match.contestants[index])
+                seconds = self._seconds_beside_the_plain_function(self._trial.variants[index])
             with self._warm_worker(index) as worker:
                 case_profile = CaseProfile(**vars(worker.remote.measure_costs()), **seconds)
                 if len(self._findings) > 1:
@@ -153,21 +153,21 @@ class _Profiling:
                     findings.traces[self._row] = path
         return findings.profiles[self._row]
 
-    def _seconds_beside_the_plain_function(self, contestant: Contestant) -> dict[str, Any]:
+    def _seconds_beside_the_plain_function(self, variant: Variant) -> dict[str, Any]:
         """Time the call in turns with the plain forward pass, and return both times."""
-        plain = replace(contestant, call=protocol.TaskCall("", "autograd", None))
-        match = Match(self._match.job, [contestant, plain])
+        plain = replace(variant, call=protocol.TaskCall("", "autograd", None))
+        trial = Trial(self._trial.job, [variant, plain])
         try:
-            both = rounds.time_round(self._lane, match, Pace(_SECONDS_BESIDE_FORWARD), 0)
+            both = rounds.time_round(self._lane, trial, Pace(_SECONDS_BESIDE_FORWARD), 0)
         except Failed as failed:
             raise failed.failure from None
         seconds, forward_seconds = (math.exp(log_time(round_)) for round_ in both)
         return {"seconds": seconds, "forward_seconds": forward_seconds}
 
 
-def _further_files_to_trace(pool: Pool, match: Match) -> list[str]:
+def _further_files_to_trace(pool: Pool, trial: Trial) -> list[str]:
     """Return what counts as the user's code anywhere: a named package, and torch's edits."""
-    first, *others = match.interpreters
+    first, *others = trial.interpreters
     modules = first.package.modules if first.package else []
     places = changes.differing_places(pool, others[0]) if others else []
     edited = [place for place in places if place.startswith("torch") and place[-3:] == ".py"]

@@ -76,8 +76,8 @@ def _gpu_warnings(side: Side) -> Iterator[str]:
     if 2 * (bound := sum(share < _BUSY_SHARE for share in shares)) > len(timed):
         has_sizes = any(result.case.size in ("tiny", "small") for result in timed)
         yield (
-            f"the GPU was idle for most of a call in {bound} of {counted(len(timed), 'row')}, whose "
-            f"wall time is the host's; for the kernels, try --metric gpu-time or "
+            f"the GPU was idle for most of a call in {bound} of {counted(len(timed), 'row')}, "
+            f"whose wall time is the host's; for the kernels, try --metric gpu-time or "
             f"{'--size classic' if has_sizes else 'larger inputs'}"
         )
     states = [reading.gpu for reading in side.readings if reading.gpu]

@@ -113,7 +113,7 @@ class Job:
     least_arguments: dict[str, str] = field(hash=False)
     """The same at the model's least size."""
     wrt: Wrt = field(default=None, hash=False)
-    tape: str | None = None
+    recording: str | None = None
     """A file through which two builds get the same random data."""
     first_point: Job | None = None
     """What the before side runs instead, where one build's points are compared."""

@@ -79,7 +79,7 @@ class Workload:
         return self.is_built_in and self.kind != "operator"
 
     @property
-    def is_always_taped(self) -> bool:
+    def is_always_recorded(self) -> bool:
         """Whether one build makes its data for all, which also saves making it again."""
         return self.kind == "operator"
 

@@ -72,7 +72,7 @@ class Checks:
         self._judge_again()
         if any(entry.status == "wrong" for entry in entries):
             self._pool.untimed(self._find_causes_of_errors, contest.job.workload.name)
-        for twin in [entry for entry in entries if backend and not entry.strategy.is_kept]:
+        for twin in [entry for entry in entries if backend and not entry.strategy.has_set_up]:
             entries.append(entry := Entry(twin.strategy.compiled(str(backend))))
             if twin in contest.sound:
                 self._listener(Activity("compiling", entry.strategy.name))
@@ -141,7 +141,7 @@ class Checks:
 
     def _excuse_if_unsupported(self, entry: Entry, message: str) -> None:
         """Excuse a failure as a limit of torch's if plain backpropagation does not meet it."""
-        if entry.strategy.is_kept:
+        if entry.strategy.has_set_up:
             entry.status = "unsupported"  # the function cannot be traced
         goes_back = self._contest.then_backward and entry.strategy.uses_forward_mode
         if goes_back and "modified by an inplace operation" in message:
@@ -149,7 +149,7 @@ class Checks:
             entry.fail(CaseFailure("unsupported", cause))
 
     def _is_far_behind(self, entry: Entry, first_seconds: float) -> bool:
-        is_slow_at_first = entry.strategy.backend or entry.strategy.is_kept
+        is_slow_at_first = entry.strategy.backend or entry.strategy.has_set_up
         return not is_slow_at_first and first_seconds > max(
             _LONG_SECONDS, _FAR_BEHIND * self._best_seconds
         )
@@ -162,7 +162,7 @@ class Checks:
         """Store rough times for a strategy's call, set-up and compilation in its entry."""
         samples = [first] if is_hopeless else worker.remote.time(_FOR_AN_ESTIMATE).wall
         entry.estimate = min(first, *samples)
-        if entry.strategy.is_kept:
+        if entry.strategy.has_set_up:
             # The first one imports. Either holds a product too.
             whole = first if first > _LEAST_PATIENCE_SECONDS else worker.remote.rank.time_set_up()
             entry.set_up_seconds = max(whole - entry.estimate, SHORTEST_SECONDS)
@@ -230,7 +230,7 @@ class Checks:
         worker.choose(self._contest.job, self._contest.call_of(entry))
         best = self._best_seconds
         # A set-up may import torch.fx, and trace.
-        least = _LEAST_PATIENCE_SECONDS * (3 if entry.strategy.is_kept else 1)
+        least = _LEAST_PATIENCE_SECONDS * (3 if entry.strategy.has_set_up else 1)
         patience = max(least, _PATIENCE_IN_BEST_CALLS * best)
         may_give_up = patience < timeout and not entry.strategy.backend
         worker.allow(patience if may_give_up else timeout)
@@ -279,7 +279,7 @@ class Checks:
     def _failure_for_fault(self, entry: Entry, fault: str) -> CaseFailure:
         if entry.strategy.uses_forward_mode and self._contest.where_modes_part:
             return CaseFailure("unsupported", self._contest.where_modes_part)
-        when = ", at its second product" if entry.strategy.is_kept else ""
+        when = ", at its second product" if entry.strategy.has_set_up else ""
         return CaseFailure("wrong", fault + when)
 
     def _compare_with_each_other(self) -> None:

@@ -60,7 +60,7 @@ class Ranked:
         return min(self.winners, key=lambda s: bool(s.entry.strategy.backend), default=None)
 
     @property
-    def best_kept(self) -> Standing | None:
+    def best_with_set_up(self) -> Standing | None:
         """The strategy that first repays its set-up, for several vectors at one point."""
         gaining = (s for s in self.standings if s.calls_to_repay and not s.rank)
         return min(gaining, key=lambda s: s.calls_to_repay or 0, default=None)
@@ -142,9 +142,9 @@ def rank(contest: Contest, margin: float) -> Ranked:
     standings: list[Standing] = []
     for group in _ties(ordered, times):
         standings += [standing(entry, len(standings) + 1, len(group) > 1) for entry in group]
-    kept = sorted((entry for entry in contest.sound if entry not in ordered), key=times.log_time)
+    apart = sorted((entry for entry in contest.sound if entry not in ordered), key=times.log_time)
     rest = [Standing(entry) for entry in contest.entries if entry not in contest.sound]
-    return Ranked(contest, [*standings, *map(standing, kept), *rest])
+    return Ranked(contest, [*standings, *map(standing, apart), *rest])
 
 
 def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:

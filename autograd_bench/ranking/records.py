@@ -40,7 +40,7 @@ class Entry:
     """The quickest of a few calls, in the worker that checked it."""
     compile_seconds: float | None = None
     set_up_seconds: float | None = None
-    """The time that a kept strategy takes before its first product."""
+    """The time that a strategy's set-up takes before its first product."""
     answer: Answer | None = None
     data: tuple[float, ...] = ()
     """A summary of the data that the strategy was checked on."""
@@ -109,9 +109,9 @@ class Contest:
     def rivals(self) -> list[Entry]:
         """The strategies that get a rank.
 
-        A kept strategy does less in a call, so it stands aside.
+        A strategy with a set-up does less in a call, so it stands aside.
         """
-        return [entry for entry in self.sound if not entry.strategy.is_kept] or self.sound
+        return [entry for entry in self.sound if not entry.strategy.has_set_up] or self.sound
 
     @property
     def anchor(self) -> Entry | None:
@@ -124,5 +124,5 @@ class Contest:
         if self.failure:
             return self.failure.status != "unsupported"
         fine = (None, "ok", "unsupported")
-        counting = (e for e in self.entries if not (e.was_hopeless or e.strategy.is_kept))
+        counting = (e for e in self.entries if not (e.was_hopeless or e.strategy.has_set_up))
         return not self.sound or any(entry.status not in fine for entry in counting)

@@ -28,7 +28,7 @@ def code(contest: Contest, strategy: Strategy) -> str:
         vector = "tuple(map(torch.rand_like, x))" if contest.form.is_tuple else "torch.rand_like(x)"
         lines.append(f"v = {vector}  # your vector")
     call = f"{want.function_name}({', '.join(strategy.arguments)})"
-    if strategy.is_kept:
+    if strategy.has_set_up:
         lines.append(f"product = {call}  # once for this point; then call it for each vector")
         call = "product(v)"
     if contest.form.trains:

@@ -40,7 +40,7 @@ class Strategy:
     """A lower bound on its peak memory."""
     backend: str | None = None
     """The backend of torch.compile, if the strategy is compiled."""
-    is_kept: bool = False
+    has_set_up: bool = False
     """Whether the function is a set-up for one point, which returns the product with a vector."""
     remedies: tuple[Remedy, ...] = ()
 
@@ -65,10 +65,12 @@ class Strategy:
 
 def strategies(want: str, form: Form, chunk_sizes: Sequence[int] = _CHUNK_SIZES) -> list[Strategy]:
     """List the strategies with the likely winners first, as they set the others' time limit."""
-    ways = sorted(_WAYS[want](Words(form, chunk_sizes)), key=lambda way: (way.is_kept, way.passes))
+    ways = sorted(
+        _WAYS[want](Words(form, chunk_sizes)), key=lambda way: (way.has_set_up, way.passes)
+    )
     # Training moves the point at each step, and a random function has no one derivative to keep.
     may_keep = not (form.trains or form.is_random)
-    return [_as_strategy(WANTS[want], form, way) for way in ways if may_keep or not way.is_kept]
+    return [_as_strategy(WANTS[want], form, way) for way in ways if may_keep or not way.has_set_up]
 
 
 def depth_of(want: Want, form: Form) -> int:
@@ -102,12 +104,12 @@ def _with_result_detached(body: str, depth: int) -> str:
 def _as_strategy(want: Want, form: Form, way: Way) -> Strategy:
     """Wrap a way's body in a function, which keeps no graph unless it is to be trained through."""
     api: Api = "func" if "torch.func." in way.body else "autograd"
-    arguments = ("f", "x", "v") if want.has_vector and not way.is_kept else ("f", "x")
+    arguments = ("f", "x", "v") if want.has_vector and not way.has_set_up else ("f", "x")
     if way.by_sample:
         arguments = ("output_of" if want.is_gram else "loss_of", "x", "samples")
     body, decorator = way.body, ""
     # These record a graph of their result, wherever the function has parameters of its own.
-    if (api == "func" or "forward" in way.body) and not (form.trains or way.is_kept):
+    if (api == "func" or "forward" in way.body) and not (form.trains or way.has_set_up):
         # Under no_grad, some backward formulas have no derivative.
         if want.order == 2 if way.needs_grad_mode is None else way.needs_grad_mode:
             body = _with_result_detached(body, depth_of(want, form))
@@ -118,4 +120,4 @@ def _as_strategy(want: Want, form: Form, way: Way) -> Strategy:
         imports + decorator + function_code(f"{want.function_name}({', '.join(arguments)})", body)
     )
     least_bytes = (_elements_of(want, form) + way.basis) * form.element_bytes
-    return Strategy(way.name, api, code.rstrip(), arguments, least_bytes, is_kept=way.is_kept)
+    return Strategy(way.name, api, code.rstrip(), arguments, least_bytes, has_set_up=way.has_set_up)

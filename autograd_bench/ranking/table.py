@@ -223,10 +223,11 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
     for ranked in last.values():
         best, plain = ranked.recommended, ranked.best_uncompiled
         assert best
-        if (kept := ranked.best_kept) and kept.calls_to_repay:
-            name = kept.entry.strategy.name
+        if (prepared := ranked.best_with_set_up) and prepared.calls_to_repay:
+            name = prepared.entry.strategy.name
             yield (
-                f"For {counted(kept.calls_to_repay, 'vector')} or more at one point, {name} repays "
+                f"For {counted(prepared.calls_to_repay, 'vector')} or more at one point, "
+                f"{name} repays "
                 f"its set-up; `--strategy '{name}'` prints its code."
             )
         text = f"For {markdown.literal(title(ranked.contest))}, use **{best.entry.strategy.name}**"

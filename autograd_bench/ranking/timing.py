@@ -1,4 +1,4 @@
-"""The timed rounds of `rank`, as matches for the engine.
+"""The timed rounds of `rank`, as trials for the engine.
 
 The uncompiled strategies share a worker. Each compiled one has its own, and takes turns with the
 best uncompiled one, the anchor, through which all can be compared.
@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from autograd_bench.engine import schedule
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Contestant, Match
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Listener
 from autograd_bench.engine.schedule import Policy
+from autograd_bench.engine.trials import Trial, Variant
 from autograd_bench.engine.turns import Pace
 from autograd_bench.ranking.records import Contest, Entry
 from autograd_bench.results.records import Result
@@ -33,14 +33,14 @@ class _UntilOneFails(Policy):
     has_failed: bool = False
     spares_first_call: bool = True
 
-    def is_open(self, match: Match) -> bool:
+    def is_open(self, trial: Trial) -> bool:
         return not self.has_failed
 
-    def observe(self, match: Match) -> None:
-        self.has_failed |= not match.can_run
+    def observe(self, trial: Trial) -> None:
+        self.has_failed |= not trial.can_run
 
-    def pace(self, match: Match) -> Pace:
-        seconds = max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(match.contestants))
+    def pace(self, trial: Trial) -> Pace:
+        seconds = max(_SECONDS_A_STRATEGY, _LEAST_SECONDS_A_MATCH / len(trial.variants))
         return Pace(seconds, spares_first_call=self.spares_first_call)
 
 
@@ -58,15 +58,15 @@ def time_strategies(
     while (field := contenders(contest)) and (done := len(contest.rounds)) < limits.rounds:
         plain = [entry for entry in field if not entry.strategy.backend]
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
-        matches = [_match_between(contest, group, interpreter_of) for group in groups]
+        trials = [_trial_between(contest, group, interpreter_of) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
         policy = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
         policy.renews_parents = compiles = len(groups) > 1
         policy.spares_first_call = compiles or (field[0].estimate or 0) < _LONG_SECONDS
         try:
-            schedule.play(pool, matches, policy, listener)
+            schedule.run_rounds(pool, trials, policy, listener)
         finally:
-            _collect(contest, groups, matches)
+            _collect(contest, groups, trials)
         if not policy.has_failed:
             return
 
@@ -95,14 +95,14 @@ def contenders(contest: Contest) -> list[Entry]:
     ]
 
 
-def _match_between(
+def _trial_between(
     contest: Contest, entries: Sequence[Entry], interpreter_of: Callable[[Entry], Interpreter]
-) -> Match:
+) -> Trial:
     case = contest.job.cases[0]
-    return Match(
+    return Trial(
         contest.job,
         [
-            Contestant(
+            Variant(
                 interpreter_of(entry),
                 contest.call_of(entry),
                 Result(replace(case, api=entry.strategy.api), "ok"),
@@ -112,20 +112,20 @@ def _match_between(
     )
 
 
-def _collect(contest: Contest, groups: list[list[Entry]], matches: Sequence[Match]) -> None:
-    """Store the rounds that every match has played."""
-    results = [dict(zip(g, m.results, strict=True)) for g, m in zip(groups, matches, strict=True)]
-    played = ({round_.index for round_ in match.results[0].rounds} for match in matches)
+def _collect(contest: Contest, groups: list[list[Entry]], trials: Sequence[Trial]) -> None:
+    """Store the rounds that every trial has played."""
+    results = [dict(zip(g, m.results, strict=True)) for g, m in zip(groups, trials, strict=True)]
+    played = ({round_.index for round_ in trial.results[0].rounds} for trial in trials)
     for index in sorted(set.intersection(*played)):
         contest.rounds.append(
             [
                 {
                     e: next(r for r in result.rounds if r.index == index)
-                    for e, result in match_results.items()
+                    for e, result in trial_results.items()
                 }
-                for match_results in results
+                for trial_results in results
             ]
         )
-    for entry, result in (item for match_results in results for item in match_results.items()):
+    for entry, result in (item for trial_results in results for item in trial_results.items()):
         if result.status != "ok":
             entry.status, entry.message = result.status, result.message

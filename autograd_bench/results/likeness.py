@@ -177,9 +177,8 @@ def require_one_metric(runs: Sequence[Side | Table]) -> Metric:
     """Refuse to compare runs of different metrics. A classic table counts as times."""
     first, *others = {run.metric if isinstance(run, Side) else TIME for run in runs}
     if others:
-        raise InputError(
-            f"{' and '.join(sorted(m.name for m in (first, *others)))} cannot be compared; give all runs one --metric"
-        )
+        names = " and ".join(sorted(metric.name for metric in (first, *others)))
+        raise InputError(f"{names} cannot be compared; give all runs one --metric")
     return first
 
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from autograd_bench.errors import ABSENT
 from autograd_bench.privacy import shown_variables
-from autograd_bench.results.records import Fingerprint, TensorPrint
+from autograd_bench.results.records import Fingerprint, TensorSketch
 
 Json = dict[str, Any]
-Prints = list[TensorPrint]
+Sketches = list[TensorSketch]
 
 _NOT_LISTED = "this build does not list the operator"
 
@@ -85,7 +85,7 @@ def of_cached_build(data: Json, _version: int) -> None:
         data["kind"] = "kept"
 
 
-def comparable(old: Fingerprint, new: Fingerprint) -> tuple[Prints, Prints, bool]:
+def comparable(old: Fingerprint, new: Fingerprint) -> tuple[Sketches, Sketches, bool]:
     """Return the tensors of the calls that both took, and whether they were taken alike."""
     calls, sees_nan = {1, min(old.calls, new.calls)}, old.covers == new.covers
     first, second = (

@@ -101,7 +101,7 @@ class TensorForm:
 
 
 @dataclass(frozen=True)
-class TensorPrint:
+class TensorSketch:
     """A few numbers that stand for one tensor of a result."""
 
     elements: int
@@ -132,7 +132,7 @@ class TensorPrint:
 class Fingerprint:
     data: float
     """A summary of the model's data, which is equal for equal data but for rounding."""
-    tensors: list[TensorPrint]
+    tensors: list[TensorSketch]
     covers: Literal["returned", "gradients", "everything"] = "everything"
     """How much of a result was looked at: what the call returned, its gradients too, or all."""
     calls: int = 1
@@ -140,7 +140,7 @@ class Fingerprint:
     is_steady: bool = False
     """Whether the last of them left just what the first did, which is then stored once."""
 
-    def of_every_call(self) -> list[TensorPrint]:
+    def of_every_call(self) -> list[TensorSketch]:
         """Return the tensors of the first call and of the last."""
         again = [replace(tensor, call=self.calls) for tensor in self.tensors if self.is_steady]
         return [*self.tensors, *again]

@@ -12,11 +12,11 @@ from pathlib import Path
 from autograd_bench.builds import keeping
 from autograd_bench.engine import checks, fingerprints, preflight, schedule
 from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.matches import Match, between_builds
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.setup import claim_machine
+from autograd_bench.engine.trials import Trial, between_builds
 from autograd_bench.engine.turns import Pace
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.output import conditions, console, saving
@@ -54,12 +54,12 @@ class _FixedRounds(Policy):
         is_long = self.spares_long_calls and any(map(_is_of_long_calls, result.rounds[:1]))
         return len(result.rounds) >= (_ROUNDS_OF_LONG_CALLS if is_long else self.rounds)
 
-    def is_open(self, match: Match) -> bool:
+    def is_open(self, trial: Trial) -> bool:
         # An exact metric has no rounds to finish.
-        return match.can_run and not (self.rounds and self.is_finished(match.results[0]))
+        return trial.can_run and not (self.rounds and self.is_finished(trial.results[0]))
 
-    def pace(self, match: Match) -> Pace:
-        is_tiny = match.results[0].case.size == "tiny"
+    def pace(self, trial: Trial) -> Pace:
+        is_tiny = trial.results[0].case.size == "tiny"
         return Pace(_SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND, least_calls=1)
 
 
@@ -115,19 +115,19 @@ def _list_torch_files(pool: Pool) -> dict[str, str] | None:
 
 def _fill(pool: Pool, jobs: Sequence[Job], run: Run, policy: Policy, listener: Listener) -> None:
     """Add whatever the run still lacks, which is all of it unless it is being resumed."""
-    matches, (side,) = between_builds(jobs, pool.interpreters, run.sides), run.sides
+    trials, (side,) = between_builds(jobs, pool.interpreters, run.sides), run.sides
     # The checks show which files the models use. Those that a resumed run skips need a call.
     is_resumed = any(result.status for result in side.results)
-    checks.check(pool, matches, listener, _call_each if is_resumed else None)
-    schedule.play(pool, matches, policy, listener, [side.readings])
+    checks.check(pool, trials, listener, _call_each if is_resumed else None)
+    schedule.run_rounds(pool, trials, policy, listener, [side.readings])
     side.finished = True
 
 
-def _call_each(lane: Lane, matches: Sequence[Match]) -> None:
-    for match in (match for match in matches if match.can_run):
-        worker = lane.worker(match.interpreters[0])
+def _call_each(lane: Lane, trials: Sequence[Trial]) -> None:
+    for trial in (trial for trial in trials if trial.can_run):
+        worker = lane.worker(trial.interpreters[0])
         with contextlib.suppress(CaseFailure):
-            fingerprints.take(worker, match.job, match.results[0].case.row)
+            fingerprints.take(worker, trial.job, trial.results[0].case.row)
             worker.note_used_files()
 
 

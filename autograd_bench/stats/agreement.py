@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from autograd_bench.results.records import TensorPrint
+from autograd_bench.results.records import TensorSketch
 
-Prints = Sequence[TensorPrint]
+Sketches = Sequence[TensorSketch]
 
 # The noise is measured under a nudge well above rounding, but from two draws. A lone value can
 # stay put under both by chance, which many values cannot.
@@ -24,13 +24,13 @@ FLOAT32_EPSILON = 2.0**-23
 _WHEN = "", " in the third call"
 
 
-def _distance(first: TensorPrint, second: TensorPrint) -> float:
+def _distance(first: TensorSketch, second: TensorSketch) -> float:
     """Estimate the Euclidean distance of two tensors, never below what their norms prove."""
     projected = math.dist(first.projections, second.projections) / math.sqrt(len(first.projections))
     return max(projected, abs(first.norm - second.norm))
 
 
-def _sideways_distance(first: TensorPrint, second: TensorPrint) -> float:
+def _sideways_distance(first: TensorSketch, second: TensorSketch) -> float:
     """Return the distance that is left once the second tensor is scaled to the first."""
     factor = first.norm / second.norm if second.norm else 0.0
     scaled = ([sign * factor * x for x in second.projections] for sign in (1, -1))
@@ -40,7 +40,7 @@ def _sideways_distance(first: TensorPrint, second: TensorPrint) -> float:
     return min(distance, first.norm) if factor else 0.0
 
 
-def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
+def with_noise(result: Sketches, nudged: Sequence[Sketches]) -> list[TensorSketch]:
     """Return the fingerprint with how far each tensor moved when the inputs were nudged."""
     return [
         replace(
@@ -52,7 +52,7 @@ def with_noise(result: Prints, nudged: Sequence[Prints]) -> list[TensorPrint]:
     ]
 
 
-def with_noise_of(result: Prints, measured: Prints) -> list[TensorPrint]:
+def with_noise_of(result: Sketches, measured: Sketches) -> list[TensorSketch]:
     """Return a fingerprint with the rounding noise that was measured for another."""
     return [
         replace(tensor, noise=other.noise, sideways_noise=other.sideways_noise)
@@ -60,13 +60,13 @@ def with_noise_of(result: Prints, measured: Prints) -> list[TensorPrint]:
     ]
 
 
-def _tolerance(tensor: TensorPrint, least_epsilon: float = 0.0) -> float:
+def _tolerance(tensor: TensorSketch, least_epsilon: float = 0.0) -> float:
     """Return the allowed distance: half of the dtype's digits, plus the measured rounding."""
     margin = _NOISE_MARGIN + (_MARGIN_FOR_ONE_VALUE - _NOISE_MARGIN) / max(1, tensor.elements)
     return math.sqrt(max(tensor.epsilon, least_epsilon)) * tensor.norm + margin * tensor.noise
 
 
-def is_noisy(result: Prints) -> bool:
+def is_noisy(result: Sketches) -> bool:
     """Tell whether rounding could hide an error of 1% in a tensor, as in a deep ReLU network."""
     largest = _largest_norm(result)
     return any(
@@ -74,11 +74,11 @@ def is_noisy(result: Prints) -> bool:
     )
 
 
-def _would_show_a_small_error(tensor: TensorPrint) -> bool:
+def _would_show_a_small_error(tensor: TensorSketch) -> bool:
     return _tolerance(tensor) <= COARSEST_USEFUL_TOLERANCE * tensor.norm
 
 
-def excusing_rounding(fine: Prints, coarse: Prints) -> Prints:
+def excusing_rounding(fine: Sketches, coarse: Sketches) -> Sketches:
     """Widen the noise of a float64 fingerprint, since a model may compute a part in float32."""
     if not have_one_shape(fine, coarse):
         return fine
@@ -91,20 +91,20 @@ def excusing_rounding(fine: Prints, coarse: Prints) -> Prints:
     ]
 
 
-def _largest_norm(result: Prints) -> float:
+def _largest_norm(result: Sketches) -> float:
     return max((tensor.norm for tensor in result), default=0.0)
 
 
-def _may_be_constant_rounding(tensor: TensorPrint, largest_norm: float) -> bool:
+def _may_be_constant_rounding(tensor: TensorSketch, largest_norm: float) -> bool:
     """Tell whether a tensor is tiny beside the largest, and stayed put under a nudge."""
     return not tensor.noise and tensor.norm < _FEW_ROUNDINGS * tensor.epsilon * largest_norm
 
 
-def have_one_shape(first: Prints, second: Prints) -> bool:
+def have_one_shape(first: Sketches, second: Sketches) -> bool:
     return [tensor.elements for tensor in first] == [tensor.elements for tensor in second]
 
 
-def are_equal(first: Prints, second: Prints) -> bool:
+def are_equal(first: Sketches, second: Sketches) -> bool:
     """Tell whether every tensor is so nearly equal that rounding cannot change the outcome."""
     return have_one_shape(first, second) and all(
         _distance(one, other) <= math.sqrt(min(one.epsilon, FLOAT32_EPSILON)) / 4 * one.norm
@@ -113,7 +113,7 @@ def are_equal(first: Prints, second: Prints) -> bool:
     )
 
 
-def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> str | None:
+def mismatch(first: Sketches, second: Sketches, *, least_epsilon: float = 0.0) -> str | None:
     """Describe the worst difference between two fingerprints, or return None if there is none."""
     if not have_one_shape(first, second):
         lone = {place_of(t) for t in first if t.name} ^ {place_of(t) for t in second if t.name}
@@ -133,13 +133,13 @@ def mismatch(first: Prints, second: Prints, *, least_epsilon: float = 0.0) -> st
     return f"relative error of about {errors[worst]:.1g} in {places[worst]}"
 
 
-def place_of(tensor: TensorPrint) -> str:
+def place_of(tensor: TensorSketch) -> str:
     """Say what a named tensor is of a result, or return nothing for one that was returned."""
     kind = "the update" if tensor.is_a_change else "the gradient"
     return f"{kind} of {tensor.name}{_WHEN[tensor.call > 1]}" if tensor.name else ""
 
 
-def places_in(result: Prints) -> list[str]:
+def places_in(result: Sketches) -> list[str]:
     """Say what each tensor is of a result."""
     return [
         place_of(t) or f"returned tensor {number}{_WHEN[t.call > 1]}"
@@ -149,7 +149,7 @@ def places_in(result: Prints) -> list[str]:
 
 
 def _relative_error(
-    one: TensorPrint, other: TensorPrint, largest_norm: float, least_epsilon: float
+    one: TensorSketch, other: TensorSketch, largest_norm: float, least_epsilon: float
 ) -> float:
     """Return a tensor's relative error, or zero where rounding explains it."""
     scale, distance = max(one.norm, other.norm), _distance(one, other)
@@ -165,7 +165,7 @@ def _relative_error(
     return distance / scale
 
 
-def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
+def _is_gross(one: TensorSketch, other: TensorSketch) -> bool:
     """Tell whether an error is too large for any noise.
 
     A build with erratic results has a large noise, which must not excuse it.
@@ -178,7 +178,7 @@ def _is_gross(one: TensorPrint, other: TensorPrint) -> bool:
     )
 
 
-def _is_rescaled(one: TensorPrint, other: TensorPrint) -> bool:
+def _is_rescaled(one: TensorSketch, other: TensorSketch) -> bool:
     """Tell whether one tensor is a multiple of the other.
 
     A wrong factor shows through any noise that turns a tensor, as a flipped ReLU does.

@@ -45,7 +45,7 @@ class Location:
 
     centre: float
     variance: float
-    kept: int
+    count: int
     borrowed: float = 0.0
     """The degrees of freedom that similar rows have lent to its variance."""
     shares: Mapping[Hashable, float] = field(default_factory=dict, compare=False)
@@ -53,7 +53,7 @@ class Location:
 
     @property
     def freedom(self) -> float:
-        return self.kept - 1 + self.borrowed
+        return self.count - 1 + self.borrowed
 
 
 def trimmed(
@@ -97,15 +97,17 @@ def difference(first: Location, second: Location, error_rate: float, fitted: int
     estimate, variance = first.centre - second.centre, first.variance + second.variance
     if variance in (0, math.inf):
         return Interval(estimate, variance)
-    freedom = 1 / sum((side.variance / variance) ** 2 / (side.kept - 1) for side in (first, second))
-    pooled = first.kept + second.kept - 2
+    freedom = 1 / sum(
+        (side.variance / variance) ** 2 / (side.count - 1) for side in (first, second)
+    )
+    pooled = first.count + second.count - 2
     left = (pooled - fitted) / pooled
     return Interval(estimate, t_quantile(freedom * left, error_rate) * math.sqrt(variance / left))
 
 
 def at_one_look(location: Location, error_rate: float) -> Interval:
     """Return Student's interval, for a number of samples that was fixed beforehand."""
-    if location.kept < 2:
+    if location.count < 2:
         return Interval(location.centre, math.inf)
     quantile = t_quantile(location.freedom, error_rate)
     return Interval(location.centre, quantile * math.sqrt(location.variance))
@@ -121,7 +123,7 @@ def share_of_look(parents: int) -> float:
 
 def at_look(location: Location, error_rate: float) -> Interval:
     """Return the interval of a row that is sampled from one planned look to the next."""
-    return at_one_look(location, error_rate * share_of_look(location.kept))
+    return at_one_look(location, error_rate * share_of_look(location.count))
 
 
 def next_look(parents: int) -> int:

@@ -199,7 +199,7 @@ def mean_of_rows(locations: Sequence[Location], error_rate: float) -> Interval:
     together = sum(share**2 for share in by_parent.values())
     apart = sum(row.variance for row in locations)
     # A noisy row rests on its own parents, however many the others have.
-    parents = int(sum(row.kept * row.variance for row in locations) / apart + 0.5)
+    parents = int(sum(row.count * row.variance for row in locations) / apart + 0.5)
     centre = statistics.fmean(row.centre for row in locations)
     mean = Location(centre, max(together, apart) / len(locations) ** 2, parents)
     return at_one_look(mean, error_rate * share_of_look(last_look(parents)))

@@ -1,4 +1,4 @@
-"""The ratio of two contestants' times, from the rounds in which they took turns."""
+"""The ratio of two variants' times, from the rounds in which they took turns."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ def samples(before: Result, after: Result) -> list[Sample]:
             (after.shard, new.family),
             ratio.centre,
             max((new.elapsed or 0) - new.preparing, 1e-4),
-            ratio.variance if ratio.kept > 1 else 0.0,
-            ratio.kept - 1,
+            ratio.variance if ratio.count > 1 else 0.0,
+            ratio.count - 1,
         )
         for old, new in shared_rounds(before, after)
         for ratio in [reduce_round(old, new)]

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autograd_bench.results import migration
-from autograd_bench.results.records import Fingerprint, Result, TensorForm, TensorPrint
+from autograd_bench.results.records import Fingerprint, Result, TensorForm, TensorSketch
 from autograd_bench.stats.agreement import (
     COARSEST_USEFUL_TOLERANCE,
     FLOAT32_EPSILON,
-    Prints,
+    Sketches,
     are_equal,
     mismatch,
     place_of,
@@ -39,12 +39,12 @@ class Unchecked(enum.Enum):
         return self in (Unchecked.OTHER_DATA, Unchecked.ROUNDING)
 
 
-def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[Prints]:
+def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[Sketches]:
     """Return both sides' tensors in matching order, or nothing if their data differs."""
     if not (old and new and abs(old.data - new.data) <= _SAME_DATA):
         return []
     *taken, are_alike = migration.comparable(old, new)
-    matched: list[list[TensorPrint]] = [[], []]
+    matched: list[list[TensorSketch]] = [[], []]
     for call in sorted({tensor.call for side in taken for tensor in side}):
         sides = [[tensor for tensor in side if tensor.call == call] for side in taken]
         for own, more in zip(matched, _in_matching_order(sides, are_alike), strict=True):
@@ -52,7 +52,7 @@ def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[
     return list(matched)
 
 
-def _in_matching_order(sides: Sequence[Prints], are_alike: bool) -> list[Prints]:
+def _in_matching_order(sides: Sequence[Sketches], are_alike: bool) -> list[Sketches]:
     """Match two calls' tensors. Unless they were taken alike, only what both looked at counts."""
     plain = [[tensor for tensor in side if not tensor.name] for side in sides]
     tensors = [[tensor for tensor in side if not _is_none(tensor)] for side in plain]
@@ -68,16 +68,16 @@ def _in_matching_order(sides: Sequence[Prints], are_alike: bool) -> list[Prints]
     return [[*plain[i], *(named[i][name] for name in shared), *others[i]] for i in (0, 1)]
 
 
-def _is_none(tensor: TensorPrint) -> bool:
+def _is_none(tensor: TensorSketch) -> bool:
     return bool(tensor.form and tensor.form.dtype == "None")
 
 
-def _is_telling(tensor: TensorPrint) -> bool:
+def _is_telling(tensor: TensorSketch) -> bool:
     """Tell whether it would matter if a side lacked this. An optimizer tells zeros from None."""
     return _is_any(tensor) or bool(tensor.form and not tensor.is_a_change)
 
 
-def _other_form(first: Prints, second: Prints) -> str | None:
+def _other_form(first: Sketches, second: Sketches) -> str | None:
     """Describe the first tensor that is another kind of thing now, whatever its values."""
     if len(first) != len(second):
         for own, others, words in (
@@ -94,7 +94,7 @@ def _other_form(first: Prints, second: Prints) -> str | None:
     return None
 
 
-def _describe_new_form(tensor: TensorPrint, old: TensorForm, new: TensorForm) -> str:
+def _describe_new_form(tensor: TensorSketch, old: TensorForm, new: TensorForm) -> str:
     if new.dtype == "None":
         return f"is now None, and was {'a tensor' if _is_any(tensor) else 'zeros'}"
     for name in ("dtype", "shape", "device"):
@@ -103,7 +103,7 @@ def _describe_new_form(tensor: TensorPrint, old: TensorForm, new: TensorForm) ->
     return "now requires grad" if new.requires_grad else "has lost its graph"
 
 
-def _is_any(tensor: TensorPrint) -> bool:
+def _is_any(tensor: TensorSketch) -> bool:
     return bool(tensor.norm or tensor.non_finite)
 
 

@@ -20,6 +20,9 @@ TABLE_ERROR_RATE = 0.05
 """The chance that any row of an unchanged build is called changed. The rows share it equally."""
 SAME_ERROR_RATE = 0.01
 """The chance that a row which changed by the threshold or more is called the same."""
+OWN_ERROR_RATE = SAME_ERROR_RATE
+"""The error rate of a row's own interval. A row can lie beyond only one end of the threshold, but
+in simulation a variance that is borrowed from other rows errs up to twice as often as it should."""
 # An interval that spans a thousandfold says nothing, and its ends could overflow.
 _WIDEST_RADIUS = math.log(1000)
 # An interval this much narrower than the threshold, which still straddles it, may do so for hours.
@@ -204,18 +207,14 @@ def _interval(typical: Location | Interval, error_rate: float) -> Interval:
 
 
 def _own_interval(timing: Timing) -> Interval:
-    """Return the interval that holds for this row alone, whose each end errs at the rate of `same`.
-
-    A row can lie beyond only one end of the threshold. And a gate has to clear every row, which
-    needs no allowance for their number.
-    """
-    return _interval(timing.typical, 2 * SAME_ERROR_RATE)
+    """Return the interval for this row alone. A gate has to clear every row, however many."""
+    return _interval(timing.typical, OWN_ERROR_RATE)
 
 
 def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
     """Judge the speedup of typical calls. Only a change has to share the table's error rate."""
     typical, margin = timing.typical, criteria.margin
-    if isinstance(typical, Location) and typical.kept < FEWEST_PARENTS:
+    if isinstance(typical, Location) and typical.count < FEWEST_PARENTS:
         return Decision("unsure", Reason.FEW_ROUNDS, Interval(typical.centre, math.inf))
     for_a_change, own = _interval(typical, criteria.error_rate), _own_interval(timing)
     if timing.obstacle:

@@ -43,7 +43,8 @@ def busy_seconds(kernels: Sequence[Kernel]) -> float:
 def _cuda_contexts() -> list[torch.device]:
     """List the GPUs that this process has used. Asking must not make a context on the others."""
     indices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    return [torch.device("cuda", i) for i in indices if torch._C._cuda_hasPrimaryContext(i)]
+    used = (i for i in indices if torch._C._cuda_hasPrimaryContext(i))  # type: ignore[attr-defined]
+    return [torch.device("cuda", index) for index in used]
 
 
 class Device:

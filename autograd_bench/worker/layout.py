@@ -25,7 +25,7 @@ _NEIGHBOURS = (
 )
 _CODE_FILE = r"\.py$|^torch/lib/[^/]*\.(so[.\d]*|dylib|dll)$"
 _FORMULAS = "torchgen/packaged/autograd/derivatives.yaml"
-# What a checkout's libraries are compiled from. A copy of its build has them in a folder of its own.
+# What a checkout's libraries are compiled from. A copy of the build has them in one folder.
 _SOURCE_FOLDERS = ("aten/src", "c10", "torch/csrc", "functorch/csrc", "tools/autograd")
 _SOURCE_FILE = r"^(?!.*/(generated|test)/).*\.(cpp|cc|h|hpp|cu|cuh|yaml|py)$"
 _KEPT_SOURCES = "torch_sources"

@@ -15,7 +15,7 @@ import torch
 from autograd_bench import protocol
 from autograd_bench.plan.case import Source
 from autograd_bench.results.counts import Counts
-from autograd_bench.results.records import TensorPrint
+from autograd_bench.results.records import TensorSketch
 from autograd_bench.worker import device, environment, failures, layout, subjects
 from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import compiling, graph
@@ -72,10 +72,10 @@ class TorchSession(Session):
         finally:
             self.device.leave_room()
 
-    def _context(self, tape: str | None = None) -> Context:
+    def _context(self, recording: str | None = None) -> Context:
         copy = str(self.project.copy) if self.project else None
         services = self.carry_on, self.place_of, self.still_working
-        return Context(self.device, self.memory_limit, self.scratch, *services, copy, tape)
+        return Context(self.device, self.memory_limit, self.scratch, *services, copy, recording)
 
     def start(
         self, threads: int, gpu: int, memory_limit: int, cpus: list[int] | None, scratch: str
@@ -114,7 +114,7 @@ class TorchSession(Session):
         return subjects.KINDS[source.kind].names(source, patterns, may_call, self._context())
 
     def load(
-        self, source: Source, tape: str | None = None, compiler_cache: str | None = None
+        self, source: Source, recording: str | None = None, compiler_cache: str | None = None
     ) -> protocol.Loaded:
         """Set up a subject, in place of the one that the worker holds."""
         for name in ("subject", "rank", "call"):  # so that two models never share the memory
@@ -123,7 +123,7 @@ class TorchSession(Session):
         if compiler_cache:  # torch.compile tells builds apart by their Python files alone
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = compiler_cache
         with self.reach.watching("set-up"), heap.zeroing(not source.is_ours):
-            self.subject = subjects.KINDS[source.kind](source, self._context(tape))
+            self.subject = subjects.KINDS[source.kind](source, self._context(recording))
         usual = {**self.settings_at_the_start, environment.DTYPE: self.subject.precision.real_name}
         changed = environment.settings(self.device).items() - usual.items()
         return replace(self.subject.describe(), device_settings=dict(sorted(changed)))
@@ -140,7 +140,7 @@ class TorchSession(Session):
         else:
             self.call = Call(self._ranking(call.want, call.then_backward).choose(call))
 
-    def fingerprint(self, nudge: int = 0) -> list[TensorPrint]:
+    def fingerprint(self, nudge: int = 0) -> list[TensorSketch]:
         """Make three calls, and reduce what they leave behind to a few numbers.
 
         `nudge` is the direction, 1 or -1, in which to move the inputs by a few roundings first.
@@ -161,13 +161,13 @@ class TorchSession(Session):
         try:
             with heap.zeroing(not source.is_ours):
                 subject = subjects.KINDS[source.kind](finer, self._context())
-                loaded, prints = subject.describe(), []
+                loaded, sketches = subject.describe(), []
                 for nudge in (0, 1, -1):
                     if nudge and loaded.is_changed_by_calls:
                         subject = subjects.KINDS[source.kind](finer, self._context())
                     call = subject.call(replace(choice, backend=None))
-                    prints.append(outcome.fingerprint_of(subject, call, nudge))
-            return protocol.InFloat64(loaded.data, prints[0], prints[1:])
+                    sketches.append(outcome.fingerprint_of(subject, call, nudge))
+            return protocol.InFloat64(loaded.data, sketches[0], sketches[1:])
         finally:
             torch.set_default_dtype(dtype)
             model.forget(Path(self.place_of(source.path)))  # the getter may draw into its globals
@@ -192,7 +192,7 @@ class TorchSession(Session):
         return replace(counts, saved_bytes=self.subject.saved_bytes(is_for_a_table=True))
 
     def survey(self) -> tuple[Counts, list[str], list[str]]:
-        """Return the counts of a second call, the edited functions that it ran, and its operators."""
+        """Return a second call's counts, the edited functions that it ran, and its operators."""
         self._prepared()()
         profiler.called.clear()
         return self.count(), self.edits_run(), sorted(profiler.called)

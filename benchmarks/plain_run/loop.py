@@ -1,4 +1,4 @@
-"""Prints the seconds of a statement in a plain loop: python loop.py SETUP STATEMENT."""
+"""Sketches the seconds of a statement in a plain loop: python loop.py SETUP STATEMENT."""
 
 import sys
 import timeit

@@ -137,3 +137,17 @@ def test_torchs_tests_and_programs_are_not_kept_nor_its_headers_unless_the_run_c
     observed, side = keeping.Observed(Interpreter(), torch_files, UsedFiles(), 0), run()
     keeping.keep(side, tmp_path / "run", Request(compile=compiles), [], observed, print)
     assert set(kept.find(side).torch_files()) == set(list(torch_files)[: 3 if compiles else 2])
+
+
+def test_a_file_is_hashed_again_only_if_it_was_touched(tmp_path, monkeypatch):
+    (file := tmp_path / "library.so").write_bytes(b"old")
+    cache.make_kept_folder()
+    monkeypatch.setattr(files, "_COARSEST_TICK", -(10**9))
+    first, times = files.keys_of([str(file)]), file.stat()
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "key_of", None)
+        assert files.keys_of([str(file)]) == first
+    while file.stat().st_ctime_ns == times.st_ctime_ns:
+        file.write_bytes(b"new")
+        os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert files.keys_of([str(file)]) != first

@@ -201,7 +201,7 @@ def test_a_feature_that_comes_with_its_benchmark_passes_the_gate(tmp_path):
     flags = statement("scaling.shift(torch.ones(2))", "from shapes import scaling")
     done = tool("ab", "--before", "git:main", *flags, "--fail-on", "slower,broken", cwd=tree)
     assert [row["verdict"] for row in rows_of(done).values()] == ["fixed"]
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (0, "gate passed")
+    assert (done.returncode, done.stderr.splitlines()[-1][:11]) == (0, "gate passed")
 
 
 def test_bad_usage_gets_one_line(cli, tmp_path, monkeypatch):

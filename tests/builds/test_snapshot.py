@@ -10,7 +10,6 @@ import layouts
 import pytest
 from commands import DATA, LIGHT, refusal, rows_of, tool
 
-from autograd_bench.builds import files as stored_files
 from autograd_bench.builds import finding, store
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.errors import InputError
@@ -72,7 +71,7 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     layouts.rewrite(layout.sources / place, lambda text: head.sub(rb"\g<0>    0\n", text))
     done = tool("snapshot", new, "--build", layout.environment)
     assert re.search(r"of which [\d.]+ KiB are new and the rest is shared", done.stdout)
-    own = [file for file in new.rglob("*.py") if file.stat().st_nlink == 1]
+    own = [file for file in new.rglob("*.py") if not file.samefile(old / file.relative_to(new))]
     assert own == [new / "site-packages" / place]
     library = "torch/lib/libc10.so"
     assert not (new / "site-packages" / library).samefile(layout.sources / library)
@@ -81,8 +80,9 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     missed = tool("ab", *flags, "--model", "ppl_simple_reg", "--task-filter", "vjp").stdout
     assert f"which differs in {place}.\n" in missed
     assert "no case ran a changed function (make_dual)" in missed
-    assert "--suite overhead does run one" in missed
-    reached = tool("ab", *flags, "--suite", "overhead", "--model", "make_dual").stdout
+    assert "--suite changed" in missed
+    reached = tool("ab", *flags, "--suite", "changed").stdout
+    assert "| make_dual |" in reached and "| detach |" not in reached
     assert "which differs in" in reached and "no case ran" not in reached
 
     formulas = layouts.INSTALLED / "torchgen/packaged/autograd/derivatives.yaml"
@@ -94,7 +94,8 @@ def test_a_further_snapshot_holds_only_the_patch_which_the_table_names(folder):
     flags = ("--before", new, "--after", layout.environment, "--rounds", 1, *LIGHT)
     missed = tool("ab", *flags, "--model", "detach").stdout
     assert "derivatives.yaml changed for cumprod, which no case calls" in missed
-    assert "--suite operators --model-filter cumprod" in missed
+    chosen = rows_of(tool("ab", *flags, "--suite", "changed", "--format", "json"))
+    assert list(chosen) == ["cumprod"]
 
     shared = new / "site-packages/torch/autograd/functional.py"
     assert not shared.stat().st_mode & 0o222
@@ -114,7 +115,6 @@ def test_a_copy_that_reaches_back_into_the_original_is_refused(folder):
 
 
 def test_free_space_is_checked_before_anything_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_files, "reflink", lambda *_: False)
     huge = tmp_path / "huge.so"
     with huge.open("wb") as file:
         file.truncate(2**40)

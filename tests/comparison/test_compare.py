@@ -189,4 +189,6 @@ def test_runs_under_different_allocators_get_no_verdict_and_a_way_to_one(cli, tm
     (row,) = json.loads(done.stdout)["rows"]
     assert (row["verdict"], row["low"], row["speedup"]) == ("unsure", None, pytest.approx(2))
     assert "make the after run again with --allocator system" in done.stderr
-    assert done.returncode == 3 and done.stderr.endswith("give both runs --allocator system\n")
+    assert done.returncode == 3 and done.stderr.count(
+        "give both runs --allocator system. Cleared 0"
+    )

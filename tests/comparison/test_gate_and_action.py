@@ -29,7 +29,7 @@ COMMENT_LIMIT = 65_536
         (steady("a", 1.1), 1, "gate failed: a vjp: slower (speedup 0.909x)"),
         (result("a", **CRASH), 1, "gate failed: a vjp: broken (crashed: SIGSEGV)"),
         (steady("b", 1.0), 1, "gate failed: there was no row to compare"),
-        (result("a", [9.0]), 3, "gate not cleared for a vjp: too few rounds for an interval; time"),
+        (result("a", [9.0]), 3, "gate not cleared for a vjp: it has no interval (too few rounds"),
         (result("a", status=None), 3, "gate not cleared for a vjp: not reached after; finish the"),
         (steady("a", 1.0, size="tiny"), 3, "gate not cleared for a vjp: size small before, tiny"),
     ],
@@ -61,7 +61,7 @@ def test_an_unsure_row_passes_only_if_its_interval_rules_out_the_tolerance(
     save(paired_run({"a": [0.03, -0.05, 0.02, -0.06, 0.0, -0.04]}), tmp_path / "ab.json")
     done = cli("compare", "ab.json", "--fail-on", "slower", *flags)
     assert done.returncode == status
-    advice = "its interval allows a slowdown of 1.%; more time or a larger --tolerance would clear"
+    advice = "its interval allows a slowdown of 1.%; more time may clear it"
     assert bool(re.search(advice, done.stderr)) == bool(status)
 
 
@@ -76,8 +76,8 @@ def test_the_gate_takes_any_verdict_and_nothing_else(cli, tmp_path):
 @pytest.mark.parametrize(
     ("verdicts", "status", "words"),
     [
-        ("slower", 3, "not cleared for b vjp: it has no time (timeout: still running); mend it"),
-        ("differs", 0, "gate passed; but --fail-on lets 1 broken through"),
+        ("slower", 1, "gate failed: b vjp: broken"),
+        ("differs", 1, "gate failed: b vjp: broken"),
     ],
 )
 def test_a_call_that_never_ends_does_not_pass_for_no_slower(cli, tmp_path, verdicts, status, words):

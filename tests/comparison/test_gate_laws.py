@@ -81,7 +81,7 @@ def test_a_row_passes_only_by_its_times_or_for_a_reason_that_was_observed(
 ):
     if passes(Evidence(before, after, timing, awaits_rounds, failed_checks=failed_checks)):
         assert after not in FAILURES
-        is_cleared = before == after == "ok" and timing and timing.typical.kept >= 3
+        is_cleared = before == after == "ok" and timing and timing.typical.count >= 3
         assert (
             (is_cleared and timing.typical.centre - 2.3 * timing.typical.variance**0.5 > -0.1)
             or "absent" in (before, after)

@@ -16,7 +16,7 @@ from histories import commit, git
 from autograd_bench import protocol
 from autograd_bench.builds import cache
 from autograd_bench.comparison.ab import Turns
-from autograd_bench.results.records import TensorPrint
+from autograd_bench.results.records import TensorSketch
 
 KINDS = ("slower", "value", "nan", "update", "buffer")
 PLACES = ("function", "constructor", "constant", "data", "variable")
@@ -119,7 +119,7 @@ class ProjectProcess(FakeProcess):
     def _result(self):
         def tensor(flaw, **details):
             value = 1.01 if flaw == self._flaw else 1.0
-            return TensorPrint(3, 2**-23, value, [value] * 8, **details)
+            return TensorSketch(3, 2**-23, value, [value] * 8, **details)
 
         changes = (tensor(name, name=name, is_a_change=True) for name in ("update", "buffer"))
         return [tensor("value", non_finite=7 * (self._flaw == "nan")), *changes]

@@ -49,7 +49,9 @@ def test_one_builds_statements_are_ranked_against_the_first():
     assert (
         "against the first statement, time.sleep(0.004)" in text and "| the first | this |" in text
     )
-    assert text.index(naps[2]) < text.index(naps[1]) and "its value is not the first" in text
+    assert (
+        text.index(naps[2]) < text.index(naps[1]) and "its value is not that of the first" in text
+    )
     assert not [warning for warning in found.warnings if "itself" in warning]
 
 
@@ -78,7 +80,7 @@ def test_a_grid_reaches_the_worker_and_every_format(tmp_path, cli):
     assert "| statement | 64 | bfloat16 | 2 |" in done.stdout
     rows = json.loads(cli("compare", file, "--format", "json").stdout)["rows"]
     points = [row["parameters"] for row in rows]
-    assert (len(points), points[-1]) == (8, {"n": 64, "dtype": "bfloat16", "threads": 2})
+    assert (len(points), points[-1]) == (7, {"n": 64, "dtype": "bfloat16", "threads": 2})
     assert [result.inputs for result in read(file).after.results] == [
         "{dtype}[{n}], {dtype}[{threads}]".format(**point) for point in points
     ]

@@ -8,7 +8,7 @@ from factories import paired_run, run, steady
 
 from autograd_bench.comparison import from_turns, saved_times
 from autograd_bench.comparison.table import as_markdown
-from autograd_bench.results.records import Coverage, Fingerprint, TensorPrint
+from autograd_bench.results.records import Coverage, Fingerprint, TensorSketch
 
 QUIET, NOISY = [0.001, -0.001] * 4, [0.3, -0.3] * 4
 
@@ -40,7 +40,7 @@ def test_a_count_that_changed_is_in_the_headline_and_outside_the_fold(logs):
     ],
 )
 def test_the_table_says_whether_the_values_agree(data, sentence):
-    record, tensors = paired_run({"a": QUIET, "b": QUIET}), [TensorPrint(1, 1e-7, 1.0, [1.0] * 8)]
+    record, tensors = paired_run({"a": QUIET, "b": QUIET}), [TensorSketch(1, 1e-7, 1.0, [1.0] * 8)]
     for (old, new), own in zip(record.pairs, data, strict=True):
         old.fingerprint, new.fingerprint = Fingerprint(0.0, tensors), Fingerprint(own, tensors)
     assert sentence in table(record)
@@ -86,7 +86,7 @@ def test_a_row_that_the_saved_times_call_changed_is_never_same():
     saved = {row.row: row.interval for row in apart.rows}
     (row,) = from_turns.comparison(paired_run({"a": QUIET}), 0.02, saved_times=saved).rows
     assert (row.verdict, row.speedup) == ("unsure", pytest.approx(1))
-    assert row.note == "the same in turns, but 0.50x by the saved times"
+    assert row.note == "0.50x by the saved times, which the turns do not show"
 
 
 def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
@@ -95,7 +95,7 @@ def test_a_name_pairs_whether_its_accents_are_composed_or_apart():
 
 
 def with_gradients(**norms):
-    tensors = [TensorPrint(4, 1e-7, n, [n] * 8, name=name) for name, n in norms.items()]
+    tensors = [TensorSketch(4, 1e-7, n, [n] * 8, name=name) for name, n in norms.items()]
     return Fingerprint(0.0, tensors)
 
 
@@ -108,7 +108,7 @@ def with_gradients(**norms):
             with_gradients(bias=2.02, weight=1.0),
             "relative error of about 0.01 in the gradient of bias",
         ),
-        (with_gradients(bias=2.0), "only one side has the gradient of weight"),
+        (with_gradients(bias=2.0), "the gradient of weight is now None, and was a tensor"),
         (Fingerprint(0.0, [], "returned"), None),
     ],
     ids=["reordered", "renamed", "wrong", "lost", "from an earlier release"],

@@ -11,10 +11,10 @@ from fakes import GIB, Cost, FakeBuild, FakeLauncher, ab, taking
 
 from autograd_bench.comparison import from_turns
 from autograd_bench.engine import checks, schedule
-from autograd_bench.engine.matches import between_builds
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.process import Killed
 from autograd_bench.engine.schedule import Policy
+from autograd_bench.engine.trials import between_builds
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.selection import Job
 from autograd_bench.stats.ratios import count_parents, log_ratios
@@ -31,7 +31,7 @@ def measure(builds, stop, models=("a",), launcher=None, **changes):
         runs = fakes.new_run(pool, jobs, stop.rounds).sides
         matches = between_builds(jobs, builds, runs)
         checks.check(pool, matches, lambda _step: None)
-        schedule.play(pool, matches, stop, lambda _step: None)
+        schedule.run_rounds(pool, matches, stop, lambda _step: None)
     assert not any(process.is_alive for process in launcher.processes)
     return runs, launcher
 
@@ -56,7 +56,7 @@ def failing(failure, when="time", times=10**6, model=None):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
-def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count):
+def test_any_number_of_variants_get_their_own_times_in_the_same_rounds(count):
     runs, _ = measure([taking(0.001 * (1 + index)) for index in range(count)], Policy(3))
     for index, run in enumerate(runs):
         assert indices(run) == [0, 1, 2]
@@ -66,7 +66,7 @@ def test_any_number_of_contestants_get_their_own_times_in_the_same_rounds(count)
             assert bool(round_.control) == (count == 1)
 
 
-def test_contestants_alternate_in_random_orders_and_none_follows_itself():
+def test_variants_alternate_in_random_orders_and_none_follows_itself():
     _, launcher = measure([taking(0.003) for _ in range(3)], Policy(1), threads=2)
     order = [process.build for process, _ in launcher.requests("time")]
     passes = [tuple(order[start : start + 3]) for start in range(0, len(order), 3)]
@@ -93,7 +93,7 @@ def test_a_cold_start_in_each_turn_does_not_shrink_a_change(threads, slowdown):
     assert ratios == pytest.approx([-math.log(slowdown)] * 3, abs=0.01)
 
 
-def test_warm_caches_favour_none_of_several_contestants():
+def test_warm_caches_favour_none_of_several_variants():
     """The caches stay cold for longer than the untimed calls last."""
 
     def cost(process):
@@ -107,7 +107,7 @@ def test_warm_caches_favour_none_of_several_contestants():
     assert ratios == pytest.approx([0] * 15, abs=0.02)
 
 
-def test_only_one_contestant_of_several_threads_is_awake_at_a_turn():
+def test_only_one_variant_of_several_threads_is_awake_at_a_turn():
     def cost(process):
         if launcher.log[-1][1].name == "time":
             others = [p for p in launcher.processes if p is not process and p.is_alive]
@@ -180,13 +180,13 @@ def test_a_row_that_reaches_a_look_late_is_served_by_the_parents_that_are_alive(
     assert most > 3 and len(launcher.processes) == 2 * most
 
 
-def test_a_lone_contestant_uses_the_idle_cores_and_records_that():
+def test_a_lone_variant_uses_the_idle_cores_and_records_that():
     launcher, readings = FakeLauncher(2), []
     with Pool(fakes.setup(), [taking(0.01)], launcher=launcher) as pool:
         jobs = fakes.jobs_of("a")
         matches = between_builds(jobs, pool.interpreters, fakes.new_run(pool, jobs, 4).sides)
         checks.check(pool, matches, lambda _step: None)
-        schedule.play(pool, matches, Policy(4), lambda _step: None, [readings])
+        schedule.run_rounds(pool, matches, Policy(4), lambda _step: None, [readings])
     assert [reading.lanes for reading in readings] == [2] * 4
 
 

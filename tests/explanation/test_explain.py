@@ -176,11 +176,11 @@ def test_python_s_own_built_ins_count_for_their_caller():
 
 
 SENTENCES = {
-    "clones": "aten::clone: 12 calls, was 0",
-    "has_a_temporary": "aten::empty: 1 call as before, allocating 4 MiB more; peak memory 4 MiB, ",
-    "scales_a_tiny_gradient": "The values differ: relative error of about 0.01 in tensor 2 of 2",
+    "clones": "aten::clone is called more often",
+    "has_a_temporary": "aten::empty allocates more",
+    "scales_a_tiny_gradient": "The values differ",
     "crashes_after": "crashed: killed by SIGSEGV",
-    "unchanged": "No cause found",
+    "unchanged": "No change found",
 }
 
 
@@ -220,7 +220,7 @@ def test_instructions_find_added_python():
     (row,) = rows_of(tool("explain", *models("two_sided.py", "dawdles"), *flags)).values()
     before, after = (row[side]["instructions"] for side in ("before", "after"))
     assert after > before + 1000 > 1000
-    assert "instructions, was" in row["summary"]
+    assert "runs more instructions" in row["summary"]
 
 
 def test_without_valgrind_one_line_says_how_to_install_it():

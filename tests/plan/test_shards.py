@@ -105,19 +105,21 @@ def test_merge_keeps_each_shards_machine_and_no_input_is_overwritten(cli, tmp_pa
     assert "3 shards, 8 rounds; Some CPU" in cli("report", "all.txt").stdout
 
 
-def test_shards_and_their_merger_have_the_whole_tables_intervals(cli, tmp_path):
+def test_shards_share_the_whole_tables_error_rate_and_merging_keeps_their_rows(cli, tmp_path):
     logs = {name: [0.05, 0.09, 0.06, 0.1, 0.04, 0.07] for name in "abc"}
     expected = from_turns.comparison(paired_run(logs), 0.02).rows
     (unsharded,) = from_turns.comparison(paired_run({"a": logs["a"]}), 0.02).rows
+    shards = []
     for position, name in enumerate(logs):
         part = paired_run({name: logs[name]})
         part.before.shard = part.after.shard = Shard(position + 1, 3, "plan", 3, [position])
         (row,) = from_turns.comparison(part, 0.02).rows
         assert row.bounds[0] <= expected[position].bounds[0] and row.bounds[0] < unsharded.bounds[0]
         save(part, tmp_path / f"{name}.json")
+        shards.append(row)
     assert "autograd-bench merge" in refusal(cli("compare", "a.json", "b.json"))
     cli("merge", "a.json", "b.json", "c.json", "--output", "all.json")
-    assert from_turns.comparison(read_samples(tmp_path / "all.json"), 0.02).rows == expected
+    assert from_turns.comparison(read_samples(tmp_path / "all.json"), 0.02).rows == shards
 
 
 def test_a_model_that_was_split_gets_a_warning_beside_one_that_was_not():

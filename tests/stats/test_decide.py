@@ -39,7 +39,7 @@ def test_a_verdict_follows_from_the_interval_that_is_shown(location):
     decision = decide(Evidence(timing=Timing(location)), CRITERIA)
     assert decision.verdict in (judge(decision.speedup, CRITERIA.margin), "unsure")
     assert (decision.reason is Reason.INTERVAL) == (decision.verdict != "unsure")
-    assert location.kept >= noise.FEWEST_PARENTS or decision.reason is Reason.FEW_ROUNDS
+    assert location.count >= noise.FEWEST_PARENTS or decision.reason is Reason.FEW_ROUNDS
 
 
 @given(locations, intervals, st.floats(-0.5, 0.5), intervals, st.booleans())

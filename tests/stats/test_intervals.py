@@ -81,7 +81,7 @@ def test_one_noisy_row_keeps_its_own_wide_interval():
     noisy, *others = from_turns.comparison(
         paired_run({"noisy": [0.2, 0, 0.1, -0.1]} | quiet), 0.02
     ).rows
-    assert noisy.verdict == "unsure" and noisy.bounds[0] < 0.9
+    assert noisy.verdict == "unsure" and noisy.bounds[1] / noisy.bounds[0] > 1.2
     assert {row.verdict for row in others} == {"same"}
 
 

@@ -52,7 +52,7 @@ def test_only_a_changed_value_differs_and_it_has_no_speedup(compared):
     tiny = rows["scales_a_tiny_gradient"]
     assert (tiny["speedup"], tiny["note"]) == (
         None,
-        "relative error of about 0.01 in tensor 2 of 2",
+        "relative error of about 0.01 in returned tensor 2",
     )
 
 
@@ -67,7 +67,7 @@ def test_unseeded_data_is_named_and_no_build_is_blamed(compared):
 
 
 def printed(*tensors):
-    return list(map(fingerprint.tensor_print, fingerprint.tensors_in(tensors)))
+    return list(map(fingerprint.sketch_of, fingerprint.tensors_in(tensors)))
 
 
 def with_values(result, tensor, data=0.0, noise=1e-6, **fields):
@@ -153,8 +153,8 @@ def test_a_stored_print_shrugs_off_rounding_and_not_one_percent(seed, exponent, 
         return agreement.mismatch(*(shortened(printed(torch.ones(9), x)) for x in (values, other)))
 
     assert mismatch(values + 10 * torch.finfo(dtype).eps * error) is None
-    assert "tensor 2 of 2" in mismatch(values * 1.01)
-    assert "tensor 2 of 2" in mismatch(values + 0.01 * error)
+    assert "returned tensor 2" in mismatch(values * 1.01)
+    assert "returned tensor 2" in mismatch(values + 0.01 * error)
 
 
 def test_a_tiny_gradient_that_is_lost_altogether_differs():
@@ -168,7 +168,9 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
         for sign in (1, -1)
     ]
     found = agreement.with_noise(found, nudged)
-    assert "about 1 in tensor 2" in agreement.mismatch(found, printed(call()[0], torch.zeros(9)))
+    assert "about 1 in returned tensor 2" in agreement.mismatch(
+        found, printed(call()[0], torch.zeros(9))
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from autograd_bench.protocol import Slice
 from autograd_bench.results.counts import Counts
 from autograd_bench.stats.agreement import mismatch
 from autograd_bench.worker.device import CPU
-from autograd_bench.worker.model import fingerprint, tape
+from autograd_bench.worker.model import fingerprint, replay
 from autograd_bench.worker.profile import profiler, python_time
 from autograd_bench.worker.timing import loop, usage
 from autograd_bench.worker.timing.loop import Call
@@ -112,7 +112,7 @@ def test_the_work_that_prepares_a_call_is_not_timed():
 
 
 def prints(*tensors):
-    found = list(map(fingerprint.tensor_print, fingerprint.tensors_in(tensors)))
+    found = list(map(fingerprint.sketch_of, fingerprint.tensors_in(tensors)))
     return [replace(tensor, noise=1e-6 * tensor.norm) for tensor in found]
 
 
@@ -121,7 +121,7 @@ def test_a_tensor_is_judged_at_its_own_scale(scale):
     torch.manual_seed(0)
     large, small = torch.randn(600_000), scale * torch.randn(300)
     assert mismatch(prints(large, small), prints(large * (1 + 1e-6), small * (1 - 1e-6))) is None
-    assert "in tensor 2 of 2" in mismatch(prints(large, small), prints(large, small * 1.01))
+    assert "in returned tensor 2" in mismatch(prints(large, small), prints(large, small * 1.01))
     assert "in tensor 1 of 2" in mismatch(prints(large, small), prints(large.flip(0), small))
 
 
@@ -135,9 +135,9 @@ def test_a_tape_replays_draws_and_counts_those_that_it_lacks(tmp_path):
         return inputs[-1:]
 
     path = str(tmp_path / "tape")
-    assert tape.through(path, make) == 0
-    assert tape.through(path, make) == 0
-    assert tape.through(path, lambda: make(7)) == 1
+    assert replay.through(path, make) == 0
+    assert replay.through(path, make) == 0
+    assert replay.through(path, lambda: make(7)) == 1
     for replayed in made[1:]:
         assert all(map(torch.equal, replayed, made[0]))
 
@@ -148,7 +148,7 @@ def test_a_warmed_up_worker_has_its_own_pages_of_torch_s_code_and_still_computes
         with open("/proc/self/smaps") as file:
             return re.search(r" r-xp .*libc10\.so\n(?:.*\n)*?Anonymous: +(\d+)", file.read())
 
-    loop.Timer(CPU).warm_up(Call(lambda: torch.ones(3).sin()), 0.01, retains_memory=False)
+    loop.Timer(CPU).warm_up(Call(lambda: torch.ones(3).sin()), 0.01, False, None)
     assert int(state()[1]) > 0
     assert torch.ones(3).sum() == 3
 

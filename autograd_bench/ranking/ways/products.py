@@ -16,7 +16,7 @@ from autograd_bench.ranking.ways.words import (
 
 def _way_with_set_up(name: str, set_up: str, product: str) -> Way:
     function = function_code("product(v)", f"return {product}")
-    return Way(name, f"{set_up}@torch.no_grad()\n{function}return product", is_kept=True)
+    return Way(name, f"{set_up}@torch.no_grad()\n{function}return product", has_set_up=True)
 
 
 def _linearize_code(w: Words, function: str) -> str:

@@ -24,7 +24,7 @@ class Way:
     basis: int = 0
     """The elements of the unit vectors that it holds at once."""
     by_sample: bool = False
-    is_kept: bool = False
+    has_set_up: bool = False
     """Whether it is a set-up for one point, which returns a function of `v`."""
     needs_grad_mode: bool | None = None
     """Whether the code would be wrong under no_grad.

@@ -11,11 +11,11 @@ from typing import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from autograd_bench.results.records import TensorPrint
+from autograd_bench.results.records import TensorSketch
 from autograd_bench.worker.model import values
 from autograd_bench.worker.model.noise import uniform_like
 from autograd_bench.worker.model.precision import Precision
-from autograd_bench.worker.model.tape import generator_samples
+from autograd_bench.worker.model.replay import generator_samples
 
 _PROJECTIONS = 8
 # A tensor is read in blocks of this shape, so that its float64 copy stays small.
@@ -50,7 +50,7 @@ def _weights(count: int) -> Tensor:
     return torch.tensor(draws, dtype=torch.float64).view(count, _PROJECTIONS)
 
 
-def tensor_print(tensor: Tensor) -> TensorPrint:
+def sketch_of(tensor: Tensor) -> TensorSketch:
     """Reduce a tensor to its norm, eight random projections, and the places of NaN and infinity."""
     norm, projections, non_finite = 0.0, torch.zeros(_PROJECTIONS, dtype=torch.float64), 0
     signs = random.Random(0)
@@ -67,13 +67,13 @@ def tensor_print(tensor: Tensor) -> TensorPrint:
         norm = math.hypot(norm, float(fine.norm()))
     finite = projections.nan_to_num().clamp(-_LARGEST, _LARGEST).tolist()
     epsilon = torch.finfo(tensor.dtype).eps
-    return TensorPrint(tensor.numel(), epsilon, min(norm, _LARGEST), finite, non_finite=non_finite)
+    return TensorSketch(tensor.numel(), epsilon, min(norm, _LARGEST), finite, non_finite=non_finite)
 
 
 def output_summary(outputs: Sequence[Tensor]) -> list[float]:
     """Return the norm and the projections of the plain function's value."""
     flat = [tensor.reshape(-1).cpu() for tensor in outputs] or [torch.zeros(1)]
-    summary = tensor_print(torch.cat(flat))
+    summary = sketch_of(torch.cat(flat))
     return [summary.norm, *summary.projections]
 
 

@@ -62,6 +62,8 @@ class Function:
 
     refusal: CaseFailure | None = None
     """The reason why it cannot stand for the module as a function of its parameters."""
+    differentiates_itself = True
+    """Whether it needs grad mode, as is assumed until a first call has shown otherwise."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class Attempt:
         self.question, self._names = question, names
         self._plain = question.define(code)
         self._function = compiling.compiled(self._plain, backend) if backend else self._plain
-        self._is_kept = question.want.has_vector and "v" not in names
+        self._has_set_up = question.want.has_vector and "v" not in names
         self._trained: Tensors = question.parameters
 
     def __call__(self) -> Any:
@@ -67,7 +67,7 @@ class Attempt:
 
     def _derivative_at(self, function: Callable[..., Any], inputs: Tensors) -> Callable[[], Any]:
         arguments = self.question.arguments(self._names, inputs)
-        if not self._is_kept:
+        if not self._has_set_up:
             return partial(function, *arguments)
         product = partial(function(*arguments), *self.question.arguments(["v"], inputs))
         product()  # the check is of a later call, which an in-place operator can spoil

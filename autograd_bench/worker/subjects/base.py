@@ -17,7 +17,7 @@ from autograd_bench.plan import arguments
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import failures
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import fingerprint, tape
+from autograd_bench.worker.model import fingerprint, replay
 from autograd_bench.worker.model.function import seed_everything, signature_of
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.side_effects import SideEffects
@@ -39,7 +39,7 @@ class Context(NamedTuple):
     """A function that gives the next call the whole time limit."""
     project_copy: str | None = None
     """The folder of this side's copy of the user's project, if it has one."""
-    tape: str | None = None
+    recording: str | None = None
     """A file through which all builds get the same random data."""
 
 
@@ -67,8 +67,8 @@ class Subject(abc.ABC):
     """The floating-point tensors that stand for its data, and that can be nudged."""
     may_be_non_finite = True
     """Whether NaN and infinity are values like any other, and no sign of a wrong result."""
-    unplayed = 0
-    """The number of tensors that the tape could not supply."""
+    unreplayed = 0
+    """The number of tensors that the recording could not supply."""
 
     def __init__(self, source: Source, context: Context) -> None:
         self.source, self.context = source, context
@@ -104,16 +104,16 @@ class Subject(abc.ABC):
 
     def digest_of_data(self) -> int:
         """Return a hash that is equal on two builds only if they drew the very same data."""
-        return tape.digest([*self.inputs, *self.context.device.next_draws()])
+        return replay.digest([*self.inputs, *self.context.device.next_draws()])
 
     def describe(self) -> protocol.Loaded:
         """Say what was set up."""
-        # With a tape, the generator matters only to a call that draws, and that is seeded first.
-        if self.context.tape:
+        # With a recording, the generator matters only to a call that draws, which is seeded.
+        if self.context.recording:
             seed_everything(self.seed)
-        with_generator = not self.context.tape or self.side_effects.is_random
+        with_generator = not self.context.recording or self.side_effects.is_random
         data = fingerprint.data_summary(self.inputs, with_generator)
-        return protocol.Loaded(signature_of(self.inputs), self.unplayed, data)
+        return protocol.Loaded(signature_of(self.inputs), self.unreplayed, data)
 
     def saved_bytes(self, is_for_a_table: bool) -> int | None:
         """Return what a forward pass keeps for its backward pass, where that can be told."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from autograd_bench import protocol
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Source
-from autograd_bench.worker.model import fingerprint, state, tape
+from autograd_bench.worker.model import fingerprint, replay, state
 from autograd_bench.worker.subjects.base import Context, Subject
 from autograd_bench.worker.timing.loop import Call
 
@@ -38,7 +38,9 @@ class Benchmark(Subject):
         super().__init__(source, context)
         self._target = _pytest_session().target_of(source, context)
         self.first_calls.compiled_before = _pytest_session().compiled_before_the_test()
-        self.unplayed = int(bool(context.tape))  # no tape reaches into a test's fixtures
+        self.unreplayed = int(
+            bool(context.recording)
+        )  # no recording reaches into a test's fixtures
 
     @classmethod
     def names(
@@ -65,14 +67,14 @@ class Benchmark(Subject):
 
     def digest_of_data(self) -> int:
         self.reseed()
-        return tape.digest(self.context.device.next_draws())
+        return replay.digest(self.context.device.next_draws())
 
     def describe(self) -> protocol.Loaded:
         self.reseed()
         data = fingerprint.data_summary((), with_generator=True)
         return protocol.Loaded(
             "",
-            self.unplayed,
+            self.unreplayed,
             data,
             is_changed_by_calls=True,
             needs_single_calls=bool(self._target.call.prepare),

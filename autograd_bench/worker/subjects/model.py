@@ -22,7 +22,7 @@ from autograd_bench.plan.case import Source
 from autograd_bench.plan.tasks import STEP, TASKS
 from autograd_bench.worker import kept_files
 from autograd_bench.worker.device import Device
-from autograd_bench.worker.model import fingerprint, tape, values
+from autograd_bench.worker.model import fingerprint, replay, values
 from autograd_bench.worker.model.binding import is_bare
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
@@ -43,7 +43,7 @@ class Model(Subject):
     def __init__(self, source: Source, context: Context) -> None:
         super().__init__(source, context)
         self._path = Path(context.place_of(source.path))
-        if context.tape or self.precision.real_dtype != torch.get_default_dtype():
+        if context.recording or self.precision.real_dtype != torch.get_default_dtype():
             forget(self._path)  # a file may draw its data as it is imported
         torch.set_default_dtype(self.precision.real_dtype)
         self.problem = self._problem()
@@ -51,7 +51,7 @@ class Model(Subject):
         self._calls: dict[protocol.TaskCall, Call] = {}
 
     def _problem(self) -> Problem:
-        """Call the getter, with its draws on the tape if there is one."""
+        """Call the getter, with its draws on the recording if there is one."""
         source, device, precision, made = self.source, self.context.device, self.precision, []
 
         def make() -> list[Any]:
@@ -67,9 +67,9 @@ class Model(Subject):
             made.extend([function, given[0] if is_bare(inputs) else given])
             return list(given)
 
-        self.unplayed = tape.through(self.context.tape, make)
+        self.unreplayed = replay.through(self.context.recording, make)
         # Each way of calling a compiled module compiles it again, and a step has but one way.
-        is_tried = bool(self.context.tape) or not source.is_only_stepped
+        is_tried = bool(self.context.recording) or not source.is_only_stepped
         function, given = made
         return Problem(
             function, given, self.seed, source.wrt, device, precision, source.is_ours, is_tried

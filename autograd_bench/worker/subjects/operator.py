@@ -74,7 +74,7 @@ class _OperatorProblem(Problem):
 
 
 class Operator(Model):
-    """One of PyTorch's operators. The first build to load it leaves its sample on the tape."""
+    """One of PyTorch's operators. The first build to load it leaves its sample on the recording."""
 
     may_be_non_finite = True
 
@@ -97,7 +97,7 @@ class Operator(Model):
         device = self.context.device
         try:
             sample, self._is_tiny = self._shared_sample(op)
-            seed_everything(self.seed)  # whether the sample was drawn, or read from the tape
+            seed_everything(self.seed)  # whether the sample was drawn, or read from the recording
             function, inputs = _as_function(op, sample)
             self._constants = [t for t in values.tensors(sample) if not t.requires_grad]
             self._contents = [
@@ -115,13 +115,13 @@ class Operator(Model):
         return problem
 
     def _shared_sample(self, op: Any) -> tuple[Sample, bool]:
-        tape, elements = self.context.tape, int(str(self.arguments["elements"]))
-        if tape and os.path.exists(tape):
-            return tuple(torch.load(tape, weights_only=False))
+        recording, elements = self.context.recording, int(str(self.arguments["elements"]))
+        if recording and os.path.exists(recording):
+            return tuple(torch.load(recording, weights_only=False))
         made = _sample(op, elements, self.context.device, self.precision.dtype)
-        if tape:
-            torch.save(made, f"{tape}.{os.getpid()}")
-            os.replace(f"{tape}.{os.getpid()}", tape)
+        if recording:
+            torch.save(made, f"{recording}.{os.getpid()}")
+            os.replace(f"{recording}.{os.getpid()}", recording)
         return made
 
     def reseed(self) -> None:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Settled
-from autograd_bench.results.records import CALLS_OF_A_RESULT, TensorForm, TensorPrint
+from autograd_bench.results.records import CALLS_OF_A_RESULT, TensorForm, TensorSketch
 from autograd_bench.worker.model import fingerprint, state, values
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.subjects.base import Subject
@@ -26,10 +26,10 @@ from autograd_bench.worker.timing.loop import MOST_COMPILING_CALLS, Call, compil
 # The built-in models keep no state, which the light ones show for all.
 _SECONDS_OF_A_HEAVY_MODEL = 0.02
 _MOST_NUMBERS = 64
-_NONE = TensorPrint(0, 0.5, 0.0, [0.0] * 8, form=TensorForm("None"))
+_NONE = TensorSketch(0, 0.5, 0.0, [0.0] * 8, form=TensorForm("None"))
 
 
-def fingerprint_of(subject: Subject, call: Call, nudge: int = 0) -> list[TensorPrint]:
+def fingerprint_of(subject: Subject, call: Call, nudge: int = 0) -> list[TensorSketch]:
     """Make three calls in a row, and reduce each tensor that the first and the last leave."""
     subject.reseed()
     _prepare(subject, call)
@@ -90,7 +90,7 @@ def _nudged_inputs(subject: Subject, nudge: int) -> Sequence[Tensor]:
     return inputs
 
 
-def _left_behind(subject: Subject, call: Call, inputs: Sequence[Tensor]) -> list[TensorPrint]:
+def _left_behind(subject: Subject, call: Call, inputs: Sequence[Tensor]) -> list[TensorSketch]:
     """Make a call, and reduce what it returns, the gradients after it, and what it changes."""
     tensors = state.named_tensors({**subject.state(), **call.leaves})
     before = {name: tensor.detach().clone() for name, tensor in tensors.items()}
@@ -103,24 +103,24 @@ def _left_behind(subject: Subject, call: Call, inputs: Sequence[Tensor]) -> list
             kind = type(returned).__name__
             subject.first_calls.remark = f"it returns a {kind}, which nothing consumes"
         after = state.named_tensors({**subject.state(), **call.leaves})
-        prints = [*_returned(subject, returned), *_gradients(subject, after, gradients)]
-        _require_finite(subject, prints)
-        return [*prints, *_changes(subject, after, before)]
+        sketches = [*_returned(subject, returned), *_gradients(subject, after, gradients)]
+        _require_finite(subject, sketches)
+        return [*sketches, *_changes(subject, after, before)]
     finally:
         for name in gradients.keys() & call.leaves.keys():
             tensors[name].grad = gradients[name]
 
 
-def _print(subject: Subject, tensor: Tensor, name: str | None = None) -> TensorPrint:
+def _print(subject: Subject, tensor: Tensor, name: str | None = None) -> TensorSketch:
     real = fingerprint.as_real(tensor)
     shape = [] if tensor.is_nested else list(tensor.shape)
     dtype = str(tensor.dtype).rpartition(".")[2]
     form = TensorForm(dtype, shape, tensor.device.type, tensor.requires_grad)
     epsilon = subject.precision.epsilon(real.dtype)
-    return replace(fingerprint.tensor_print(real), epsilon=epsilon, name=name, form=form)
+    return replace(fingerprint.sketch_of(real), epsilon=epsilon, name=name, form=form)
 
 
-def _returned(subject: Subject, returned: object) -> list[TensorPrint]:
+def _returned(subject: Subject, returned: object) -> list[TensorSketch]:
     """Reduce a value's tensors and its None's, or else its floats and arrays, such as a loss."""
     leaves = [
         leaf for leaf in values.leaves(returned) if getattr(leaf, "is_meta", None) is not True
@@ -145,7 +145,7 @@ def _as_tensor(value: Any) -> Tensor | None:
 
 def _gradients(
     subject: Subject, tensors: Mapping[str, Tensor], earlier: Mapping[str, Tensor | None]
-) -> Iterator[TensorPrint]:
+) -> Iterator[TensorSketch]:
     for name, tensor in tensors.items():
         if name in earlier and tensor.is_leaf and tensor.grad is not None:
             yield _print(subject, tensor.grad, name)
@@ -153,7 +153,7 @@ def _gradients(
 
 def _changes(
     subject: Subject, tensors: Mapping[str, Tensor], earlier: Mapping[str, Tensor]
-) -> Iterator[TensorPrint]:
+) -> Iterator[TensorSketch]:
     """Reduce what the call added to each tensor, in which a small update shows at its own scale."""
     for name, tensor in tensors.items():
         new, old = tensor.detach(), earlier.get(name)
@@ -168,7 +168,7 @@ def _changes(
             yield replace(change, is_a_change=True, noise=rounding, form=whole.form)
 
 
-def _require_finite(subject: Subject, prints: list[TensorPrint]) -> None:
-    for number, tensor in enumerate(prints, 1):
+def _require_finite(subject: Subject, sketches: list[TensorSketch]) -> None:
+    for number, tensor in enumerate(sketches, 1):
         if tensor.non_finite and not subject.may_be_non_finite:
             raise CaseFailure("wrong", f"tensor {number} of the result has NaN or infinite values")

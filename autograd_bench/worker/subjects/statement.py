@@ -16,7 +16,7 @@ from torch import Tensor
 from autograd_bench import protocol
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import failures
-from autograd_bench.worker.model import state, tape, values
+from autograd_bench.worker.model import replay, state, values
 from autograd_bench.worker.model.function import seed_everything, signature_of
 from autograd_bench.worker.subjects.base import Context, Subject
 from autograd_bench.worker.timing.loop import Call
@@ -85,14 +85,14 @@ class Statement(Subject):
         super().__init__(source, context)
         torch.set_default_dtype(self.precision.real_dtype)
         self._set_up()
-        if context.tape:  # whether the generators have to be alike depends on whether it draws
+        if context.recording:  # whether the generators have to be alike depends on whether it draws
             with self.side_effects.watching(context.device):
                 self._loop.send(0)
             self._set_up()
 
     def _set_up(self) -> None:
         self._scope: dict[str, Any] = {"torch": torch, "__name__": "__main__"}
-        self.unplayed = tape.through(self.context.tape, self._run_the_setup)
+        self.unreplayed = replay.through(self.context.recording, self._run_the_setup)
         tensors = _tensors_in(self._scope)
         self.inputs = [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
         self._signature = signature_of(tensors)

@@ -1,6 +1,6 @@
 """Gives two builds the same data when their random generators differ.
 
-One build records its getter's random draws and inputs on a tape, and both then play it back.
+One build records its getter's random draws and inputs on a recording, and both then play it back.
 """
 
 from __future__ import annotations
@@ -64,9 +64,9 @@ class _AfterEachDraw(TorchDispatchMode):
 
 
 def through(path: str | None, make: Callable[[], Sequence[Any]]) -> int:
-    """Call `make`, which draws data and returns the inputs, against the tape at `path`, if any.
+    """Call `make`, which draws data and returns the inputs, against any recording at `path`.
 
-    The first call records the tape. Returns how many tensors could not be played back.
+    The first call records the recording. Returns how many tensors could not be played back.
     """
     if not path:
         make()
@@ -74,8 +74,8 @@ def through(path: str | None, make: Callable[[], Sequence[Any]]) -> int:
     if not os.path.exists(path):
         _record(path, make)
         return 0
-    tape = torch.load(path, weights_only=True)
-    draws, inputs = _Playback(tape["draws"]), _Playback(tape["inputs"])
+    recording = torch.load(path, weights_only=True)
+    draws, inputs = _Playback(recording["draws"]), _Playback(recording["inputs"])
     with _AfterEachDraw(draws.overwrite):
         made = make()
     for tensor in _tensors(made):

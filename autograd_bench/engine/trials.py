@@ -1,4 +1,4 @@
-"""What is measured: on each case, a match between any number of contestants."""
+"""What is measured: on each case, a trial between any number of variants."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from autograd_bench.results.records import Result, Side
 
 
 @dataclass(frozen=True, eq=False)
-class Contestant:
+class Variant:
     """A build in its environment, and a way of calling. Its samples go to its result."""
 
     interpreter: Interpreter
@@ -22,11 +22,11 @@ class Contestant:
 
 
 @dataclass(eq=False)
-class Match:
-    """One case with the contestants that take turns on it. The first is the baseline."""
+class Trial:
+    """One case with the variants that take turns on it. The first is the baseline."""
 
     job: Job
-    contestants: Sequence[Contestant]
+    variants: Sequence[Variant]
     """A stopping rule may put fewer in their place, but keeps the first."""
     needs_wall_clock: bool = False
     """Whether a call was seen to block, or to use other threads."""
@@ -35,16 +35,16 @@ class Match:
 
     @property
     def seconds_a_call(self) -> float:
-        """About how long a plain call of the slowest contestant took in the checks."""
+        """About how long a plain call of the slowest variant took in the checks."""
         return max(result.call_seconds or 0.0 for result in self.results)
 
     @property
     def results(self) -> list[Result]:
-        return [contestant.result for contestant in self.contestants]
+        return [variant.result for variant in self.variants]
 
     @property
     def interpreters(self) -> list[Interpreter]:
-        return list(dict.fromkeys(contestant.interpreter for contestant in self.contestants))
+        return list(dict.fromkeys(variant.interpreter for variant in self.variants))
 
     @property
     def model(self) -> str:
@@ -52,7 +52,7 @@ class Match:
 
     @property
     def rounds(self) -> int:
-        return len(self.contestants[0].result.rounds)
+        return len(self.variants[0].result.rounds)
 
     @property
     def can_run(self) -> bool:
@@ -61,14 +61,14 @@ class Match:
 
 def between_builds(
     jobs: Sequence[Job], interpreters: Sequence[Interpreter], sides: Sequence[Side]
-) -> list[Match]:
-    """Return a match for each case, in which every build makes the same call."""
+) -> list[Trial]:
+    """Return a trial for each case, in which every build makes the same call."""
     results = [{result.case: result for result in side.results} for side in sides]
     return [
-        Match(
+        Trial(
             job.as_committed() if results[0][case].is_committed else job,
             [
-                Contestant(interpreter, call_of(job, case.row), side_results[case])
+                Variant(interpreter, call_of(job, case.row), side_results[case])
                 for interpreter, side_results in zip(interpreters, results, strict=True)
             ],
         )
@@ -77,15 +77,15 @@ def between_builds(
     ]
 
 
-def group_by_model(matches: Sequence[Match]) -> dict[str, list[Match]]:
-    groups: dict[str, list[Match]] = {}
-    for match in matches:
-        groups.setdefault(match.model, []).append(match)
+def group_by_model(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.model, []).append(trial)
     return groups
 
 
-def interpreters_of(matches: Sequence[Match]) -> list[Interpreter]:
-    return list(dict.fromkeys(each for match in matches for each in match.interpreters))
+def interpreters_of(trials: Sequence[Trial]) -> list[Interpreter]:
+    return list(dict.fromkeys(each for trial in trials for each in trial.interpreters))
 
 
 def imports_of_jobs(jobs: Sequence[Job]) -> list[str]:
@@ -93,5 +93,5 @@ def imports_of_jobs(jobs: Sequence[Job]) -> list[str]:
     return sorted({part for job in jobs for case in job.cases for part in job.imports(case)})
 
 
-def imports_of(matches: Sequence[Match]) -> list[str]:
-    return sorted({api for m in matches for r in m.results for api in m.job.imports(r.case)})
+def imports_of(trials: Sequence[Trial]) -> list[str]:
+    return sorted({api for m in trials for r in m.results for api in m.job.imports(r.case)})
