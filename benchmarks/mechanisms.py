@@ -31,7 +31,6 @@ SWITCHES = {
     "heap headroom": ("worker/timing/loop.py", "self._heap.add_headroom()", "pass"),
     "huge pages": ("machine/allocator.py", "ours[_TUNABLES] = _HUGE_PAGES", "pass"),
     "retaining allocator": ("engine/setup.py", "request.allocator, (each", '"system", (each'),
-    "short turns": ("engine/turns.py", "_SECONDS_A_TICK = 0.0004", "_SECONDS_A_TICK = 0.025"),
 }
 
 

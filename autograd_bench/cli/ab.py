@@ -6,41 +6,29 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from autograd_bench.cli import comparing, resuming, selecting
-from autograd_bench.cli.parser import Parser, file_or_none, request_from
+from autograd_bench.cli import comparing, flags, resuming
+from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.ab import compare_builds
 from autograd_bench.comparison.request import AB_BUDGET, AbRequest
 from autograd_bench.explanation.measure import add_summaries
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Run, exit_status
 
-
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    selecting.add_builds(parser, takes_several=True)
-    add(
-        "--budget",
-        metavar="SECONDS",
-        help=f"stop then, even with rows undecided (default: {AB_BUDGET})",
-    )
-    add("--rounds", metavar="N", help="stop after N rounds")
-    add(
-        "--num-iters",
-        metavar="N",
-        help="timed calls for each case and side, in place of sampling until decided",
-    )
-    add("--output", type=file_or_none, metavar="FILE", help="save the samples, for `compare FILE`")
-    add(
-        "--resume", action="store_true", help="add time to the comparison in --output, or finish it"
-    )
-    add("--explain", action="store_true", help="add a sentence on the cause of each changed row")
-    comparing.add_arguments(parser)
-    selecting.add_arguments(parser, with_shard=True, with_metric=True)
+FLAGS = flags.BUILDS | {
+    "--budget SECONDS": f"stop then, even with rows undecided (default: {AB_BUDGET})",
+    "--rounds N": "stop after N rounds",
+    "--num-iters N": "timed calls for each case and side, in place of sampling until decided",
+    "--output FILE": "save the samples, for `compare FILE`",
+    "--resume": "add time to the comparison in --output, or finish it",
+    "--explain": "add a sentence on the cause of each changed row",
+}
+FLAGS |= comparing.FLAGS | flags.CASES | flags.COMPILE | flags.METRIC | flags.SHARD | flags.MACHINE
+READERS = comparing.READERS
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     if "--resume" in arguments:
-        parser.hints = {**parser.hints, "": "the file to resume is named with --output"}
+        parser.hints[""] = "the file to resume is named with --output"
     options, stored = parser.parse(arguments), None
     if options.resume:
         stored = resuming.read_run_to_resume(options, "ab")
@@ -57,7 +45,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     run = compare_builds(request_from(options, AbRequest), stored, deliver, explain=explain)
     # What fails on the old build alone is `fixed`, which is no failure.
     later = [result for side in run.sides[1:] for result in side.results]
-    return statuses[0] if options.fail_on else selecting.exit_status(later)
+    return statuses[0] if options.fail_on else exit_status(later)
 
 
 def _options_for_resuming(

@@ -8,18 +8,14 @@ from typing import Any
 
 from autograd_bench import markdown
 from autograd_bench.builds import cache, files, keeping, kept, store
+from autograd_bench.cli import flags
 from autograd_bench.cli.parser import Parser
 from autograd_bench.output import console, json_text
 from autograd_bench.units import counted, format_bytes
 
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument(
-        "--clear",
-        action="store_true",
-        help="remove the builds, kept runs, downloads, compiled Python and searches over builds",
-    )
-    parser.add_format()
+FLAGS = flags.FORMAT | {
+    "--clear": "remove the builds, kept runs, downloads, compiled Python and searches over builds"
+}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli import comparing, selecting
-from autograd_bench.cli.parser import Parser, file_or_none, request_from
+from autograd_bench.cli import comparing, flags
+from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.comparison import compare
 from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
@@ -16,35 +16,17 @@ from autograd_bench.output import console
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read, without_the_collector
 
-
-def add_arguments(parser: Parser) -> None:
-    parser.classic_flags = ("--before", "--after", "--output")
-    add = parser.add_argument
-    add(
-        "files",
-        nargs="*",
-        type=Path,
-        metavar="FILE",
-        help="BEFORE and AFTER; BEFORE alone, for the build as it is now; or a file that ab saved",
-    )
-    add("--before", type=Path, metavar="FILE", help="(default: before.txt)")
-    add("--after", type=Path, metavar="FILE", help="(default: after.txt)")
-    add(
-        "--output",
-        type=file_or_none,
-        metavar="FILE",
-        help="write the table here too, or to FILE.json the samples",
-    )
-    add(
-        "--budget",
-        metavar="SECONDS",
-        help="for the turns, or to add to saved ones; 0 judges the runs' own times "
-        f"(default: {COMPARE_BUDGET})",
-    )
-    comparing.add_arguments(parser, reads_files=True)
-    selecting.add_filters(add)
-    selecting.add_benchmarks(add)
-    selecting.add_memory_limit(add)
+FLAGS = {
+    "files FILE *": "BEFORE and AFTER; BEFORE alone, for the build as it is now; or a saved ab",
+    "--before FILE": "(default: before.txt)",
+    "--after FILE": "(default: after.txt)",
+    "--output FILE": "write the table here too, or to FILE.json the samples",
+    "--budget SECONDS": "for the turns, or to add to saved ones; 0 judges the runs' own times "
+    f"(default: {COMPARE_BUDGET})",
+}
+FLAGS |= comparing.FLAGS | flags.FILTERS | flags.PYTEST | flags.MEMORY
+READERS = comparing.READERS | dict.fromkeys(("files", "--before", "--after"), Path)
+CLASSIC_FLAGS = ("--before", "--after", "--output")
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

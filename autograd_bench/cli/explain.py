@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_bench.builds import unstored_flags
-from autograd_bench.cli import ab, comparing, resuming, selecting
+from autograd_bench.cli import ab, flags, resuming
 from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.comparison import compare
 from autograd_bench.comparison.request import CompareRequest
@@ -24,29 +24,17 @@ from autograd_bench.explanation.measure import (
 from autograd_bench.output import console
 from autograd_bench.results import writing
 from autograd_bench.results.reading import read
-from autograd_bench.results.records import Run
+from autograd_bench.results.records import Run, exit_status
 
-
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    add(
-        "runs",
-        nargs="*",
-        metavar="FILE",
-        help="BEFORE and AFTER, BEFORE alone, or saved samples, as for `compare`",
-    )
-    selecting.add_builds(parser)
-    add(
-        "--rounds",
-        metavar="N",
-        help=f"fresh pairs of processes, for two builds (default: {DEFAULT_ROUNDS})",
-    )
-    comparing.add_threshold(parser)
-    add("--instructions", action="store_true", help="count instructions too, under Callgrind")
-    add("--trace", type=Path, metavar="FILE", help="write one call of each case here, for Perfetto")
-    add("--output", type=Path, metavar="FILE", help="write the explanation here too")
-    parser.add_format()
-    selecting.add_arguments(parser, with_compile=False)
+FLAGS = flags.BUILDS | {
+    "runs FILE *": "BEFORE and AFTER, BEFORE alone, or saved samples, as for `compare`",
+    "--rounds N": f"fresh pairs of processes, for two builds (default: {DEFAULT_ROUNDS})",
+    "--instructions": "count instructions too, under Callgrind",
+    "--trace FILE": "write one call of each case here, for Perfetto",
+    "--output FILE": "write the explanation here too",
+}
+FLAGS |= flags.THRESHOLD | flags.FORMAT | flags.CASES | flags.MACHINE
+READERS = {"--trace": Path}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
@@ -59,20 +47,18 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
             writing.write_in_place(options.trace, traces.joined(explained.traces))
             console.note(f"open {options.trace} in https://ui.perfetto.dev")
 
-    record = explain_cases(_request(parser, options), deliver)
-    return selecting.exit_status(record.sides[-1].results)
+    record = explain_cases(_request(options), deliver)
+    return exit_status(record.sides[-1].results)
 
 
-def _request(parser: Parser, options: argparse.Namespace) -> ExplainRequest:
+def _request(options: argparse.Namespace) -> ExplainRequest:
     """Return the request. A saved comparison gives its own builds and cases."""
     saved = read(Path(options.runs[0])) if len(options.runs) == 1 else None
-    if not (isinstance(saved, Run) and saved.is_paired):
-        return request_from(options, ExplainRequest)
-    if saved.further:
-        raise InputError(
-            f"{options.runs[0]} compares {len(saved.sides)} builds, and explain takes two"
-        )
     own = request_from(options, ExplainRequest)
+    if not (isinstance(saved, Run) and saved.is_paired):
+        return own
+    if saved.further:
+        raise InputError(f"{own.runs[0]} compares {len(saved.sides)} builds, and explain takes two")
     comparison = compare.of_saved([(own.runs[0], saved)], request_from(options, CompareRequest))
     if saved.is_of_kept_runs:
         return replace(own, runs=saved.before.arguments[1::2], saved=comparison)
@@ -81,13 +67,6 @@ def _request(parser: Parser, options: argparse.Namespace) -> ExplainRequest:
             f"{own.runs[0]} was not made by this user, so its flags are not run; name the builds "
             "with --before and --after"
         )
-    ab.add_arguments(of_ab := Parser(prog=parser.prog))
-    stored = request_from(resuming.with_stored_flags(of_ab, [], saved), ExplainRequest)
-    return replace(
-        stored,
-        metric="time",
-        rounds=own.rounds,
-        instructions=own.instructions,
-        trace=own.trace,
-        saved=comparison,
-    )
+    stored = request_from(resuming.with_stored_flags(Parser(ab), [], saved), ExplainRequest)
+    typed = {name: getattr(own, name) for name in ("metric", "rounds", "instructions", "trace")}
+    return replace(stored, **typed, saved=comparison)

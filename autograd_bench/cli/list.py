@@ -5,17 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from autograd_bench.cli import selecting
+from autograd_bench.cli import flags
 from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.output import catalogue
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads
 
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--suite", choices=SUITES, help="(default: classic)")
-    selecting.add_benchmarks(parser.add_argument)
-    parser.add_format()
+FLAGS = {flags.choice("--suite", SUITES): "(default: classic)"} | flags.PYTEST | flags.FORMAT
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -17,7 +17,7 @@ from autograd_bench.output import console
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
-# Each is the module of that name, with `add_arguments` and `execute`. Only the chosen one loads.
+# Each is the module of that name, with `FLAGS` and `execute`. Only the chosen one loads.
 _COMMANDS = {
     "list": "show the models, tasks and sizes",
     "run": "time this build of torch",
@@ -75,7 +75,7 @@ def _find_command(arguments: list[str]) -> str:
     if arguments and arguments[0] in _COMMANDS:
         return arguments[0]
     listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
-    parser = Parser(
+    parser = argparse.ArgumentParser(
         prog="autograd-bench",
         usage="%(prog)s COMMAND [options]",
         description=f"Time PyTorch's functional autograd.\n\ncommands:\n{listing}",
@@ -83,7 +83,7 @@ def _find_command(arguments: list[str]) -> str:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    parser.parse_known_args(arguments[:1])
+    parser.parse_known_args([word.partition("=")[0] for word in arguments[:1]])
     typed = arguments[0] if arguments else ""
     cause = f"no command {typed!r}" if typed else "a command is needed"
     raise InputError(f"{cause}; {suggestion(typed, _COMMANDS)}")
@@ -91,8 +91,6 @@ def _find_command(arguments: list[str]) -> str:
 
 def _execute(command: str, arguments: list[str], program: str | None) -> int:
     module = importlib.import_module(f"autograd_bench.cli.{command}")
-    parser = Parser(prog=program, description=module.__doc__)
-    module.add_arguments(parser)
-    status: int = module.execute(parser, arguments)
+    status: int = module.execute(Parser(module, program), arguments)
     sys.stdout.flush()
     return status

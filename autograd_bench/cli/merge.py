@@ -13,20 +13,14 @@ from autograd_bench.results import merging, samples_file, writing
 from autograd_bench.results.reading import read_samples
 from autograd_bench.units import counted
 
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="each shard, once")
-    parser.add_argument(
-        "--output",
-        type=Path,
-        required=True,
-        metavar="FILE",
-        help="the result file, such as all.json",
-    )
+FLAGS = {"files FILE +": "each shard, once", "--output FILE": "the result file, such as all.json"}
+READERS = {"files": Path}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
+    if not options.output:
+        raise InputError("--output has to name the result file, such as all.json")
     output = writing.Output(options.output, console.note)
     files = samples_file.without_twins(options.files)
     if any(

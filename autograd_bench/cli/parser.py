@@ -4,24 +4,50 @@ from __future__ import annotations
 
 import argparse
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from types import MappingProxyType
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
+from autograd_bench.cli import flags
 from autograd_bench.errors import InputError
-from autograd_bench.plan.request import Request
+from autograd_bench.plan import validation
+from autograd_bench.plan.request import AUTOCAST_DTYPES, Request
 from autograd_bench.plan.validation import Check
 
 Asked = TypeVar("Asked", bound=Request)
 
 
+# How the text of a flag becomes its value, where the request's own check does not see to that.
+_READERS: dict[str, Check] = {
+    "--before-env": validation.parse_assignment,
+    "--after-env": validation.parse_assignment,
+    "--cpus": validation.cpu_list,
+    "--shard": validation.parse_shard,
+    "--threshold": validation.percentage,
+    "--tolerance": validation.percentage,
+    "--output": lambda text: Path(text) if text else None,  # as in the classic tool
+}
+_BARE_VALUES = {"--compile": "inductor", "--autocast": AUTOCAST_DTYPES[0]}
+
+
 class Parser(argparse.ArgumentParser):
-    classic_flags: Sequence[str] = ()
-    """The classic flags, whose abbreviations win over newer flags that begin the same way."""
-    hints: Mapping[str, str] = MappingProxyType({})
-    """The advice to give for a flag of another command, or for a bare word under the key ""."""
+    def __init__(self, command: ModuleType, program: str | None = None) -> None:
+        """Make the parser of a command, from its `FLAGS` and the `READERS` of its own flags."""
+        super().__init__(program, description=command.__doc__)
+        self.classic_flags: Sequence[str] = getattr(command, "CLASSIC_FLAGS", flags.CLASSIC)
+        """The classic flags, whose abbreviations win over newer flags that begin the same way."""
+        self.hints = _hints_for(command.FLAGS)
+        readers = _READERS | getattr(command, "READERS", {})
+        groups = [(self.add_argument_group(title), own) for title, own in flags.HEADINGS.items()]
+        for usage, text in command.FLAGS.items():
+            group = next((group for group, own in groups if usage in own), self)
+            name, options = _options_in(usage)
+            if name in readers:
+                options["type"] = partial(_read, readers[name])
+            group.add_argument(name, help=text + "; repeatable" * usage.endswith(" ..."), **options)
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         words = [self._expand_classic_abbreviation(word) for word in arguments]
@@ -39,11 +65,6 @@ class Parser(argparse.ArgumentParser):
         options.typed = list(arguments)
         return options
 
-    def add_format(self, formats: Iterable[str] = ("markdown", "json")) -> None:
-        self.add_argument(
-            "--format", choices=list(formats), default="markdown", help="(default: markdown)"
-        )
-
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
 
@@ -58,19 +79,42 @@ class Parser(argparse.ArgumentParser):
         if not flag.startswith("--") or flag == "--" or flag in self._option_string_actions:
             return word
         meanings = [name for name in self.classic_flags if name.startswith(flag)]
+        meanings = [name for name in meanings if name in self._option_string_actions]
         return meanings[0] + equals + value if len(meanings) == 1 else word
 
 
-def flag_type(check: Check) -> Check:
-    """Wrap a parsing function so that argparse shows the message of its InputError."""
+def _options_in(usage: str) -> tuple[str, dict[str, Any]]:
+    """Return the name in a usage such as `--set NAME=VALUE ...`, and argparse's options for it."""
+    name, value, rest, *_ = *usage.split(), "", ""
+    if not name.startswith("--"):
+        return name, {"metavar": value, "nargs": rest or None}
+    if not value:
+        return name, {"action": "store_true"}
+    if value.startswith("{"):
+        usual = "markdown" if name == "--format" else None
+        return name, {"choices": value[1:-1].split(","), "default": usual}
+    if name in _BARE_VALUES:
+        return name, {"metavar": value[1:-1], "nargs": "?", "const": _BARE_VALUES[name]}
+    own = {"dest": "packages"} if name == "--with" else {}
+    return name, {"metavar": value, "action": "append" if rest else "store", **own}
 
-    def convert(text: str) -> Any:
-        try:
-            return check(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
 
-    return convert
+def _hints_for(usages: Collection[str]) -> dict[str, str]:
+    """Return the advice to give for a flag of another command, and under "" for a bare word."""
+    if not flags.MODELS.keys() <= {*usages}:
+        return {}
+    hints = dict.fromkeys(("--want", "--strategy"), "here, choose with --task-filter and --api")
+    if flags.BUILDS.keys() <= {*usages}:
+        return hints | {"": "builds are named with --before and --after, and a model with --model"}
+    return hints | {"": "a model is named with --model"}
+
+
+def _read(check: Check, text: str) -> Any:
+    """Read a flag's value, so that argparse shows the message of a refusal."""
+    try:
+        return check(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def request_from(options: argparse.Namespace, kind: type[Asked]) -> Asked:
@@ -80,8 +124,3 @@ def request_from(options: argparse.Namespace, kind: type[Asked]) -> Asked:
     """
     given = {field.name: getattr(options, field.name, None) for field in fields(kind)}
     return kind(**{name: value for name, value in given.items() if value is not None})
-
-
-def file_or_none(text: str) -> Path | None:
-    """Return the path, or None for an empty one, as the classic tool does for `--output`."""
-    return Path(text) if text else None

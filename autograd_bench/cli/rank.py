@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from autograd_bench.cli import comparing, selecting
-from autograd_bench.cli.parser import Parser, flag_type, request_from
+from autograd_bench.cli import flags
+from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.output import console
 from autograd_bench.plan import arguments as getter_arguments
@@ -29,44 +29,18 @@ from autograd_bench.results.records import Side
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--want", choices=WANTS, required=True, metavar="WHAT", help=", ".join(WANTS))
-    add(
-        "--strategy",
-        action="append",
-        metavar="NAME",
-        help="only this one, by name or glob; repeatable",
-    )
-    add(
-        "--then-backward",
-        action="store_true",
-        help="time it with a backward pass through it to the parameters, as in training",
-    )
-    add("--no-check", action="store_true", help="skip the check against finite differences")
-    add(
-        "--sweep",
-        type=flag_type(_parse_sweep),
-        metavar="NAME=A,B,C",
-        help="rank at each value of a parameter",
-    )
-    add("--plot", type=Path, metavar="FILE", help=f"plot the sweep: {', '.join(_PLOT_FORMATS)}")
-    add(
-        "--rounds",
-        metavar="N",
-        help=f"fresh processes for each strategy (default: {FEWEST_ROUNDS} to {MOST_ROUNDS})",
-    )
-    add(
-        "--budget",
-        metavar="SECONDS",
-        help=f"for each function; after it the rounds come to an end (default: {DEFAULT_BUDGET})",
-    )
-    comparing.add_threshold(parser)
-    add("--output", type=Path, metavar="FILE", help="write the ranking here too")
-    parser.add_format()
-    selecting.add_arguments(
-        parser, with_tasks=False, allocator=RankRequest.allocator, threads="the cores, up to 10"
-    )
+FLAGS = {
+    "--want WHAT": ", ".join(WANTS),
+    "--strategy NAME ...": "only this one, by name or glob",
+    "--then-backward": "time it with a backward pass through it to the parameters, as in training",
+    "--no-check": "skip the check against finite differences",
+    "--sweep NAME=A,B,C": "rank at each value of a parameter",
+    "--plot FILE": f"plot the sweep: {', '.join(_PLOT_FORMATS)}",
+    "--rounds N": f"fresh processes for each strategy (default: {FEWEST_ROUNDS} to {MOST_ROUNDS})",
+    "--budget SECONDS": f"for each function; after it the rounds end (default: {DEFAULT_BUDGET})",
+    "--output FILE": "write the ranking here too",
+}
+FLAGS |= flags.THRESHOLD | flags.FORMAT | flags.MODELS | flags.COMPILE | flags.MACHINE
 
 
 def _parse_sweep(text: str) -> tuple[str, list[object]]:
@@ -77,8 +51,13 @@ def _parse_sweep(text: str) -> tuple[str, list[object]]:
     return name, [getter_arguments.decode(value.encoded) for value in values]
 
 
+READERS = {"--sweep": _parse_sweep, "--plot": Path}
+
+
 def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
+    if not options.want:
+        raise InputError(f"say what to compute with --want: {', '.join(WANTS)}")
     if not (options.model or options.model_filter or options.suite):
         raise InputError("name the function: --model FILE.py:GETTER, or a built-in model")
     _check_outputs(options)

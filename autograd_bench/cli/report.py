@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli import comparing
+from autograd_bench.cli import flags
 from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError, require_package
+from autograd_bench.plan.validation import one_of
 from autograd_bench.report import formats
 from autograd_bench.results import writing
 from autograd_bench.results.reading import without_the_collector
@@ -16,23 +17,12 @@ from autograd_bench.results.reading import without_the_collector
 _BY_ENDING = {".html": "html", ".csv": "csv", ".json": "json", ".md": "markdown", "": "markdown"}
 
 
-def add_arguments(parser: Parser) -> None:
-    add = parser.add_argument
-    add(
-        "files",
-        nargs="+",
-        type=Path,
-        metavar="FILE",
-        help="one run, a saved ab, BEFORE and AFTER, or more runs for their history",
-    )
-    add(
-        "--format",
-        choices=formats.FORMATS,
-        metavar="FORMAT",
-        help=f"{', '.join(formats.FORMATS)} (default: by --output's ending, else markdown)",
-    )
-    add("--output", type=Path, metavar="FILE", help="write here, in place of standard output")
-    comparing.add_threshold(parser, reads_files=True)
+FLAGS = flags.THRESHOLD | {
+    "files FILE +": "one run, a saved ab, BEFORE and AFTER, or more runs for their history",
+    "--format FORMAT": f"{', '.join(formats.FORMATS)} (default: by --output's ending, or markdown)",
+    "--output FILE": "write here, in place of standard output",
+}
+READERS = {"files": Path, "--format": one_of(formats.FORMATS)}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -13,14 +13,11 @@ from autograd_bench.machine import host
 from autograd_bench.markdown import printable
 from autograd_bench.units import format_bytes
 
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a new or an empty folder")
-    parser.add_argument(
-        "--build",
-        metavar="BUILD",
-        help="an interpreter, or a virtualenv or conda folder (default: this interpreter)",
-    )
+FLAGS = {
+    "folder DIR": "a new or an empty folder",
+    "--build BUILD": "an interpreter, or a virtualenv or conda folder (default: this interpreter)",
+}
+READERS = {"folder": Path}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

@@ -209,10 +209,10 @@ class Worker:
         self._is_waiting = True
         self._process.send(request)
 
-    def receive(self, seconds_a_wait: float | None = None) -> Any:
-        """Wait for the next reply, waking this often. A failure in the worker is raised here."""
+    def receive(self) -> Any:
+        """Wait for the next reply. A failure in the worker is raised here."""
         with self._replacing_a_spoilt_worker():
-            reply = self._next_message(seconds_a_wait or self._supervisor.seconds_a_wait)
+            reply = self._next_message()
             self._is_waiting = False
             if isinstance(reply, protocol.Refusal):
                 raise InputError(reply.message)
@@ -267,7 +267,7 @@ class Worker:
                 self.send(protocol.Request("tear_down"))
                 self._process.receive(_SECONDS_TO_TEAR_DOWN)
 
-    def _next_message(self, seconds_a_wait: float) -> object:
+    def _next_message(self) -> object:
         """Wait for a message, and fail at the time limit or the memory limit."""
         assert self._process
         now = self._supervisor.launcher.now
@@ -275,9 +275,8 @@ class Worker:
         while True:
             self._supervisor.guard()  # first, or quick replies would never get there
             with contextlib.suppress(TimeoutError):
-                if not isinstance(
-                    message := self._process.receive(seconds_a_wait), protocol.StillWorking
-                ):
+                message = self._process.receive(self._supervisor.seconds_a_wait)
+                if not isinstance(message, protocol.StillWorking):
                     return message
                 deadline = now() + self._limit
             if now() > deadline:

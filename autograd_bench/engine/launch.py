@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -215,15 +215,6 @@ class Launcher:
     def usable_cores(self) -> int:
         """Return the number of cores that can be kept busy, which a CPU quota may lower."""
         return host.usable_cores()
-
-    @contextlib.contextmanager
-    def on_cpu(self, cpu: int | None) -> Iterator[None]:
-        """Keep the calling thread on one CPU for a while."""
-        with contextlib.ExitStack() as stack:
-            if sys.platform == "linux" and cpu in (allowed := os.sched_getaffinity(0)):
-                os.sched_setaffinity(0, [cpu or 0])
-                stack.callback(os.sched_setaffinity, 0, allowed)
-            yield
 
     def load_meter(self, workers_cpu_seconds: Callable[[], float]) -> LoadMeter:
         return LoadMeter(workers_cpu_seconds)

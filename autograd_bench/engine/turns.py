@@ -30,8 +30,6 @@ Slices = list[list[Timed]]
 _SECONDS_A_BLOCK = 0.00025
 # When sides alternate, a turn has at least this many calls, or whole calls could not even it out.
 _SECONDS_A_TURN, _CALLS_A_TURN, _SECONDS_A_LONG_TURN = 0.003, 4, 0.016
-# When they run together, the CPU changes hands this often. A machine's speed lasts hardly longer.
-_SECONDS_A_TICK = 0.0004
 _MOST_SAMPLES_A_TURN, _MOST_PASSES, _SLICES_ALONE = 50, 160, 4
 _PASSES_ON_A_GPU = 4
 BADLY_PLANNED = 4
@@ -71,7 +69,7 @@ class Runners:
     """The workers that run one trial in one lane."""
 
     def __init__(self, lane: Lane, trial: Trial) -> None:
-        self.trial, self.launcher = trial, lane.pool.launcher
+        self.trial = trial
         self.workers = [lane.worker(variant.interpreter) for variant in trial.variants]
         self.have_own_workers = len(trial.interpreters) == len(self.workers)
         self.cpu: int | None = None
@@ -145,11 +143,7 @@ def _share_of_fixed_calls(pace: Pace, made: int, passes_left: int) -> int | None
 
 
 def together(runners: Runners, pace: Pace, warm_ups: Sequence[Timed]) -> list[Timed]:
-    """Run all variants at once on one CPU, until each has used the same CPU time.
-
-    The kernel alone would switch between them every few milliseconds. But it also does whenever
-    another thread wakes on that CPU, so this one goes there, and keeps waking.
-    """
+    """Run all variants at once on one CPU, until each has used the same CPU time."""
     longest = max(timed.seconds_a_call for timed in warm_ups)
     least = max(1, int(min(pace.least_calls, pace.most_seconds / longest)))
     for worker, timed in zip(runners.workers, warm_ups, strict=True):
@@ -162,10 +156,9 @@ def together(runners: Runners, pace: Pace, warm_ups: Sequence[Timed]) -> list[Ti
         asked = protocol.Slice(most, runners.cpu, True, block, seconds, least)
         worker.send(protocol.Request("time", [asked]))
     received = []
-    with runners.launcher.on_cpu(runners.cpu):
-        for index in range(len(warm_ups)):
-            with runners.turn(index) as worker:
-                received.append(worker.receive(_SECONDS_A_TICK))
+    for index in range(len(warm_ups)):
+        with runners.turn(index) as worker:
+            received.append(worker.receive())
     return received
 
 

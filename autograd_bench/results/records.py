@@ -9,7 +9,7 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Sequence
 
 from autograd_bench.errors import ABSENT, CaseFailure, Status
 from autograd_bench.plan.case import Allocator, Case, Row, Shard
@@ -523,6 +523,12 @@ def _correspond(baseline: Result, candidate: Result, may_sit_out: bool) -> bool:
     old, new = ([(r.index, len(r.slices)) for r in side.rounds] for side in (baseline, candidate))
     has_its_rounds = set(new) <= set(old) if may_sit_out else new == old
     return baseline.case.row == candidate.case.row and has_its_rounds and len(dict(old)) == len(old)
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    """Return 1 if any case failed or none is supported, and else 0."""
+    none_ran = all(result.status == "unsupported" for result in results)
+    return int(none_ran or any(result.has_failed for result in results))
 
 
 class Moments(NamedTuple):

@@ -419,4 +419,7 @@ def test_both_sides_see_the_same_gpus(monkeypatch, own, expected):
 @pytest.mark.parametrize("version", range(1, kept.FORMAT.version + 1))
 def test_a_stored_record_still_opens(version):
     record = kept.FORMAT.read(kept.KeptRun, DATA / f"kept-run-{version}.json")
-    assert record.jobs["step"].workload.getter == "step" and record.variables["OMP_PLACES"].value == "cores"
+    assert (
+        record.jobs["step"].workload.getter == "step"
+        and record.variables["OMP_PLACES"].value == "cores"
+    )

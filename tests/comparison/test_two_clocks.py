@@ -42,7 +42,9 @@ def test_both_clocks_are_in_the_table_the_json_and_the_page():
     assert "by the GPU's time, 0.50x" in text and "--size classic" in text
     (row,) = json.loads(table.as_json(comparison))["rows"]
     assert row["after_gpu_seconds"] == pytest.approx(2 * row["before_gpu_seconds"], rel=0.01)
-    assert re.search(r'"GPU">[\d.]+ µs <small class="quiet">was [\d.]+ µs', comparison_page(comparison))
+    assert re.search(
+        r'"GPU">[\d.]+ µs <small class="quiet">was [\d.]+ µs', comparison_page(comparison)
+    )
 
 
 @pytest.mark.parametrize(("wall", "gpu", "verdict"), [(1e-3, 2e-4, "slower"), (3e-3, 1e-4, "same")])

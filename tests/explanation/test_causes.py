@@ -46,7 +46,9 @@ def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None)
 
     rounds = [[turn()] for _ in range(5)]
     own = CaseProfile(rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds=rounds)
-    return replace(own, instructions=instructions, python_calls=dict.fromkeys(rounds[0][0].python, 1))
+    return replace(
+        own, instructions=instructions, python_calls=dict.fromkeys(rounds[0][0].python, 1)
+    )
 
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):
