@@ -57,10 +57,14 @@ class _Outcome(_Row):
     saved_bytes: int | None
     retained_bytes: int | None
     compilations: int | None
+    launches: int | None
+    synchronizations: int | None
+    devices: list[str] | None
     fallbacks: list[str] | None
 
 
 class RunRow(_Outcome):
+    gpu_seconds: float | None
     instructions: float | None
     compile_seconds: float | None
 
@@ -105,6 +109,14 @@ class ComparisonRow(_Row):
     after_retained_bytes: int | None
     before_compilations: int | None
     after_compilations: int | None
+    before_gpu_seconds: float | None
+    after_gpu_seconds: float | None
+    before_launches: int | None
+    after_launches: int | None
+    before_synchronizations: int | None
+    after_synchronizations: int | None
+    before_devices: list[str] | None
+    after_devices: list[str] | None
     before_fallbacks: list[str] | None
     after_fallbacks: list[str] | None
 

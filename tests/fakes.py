@@ -1,6 +1,5 @@
 """Processes that answer the protocol from a script, on a clock that only their work moves."""
 
-import contextlib
 import math
 import random
 from collections import deque
@@ -220,9 +219,6 @@ class FakeLauncher:
 
     def usable_cores(self):
         return self.core_count
-
-    def on_cpu(self, _cpu):
-        return contextlib.nullcontext()
 
     def load_meter(self, _workers_cpu_seconds):
         return _Meter(self, self.clock)

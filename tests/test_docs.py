@@ -39,9 +39,7 @@ def commands(*names):
 
 
 def parser_of(name):
-    parser = Parser()
-    importlib.import_module(f"autograd_bench.cli.{name}").add_arguments(parser)
-    return parser
+    return Parser(importlib.import_module(f"autograd_bench.cli.{name}"))
 
 
 def test_every_command_parses_and_every_flag_is_in_the_reference():

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from autograd_bench.digests import short_hash
 from autograd_bench.engine.file_guard import without_caches
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import models_folder
@@ -111,9 +111,8 @@ def _store_build(
     for key, path in to_store.items():
         files.put(path, key)
 
-    by_folder: dict[str, dict[str, str]] = defaultdict(dict)
-    for place, file in torch_files.items():
-        by_folder["/".join(place.split("/")[:-1][:2])][place] = keys[file]
+    by_folder = grouped(torch_files, lambda place: tuple(place.split("/")[:-1][:2]))
+    listings = [{place: keys[torch_files[place]] for place in own} for own in by_folder.values()]
     result = samples_file.digest(side)
     record = KeptRun(
         result=result,
@@ -124,7 +123,7 @@ def _store_build(
         torch_folder=side.build.folder,
         python=observed.interpreter.python,
         folder=os.getcwd(),
-        torch_listings=[files.put_listing(listing) for listing in by_folder.values()],
+        torch_listings=list(map(files.put_listing, listings)),
         own_files={file: keys[file] for file in sorted(own)},
         own_modules=observed.used.own_modules,
         outside_listing=files.put_listing({file: keys[file] for file in outside}),

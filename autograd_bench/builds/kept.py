@@ -17,6 +17,7 @@ from autograd_bench.builds import cache, files, store
 from autograd_bench.builds.variables import Variable
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import models_folder
@@ -89,9 +90,7 @@ class KeptRun:
 
     def jobs_for(self, cases: Iterable[Case]) -> list[Job]:
         """Group cases by their model, and rebuild a job for each group."""
-        by_job: dict[str, list[Case]] = {}
-        for case in cases:
-            by_job.setdefault(case.row.subject, []).append(case)
+        by_job = grouped(cases, lambda case: case.row.subject)
         return [replace(self.jobs[name], cases=tuple(own)) for name, own in by_job.items()]
 
     def outside_files(self) -> dict[str, str]:
@@ -110,10 +109,8 @@ class KeptRun:
 
     def torch_on_disk(self) -> dict[str, str]:
         """Return the key of each of torch's files, by the path that the run found it at."""
-        paths, keys = (
-            files.read_listing(self.torch_paths) if self.torch_paths else {},
-            self.torch_files(),
-        )
+        paths = files.read_listing(self.torch_paths) if self.torch_paths else {}
+        keys = self.torch_files()
         return {self._now(path): keys[place] for place, path in paths.items()}
 
     def stored_keys(self) -> set[str]:
@@ -159,11 +156,8 @@ def _in_this_install(job: Job) -> Job:
     """Return a job with its file, if that is one of ours, where this install has it."""
     workload = job.workload
     is_ours = workload.is_built_in or workload.path.name == "_outside.py"
-    return (
-        _at(job, models_folder() / workload.path.name)
-        if is_ours and not workload.statement
-        else job
-    )
+    is_moved = is_ours and not workload.statement
+    return _at(job, models_folder() / workload.path.name) if is_moved else job
 
 
 def laid_out(record: KeptRun) -> tuple[Path, Path]:

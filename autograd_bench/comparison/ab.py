@@ -13,7 +13,7 @@ from functools import partial
 
 from autograd_bench.builds import unstored_flags
 from autograd_bench.comparison import changed_suite, changes, from_turns, needs, table
-from autograd_bench.comparison.gate import Gate
+from autograd_bench.comparison.gate import Account, Gate
 from autograd_bench.comparison.request import AbRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import checks, instructions, schedule
@@ -184,14 +184,7 @@ class Turns:
         self._policy.is_only_for_the_gate = is_only_for_the_gate
         for_explaining = _FOR_EXPLAINING * budget if self.explain and budget < math.inf else 0
         self._time_until(end - for_explaining, budget)
-        comparison = partial(
-            from_turns.comparison,
-            self.run,
-            self.run.margin,
-            only=self._rows,
-            saved_times=self.saved_times,
-        )
-        if may_go_on and (account := self.gate.account(comparison())).wants_more_time:
+        if may_go_on and (account := self._account()).wants_more_time:
             rows = counted(len(account.in_doubt), "row")
             self._note(f"the gate has not cleared {rows}, so this takes up to the budget again")
             self._policy.is_only_for_the_gate, end = True, end + budget
@@ -200,6 +193,10 @@ class Turns:
             with self._giving_up_at(end + _OVERRUN * budget):
                 self.explain(self.pool, self.jobs, self.run, end)
         self.run.finish(self.run.seconds)
+
+    def _account(self) -> Account:
+        table = partial(from_turns.comparison, only=self._rows, saved_times=self.saved_times)
+        return self.gate.account(table(self.run, self.run.margin))
 
     def _time_until(self, deadline: float, budget: float) -> None:
         self._share_done = 0.0
@@ -261,11 +258,8 @@ class Turns:
         """Say as soon as it shows that the calls are too long for every row to get an interval."""
         pairs = [(m.results[0], m.results[1]) for m in self._trials if m.can_run and not m.rounds]
         slowest = max(self._trials, key=lambda trial: trial.seconds_a_call)
-        if (
-            not pairs
-            or slowest.seconds_a_call < _SECONDS_OF_SILENCE / 10
-            or self.gate.needs_no_times
-        ):
+        is_quick = slowest.seconds_a_call < _SECONDS_OF_SILENCE / 10
+        if is_quick or not pairs or self.gate.needs_no_times:
             return
         capacity = Capacity(len(self.pool.lanes), self.pool.start_up_seconds)
         rounds = needs.seconds_for(

@@ -115,7 +115,7 @@ def picked_from(name: str, rows: Sequence[Row], request: Selection) -> set[Row]:
     try:
         return rows_picked(rows, request)
     except InputError as refusal:
-        suites = (suite for suite in SUITES[:-1] if _has_a_trial(suite, request.model_filter))
+        suites = (suite for suite in SUITES[:-1] if _has_a_model(suite, request.model_filter))
         if not request.model_filter or not (suite := next(suites, None)):
             raise
         words = ["--before", name, "--suite", suite, "--model-filter", request.model_filter]
@@ -125,7 +125,7 @@ def picked_from(name: str, rows: Sequence[Row], request: Selection) -> set[Row]:
         ) from refusal
 
 
-def _has_a_trial(suite: str, model_filter: str) -> bool:
+def _has_a_model(suite: str, model_filter: str) -> bool:
     with contextlib.suppress(InputError):
         return bool(choose_workloads(Selection(suite=suite, model_filter=model_filter)))
     return False
@@ -148,10 +148,8 @@ def _intervals_of(apart: Comparison | None) -> dict[Row, Interval]:
 
 def _with_turns(apart: Comparison, samples: Run) -> Comparison:
     """Return the table of the turns, with the rows that only one of the runs has."""
-    rows, how = (
-        {row.row for row in apart.rows},
-        "compare with a further --budget adds to the samples",
-    )
+    rows = {row.row for row in apart.rows}
+    how = "compare with a further --budget adds to the samples"
     turns = from_turns.comparison(samples, apart.margin, how, rows, _intervals_of(apart))
     timed = {compared.row: compared for compared in turns.rows}
     return replace(turns, rows=[timed.get(compared.row, compared) for compared in apart.rows])

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 import typing
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from autograd_bench.comparison.records import ComparedRow, Comparison
+from autograd_bench.grouping import grouped
 from autograd_bench.output.counts import describe_changes
 from autograd_bench.plan.validation import MOST_ROUNDS
 from autograd_bench.results.counts import Counts
@@ -83,11 +83,8 @@ class Gate:
 
     def waits_for(self, decision: Decision) -> bool:
         """Tell whether a row that is being timed has neither tripped the gate nor been cleared."""
-        if (
-            not self.fail_on
-            or self.needs_no_times
-            or "slower" in (decision.verdict, decision.suspected)
-        ):
+        has_tripped = "slower" in (decision.verdict, decision.suspected)
+        if not self.fail_on or self.needs_no_times or has_tripped:
             return False
         return not decision.bounds or (
             "slower" in self.fail_on and decision.slowdown > self.tolerance
@@ -129,17 +126,12 @@ class Gate:
         if "differs" in self.fail_on and row.unchecked and row.unchecked.may_hide_a_change:
             cause = f"its values were not compared, as {row.unchecked.value}"
             return Doubt(cause, "leave it out with the filters, or leave differs out of --fail-on")
-        if (
-            "memory" in self.fail_on
-            and row.counts[1].memory_beyond(row.counts[0], math.inf) is None
-        ):
+        old, new = row.counts
+        if "memory" in self.fail_on and new.memory_beyond(old, math.inf) is None:
             cause = f"its memory was not counted ({row.remark or row.note or 'a file lacks it'})"
             return Doubt(cause, None if row.reason is Reason.EDITED_BENCHMARK else _MEND_IT)
-        if (
-            not row.bounds
-            and (asks_for_times or row.reason is Reason.NOT_TIMED)
-            and not self.needs_no_times
-        ):
+        is_due = asks_for_times or (row.reason is Reason.NOT_TIMED and not self.needs_no_times)
+        if is_due and not row.bounds:
             return Doubt(f"it has no interval ({row.note or row.label})", remedy)
         if "slower" in self.fail_on and row.slowdown > self.tolerance:
             if row.slowdown < math.inf:
@@ -153,18 +145,14 @@ class Gate:
             return 0, []
         account, name = self.account(comparison), comparison.name_of
         if account.tripped:
-            status, lines = (
-                TRIPPED,
-                [f"gate failed: {name(r)}: {why}" for r, why in account.tripped],
-            )
+            status = TRIPPED
+            lines = [f"gate failed: {name(row)}: {why}" for row, why in account.tripped]
         elif doubts := account.in_doubt:
             row, doubt = min(doubts, key=lambda entry: entry[0].bounds or (0, 0))
             others = f" and {counted(len(doubts) - 1, 'other row')}" if doubts[1:] else ""
             remedy = doubt.remedy or _how_to_get_more_time(comparison)
-            status, lines = (
-                NOT_CLEARED,
-                [f"gate not cleared for {name(row)}{others}: {doubt.cause}; {remedy}"],
-            )
+            status = NOT_CLEARED
+            lines = [f"gate not cleared for {name(row)}{others}: {doubt.cause}; {remedy}"]
         elif not account.cleared and not comparison.counts["fixed"]:
             status, lines = TRIPPED, ["gate failed: there was no row to compare"]
         else:
@@ -186,10 +174,8 @@ def _how_to_get_more_time(comparison: Comparison) -> str:
 def _words_of(account: Account, comparison: Comparison) -> Iterator[str]:
     """Say how many rows were cleared, which were exempt, and what the gate did not look at."""
     yield f"Cleared {len(account.cleared)} of {counted(len(comparison.rows), 'row')}"
-    exempt: dict[str, list[str]] = defaultdict(list)
-    for row in account.exempt:
-        exempt[row.exemption.value if row.exemption else ""].append(comparison.name_of(row))
-    yield from (f"exempt as {reason}: {', '.join(names)}" for reason, names in exempt.items())
+    for why, rows in grouped(account.exempt, lambda row: row.exemption).items():
+        yield f"exempt as {why and why.value}: {', '.join(map(comparison.name_of, rows))}"
     if comparison.may_have_missed:
         yield "no case is known to have run the edit"
     if bad := [row.verdict for row in account.cleared if row.verdict in ("differs", "slower")]:

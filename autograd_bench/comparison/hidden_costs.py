@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
+from autograd_bench.grouping import grouped
 from autograd_bench.results.records import Result, Round, Settings
 from autograd_bench.stats.intervals import Interval, at_one_look, difference, locate
 from autograd_bench.stats.ratios import RoundPair, reduce_round
@@ -62,10 +63,9 @@ def speedup_in_turns(
 
     Within a round, the two share their processes' luck, which so drops out of the addition.
     """
-    by_parent: dict[int, list[float]] = {}
-    for old, new in rounds:
-        by_parent.setdefault(new.family, []).append(cost(old) - cost(new))
-    gaps = locate([statistics.fmean(own) for own in by_parent.values()], trimmed_share=0)
+    by_parent = grouped(rounds, lambda pair: pair[1].family).values()
+    means = [statistics.fmean(cost(old) - cost(new) for old, new in own) for own in by_parent]
+    gaps = locate(means, trimmed_share=0)
 
     def added_in(some: Sequence[RoundPair]) -> float:
         factors = [

@@ -135,13 +135,8 @@ class Costs:
         if not after.rounds:
             call = max((before.call_seconds or 0) + (after.call_seconds or 0), 1e-9)
             warm_up = _CALLS_TO_WARM_UP * call * (call < 2 * _SECONDS_WITHOUT_A_WARM_UP)
-            return cls(
-                call,
-                _SECONDS_TO_FORK + warm_up,
-                _USUAL_SCATTER,
-                noise.Noise(),
-                not after.uses_a_gpu,
-            )
+            preparing = _SECONDS_TO_FORK + warm_up
+            return cls(call, preparing, _USUAL_SCATTER, noise.Noise(), not after.uses_a_gpu)
         rounds = ratios.shared_rounds(before, after)
         call = sum(statistics.median(round_.slices[-1]) for round_ in rounds[-1])
         preparing = max(statistics.median_low(new.preparing for _, new in rounds), 1e-3)
@@ -197,11 +192,8 @@ def seconds_for(
     def seconds_a_parent(pair: Pair) -> float:
         if spent := sum(round_.elapsed or 0 for round_ in pair[1].rounds):
             return spent / ratios.count_parents(pair[1].rounds)
-        return (
-            Costs.of(turns, *pair)
-            .order(Shortfall(Goal.INTERVAL, 1), 0, 0, 0, False)
-            .seconds_a_round
-        )
+        shortest = Costs.of(turns, *pair).order(Shortfall(Goal.INTERVAL, 1), 0, 0, 0, False)
+        return shortest.seconds_a_round
 
     work = sum(parents * seconds_a_parent(pair) for pair, parents in rows)
     return capacity.seconds_for(work, max(parents for _, parents in rows))

@@ -64,7 +64,7 @@ class EveryRow(Policy):
         else:
             self.open.discard(trial)
 
-    def _needs_more_rounds(self, trial: Trial, challenger: Variant) -> bool:
+    def _needs_more_rounds(self, trial: Trial, candidate: Variant) -> bool:
         """Tell whether a candidate gets further rounds, as it always does under this policy."""
         return True
 
@@ -111,17 +111,17 @@ class UntilDecided(EveryRow):
         self._lacking[trial] = {}
         super().observe(trial)
 
-    def _needs_more_rounds(self, trial: Trial, challenger: Variant) -> bool:
+    def _needs_more_rounds(self, trial: Trial, candidate: Variant) -> bool:
         """Tell whether a candidate goes on, and note what it lacks, or its new verdict."""
-        pair = trial.results[0], challenger.result
+        pair = trial.results[0], candidate.result
         if self.calls is not None or pair[0].status != "ok":
             return True
         decision = self.evidence.decision(*pair)
-        if decision.verdict != "unsure" and id(challenger.result) not in self._decided:
-            self._decided.add(id(challenger.result))
+        if decision.verdict != "unsure" and id(candidate.result) not in self._decided:
+            self._decided.add(id(candidate.result))
             self._newly_decided.append((pair, decision))
         if lacking := self.shortfall(pair, decision):
-            self._lacking[trial][challenger] = lacking
+            self._lacking[trial][candidate] = lacking
         return lacking is not None
 
     def shortfall(self, pair: Pair, decision: Decision) -> Shortfall | None:
@@ -171,19 +171,13 @@ class UntilDecided(EveryRow):
             if lacking.goal > Goal.INTERVAL and not lacking.needs_long_rounds:
                 if had + lacking.parents >= LOOKS[-1] > 3 * had and had >= LOOKS[3]:
                     continue  # no number of parents is expected to decide it
-                order = order._replace(
-                    parents=min(
-                        order.parents, max(next_look(had) - had, capacity.lanes // len(trials))
-                    )
-                )
+                most = max(next_look(had) - had, capacity.lanes // len(trials))
+                order = order._replace(parents=min(order.parents, most))
             elif lacking.goal is Goal.STALLS and order.seconds_a_round > self._most_seconds_a_round:
                 continue
             # Lanes would rather use their live parents than start more, so less urgent work waits.
-            if (
-                chosen
-                and lacking.goal > wanted[next(iter(chosen))].goal
-                and sum(o.parents for o in chosen.values()) >= capacity.lanes
-            ):
+            is_enough = sum(each.parents for each in chosen.values()) >= capacity.lanes
+            if is_enough and lacking.goal > wanted[next(iter(chosen))].goal:
                 break
             cost = order.parents * order.seconds_a_parent
             if max((work + cost) / capacity.lanes, order.seconds_a_parent) <= seconds_left:
@@ -209,11 +203,11 @@ class UntilDecided(EveryRow):
             work = sum(each.parents * each.seconds_a_parent for each in due)
             return capacity.seconds_for(work, max((each.parents for each in due), default=0))
 
-        most = trial = min(_LONGEST_SECONDS, self._most_seconds_a_round)
+        most = shorter = min(_LONGEST_SECONDS, self._most_seconds_a_round)
         seconds = seconds_within(most)
-        while seconds > _SHARE_TO_PLAN * seconds_left and (trial := trial / 2) > _SHORTEST_SECONDS:
-            if (fewer := seconds_within(trial)) < (1 - _NOTABLE_SAVING) * seconds:
-                most, seconds = trial, fewer
+        while seconds > _SHARE_TO_PLAN * seconds_left and shorter / 2 > _SHORTEST_SECONDS:
+            if (fewer := seconds_within(shorter := shorter / 2)) < (1 - _NOTABLE_SAVING) * seconds:
+                most, seconds = shorter, fewer
         return {trial: order(trial, most) for trial in wanted}
 
 

@@ -122,10 +122,8 @@ def _row_of_means(row: Row, before: Table, after: Table, failure: str | None) ->
     elif row in before.rows and row in after.rows:
         note = "no time " + ("after" if old else "before" if new else "on either side")
     else:
-        known, note = (
-            Evidence(after="absent") if row in before.rows else Evidence("absent"),
-            f"only {'before' if row in before.rows else 'after'}",
-        )
+        known = Evidence(after="absent") if row in before.rows else Evidence("absent")
+        note = f"only {'before' if row in before.rows else 'after'}"
     decision = decide(known, Criteria(0, TABLE_ERROR_RATE))
     compared = ComparedRow(row, decision.verdict, decision.reason, old, new, speedup, note=note)
     return replace(compared, exemption=decision.exemption, has_failed=decision.has_failed)

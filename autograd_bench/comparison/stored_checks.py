@@ -40,13 +40,10 @@ def reuse(pool: Pool, runs: Sequence[Side], jobs: Sequence[Job], samples: Run) -
 
 def _can_be_trusted(job: Job, results: Sequence[Result]) -> bool:
     """Tell whether runs have checked a case as it is now, and so that they can be compared."""
-    is_current = all(
-        result.status == "ok"
-        and result.call_seconds
-        and not (
-            result.case.is_alike_on_all_sides and result.source_digest != job.workload.source_digest
-        )
+    is_edited = any(
+        result.case.is_alike_on_all_sides and result.source_digest != job.workload.source_digest
         for result in results
     )
+    is_current = not is_edited and all(r.status == "ok" and r.call_seconds for r in results)
     unchecked = values.why_unchecked(*results) if results[1:] else None
     return is_current and not (unchecked and unchecked.may_hide_a_change)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from autograd_bench import markdown
 from autograd_bench.comparison import footer
 from autograd_bench.comparison.records import NOT_TIMED, ComparedRow, Comparison
+from autograd_bench.grouping import grouped
 from autograd_bench.output import conditions, json_text
 from autograd_bench.output.counts import describe_changes
 from autograd_bench.output.names import NameColumns
@@ -138,11 +139,8 @@ def _without_the_unsupported(rows: list[ComparedRow]) -> tuple[list[ComparedRow]
 
 def by_cause(comparison: Comparison) -> dict[str, list[ComparedRow]]:
     """Group the explained rows by their sentence, with the largest change first."""
-    groups: dict[str, list[ComparedRow]] = {}
-    for row in sorted(comparison.rows, key=lambda row: -row.size):
-        if row.summary:
-            groups.setdefault(row.summary, []).append(row)
-    return groups
+    explained = sorted((row for row in comparison.rows if row.summary), key=lambda row: -row.size)
+    return grouped(explained, lambda row: str(row.summary))
 
 
 def explanations(comparison: Comparison) -> Iterator[str]:
@@ -171,12 +169,10 @@ class _Layout:
         self._has_gpu_time = comparison.has_two_clocks
         if self._has_gpu_time:
             self._header[-1:-1] = (f"GPU, {side}" for side in self._header[-3:-1])
-        self._by_build: dict[Row, list[ComparedRow]] = {}
+        self._by_build = grouped(comparison.rows if comparison.builds else (), lambda c: c.row)
         if comparison.builds:
             self._labels = footer.labels(comparison)
             self._header[-len(_HEADER) : -1] = map(markdown.literal, self._labels.values())
-            for compared in comparison.rows:
-                self._by_build.setdefault(compared.row, []).append(compared)
         self._lines: dict[Row, list[str]] = {}
 
     def table(self, rows: list[ComparedRow]) -> str:
@@ -327,12 +323,9 @@ def _figure_cells(figures: Sequence[float | None], metric: Metric) -> list[str]:
 def _build_cells(rows: list[ComparedRow], metric: Metric, names: dict[str, str]) -> list[str]:
     """Return a row's cells: the baseline's figure, then each candidate's speedup and verdict."""
     figure = next((compared.before for compared in rows if compared.before), None)
-    labels: dict[str, list[str]] = {}
-    for compared in filter(_note_with_counts, rows):
-        labels.setdefault(_note_with_counts(compared), []).append(names[str(compared.build)])
     notes = (
-        note if len(own) == len(rows) else f"{', '.join(own)}: {note}"
-        for note, own in labels.items()
+        f"{', '.join(names[str(c.build)] for c in own)}: " * (len(own) < len(rows)) + note
+        for note, own in grouped(filter(_note_with_counts, rows), _note_with_counts).items()
     )
     return [
         metric.spell(figure, figure) if figure else "",

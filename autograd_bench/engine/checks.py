@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from autograd_bench import protocol
 from autograd_bench.engine import fingerprints, same_data, second_check
@@ -19,6 +19,7 @@ from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Probe
 from autograd_bench.engine.trials import Trial, group_by_model
 from autograd_bench.errors import CaseFailure
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.plan.selection import Job
@@ -103,18 +104,15 @@ def _check_model(
         trial.job = job = alike or job
 
     untried = [trial for trial in trials if any(r.status is None for r in trial.results)]
-    groups = [
-        list(task_trials) for _, task_trials in groupby(untried, lambda m: m.results[0].case.task)
-    ]
+    groups = grouped(untried, lambda trial: trial.results[0].case.task).values()
     task_checks = [
         [_TaskCheck(job, interpreter, [trial.results[side] for trial in group]) for group in groups]
         for side, interpreter in enumerate(interpreters)
     ]
     every_check = [task for build_checks in task_checks for task in build_checks]
     for task in every_check:
-        if (
-            job.recording or not task.recall()
-        ):  # with a recording, a case has other data than its run drew
+        # With a recording, a case has other data than its run drew.
+        if job.recording or not task.recall():
             task.run_once(lane)
     every_check = [task for task in every_check if not task.is_recalled]
     is_settled = [_agree_plainly(task_trials) for task_trials in zip(*task_checks, strict=True)]
@@ -261,12 +259,8 @@ class _TaskCheck:
             self.sketches[row] = measured.get(row) or fingerprints.with_unknown_noise(
                 self.sketches[row]
             )
-            if (
-                row in measured
-                and result.case.dtype != "float64"
-                and not result.case.baseline
-                and is_noisy(measured[row])
-            ):
+            may_be_finer = result.case.dtype != "float64" and not result.case.baseline
+            if may_be_finer and row in measured and is_noisy(measured[row]):
                 result.fine_fingerprint = fingerprints.in_float64(
                     worker, self.job, row, measured[row]
                 )
@@ -308,11 +302,9 @@ def _agree_plainly(task_checks: Sequence[_TaskCheck]) -> bool:
 
     A lone build's values are stored for an unknown other.
     """
-    first, *others = [sketches for task in task_checks for sketches in task.sketches.values()] or [
-        []
-    ]
+    every = [sketches for task in task_checks for sketches in task.sketches.values()]
     is_whole = len(task_checks) > 1 and not any(task.failures for task in task_checks)
-    return is_whole and all(are_equal(first, other) for other in others)
+    return is_whole and all(are_equal(every[0], other) for other in every[1:])
 
 
 def _growth(worker: Worker, result: Result) -> CaseFailure | None:

@@ -56,14 +56,8 @@ def count_missing(
         if also:
             also(trial, index, costs)
         if index == len(trial.results) - 1:
-            listener(
-                Activity(
-                    _STAGE,
-                    str(trial.results[0].case.row),
-                    trial.results,
-                    due.index(trial) / len(due),
-                )
-            )
+            row, share = trial.results[0].case.row, due.index(trial) / len(due)
+            listener(Activity(_STAGE, str(row), trial.results, share))
 
     due = [m for m in trials if m.can_run and not all(r.instructions for r in m.results)]
     count(pool, due, listener, store)

@@ -152,12 +152,8 @@ class Pool(Supervisor):
 
     def launch_needed_lanes(self, models: int, rounds: int) -> None:
         """On the CPU, launch the lanes early, so that they start while the first one is busy."""
-        if not gpu.may_be_taken(self.setup.gpu):
-            for lane in (
-                self.lanes[: models * max(1, min(rounds, _MOST_PARENTS_STARTED_AHEAD))]
-                if len(self.lanes) > 1
-                else ()
-            ):
+        if len(self.lanes) > 1 and not gpu.may_be_taken(self.setup.gpu):
+            for lane in self.lanes[: models * max(1, min(rounds, _MOST_PARENTS_STARTED_AHEAD))]:
                 lane.launch(self.interpreters)
 
     @contextlib.contextmanager

@@ -25,7 +25,7 @@ def ensure(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> Job | N
     unreplayed = None
     with contextlib.suppress(CaseFailure):
         unreplayed = sum(lane.worker(each).load(recorded).unreplayed for each in interpreters)
-    lane.end_workers()  # the first has recorded and the others timed back, so their pasts differ
+    lane.end_workers()  # the first has recorded and the others played back, so their pasts differ
     return recorded if unreplayed == 0 else None
 
 

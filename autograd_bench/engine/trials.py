@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from autograd_bench import protocol
 from autograd_bench.engine.handle import call_of
 from autograd_bench.engine.launch import Interpreter
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.selection import Job
 from autograd_bench.results.records import Result, Side
 
@@ -78,10 +79,7 @@ def between_builds(
 
 
 def group_by_model(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        groups.setdefault(trial.model, []).append(trial)
-    return groups
+    return grouped(trials, lambda trial: trial.model)
 
 
 def interpreters_of(trials: Sequence[Trial]) -> list[Interpreter]:

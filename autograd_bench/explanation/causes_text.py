@@ -87,12 +87,8 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
         lines = [line for line in lines if line]
         if (left := len(largest.causes) - MOST_LINES) > 0:
             lines.append([f"{counted(left, 'other')}, in --format json", "", "", ""])
-        header = [
-            f"what changed in {markdown.literal(str(own[0].row))}",
-            "before",
-            "after",
-            "share",
-        ]
+        subject = f"what changed in {markdown.literal(str(own[0].row))}"
+        header = [subject, "before", "after", "share"]
         paragraphs += [
             f"### {markdown.prose(text)}",
             "\n".join(map(_line_on_a_row, own)),

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from bisect import bisect
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, pairwise
 from typing import Literal
 
 from autograd_bench.comparison.gate import DEFAULT_TOLERANCE
+from autograd_bench.grouping import grouped
 from autograd_bench.history import partition
 from autograd_bench.output import conditions, counts
 from autograd_bench.plan.case import Row
@@ -114,10 +115,8 @@ def find_steps(runs: Sequence[Side], margin: float) -> History:
 
 def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float) -> Series:
     steps = [step for both in pairwise(samples) if (step := _change_of_status(*both))]
-    alike: dict[Hashable, list[_Sample]] = {}
-    for sample in samples:
-        if sample.result.is_measured:
-            alike.setdefault(likeness.series_of(sample.run, sample.result), []).append(sample)
+    measured = (sample for sample in samples if sample.result.is_measured)
+    alike = grouped(measured, lambda sample: likeness.series_of(sample.run, sample.result))
     stretches, unconfirmed = [], list[Interval]()
     for timed in alike.values():
         if timed[0].result.exact_figure:
@@ -155,9 +154,8 @@ def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float)
 def _with_changes_of_counts(steps: list[Step], samples: list[_Sample]) -> list[Step]:
     """Add each change of an exact count, which needs no interval, to the steps."""
     by_run = {step.run: step for step in steps}
-    hidden = [
-        step for step in steps if by_run[step.run] is not step
-    ]  # such as `fixed` and `slower`
+    # One run can have two steps, such as `fixed` and `slower`.
+    hidden = [step for step in steps if by_run[step.run] is not step]
     for old, new in pairwise(samples):
         if change := counts.describe_changes(old.result, new.result):
             step = by_run.get(new.position) or Step(
@@ -212,10 +210,8 @@ def _as_one_round(sample: _Sample) -> Round:
     A run's rounds share its luck, as a round's calls share theirs.
     """
     rounds = sample.result.rounds
-    control = {
-        kind: math.exp(math.fsum(math.log(round_.control[kind]) for round_ in rounds) / len(rounds))
-        for kind in drift.shared_kinds_of_control(rounds)
-    }
+    kinds = drift.shared_kinds_of_control(rounds)
+    control = {kind: statistics.geometric_mean(r.control[kind] for r in rounds) for kind in kinds}
     return Round(sample.position, [[math.exp(locate(log_times(sample.result)).centre)]], control)
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import TIME
 from autograd_bench.results import likeness
@@ -150,13 +151,13 @@ def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
 
 def warnings_of_both(before: Side, after: Side, are_paired: bool = False) -> Iterator[str]:
     """Yield the warnings about two runs, naming the side where only one is concerned."""
-    after_warnings, before_warnings = (
+    before_warnings, after_warnings = (
         [*setup_warnings(run), *load_warnings(run), *_warn_if_interrupted(run)]
         for run in (before, after)
     )
-    for warning in dict.fromkeys(after_warnings + before_warnings):
-        shared = warning in after_warnings and warning in before_warnings
-        side = "" if shared else "before: " if warning in after_warnings else "after: "
+    for warning in dict.fromkeys(before_warnings + after_warnings):
+        shared = warning in before_warnings and warning in after_warnings
+        side = "" if shared else "before: " if warning in before_warnings else "after: "
         yield side + warning
 
     yield from warnings_of_differences(before, after, are_paired)
@@ -201,13 +202,9 @@ def unlike_pasts(before: Side, after: Side) -> Iterator[str]:
 
 
 def _rows_sharing_a_worker(side: Side) -> dict[Row, set[Row]]:
-    by_worker: dict[tuple[str, int | None], set[Row]] = {}
-    for result in side.results:
-        if result.is_timed:
-            by_worker.setdefault((result.case.row.subject, result.shard), set()).add(
-                result.case.row
-            )
-    return {row: rows for rows in by_worker.values() for row in rows}
+    timed = (result for result in side.results if result.is_timed)
+    by_worker = grouped(timed, lambda result: (result.case.row.subject, result.shard))
+    return {r.case.row: {each.case.row for each in own} for own in by_worker.values() for r in own}
 
 
 def _warn_if_interrupted(side: Side) -> Iterator[str]:

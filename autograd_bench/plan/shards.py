@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Case, Shard
 from autograd_bench.plan.selection import Job, with_only_rows
 from autograd_bench.plan.tasks import TASKS
@@ -85,9 +86,7 @@ def cost(parts: Sequence[Job]) -> float:
 
 def _by_task(job: Job) -> list[Job]:
     """Group cases by task, since those that are checked against each other must stay together."""
-    groups: dict[str, list[Case]] = {}
-    for case in job.cases:
-        groups.setdefault(TASKS[case.task].checked_against or case.task, []).append(case)
+    groups = grouped(job.cases, lambda case: TASKS[case.task].checked_against or case.task)
     return [replace(job, cases=tuple(cases)) for cases in groups.values()]
 
 

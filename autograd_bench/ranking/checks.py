@@ -20,7 +20,6 @@ from autograd_bench.plan.selection import Job
 from autograd_bench.protocol import Reference
 from autograd_bench.ranking import accuracy, fitting
 from autograd_bench.ranking.records import Contest, Entry, Measurement
-from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import SHORTEST_SECONDS
 from autograd_bench.units import format_bytes, format_duration
 
@@ -122,12 +121,9 @@ class Checks:
             self._estimate_time(worker, entry, first_seconds, is_hopeless)
             entry.evidence, entry.noise = self._measure_error(worker, entry, reference, False)
             if not is_hopeless:
-                entry.counts = (
-                    _ask_if_it_can(
-                        worker, self._contest.job, self._contest.call_of(entry), worker.remote.count
-                    )
-                    or Counts()
-                )
+                with contextlib.suppress(CaseFailure):  # which costs the counts, and not the row
+                    worker.choose(self._contest.job, self._contest.call_of(entry))
+                    entry.counts = worker.remote.count()
             self._require_room(entry.counts.peak_bytes or 0, self._room, "a call holds")
             if fault := entry.evidence and accuracy.fault(entry.evidence):
                 raise self._failure_for_fault(entry, fault)

@@ -1,4 +1,4 @@
-"""From the matches of a contest to ranks, in which what cannot be told apart is tied."""
+"""From the trials of a contest to ranks, in which what cannot be told apart is tied."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from autograd_bench.ranking.records import Contest, Entry, RoundOfMatch
+from autograd_bench.ranking.records import Contest, Entry, RoundOfTrial
 from autograd_bench.stats.intervals import Interval, at_one_look, locate
 from autograd_bench.stats.ratios import reduce_round
 from autograd_bench.stats.summary import log_time
@@ -72,7 +72,7 @@ class Ranked:
 
 class _Times:
     def __init__(self, contest: Contest, margin: float) -> None:
-        self._rounds, self._margin = [_log_times(matches) for matches in contest.rounds], margin
+        self._rounds, self._margin = [_log_times(trials) for trials in contest.rounds], margin
         timed = sum(self.is_paired(entry) for entry in contest.sound)
         # Every pair counts, since the times themselves decide which pairs are compared.
         self._error_rate = TABLE_ERROR_RATE / max(1, math.comb(timed, 2))
@@ -105,14 +105,14 @@ class _Times:
         return decide(Evidence(timing=Timing(speedup)), criteria).verdict == "slower"
 
 
-def _log_times(matches: Sequence[RoundOfMatch]) -> dict[Entry, float]:
+def _log_times(trials: Sequence[RoundOfTrial]) -> dict[Entry, float]:
     """Return each strategy's log time from its ratio to the anchor, in which drift cancels."""
-    anchor = next(iter(matches[0]))
-    level = log_time(matches[0][anchor])
+    anchor = next(iter(trials[0]))
+    level = log_time(trials[0][anchor])
     return {
-        entry: level + reduce_round(round_, match[anchor]).centre
-        for match in matches
-        for entry, round_ in match.items()
+        entry: level + reduce_round(round_, trial[anchor]).centre
+        for trial in trials
+        for entry, round_ in trial.items()
     }
 
 

@@ -61,10 +61,10 @@ class Entry:
         self.status, self.message = failure.status, failure.message
 
 
-RoundOfMatch = dict[Entry, Round]
+RoundOfTrial = dict[Entry, Round]
 """One round of the strategies that took turns, slice for slice.
 
-The first one is in every match of its round.
+The first one is in every trial of its round.
 """
 
 
@@ -89,7 +89,7 @@ class Contest:
     causes: list[str] = field(default_factory=list)
     """What about the function explains the wrong results."""
     entries: list[Entry] = field(default_factory=list)
-    rounds: list[list[RoundOfMatch]] = field(default_factory=list)
+    rounds: list[list[RoundOfTrial]] = field(default_factory=list)
     finished: bool = False
 
     def call_of(self, entry: Entry) -> StrategyCall:

@@ -17,7 +17,7 @@ from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.trials import Trial, Variant
 from autograd_bench.engine.turns import Pace
 from autograd_bench.ranking.records import Contest, Entry
-from autograd_bench.results.records import Result
+from autograd_bench.results.records import Result, Round
 
 # A strategy this far behind the anchor gets no rounds, unless they cost next to nothing.
 _HOPELESS_FACTOR, _NEGLIGIBLE_SECONDS = 3, 0.002
@@ -113,19 +113,16 @@ def _trial_between(
 
 
 def _collect(contest: Contest, groups: list[list[Entry]], trials: Sequence[Trial]) -> None:
-    """Store the rounds that every trial has played."""
+    """Store the rounds that every trial has had."""
     results = [dict(zip(g, m.results, strict=True)) for g, m in zip(groups, trials, strict=True)]
-    played = ({round_.index for round_ in trial.results[0].rounds} for trial in trials)
-    for index in sorted(set.intersection(*played)):
-        contest.rounds.append(
-            [
-                {
-                    e: next(r for r in result.rounds if r.index == index)
-                    for e, result in trial_results.items()
-                }
-                for trial_results in results
-            ]
-        )
+    timed = ({round_.index for round_ in trial.results[0].rounds} for trial in trials)
+    for index in sorted(set.intersection(*timed)):
+        rounds = [{entry: _round_of(own[entry], index) for entry in own} for own in results]
+        contest.rounds.append(rounds)
     for entry, result in (item for trial_results in results for item in trial_results.items()):
         if result.status != "ok":
             entry.status, entry.message = result.status, result.message
+
+
+def _round_of(result: Result, index: int) -> Round:
+    return next(round_ for round_ in result.rounds if round_.index == index)

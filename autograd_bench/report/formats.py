@@ -23,6 +23,11 @@ from autograd_bench.runs import table as run_text
 FORMATS = ("html", "markdown", "csv", "json", "benchstat", *exports.EXPORTERS)
 
 Subject = Side | Comparison | History
+_VIEWS = {
+    Side: (run_text, "run_page"),
+    Comparison: (comparison_text, "comparison_page"),
+    History: (history_text, "history_page"),
+}
 
 
 def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
@@ -40,12 +45,14 @@ def subject_of(files: Sequence[Path], threshold: float | None) -> Subject:
 
 def text(subject: Subject, format_name: str, aligned: bool) -> str:
     """Return a run, a comparison or a history in the named format."""
+    table, page_of = _VIEWS[type(subject)]
     if format_name == "html":
-        return _as_page(subject)
-    if format_name == "markdown":
-        return _as_markdown(subject, aligned)
-    if format_name == "json":
-        return _as_json(subject)
+        from autograd_bench.report import page  # only a page needs Jinja2
+
+        return str(getattr(page, page_of)(subject))
+    if format_name in ("markdown", "json"):
+        is_json = format_name == "json"
+        return str(table.as_json(subject) if is_json else table.as_markdown(subject, aligned))
     return _as_export(subject, format_name)
 
 
@@ -69,28 +76,6 @@ def _as_export(subject: Subject, format_name: str) -> str:
         console.note(f"--format {format_name} describes one build, so this is {which}")
     _note_what_is_missing([run])
     return exports.EXPORTERS[format_name](run)
-
-
-def _as_page(subject: Subject) -> str:
-    from autograd_bench.report import page  # only a page needs Jinja2
-
-    if isinstance(subject, Comparison):
-        return page.comparison_page(subject)
-    return page.run_page(subject) if isinstance(subject, Side) else page.history_page(subject)
-
-
-def _as_markdown(subject: Subject, aligned: bool) -> str:
-    if isinstance(subject, Comparison):
-        return comparison_text.as_markdown(subject, aligned)
-    if isinstance(subject, Side):
-        return run_text.as_markdown(subject, aligned)
-    return history_text.as_markdown(subject, aligned)
-
-
-def _as_json(subject: Subject) -> str:
-    if isinstance(subject, Comparison):
-        return comparison_text.as_json(subject)
-    return run_text.as_json(subject) if isinstance(subject, Side) else history_text.as_json(subject)
 
 
 def _runs_by_label(subject: Subject, format_name: str) -> dict[str, Side]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from autograd_bench.comparison.records import ComparedRow, mean_of
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
 
 
@@ -25,10 +26,7 @@ class Group:
 
 def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list[Group]:
     """Group the rows that have an interval, with the group that moves the total most first."""
-    members: dict[str, list[ComparedRow]] = {}
-    for compared in rows:
-        if compared.bounds:
-            members.setdefault(name_of(compared.row), []).append(compared)
+    members = grouped((row for row in rows if row.bounds), lambda row: name_of(row.row))
     total = sum(map(len, members.values()))
     groups = [_group(name, group_rows, total) for name, group_rows in members.items()]
     return sorted(groups, key=lambda group: -abs(math.log(group.factor)))

@@ -152,7 +152,8 @@ def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:
             for sign in (1, -1)
         ]
     elif len(timed) == 2:
-        logs = drift.adjusted_sides(*(result.rounds for result in timed.values()))
+        before, after = timed.values()
+        logs = drift.compare(before.rounds, after.rounds, error_rate=1, crowding=0).adjusted
     times = {name: list(map(math.exp, own)) for name, own in zip(timed, logs, strict=True)}
     return Rounds(times, list(map(math.exp, ratios)))
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from autograd_bench.errors import InputError
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.records import Machine, Result, Side, Table
 from autograd_bench.units import counted, format_bytes
@@ -52,11 +53,9 @@ def _format_variables(variables: dict[str, str] | None) -> str | None:
 
 def describe_machines(side: Side) -> str:
     """Describe each kind of machine of a merged run once, with the ids in the shards' order."""
-    ids: dict[str, list[str]] = {}
-    for machine in side.machines:
-        ids.setdefault(describe_kind(machine), []).append(machine.id)
     return " and ".join(
-        f"{kind} (its name hashes to {' '.join(dict.fromkeys(own))})" for kind, own in ids.items()
+        f"{kind} (its name hashes to {' '.join(dict.fromkeys(machine.id for machine in own))})"
+        for kind, own in grouped(side.machines, describe_kind).items()
     )
 
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
-from autograd_bench.results.records import Reading, Round, Side
+from autograd_bench.results.records import Round, Side
 from autograd_bench.stats.intervals import Interval, difference, locate, t_quantile
 from autograd_bench.stats.summary import log_time
 
@@ -33,8 +33,8 @@ class Drifted:
     """The interval on the difference of the log times."""
     shift: float
     """The log speedup of the control work."""
-    log_times: list[list[float]]
-    """The log time of each side's rounds, as measured."""
+    adjusted: list[list[float]]
+    """The log time of each side's rounds, at the two runs' middle pace."""
 
 
 def compare(
@@ -46,31 +46,21 @@ def compare(
     controls = [_log_control_times(side, kinds) for side in (before, after)]
     slope, flattest = _slope(controls, times, error_rate)
 
-    old, new = (
-        locate([time - slope * control for control, time in zip(*side, strict=True)])
-        for side in zip(controls, times, strict=True)
-    )
-    interval = difference(old, new, error_rate, fitted=1 if slope else 0)
-    shifts = [_log_speedup_of_control(before, after, kind) for kind in kinds] or [0.0]
+    usual = statistics.fmean(map(statistics.fmean, controls))
+    steady = [_at_pace(usual, slope, *side) for side in zip(controls, times, strict=True)]
+    interval = difference(locate(steady[0]), locate(steady[1]), error_rate, fitted=bool(slope))
+    shifts = [_log_pace(before, kind) - _log_pace(after, kind) for kind in kinds] or [0.0]
     shift = sum(shifts) / len(shifts)
     # Noise in the control flattens a fitted slope, so any steeper one remains possible.
     doubt = abs(shift) * max(slope - flattest, _STEEPEST_SLOPE - slope)
     # Where one kind moved apart from the others, the case may have followed that kind alone.
     doubt += max(abs(own - shift) for own in shifts)
     doubt += _CROWDING_FACTOR * crowding
-    return Drifted(Interval(interval.estimate, interval.radius + doubt), shift, times)
+    return Drifted(Interval(interval.estimate, interval.radius + doubt), shift, steady)
 
 
-def adjusted_sides(before: Sequence[Round], after: Sequence[Round]) -> list[list[float]]:
-    """Return each round's log time as `compare` weighs it, at the two runs' middle pace."""
-    kinds = shared_kinds_of_control([*before, *after])
-    times = [list(map(log_time, side)) for side in (before, after)]
-    controls = [_log_control_times(side, kinds) for side in (before, after)]
-    slope, usual = _slope(controls, times, 1)[0], statistics.fmean(map(statistics.fmean, controls))
-    return [
-        [time - slope * (control - usual) for control, time in zip(*side, strict=True)]
-        for side in zip(controls, times, strict=True)
-    ]
+def _at_pace(usual: float, slope: float, controls: list[float], times: list[float]) -> list[float]:
+    return [time - slope * (control - usual) for time, control in zip(times, controls, strict=True)]
 
 
 def adjusted(rounds: Sequence[Round]) -> list[float]:
@@ -82,8 +72,7 @@ def adjusted(rounds: Sequence[Round]) -> list[float]:
     controls = _log_control_times(rounds, shared_kinds_of_control(rounds))
     xs, ys = ([new - old for old, new in pairwise(values)] for values in (controls, times))
     slope = _slope([xs], [ys], error_rate=1)[0] if xs else 0.0
-    usual = statistics.median(controls)
-    return [time - slope * (control - usual) for time, control in zip(times, controls, strict=True)]
+    return _at_pace(statistics.median(controls), slope, controls, times)
 
 
 def shared_kinds_of_control(rounds: Sequence[Round]) -> list[str]:
@@ -91,18 +80,11 @@ def shared_kinds_of_control(rounds: Sequence[Round]) -> list[str]:
 
 
 def _log_control_times(rounds: Sequence[Round], kinds: Sequence[str]) -> list[float]:
-    return [
-        sum([math.log(round_.control[kind]) for kind in kinds]) / len(kinds) if kinds else 0.0
-        for round_ in rounds
-    ]
+    return [sum(_log_pace([r], kind) for kind in kinds) / max(1, len(kinds)) for r in rounds]
 
 
-def _log_speedup_of_control(before: Sequence[Round], after: Sequence[Round], kind: str) -> float:
-    old, new = (
-        sum([math.log(round_.control[kind]) for round_ in side]) / len(side)
-        for side in (before, after)
-    )
-    return old - new
+def _log_pace(rounds: Sequence[Round], kind: str) -> float:
+    return sum(math.log(round_.control[kind]) for round_ in rounds) / len(rounds)
 
 
 def _slope(
@@ -127,9 +109,7 @@ def crowding(side: Side) -> dict[Row, float]:
 
     The control work is too short to be interrupted often, so it does not show this.
     """
-    readings: dict[tuple[str, int | None], list[Reading]] = defaultdict(list)
-    for reading in side.readings:
-        readings[reading.model, reading.shard].append(reading)
+    readings = grouped(side.readings, lambda reading: (reading.model, reading.shard))
     by_case = {}
     for result in side.results:
         row, threads = result.case.row, result.case.threads or side.settings.threads
@@ -137,7 +117,7 @@ def crowding(side: Side) -> dict[Row, float]:
             max(1.0, (threads * reading.lanes + reading.other_load) / side.machine_of(result).cpus)
             * (1 + reading.throttled_seconds / reading.seconds)
             * _CROWDING_OF_TWICE_THE_LANES ** math.log2(reading.lanes)
-            for reading in readings[row.subject, result.shard]
+            for reading in readings.get((row.subject, result.shard), ())
         ]
         by_case[row] = sum(map(math.log, shares)) / len(shares) if shares else 0.0
     return by_case

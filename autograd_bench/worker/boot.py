@@ -56,7 +56,7 @@ class _SnapshotFinder:
 
 
 def _import_torch() -> Any:
-    """Import torch, and return the kind of session that session the requests which need it."""
+    """Import torch, and return the kind of session that answers the requests which need it."""
     from autograd_bench.worker.session import TorchSession
 
     return TorchSession

@@ -48,17 +48,33 @@ def _cuda_contexts() -> list[torch.device]:
 
 
 class Device:
-    """The CPU, whose work is done when a call returns, unless the call itself chose a GPU."""
+    """The CPU or an accelerator. A call on either may have chosen further GPUs by itself."""
 
-    where = torch.device("cpu")
-    is_accelerator = False
     was_emptied = False
     """Whether the next call has to ask the driver for its memory again."""
 
+    def __init__(self, where: torch.device, common: Any = None, own: Any = None) -> None:
+        """Wrap a device, given torch.accelerator if torch has it, and a module like torch.cuda."""
+        self.where, self._common, self._own = where, common, own
+        self.is_accelerator = own is not None
+        self._index = () if where.type == "mps" else (where.index,)  # its functions take none
+
+    def _find_function(self, name: str) -> Callable[..., Any] | None:
+        return getattr(self._common, name, None) or getattr(self._own, name, None)
+
+    def _query(self, name: str) -> Any:
+        """Ask the device for a figure, or return None if this kind of device does not keep it."""
+        function = self._find_function(name)
+        with contextlib.suppress(RuntimeError):
+            return function(*self._index) if function else None
+        return None
+
     def gpus_in_use(self) -> list[torch.device]:
-        return _cuda_contexts()
+        return list(dict.fromkeys([self.where] * self.is_accelerator + _cuda_contexts()))
 
     def _wait_for(self, gpu: torch.device) -> Callable[[], object]:
+        if gpu == self.where and (wait := self._find_function("synchronize")):
+            return partial(wait, *self._index)
         return partial(torch.cuda.synchronize, gpu.index)
 
     @property
@@ -103,35 +119,6 @@ class Device:
                     setattr(backend, name, off)
             yield
 
-    def describe(self) -> records.DeviceDescription:
-        return records.DeviceDescription("cpu", None, {})
-
-    def uuid(self) -> str | None:
-        """Return the name by which nvidia-smi knows it, whichever devices are visible here."""
-        return None
-
-    def settings(self) -> dict[str, str]:
-        return {}
-
-    def generator_states(self) -> list[Tensor]:
-        return [torch.get_rng_state()]
-
-    def next_draws(self) -> list[Tensor]:
-        """Return the next draws of the accelerator's generator, and leave it as it was."""
-        return []
-
-    def memory_bytes(self) -> int | None:
-        """Return the size of the accelerator's memory."""
-        return None
-
-    @contextlib.contextmanager
-    def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
-        """Yield a function that reads the accelerator's peak memory beyond what is held now."""
-        yield lambda: None
-
-    def leave_room(self) -> None:
-        """Free cached memory, so that another worker has room for its turn."""
-
     def is_usable(self) -> bool:
         """Tell whether it still works. After an illegal memory access, CUDA never does again."""
         try:
@@ -140,44 +127,12 @@ class Device:
             return False
         return True
 
-    def allocated_bytes(self) -> int | None:
-        """Return the bytes that tensors hold on an accelerator."""
-        return None
-
-
-CPU = Device()
-
-
-class Accelerator(Device):
-    is_accelerator = True
-
-    def __init__(self, where: torch.device, common: Any, own: Any) -> None:
-        """Wrap a device, given torch.accelerator if torch has it, and a module like torch.cuda."""
-        self.where, self._common, self._own = where, common, own
-        self._index = () if where.type == "mps" else (where.index,)  # its functions take none
-
-    def _find_function(self, name: str) -> Callable[..., Any] | None:
-        return getattr(self._common, name, None) or getattr(self._own, name, None)
-
-    def _query(self, name: str) -> Any:
-        """Ask the device for a figure, or return None if this kind of device does not keep it."""
-        function = self._find_function(name)
-        with contextlib.suppress(RuntimeError):
-            return function(*self._index) if function else None
-        return None
-
-    def gpus_in_use(self) -> list[torch.device]:
-        return list(dict.fromkeys([self.where, *_cuda_contexts()]))
-
-    def _wait_for(self, gpu: torch.device) -> Callable[[], object]:
-        wait = self._find_function("synchronize")
-        return partial(wait, *self._index) if wait and gpu == self.where else super()._wait_for(gpu)
-
     def describe(self) -> records.DeviceDescription:
-        name = self._query("get_device_name") or self.where.type.upper()
+        name = self._query("get_device_name") or (self._own and self.where.type.upper())
         return records.DeviceDescription(self.where.type, name, self.settings())
 
     def uuid(self) -> str | None:
+        """Return the name by which nvidia-smi knows it, whichever devices are visible here."""
         uuid = getattr(self._query("get_device_properties"), "uuid", None)
         return f"GPU-{uuid}" if uuid and self.where.type == "cuda" and torch.version.cuda else None
 
@@ -196,31 +151,33 @@ class Accelerator(Device):
         return {name: str(value) for name, value in values.items()}
 
     def generator_states(self) -> list[Tensor]:
-        return [torch.get_rng_state(), self._own.get_rng_state()]
+        return [module.get_rng_state() for module in (torch, self._own) if module]
 
     def next_draws(self) -> list[Tensor]:
+        """Return the next draws of an accelerator's generator, and leave it as it was."""
+        if not self._own:
+            return []
         state = self._own.get_rng_state()
         try:
             return [draw(64, device=self.where) for draw in (torch.rand, torch.randn)]
         finally:
             self._own.set_rng_state(state)
 
-    def _free_and_total(self) -> tuple[int, int] | None:
-        memory: tuple[int, int] | None = self._query("get_memory_info") or self._query(
-            "mem_get_info"
-        )
-        return memory
+    def _free_and_total(self) -> Sequence[int]:
+        return self._query("get_memory_info") or self._query("mem_get_info") or (0, 0)
 
     def memory_bytes(self) -> int | None:
-        memory = self._free_and_total()
-        return memory[1] if memory else None
+        """Return the size of an accelerator's memory."""
+        return self._free_and_total()[1] or None
 
     def allocated_bytes(self) -> int | None:
+        """Return the bytes that tensors hold on an accelerator."""
         held: int | None = self._query("memory_allocated")
         return held
 
     @contextlib.contextmanager
     def watching_the_peak(self) -> Iterator[Callable[[], int | None]]:
+        """Yield a function that reads an accelerator's peak memory beyond what is held now."""
         self._query("reset_peak_memory_stats")
         held = self.allocated_bytes()
 
@@ -231,19 +188,14 @@ class Accelerator(Device):
         yield beyond
 
     def leave_room(self) -> None:
-        """Empty the cache if a like worker would not fit.
-
-        A cold cache costs an untimed call at each turn.
-        """
-        memory, reserved = self._free_and_total(), self._query("memory_reserved")
-        if (
-            memory
-            and reserved
-            and memory[0] < reserved
-            and (empty := self._find_function("empty_cache"))
-        ):
+        """Empty the cache if a like worker would not fit, which costs an untimed call a turn."""
+        (free, total), empty = self._free_and_total(), self._find_function("empty_cache")
+        if total and empty and free < (self._query("memory_reserved") or 0):
             empty()
             self.was_emptied = True
+
+
+CPU = Device(torch.device("cpu"))
 
 
 def _as_kernel(event: Any) -> Kernel:
@@ -296,7 +248,7 @@ def choose(gpu: int) -> Device:
     own = getattr(torch, kind)
     if kind != "mps":
         own.set_device(index)
-    chosen = Accelerator(torch.device(kind, index), getattr(torch, "accelerator", None), own)
+    chosen = Device(torch.device(kind, index), getattr(torch, "accelerator", None), own)
     chosen.clock()  # which makes its context, so that this counts as start-up
     return chosen
 

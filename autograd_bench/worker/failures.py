@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 import traceback
+from pathlib import Path
 from types import FrameType
 
 import torch
@@ -128,24 +129,8 @@ def _describe_unsupported(error: BaseException, first_line: str, has_run: bool) 
     sentence = first_line.partition(". ")[0]  # what follows is advice for torch's own developers
     if _LSTM_WITHOUT_WORKSPACE in first_line:
         return "aten::mkldnn_rnn_layer cannot be differentiated by torch.func under no_grad"
-    if has_run and _came_from_reentrant_checkpoint(error):
-        return _with_source_line("this cannot go through a reentrant checkpoint", error) + (
-            "; pass use_reentrant=False to torch.utils.checkpoint"
-        )
-    if has_run and _came_from_packed_sequence(error):
-        return _with_source_line("this cannot go through a packed sequence", error) + (
-            "; give the RNN the padded batch, and mask its output"
-        )
-    if has_run and _came_from_cudnn_rnn(error):
-        return "aten::_cudnn_rnn cannot be differentiated by torch.func"
-    if (
-        has_run
-        and "match the broadcast shape" in first_line
-        and _passed_through(error, r"vmap\.py$")
-    ):
-        return _with_source_line(
-            "an operator writes in place to a tensor that vmap has not batched", error
-        )
+    if has_run and (cause := _describe_by_where_it_passed(error, first_line)):
+        return cause
     if has_run and first_line.startswith("vmap: It looks like"):
         return _with_source_line(sentence, error)
     if _UNSUPPORTED.search(str(error)):
@@ -154,38 +139,29 @@ def _describe_unsupported(error: BaseException, first_line: str, has_run: bool) 
     return _with_source_line(sentence, error, even_in_torch=False) if has_run and is_limit else None
 
 
-def _came_from_cudnn_rnn(error: BaseException) -> bool:
-    """Tell whether an error came from a cuDNN RNN.
-
-    cuDNN reads the addresses of the weights, which a transform's wrappers do not have.
-    """
-    is_in_an_rnn = (
-        _passed_through(error, r"modules[/\\]rnn\.py$") and torch.backends.cudnn.is_available()
-    )
-    return is_in_an_rnn and bool(_LACKS_STORAGE.search(str(error)))
-
-
-def _came_from_packed_sequence(error: BaseException) -> bool:
-    """Tell whether an error came from a packed sequence.
-
-    Its batch sizes are read by their address, which a transform's wrappers do not have.
-    """
-    given = (value for frame in _frames(error) for value in frame.f_locals.values())
-    is_packed = any(isinstance(value, PackedSequence) for value in given)
-    return is_packed and bool(_LACKS_STORAGE.search(str(error)))
-
-
-def _came_from_reentrant_checkpoint(error: BaseException) -> bool:
+def _describe_by_where_it_passed(error: BaseException, first_line: str) -> str | None:
+    """Name a limit that torch's message does not, by the frames that the error came through."""
+    frames = _frames(error)
+    files = {Path(frame.f_code.co_filename).parts[-2:] for frame in frames}
     is_reentrant = any(
         frame.f_globals.get("__name__") == "torch.utils.checkpoint"
         and (frame.f_locals.get("use_reentrant") or frame.f_code.co_name == "backward")
-        for frame in _frames(error)
+        for frame in frames
     )
-    return is_reentrant and bool(_CHECKPOINT_ERROR.search(str(error)))
-
-
-def _passed_through(error: BaseException, file_pattern: str) -> bool:
-    return any(re.search(file_pattern, frame.f_code.co_filename) for frame in _frames(error))
+    if is_reentrant and _CHECKPOINT_ERROR.search(str(error)):
+        cause = _with_source_line("this cannot go through a reentrant checkpoint", error)
+        return f"{cause}; pass use_reentrant=False to torch.utils.checkpoint"
+    # Batch sizes and cuDNN's weights are read by an address, which a transform's wrappers lack.
+    if _LACKS_STORAGE.search(str(error)):
+        if any(isinstance(x, PackedSequence) for frame in frames for x in frame.f_locals.values()):
+            cause = _with_source_line("this cannot go through a packed sequence", error)
+            return f"{cause}; give the RNN the padded batch, and mask its output"
+        if ("modules", "rnn.py") in files and torch.backends.cudnn.is_available():
+            return "aten::_cudnn_rnn cannot be differentiated by torch.func"
+    if "match the broadcast shape" in first_line and ("_functorch", "vmap.py") in files:
+        cause = "an operator writes in place to a tensor that vmap has not batched"
+        return _with_source_line(cause, error)
+    return None
 
 
 def _frames(error: BaseException) -> list[FrameType]:

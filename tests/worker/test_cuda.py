@@ -6,7 +6,7 @@ import pytest
 import torch
 from commands import models, refusal, rows_of, tool
 
-from autograd_bench.worker.device import Accelerator
+from autograd_bench.worker.device import Device
 from autograd_bench.worker.timing import loop
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -39,7 +39,7 @@ def test_the_clock_waits_for_the_chosen_device_and_not_the_current_one():
     matrix = torch.rand(8192, 8192, device=device)
     loop.time_calls(
         lambda: matrix @ matrix,
-        Accelerator(device, getattr(torch, "accelerator", None), torch.cuda).clock,
+        Device(device, getattr(torch, "accelerator", None), torch.cuda).clock,
         calls=3,
     )
     assert torch.cuda.current_stream(device).query()

@@ -110,7 +110,7 @@ def loaded(monkeypatch, on, work):
 @pytest.fixture(params=["torch.accelerator", "an older torch"])
 def worker(request, gpu, monkeypatch):
     common = gpu if request.param == "torch.accelerator" else None
-    return loaded(monkeypatch, device.Accelerator(torch.device("cpu", 0), common, gpu), gpu.launch)
+    return loaded(monkeypatch, device.Device(torch.device("cpu", 0), common, gpu), gpu.launch)
 
 
 def test_each_timed_call_holds_its_own_work_and_no_other(worker):
@@ -180,7 +180,7 @@ def test_a_cache_that_would_starve_the_other_side_is_emptied_and_refilled_untime
 
 
 def cuda(gpu):
-    return device.Accelerator(torch.device("cuda", 0), None, gpu)
+    return device.Device(torch.device("cuda", 0), None, gpu)
 
 
 def test_a_draw_on_the_device_makes_the_function_random(gpu):
@@ -198,7 +198,7 @@ def test_tf32_widens_the_tolerance_only_of_a_case_that_it_changes(gpu, monkeypat
         return x.square().sum() * (1.001 if matters and torch.backends.cudnn.allow_tf32 else 1)
 
     monkeypatch.setattr(models, "find_getter", lambda *_: lambda _device: (function, torch.ones(9)))
-    worker = session_on(device.Accelerator(torch.device("cpu", 0), None, gpu)).remote
+    worker = session_on(device.Device(torch.device("cpu", 0), None, gpu)).remote
     worker.load(Source("model", "model.py", "model", "model"))
     worker.choose(protocol.TaskCall("vjp", "autograd", None))
     plain, nudged = (worker.fingerprint(nudge)[0].norm for nudge in (0, -1))
@@ -219,7 +219,7 @@ def test_the_settings_that_a_file_changes_are_reported(gpu, monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA would be chosen first")
 def test_another_accelerator_is_taken_only_when_a_number_asks_for_it(monkeypatch):
     xpu = SimpleNamespace(is_available=lambda: True, device_count=lambda: 2, set_device=id)
-    monkeypatch.setattr(device.Accelerator, "clock", lambda _self: 0)
+    monkeypatch.setattr(device.Device, "clock", lambda _self: 0)
     monkeypatch.setattr(torch, "xpu", xpu, raising=False)
     assert [str(device.choose(gpu).where) for gpu in (-2, -1, 1)] == ["cpu", "cpu", "xpu:1"]
     with pytest.raises(InputError, match="no GPU 2: it can use 2"):

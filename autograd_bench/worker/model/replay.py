@@ -1,6 +1,6 @@
 """Gives two builds the same data when their random generators differ.
 
-One build records its getter's random draws and inputs on a recording, and both then play it back.
+One build records its getter's random draws and inputs, and both then play it back.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class _AfterEachDraw(TorchDispatchMode):
 def through(path: str | None, make: Callable[[], Sequence[Any]]) -> int:
     """Call `make`, which draws data and returns the inputs, against any recording at `path`.
 
-    The first call records the recording. Returns how many tensors could not be played back.
+    The first call makes the recording. Returns how many tensors could not be played back.
     """
     if not path:
         make()

@@ -299,18 +299,13 @@ def reference(question: Question) -> Reference:
     if obstacle := _obstacle(question, probes, size):
         raise CaseFailure("failed", obstacle, tried=False)
     if question.want.order == 1:
-        first_order = _first_order(probes, size)
-    elif not (first_order := _second_order(probes, size)):
-        first_order, uses_gradient = _through_the_gradient(probes, size), True
-    if not first_order:
+        estimate = _first_order(probes, size)
+    elif not (estimate := _second_order(probes, size)):
+        estimate, uses_gradient = _through_the_gradient(probes, size), True
+    if not estimate:
         raise _failure_to_settle(question)
-    return Reference(
-        first_order.values,
-        first_order.doubt,
-        size,
-        first_order.share_in_doubt > _USABLE,
-        uses_gradient,
-    )
+    is_zero = estimate.share_in_doubt > _USABLE
+    return Reference(estimate.values, estimate.doubt, size, is_zero, uses_gradient)
 
 
 def _failure_to_settle(question: Question) -> CaseFailure:
