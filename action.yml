@@ -12,7 +12,7 @@ inputs:
     description: Further flags of `autograd-bench ab`, quoted as in a shell
     default: ""
   fail-on:
-    description: The verdicts that fail the step; empty for none
+    description: The verdicts that fail the step, and memory; empty for none
     default: slower,broken,differs
   name:
     description: Heads the table. Each name keeps a comment of its own
