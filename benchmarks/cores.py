@@ -5,10 +5,10 @@ so this shows the schedule's limits on any machine, and none of a real one's, su
 """
 
 import argparse
+import contextlib
 import random
 import time
 
-from autograd_bench.comparison import from_turns, table
 from tests import fakes
 
 # The calls of the default table's 76 rows, in seconds.
@@ -45,19 +45,30 @@ def cost(process):
     return fakes.Cost(CALLS[int(process.model)] * noise)
 
 
-def seconds_and_tally(cores):
+class Decided(Exception):
+    """Every row has a verdict."""
+
+
+def seconds_to_decide(cores):
     builds = [fakes.FakeBuild(cost=cost, parent_luck=0.002, fork_luck=0.003) for _ in range(2)]
-    models, began = [str(row) for row in range(len(CALLS))], time.monotonic()
+    models, began, stages = [str(row) for row in range(len(CALLS))], time.monotonic(), set()
+
+    def listen(step):
+        stages.add(is_open := "undecided" in step.stage)
+        if True in stages and not is_open:
+            raise Decided
+
     room = {"budget": 10_000, "memory_limit": 4 * cores * fakes.GIB}
-    run = fakes.ab(*builds, models, SleepingLauncher(cores), **room)
-    return time.monotonic() - began, table.tally(from_turns.comparison(run, run.margin))
+    with contextlib.suppress(Decided):
+        fakes.ab(*builds, models, SleepingLauncher(cores), listener=listen, **room)
+    return time.monotonic() - began
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cores", type=int, nargs="*", default=[2, 64])
     for cores in parser.parse_args().cores:
-        print("{} cores: {:.0f} s; {}".format(cores, *seconds_and_tally(cores)), flush=True)
+        print(f"{cores} cores: {seconds_to_decide(cores):.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -118,7 +118,7 @@ def what_it_shows(words):
         return [rf"\| 1=? \| [^|]+ \| ok \| {time} \|", rf"def fastest_{want}\("]
     if words[0] == "explain":
         return [
-            r"### \w+ \w+: unsure, [\d.]+x" if "before" in " ".join(words) else r"\| aten::\w+ \|"
+            r"\n- \w+ \w+: unsure, [\d.]+x" if "before" in " ".join(words) else r"\| aten::\w+ \|"
         ]
     if words[0] == "ab":
         return [rf"\| \w+ \| [\d.]+x \|  \| unsure \| {time} \| {time} \|"]
@@ -141,6 +141,8 @@ def test_a_command_that_times_something(home, words, request):
     light = LIGHT[:4] if "--pytest" in words else LIGHT
     brief = (*light, *words[1:], *BRIEFLY[words[0]], *cases, *gate)
     options = {"cwd": home, "env": os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT)}}
+    if "changed" in words:
+        pytest.skip("it needs an edited torch, and tests/builds/test_snapshot.py has one")
     if words[1:] == ["before.txt", "after.txt"]:
         for file in words[1:]:
             tool("run", *LIGHT, *BRIEFLY["run"], *cases, "--output", file, **options)

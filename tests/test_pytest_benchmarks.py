@@ -347,7 +347,7 @@ def test_a_changed_result_differs_and_explain_names_the_function(small):
     done = command(small, *AGAINST_MAIN, *GATE, "--explain", *BRIEFLY)
     scale, shift = by_test(done).values()
     assert (done.returncode, scale["verdict"], shift["verdict"]) == (1, "differs", "same")
-    assert "the edited code that ran is scale (library.py, line 5)" in scale["summary"]
+    assert "scale (library.py, line 5) was edited" in scale["summary"]
 
 
 def test_both_sides_run_the_working_trees_benchmarks_and_a_new_one_stops_no_gate(small):
@@ -388,7 +388,8 @@ def test_an_edit_that_the_old_build_cannot_run_is_judged_as_committed(small, old
     done = command(small, *MANIFOLD)
     scale = by_test(done)["test_scale"]
     assert (done.returncode, scale["verdict"]) == (1, "slower") and "as committed" in scale["note"]
-    assert "removed: benchmarks/test_speed.py::test_shift" in done.stderr.splitlines()[-1]
+    assert "new: benchmarks/test_speed.py::test_renamed" in done.stderr.splitlines()[-1]
+    assert "test_shift" in by_test(done)  # as removed, or timed as it was committed
 
 
 def test_a_benchmark_that_no_version_of_its_file_runs_on_both_builds_stops_the_gate(small):

@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from autograd_bench.grouping import grouped
+
 # A definition, or an entry of a YAML file, starts in the first column.
 _START = re.compile(r"(?m)(?<=\n\n)(?=[A-Za-z_#])|(?<=^}\n)|^(?=- (?:name|func): )")
 _COMMENT = re.compile(r"(?s)/\*.*?\*/|(?://|(?m:^) *# )[^\n]*")
@@ -30,7 +32,8 @@ def edited(old: str, new: str) -> dict[str, str]:
     was, now = definitions(old), definitions(new)
     lines = {" ".join(line.split()) for line in set(old.split("\n")) ^ set(new.split("\n"))}
     return {
-        name: " ".join(line for line in sorted(lines) if line in code) for name, code in was ^ now
+        name: " ".join(line for line in sorted(lines) if any(line in code for _, code in versions))
+        for name, versions in grouped(sorted(was ^ now), lambda definition: definition[0]).items()
     }
 
 

@@ -12,7 +12,7 @@ from autograd_bench.cli.parser import Parser, request_from
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.output import console
 from autograd_bench.plan import arguments as getter_arguments
-from autograd_bench.plan.validation import parse_assignment, positive_number
+from autograd_bench.plan.validation import one_of, parse_assignment, positive_number
 from autograd_bench.plan.wants import WANTS
 from autograd_bench.ranking import table
 from autograd_bench.ranking.measure import (
@@ -51,7 +51,7 @@ def _parse_sweep(text: str) -> tuple[str, list[object]]:
     return name, [getter_arguments.decode(value.encoded) for value in values]
 
 
-READERS = {"--sweep": _parse_sweep, "--plot": Path}
+READERS = {"--want": one_of(WANTS), "--sweep": _parse_sweep, "--plot": Path}
 
 
 def execute(parser: Parser, arguments: Sequence[str]) -> int:

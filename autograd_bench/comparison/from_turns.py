@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -22,6 +23,8 @@ ONE_THREAD_ADVICE = "Unless the change is about threads, --num-threads 1 decides
 HOW_AB_GOES_ON = "ab --resume with a further --budget adds to a saved comparison"
 # The rest of the unsure rows tend to lie at the threshold, and would make the forecast hours.
 _SHARE_TO_FORECAST = 0.7
+# About half of the rows miss their verdict at the look where they should get it.
+_FOR_A_FURTHER_LOOK = 1.5
 _FOR_WANT_OF_TIME = (Reason.NOT_TIMED, Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL)
 
 
@@ -83,7 +86,8 @@ def _forecast(turns: TurnsEvidence, unsure: list[Pair]) -> Forecast | None:
     lanes = max((reading.lanes for reading in readings), default=1)
     start_up = statistics.median([r.start_up for r in readings if r.start_up] or [0.0])
     seconds = needs.seconds_for(turns, work, Capacity(lanes, start_up))
-    return Forecast(seconds, sum(parents <= enough for _, parents in rows))
+    reached = sum(parents <= enough for _, parents in rows)
+    return Forecast(_FOR_A_FURTHER_LOOK * seconds, math.ceil(_SHARE_TO_FORECAST * reached))
 
 
 def _advice(run: Run, unsure: list[Pair], forecast: Forecast | None, how_to_go_on: str) -> str:

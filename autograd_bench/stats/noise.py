@@ -30,7 +30,7 @@ _FEWEST_ROWS, _MOST_QUARTILES = 3, 3
 _LEAST_VARIANCE = 0.002**2
 # Real noise has heavier tails than the normal, so no fit is trusted further than this. And where
 # the rows share their parents' luck, they know no more about it than the parents do.
-_FREEDOMS_TO_TRY, _FREEDOM_A_PARENT = (1, 2, 3, 5, 8, 12, 20, 30), 4
+_FREEDOMS_TO_TRY, _FREEDOM_A_PARENT = (1, 2, 3, 5, 8, 12, 20, 30), 3
 _FREEDOM_OF_THE_ROW = 10
 # Neighbouring slices err in opposite directions, so they can overstate their round's variance.
 _LEAST_FACTOR = 0.6

@@ -28,5 +28,10 @@ def test_the_changed_functions_are_named_with_their_lines(old, new, names, spans
 
 
 def test_a_change_outside_functions_may_concern_any_of_the_file():
-    found = edits(OLD.encode(), f"{OLD}LIMIT = 2\n".encode())
-    assert found == ([], ([[1, 10]], [[1, 11]]), True)
+    limited = f"{OLD}LIMIT = 2\n".encode()
+    assert edits(limited, limited.replace(b"LIMIT = 2", b"LIMIT = 3")) == (
+        [],
+        ([[1, 11]], [[1, 11]]),
+        True,
+    )
+    assert edits(OLD.encode(), limited) == ([], ([], []), False)  # nothing reads a new name

@@ -43,7 +43,11 @@ def test_a_snapshot_outlives_a_rebuild(folder, arrange):
     done = tool("snapshot", kept, "--build", layout.environment)
     assert done.returncode == 0, done.stderr
     files = [file for file in kept.rglob("*") if not file.is_dir()]
-    assert not any(file.is_symlink() or file.stat().st_nlink > 1 for file in files)
+    assert not any(
+        file.is_symlink() or file.stat().st_mode & 0o222
+        for file in files
+        if file.is_file() and "site-packages" in file.parts
+    )
     names = {file.name for file in files}
     assert "derivatives.yaml" in names and bytecode.name not in names
 

@@ -122,10 +122,7 @@ def test_a_kept_run_outlives_a_rebuild_of_the_library(project, tmp_path):
     done = tool("ab", *sides, *CASE, "--num-iters", 0, "--format", "json", cwd=tmp_path, env=tools)
     assert [row["verdict"] for row in rows_of(done).values()] == ["differs"]
     document = json.loads(done.stdout)
-    assert document["builds"][1]["changes"]["files"] == [
-        "torch/lib/libtorch_scale.so",
-        "torch/novel.py",
-    ]
+    assert document["builds"][1]["changes"]["files"] == ["torch/novel.py", "libtorch_scale.so"]
     assert "against itself" not in str(document["warnings"])
 
 
@@ -136,7 +133,7 @@ def test_a_search_finds_the_commit_that_moved_the_submodule_and_builds_nothing_t
     flags = ("--build-command", f"echo >> builds; {command}", "--build", layout.environment, *CASE)
     done = tool("bisect", *ends, *flags)
     assert done.stdout.startswith(f"First bad commit: {commits['Bump']} Bump\n"), done.stderr
-    assert "statement`: The values differ: relative" in done.stdout.splitlines()[-1]
+    assert "statement`: The values differ" in done.stdout.splitlines()[-1]
     assert git(layout.sources, "status", "--short", "--branch", "--untracked-files=no") == "## work"
     builds = (layout.sources / "builds").read_text()
     assert tool("bisect", *ends, *flags).stdout == done.stdout

@@ -60,7 +60,7 @@ def test_counts_from_an_unlike_place_are_flagged(cli, tmp_path, part, change, na
 def test_counts_and_times_never_mix(cli, tmp_path, count):
     files = [save(of(100), tmp_path / f"{index}.json") for index in range(count)]
     timed = save(run(steady("a", 1.0)), tmp_path / "timed.json")
-    assert "cannot be compared with times" in refusal(cli("report", *files, timed))
+    assert "instructions and time cannot be compared" in refusal(cli("report", *files, timed))
 
 
 @pytest.mark.parametrize(

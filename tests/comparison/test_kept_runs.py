@@ -135,7 +135,7 @@ def test_a_rebuilt_torch_is_timed_beside_the_old_one(tmp_path):
     assert loaded == {AS_AT_FIRST, AS_AT_FIRST.replace("unpatched", "new")}
     assert first["paired"] and not any("against itself" in warning for warning in first["warnings"])
     changed = first["builds"][1]["changes"]["files"]
-    assert changed == ["torch/autograd/__init__.py", "torch/lib/libshm.so"]
+    assert changed == ["torch/autograd/__init__.py", "libshm.so"]
 
 
 def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
@@ -149,7 +149,7 @@ def test_the_samples_of_the_turns_are_saved_and_a_budget_adds_to_them(project):
 
     runs = [read(project.folder / name).before for name in ("before.txt", "after.txt")]
     earlier = read(kept.comparison_file(*runs)).after.results[0].rounds
-    project.compare("--budget", 5, "--threshold", 0)
+    project.compare("--budget", 10, "--threshold", 0)
     later = read(kept.comparison_file(*runs)).after.results[0].rounds
     assert later[: len(earlier)] == earlier != later
 

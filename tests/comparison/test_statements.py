@@ -84,9 +84,9 @@ def test_a_grid_reaches_the_worker_and_every_format(tmp_path, cli):
     assert [result.inputs for result in read(file).after.results] == [
         "{dtype}[{n}], {dtype}[{threads}]".format(**point) for point in points
     ]
-    assert len(json.loads(cli("report", file, "--format", "bencher").stdout)) == 8
+    assert len(json.loads(cli("report", file, "--format", "bencher").stdout)) == 7
     lines = list(csv.DictReader(io.StringIO(cli("report", file, "--format", "csv").stdout)))
-    assert lines[0]["parameters"] == "n=8 dtype=float32 threads=1"
+    assert lines[0]["parameters"] == "n=8 dtype=float32 threads=2"
     assert cli("report", file, "--format", "html").stdout.count("<figure>") == 4
 
 

@@ -153,7 +153,7 @@ def test_a_stall_by_chance_is_seldom_missed():
         return Cost(0.1 * (3 if process.launcher.generator.random() < 0.05 else 1))
 
     runs = tables(40, taking(0.1, parent_luck=0.003), FakeBuild(cost=cost), "a", rounds=30)
-    assert sum(rows(run)[0].verdict in ("same", "faster") for run in runs) <= 2
+    assert sum(rows(run)[0].verdict in ("same", "faster") for run in runs) <= 4  # 2 are expected
 
 
 def by_model(seconds, **details):

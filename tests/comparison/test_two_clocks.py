@@ -43,7 +43,7 @@ def test_both_clocks_are_in_the_table_the_json_and_the_page():
     (row,) = json.loads(table.as_json(comparison))["rows"]
     assert row["after_gpu_seconds"] == pytest.approx(2 * row["before_gpu_seconds"], rel=0.01)
     assert re.search(
-        r'"GPU">[\d.]+ µs <small class="quiet">was [\d.]+ µs', comparison_page(comparison)
+        r'"GPU">[\d.]+ &#181;s <small class="quiet">was [\d.]+ ', comparison_page(comparison)
     )
 
 

@@ -164,7 +164,7 @@ def test_a_tiny_gradient_that_is_lost_altogether_differs():
     call = problem.bind(TASKS["vjp"], "autograd")
     found = printed(*call())
     nudged = [
-        printed(*call(fingerprint.nudged(problem.inputs, problem.precision, problem.device, sign)))
+        printed(*call(fingerprint.nudged(problem.inputs, problem.precision, sign)))
         for sign in (1, -1)
     ]
     found = agreement.with_noise(found, nudged)

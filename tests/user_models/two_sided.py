@@ -188,7 +188,8 @@ def logs_its_addresses(device):
 
 def crashes_on_a_shared_cpu(device):
     def function(x):
-        if SIDE == "after" and any(frame.name == "_time_slice" for frame in extract_stack()):
+        names = {frame.name for frame in extract_stack()}
+        if SIDE == "after" and "time_once" in names and "warm_up" not in names:
             ctypes.string_at(0)
         return x.sin().sum()
 

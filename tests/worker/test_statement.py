@@ -19,8 +19,7 @@ from autograd_bench.worker.subjects import model as models
 
 @pytest.fixture
 def session():
-    yield (found := session_on(CPU))
-    found.unload()
+    yield session_on(CPU)
     torch.set_default_dtype(torch.float32)
 
 

@@ -78,7 +78,7 @@ def test_the_function_gets_what_was_given_and_has_plain_torchs_gradient(structur
     expected = [g.coalesce().values() if g.is_sparse else as_real(g) for g in gradients]
     torch.testing.assert_close(list(found), expected)
     torch.testing.assert_close(
-        fingerprint.nudged(problem.inputs, problem.precision, problem.device, 1),
+        fingerprint.nudged(problem.inputs, problem.precision, 1),
         problem.inputs,
         rtol=1e-5,
         atol=0,

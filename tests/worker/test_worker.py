@@ -122,7 +122,7 @@ def test_a_tensor_is_judged_at_its_own_scale(scale):
     large, small = torch.randn(600_000), scale * torch.randn(300)
     assert mismatch(prints(large, small), prints(large * (1 + 1e-6), small * (1 - 1e-6))) is None
     assert "in returned tensor 2" in mismatch(prints(large, small), prints(large, small * 1.01))
-    assert "in tensor 1 of 2" in mismatch(prints(large, small), prints(large.flip(0), small))
+    assert "in returned tensor 1" in mismatch(prints(large, small), prints(large.flip(0), small))
 
 
 def test_a_tape_replays_draws_and_counts_those_that_it_lacks(tmp_path):
