@@ -87,7 +87,7 @@ CASES = {
         "net(**batch).loss.backward(); optimizer.step(); optimizer.zero_grad()",
     ),
     "einops-compiled": Case(
-        "einops==0.8.1",
+        "einops==0.8.2",
         "einops",
         "layers/torch.py",
         "EinMix.forward = lambda self, x, right=EinMix.forward: "

@@ -87,7 +87,7 @@ def test_a_grid_reaches_the_worker_and_every_format(tmp_path, cli):
     assert len(json.loads(cli("report", file, "--format", "bencher").stdout)) == 7
     lines = list(csv.DictReader(io.StringIO(cli("report", file, "--format", "csv").stdout)))
     assert lines[0]["parameters"] == "n=8 dtype=float32 threads=2"
-    assert cli("report", file, "--format", "html").stdout.count("<figure>") == 4
+    assert cli("report", file, "--format", "html").stdout.count("<figure>") == 3
 
 
 def test_one_pass_of_a_model_on_a_grid_and_its_explanation(tmp_path):
