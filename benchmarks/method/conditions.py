@@ -31,6 +31,7 @@ def _spin(seconds, thread_time=__import__("time").thread_time):
 def _slowed(function, share, wait=None):
     from time import perf_counter, thread_time
 
+    @__import__("functools").wraps(function)
     def slowed(*args, **kwargs):
         start = thread_time()
         result = function(*args, **kwargs)
