@@ -26,7 +26,9 @@ _USUAL_SCATTER, _SECONDS_TO_FORK, _CALLS_TO_WARM_UP = 0.007**2, 0.08, 1.5
 _USUAL_PARENT, _USUAL_FORK = 0.003**2, 0.005**2
 # Fewer calls cannot be trimmed. And calls need not be far more exact than a verdict has to be.
 _LEAST_CALLS, _EXACT_SHARE_OF_THE_THRESHOLD = 4, 1 / 8
-_MOST_FORKS, _SECONDS_WITHOUT_A_WARM_UP = 6, 1.0
+_MOST_FORKS, _SECONDS_OF_A_LONG_CALL = 6, 1.0
+# The page faults of a process's first call were seen to move a call of one second by up to 25%.
+_SECONDS_WITHOUT_A_WARM_UP = 3.0
 
 
 class Goal(enum.IntEnum):
@@ -162,7 +164,7 @@ class Costs:
         if not self.noise.has_seen_forks:  # blaming the parents would never try a second fork
             parent, fork = fork, parent
         parent, fork = max(parent, _USUAL_PARENT), max(fork, _USUAL_FORK)
-        is_long = self.call >= 2 * _SECONDS_WITHOUT_A_WARM_UP
+        is_long = self.call >= 2 * _SECONDS_OF_A_LONG_CALL
         least = hidden_costs.CALLS_IN_A_ROW if lacking.needs_long_rounds else 1 if is_long else 2
         forks = (
             math.sqrt(start_up / self.preparing * fork / parent) if may_fork and least == 2 else 1
@@ -174,11 +176,8 @@ class Costs:
         seconds = min(
             max(min(best, enough), _LEAST_CALLS * self.call * (not is_long)), most_seconds / forks
         )
-        pace = Pace(
-            seconds / 2,
-            least,
-            known_seconds=self.call / 2 if is_long and self.starts_warm else None,
-        )
+        is_warm = self.starts_warm and self.call >= 2 * _SECONDS_WITHOUT_A_WARM_UP
+        pace = Pace(seconds / 2, least, known_seconds=self.call / 2 if is_warm else None)
         allocator = "system" if lacking.needs_the_system_allocator else None
         seconds = self.preparing + max(seconds, least * self.call)
         return Order(lacking.parents, pace, forks, seconds, allocator)  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ from autograd_bench.plan.request import JudgingRequest, checked
 from autograd_bench.plan.selection import choose_workloads
 from autograd_bench.plan.workloads import CHANGED
 
-AB_BUDGET, COMPARE_BUDGET, _QUICK_BUDGET = 600, 200, 120
+AB_BUDGET, COMPARE_BUDGET, _QUICK_BUDGET = 600, 360, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
 
 

@@ -75,8 +75,9 @@ def describe_changes(before: Counts, after: Counts) -> str:
 
 
 def native_name(symbol: str) -> str:
-    """Shorten a C++ function's name by dropping its template arguments and parameters."""
+    """Shorten a C++ function's name by dropping its types and parameters."""
     name, replaced = symbol.replace("(anonymous namespace)::", ""), 1
     while replaced:
         name, replaced = re.subn(r"<[^<>]*>|\([^()]*\)", "", name)
-    return name.removesuffix(" const").strip() or symbol
+    without_its_type = re.sub(r"^.* (?=\w+::\S+$)", "", name.removesuffix(" const").strip())
+    return without_its_type or symbol

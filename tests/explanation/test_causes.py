@@ -174,6 +174,7 @@ def test_the_whole_explanation():
     [
         ("at::(anonymous namespace)::f<a<b>, c>(int (*)(long)) const", "at::f"),
         ("(below main)", "(below main)"),
+        ("void at::native::apply_cross<float>(at::Tensor const&)", "at::native::apply_cross"),
     ],
 )
 def test_a_native_name_loses_its_arguments(symbol, name):
