@@ -187,23 +187,29 @@ class UntilDecided(EveryRow):
     def _affordable_orders(
         self, wanted: dict[Trial, Shortfall], capacity: Capacity, seconds_left: float
     ) -> dict[Trial, Order]:
-        """Lay out each trial's rounds, and shorten the longest while the budget is too tight."""
+        """Lay out each trial's rounds, and shorten the first look's while the budget is too tight.
+
+        Later rounds keep their length. Short ones would use up a look, and decide nothing.
+        """
         costs = {trial: Costs.of(self.evidence, *_pair(trial)) for trial in wanted}
         # Under --rounds, forks would leave too few parents.
         may_fork = capacity.can_fork and self.rounds == MOST_ROUNDS
         start_up = capacity.start_up_seconds * capacity.lanes / max(len(wanted), capacity.lanes)
 
+        longest = min(_LONGEST_SECONDS, self._most_seconds_a_round)
+
         def order(trial: Trial, most: float) -> Order:
+            most = most if wanted[trial].goal is Goal.INTERVAL else min(longest, seconds_left / 4)
             # A fork that has to collect the tests again costs about as much as a parent.
             forks = may_fork and not trial.job.workload.shares_fixtures
             return costs[trial].order(wanted[trial], start_up, self.run.margin, most, forks)
 
         def seconds_within(most: float) -> float:
-            due = [order(trial, most) for trial in wanted if wanted[trial].goal <= Goal.VERDICT]
+            due = [order(trial, most) for trial in wanted if wanted[trial].goal is Goal.INTERVAL]
             work = sum(each.parents * each.seconds_a_parent for each in due)
             return capacity.seconds_for(work, max((each.parents for each in due), default=0))
 
-        most = shorter = min(_LONGEST_SECONDS, self._most_seconds_a_round)
+        most = shorter = longest
         seconds = seconds_within(most)
         while seconds > _SHARE_TO_PLAN * seconds_left and shorter / 2 > _SHORTEST_SECONDS:
             if (fewer := seconds_within(shorter := shorter / 2)) < (1 - _NOTABLE_SAVING) * seconds:
