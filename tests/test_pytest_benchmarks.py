@@ -388,8 +388,8 @@ def test_an_edit_that_the_old_build_cannot_run_is_judged_as_committed(small, old
     done = command(small, *MANIFOLD)
     scale = by_test(done)["test_scale"]
     assert (done.returncode, scale["verdict"]) == (1, "slower") and "as committed" in scale["note"]
-    assert "new: benchmarks/test_speed.py::test_renamed" in done.stderr.splitlines()[-1]
-    assert "test_shift" in by_test(done)  # as removed, or timed as it was committed
+    assert {"test_shift", "test_renamed"} <= set(by_test(done))
+    assert "Cleared 1 of 3 rows; exempt as" in done.stderr.splitlines()[-1]
 
 
 def test_a_benchmark_that_no_version_of_its_file_runs_on_both_builds_stops_the_gate(small):

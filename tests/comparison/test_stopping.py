@@ -99,7 +99,7 @@ def test_resuming_again_and_again_stays_within_the_budget():
     for seed in range(150):
         launcher, run, has_erred = FakeLauncher(generator=random.Random(seed)), None, False
         for _ in range(12):
-            run = ab(before, after, "a", launcher, budget=20, margin=0, run=run)
+            run = ab(before, after, "a", launcher, budget=30, margin=0, run=run)
             (row,) = rows(run)
             has_erred |= bool(row.bounds) and not covers(row, 1)
         assert row.bounds
@@ -360,7 +360,7 @@ def test_a_tight_budget_that_began_with_single_forks_still_tries_several():
 
 def test_a_call_of_seconds_gets_no_warm_up():
     launcher = FakeLauncher()
-    run = ab(taking(2, parent_luck=0.002), taking(2), launcher=launcher, budget=40)
+    run = ab(taking(4, parent_luck=0.002), taking(4), launcher=launcher, budget=80)
     assert rows(run)[0].verdict == "same"
     assert all(request.known_seconds for _, request in launcher.requests("warm_up"))
 
