@@ -81,7 +81,9 @@ class Trials:
         try:
             found = list(trial()) if began < self.deadline else [(trial.__name__, None, "no time")]
         except (LookupError, TypeError, ValueError, ZeroDivisionError):
-            found = [(trial.__name__, False, f"exit {self.status}: {self.last_words.strip()}")]
+            cause = f"exit {self.status}: {self.last_words.strip()}"
+            is_late = time.monotonic() > self.deadline
+            found = [(trial.__name__, False, "the time ran out" if is_late else cause)]
         for name, is_met, seen in found:
             outcome = {True: "met", False: "MISSED", None: ""}[is_met]
             self.lines.append([name, outcome, seen, f"{time.monotonic() - began:.0f}"])
