@@ -7,6 +7,7 @@ builds have. The same seeds always give the same figures.
 
 import math
 import random
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from autograd_bench import markdown
@@ -94,14 +95,17 @@ def rates(kind, rows, tables):
     )
 
 
+def _line(name, rows, tables):
+    false, right, wrong = rates(NOISES[name], rows, tables)
+    return [name, str(rows), f"{false:.1%}", f"{wrong:.2%}", f"{right:.0%}"]
+
+
 def main():
     header = ["noise", "rows", "false tables", "changed rows called same", "unchanged, and same"]
-    lines = []
-    for name, kind in NOISES.items():
-        for rows, tables in ((1, 4000), (6, 1000), (44, 400)):
-            false, right, wrong = rates(kind, rows, tables)
-            lines.append([name, str(rows), f"{false:.1%}", f"{wrong:.2%}", f"{right:.0%}"])
-    print(markdown.table(header, lines))
+    sizes = (1, 4000), (6, 1000), (44, 400)
+    with ProcessPoolExecutor() as pool:
+        lines = [pool.submit(_line, name, *size) for name in NOISES for size in sizes]
+    print(markdown.table(header, [line.result() for line in lines]))
 
 
 if __name__ == "__main__":
