@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, cast
 
@@ -17,6 +18,7 @@ from autograd_bench.comparison.compare import of_builds
 from autograd_bench.comparison.request import AbRequest, CompareRequest
 from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.errors import InputError, Status, require_package, suggestion
+from autograd_bench.output import console
 from autograd_bench.plan.case import Allocator, Dtype
 from autograd_bench.plan.metrics import MetricName
 from autograd_bench.plan.request import AUTOCAST_DTYPES
@@ -128,14 +130,14 @@ Row = TypeVar("Row")
 class _Table(Generic[Row]):
     rows: list[Row]
     """The table's rows, as `--format json` prints them."""
-    _markdown: str
-    _aligned: str
+    _text: Callable[[bool], str] = field(compare=False)
+    """The function that writes the table, aligned or not."""
 
     def __repr__(self) -> str:
-        return self._aligned
+        return self._text(True)
 
     def _repr_markdown_(self) -> str:
-        return self._markdown
+        return self._text(False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -230,10 +232,10 @@ def run(
 ) -> Run:
     """Time this interpreter's torch on built-in models, on `"file.py:getter"`, or on `stmt`."""
     request = runs.RunRequest(**_request_fields(model, cases), no_keep=not keep)
-    record = runs.time_build(request, shows_progress=progress)
-    (side,) = record.sides
-    markdown, aligned = (run_text.as_markdown(side, aligned) for aligned in (False, True))
-    return Run(cast(list[RunRow], run_text.json_rows(side)), markdown, aligned, record)
+    with console.telling(progress):
+        record = runs.time_build(request)
+    rows = cast(list[RunRow], run_text.json_rows(record.before))
+    return Run(rows, partial(run_text.as_markdown, record.before), record)
 
 
 def ab(
@@ -260,16 +262,14 @@ def ab(
         budget=budget,
         threshold=threshold,
     )
-    record = compare_builds(AbRequest(**sides, **_request_fields(model, cases)), is_shown=progress)
+    with console.telling(progress):
+        record = compare_builds(AbRequest(**sides, **_request_fields(model, cases)))
     return _as_public_comparison(from_turns.comparison(record, record.margin))
 
 
-def _as_public_comparison(compared_runs: compared.Comparison) -> Comparison:
-    rows = cast(list[ComparisonRow], comparison_text.json_rows(compared_runs))
-    markdown, aligned = (
-        comparison_text.as_markdown(compared_runs, aligned) for aligned in (False, True)
-    )
-    return Comparison(rows, markdown, aligned, compared_runs.warnings)
+def _as_public_comparison(table: compared.Comparison) -> Comparison:
+    rows = cast(list[ComparisonRow], comparison_text.json_rows(table))
+    return Comparison(rows, partial(comparison_text.as_markdown, table), table.warnings)
 
 
 def compare(
@@ -292,7 +292,8 @@ def compare(
         else (str(side), read(Path(side)))
         for name, side in zip(("before", "after"), sides, strict=False)
     ]
-    return _as_public_comparison(of_builds(named, request, progress))
+    with console.telling(progress):
+        return _as_public_comparison(of_builds(named, request))
 
 
 def rank(
@@ -335,18 +336,15 @@ def rank(
         callers = {"num_threads": torch.get_num_threads(), "gpu": _gpu_of(inputs), "dtype": dtype}
         fields = callers | fields
     request = ranking.RankRequest(**fields)
-    with temporary_folder() as folder:
+    with temporary_folder() as folder, console.telling(progress):
         file, workloads = Path(folder, "function.pickle"), []
         if not is_named:
             _pickle_to_file(function, inputs, file)
             workloads = [pickled_workload(_row_name_of(function), file)]
-        rankings, record = ranking.rank_strategies(request, workloads, shows_progress=progress)
+        rankings, record = ranking.rank_strategies(request, workloads)
     rows = cast(list[RankingRow], [row for r in rankings for row in ranking_text.json_rows(r)])
-    markdown, aligned = (
-        ranking_text.as_markdown(rankings, record, next(iter(sweep or ()), None), aligned)
-        for aligned in (False, True)
-    )
-    return Ranking(rows, markdown, aligned, ranking_text.all_warnings(rankings, record))
+    text = partial(ranking_text.as_markdown, rankings, record, next(iter(sweep or ()), None))
+    return Ranking(rows, text, ranking_text.all_warnings(rankings, record))
 
 
 def _pickle_to_file(function: object, inputs: object, file: Path) -> None:

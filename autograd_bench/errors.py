@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib.util
 import sys
+from dataclasses import dataclass
 from typing import Iterable, Literal
 
 Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "out-of-memory"]
@@ -16,19 +17,28 @@ UNCOLLECTED = "cannot collect"
 """The start of the message of a benchmark whose file, or whose conftest.py, did not import."""
 
 
+@dataclass(eq=False)
 class InputError(Exception):
-    """The user's arguments or files are wrong. The message is the one line that the user sees."""
+    """The user's arguments or files are wrong."""
+
+    message: str
+    """The one line that the user sees."""
+
+    def __str__(self) -> str:
+        return self.message
 
 
+@dataclass(eq=False)
 class CaseFailure(Exception):
     """A failure that keeps one case from being timed. It becomes a row, and the run goes on."""
 
-    def __init__(self, status: Status, message: str, tried: bool = True) -> None:
-        super().__init__(message)
-        self.status: Status = status
-        self.message = message
-        self.tried = tried
-        """Whether the case ran at all; if not, the worker is still as it was."""
+    status: Status
+    message: str
+    tried: bool = True
+    """Whether the case ran at all; if not, the worker is still as it was."""
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:

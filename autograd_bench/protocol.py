@@ -11,13 +11,13 @@ import json
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Callable, Dict, List, Optional, Union
 
-from autograd_bench.errors import Status
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Source
 from autograd_bench.plan.tasks import Api
 from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.results.records import Build, DeviceDescription, TensorForm, TensorSketch
+from autograd_bench.results.records import Build, DeviceDescription, TensorForm
 
 LINE_START = '{"message"'
 """A start-up script can print before the pipe is the worker's own. Such lines lack this."""
@@ -34,7 +34,7 @@ _TYPE = "$type"
 
 @dataclass(frozen=True)
 class Request:
-    """A call of a method of the worker's session. Its reply may be a `Failure` or a `Refusal`."""
+    """A call of a method of the worker's session. Its reply may be one of our two exceptions."""
 
     name: str
     args: list[Any] = field(default_factory=list)
@@ -52,22 +52,6 @@ class Proxy:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         return self._handle(Request(self._path, list(args), kwargs))
-
-
-@dataclass(frozen=True)
-class Failure:
-    """The reply when a case fails, which becomes its row."""
-
-    status: Status
-    message: str
-    tried: bool = True
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """The reply when the user's input is wrong, which ends the command."""
-
-    message: str
 
 
 @dataclass(frozen=True)
@@ -122,13 +106,6 @@ class Description:
     """A checksum of each operator's entries in derivatives.yaml, where the build has that file."""
     sources: dict[str, list[str]] = field(default_factory=dict)
     """The path and checksum of each source of a checkout's libraries, by its path there."""
-
-
-@dataclass(frozen=True)
-class LoadedPackage:
-    version: str
-    folder: str
-    digest: str
 
 
 @dataclass(frozen=True)
@@ -191,13 +168,6 @@ class Settled:
     compilations: int = 0
     compile_seconds: float | None = None
     remark: str | None = None
-
-
-@dataclass(frozen=True)
-class InFloat64:
-    data: float
-    plain: list[TensorSketch]
-    nudged: list[list[TensorSketch]]
 
 
 @dataclass(frozen=True)
@@ -264,12 +234,14 @@ class Traced:
     sources: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Costs:
     counted: Profile
+    """The profile whose counts are exact. Its times are not used: recording memory skews them."""
     flops: int | None
     saved_bytes: int | None
-    python_calls: dict[str, int]
+    python_calls: dict[str, int] = field(default_factory=dict)
+    """The calls of each Python function, including those that it makes of built-ins."""
 
 
 @dataclass(frozen=True)
@@ -278,13 +250,6 @@ class Profiled:
     python: dict[str, float]
     """The time that each Python function takes itself in a call under cProfile."""
     last_cpu: int | None = None
-
-
-@dataclass(frozen=True)
-class Posed:
-    form: Form
-    warnings: list[str]
-    where_modes_part: str | None
 
 
 @dataclass(frozen=True)
@@ -312,7 +277,16 @@ class Answer:
 
 _TYPES = {
     kind.__name__: kind
-    for kind in (*globals().values(), Counts, Source, Tally, TensorForm)
+    for kind in (
+        *globals().values(),
+        CaseFailure,
+        Counts,
+        Form,
+        InputError,
+        Source,
+        Tally,
+        TensorForm,
+    )
     if isinstance(kind, type) and is_dataclass(kind)
 }
 

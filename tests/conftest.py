@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from autograd_bench.cli.main import main
 from autograd_bench.engine.launch import cache_folder
+from autograd_bench.output import console
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -69,3 +70,10 @@ def float64():
 def index(tmp_path, monkeypatch):
     with indexes.served(tmp_path / "index", monkeypatch) as server:
         yield server
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """The lines that the tool says on standard error in this process."""
+    monkeypatch.setattr(console, "note", (lines := []).append)
+    return lines

@@ -17,6 +17,7 @@ from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.setup import Setup
+from autograd_bench.output import console
 from autograd_bench.output.saving import Saver
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
@@ -294,5 +295,6 @@ def ab(
         # A command's clock starts with the command.
         launcher.began = launcher.clock
         saver = Saver(run, None, listener, False, bool)
-        Turns(pool, jobs, run, saver, is_shown, gate=gate or Gate()).take(budget)
+        with console.telling(is_shown):
+            Turns(pool, jobs, run, saver, gate or Gate()).take(budget)
     return run

@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from autograd_bench.bisection import build_command
 from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds.git import Git, uninterrupted
 from autograd_bench.errors import InputError
+from autograd_bench.output import console
 from autograd_bench.results.writing import replace_atomically
 
 _CAREFULLY = ("--no-overwrite-ignore", "--no-recurse-submodules")
@@ -35,8 +35,8 @@ class _SavedState:
 
 
 class Checkout:
-    def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
-        self._build_folder, self._tell = folder, tell
+    def __init__(self, folder: Path) -> None:
+        self._build_folder = folder
         self.git = Git(Path(Git(folder)("rev-parse", "--show-toplevel")))
         self._git_folder = Path(self.git("rev-parse", "--absolute-git-dir"))
         self.store = self._git_folder / "autograd-bench"
@@ -81,7 +81,7 @@ class Checkout:
     def build(self, commit: Candidate, command: str, log: Path) -> int:
         """Check out a commit, run the build command there, and return its exit status."""
         if remark := self._set_changes_aside():
-            self._tell(remark)
+            console.note(remark)
         self._saved.visited.append(commit.key)
         self._save_state()
         self._move_aside_what_is_in_the_way(commit)
@@ -107,7 +107,7 @@ class Checkout:
             if (file := self.git.folder / name).is_file() or file.is_symlink():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, folder / name)
-                self._tell(f"{commit.short} tracks {name}; the untracked one is now in {folder}")
+                console.note(f"{commit.short} tracks {name}; the untracked one is now in {folder}")
 
     def require_at(self, commit: Candidate) -> None:
         """Refuse to go on if something has moved the checkout away from this commit."""
@@ -147,7 +147,7 @@ class Checkout:
             self._state_file.unlink(missing_ok=True)
         # Last, since the terminal may be gone.
         for remark in filter(None, remarks):
-            self._tell(remark)
+            console.note(remark)
 
     def _return_to_the_branch(self, saved: _SavedState) -> list[str | None]:
         remarks, last = [self._set_changes_aside()], self.commit("HEAD")

@@ -51,10 +51,6 @@ def _size_of_change(evidence: TurnsEvidence, before: Result, after: Result) -> I
     return at_one_look(evidence.location(before, after), TABLE_ERROR_RATE)
 
 
-def _timed_pairs(run: Run) -> list[tuple[Result, Result]]:
-    return [pair for pair in run.pairs if pair[0].is_measured and may_be_timed(*pair)]
-
-
 def _rounds_begun(run: Run) -> int:
     return len({reading.round for reading in run.before.readings})
 
@@ -79,19 +75,13 @@ def symptom_of(
         return None
     evidence = TurnsEvidence(run, run.margin)
     slower = {row.row for row in rows if row.verdict == "slower"}
-    slowdowns = [
-        (size.estimate, before, after)
-        for before, after in _timed_pairs(run)
-        for size in [_size_of_change(evidence, before, after)]
-        if (is_last_chance and after.case.row in slower)
-        or (
-            judge(
-                _interval_so_far(evidence, before, after, evidence.criteria.error_rate), run.margin
-            )
-            == "slower"
-            and size.radius <= _LEEWAY * -size.estimate
-        )
-    ]
+    slowdowns = []
+    for before, after in (p for p in run.pairs if p[0].is_measured and may_be_timed(*p)):
+        size = _size_of_change(evidence, before, after)
+        so_far = _interval_so_far(evidence, before, after, evidence.criteria.error_rate)
+        is_sized = judge(so_far, run.margin) == "slower" and size.radius <= _LEEWAY * -size.estimate
+        if is_sized or (is_last_chance and after.case.row in slower):
+            slowdowns.append((size.estimate, before, after))
     if not slowdowns:
         return None
     estimate, before, after = min(slowdowns, key=lambda slowdown: slowdown[0])
@@ -151,7 +141,8 @@ def mark(run: Run, symptom: Symptom) -> Mark | None:
     if symptom.verdict == "differs":
         if values.difference(before, after):
             return "bad"
-        if after.status != "ok" or _may_hide_other_values(before, after):
+        unchecked = values.why_unchecked(before, after)
+        if after.status != "ok" or (unchecked and unchecked.is_worth_a_warning):
             return "skip"
     elif after.status != "ok":
         return "bad" if _fails_alike(after, symptom) else "skip"
@@ -169,14 +160,6 @@ def _mark_a_slowdown(run: Run, before: Result, after: Result, speedup: float) ->
     # A step asks about one row, which so has the whole error rate.
     so_far = _interval_so_far(TurnsEvidence(run, run.margin), before, after, TABLE_ERROR_RATE)
     return _mark_by_time(so_far, speedup)
-
-
-def _may_hide_other_values(before: Result, after: Result) -> bool:
-    unchecked = values.why_unchecked(before, after)
-    return (
-        bool(unchecked and unchecked.may_hide_a_change)
-        or unchecked is values.Unchecked.NOT_REPEATED
-    )
 
 
 def mark_by_count(run: Run, symptom: Symptom) -> Mark | None:

@@ -168,9 +168,8 @@ class Judge:
         with Pool(self._setup_for(symptom), interpreters, self.request.imports) as pool:
             pool.launch_needed_lanes(len(self.workloads), MOST_ROUNDS)
             jobs, run = self.prepare(pool)
-            if (
-                symptom and jobs[0].workload.is_listed_by_each_build
-            ):  # the others would take minutes a step
+            # The other tests or operators would take minutes a step.
+            if symptom and jobs[0].workload.is_listed_by_each_build:
                 jobs = [job for job in jobs if job.workload.name == symptom.case.model]
                 run = preflight.empty_run_for(run, jobs)
             if symptom and not any(symptom.case in job.cases for job in jobs):

@@ -104,9 +104,8 @@ def search(request: BisectRequest) -> Outcome:
                 question += [commits, os.getcwd(), sys.executable]
             if any(map(releases.name_in, texts)):
                 question += [sys.executable]
-            folder = _prepare_search_folder(
-                cache.folder() / "searches" / folder_name([*question], judge)
-            )
+            cache.scratch()  # so that nobody clears the cache meanwhile
+            folder = cache.folder() / "searches" / folder_name([*question], judge)
         else:
             folder = Path(stack.enter_context(temporary_folder()))
         searcher = _OverBuilds(texts, installer, judge, folder)
@@ -123,14 +122,3 @@ def _builds_between(good: str, bad: str, installer: Installer) -> list[str]:
         f"commits of torch need --repo and --build-command; without those, --good and --bad are "
         f"both {RELEASE}VERSION, both NAME==VERSION or both {REVISION}REV"
     )
-
-
-def _prepare_search_folder(folder: Path) -> Path:
-    cache.scratch()  # so that nobody clears the cache meanwhile
-    if (folder / "search.json").exists():
-        console.note(f"going on from {folder}; delete it to search afresh")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write to {cache.folder()}: {error.strerror}") from None
-    return folder

@@ -12,7 +12,7 @@ from autograd_bench.bisection.checkout import Checkout
 from autograd_bench.bisection.measure import BisectRequest, Judge
 from autograd_bench.bisection.outcome import Outcome
 from autograd_bench.bisection.search import Searcher, folder_name
-from autograd_bench.bisection.state import Candidate
+from autograd_bench.bisection.state import Candidate, Mark
 from autograd_bench.builds import snapshots
 from autograd_bench.builds.finding import MANIFEST, find_build
 from autograd_bench.engine.launch import Interpreter, Unloadable
@@ -27,19 +27,14 @@ class _OverCommits(Searcher):
     def __init__(
         self, checkout: Checkout, good: Candidate, build: Interpreter, judge: Judge, folder: Path
     ) -> None:
-        folder.mkdir(exist_ok=True)
         super().__init__(good, judge, folder)
         self._checkout, self._interpreter, self._snapshot = checkout, build, folder / "good"
 
     def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
-        return commits.suspects(
-            self._checkout,
-            self.good,
-            bad,
-            lambda commit, left: (
-                self._judge_or_recall(commit, f"{left} commits are still in question").mark
-            ),
-        )
+        def mark_of(commit: Candidate, left: int) -> Mark:
+            return self._judge_or_recall(commit, f"{left} commits are still in question").mark
+
+        return commits.suspects(self._checkout, self.good, bad, mark_of)
 
     def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
         failure = self._build(candidate, role)
@@ -76,7 +71,7 @@ def search(request: BisectRequest) -> Outcome:
     if interpreter.snapshot:
         raise InputError("--build names a snapshot or a kept run, which no command builds into")
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
-    with Checkout(request.repo, console.note) as checkout:
+    with Checkout(request.repo) as checkout:
         good, bad = checkout.commit(request.good), checkout.commit(request.bad)
         commits.require_order(checkout, good, bad)
         for file in (Path(__file__), *(workload.path for workload in judge.workloads)):
@@ -85,9 +80,7 @@ def search(request: BisectRequest) -> Outcome:
 
         question: list[object] = [good.key, bad.key, request.build_command, interpreter.python]
         folder = checkout.store / folder_name(question, judge)
-        if folder.exists():
-            console.note(f"going on from {folder}; delete it to search afresh")
-        else:
+        if not folder.exists():
             _refuse_bad_usage_early(interpreter, judge)
             console.note(f"the logs go to {folder}; the same command resumes the search")
         return _OverCommits(checkout, good, interpreter, judge, folder).outcome(bad)

@@ -40,6 +40,12 @@ class Searcher(abc.ABC):
     def __init__(self, good: Candidate, judge: Judge, folder: Path) -> None:
         self.good, self.judge, self.folder = good, judge, folder
         self._file = folder / "search.json"
+        if self._file.exists():
+            console.note(f"going on from {folder}; delete it to search afresh")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}") from None
         self.search = state.load(self._file)
 
     @abc.abstractmethod

@@ -6,12 +6,13 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.engine.scratch import in_use, own_folder_in
 from autograd_bench.errors import InputError
+from autograd_bench.output import console
 from autograd_bench.results import migration
 
 ROOM_HINT = "`autograd-bench cache --clear` makes room, and XDG_CACHE_HOME moves the cache"
@@ -20,8 +21,7 @@ RECORD = "build.json"
 _PARTS = ("builds", "downloads", "code", "compiled", "searches", "kept")
 
 
-def folder() -> Path:
-    return cache_folder()
+folder = cache_folder
 
 
 def kept_folder() -> Path:
@@ -43,7 +43,7 @@ def scratch() -> Path:
 
 @functools.cache
 def _scratch_in(top: Path) -> Path:
-    with locked(lambda _line: None):
+    with locked():
         return own_folder_in(top / "running")[0]
 
 
@@ -62,8 +62,8 @@ def downloads() -> Path:
 
 
 @contextlib.contextmanager
-def locked(tell: Callable[[str], None]) -> Iterator[None]:
-    """Hold the cache's lock. `tell` gets a line if another command has to be waited for."""
+def locked() -> Iterator[None]:
+    """Hold the cache's lock. Say so if another command has to be waited for."""
     import filelock
 
     try:
@@ -72,7 +72,7 @@ def locked(tell: Callable[[str], None]) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            tell("waiting for another command that writes to the cache")
+            console.tell("waiting for another command that writes to the cache")
             lock.acquire()
         try:
             yield
@@ -88,9 +88,9 @@ def size_of(top: Path) -> int:
     return sum({stat.st_ino: stat.st_size for stat in stats}.values())
 
 
-def clear(tell: Callable[[str], None]) -> None:
+def clear() -> None:
     """Empty the cache, unless another command is using it."""
-    with locked(tell):
+    with locked():
         if others := other_users():
             raise InputError(
                 f"the cache is in use by process {', '.join(others)}; clear it when that has ended"

@@ -22,7 +22,7 @@ from autograd_bench.results.reading import read_one_side
 from autograd_bench.results.versioned import Format
 
 MANIFEST = "snapshot.json"
-_FORMAT = Format("autograd-bench snapshot", 1, "manifest of a snapshot")
+FORMAT = Format("autograd-bench snapshot", 1, "manifest of a snapshot")
 _INTERPRETERS_IN_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _LABELLED = re.compile(r"([^=<>~!/\\]+)=([^=].*)")
 _A_REQUIREMENT = re.compile(r"torch ?[<>~!=]")
@@ -36,14 +36,6 @@ def packages_of(snapshot: Path) -> Path:
 class Manifest:
     python: str
     torch: str = ""
-
-
-def manifest_text(manifest: Manifest) -> str:
-    return _FORMAT.dumps(vars(manifest), indent=2)
-
-
-def manifest_of(snapshot: Path) -> Manifest:
-    return _FORMAT.read(Manifest, snapshot / MANIFEST)
 
 
 def label_and_name(text: str) -> tuple[str, str]:
@@ -154,7 +146,7 @@ def _install(text: str, path: Path, installer: Installer | None) -> Path:
 
 def _interpreter_of(snapshot: Path) -> str:
     """Return the Python that a snapshot runs under, and refuse one that is gone."""
-    if not os.path.isfile(python := manifest_of(snapshot).python):
+    if not os.path.isfile(python := FORMAT.read(Manifest, snapshot / MANIFEST).python):
         raise InputError(
             f'the snapshot needs {python}, which is gone; edit "python" in {snapshot / MANIFEST}'
         )

@@ -18,6 +18,7 @@ from autograd_bench.builds import cache, store, uv
 from autograd_bench.builds.uv import Uv
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError, require_package
+from autograd_bench.output import console
 from autograd_bench.privacy import without_secrets
 from autograd_bench.units import format_bytes
 
@@ -52,7 +53,6 @@ class Installer:
     is_for_the_cpu: bool = False
     packages: Sequence[str] = ()
     """What `--with` adds to each build."""
-    tell: Callable[[str], None] = lambda _line: None
 
     def release(self, name: str) -> Path:
         """Return the environment of `torch==VERSION`, with a CPU wheel for a CPU run if it can."""
@@ -140,9 +140,7 @@ class Installer:
         files = [os.stat(text).st_mtime_ns for text in self.packages if os.path.isfile(text)]
         identity = [*identity, further, files, sys.version, sys.base_prefix]
         key = f"{stem}-{short_hash(identity, 8)}"
-        return store.get_or_make(
-            key, partial(self._install, name, sources, further, remark), self.tell
-        )
+        return store.get_or_make(key, partial(self._install, name, sources, further, remark))
 
     def _install(
         self,
@@ -162,10 +160,10 @@ class Installer:
                 f"it needs about {format_bytes(needed)}, and the disk of {cache.folder()} has "
                 f"{format_bytes(free)} free; {cache.ROOM_HINT}"
             )
-        self.tell(f"installing {name}{remark if is_for_a_gpu else ''}")
+        console.tell(f"installing {name}{remark if is_for_a_gpu else ''}")
         self.uv("venv", "--relocatable", "--no-project", f"--python={sys.executable}", str(folder))
         install = ("pip", "install", f"--python={folder}", "--no-deps", "--requirements=-")
-        self.uv(*install, *flags, text="\n".join(pins), tell=self.tell)
+        self.uv(*install, *flags, text="\n".join(pins))
         (metadata,) = folder.glob("[Ll]ib/**/site-packages/torch-*.dist-info")
         version = metadata.stem.removeprefix("torch-")
         packages = list(map(without_secrets, self.packages))

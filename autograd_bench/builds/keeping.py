@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from autograd_bench.engine.file_guard import without_caches
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.grouping import grouped
+from autograd_bench.output import console
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.workloads import models_folder
@@ -57,42 +58,32 @@ def size_limit() -> int:
     return min(asked, int(_MOST_OF_THE_FREE_DISK * room))
 
 
-def keep(
-    side: Side,
-    name: Path,
-    request: Request,
-    jobs: Sequence[Job],
-    observed: Observed,
-    tell: Callable[[str], None],
-) -> None:
+def keep(side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed) -> None:
     """Copy the run's torch and the other Python files that it imported into the cache, and say so.
 
     A failure is only reported, since it must not fail the run.
     """
     try:
-        with cache.locked(tell):
+        with cache.locked():
             cache.make_kept_folder()
             try:
-                added = _store_build(side, name, request, jobs, observed, tell)
+                added = _store_build(side, name, request, jobs, observed)
             except BaseException:
                 _remove_all_but(needed_keys(kept.records()))
                 raise
     except (OSError, InputError) as error:
-        tell(f"this build was not kept, so `compare` can judge only its saved times: {error}")
+        console.tell(
+            f"this build was not kept, so `compare` can judge only its saved times: {error}"
+        )
     else:
-        tell(
+        console.tell(
             f"kept this build for `compare`: {format_bytes(added)} more in {cache.folder()}; "
             "--no-keep skips that"
         )
 
 
 def _store_build(
-    side: Side,
-    name: Path,
-    request: Request,
-    jobs: Sequence[Job],
-    observed: Observed,
-    tell: Callable[[str], None],
+    side: Side, name: Path, request: Request, jobs: Sequence[Job], observed: Observed
 ) -> int:
     """Store the files and then the record, and return the bytes that this added."""
     torch_files = _needed_again(observed, compiles=bool(request.compile))
@@ -106,7 +97,7 @@ def _store_build(
     stored = (*torch_files.values(), *own, *installed.values())
     to_store = {keys[file]: Path(file) for file in stored}
     added = _make_room(
-        {key: file.stat().st_size for key, file in to_store.items()}, os.path.abspath(name), tell
+        {key: file.stat().st_size for key, file in to_store.items()}, os.path.abspath(name)
     )
     for key, path in to_store.items():
         files.put(path, key)
@@ -168,7 +159,7 @@ def models_digest() -> str:
     return short_hash(b"".join(sources))
 
 
-def _make_room(sizes: Mapping[str, int], name: str, tell: Callable[[str], None]) -> int:
+def _make_room(sizes: Mapping[str, int], name: str) -> int:
     """Drop runs until these files fit, and return the bytes to add.
 
     Runs whose result file has been replaced go first, and then the least recently used. The last
@@ -197,7 +188,7 @@ def _make_room(sizes: Mapping[str, int], name: str, tell: Callable[[str], None])
         kept.drop(record)
         records.remove(record)
         if latest.get(record.name) is record and os.path.exists(record.name):
-            tell(f"to make room, the build of {record.name} is no longer kept")
+            console.tell(f"to make room, the build of {record.name} is no longer kept")
     store.remove_all_but(
         "kept", [key for each in records for key in (each.torch_tree, each.result)]
     )

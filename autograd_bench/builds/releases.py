@@ -12,6 +12,7 @@ from autograd_bench.builds import installing, store
 from autograd_bench.builds.installing import Installer
 from autograd_bench.digests import short_hash
 from autograd_bench.engine.launch import Package
+from autograd_bench.output import console
 
 _PINNED = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?==[^=\s]+")
 _WITHOUT_TORCH = "torch; sys_platform == 'never'"
@@ -31,9 +32,7 @@ def install_release(text: str, python: str, installer: Installer) -> Package:
         present = installer.uv("pip", "list", "--format=freeze", f"--python={python}").splitlines()
         digest = short_hash([text, python, present], 8)
         install = partial(_install, text, python, present, installer)
-        folder = (
-            store.get_or_make(f"{name}-{version}-{digest}", install, installer.tell) / "packages"
-        )
+        folder = store.get_or_make(f"{name}-{version}-{digest}", install) / "packages"
     (own,) = metadata.distributions(name=name, path=[str(folder)])
     tops = {
         file.parts[0].partition(".")[0] for file in own.files or () if file.suffix in (".py", ".so")
@@ -59,9 +58,9 @@ def _install(
         if _normalized_pin(pin).split("==")[0] != _normalized_pin(name_in(text) or "")
     }
     lacking = "\n".join(pin for pin in needed if _normalized_pin(pin) not in has)
-    installer.tell(f"installing {text}")
+    console.tell(f"installing {text}")
     flags = [f"--python={python}", f"--target={draft / 'packages'}", "--no-deps"]
-    installer.uv("pip", "install", "--requirements=-", *flags, text=lacking, tell=installer.tell)
+    installer.uv("pip", "install", "--requirements=-", *flags, text=lacking)
     return store.Entry(text, packages=lacking.split())
 
 

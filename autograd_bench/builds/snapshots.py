@@ -45,8 +45,8 @@ def take(interpreter: Interpreter, setup: Setup, folder: Path) -> Snapshot:
             packages = finding.packages_of(draft)
             packages.mkdir(parents=True)
             new_bytes = store.export(files, packages)
-            manifest = finding.manifest_text(finding.Manifest(interpreter.python, original.version))
-            (draft / finding.MANIFEST).write_text(manifest)
+            manifest = finding.Manifest(interpreter.python, original.version)
+            (draft / finding.MANIFEST).write_text(finding.FORMAT.dumps(vars(manifest), indent=2))
             (draft / ".gitignore").write_text("*\n")  # it often lies inside the checkout
             _require_a_working_copy(replace(interpreter, snapshot=packages), setup, original)
             draft.replace(target)

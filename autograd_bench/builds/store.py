@@ -43,15 +43,13 @@ class Entry:
     kind: Kind = "release"
 
 
-def get_or_make(
-    key: str, make: Callable[[Path], Entry], tell: Callable[[str], None] = lambda _line: None
-) -> Path:
+def get_or_make(key: str, make: Callable[[Path], Entry]) -> Path:
     """Return the folder of an entry. If there is none yet, `make` fills a draft of it first."""
     folder = cache.folder() / "builds" / key
     cache.scratch()  # so that nobody removes it meanwhile
     if (folder / cache.RECORD).exists():
         return folder
-    with cache.locked(tell):
+    with cache.locked():
         if not (folder / cache.RECORD).exists():
             shutil.rmtree(folder, ignore_errors=True)
             _remove_what_interruptions_left()
@@ -113,7 +111,7 @@ def export(sources: Mapping[str, Path], packages: Path) -> int:
             files.clone(file, packages / place)
             shutil.copymode(file, packages / place)
         return sum(sizes.values())
-    with cache.locked(lambda _line: None):
+    with cache.locked():
         stored = set(files.sizes().values())
         _require_room(
             {place: size for place, size in sizes.items() if size not in stored}, packages

@@ -10,12 +10,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from autograd_bench.builds import cache, uv_settings
 from autograd_bench.errors import InputError, require_package
+from autograd_bench.output import console
 from autograd_bench.privacy import without_secrets
 
 _PR_SET_PDEATHSIG = 1
@@ -32,10 +33,8 @@ class Unavailable(InputError):
 class Uv:
     settings: uv_settings.UvSettings
 
-    def __call__(
-        self, *arguments: str, text: str = "", tell: Callable[[str], None] = lambda _line: None
-    ) -> str:
-        """Return its output, for `text` as its input. `tell` gets the lines about its progress."""
+    def __call__(self, *arguments: str, text: str = "") -> str:
+        """Return its output, for `text` as its input. The lines about its progress are shown."""
         import uv
 
         command = [uv.find_uv_bin(), "--color=never", "--no-progress", "--config-file=uv.toml"]
@@ -60,7 +59,7 @@ class Uv:
                     for line in process.stderr:
                         said.append(line)
                         if _PROGRESS.match(line):
-                            tell(without_secrets(line.strip()))
+                            console.tell(without_secrets(line.strip()))
                     output = process.stdout.read()
                 except BaseException:
                     process.kill()

@@ -22,7 +22,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     options = parser.parse(arguments)
     size = cache.size_of(cache.folder())
     if options.clear:
-        cache.clear(console.note)
+        cache.clear()
         console.note(f"freed {format_bytes(size - cache.size_of(cache.folder()))}")
         return 0
     installed = [

@@ -50,7 +50,7 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
         if samples and comparison.samples:
             samples.save(comparison.samples)
 
-    comparison = compare.of_builds(named, request, is_shown=True, interrupted=show)
+    comparison = compare.of_builds(named, request, interrupted=show)
     show(comparison)
     return comparing.gate_status(comparison, options)
 

@@ -46,7 +46,6 @@ def compare_builds(
     request: AbRequest,
     stored: Run | None = None,
     deliver: Callable[[Run, list[str]], None] | None = None,
-    is_shown: bool = True,
     explain: Explainer | None = None,
 ) -> Run:
     """Time the request's builds, or add to the stored run.
@@ -57,7 +56,7 @@ def compare_builds(
     workloads = console.chosen_workloads(request)
     if request.output:
         writing.Output(request.output)  # a bad one is refused before any install
-    interpreters = request.interpreters(is_shown)
+    interpreters = request.interpreters()
     setup = claim_machine(request, interpreters)
     with (
         writing.claimed(request.output, None if stored else console.note) as output,
@@ -71,13 +70,13 @@ def compare_builds(
         run = _require_resumable(stored, planned, request) if stored else planned
         if output:
             unstored_flags.remember(planned.before, request.arguments)
-        warned_of = announce(planned) if is_shown else []
-        if is_shown and from_turns.would_gain_from_one_thread(run):
-            console.note(from_turns.ONE_THREAD_ADVICE)
+        warned_of = announce(planned) if console.is_telling else []
+        if from_turns.would_gain_from_one_thread(run):
+            console.tell(from_turns.ONE_THREAD_ADVICE)
         gate = Gate.of(request.fail_on, request.tolerance, request.margin)
         try:
-            with saving.as_it_grows(run, output, "ab", is_shown) as saver:
-                Turns(pool, jobs, run, saver, is_shown, gate, explain=explain).take(request.seconds)
+            with saving.as_it_grows(run, output, "ab") as saver:
+                Turns(pool, jobs, run, saver, gate, explain=explain).take(request.seconds)
         finally:
             if deliver and (run.finished or any(r.is_measured for r in run.before.results)):
                 deliver(run, warned_of)
@@ -150,11 +149,10 @@ class Turns:
     jobs: Sequence[Job]
     run: Run
     saver: saving.Saver
-    is_shown: bool
     gate: Gate = field(default_factory=Gate)
     proof: Probe | None = None
-    explain: Explainer | None = None
     saved_times: Mapping[Row, Interval] | None = None
+    explain: Explainer | None = None
 
     def __post_init__(self) -> None:
         self._now, self._earlier_seconds = self.pool.launcher.now, self.run.seconds
@@ -173,20 +171,22 @@ class Turns:
             side.finished = False
         is_only_for_the_gate |= self.gate.needs_no_times
         if may_go_on := bool(self.gate.fail_on) and budget < math.inf and not is_only_for_the_gate:
-            self._note(
+            console.tell(
                 f"a gate may take twice the budget of {format_duration(budget)} to clear a row"
             )
         if (loading := self._now()) > _FOR_LOADING * budget:
             self._began = loading - _FOR_LOADING * budget
             whole = format_duration(self._began + budget)
-            self._note(f"loading the builds took {format_duration(loading)}, so this needs {whole}")
+            console.tell(
+                f"loading the builds took {format_duration(loading)}, so this needs {whole}"
+            )
         end = self._began + budget
         self._policy.is_only_for_the_gate = is_only_for_the_gate
         for_explaining = _FOR_EXPLAINING * budget if self.explain and budget < math.inf else 0
         self._time_until(end - for_explaining, budget)
         if may_go_on and (account := self._account()).wants_more_time:
             rows = counted(len(account.in_doubt), "row")
-            self._note(f"the gate has not cleared {rows}, so this takes up to the budget again")
+            console.tell(f"the gate has not cleared {rows}, so this takes up to the budget again")
             self._policy.is_only_for_the_gate, end = True, end + budget
             self._time_until(end - for_explaining, budget)
         if self.explain:
@@ -216,13 +216,9 @@ class Turns:
             yield
         except OutOfTime:
             self.pool.close()
-            self._note(f"the budget ran out in the middle of {self._step}")
+            console.tell(f"the budget ran out in the middle of {self._step}")
         finally:
             self.pool.deadline = math.inf
-
-    def _note(self, line: str) -> None:
-        if self.is_shown:
-            console.note(line)
 
     def _break_a_long_silence(self) -> None:
         if (waited := self._now() - self._stepped_at) > _SECONDS_OF_SILENCE:
@@ -248,9 +244,9 @@ class Turns:
             name = f"{after.case.row} on {self._side_of(after)}" if run.further else after.case.row
             speedup = math.exp(decision.speedup.estimate) if decision.speedup else None
             outcome = f"{decision.verdict}, {table.ratio_text(speedup, decision.bounds)}"
-            self._note(f"verdict on {name}: {outcome}")
+            console.tell(f"verdict on {name}: {outcome}")
         for result in filter(lambda result: result.has_failed, step.results):
-            self._note(f"{self._side_of(result)}: {result.case.row}: {result.failure}")
+            console.tell(f"{self._side_of(result)}: {result.case.row}: {result.failure}")
         if step.results and not self._has_foretold and not run.before.readings:
             self._foretell_too_little_time()
 
@@ -271,7 +267,7 @@ class Turns:
         is_known = untried <= len(pairs) or self._now() + rounds > self._policy.deadline
         if is_known and needed > self._policy.deadline:
             self._has_foretold = True
-            self._note(
+            console.tell(
                 f"a call of {slowest.results[0].case.row} takes "
                 f"{format_seconds(slowest.seconds_a_call)}, so an interval for every row needs a "
                 f"--budget of about {needed:.0f}"

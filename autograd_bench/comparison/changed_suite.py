@@ -6,9 +6,9 @@ read from its name. All this only chooses rows, and never makes one `same`.
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.builds import compiled_edits
@@ -135,8 +135,8 @@ class _Search:
             left = self._look_at(others, deadline) if is_open else 0
         self._pool.end_workers()
         self._pool.used_files.clear()
-        general = {row for job in self._jobs(self._light) for row in _rows_of(job)}
-        every = [row for job in self._jobs(self.candidates) for row in _rows_of(job)]
+        general = {case.row for job in self._jobs(self._light) for case in job.cases}
+        every = [case.row for job in self._jobs(self.candidates) for case in job.cases]
         rows = [row for row in every if row in self._found][:_MOST_ROWS]
         parts = [f"{counted(len(self._found), 'case')} met the change"]
         parts += [f"the first {_MOST_ROWS} are timed"] * (len(self._found) > _MOST_ROWS)
@@ -155,29 +155,15 @@ class _Search:
 
     def _look_at(self, workloads: Sequence[Workload], deadline: float) -> int:
         """Survey the workloads' cases until a deadline, and return how many were left out."""
-        pool, waiting = self._pool, deque(self._jobs(workloads))
+        work = {job.name: partial(self._survey, job) for job in self._jobs(workloads)}
+        return self._pool.deal_out(work, lambda: self._pool.launcher.now() < deadline)
 
-        def work(lane: Lane) -> None:
-            while pool.launcher.now() < deadline:
-                with pool.lock:
-                    if not waiting:
-                        return
-                    job = waiting.popleft()
-                for case in job.cases:
-                    self._note(case.row, changes.survey(job, case, lane))
-
-        while waiting and pool.launcher.now() < deadline:
-            pool.in_parallel(pool.lanes_for([], len(waiting)), work)
-        return len(waiting)
-
-    def _note(self, row: Row, surveys: Sequence[changes.Survey]) -> None:
-        called = {name.removeprefix("aten::") for _, _, names in surveys for name in names}
-        reached = {name for _, names, _ in surveys for name in names}
-        reached |= called & self._edit.operators
-        if reached or any(counts.differs_from(surveys[0][0]) for counts, _, _ in surveys):
-            self._found.add(row)
-            self._reached |= reached
-
-
-def _rows_of(job: Job) -> list[Row]:
-    return [case.row for case in job.cases]
+    def _survey(self, job: Job, lane: Lane) -> None:
+        for case in job.cases:
+            surveys = changes.survey(job, case, lane)
+            called = {name.removeprefix("aten::") for _, _, names in surveys for name in names}
+            reached = {name for _, names, _ in surveys for name in names}
+            reached |= called & self._edit.operators
+            if reached or any(counts.differs_from(surveys[0][0]) for counts, _, _ in surveys):
+                self._found.add(case.row)
+                self._reached |= reached

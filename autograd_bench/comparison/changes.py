@@ -155,14 +155,11 @@ def note_what_ran(pool: Pool, trials: Sequence[Trial], run: Run) -> None:
         if side.coverage:
             side.coverage = coverage.after_the_checks(pool, interpreter, side.coverage)
         if interpreter.package and (loaded := pool.packages.get(interpreter)):
-            name, digest = interpreter.package.name, side.build.project_digest
-            if not interpreter.project and digest not in (None, loaded.digest):
+            name, (text, digest) = interpreter.package.name, loaded
+            if not interpreter.project and side.build.project_digest not in (None, digest):
                 raise InputError(f"{name} has changed since the stored rounds were made")
-            side.build = replace(
-                side.build,
-                package=f"{name} {loaded.version} from {scrub(loaded.folder)}",
-                project_digest=digest or loaded.digest,
-            )
+            digest = side.build.project_digest or digest
+            side.build = replace(side.build, package=scrub(text), project_digest=digest)
         if side.changes and side.changes.functions is not None and not side.changes.warning:
             results = [*run.before.results, *side.results]
             is_seen = all(m.is_checked for m in trials) and any(r.fingerprint for r in side.results)

@@ -62,7 +62,6 @@ def of_saved(named: Named, request: CompareRequest = _NO_FILTERS) -> Comparison:
 def of_builds(
     named: Named,
     request: CompareRequest,
-    is_shown: bool = False,
     interrupted: Callable[[Comparison], None] = lambda _so_far: None,
 ) -> Comparison:
     """Compare two runs' builds in turns, or one run's build with the build as it is now.
@@ -74,11 +73,11 @@ def of_builds(
     if request.pytest or request.pytest_args:
         request = _with_the_collected_tests(request, runs)
     if len(named) == len(runs) == 1:
-        return _against_the_present(_Timing(runs, names, request, is_shown, interrupted))
+        return _against_the_present(_Timing(runs, names, request, interrupted))
     saved = of_saved(named, request)
     if len(runs) < 2:
         return saved
-    timing = _Timing(runs, names, request, is_shown, interrupted, _by_saved_times(named, request))
+    timing = _Timing(runs, names, request, interrupted, _by_saved_times(named, request))
     if timing.is_called_for(saved):
         try:
             saved = timing.take_turns(saved)
@@ -178,7 +177,6 @@ class _Timing:
     runs: Sequence[Side]
     names: Sequence[str]
     request: CompareRequest
-    is_shown: bool
     interrupted: Callable[[Comparison], None]
     apart: Comparison | None = None
     """The comparison of the two runs' saved times."""
@@ -217,28 +215,18 @@ class _Timing:
             writing.claimed(file, if_taken=_TAKEN) as output,
             Pool(builds.setup, builds.interpreters, imports_of_jobs(jobs)) as pool,
         ):
-            if self.is_shown:
-                console.note(
-                    f"the builds now take turns, until each row is decided or for "
-                    f"{format_duration(seconds)} (--budget); Ctrl-C prints the table so far"
-                )
+            console.tell(
+                f"the builds now take turns, until each row is decided or for "
+                f"{format_duration(seconds)} (--budget); Ctrl-C prints the table so far"
+            )
             pool.launch_needed_lanes(len(jobs), MOST_ROUNDS)
             samples = self._samples(pool, builds, cases)
             stored_checks.reuse(pool, self.runs, jobs, samples)
             changes.record(pool, jobs, samples)
             try:
-                with saving.as_it_grows(samples, output, "compare", self.is_shown) as saver:
-                    proof = Proof(pool, self.runs)
-                    turns = ab.Turns(
-                        pool,
-                        jobs,
-                        samples,
-                        saver,
-                        self.is_shown,
-                        self._gate,
-                        proof,
-                        saved_times=_intervals_of(self.apart),
-                    )
+                with saving.as_it_grows(samples, output, "compare") as saver:
+                    proof, apart = Proof(pool, self.runs), _intervals_of(self.apart)
+                    turns = ab.Turns(pool, jobs, samples, saver, self._gate, proof, apart)
                     turns.take(seconds, is_only_for_the_gate=not self._lacks_samples(saved))
             except KeyboardInterrupt:
                 if so_far := self._table(samples) if saver.has_results else saved:

@@ -13,7 +13,6 @@ from autograd_bench.comparison.gate import Finding
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.machine import gpu
-from autograd_bench.output import console
 from autograd_bench.plan import grids, validation
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import JudgingRequest, checked
@@ -28,14 +27,14 @@ _ROUNDS_FOR_FIXED_CALLS = 8
 class InstallingRequest(JudgingRequest):
     packages: list[str] = field(default_factory=list, metadata={"flag": "--with"})
 
-    def installer(self, builds: Iterable[str | None], is_shown: bool = True) -> Installer:
+    def installer(self, builds: Iterable[str | None]) -> Installer:
         """Return an installer for this device, which adds `--with` and the models' needs."""
         if self.packages and not any(finding.is_installed_by_us(text or "") for text in builds):
             raise InputError("--with adds to a build named as torch==VERSION or a wheel; none is")
         is_for_the_cpu = not gpu.may_be_taken(self.gpu) or METRICS[self.metric].is_exact
         needed = [name for workload in choose_workloads(self) for name in workload.packages]
         packages = list(dict.fromkeys([*self.packages, *needed]))
-        return Installer(is_for_the_cpu, packages, console.note if is_shown else lambda _: None)
+        return Installer(is_for_the_cpu, packages)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,11 +48,11 @@ class BuildsRequest(InstallingRequest):
     def names_a_build(self) -> bool:
         return self.before is not None or bool(self.after or self.before_env or self.after_env)
 
-    def interpreters(self, is_shown: bool = True) -> list[Interpreter]:
+    def interpreters(self) -> list[Interpreter]:
         """Find or install each side's build, with the baseline first."""
         later: list[str | None] = [*self.after] or [None]
         sides = [(self.before, dict(self.before_env)), *((b, dict(self.after_env)) for b in later)]
-        installer = self.installer([self.before, *later], is_shown)
+        installer = self.installer([self.before, *later])
         before, *others = finding.find_builds(sides, installer, self.benchmarks)
         return [
             replace(before, runs_the_baseline=self.compares_statements or self.compares_points),

@@ -97,8 +97,8 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
     may_hide_stalls = location and decision.verdict in ("same", "faster")
     return replace(
         compared,
-        before=before.exact_figure or level * math.sqrt(speedup),
-        after=after.exact_figure or level / math.sqrt(speedup),
+        before=before.instructions or level * math.sqrt(speedup),
+        after=after.instructions or level / math.sqrt(speedup),
         speedup=speedup,
         bounds=decision.bounds,
         location=location,
@@ -168,6 +168,5 @@ def describe_unchecked(rows: Sequence[ComparedRow], are_warnings: bool) -> Itera
     """Name the rows whose values were not compared: those that are worth a warning, or the rest."""
     for reason in values.Unchecked:
         names = list(dict.fromkeys(str(row.row) for row in rows if row.unchecked is reason))
-        is_a_warning = reason.may_hide_a_change or reason is values.Unchecked.NOT_REPEATED
-        if names and is_a_warning == are_warnings:
+        if names and reason.is_worth_a_warning == are_warnings:
             yield f"the values of {listed(names)} were not compared, as {reason.value}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +11,7 @@ from itertools import pairwise
 
 from autograd_bench import protocol
 from autograd_bench.engine import fingerprints, same_data, second_check
-from autograd_bench.engine.handle import TryAgain, Worker, call_of
+from autograd_bench.engine.handle import Worker, call_of
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
@@ -46,48 +45,31 @@ def check(
     No model is begun after the time `until`. `probe` follows the checks of each.
     """
     unequal_data: list[str] = []
+    checked: list[Trial] = []
 
-    def check_all(
-        due: Sequence[Trial], until: float, listener: Listener, probe: Probe | None
-    ) -> list[Trial]:
-        waiting, now = deque(group_by_model(due).values()), pool.launcher.now
-        checked: list[Trial] = []
+    def check_model(own: list[Trial], listener: Listener, lane: Lane) -> None:
+        if not _check_model(lane, own, listener, compares_values):
+            unequal_data.append(own[0].model)
+        if own[0] not in checked:
+            if probe:
+                probe(lane, own)
+            checked.extend(own)
+        if not own[0].job.shares_its_worker:
+            lane.end_workers()
 
-        def work(lane: Lane) -> None:
-            while (not checked or now() < until) and (own := _pop_or_none(waiting)):
-                try:
-                    if not _check_model(lane, own, listener, compares_values):
-                        unequal_data.append(own[0].model)
-                    if probe:
-                        probe(lane, own)
-                except TryAgain:
-                    waiting.appendleft(own)
-                    raise
-                checked.extend(own)
-                if not own[0].job.shares_its_worker:
-                    lane.end_workers()
-            lane.end_workers()  # the profiler has been in them
-
-        while waiting and (not checked or now() < until):
-            pool.in_parallel(pool.lanes_for((m[0].model for m in waiting), len(waiting)), work)
-        return checked
+    def check_all(due: Sequence[Trial], listener: Listener, until: float = math.inf) -> None:
+        work = {m: partial(check_model, own, listener) for m, own in group_by_model(due).items()}
+        pool.deal_out(work, lambda: not checked or pool.launcher.now() < until)
 
     with pool.watching_files() if compares_values else contextlib.nullcontext():
-        checked = check_all([m for m in trials if not m.is_checked], until, listener, probe)
+        check_all([m for m in trials if not m.is_checked], listener, until)
         with second_check.of_failed_baselines(checked if compares_values else []) as again:
-            check_all(again, math.inf, lambda step: listener(replace(step, results=())), None)
+            check_all(again, lambda step: listener(replace(step, results=())))
     _confirm_values(pool, [m for m in checked if compares_values and _may_be_blamed(m)], listener)
     for trial in checked:
         pool.forget_shortage(trial.model)
         trial.is_checked = True
     return unequal_data
-
-
-def _pop_or_none(waiting: deque[list[Trial]]) -> list[Trial] | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 def _check_model(

@@ -84,11 +84,11 @@ def in_float64(worker: Worker, job: Job, row: Row, coarse: Sketches) -> Fingerpr
     try:
         worker.choose(job, call_of(job, row))
         source = worker.source_of(job, job.least_arguments)
-        sketches = worker.remote.fingerprints_in_float64(source, call_of(job, row))
-        tensors = excusing_rounding(_with_noise(sketches.plain, sketches.nudged), coarse)
+        data, (plain, *nudged) = worker.remote.fingerprints_in_float64(source, call_of(job, row))
+        tensors = excusing_rounding(_with_noise(plain, nudged), coarse)
     except CaseFailure:
         return None
-    return to_store(sketches.data, tensors)
+    return to_store(data, tensors)
 
 
 def to_store(data: float, sketches: Sketches) -> Fingerprint:

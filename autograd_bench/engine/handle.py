@@ -128,9 +128,8 @@ class Worker:
         if job.workload.has_changed():
             raise InputError(f"{job.workload.path.name} changed in the middle of the run")
         try:
-            loaded = self.remote.load(
-                self.source_of(own, own.arguments), job.recording, self._compiler_cache()
-            )
+            source = replace(self.source_of(own, own.arguments), recording=job.recording)
+            loaded = self.remote.load(source, self._compiler_cache())
         except CaseFailure as failure:
             # Or a getter that hangs would use up the time limit again for each of its cases.
             self._unloadable = job, failure
@@ -214,10 +213,8 @@ class Worker:
         with self._replacing_a_spoilt_worker():
             reply = self._next_message()
             self._is_waiting = False
-            if isinstance(reply, protocol.Refusal):
-                raise InputError(reply.message)
-            if isinstance(reply, protocol.Failure):
-                raise CaseFailure(reply.status, reply.message, reply.tried)
+            if isinstance(reply, Exception):
+                raise reply
         return reply
 
     def resident_bytes(self) -> int:

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -181,6 +181,10 @@ def cache_folder() -> Path:
 class Launcher:
     """The engine's interface to the operating system, which tests replace with a fake."""
 
+    cores = staticmethod(host.physical_cores)
+    usable_cores = staticmethod(host.usable_cores)
+    load_meter = LoadMeter
+
     def __init__(self) -> None:
         self._bytecode = private_folder("autograd-bench-code", cache_folder() / "code")
         self._lock, self._read_at, self._seconds = threading.Lock(), time.monotonic(), 0.0
@@ -207,14 +211,3 @@ class Launcher:
             read_at, self._read_at = self._read_at, time.monotonic()
             self._seconds += min(self._read_at - read_at, _LONGEST_GAP_SECONDS)
             return self._seconds
-
-    def cores(self) -> list[list[int]]:
-        """Return the CPUs of each physical core that we may use."""
-        return host.physical_cores()
-
-    def usable_cores(self) -> int:
-        """Return the number of cores that can be kept busy, which a CPU quota may lower."""
-        return host.usable_cores()
-
-    def load_meter(self, workers_cpu_seconds: Callable[[], float]) -> LoadMeter:
-        return LoadMeter(workers_cpu_seconds)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -253,6 +254,29 @@ class Pool(Supervisor):
                 len(lanes) // 2, int(has_company and model not in self._most_lanes)
             )
         return not retries
+
+    def deal_out(
+        self, work: Mapping[str, Callable[[Lane], None]], has_time: Callable[[], bool]
+    ) -> int:
+        """Give each model's work to the next free lane while there is time; count those left."""
+        waiting = deque(work)
+
+        def pull(lane: Lane) -> None:
+            while has_time():
+                with self.lock:
+                    if not waiting:
+                        break
+                    model = waiting.popleft()
+                try:
+                    work[model](lane)
+                except TryAgain:
+                    waiting.appendleft(model)
+                    raise
+            lane.end_workers()  # the profiler has been in them
+
+        while waiting and has_time():
+            self.in_parallel(self.lanes_for(waiting, len(waiting)), pull)
+        return len(waiting)
 
     def untimed(
         self,

@@ -14,7 +14,7 @@ from autograd_bench.engine.setup import Setup
 from autograd_bench.errors import CaseFailure
 from autograd_bench.machine import allocator
 from autograd_bench.plan.case import Allocator, Case
-from autograd_bench.protocol import Description, LoadedPackage, Spans, UsedFiles
+from autograd_bench.protocol import Description, Spans, UsedFiles
 from autograd_bench.units import format_bytes
 
 # A process touches new memory at a few GB a second, so it overshoots the limit by some 100 MB.
@@ -49,7 +49,7 @@ class Supervisor:
         """The lock to hold while changing a record or showing one."""
         self.processes: set[Process] = set()
         self.descriptions: dict[Interpreter, Description] = {}
-        self.packages: dict[Interpreter, LoadedPackage] = {}
+        self.packages: dict[Interpreter, tuple[str, str]] = {}
         self.watches_files = False
         """Whether new workers note the files that they use, which makes them unfit for timing."""
         self.used_files: dict[Interpreter, UsedFiles] = defaultdict(UsedFiles)

@@ -4,24 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.results.profiles import PATH_SEPARATOR, Profile, Tally
-
-
-@dataclass(frozen=True)
-class Breakdown:
-    """The parts of a case's time, from the median one of its profiled turns.
-
-    Each dictionary has the longest first.
-    """
-
-    profiled_seconds: float
-    outside_seconds: float
-    operators: dict[str, Tally]
-    nodes: dict[str, Tally]
-    kernels: dict[str, Tally]
 
 
 def tallies_by_group(profile: Profile, group_of: Callable[[list[str]], str]) -> dict[str, Tally]:
@@ -35,18 +21,18 @@ def tallies_by_operator(profile: Profile) -> dict[str, Tally]:
     return tallies_by_group(profile, lambda path: path[-1])
 
 
-def breakdown(case_profile: CaseProfile) -> Breakdown | None:
-    """Return each operator's and node's exact counts, with its time in the median profile."""
+def breakdown(case_profile: CaseProfile) -> Profile | None:
+    """Return the median profile with the exact counts, its operators by name, the longest first."""
     profiles = [turn.profile for turns in case_profile.rounds for turn in turns]
     if not profiles:
         return None
     typical = sorted(profiles, key=lambda profile: profile.seconds)[(len(profiles) - 1) // 2]
-    return Breakdown(
-        typical.seconds,
-        typical.outside_seconds,
-        _longest_first(tallies_by_operator(case_profile.counted), tallies_by_operator(typical)),
-        _longest_first(case_profile.counted.nodes, typical.nodes),
-        _longest_first(case_profile.counted.kernels, typical.kernels),
+    counted = case_profile.counted
+    return replace(
+        typical,
+        operators=_longest_first(tallies_by_operator(counted), tallies_by_operator(typical)),
+        nodes=_longest_first(counted.nodes, typical.nodes),
+        kernels=_longest_first(counted.kernels, typical.kernels),
     )
 
 

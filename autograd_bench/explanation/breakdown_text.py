@@ -7,7 +7,7 @@ from itertools import islice
 
 from autograd_bench import markdown
 from autograd_bench.engine.instructions import ByFunction, total
-from autograd_bench.explanation.breakdown import Breakdown, breakdown
+from autograd_bench.explanation.breakdown import breakdown
 from autograd_bench.explanation.records import CaseProfile
 from autograd_bench.output import json_text
 from autograd_bench.output.counts import describe_fallbacks, native_name
@@ -15,7 +15,7 @@ from autograd_bench.output.environment import build_line, setting_line
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.tasks import API_NAMES, STATEMENT, TASKS
 from autograd_bench.results.counts import AMOUNTS, Counts
-from autograd_bench.results.profiles import Tally
+from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.results.records import Result, Side
 from autograd_bench.units import format_bytes, format_seconds
 
@@ -91,7 +91,7 @@ def _paragraphs_for_case(
     return parts
 
 
-def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Breakdown | None) -> str:
+def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Profile | None) -> str:
     case, times = result.case, case_profile.seconds / case_profile.forward_seconds
     sentences = [
         f"The task: {TASKS[case.task].summary}, through {API_NAMES[case.api]}.",
@@ -102,8 +102,8 @@ def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Breakd
         sentences = [f"A call takes about {format_seconds(case_profile.seconds)}."]
     if timing:
         sentences.append(
-            f"Under the profiler it takes {format_seconds(timing.profiled_seconds)}, of which "
-            f"{timing.outside_seconds / timing.profiled_seconds:.0%} is outside any operator: in "
+            f"Under the profiler it takes {format_seconds(timing.seconds)}, of which "
+            f"{timing.outside_seconds / timing.seconds:.0%} is outside any operator: in "
             "Python, dispatch and the engine."
         )
     if result.fallbacks:
@@ -115,7 +115,7 @@ def _opening_sentences(result: Result, case_profile: CaseProfile, timing: Breakd
     return " ".join(sentences)
 
 
-def _table(kind: str, tallies: dict[str, Tally], timing: Breakdown, aligned: bool) -> str:
+def _table(kind: str, tallies: dict[str, Tally], timing: Profile, aligned: bool) -> str:
     """Lay out the longest parts of one kind, and the sum of the rest."""
     parts = [(markdown.literal(name), tally) for name, tally in tallies.items()]
     if len(rest := parts[MOST_LINES:]) > 1:
@@ -125,7 +125,7 @@ def _table(kind: str, tallies: dict[str, Tally], timing: Breakdown, aligned: boo
             name,
             f"{tally.calls:,}",
             format_seconds(tally.seconds),
-            f"{tally.seconds / timing.profiled_seconds:.0%}",
+            f"{tally.seconds / timing.seconds:.0%}",
             format_seconds(tally.total_seconds or tally.seconds),
             format_bytes(tally.bytes) if tally.bytes else "",
         ]
@@ -150,7 +150,7 @@ def json_details(counts: Counts, case_profile: CaseProfile | None) -> dict[str, 
         "allocations": case_profile and case_profile.counted.allocations,
         "python_calls": case_profile and sum(case_profile.python_calls.values()),
         "saved_bytes": case_profile and case_profile.saved_bytes,
-        "profiled_seconds": timing and timing.profiled_seconds,
+        "profiled_seconds": timing and timing.seconds,
         "outside_seconds": timing and timing.outside_seconds,
         "operators": timing and _json_tallies(timing.operators),
         "nodes": timing and _json_tallies(timing.nodes),

@@ -228,9 +228,7 @@ def _screen_rows(
     for side in screen.sides:
         side.settings = replace(side.settings, rounds=validation.MOST_ROUNDS)
     with saving.as_it_grows(screen, None, "explain") as saver:
-        ab.Turns(pool, jobs, screen, saver, is_shown=True).take(
-            COMPARE_BUDGET if is_of_a_suite else AB_BUDGET
-        )
+        ab.Turns(pool, jobs, screen, saver).take(COMPARE_BUDGET if is_of_a_suite else AB_BUDGET)
     comparison = from_turns.comparison(screen, run.margin)
     return replace(comparison, warnings=[f"of all rows, {tally(comparison)}", *comparison.warnings])
 

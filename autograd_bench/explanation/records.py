@@ -5,16 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from autograd_bench.engine.instructions import ByFunction
-from autograd_bench.protocol import Profiled, Traced
-from autograd_bench.results.profiles import Profile
+from autograd_bench.protocol import Costs, Profiled, Traced
 
 
 @dataclass
-class CaseProfile:
-    counted: Profile
-    """The profile whose counts are exact. Its times are not used: recording memory skews them."""
-    flops: int | None
-    saved_bytes: int | None
+class CaseProfile(Costs):
     seconds: float = 0.0
     forward_seconds: float = 0.0
     traced: Traced | None = None
@@ -27,8 +22,6 @@ class CaseProfile:
     With two builds, the rounds and turns correspond one to one.
     """
     instructions: ByFunction | None = None
-    python_calls: dict[str, int] = field(default_factory=dict)
-    """The calls of each Python function, including those that it makes of built-ins."""
 
 
 @dataclass(frozen=True)

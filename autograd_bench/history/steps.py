@@ -119,8 +119,8 @@ def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float)
     alike = grouped(measured, lambda sample: likeness.series_of(sample.run, sample.result))
     stretches, unconfirmed = [], list[Interval]()
     for timed in alike.values():
-        if timed[0].result.exact_figure:
-            counted = ((sample.position, sample.result.exact_figure or 0) for sample in timed)
+        if timed[0].result.instructions:
+            counted = ((sample.position, sample.result.instructions or 0) for sample in timed)
             stretches.append([Point(position, count, count) for position, count in counted])
             steps += _steps_in_counts(timed, margin)
             continue

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from autograd_bench.markdown import printable
@@ -11,6 +12,19 @@ from autograd_bench.plan.selection import Selection, choose_tasks, choose_worklo
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.privacy import without_secrets
 from autograd_bench.results.writing import write_in_place
+
+is_telling = True
+"""Whether progress is shown, which the Python API leaves to its caller."""
+
+
+@contextlib.contextmanager
+def telling(is_on: bool) -> Iterator[None]:
+    global is_telling
+    usual, is_telling = is_telling, is_on
+    try:
+        yield
+    finally:
+        is_telling = usual
 
 
 def deliver(text_of: Callable[[bool], str], output: Path | None = None) -> None:
@@ -31,6 +45,12 @@ def deliver(text_of: Callable[[bool], str], output: Path | None = None) -> None:
 def note(text: str) -> None:
     sys.stderr.write(printable(text) + "\n")  # in one piece, as several lanes may write at once
     sys.stderr.flush()
+
+
+def tell(text: str) -> None:
+    """Say what is being done, where progress is shown."""
+    if is_telling:
+        note(text)
 
 
 def warning(text: str) -> None:

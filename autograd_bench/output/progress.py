@@ -7,55 +7,44 @@ import importlib.util
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from autograd_bench.engine.progress import Listener
+from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.output import console
 
 _LINES_AT_ANY_PACE, _SECONDS_A_LATER_LINE = 60, 5
 
-Report = Callable[[str, float], None]
-"""A function that takes what is being done, and the share of the whole that is done."""
 
-
-@contextlib.contextmanager
-def shown(is_shown: bool = True) -> Iterator[Listener]:
-    """Yield a listener that shows progress on standard error, or that ignores it."""
-    with _choose_display(is_shown) as report:
-        yield lambda step: report(str(step), step.share_done)
-
-
-def _choose_display(is_shown: bool) -> contextlib.AbstractContextManager[Report]:
-    if not is_shown:
-        return contextlib.nullcontext(lambda _activity, _share: None)
-    if not sys.stderr.isatty():
-        return _plain_lines()
-    if importlib.util.find_spec("rich"):
-        return _progress_bar()
-    console.note(f"for a progress bar, run: {sys.executable} -m pip install rich")
+def shown() -> contextlib.AbstractContextManager[Listener]:
+    """Return the context of a listener that shows progress on standard error, if that is wanted."""
+    if not console.is_telling:
+        return contextlib.nullcontext(lambda _step: None)
+    if sys.stderr.isatty():
+        if importlib.util.find_spec("rich"):
+            return _progress_bar()
+        console.note(f"for a progress bar, run: {sys.executable} -m pip install rich")
     return _plain_lines()
 
 
 @contextlib.contextmanager
-def _plain_lines() -> Iterator[Report]:
+def _plain_lines() -> Iterator[Listener]:
     # Rounds that run side by side report in turns.
     recent: deque[str] = deque(maxlen=16)
-
     printed, last = 0, 0.0
 
-    def report(activity: str, share: float) -> None:
+    def report(step: Activity) -> None:
         nonlocal printed, last
         is_due = printed < _LINES_AT_ANY_PACE or time.monotonic() - last > _SECONDS_A_LATER_LINE
-        if activity not in recent and is_due:
-            console.note(f"[{share:4.0%}] {activity}")
-            recent.append(activity)
+        if str(step) not in recent and is_due:
+            console.note(f"[{step.share_done:4.0%}] {step}")
+            recent.append(str(step))
             printed, last = printed + 1, time.monotonic()
 
     yield report
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[Report]:
+def _progress_bar() -> Iterator[Listener]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -74,6 +63,6 @@ def _progress_bar() -> Iterator[Report]:
     )
     with display:
         task = display.add_task("", total=1.0)
-        yield lambda activity, share: display.update(
-            task, description=activity, completed=share, refresh=True
+        yield lambda step: display.update(
+            task, description=str(step), completed=step.share_done, refresh=True
         )

@@ -37,16 +37,14 @@ class Saver:
 
 
 @contextlib.contextmanager
-def as_it_grows(
-    record: Run, output: Output | None, command: str, is_shown: bool = True
-) -> Iterator[Saver]:
+def as_it_grows(record: Run, output: Output | None, command: str) -> Iterator[Saver]:
     """Yield a listener that saves a run as it grows, and save once more however it ends."""
     # The checks of `compare` count only once its builds have passed their proof, and had a round.
     is_worth_saving = attrgetter("rounds" if command == "compare" else "status")
     is_resumed = any(map(is_worth_saving, record.before.results))
     if record.sides[0].shard and not output:
         console.warning("without --output, this shard leaves nothing to merge")
-    with shown(is_shown) as show:
+    with shown() as show:
         saver = Saver(record, output, show, is_resumed, is_worth_saving)
         try:
             yield saver

@@ -136,6 +136,8 @@ class Source:
     """Whether its one task is the training step, which calls it just as it is."""
     is_baseline: bool = False
     """Whether other builds are compared with the one that loads it."""
+    recording: str | None = None
+    """A file through which all builds get the same random data."""
 
 
 @dataclass(frozen=True)

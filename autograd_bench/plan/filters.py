@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 from autograd_bench.errors import InputError, suggestion
 
@@ -23,11 +24,8 @@ def select(text: str, names: Sequence[str], kind: str, others: Sequence[str] = (
         raise InputError(f"the {kind} filter {text!r} names no {kind}")
     if text.lstrip()[0] in "-~":
         raise InputError(f"to leave a {kind} out, write '!{words[0][1]}' in place of {text!r}")
-    wanted, unwanted = ([word for mark, word in words if mark == sign] for sign in ("", "!"))
-    picked = _matching(wanted, names, kind, others) if wanted else set(names)
-    picked -= _matching(unwanted, names, kind, others)
-    if not picked:
-        raise InputError(f"the {kind} filter {text!r} leaves no {kind}")
+    matches = partial(_matching, names=names, kind=kind, others=others)
+    picked = _picked(text, [mark + word for mark, word in words], kind, matches)
     return [name for name in dict.fromkeys([*names, *others]) if name in picked]
 
 
@@ -43,33 +41,33 @@ def select_among_long_names(
         hint = hint if hint.endswith("?") else "`autograd-bench list` with these flags has them all"
         raise InputError(f"no {kind} matches {word!r}; {hint}")
 
-    words = re.findall(r"[^\s,;|]+", text)
+    picked = _picked(text, re.findall(r"[^\s,;|]+", text), kind, matches)
+    return [name for name in names if name in picked]
+
+
+def _picked(
+    text: str, words: Sequence[str], kind: str, matches: Callable[[str], list[str]]
+) -> set[str]:
     wanted = [word for word in words if word[0] != "!"] or ["*"]
     picked = {name for word in wanted for name in matches(word)}
     picked -= {name for word in words if word[0] == "!" for name in matches(word[1:])}
     if not picked:
-        raise InputError(f"the model filter {text!r} leaves no {kind}")
-    return [name for name in names if name in picked]
+        raise InputError(f"the {kind} filter {text!r} leaves no {kind}")
+    return picked
 
 
 def only_excludes(text: str) -> bool:
     return all(mark for mark, _ in _PATTERN.findall(text))
 
 
-def _matching(
-    patterns: Sequence[str], names: Sequence[str], kind: str, others: Sequence[str]
-) -> set[str]:
-    """Return the names that any pattern matches, and refuse a pattern that matches none."""
-    picked: set[str] = set()
-    for pattern in patterns:
-        matches = [name for name in names if fnmatchcase(name, pattern)]
-        matches = matches or _run_together(pattern.strip("[]"), names)
-        matches = matches or [name for name in others if fnmatchcase(name, pattern)]
-        if not matches:
-            hint = suggestion(pattern, dict.fromkeys([*names, *others]))
-            raise InputError(f"no {kind} matches {pattern!r}; {hint}")
-        picked.update(matches)
-    return picked
+def _matching(pattern: str, names: Sequence[str], kind: str, others: Sequence[str]) -> list[str]:
+    """Return the names that a pattern matches, and refuse one that matches none."""
+    matches = [name for name in names if fnmatchcase(name, pattern)]
+    matches = matches or _run_together(pattern.strip("[]"), names)
+    if matches := matches or [name for name in others if fnmatchcase(name, pattern)]:
+        return matches
+    hint = suggestion(pattern, dict.fromkeys([*names, *others]))
+    raise InputError(f"no {kind} matches {pattern!r}; {hint}")
 
 
 def _run_together(word: str, names: Sequence[str]) -> list[str]:

@@ -36,8 +36,7 @@ def pose(worker: Worker, contest: Contest) -> None:
     """Have the worker ready for the contest's strategies."""
     worker.load(contest.job)
     posed = worker.remote.pose(contest.want, contest.then_backward)
-    contest.form, contest.warnings = posed.form, posed.warnings
-    contest.where_modes_part = posed.where_modes_part
+    contest.form, contest.warnings, contest.where_modes_part = posed
 
 
 class Checks:

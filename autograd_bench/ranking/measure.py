@@ -62,10 +62,7 @@ class RankRequest(JudgingRequest):
 
 
 def rank_strategies(
-    request: RankRequest,
-    workloads: Sequence[Workload] = (),
-    deliver: Deliver | None = None,
-    shows_progress: bool = True,
+    request: RankRequest, workloads: Sequence[Workload] = (), deliver: Deliver | None = None
 ) -> tuple[list[Ranked], Side]:
     """Check, time and rank the strategies.
 
@@ -91,7 +88,7 @@ def rank_strategies(
         settings = setup.settings(request.limits(0).rounds)
         (side,) = preflight.new_run(pool, [], settings, [description]).sides
         try:
-            with progress.shown(shows_progress) as show:
+            with progress.shown() as show:
                 ranker.check_and_time_all(planned, show)
         finally:
             rankings = [rank(contest, request.margin) for contest in planned]

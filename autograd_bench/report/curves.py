@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autograd_bench.comparison.records import ComparedRow
+from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
 
 
@@ -19,24 +20,20 @@ class Curve(NamedTuple):
 
 def along_the_longest_axis(rows: Sequence[ComparedRow]) -> list[Curve]:
     """Return a grid's curves along its longest axis, or along the first of equally long ones."""
-    values: dict[str, set[str]] = {}
-    for axis, value in (entry for compared in rows for entry in compared.row.point):
-        values.setdefault(axis, set()).add(value)
+    values = grouped(dict.fromkeys(entry for c in rows for entry in c.row.point), lambda e: e[0])
     axis = max(values, key=lambda name: len(values[name]), default="")
-    curves: dict[Row, Curve] = {}
-    for compared in rows:
-        if axis in compared.row.values:
-            others = tuple(entry for entry in compared.row.point if entry[0] != axis)
-            row = compared.row._replace(point=others)
-            curve = curves.setdefault(row, Curve(row, axis, []))
-            curve.points.append((str(compared.row.values[axis]), compared))
-    return [curve for curve in curves.values() if len(curve.points) > 1]
+    by_the_others = grouped(
+        (compared for compared in rows if axis in compared.row.values),
+        lambda c: c.row._replace(point=tuple(entry for entry in c.row.point if entry[0] != axis)),
+    )
+    return [
+        Curve(row, axis, [(str(c.row.values[axis]), c) for c in own])
+        for row, own in by_the_others.items()
+        if len(own) > 1
+    ]
 
 
 def over_builds(rows: Sequence[ComparedRow]) -> list[Curve]:
     """Return a curve for each row, with a point for each build."""
-    curves: dict[Row, Curve] = {}
-    for compared in rows:
-        curve = curves.setdefault(compared.row, Curve(compared.row, "the builds", []))
-        curve.points.append((str(compared.build), compared))
-    return list(curves.values())
+    by_row = grouped(rows, lambda compared: compared.row).items()
+    return [Curve(row, "the builds", [(str(c.build), c) for c in own]) for row, own in by_row]

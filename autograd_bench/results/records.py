@@ -218,11 +218,6 @@ class Result(Counts, _Tried):
         return statistics.median(seconds) if seconds else None
 
     @property
-    def exact_figure(self) -> float | None:
-        """The result's figure under a metric that needs no rounds."""
-        return self.instructions
-
-    @property
     def is_timed(self) -> bool:
         return self.status == "ok" and bool(self.rounds)
 

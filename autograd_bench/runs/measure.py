@@ -67,12 +67,7 @@ def _is_of_long_calls(round_: Round) -> bool:
     return round_.slices[0][0] > _SECONDS_A_LONG_CALL
 
 
-def time_build(
-    request: RunRequest,
-    stored: Run | None = None,
-    shows_progress: bool = True,
-    prints_results: bool = False,
-) -> Run:
+def time_build(request: RunRequest, stored: Run | None = None, prints_results: bool = False) -> Run:
     """Time the request's cases on this build, or finish a stored run, and keep the build."""
     workloads, setup = console.chosen_workloads(request), claim_machine(request)
     began = time.time()
@@ -93,15 +88,14 @@ def time_build(
             console.warning(warning)
         policy = _FixedRounds(settings.rounds, calls=settings.calls)
         policy.spares_long_calls = keeps and not request.rounds and settings.calls is None
-        with saving.as_it_grows(run, output, "run", shows_progress) as saver:
+        with saving.as_it_grows(run, output, "run") as saver:
             _fill(pool, jobs, run, policy, partial(_save_and_print, saver, policy, prints_results))
     for warning in conditions.load_warnings(side):
         console.warning(warning)
     if torch_files and request.output:
         (interpreter,) = pool.interpreters
         observed = keeping.Observed(interpreter, torch_files, pool.used_files[interpreter], began)
-        tell = console.note if shows_progress else lambda _line: None
-        keeping.keep(side, request.output, request, jobs, observed, tell)
+        keeping.keep(side, request.output, request, jobs, observed)
     return run
 
 

@@ -72,9 +72,9 @@ def exact_speedup(before: Result, after: Result) -> Interval | None:
 
     Its radius is no estimate, but a bound on how they repeat.
     """
-    if not (before.exact_figure and after.exact_figure):
+    if not (before.instructions and after.instructions):
         return None
-    return Interval(math.log(before.exact_figure / after.exact_figure), _COUNTS_REPEAT_WITHIN)
+    return Interval(math.log(before.instructions / after.instructions), _COUNTS_REPEAT_WITHIN)
 
 
 def looks_slower(before: Result, after: Result, *, margin: float) -> bool:

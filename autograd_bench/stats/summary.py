@@ -33,8 +33,8 @@ def summarize(result: Result) -> Summary | None:
     """Return a case's typical figure and that of each round, or None if it has none."""
     if not result.is_measured:
         return None
-    if result.exact_figure:
-        return Summary(result.exact_figure, [result.exact_figure], 1)
+    if result.instructions:
+        return Summary(result.instructions, [result.instructions], 1)
     rounds = log_times(result)
     return Summary(
         typical=math.exp(locate(rounds).centre),

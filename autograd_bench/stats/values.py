@@ -38,6 +38,10 @@ class Unchecked(enum.Enum):
         """Whether it comes of a difference between the sides, and not of the case itself."""
         return self in (Unchecked.OTHER_DATA, Unchecked.ROUNDING)
 
+    @property
+    def is_worth_a_warning(self) -> bool:
+        return self.may_hide_a_change or self is Unchecked.NOT_REPEATED
+
 
 def _on_the_same_data(old: Fingerprint | None, new: Fingerprint | None) -> list[Sketches]:
     """Return both sides' tensors in matching order, or nothing if their data differs."""

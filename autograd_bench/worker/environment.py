@@ -13,7 +13,6 @@ import torch
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
-from autograd_bench.protocol import LoadedPackage
 from autograd_bench.results.records import Build
 from autograd_bench.worker import layout
 from autograd_bench.worker.device import Device
@@ -107,8 +106,8 @@ def formulas() -> dict[str, int]:
     return checksums
 
 
-def loaded_package(name: str, names: list[str], folder: str | None) -> LoadedPackage:
-    """Say which copy of a package the model imported, and refuse a wrong one or none."""
+def loaded_package(name: str, names: list[str], folder: str | None) -> tuple[str, str]:
+    """Describe the copy of a package that the model imported, with its digest, or refuse it."""
     modules = [sys.modules[each] for each in names if each in sys.modules]
     if not modules:
         raise InputError(f"a case does not import {name}, so its release would not matter")
@@ -119,5 +118,5 @@ def loaded_package(name: str, names: list[str], folder: str | None) -> LoadedPac
     installed = metadata.distributions(name=name, path=[str(place.parent)])
     version = next((each.version for each in installed), getattr(modules[0], "__version__", None))
     files = [file for file in sorted(place.rglob("*")) or [place] if file.suffix in (".py", ".so")]
-    digest = short_hash(list(map(_checksum, files)))
-    return LoadedPackage(str(version or "without a version"), str(place), digest)
+    text = f"{name} {version or 'without a version'} from {place}"
+    return text, short_hash(list(map(_checksum, files)))

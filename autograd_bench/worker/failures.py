@@ -13,7 +13,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.remedies import with_remedy
-from autograd_bench.protocol import Failure, Refusal
 from autograd_bench.worker import source_lines
 from autograd_bench.worker.model.side_effects import SideEffects
 
@@ -57,28 +56,26 @@ def describe(
     side_effects: SideEffects | None = None,
     is_ranking: bool = False,
     is_operator: bool = False,
-) -> Failure | Refusal:
+) -> CaseFailure | InputError:
     """Turn an exception into a row's status and message.
 
     `side_effects` describes the function, once that has run.
     """
-    if isinstance(error, InputError):
-        return Refusal(str(error))
-    if isinstance(error, CaseFailure):
-        return Failure(error.status, error.message, error.tried)
+    if isinstance(error, (CaseFailure, InputError)):
+        return error
     first_line = _first_line(error)
     if shortage := _describe_lack_of_memory(error, first_line):
-        return Failure("out-of-memory", shortage)
+        return CaseFailure("out-of-memory", shortage)
     if isinstance(error, RuntimeError):
         if side_effects and (cause := _describe_changing_layer(error, side_effects)):
-            return Failure("unsupported", cause)
+            return CaseFailure("unsupported", cause)
         if limit := _describe_unsupported(error, first_line, has_run=bool(side_effects)):
             if not is_operator:
                 limit = with_remedy(_with_the_custom_function(limit, error), is_ranking)
-            return Failure("unsupported", limit)
+            return CaseFailure("unsupported", limit)
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
     # An operator's sample is known to run, so what fails is a way of differentiating it.
-    return Failure("unsupported" if is_operator else "failed", _with_source_line(cause, error))
+    return CaseFailure("unsupported" if is_operator else "failed", _with_source_line(cause, error))
 
 
 def _with_the_custom_function(cause: str, error: BaseException) -> str:

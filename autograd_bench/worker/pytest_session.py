@@ -30,8 +30,7 @@ from autograd_bench.worker import kept_files, used_files
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.state import names_in
 from autograd_bench.worker.pytest_fixture import FIXTURES, MARKS, Fixture, Target
-from autograd_bench.worker.server import Ended
-from autograd_bench.worker.subjects.base import Context
+from autograd_bench.worker.server import Ended, Session
 from autograd_bench.worker.timing.loop import compilations
 
 Wrapper = Generator[None, Any, None]
@@ -49,9 +48,9 @@ _SECONDS_TO_SPARE = 0.05
 _open: _Plugin | None = None
 
 
-def node_ids(source: Source, context: Context) -> list[str]:
+def node_ids(source: Source, worker: Session) -> list[str]:
     """Collect the tests, and return those that pytest-benchmark or CodSpeed would time."""
-    (plugin := _Plugin(source, context, only_collects=True)).run()
+    (plugin := _Plugin(source, worker, only_collects=True)).run()
     # The benchmarks are written for the later builds, and the baseline may lack what they import.
     if not source.is_baseline and (plugin.error or not plugin.items):
         absence = "no selected test there uses the fixture or the mark `benchmark`"
@@ -59,10 +58,10 @@ def node_ids(source: Source, context: Context) -> list[str]:
     return list(plugin.items)
 
 
-def target_of(source: Source, context: Context) -> Target:
+def target_of(source: Source, worker: Session) -> Target:
     """Return what a test wants timed, from inside that test."""
     if not _open:
-        (plugin := _Plugin(source, context)).run()
+        (plugin := _Plugin(source, worker)).run()
         raise Ended if plugin.has_served else plugin.absence(source.getter)
     return _open.waiting or _open.run_test(source.getter)
 
@@ -100,8 +99,8 @@ def _may_ask_for_a_fixture(item: Any) -> bool:
 class _Plugin:
     """The plugin that supplies `benchmark`, and runs the tests that the controller asks for."""
 
-    def __init__(self, source: Source, context: Context, only_collects: bool = False) -> None:
-        self._source, self._context, self._only_collects = source, context, only_collects
+    def __init__(self, source: Source, worker: Session, only_collects: bool = False) -> None:
+        self._source, self._worker, self._only_collects = source, worker, only_collects
         self.items: dict[str, pytest.Item] = {}
         self._errors: dict[str, str] = {}
         """What went wrong in the collection, by the start of the node ids that it has cost."""
@@ -121,13 +120,13 @@ class _Plugin:
         """Run pytest on this side's copy of the benchmarks, to the end of its session."""
         named = Benchmarks(**json.loads(self._source.texts["benchmarks"]))
         paths, folders = (
-            [self._context.place_of(path) for path in own]
+            [self._worker.place_of(path) for path in own]
             for own in (named.paths, named.own_folders)
         )
         for file, copy in json.loads(self._source.texts["committed"]).items():
-            kept_files.serve(self._context.place_of(file), copy)
+            kept_files.serve(self._worker.place_of(file), copy)
         used_files.leave_out(replace(named, paths=paths, own_folders=folders).are_defined_by)
-        scratch = tempfile.mkdtemp(dir=self._context.scratch)
+        scratch = tempfile.mkdtemp(dir=self._worker.scratch)
         ours = [
             *(word for name in _REPLACED for word in ("-p", f"no:{name}")),
             *("-o", "required_plugins=", "-o", f"cache_dir={os.path.join(scratch, 'cache')}"),
@@ -187,7 +186,7 @@ class _Plugin:
         if target.disables_gc:
             gc.disable()
         try:
-            last = self._context.carry_on(("load", "finish", "tear_down"))
+            last = self._worker.carry_on(("load", "finish", "tear_down"))
         finally:
             self.waiting = None
             (gc.enable if collects else gc.disable)()
@@ -211,7 +210,7 @@ class _Plugin:
             return True
         self._handed = None
         if _may_ask_for_a_fixture(item):
-            self._context.still_working()
+            self._worker.still_working()
             self._run(item)
         return bool(self._handed)
 
@@ -245,8 +244,8 @@ class _Plugin:
         self, early_config: pytest.Config, args: list[str], parser: pytest.Parser
     ) -> Wrapper:
         """Drop the replaced plugins' flags with their values, unless the project declares them."""
-        copy = self._context.project_copy
-        if copy and not self._other_root and early_config.rootpath in Path(copy).parents:
+        copy = self._worker.project and self._worker.project.copy
+        if copy and not self._other_root and early_config.rootpath in copy.parents:
             # The project has no settings, and pytest has found some above our copy of it.
             self._other_root = [f"--rootdir={copy}", f"--confcutdir={copy}"]
             raise pytest.UsageError("starting again")
@@ -307,7 +306,7 @@ class _Plugin:
         if not self._only_collects:
             gc.freeze()  # as the parent does with torch
             _open, self.has_served = self, True
-            self._context.carry_on(("tear_down",))
+            self._worker.carry_on(("tear_down",))
         return True
 
     @pytest.hookimpl(tryfirst=True)

@@ -6,13 +6,17 @@ import abc
 import os
 import sys
 from operator import attrgetter
-from typing import BinaryIO, Container, Sequence, cast
+from typing import TYPE_CHECKING, BinaryIO, Container, Sequence, cast
 
 from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure
 from autograd_bench.worker import project, used_files
 from autograd_bench.worker.reach import Reach
 from autograd_bench.worker.timing import control, placement
 from autograd_bench.worker.timing.loop import Call, Timer
+
+if TYPE_CHECKING:
+    from autograd_bench.worker.device import Device
 
 
 class Ended(Exception):
@@ -39,6 +43,10 @@ class Channel:
 class Session(abc.ABC):
     """One worker's conversation with the controller, and what its requests have set up."""
 
+    device: Device
+    memory_limit: int
+    scratch: str
+    """A folder for temporary files, which the controller removes."""
     timer: Timer
     call: Call
     watch: used_files.Watch
@@ -66,7 +74,7 @@ class Session(abc.ABC):
         while True:
             request = self._in_hand
             reply = self.reply_to(request)
-            is_awaited = self._in_hand.name == "finish" and isinstance(reply, protocol.Failure)
+            is_awaited = self._in_hand.name == "finish" and isinstance(reply, CaseFailure)
             if self._in_hand is request or is_awaited:
                 self._channel.send(reply)
                 self._in_hand = self._channel.receive()

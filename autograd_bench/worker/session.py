@@ -13,18 +13,19 @@ from typing import Sequence, cast
 import torch
 
 from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.case import Source
+from autograd_bench.plan.wants import Form
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import TensorSketch
 from autograd_bench.worker import device, environment, failures, layout, subjects
-from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import compiling, graph
 from autograd_bench.worker.profile import callgrind, costs, lines, profiler, python_time
 from autograd_bench.worker.rank.question import Question
 from autograd_bench.worker.rank.ranking import Ranking
 from autograd_bench.worker.server import Ended, Session
 from autograd_bench.worker.subjects import model, operator, outcome
-from autograd_bench.worker.subjects.base import Context, Subject
+from autograd_bench.worker.subjects.base import Subject
 from autograd_bench.worker.timing import heap, placement
 from autograd_bench.worker.timing.loop import Call, Timer, Work, compilations
 
@@ -36,10 +37,8 @@ _LATE_IMPORTS = {
 
 
 class TorchSession(Session):
-    device: Device = device.CPU
+    device = device.CPU
     settings_at_the_start: dict[str, str]
-    memory_limit: int
-    scratch: str
     subject: Subject
     rank: Ranking
 
@@ -66,16 +65,11 @@ class TorchSession(Session):
                 reply = self.subject.failure(error)
             else:
                 reply = failures.describe(error)
-            if isinstance(reply, protocol.Failure) and not self.device.is_usable():
-                return protocol.Failure("crashed", reply.message)
+            if isinstance(reply, CaseFailure) and not self.device.is_usable():
+                return CaseFailure("crashed", reply.message)
             return reply
         finally:
             self.device.leave_room()
-
-    def _context(self, recording: str | None = None) -> Context:
-        copy = str(self.project.copy) if self.project else None
-        services = self.carry_on, self.place_of, self.still_working
-        return Context(self.device, self.memory_limit, self.scratch, *services, copy, recording)
 
     def start(
         self, threads: int, gpu: int, memory_limit: int, cpus: list[int] | None, scratch: str
@@ -111,11 +105,9 @@ class TorchSession(Session):
         return {place: str(file) for place, file in layout.all_files().items()}
 
     def list_subjects(self, source: Source, patterns: list[str], may_call: bool) -> protocol.Names:
-        return subjects.KINDS[source.kind].names(source, patterns, may_call, self._context())
+        return subjects.KINDS[source.kind].names(source, patterns, may_call, self)
 
-    def load(
-        self, source: Source, recording: str | None = None, compiler_cache: str | None = None
-    ) -> protocol.Loaded:
+    def load(self, source: Source, compiler_cache: str | None = None) -> protocol.Loaded:
         """Set up a subject, in place of the one that the worker holds."""
         for name in ("subject", "rank", "call"):  # so that two models never share the memory
             vars(self).pop(name, None)
@@ -123,7 +115,7 @@ class TorchSession(Session):
         if compiler_cache:  # torch.compile tells builds apart by their Python files alone
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = compiler_cache
         with self.reach.watching("set-up"), heap.zeroing(not source.is_ours):
-            self.subject = subjects.KINDS[source.kind](source, self._context(recording))
+            self.subject = subjects.KINDS[source.kind](source, self)
         usual = {**self.settings_at_the_start, environment.DTYPE: self.subject.precision.real_name}
         changed = environment.settings(self.device).items() - usual.items()
         return replace(self.subject.describe(), device_settings=dict(sorted(changed)))
@@ -154,20 +146,20 @@ class TorchSession(Session):
 
     def fingerprints_in_float64(
         self, source: Source, choice: protocol.TaskCall
-    ) -> protocol.InFloat64:
-        """Take fingerprints of a second copy of the model, made in float64."""
+    ) -> tuple[float, list[list[TensorSketch]]]:
+        """Make the model again in float64, and return its data and its fingerprints by nudge."""
         dtype = torch.get_default_dtype()
         finer = replace(source, dtype="complex128" if "complex" in source.dtype else "float64")
         try:
             with heap.zeroing(not source.is_ours):
-                subject = subjects.KINDS[source.kind](finer, self._context())
+                subject = subjects.KINDS[source.kind](finer, self)
                 loaded, sketches = subject.describe(), []
                 for nudge in (0, 1, -1):
                     if nudge and loaded.is_changed_by_calls:
-                        subject = subjects.KINDS[source.kind](finer, self._context())
+                        subject = subjects.KINDS[source.kind](finer, self)
                     call = subject.call(replace(choice, backend=None))
                     sketches.append(outcome.fingerprint_of(subject, call, nudge))
-            return protocol.InFloat64(loaded.data, sketches[0], sketches[1:])
+            return loaded.data, sketches
         finally:
             torch.set_default_dtype(dtype)
             model.forget(Path(self.place_of(source.path)))  # the getter may draw into its globals
@@ -231,11 +223,10 @@ class TorchSession(Session):
         function = compiling.compiled(lambda x: x.sin().sum(), backend)
         function(torch.ones(64, device=self.device.where))
 
-    def pose(self, want: str, then_backward: bool) -> protocol.Posed:
-        """Take the derivative that `rank` wants, and return the form of the function."""
+    def pose(self, want: str, then_backward: bool) -> tuple[Form, list[str], str | None]:
+        """Take the derivative that `rank` wants, and return the function's form and warnings."""
         question = self._ranking(want, then_backward).question
-        ignored = graph.ignored_by_forward_mode(question.breaks)
-        return protocol.Posed(question.form, question.warnings, ignored)
+        return question.form, question.warnings, graph.ignored_by_forward_mode(question.breaks)
 
     def _ranking(self, want: str, then_backward: bool) -> Ranking:
         if "rank" not in vars(self):

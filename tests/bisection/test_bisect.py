@@ -98,7 +98,7 @@ def narrowed(repo, culprit, skipped=(), good="work~8"):
         number = int((repo / "built").read_text())
         return "skip" if number in skipped else "bad" if number >= culprit else "good"
 
-    with Checkout(repo, print) as checkout:
+    with Checkout(repo) as checkout:
         ends = checkout.commit(good), checkout.commit("work")
         found = commits.suspects(checkout, *ends, mark_of)
     assert_at_home(repo)
@@ -125,26 +125,25 @@ def test_a_good_end_on_a_release_branch(repo):
 
 
 def test_between_neighbours_there_is_nothing_to_try(repo):
-    with Checkout(repo, print) as checkout:
+    with Checkout(repo) as checkout:
         good, bad = checkout.commit("HEAD~4"), checkout.commit("HEAD~3")
         assert commits.suspects(checkout, good, bad, mark_of=None) == [bad]
 
 
-def test_a_checkout_that_is_moved_meanwhile_gives_no_mark_and_loses_no_commit(repo):
-    said, command = [], "git -c user.name=a -c user.email=a@a commit --allow-empty -m Mine"
-    with pytest.raises(InputError, match="moved"), Checkout(repo, said.append) as checkout:
+def test_a_checkout_that_is_moved_meanwhile_gives_no_mark_and_loses_no_commit(repo, said):
+    command = "git -c user.name=a -c user.email=a@a commit --allow-empty -m Mine"
+    with pytest.raises(InputError, match="moved"), Checkout(repo) as checkout:
         checkout.build(checkout.commit("HEAD~3"), command, repo / "log")
     assert said[0].endswith(" Mine")
     assert_at_home(repo)
 
 
-def test_a_generated_file_that_an_older_commit_tracks_is_saved_and_stops_nothing(repo):
+def test_a_generated_file_that_an_older_commit_tracks_is_saved_and_stops_nothing(repo, said):
     commit(repo, "Track it", {"notes": "old"})
     git(repo, "rm", "notes")
     commit(repo, "Ignore it", {".gitignore": "notes"})
     (repo / "notes").write_text("precious")
-    said = []
-    with Checkout(repo, said.append) as checkout:
+    with Checkout(repo) as checkout:
         assert checkout.build(checkout.commit("HEAD~"), "grep old notes", repo / "log") == 0
     (saved,) = checkout.store.glob("untracked-*/notes")
     assert saved.read_text() == "precious" and str(saved.parent) in said[0]
@@ -152,7 +151,7 @@ def test_a_generated_file_that_an_older_commit_tracks_is_saved_and_stops_nothing
 
 
 def test_what_changes_during_a_search_is_kept_as_a_patch(repo):
-    with Checkout(repo, print) as checkout:
+    with Checkout(repo) as checkout:
         checkout.build(checkout.commit("HEAD~3"), "echo precious > number", repo / "log")
     assert_at_home(repo)
     (patch,) = checkout.store.glob("*.patch")
@@ -165,7 +164,7 @@ from pathlib import Path
 from autograd_bench.bisection.checkout import Checkout
 signal.signal(signal.SIGINT, signal.default_int_handler)
 repo = Path(sys.argv[1])
-with Checkout(repo, print) as checkout:
+with Checkout(repo) as checkout:
     checkout.build(checkout.commit("HEAD~3"), "touch begun; sleep 600 & wait", repo / "log")
 """
 
@@ -177,14 +176,14 @@ def test_the_checkout_comes_back_from_a_stopped_search(repo, how):
         searcher = psutil.Process(process.pid)
         wait_until(lambda: (repo / "begun").exists() and len(searcher.children(True)) == 2)
         build = searcher.children(recursive=True)
-        with pytest.raises(InputError, match="still runs"), Checkout(repo, print):
+        with pytest.raises(InputError, match="still runs"), Checkout(repo):
             pass
         process.send_signal(how)
     if how == signal.SIGKILL:
         for member in build:
             member.kill()
         wait_until(lambda: all(map(is_gone, build)))
-        with Checkout(repo, print) as checkout:
+        with Checkout(repo) as checkout:
             assert checkout.commit("HEAD").subject == "8"
     assert all(map(is_gone, build))
     assert_at_home(repo)
@@ -264,6 +263,6 @@ def test_a_submodule_that_cannot_follow_the_commit_stops_the_search(repo, tmp_pa
     git(repo, "update-index", "--cacheinfo", f"160000,{'1' * 40},library")
     git(repo, "commit", "--message", "A commit that nobody has")
     git(repo, "commit", "--all", "--message", "The one that is there")
-    with pytest.raises(InputError, match="submodule library"), Checkout(repo, print) as checkout:
+    with pytest.raises(InputError, match="submodule library"), Checkout(repo) as checkout:
         checkout.build(checkout.commit("HEAD~"), "true", repo / "log")
     assert_at_home(repo)

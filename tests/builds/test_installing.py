@@ -26,14 +26,13 @@ def loaded(environment, module="release"):
     return subprocess.check_output([environment / "bin/python", "-c", code], text=True).strip()
 
 
-def test_a_build_is_installed_once_and_then_needs_no_index(index):
+def test_a_build_is_installed_once_and_then_needs_no_index(index, said):
     wheel(index.folder, "9.1.0")
-    said = []
-    first = Installer(tell=said.append).release("torch==9.1.0")
+    first = Installer().release("torch==9.1.0")
     assert loaded(first) == "9.1.0" and said[0] == "installing torch==9.1.0"
     index.on_request = said.append
     said.clear()
-    assert Installer(tell=said.append).release("torch==9.1.0") == first
+    assert Installer().release("torch==9.1.0") == first
     assert said == []
 
 
@@ -177,13 +176,10 @@ def test_an_install_that_is_cut_off_is_never_used(index, number):
     assert loaded(Installer().release("torch==9.1.0")) == "9.1.0"
 
 
-def test_commands_that_want_one_build_at_once_install_it_once(index):
+def test_commands_that_want_one_build_at_once_install_it_once(index, said):
     wheel(index.folder, "9.1.0")
-    said = []
     with ThreadPoolExecutor(3) as threads:
-        found = set(
-            threads.map(lambda _: Installer(tell=said.append).release("torch==9.1.0"), "abc")
-        )
+        found = set(threads.map(lambda _: Installer().release("torch==9.1.0"), "abc"))
     assert len(found) == said.count("installing torch==9.1.0") == 1
 
 

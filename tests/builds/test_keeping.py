@@ -18,7 +18,7 @@ MEGABYTE = 2**20
 
 
 @pytest.fixture
-def keep(tmp_path, monkeypatch):
+def keep(tmp_path, monkeypatch, said):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv(keeping.LIMIT_VARIABLE, "3500K")
 
@@ -28,12 +28,13 @@ def keep(tmp_path, monkeypatch):
             (tmp_path / place).write_bytes(content)
         torch_files = {f"torch/{place}": str(tmp_path / place) for place in contents}
         used = UsedFiles(others=[str(tmp_path / "data")])
-        observed, told = keeping.Observed(Interpreter(), torch_files, used, since), []
+        observed = keeping.Observed(Interpreter(), torch_files, used, since)
+        said.clear()
         record = run(steady(name, 1.0), digest=repr(contents)[:20])
         (tmp_path / name).touch()
-        keeping.keep(record, tmp_path / name, Request(), [], observed, told.append)
+        keeping.keep(record, tmp_path / name, Request(), [], observed)
         time.sleep(0.01)  # a file's time ticks coarsely
-        return kept.find(record), *told
+        return kept.find(record), *said
 
     return of
 
@@ -135,7 +136,7 @@ def test_torchs_tests_and_programs_are_not_kept_nor_its_headers_unless_the_run_c
     places = ["__init__.py", "bin/torch_shm_manager", "include/a.h", "bin/protoc", "test/a_test"]
     torch_files = {f"torch/{place}": str(tmp_path / "file") for place in places}
     observed, side = keeping.Observed(Interpreter(), torch_files, UsedFiles(), 0), run()
-    keeping.keep(side, tmp_path / "run", Request(compile=compiles), [], observed, print)
+    keeping.keep(side, tmp_path / "run", Request(compile=compiles), [], observed)
     assert set(kept.find(side).torch_files()) == set(list(torch_files)[: 3 if compiles else 2])
 
 

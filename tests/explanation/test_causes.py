@@ -45,7 +45,7 @@ def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None)
         return Profiled(Profile(seconds, tallies, {}, 0, 0), functions)
 
     rounds = [[turn()] for _ in range(5)]
-    own = CaseProfile(rounds[0][0].profile, None, None, 1e-3, 4e-4, rounds=rounds)
+    own = CaseProfile(rounds[0][0].profile, None, None, {}, 1e-3, 4e-4, rounds=rounds)
     return replace(
         own, instructions=instructions, python_calls=dict.fromkeys(rounds[0][0].python, 1)
     )

@@ -9,6 +9,7 @@ import torch
 from in_process import session_on
 
 from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure
 from autograd_bench.plan import overhead
 from autograd_bench.plan.case import Source
 from autograd_bench.plan.workloads import models_folder
@@ -27,7 +28,7 @@ def load(session, task="statement", texts=None, **details):
     kind, path = "statement" if texts else "model", str(models_folder() / "any.py")
     source = Source(kind, path, "any", "", texts=texts or {}, **details)
     loaded = session.remote.load(source, None)
-    if not isinstance(loaded, protocol.Failure):
+    if not isinstance(loaded, CaseFailure):
         assert session.remote.choose(protocol.TaskCall(task, "autograd", None)) is None
     return loaded
 
@@ -94,7 +95,7 @@ def test_a_nudge_moves_the_setups_tensors_and_then_puts_them_back(session):
 )
 def test_a_statement_that_fails_says_how(session, code, setup, message):
     loaded = state(session, code, setup)
-    failure = loaded if isinstance(loaded, protocol.Failure) else value(session)
+    failure = loaded if isinstance(loaded, CaseFailure) else value(session)
     assert re.search(message, failure.message)
 
 

@@ -24,8 +24,8 @@ from autograd_bench.worker.timing.loop import Call
 class Sorting(Subject):
     """A toy: sorts some random numbers."""
 
-    def __init__(self, source, context):
-        super().__init__(source, context)
+    def __init__(self, source, session):
+        super().__init__(source, session)
         self.reseed()
         self.inputs = [torch.rand(100)]
 
@@ -42,7 +42,7 @@ def test_a_toy_subject_is_checked_counted_timed_and_judged(monkeypatch):
     with Pool(setup, [Interpreter(), Interpreter()], launcher=InProcess()) as pool:
         pool.keep_to_one_lane()
         run = fakes.new_run(pool, jobs, rounds=5, calls=10)
-        Turns(pool, jobs, run, Saver(run, None, print, False, bool), is_shown=False).take(600)
+        Turns(pool, jobs, run, Saver(run, None, print, False, bool)).take(600)
     (row,) = from_turns.comparison(run, margin=100).rows
     assert (row.verdict, row.unchecked) == ("same", None) and row.counts[1].operator_calls
 

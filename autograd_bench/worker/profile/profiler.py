@@ -150,17 +150,13 @@ def _retained_bytes(call: Call, device: Device) -> int | None:
     return max(0, sum(event.nbytes() for event in events if event.name() == _MEMORY))
 
 
-def _empty_tally() -> dict[str, float]:
-    return {"calls": 0, "seconds": 0.0, "total_seconds": 0.0, "bytes": 0}
-
-
 class _Call:
     """The tallies of one call: operators by their path from the outermost one, nodes by name."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.operators: dict[str, dict[str, float]] = defaultdict(_empty_tally)
-        self.nodes: dict[str, dict[str, float]] = defaultdict(_empty_tally)
+        self.operators: dict[str, Tally] = defaultdict(Tally)
+        self.nodes: dict[str, Tally] = defaultdict(Tally)
         self.allocations: list[int] = []
 
     def add(self, event: Any, path: str = "", parent: str = "") -> None:
@@ -170,19 +166,15 @@ class _Call:
             if (size := event.extra_fields.alloc_size) > 0:
                 self.allocations.append(size)
                 if path:
-                    self.operators[path]["bytes"] += size
+                    self.operators[path] += Tally(bytes=size)
             return
-        children, tally = event.children, None
+        children, whole = event.children, event.duration_time_ns
+        own = whole - sum(child.duration_time_ns for child in children)
         if parent == _ENGINE + name:
-            tally = self.nodes[name]
+            self.nodes[name] += Tally(1, own / 1e9, whole / 1e9)
         elif _is_operator(name):
             path = f"{path} > {name}" if path else name
-            tally = self.operators[path]
-        if tally is not None:
-            whole = event.duration_time_ns
-            tally["calls"] += 1
-            tally["total_seconds"] += whole / 1e9
-            tally["seconds"] += (whole - sum(child.duration_time_ns for child in children)) / 1e9
+            self.operators[path] += Tally(1, own / 1e9, whole / 1e9)
         for child in children:
             self.add(child, path, name)
 
@@ -219,11 +211,9 @@ def profile(call: Callable[[], object], calls: int, memory: bool, device: Device
     )
 
 
-def _median_tallies(per_call: list[dict[str, dict[str, Any]]]) -> dict[str, Tally]:
-    return {
-        name: Tally(**{k: statistics.median_low(one[name][k] for one in per_call) for k in tally})
-        for name, tally in per_call[-1].items()
-    }
+def _median_tallies(per_call: list[dict[str, Tally]]) -> dict[str, Tally]:
+    figures = {name: zip(*(vars(one[name]).values() for one in per_call)) for name in per_call[-1]}
+    return {name: Tally(*map(statistics.median_low, own)) for name, own in figures.items()}
 
 
 class Event(NamedTuple):

@@ -102,11 +102,7 @@ class Attempt:
         """Make one call, and project its result or its gradients along each probe."""
         with self.question.problem.device.without_tf32(nudge < 0):
             answer = self.run(nudge)
-        return (
-            self.gradient_projections()
-            if for_gradients
-            else self.question.probes.projections(answer)
-        )
+        return self._projected(answer, for_gradients)
 
     def projections_in_float64(self, for_gradients: bool = False) -> list[float]:
         """Return the projections of the same code on the same data in float64, never compiled."""
@@ -114,11 +110,11 @@ class Attempt:
         for parameter in self.question.parameters:
             parameter.grad = None  # the mode would clear that of its copy
         answer = mode.call(lambda: self._call_at(self._plain, inputs)())
-        return (
-            self.gradient_projections()
-            if for_gradients
-            else self.question.probes.projections(answer)
-        )
+        return self._projected(answer, for_gradients)
+
+    def _projected(self, answer: Any, for_gradients: bool) -> list[float]:
+        project = self.question.probes.projections
+        return self.gradient_projections() if for_gradients else project(answer)
 
     def in_float64(self) -> tuple[Float64, Tensors]:
         """Return a mode that runs the function in float64, and the inputs in float64."""

@@ -7,40 +7,22 @@ import contextlib
 import time
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan import arguments
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import failures
-from autograd_bench.worker.device import Device
 from autograd_bench.worker.model import fingerprint, replay
 from autograd_bench.worker.model.function import seed_everything, signature_of
 from autograd_bench.worker.model.precision import Precision
 from autograd_bench.worker.model.side_effects import SideEffects
+from autograd_bench.worker.server import Session
 from autograd_bench.worker.timing.loop import Call, compilations
-
-
-class Context(NamedTuple):
-    """What a worker lends to its subjects."""
-
-    device: Device
-    memory_limit: int
-    scratch: str
-    """A folder for temporary files, which the controller removes."""
-    carry_on: Callable[[tuple[str, ...]], str]
-    """The session's way of answering requests from inside code that has to stay open."""
-    place_of: Callable[[str], str]
-    """A function from a file of the working tree to its path in this side's copy."""
-    still_working: Callable[[], None]
-    """A function that gives the next call the whole time limit."""
-    project_copy: str | None = None
-    """The folder of this side's copy of the user's project, if it has one."""
-    recording: str | None = None
-    """A file through which all builds get the same random data."""
 
 
 @dataclass
@@ -70,13 +52,13 @@ class Subject(abc.ABC):
     unreplayed = 0
     """The number of tensors that the recording could not supply."""
 
-    def __init__(self, source: Source, context: Context) -> None:
-        self.source, self.context = source, context
+    def __init__(self, source: Source, session: Session) -> None:
+        self.source, self.session = source, session
         # Its own seed, so that its data does not depend on which others run.
         self.seed = zlib.crc32(f"{source.name} {source.seed}".encode())
         autocast = getattr(torch, source.autocast) if source.autocast else None
         self.precision = Precision(
-            getattr(torch, source.dtype), autocast, context.device.where.type
+            getattr(torch, source.dtype), autocast, session.device.where.type
         )
         self.arguments = {key: arguments.decode(text) for key, text in source.arguments.items()}
         self.side_effects = SideEffects()
@@ -84,7 +66,7 @@ class Subject(abc.ABC):
 
     @classmethod
     def names(
-        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+        cls, source: Source, patterns: list[str], may_call: bool, session: Session
     ) -> protocol.Names:
         """List the subjects that globs stand for. `may_call` allows trying a glob's candidates."""
         raise NotImplementedError
@@ -104,14 +86,14 @@ class Subject(abc.ABC):
 
     def digest_of_data(self) -> int:
         """Return a hash that is equal on two builds only if they drew the very same data."""
-        return replay.digest([*self.inputs, *self.context.device.next_draws()])
+        return replay.digest([*self.inputs, *self.session.device.next_draws()])
 
     def describe(self) -> protocol.Loaded:
         """Say what was set up."""
         # With a recording, the generator matters only to a call that draws, which is seeded.
-        if self.context.recording:
+        if self.source.recording:
             seed_everything(self.seed)
-        with_generator = not self.context.recording or self.side_effects.is_random
+        with_generator = not self.source.recording or self.side_effects.is_random
         data = fingerprint.data_summary(self.inputs, with_generator)
         return protocol.Loaded(signature_of(self.inputs), self.unreplayed, data)
 
@@ -119,6 +101,6 @@ class Subject(abc.ABC):
         """Return what a forward pass keeps for its backward pass, where that can be told."""
         return None
 
-    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+    def failure(self, error: BaseException) -> CaseFailure | InputError:
         """Turn an exception in one of its calls into a row's status and message."""
         return failures.describe(error, self.side_effects)

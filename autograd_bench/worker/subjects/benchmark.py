@@ -14,7 +14,8 @@ from autograd_bench import protocol
 from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Source
 from autograd_bench.worker.model import fingerprint, replay, state
-from autograd_bench.worker.subjects.base import Context, Subject
+from autograd_bench.worker.server import Session
+from autograd_bench.worker.subjects.base import Subject
 from autograd_bench.worker.timing.loop import Call
 
 
@@ -32,21 +33,20 @@ def _pytest_session() -> ModuleType:
 class Benchmark(Subject):
     """One test, which pytest has run as far as its call of the fixture `benchmark`."""
 
-    def __init__(self, source: Source, context: Context) -> None:
+    def __init__(self, source: Source, session: Session) -> None:
         if source.dtype != "float32":
             raise CaseFailure("unsupported", "a test chooses its own dtype", tried=False)
-        super().__init__(source, context)
-        self._target = _pytest_session().target_of(source, context)
+        super().__init__(source, session)
+        self._target = _pytest_session().target_of(source, session)
         self.first_calls.compiled_before = _pytest_session().compiled_before_the_test()
-        self.unreplayed = int(
-            bool(context.recording)
-        )  # no recording reaches into a test's fixtures
+        # No recording reaches into a test's fixtures.
+        self.unreplayed = int(bool(source.recording))
 
     @classmethod
     def names(
-        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+        cls, source: Source, patterns: list[str], may_call: bool, session: Session
     ) -> protocol.Names:
-        return {node_id: [] for node_id in _pytest_session().node_ids(source, context)}
+        return {node_id: [] for node_id in _pytest_session().node_ids(source, session)}
 
     def call(self, choice: protocol.TaskCall) -> Call:
         call: Call = self._target.call
@@ -67,7 +67,7 @@ class Benchmark(Subject):
 
     def digest_of_data(self) -> int:
         self.reseed()
-        return replay.digest(self.context.device.next_draws())
+        return replay.digest(self.session.device.next_draws())
 
     def describe(self) -> protocol.Loaded:
         self.reseed()
@@ -83,11 +83,10 @@ class Benchmark(Subject):
             stays_open=True,
         )
 
-    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+    def failure(self, error: BaseException) -> CaseFailure | InputError:
         failure = super().failure(_pytest_session().as_unsupported(error) or error)
-        if isinstance(failure, protocol.Failure) and self.first_calls.calls >= (
-            self._target.rounds or math.inf
-        ):
+        has_run_out = self.first_calls.calls >= (self._target.rounds or math.inf)
+        if isinstance(failure, CaseFailure) and has_run_out:
             remedy = "it has to bear more rounds than pedantic asks for, as with a setup"
             return replace(failure, message=f"{failure.message}; {remedy}")
         return failure

@@ -28,7 +28,8 @@ from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.model.step import TrainingStep
 from autograd_bench.worker.profile import costs
-from autograd_bench.worker.subjects.base import Context, FirstCalls, Subject
+from autograd_bench.worker.server import Session
+from autograd_bench.worker.subjects.base import FirstCalls, Subject
 from autograd_bench.worker.timing.loop import Call
 
 _BUILT_IN = "autograd_bench.models"
@@ -40,10 +41,10 @@ class Model(Subject):
 
     may_be_non_finite = False
 
-    def __init__(self, source: Source, context: Context) -> None:
-        super().__init__(source, context)
-        self._path = Path(context.place_of(source.path))
-        if context.recording or self.precision.real_dtype != torch.get_default_dtype():
+    def __init__(self, source: Source, session: Session) -> None:
+        super().__init__(source, session)
+        self._path = Path(session.place_of(source.path))
+        if source.recording or self.precision.real_dtype != torch.get_default_dtype():
             forget(self._path)  # a file may draw its data as it is imported
         torch.set_default_dtype(self.precision.real_dtype)
         self.problem = self._problem()
@@ -52,7 +53,7 @@ class Model(Subject):
 
     def _problem(self) -> Problem:
         """Call the getter, with its draws on the recording if there is one."""
-        source, device, precision, made = self.source, self.context.device, self.precision, []
+        source, device, precision, made = self.source, self.session.device, self.precision, []
 
         def make() -> list[Any]:
             getter = find_getter(self._path, source.getter)
@@ -67,9 +68,9 @@ class Model(Subject):
             made.extend([function, given[0] if is_bare(inputs) else given])
             return list(given)
 
-        self.unreplayed = replay.through(self.context.recording, make)
+        self.unreplayed = replay.through(self.source.recording, make)
         # Each way of calling a compiled module compiles it again, and a step has but one way.
-        is_tried = bool(self.context.recording) or not source.is_only_stepped
+        is_tried = bool(self.source.recording) or not source.is_only_stepped
         function, given = made
         return Problem(
             function, given, self.seed, source.wrt, device, precision, source.is_ours, is_tried
@@ -77,9 +78,9 @@ class Model(Subject):
 
     @classmethod
     def names(
-        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+        cls, source: Source, patterns: list[str], may_call: bool, session: Session
     ) -> protocol.Names:
-        return _getters(Path(context.place_of(source.path)), patterns, may_call, context.device)
+        return _getters(Path(session.place_of(source.path)), patterns, may_call, session.device)
 
     def call(self, choice: protocol.TaskCall) -> Call:
         if choice not in self._calls:
@@ -94,7 +95,7 @@ class Model(Subject):
         if choice.task == STEP:
             step = TrainingStep(self.problem, choice.backend)
             return Call(step, result=lambda _inputs: step.backward(), leaves=step.leaves)
-        self.problem.refuse_if_too_dense(TASKS[choice.task], self.context.memory_limit)
+        self.problem.refuse_if_too_dense(TASKS[choice.task], self.session.memory_limit)
         call = self.problem.bind(TASKS[choice.task], choice.api, choice.backend)
         return Call(call, result=call)
 

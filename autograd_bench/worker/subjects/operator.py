@@ -27,7 +27,7 @@ from autograd_bench.worker.model.enlarging import Sample
 from autograd_bench.worker.model.function import seed_everything
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.profile import costs
-from autograd_bench.worker.subjects.base import Context
+from autograd_bench.worker.server import Session
 from autograd_bench.worker.subjects.model import Model
 
 _MODULE = "torch.testing._internal.common_methods_invocations"
@@ -80,10 +80,10 @@ class Operator(Model):
 
     @classmethod
     def names(
-        cls, source: Source, patterns: list[str], may_call: bool, context: Context
+        cls, source: Source, patterns: list[str], may_call: bool, session: Session
     ) -> protocol.Names:
         """List the operators that torch can differentiate in this dtype on this device."""
-        dtype, kind = getattr(torch, source.dtype), context.device.where.type
+        dtype, kind = getattr(torch, source.dtype), session.device.where.type
         return {
             name: ["elements"]
             for name, op in sorted(_operators().items(), key=lambda entry: entry[0].lower())
@@ -94,7 +94,7 @@ class Operator(Model):
         if (op := _operators().get(self.source.getter)) is None:
             raise CaseFailure("unsupported", ABSENT, tried=False)
         seed_everything(self.seed)
-        device = self.context.device
+        device = self.session.device
         try:
             sample, self._is_tiny = self._shared_sample(op)
             seed_everything(self.seed)  # whether the sample was drawn, or read from the recording
@@ -115,10 +115,10 @@ class Operator(Model):
         return problem
 
     def _shared_sample(self, op: Any) -> tuple[Sample, bool]:
-        recording, elements = self.context.recording, int(str(self.arguments["elements"]))
+        recording, elements = self.source.recording, int(str(self.arguments["elements"]))
         if recording and os.path.exists(recording):
             return tuple(torch.load(recording, weights_only=False))
-        made = _sample(op, elements, self.context.device, self.precision.dtype)
+        made = _sample(op, elements, self.session.device, self.precision.dtype)
         if recording:
             torch.save(made, f"{recording}.{os.getpid()}")
             os.replace(f"{recording}.{os.getpid()}", recording)
@@ -137,7 +137,7 @@ class Operator(Model):
     def saved_bytes(self, is_for_a_table: bool) -> int | None:
         return costs.saved_bytes(self.problem, with_inputs=True)
 
-    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+    def failure(self, error: BaseException) -> CaseFailure | InputError:
         return failures.describe(error, self.side_effects, is_operator=True)
 
 

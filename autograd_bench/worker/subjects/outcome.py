@@ -73,8 +73,8 @@ def _prepare(subject: Subject, call: Call) -> None:
 
 def _plainly(subject: Subject, call: Call, work: Callable[[], object]) -> object:
     """Make one call, and note how long it took."""
-    device = subject.context.device
-    subject.context.still_working()
+    device = subject.session.device
+    subject.session.still_working()
     with subject.first_calls.timing_compilations():
         began, returned = device.clock(), work()
         call.seconds = (device.clock() - began) / 1e9

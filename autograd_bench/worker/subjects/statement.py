@@ -14,11 +14,13 @@ import torch
 from torch import Tensor
 
 from autograd_bench import protocol
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.case import Source
 from autograd_bench.worker import failures
 from autograd_bench.worker.model import replay, state, values
 from autograd_bench.worker.model.function import seed_everything, signature_of
-from autograd_bench.worker.subjects.base import Context, Subject
+from autograd_bench.worker.server import Session
+from autograd_bench.worker.subjects.base import Subject
 from autograd_bench.worker.timing.loop import Call
 
 # A generator keeps its variables from one block to the next. The statement replaces each `pass`.
@@ -81,18 +83,18 @@ def _tensors_in(scope: Mapping[str, Any]) -> list[Tensor]:
 class Statement(Subject):
     """A statement with its setup. Its inputs are the tensors that the setup left in variables."""
 
-    def __init__(self, source: Source, context: Context) -> None:
-        super().__init__(source, context)
+    def __init__(self, source: Source, session: Session) -> None:
+        super().__init__(source, session)
         torch.set_default_dtype(self.precision.real_dtype)
         self._set_up()
-        if context.recording:  # whether the generators have to be alike depends on whether it draws
-            with self.side_effects.watching(context.device):
+        if source.recording:  # whether the generators have to be alike depends on whether it draws
+            with self.side_effects.watching(session.device):
                 self._loop.send(0)
             self._set_up()
 
     def _set_up(self) -> None:
         self._scope: dict[str, Any] = {"torch": torch, "__name__": "__main__"}
-        self.unreplayed = replay.through(self.context.recording, self._run_the_setup)
+        self.unreplayed = replay.through(self.source.recording, self._run_the_setup)
         tensors = _tensors_in(self._scope)
         self.inputs = [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
         self._signature = signature_of(tensors)
@@ -105,7 +107,7 @@ class Statement(Subject):
         if os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())  # as timeit does
         seed_everything(self.seed)
-        self._scope.update(device=self.context.device.where, dtype=self.precision.dtype)
+        self._scope.update(device=self.session.device.where, dtype=self.precision.dtype)
         self._scope.update(self.arguments)
         with self.precision.making():
             exec(
@@ -125,7 +127,7 @@ class Statement(Subject):
         loaded = replace(super().describe(), signature=self._signature)
         return replace(loaded, has_a_loop=True, is_changed_by_calls=True)
 
-    def failure(self, error: BaseException) -> protocol.Failure | protocol.Refusal:
+    def failure(self, error: BaseException) -> CaseFailure | InputError:
         failure = super().failure(error)
         if self.first_calls.calls and getattr(failure, "status", None) == "failed":
             return super().failure(failures.unrepeatable(error))
