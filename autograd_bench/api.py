@@ -59,6 +59,7 @@ class _Outcome(_Row):
     saved_bytes: int | None
     retained_bytes: int | None
     compilations: int | None
+    compile_seconds: float | None
     launches: int | None
     synchronizations: int | None
     devices: list[str] | None
@@ -68,7 +69,6 @@ class _Outcome(_Row):
 class RunRow(_Outcome):
     gpu_seconds: float | None
     instructions: float | None
-    compile_seconds: float | None
 
 
 class RankingRow(_Outcome):
@@ -78,7 +78,6 @@ class RankingRow(_Outcome):
     low: float | None
     high: float | None
     checked: bool
-    compile_seconds: float | None
     set_up_seconds: float | None
     calls_to_repay: int | None
     code: str | None

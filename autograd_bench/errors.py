@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib.util
 import sys
 from dataclasses import dataclass
-from typing import Iterable, Literal
+from typing import Iterable, Iterator, Literal
 
 Status = Literal["ok", "unsupported", "wrong", "failed", "crashed", "timeout", "out-of-memory"]
 
@@ -39,6 +40,15 @@ class CaseFailure(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+@contextlib.contextmanager
+def trying_to(action: str, remedy: str = "") -> Iterator[None]:
+    """Turn the system's refusal of an action, such as "read a.txt", into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {action}: {error.strerror}{remedy and '; '}{remedy}") from None
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:

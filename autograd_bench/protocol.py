@@ -277,16 +277,7 @@ class Answer:
 
 _TYPES = {
     kind.__name__: kind
-    for kind in (
-        *globals().values(),
-        CaseFailure,
-        Counts,
-        Form,
-        InputError,
-        Source,
-        Tally,
-        TensorForm,
-    )
+    for kind in (*globals().values(), CaseFailure, Counts, Form, InputError, Source, TensorForm)
     if isinstance(kind, type) and is_dataclass(kind)
 }
 

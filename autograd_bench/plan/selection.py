@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from autograd_bench.errors import InputError, suggestion
 from autograd_bench.plan import arguments, benchmarks, grids, operators
@@ -259,11 +260,7 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
     tasks = choose_tasks(selection, workloads)
     jobs, axes = [], selection.all_axes.items()
     for workload in workloads:
-        own = {
-            name: x
-            for name, x in axes
-            if name in grids.RUN_AXES or _takes_parameter(workload, name)
-        }
+        own = {name: x for name, x in axes if name in grids.RUN_AXES or workload.takes(name)}
         on_the_grid = (
             _job(selection, workload, tasks[workload.name], settings, point, device)
             for point in grids.points(own)
@@ -274,9 +271,7 @@ def plan_jobs(selection: Selection, workloads: Sequence[Workload], device: str) 
     if twins := [name for name, count in names.items() if count > 1]:
         raise InputError(f"two rows would both be named {twins[0]}; give the grid other values")
     if not jobs:
-        chosen = ", ".join(
-            dict.fromkeys(task for model_tasks in tasks.values() for task in model_tasks)
-        )
+        chosen = ", ".join(dict.fromkeys(chain(*tasks.values())))
         if not chosen:
             raise InputError(f"the task filter {selection.task_filter!r} leaves no default task")
         raise InputError(
@@ -308,7 +303,7 @@ def _job(
 ) -> Job:
     """Return a model's job at one point of the grid, with a case for each task and API."""
     given = settings | {name: x for name, x in point.items() if name not in grids.RUN_AXES}
-    given = {name: value for name, value in given.items() if _takes_parameter(workload, name)}
+    given = {name: value for name, value in given.items() if workload.takes(name)}
     shown = _without_secret_values(given) | _flags_that_change_the_work(selection, workload)
     size = selection.size if workload.sizes else None
     dtype = str(arguments.as_json(point["dtype"].shown)) if "dtype" in point else selection.dtype
@@ -368,10 +363,6 @@ def _arguments_at_size(workload: Workload, size: str) -> dict[str, str]:
     return {name: repr(value) for name, value in values.items()}
 
 
-def _takes_parameter(workload: Workload, parameter: str) -> bool:
-    return workload.parameters is None or parameter in workload.parameters
-
-
 def _getter_arguments(selection: Selection, workloads: Sequence[Workload]) -> dict[str, Argument]:
     """Parse `--set`, and refuse it or a grid's axis if no model has that parameter."""
     settings = {}
@@ -385,7 +376,7 @@ def _getter_arguments(selection: Selection, workloads: Sequence[Workload]) -> di
     if both := [name for name in axes if name in settings]:
         raise InputError(f"{both[0]} has both a --set and a --grid")
     for name in [*settings, *axes]:
-        if not any(_takes_parameter(workload, name) for workload in workloads):
+        if not any(workload.takes(name) for workload in workloads):
             known = dict.fromkeys(name for model in workloads for name in model.parameters or ())
             raise InputError(
                 f"no selected model has a parameter {name!r}; {suggestion(name, known)}"

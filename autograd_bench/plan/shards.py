@@ -46,19 +46,15 @@ def split(jobs: Sequence[Job], count: int) -> list[list[Case]]:
     if count > (most := sum(len(_by_task(job)) for job in jobs)):
         raise InputError(f"the selected cases fill at most {counted(most, 'shard')}, not {count}")
     whole = sorted(jobs, key=lambda job: -cost([job]))
-    deals = []
+    deals: dict[float, list[list[Job]]] = {}  # by the seconds of the longest shard
     for broken_up in range(len(whole) + 1):
         parts = [part for job in whole[:broken_up] for part in _by_task(job)] + whole[broken_up:]
         if len(parts) >= count:
-            deals.append(_dealt(parts, count))
-            if max(map(cost, deals[-1])) <= cost(whole) / count * _GOOD_ENOUGH:
+            deal = _dealt(parts, count)
+            deals.setdefault(max(map(cost, deal)), deal)
+            if min(deals) <= cost(whole) / count * _GOOD_ENOUGH:
                 break
-    longest = [max(map(cost, deal)) for deal in deals]
-    chosen = next(
-        deal
-        for deal, seconds in zip(deals, longest, strict=True)
-        if seconds <= _TOLERABLE_EXCESS * min(longest)
-    )
+    chosen = next(deals[seconds] for seconds in deals if seconds <= _TOLERABLE_EXCESS * min(deals))
     return [[case for part in hand for case in part.cases] for hand in chosen]
 
 

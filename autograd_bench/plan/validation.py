@@ -6,7 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from autograd_bench.errors import suggestion
 from autograd_bench.plan.tasks import Wrt
@@ -97,10 +97,8 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def parse_wrt(value: Any) -> Wrt:
-    if value == "parameters":
-        return "parameters"
-    if value == "inputs":
-        return "inputs"
+    if value in ("parameters", "inputs"):
+        return cast(Wrt, value)
     if isinstance(value, str):
         positions = value.split(",")
     else:

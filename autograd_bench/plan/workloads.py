@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from autograd_bench.digests import short_hash
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.plan import operators, overhead, statements
 from autograd_bench.plan.benchmarks import Benchmarks
 from autograd_bench.plan.case import Source
@@ -137,6 +137,9 @@ class Workload:
         code = (runs_the_baseline and typed.baseline) or typed.code
         # Statements with one setup get the same data.
         return replace(source, name="", texts={"setup": typed.setup, "code": code})
+
+    def takes(self, parameter: str) -> bool:
+        return self.parameters is None or parameter in self.parameters
 
     def apis_of(self, task: str) -> list[Api]:
         if self.kind == "operator":
@@ -267,20 +270,16 @@ def _read_built_in(path: Path) -> tuple[int, Workload]:
     getter = next(
         node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == path.stem
     )
-    return facts["position"], Workload(
+    return facts.pop("position"), Workload(
         name=path.stem,
         path=path,
         getter=path.stem,
-        tasks=tuple(select(facts["tasks"], GENERAL_TASKS, "task", list(TASKS))),
+        tasks=tuple(select(facts.pop("tasks"), GENERAL_TASKS, "task", list(TASKS))),
         parameters=tuple(argument.arg for argument in getter.args.args[1:]),
-        packages=tuple(facts.get("packages", ())),
+        packages=tuple(facts.pop("packages", ())),
         summary=ast.get_docstring(module) or "",
-        version=facts["version"],
-        sizes=facts["sizes"],
-        suite=facts.get("suite", "classic"),
-        wrt=facts.get("wrt"),
-        domain=facts["domain"],
-        seconds=facts["seconds"],
+        suite=facts.pop("suite", "classic"),
+        **facts,
     )
 
 
@@ -297,11 +296,8 @@ def user_workload(reference: str) -> Workload:
         workload = _outside_workload("torchvision_classifier", f"torchvision_{getter}", name=getter)
         return replace(workload, parameters=("batch", "side"), wrt="parameters")
     path = Path(os.path.expanduser(file_name))
-    try:
-        digest = _digest(path)
-    except OSError as error:
-        raise InputError(f"cannot read the model file {file_name}: {error.strerror}") from error
-    return Workload(getter, path.absolute(), getter, _USER_TASKS, source_digest=digest)
+    with trying_to(f"read the model file {file_name}"):
+        return Workload(getter, path.absolute(), getter, _USER_TASKS, source_digest=_digest(path))
 
 
 def pickled_workload(name: str, file: Path) -> Workload:
@@ -312,12 +308,5 @@ def pickled_workload(name: str, file: Path) -> Workload:
 def _outside_workload(getter: str, row_name: str, **arguments: object) -> Workload:
     """Return a workload whose model a getter in `models/_outside.py` fetches."""
     path = models_folder() / "_outside.py"
-    return Workload(
-        row_name,
-        path,
-        getter,
-        _USER_TASKS,
-        (),
-        source_digest=_digest(path),
-        fixed_arguments=arguments,
-    )
+    workload = Workload(row_name, path, getter, _USER_TASKS, (), fixed_arguments=arguments)
+    return with_source_digest(workload)

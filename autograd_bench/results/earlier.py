@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import trying_to
 
 FOLDER = ".earlier-results"
 # A script may repeat one name for years. The oldest also stays, as it is the likeliest baseline.
@@ -22,17 +22,12 @@ def keep(files: Sequence[Path]) -> Path | None:
         return None
     top, name = files[0].parent / FOLDER, files[0].name
     made = time.strftime("%Y%m%d-%H%M%S", time.localtime(files[0].stat().st_mtime))
-    try:
+    with trying_to(f"keep the earlier {files[0]} in {top}", "choose another --output"):
         top.mkdir(exist_ok=True)
         (top / ".gitignore").write_text("*\n")
         folder = Path(tempfile.mkdtemp(prefix=f"{made}-", dir=top))
         for file in files:
             shutil.copy2(file, folder)
-    except OSError as error:
-        raise InputError(
-            f"cannot keep the earlier {files[0]} in {top}: {error.strerror}; "
-            "choose another --output"
-        ) from None
     copies = sorted(top.glob(f"*/{glob.escape(name)}"), key=lambda copy: copy.stat().st_mtime_ns)
     for copy in copies[1 : 1 - _MOST_OF_ONE_NAME]:
         if copy.parent != folder:

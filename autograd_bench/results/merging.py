@@ -28,11 +28,10 @@ def merge(named: Sequence[tuple[str, Run]]) -> Run:
     _refuse_foreign(pieces)
     _require_each_once(pieces)
     pieces.sort(key=lambda piece: piece.shard.index)
-    per_side = zip(*(piece.record.sides for piece in pieces), strict=True)
-    sides = [_join_sides(runs, [piece.shard for piece in pieces]) for runs in per_side]
     runs = [piece.record for piece in pieces]
+    per_side = zip(*(run.sides for run in runs), strict=True)
     return Run(
-        sides,
+        [_join_sides(sides, [piece.shard for piece in pieces]) for sides in per_side],
         runs[0].margin,
         sum(run.seconds for run in runs),
         _distinct(run.by_process for run in runs),

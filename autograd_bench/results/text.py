@@ -6,7 +6,7 @@ import math
 import re
 from pathlib import Path
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.units import format_bytes
 
 # A default run stores about 1 MiB.
@@ -55,13 +55,10 @@ def _decoded(content: bytes, path: Path) -> str:
 
 
 def _read_bytes(path: Path) -> bytes:
-    try:
+    with trying_to(f"read {path}"), path.open("rb") as file:
         size = path.stat().st_size
-        with path.open("rb") as file:
-            # A pipe has no size, so what it gives is counted too.
-            content = b"" if size > SIZE_LIMIT else file.read((size or SIZE_LIMIT) + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        # A pipe has no size, so what it gives is counted too.
+        content = b"" if size > SIZE_LIMIT else file.read((size or SIZE_LIMIT) + 1)
     if max(size, len(content)) > SIZE_LIMIT:
         raise InputError(f"{path} is larger than the limit of {format_bytes(SIZE_LIMIT)}")
     return content

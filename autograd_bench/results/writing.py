@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.results import classic, earlier, pasted, samples_file
 from autograd_bench.results.records import Run
 from autograd_bench.results.text import read_text
@@ -100,14 +100,13 @@ def _is_stream(path: Path) -> bool:
 
 
 def require_writable(path: Path) -> None:
-    try:
-        mode = path.stat().st_mode
-        if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-            os.close(os.open(path, os.O_WRONLY))
-    except FileNotFoundError:
-        _require_writable_folder(path)
-    except OSError as error:
-        raise _unwritable(path, error) from None
+    with trying_to(f"write {path}"):
+        try:
+            mode = path.stat().st_mode
+            if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+                os.close(os.open(path, os.O_WRONLY))
+        except FileNotFoundError:
+            _require_writable_folder(path)
 
 
 def require_spare(outputs: Mapping[str, Path | None], inputs: Sequence[Path] = ()) -> None:
@@ -144,10 +143,8 @@ def is_among(path: Path, results: Sequence[Path]) -> bool:
 
 
 def _require_writable_folder(path: Path) -> None:
-    try:
+    with trying_to(f"write {path}"):
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise _unwritable(path, error) from None
 
 
 def write_in_place(path: Path, content: str | bytes) -> None:
@@ -155,30 +152,23 @@ def write_in_place(path: Path, content: str | bytes) -> None:
 
     The old text is cut after the new one is written, so that the file is never empty.
     """
-    try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            is_stream = _is_stream(path)
-            if is_stream and file.seekable():
-                file.seek(0, os.SEEK_END)
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            if not is_stream:
-                file.truncate()
-    except OSError as error:
-        raise _unwritable(path, error) from None
+    flags = os.O_WRONLY | os.O_CREAT
+    with trying_to(f"write {path}"), open(os.open(path, flags, 0o666), "wb") as file:
+        is_stream = _is_stream(path)
+        if is_stream and file.seekable():
+            file.seek(0, os.SEEK_END)
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        if not is_stream:
+            file.truncate()
 
 
 def replace_atomically(path: Path, content: str | bytes) -> None:
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(target)
-    except OSError as error:
-        raise _unwritable(path, error) from None
+        with trying_to(f"write {path}"):
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+            draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-
-
-def _unwritable(path: Path, error: OSError) -> InputError:
-    return InputError(f"cannot write {path}: {error.strerror}")
