@@ -62,7 +62,7 @@ def target_of(source: Source, worker: Session) -> Target:
     """Return what a test wants timed, from inside that test."""
     if not _open:
         (plugin := _Plugin(source, worker)).run()
-        raise Ended if plugin.has_served else plugin.absence(source.getter)
+        raise Ended if _open is plugin else plugin.absence(source.getter)
     return _open.waiting or _open.run_test(source.getter)
 
 
@@ -104,7 +104,6 @@ class _Plugin:
         self.items: dict[str, pytest.Item] = {}
         self._errors: dict[str, str] = {}
         """What went wrong in the collection, by the start of the node ids that it has cost."""
-        self.has_served = False
         self.waiting: Target | None = None
         """What the running test has handed to the fixture."""
         self._handed: Target | None = None
@@ -222,9 +221,7 @@ class _Plugin:
     def benchmark(self, request: pytest.FixtureRequest) -> Fixture:
         return Fixture(request, self._hand_over)
 
-    @pytest.fixture
-    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Fixture:
-        return Fixture(request, self._hand_over)
+    codspeed_benchmark = benchmark
 
     @pytest.fixture
     def benchmark_weave(self, benchmark: Fixture) -> Callable[..., None]:
@@ -259,10 +256,9 @@ class _Plugin:
 
     def pytest_plugin_registered(self, plugin: object, manager: pytest.PytestPluginManager) -> None:
         for hook in manager.get_hookcallers(plugin) or ():
-            for implementation in (
-                hook.get_hookimpls() if hook.name.startswith(_THEIR_HOOKS) else ()
-            ):
-                implementation.optionalhook = True  # type: ignore[misc]
+            if hook.name.startswith(_THEIR_HOOKS):
+                for implementation in hook.get_hookimpls():
+                    implementation.optionalhook = True  # type: ignore[misc]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -305,7 +301,7 @@ class _Plugin:
                 item.runtest = partial(self._time_whole, item, item.runtest)  # type: ignore[method-assign]
         if not self._only_collects:
             gc.freeze()  # as the parent does with torch
-            _open, self.has_served = self, True
+            _open = self
             self._worker.carry_on(("tear_down",))
         return True
 

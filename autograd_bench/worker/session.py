@@ -167,8 +167,7 @@ class TorchSession(Session):
     def _prepared(self) -> Work:
         """Seed the subject, and return the chosen call, ready to be made."""
         self.subject.reseed()
-        if self.call.prepare:
-            self.call.prepare()
+        self.call.get_ready()
         return self.call.run
 
     def count(self, after: int = 0) -> Counts:
@@ -203,12 +202,11 @@ class TorchSession(Session):
 
     def profile(self, calls: int, cpu: int | None, with_python: bool) -> protocol.Profiled:
         """Time each operator and autograd node of some calls."""
-        call, prepare = self.call.run, self.call.prepare or (lambda: None)
         with placement.on(cpu):
-            prepare()
-            profile = profiler.profile(call, calls, False, self.device)
-            prepare()
-            python = python_time.by_function(call, calls) if with_python else {}
+            self.call.get_ready()
+            profile = profiler.profile(self.call.run, calls, False, self.device)
+            self.call.get_ready()
+            python = python_time.by_function(self.call.run, calls) if with_python else {}
             return protocol.Profiled(profile, python, placement.current_cpu())
 
     def write_trace(self, path: str) -> None:

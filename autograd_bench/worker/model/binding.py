@@ -293,8 +293,7 @@ class Binding:
             return f"function({self._x_as_arguments if self._varies_all else ', '.join(arguments)})"
         named = "dict(zip(names, x))"
         if not self._has_plain_parameters:
-            entries = (f"{self._names[p.leaf]!r}: {self._code_to_pass(p, ())}" for p in self.varied)
-            named = f"{{{', '.join(entries)}}}"
+            named = self._dict_code({self._names[place.leaf]: place for place in self.varied})
         is_as_given = not (samples or self.cloned or self.is_bare)
         rest = "tuple(inputs)" if is_as_given else _tuple_code(arguments)
         spread = f"**{arguments[0]}" if self.takes_keywords else f"*{rest}"
@@ -304,11 +303,12 @@ class Binding:
             return f"with_parameters({named})({spread})"
         rest = f"(), dict({arguments[0]})" if self.takes_keywords else rest
         if slots := self._slots_of_repeated_layers:
-            entries = (
-                f"{name!r}: {self._code_to_pass(place, ())}" for name, place in slots.items()
-            )
-            named, rest = f"{{{', '.join(entries)}}}", f"{rest}, tie_weights=False"
+            named, rest = self._dict_code(slots), f"{rest}, tie_weights=False"
         return f"torch.func.functional_call(function, {named}, {rest})"
+
+    def _dict_code(self, places: dict[str, Place]) -> str:
+        entries = (f"{name!r}: {self._code_to_pass(place, ())}" for name, place in places.items())
+        return f"{{{', '.join(entries)}}}"
 
     @cached_property
     def _slots_of_repeated_layers(self) -> dict[str, Place]:

@@ -13,8 +13,10 @@ from autograd_bench.errors import InputError, suggestion
 _MOST_COMPILATIONS = 256
 
 
-def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
-    """Wrap a function so that it is compiled at its first call."""
+def compiled(function: Callable[..., Any], backend: str | None) -> Callable[..., Any]:
+    """Wrap a function so that it is compiled at its first call, if there is a backend."""
+    if not backend:
+        return function
     dynamo = importlib.import_module("torch._dynamo")
     dynamo.config.cache_size_limit = _MOST_COMPILATIONS
     try:

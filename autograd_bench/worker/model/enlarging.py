@@ -91,12 +91,8 @@ def _repeated(tensor: Tensor, factors: Sequence[int]) -> Tensor:
     if not tensor.requires_grad:
         return repeated
     mean = tensor.detach().flatten().mean()
-    return (repeated + _BLUR * _noise(repeated) * (mean - repeated)).requires_grad_()
-
-
-def _noise(like: Tensor) -> Tensor:
-    (noise,) = uniform_like([like], seed=like.numel())
-    return noise
+    (noise,) = uniform_like([repeated], seed=repeated.numel())
+    return (repeated + _BLUR * noise * (mean - repeated)).requires_grad_()
 
 
 def _with_each_tensor_repeated(

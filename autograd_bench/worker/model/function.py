@@ -84,8 +84,8 @@ class Function:
         self.precision, self._spares_its_inputs = precision, spares_its_inputs
         self.side_effects = SideEffects(function, given)
         arguments = [given] if is_bare(given) else given
-        binding = Binding(function, arguments, varied_places(function, arguments, wrt))
-        self._bind(replace(binding, is_bare=is_bare(given)))
+        varied = varied_places(function, arguments, wrt)
+        self._bind(Binding(function, arguments, varied, is_bare(given)))
         self.output: Any = self._try() if is_tried else None
         """The function's output: one tensor, or a tuple of several."""
         self.outputs = tuple(values.tensors(self.output))
@@ -204,7 +204,7 @@ class Function:
         """Call the function with no graph recorded, if it can do without one."""
         inputs = inputs or self.inputs
         if self.differentiates_itself:
-            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+            inputs = values.requiring_grad(inputs)
         with torch.set_grad_enabled(self.differentiates_itself):
             return function(*inputs)
 

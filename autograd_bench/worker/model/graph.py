@@ -111,14 +111,7 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        cut = break_at(func, args, kwargs)
-        if (
-            not cut
-            and args
-            and _writes_in_place(name_of(func), kwargs)
-            and self._predates_the_call(args[0])
-        ):
-            cut = Break("writes", name_of(func))
+        cut = break_at(func, args, kwargs) or self._lasting_write(name_of(func), args, kwargs)
         result = func(*args, **kwargs)
         self.made.update(map(id, values.tensors(result)))
         counts = cut and (cut.kind != "stops" or any(map(is_a_value, values.leaves(result))))
@@ -126,44 +119,45 @@ class _Watcher(TorchFunctionMode):
             self.breaks[cut] = cut._replace(where=source_lines.current_model_line())
         return result
 
-    def _predates_the_call(self, target: object) -> bool:
-        if not isinstance(target, Tensor):
-            return False
-        return id(target if target._base is None else target._base) not in self.made
+    def _lasting_write(self, name: str, args: Any, kwargs: dict[str, Any]) -> Break | None:
+        """Return the break at a write in place to a tensor that predates the call."""
+        if not (args and _writes_in_place(name, kwargs) and isinstance(args[0], Tensor)):
+            return None
+        base = args[0] if args[0]._base is None else args[0]._base
+        return None if id(base) in self.made else Break("writes", name)
 
 
 def breaks_in(function: Function) -> list[Break]:
     """Call a function once, and list the first break of each sort in its graph."""
-    watcher, inputs = _Watcher(), [x.detach().requires_grad_() for x in function.inputs]
+    watcher, inputs = _Watcher(), values.requiring_grad(function.inputs)
     # What was seen until then stands, and the strategies will report the error.
     with contextlib.suppress(Exception), torch.enable_grad(), watcher:
         function.function(*inputs)
     function.reseed()
-    hooks = (
-        [Break("alters", "a layer's backward hook")]
-        if function.side_effects.has_backward_hooks
-        else []
-    )
-    return [*watcher.breaks.values(), *hooks]
+    breaks = list(watcher.breaks.values())
+    if function.side_effects.has_backward_hooks:
+        breaks.append(Break("alters", "a layer's backward hook"))
+    return breaks
 
 
 def leaves_behind(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Return the tensors whose `.grad` a backward pass from these outputs would fill."""
-    nodes = values.nodes_behind(outputs)
+    waiting = [output.grad_fn for output in outputs]
+    nodes: dict[Any, None] = {}
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes[node] = None
+            waiting += (earlier for earlier, _ in node.next_functions)
     return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
 
 
 def trainable_leaves(function: Function) -> list[Tensor]:
     """Return the leaves that the function uses beside its inputs, such as a closure's network."""
-    inputs = [x.detach().requires_grad_() for x in function.inputs]
+    inputs = values.requiring_grad(function.inputs)
     with torch.enable_grad():
         leaves = leaves_behind(values.tensors(function.function(*inputs)))
     function.reseed()
     return [leaf for leaf in leaves if not any(leaf is x for x in inputs)]
-
-
-def first_of_kind(breaks: Sequence[Break], kind: Kind) -> Break | None:
-    return next((cut for cut in breaks if cut.kind == kind), None)
 
 
 def ignored_by_forward_mode(breaks: Sequence[Break]) -> str | None:

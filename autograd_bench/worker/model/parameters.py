@@ -6,9 +6,10 @@ which is also reached through a plain list, and any that a custom backward pass 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import replace
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -24,40 +25,28 @@ _FEW_ROUNDINGS = 10
 _SHARE_OF_THE_LARGEST = 0.01
 
 
-class _Gradients:
-    def __init__(self, binding: Binding, precision: Precision, reseed: Callable[[], None]) -> None:
-        self._binding, self._precision, self._reseed = binding, precision, reseed
-
-    def plain(self) -> list[Tensor]:
-        """Return the gradients of the module as it is, with nothing swapped."""
-        own = [self._binding.tensors[place] for place in self._binding.varied]
-        frozen = [parameter for parameter in own if not parameter.requires_grad]
-        function = replace(self._binding, reaches_parameters="in place").run()["f"]
-        try:
-            for parameter in frozen:
-                parameter.requires_grad_()
-            return self._gradients_of(function, own)
-        finally:
-            for parameter in frozen:
-                parameter.requires_grad_(False)
-
-    def through(self, binding: Binding) -> list[Tensor]:
-        """Return the gradients of the function that a binding defines."""
-        scope = binding.run()
-        return self._gradients_of(scope["f"], [x.detach().requires_grad_() for x in scope["x"]])
-
-    def _gradients_of(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
-        self._reseed()
+def _gradients(binding: Binding, precision: Precision, reseed: Callable[[], None]) -> list[Tensor]:
+    """Return the gradients of the function that a binding defines."""
+    scope = binding.run()
+    if binding.reaches_parameters == "in place":
+        inputs = [binding.tensors[place] for place in binding.varied]
+    else:
+        inputs = values.requiring_grad(scope["x"])
+    with contextlib.ExitStack() as stack:
+        for frozen in (x for x in inputs if not x.requires_grad):
+            frozen.requires_grad_()
+            stack.callback(frozen.requires_grad_, False)
+        reseed()
         with torch.enable_grad():
-            outputs = values.tensors(self._precision.around(function)(*inputs))
+            outputs = values.tensors(precision.around(scope["f"])(*inputs))
         pairs = [pair for pair in zip(outputs, uniform_like(outputs, 0)) if pair[0].requires_grad]
         gradients: Sequence[Tensor | None] = [None] * len(inputs)
         if pairs:
             live, weights = zip(*pairs)
             gradients = torch.autograd.grad(live, inputs, weights, allow_unused=True)
-        filled = (torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients))
-        dense = (values.dense(gradient).resolve_conj() for gradient in filled)
-        return [torch.view_as_real(g) if g.is_complex() else g for g in dense]
+    filled = (torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients))
+    dense = (values.dense(gradient).resolve_conj() for gradient in filled)
+    return [torch.view_as_real(g) if g.is_complex() else g for g in dense]
 
 
 def _relative_errors(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]:
@@ -73,16 +62,20 @@ def binding_with_true_gradient(
     binding: Binding, precision: Precision, reseed: Callable[[], None]
 ) -> Binding:
     """Return the quickest binding whose gradient is the plain one, or refuse the function."""
-    gradients = _Gradients(binding, precision, reseed)
+    plain = replace(binding, reaches_parameters="in place")
     try:
-        expected = gradients.plain()
+        expected = _gradients(plain, precision, reseed)
     except Exception:  # each task will meet this error too, and report it
         return binding
+
+    def errors_of(candidate: Binding) -> list[float]:
+        return _relative_errors(_gradients(candidate, precision, reseed), expected)
+
     epsilon = max(precision.epsilon(gradient.dtype) for gradient in expected)
     errors: list[tuple[list[float], Binding]] = []
     for candidate in (binding, replace(binding, reaches_parameters="by copying")):
         try:
-            errors.append((_relative_errors(gradients.through(candidate), expected), candidate))
+            errors.append((errors_of(candidate), candidate))
         except Exception:  # as when the module cannot be copied
             continue
         if max(errors[-1][0]) <= _FEW_ROUNDINGS * epsilon:
@@ -90,9 +83,7 @@ def binding_with_true_gradient(
     if not errors:
         return binding
     # A GPU sums in another order each time, and a function may draw numbers that no seed governs.
-    allowed = max(
-        math.sqrt(epsilon), _FEW_ROUNDINGS * max(_relative_errors(gradients.plain(), expected))
-    )
+    allowed = max(math.sqrt(epsilon), _FEW_ROUNDINGS * max(errors_of(plain)))
     for own, candidate in errors:
         if max(own) <= allowed:
             return candidate

@@ -14,10 +14,7 @@ from autograd_bench.units import format_bytes
 from autograd_bench.worker.model import compiling, samples, values
 from autograd_bench.worker.model.function import Function
 from autograd_bench.worker.model.noise import uniform_like
-
-
-def _requiring_grad(inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [tensor.detach().requires_grad_() for tensor in inputs]
+from autograd_bench.worker.model.values import requiring_grad
 
 
 class Problem(Function):
@@ -61,21 +58,20 @@ class Problem(Function):
         if self.refusal:
             raise self.refusal
         if task.name in ("forward", "backward"):
-            function = compiling.compiled(self.function, backend) if backend else self.function
+            function = compiling.compiled(self.function, backend)
             return self._forward(function) if task.name == "forward" else self._backward(function)
-        call = self._call_from_recipe(task, api)
-        return compiling.compiled(call, backend) if backend else call
+        return compiling.compiled(self._call_from_recipe(task, api), backend)
 
     def _forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        tracked = _requiring_grad(self.inputs)
-        return lambda inputs=None: function(*(_requiring_grad(inputs) if inputs else tracked))
+        tracked = requiring_grad(self.inputs)
+        return lambda inputs=None: function(*(requiring_grad(inputs) if inputs else tracked))
 
     def _backward(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a backward pass over one kept graph, so that no figure includes a forward pass."""
         directions = self._output_weights
 
         def pass_at(inputs: Sequence[Tensor]) -> Callable[[], Any]:
-            tracked = _requiring_grad(inputs)
+            tracked = requiring_grad(inputs)
             pairs = zip(values.tensors(function(*tracked)), directions)
             if not (live := [pair for pair in pairs if pair[0].requires_grad]):
                 raise CaseFailure("unsupported", "no output depends on the inputs")

@@ -29,7 +29,7 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
     for named, count in _candidates(problem.binding):
         needs_all = (must_add_up or len(output) > 1) and not problem.side_effects.is_random
         try:
-            losses = _losses_of_first_samples(problem, named, count if needs_all else 1)
+            losses = _one_by_one(problem, named, count if needs_all else 1)
         except Exception:  # the function says, in its own way, that these are not its samples
             continue
         if len(output) in (1, count) and (not needs_all or _add_up_to(losses, output)):
@@ -40,10 +40,8 @@ def among_constants(problem: Function, must_add_up: bool = False) -> Binding | N
 def behind_the_rows(problem: Function) -> Binding | None:
     """Return the binding with its samples named, if each alone gives its row of the output."""
     for named, count in _candidates(replace(problem.binding, gives_losses=False)):
-        scope = named.run()
         with contextlib.suppress(Exception):  # as above
-            rows = zip(*scope["samples"])
-            alone = torch.stack([problem.evaluate(scope["output_of"](row)) for row in rows])
+            alone = _one_by_one(problem, named, count)
             if count == len(problem.output) and are_alike(alone, problem.output):
                 return named
     return None
@@ -80,10 +78,12 @@ def _add_up_to(losses: Tensor, output: Tensor) -> bool:
     return any(float((total - output).abs().max()) <= slack for total in totals)
 
 
-def _losses_of_first_samples(problem: Function, binding: Binding, count: int) -> Tensor:
+def _one_by_one(problem: Function, binding: Binding, count: int) -> Tensor:
+    """Stack the losses, or else the outputs, that the first so many samples give each alone."""
     scope = binding.run()
+    function_of = scope["loss_of" if binding.gives_losses else "output_of"]
     rows = zip(*(tensor[:count] for tensor in scope["samples"]))
-    return torch.stack([problem.evaluate(scope["loss_of"](row)).detach() for row in rows])
+    return torch.stack([problem.evaluate(function_of(row)).detach() for row in rows])
 
 
 def separated(problem: Subclass) -> tuple[Subclass, Binding] | None:

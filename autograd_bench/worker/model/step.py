@@ -30,9 +30,8 @@ def loss_in(output: Any) -> Tensor:
 
 class TrainingStep:
     def __init__(self, problem: Function, backend: str | None) -> None:
-        binding, function = problem.binding, problem.binding.function
-        function = compiling.compiled(function, backend) if backend else function
-        self._function = problem.precision.around(function)
+        binding = problem.binding
+        self._function = problem.precision.around(compiling.compiled(binding.function, backend))
         self._arguments, self._takes_keywords = binding.inputs, binding.takes_keywords
         self._cloned = {id(binding.tensors[place]) for place in binding.cloned}
         given = {
@@ -63,9 +62,8 @@ class TrainingStep:
     def _loss(self) -> Tensor:
         arguments = self._arguments
         if self._cloned:
-            cloned = self._cloned
             arguments = values.with_tensors(
-                arguments, lambda t: t.clone() if id(t) in cloned else t
+                arguments, lambda t: t.clone() if id(t) in self._cloned else t
             )
         if self._takes_keywords:
             return loss_in(self._function(**arguments[0]))

@@ -78,6 +78,10 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor.to_dense() if is_sparse(tensor) else tensor
 
 
+def requiring_grad(inputs: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor.detach().requires_grad_() for tensor in inputs]
+
+
 def are_equal(first: Tensor, second: Tensor) -> bool:
     """Tell whether two values are equal, counting NaN as equal to NaN.
 
@@ -192,14 +196,3 @@ def overwrite(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     for tensor, content in pairs:
         with contextlib.suppress(RuntimeError):  # it is expanded, or has been resized
             tensor.data.copy_(content)
-
-
-def nodes_behind(outputs: Iterable[Tensor]) -> list[Any]:
-    """Return each node of the graph that made these tensors."""
-    waiting = [output.grad_fn for output in outputs]
-    nodes: dict[Any, None] = {}
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
-            nodes[node] = None
-            waiting += (earlier for earlier, _ in node.next_functions)
-    return list(nodes)

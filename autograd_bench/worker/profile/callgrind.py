@@ -34,11 +34,10 @@ def count(call: Call, calls: int, vgdb: list[str]) -> None:
 
 
 def _count_after_a_warm_up(call: Call, calls: int) -> None:
-    prepare = call.prepare or (lambda: None)
-    prepare()
+    call.get_ready()
     call.in_a_row(min(calls, _MOST_WARM_UP_CALLS))()
     work = call.in_a_row(calls)
-    prepare()
+    call.get_ready()
     gc.collect()
     torch._C._valgrind_toggle()
     try:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from autograd_bench.worker.model.problem import Problem
+from autograd_bench.worker.model.values import requiring_grad
 
 # Torch has no formula for these. Each has the place of its larger operand.
 _VECTOR_PRODUCTS = {torch.ops.aten.mv: 0, torch.ops.aten.addmv: 1, torch.ops.aten.dot: 0}
@@ -59,7 +60,7 @@ def saved_bytes(problem: Problem, with_inputs: bool = False) -> int | None:
         storages[storage.data_ptr()] = storage
         return tensor.detach()
 
-    inputs = [tensor.detach().requires_grad_() for tensor in problem.inputs]
+    inputs = requiring_grad(problem.inputs)
     try:
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             problem.function(*inputs)

@@ -19,19 +19,14 @@ CAN_BE_SEEN = hasattr(torch._C, _LEGACY_SWITCH)
 def watching() -> Iterator[list[str]]:
     """Yield a list that, after the block, names the operators that vmap had to loop over."""
     operators: list[str] = []
-    with _legacy_vmap_warning(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        yield operators
-    operators += sorted(
-        {name for warning in caught for name in _WARNING.findall(str(warning.message))}
-    )
-
-
-@contextlib.contextmanager
-def _legacy_vmap_warning() -> Iterator[None]:
     switch = getattr(torch._C, _LEGACY_SWITCH, lambda _: None)
     switch(True)
     try:
-        yield
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield operators
     finally:
         switch(False)
+    operators += sorted(
+        {name for warning in caught for name in _WARNING.findall(str(warning.message))}
+    )

@@ -63,8 +63,7 @@ def require_few_operators(call: Call) -> None:
         return
     period = round(call.seconds / _SECONDS_A_SAMPLE / _SAMPLES)
     moments = cycle(range(1, period + 1))
-    if call.prepare:
-        call.prepare()
+    call.get_ready()
 
     def sampled() -> None:
         handler = signal.signal(signal.SIGALRM, lambda *_: switch(next(moments) == period))
@@ -135,8 +134,7 @@ def _retained_bytes(call: Call, device: Device) -> int | None:
     """Return what one more call leaves allocated. It may only replace what the last one left."""
 
     def next_call() -> None:
-        if call.prepare:
-            call.prepare()
+        call.get_ready()
         call.run()
         gc.collect()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property, partial
 from typing import Any, Callable, Sequence
 
@@ -33,8 +34,8 @@ class Attempt:
         self, question: Question, code: str, names: Sequence[str], backend: str | None
     ) -> None:
         self.question, self._names = question, names
-        self._plain = question.define(code)
-        self._function = compiling.compiled(self._plain, backend) if backend else self._plain
+        self._plain = execute(code, {})[question.want.function_name]
+        self._function = compiling.compiled(self._plain, backend)
         self._has_set_up = question.want.has_vector and "v" not in names
         self._trained: Tensors = question.parameters
 
@@ -53,7 +54,7 @@ class Attempt:
         """Return a call of the strategy at these inputs, with the backward pass if wanted."""
         question = self.question
         if question.trains == "x":
-            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+            inputs = values.requiring_grad(inputs)
         derivative, trained = self._derivative_at(function, inputs), question.parameters or inputs
 
         def with_backward() -> Any:
@@ -78,21 +79,15 @@ class Attempt:
         problem = self.question.problem
         inputs = fingerprint.nudged(problem.inputs, problem.precision, nudge) if nudge else None
         problem.reseed()
-        state = _state_of_parameters(problem.binding.function)
+        before = _state_of_parameters(problem.binding.function)
         try:
             answer = self._call_at(self._function, inputs)() if inputs else self()
         except AttributeError as error:
-            if not any(
-                f"'NoneType' object has no attribute '{n}'" in str(error)
-                for n in ("detach", "square")
-            ):
+            if not re.search("'NoneType' object has no attribute '(detach|square)'", str(error)):
                 raise
             answer = None
-        if changed := [
-            k
-            for k, v in _state_of_parameters(problem.binding.function).items()
-            if v != state.get(k)
-        ]:
+        after = _state_of_parameters(problem.binding.function)
+        if changed := [name for name in after if after[name] != before.get(name)]:
             raise CaseFailure("wrong", f"it leaves the model's parameter {changed[0]!r} changed")
         if any(leaf is None for leaf in values.leaves(answer)):
             raise CaseFailure("unsupported", "it gives None for a derivative that is zero")

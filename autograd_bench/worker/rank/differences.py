@@ -16,8 +16,7 @@ from torch import Tensor
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.protocol import Reference
-from autograd_bench.worker.model import graph
-from autograd_bench.worker.model.values import dense, is_plain
+from autograd_bench.worker.model.values import dense, is_plain, requiring_grad
 from autograd_bench.worker.rank import kinks
 from autograd_bench.worker.rank.attempt import Attempt
 from autograd_bench.worker.rank.float64 import Float64
@@ -121,11 +120,14 @@ class _Probe:
         """Return the sum of the weighted outputs, with the inputs moved by these distances."""
         return math.fsum(float(terms.sum()) for terms in self.terms(along_first, along_last))
 
+    def value_along_first(self, distance: float, _step: float) -> float:
+        return self.value(distance, 0)
+
     def slope_by_values(self, distance: float, step: float) -> float:
         return (self.value(step, distance) - self.value(-step, distance)) / (2 * step)
 
     def gradient(self, part: Part, distance: float = 0.0) -> Tensors:
-        inputs = [x.detach().requires_grad_() for x in self._point.moved(part, 0, distance)]
+        inputs = requiring_grad(self._point.moved(part, 0, distance))
         gradients = torch.autograd.grad(
             self._terms_at(part, inputs).sum(), inputs, allow_unused=True
         )
@@ -150,13 +152,8 @@ def _kernel_parts(question: Question, point: _Point) -> Iterator[Iterable[Part]]
         gradient = _Probe([back], point).gradient(back)
         scale = _norm(gradient) / _norm(usual) or 1.0
         direction = [g / scale for g in gradient]
-        yield [
-            Part(
-                probes.terms([scale * w.double() for w in probes.weights(index)]),
-                direction,
-                direction,
-            )
-        ]
+        weights = [scale * w.double() for w in probes.weights(index)]
+        yield [Part(probes.terms(weights), direction, direction)]
 
 
 def _gauss_newton_parts(question: Question, point: _Point) -> Iterator[Iterable[Part]]:
@@ -226,11 +223,7 @@ def _most_certain(tried: Sequence[Estimate]) -> Estimate | None:
 
 def _first_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
     """Estimate the first derivative along each probe, or return None if it does not settle."""
-
-    def line_of(probe: _Probe) -> Line:
-        return lambda distance, _step: probe.value(distance, 0)
-
-    tried = _try_steps([line_of(probe) for probe in probes], _STEPS_OF_VALUES, size)
+    tried = _try_steps([probe.value_along_first for probe in probes], _STEPS_OF_VALUES, size)
     best = _most_certain(tried)
     # To a short step, a part that stays in float32 is constant. A longer one sees it, if roughly.
     return None if best and any(other.contradicts(best) for other in tried) else best
@@ -263,20 +256,15 @@ def _second_order(probes: Sequence[_Probe], size: float) -> Estimate | None:
 
 def _obstacle(question: Question, probes: Sequence[_Probe], size: float) -> str | None:
     """Say why differences would be of another function than autograd sees, or return None."""
-    breaks = question.breaks
     if not probes[0].repeats(holds=False):
-        written = graph.first_of_kind(breaks, "writes")
+        written = question.first_break("writes")
         cause = question.problem.side_effects.change_of_state() or (
             written and f"{written} changes a tensor that outlives the call; clone that first"
         )
-        if (
-            not cause
-            and (stop := graph.first_of_kind(breaks, "stops"))
-            and probes[0].repeats(holds=True)
-        ):
+        if not cause and (stop := question.first_break("stops")) and probes[0].repeats(holds=True):
             return f"the function writes to a tensor through {stop}, which autograd does not see"
         return "the function gives another value each time" + (f": {cause}" if cause else "")
-    if (altered := graph.first_of_kind(breaks, "alters")) and not _checked_slopes(probes, size):
+    if (altered := question.first_break("alters")) and not _checked_slopes(probes, size):
         return f"{altered} changes the gradient on purpose, which finite differences cannot follow"
     return None
 
@@ -317,9 +305,7 @@ def _failure_to_settle(question: Question) -> CaseFailure:
 def gradient_reference(attempt: Attempt) -> Reference:
     """Compute what `Attempt.gradient_projections` has to give, from a right strategy."""
     question = attempt.question
-    if cut := graph.first_of_kind(question.breaks, "stops") or graph.first_of_kind(
-        question.breaks, "alters"
-    ):
+    if cut := question.first_break("stops") or question.first_break("alters"):
         raise CaseFailure("failed", f"finite differences cannot follow {cut}", tried=False)
     mode, inputs = attempt.in_float64()
     parameters = [tensor for tensor in question.parameters if is_plain(tensor)]

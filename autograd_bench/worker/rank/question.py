@@ -6,14 +6,14 @@ import importlib.util
 import inspect
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 import torch
 
 from autograd_bench.errors import CaseFailure
 from autograd_bench.plan.wants import WANTS, Form
 from autograd_bench.worker.model import graph, samples
-from autograd_bench.worker.model.binding import PARAMETERS, Binding, execute, parameters_of
+from autograd_bench.worker.model.binding import PARAMETERS, Binding, parameters_of
 from autograd_bench.worker.model.problem import Problem
 from autograd_bench.worker.rank import batches, probes
 from autograd_bench.worker.rank.probes import Tensors
@@ -127,6 +127,9 @@ class Question:
     def breaks(self) -> list[graph.Break]:
         return graph.breaks_in(self.problem)
 
+    def first_break(self, kind: graph.Kind) -> graph.Break | None:
+        return next((cut for cut in self.breaks if cut.kind == kind), None)
+
     @property
     def warnings(self) -> list[str]:
         """The remarks on the function, such as that it is random or stops a gradient."""
@@ -182,11 +185,6 @@ class Question:
             return "the parameters"
         is_all = len(varied) == len(self._binding.inputs)
         return f"the {noun}" if is_all else f"{noun} {', '.join(map(str, varied))}"
-
-    def define(self, code: str) -> Callable[..., Any]:
-        """Run a strategy's code, and return the function that it defines."""
-        function: Callable[..., Any] = execute(code, {})[self.want.function_name]
-        return function
 
     def arguments(self, names: Sequence[str], inputs: Tensors) -> list[Any]:
         """Return the arguments with which a strategy differentiates at these inputs."""

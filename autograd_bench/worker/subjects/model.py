@@ -137,12 +137,8 @@ def _refuse_benchmarks(candidates: Iterable[Any], path: Path) -> None:
                 raise InputError(f"{path.name} holds pytest benchmarks; name it with --pytest")
 
 
-def _is_built_in(path: Path) -> bool:
-    return str(path.parent) in sys.modules[_BUILT_IN].__path__
-
-
 def _import(path: Path) -> ModuleType:
-    if _is_built_in(path):
+    if str(path.parent) in sys.modules[_BUILT_IN].__path__:
         return importlib.import_module(f"{_BUILT_IN}.{path.stem}")
     if path not in _user_modules:
         _user_modules[path] = _run_user_file(path)

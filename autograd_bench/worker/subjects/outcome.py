@@ -67,8 +67,7 @@ def settle(subject: Subject, call: Call) -> Settled:
 
 def _prepare(subject: Subject, call: Call) -> None:
     seed_everything(subject.seed)  # so that dropout drops the same values each time
-    if call.prepare:
-        call.prepare()
+    call.get_ready()
 
 
 def _plainly(subject: Subject, call: Call, work: Callable[[], object]) -> object:

@@ -130,5 +130,5 @@ class Statement(Subject):
     def failure(self, error: BaseException) -> CaseFailure | InputError:
         failure = super().failure(error)
         if self.first_calls.calls and getattr(failure, "status", None) == "failed":
-            return super().failure(failures.unrepeatable(error))
+            return failures.unrepeatable(error)
         return failure

@@ -6,11 +6,14 @@ import sys
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Callable, Mapping, Protocol, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 from autograd_bench.protocol import Slice, Timed
 from autograd_bench.worker.timing import heap, pages, placement
 from autograd_bench.worker.timing.usage import Meter
+
+if TYPE_CHECKING:
+    from autograd_bench.worker.device import Device
 
 Clock = Callable[[], int]
 """A function that returns the time in nanoseconds."""
@@ -45,6 +48,10 @@ class Call:
     """How long it took when it was last made with nothing watching."""
     always_compiles: bool = False
 
+    def get_ready(self) -> None:
+        if self.prepare:
+            self.prepare()
+
     def in_a_row(self, count: int) -> Work:
         """Return a function that makes several calls in a row."""
         run = self.run
@@ -54,17 +61,6 @@ class Call:
                 run()
 
         return partial(self.repeat, count) if self.repeat else calls
-
-
-class Clocked(Protocol):
-    """What the loop needs of a device."""
-
-    was_emptied: bool
-
-    def gpus_in_use(self) -> Sequence[object]: ...
-
-    @property
-    def clock(self) -> Clock: ...
 
 
 def time_calls(
@@ -93,7 +89,7 @@ def time_calls(
 
 
 class Timer:
-    def __init__(self, device: Clocked) -> None:
+    def __init__(self, device: Device) -> None:
         self._device, self._meter, self._heap = device, Meter(), heap.Heap()
 
     def time(self, call: Call, asked: Slice) -> Timed:
