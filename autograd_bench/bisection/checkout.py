@@ -99,11 +99,9 @@ class Checkout:
 
     def _move_aside_what_is_in_the_way(self, commit: Candidate) -> None:
         """Save the untracked files that the commit tracks, such as one that a build now makes."""
-        added = self.git.raw(
-            "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", commit.key
-        )
+        added = ("diff-tree", "-r", "--name-only", "--diff-filter=A", "HEAD", commit.key)
         folder = self.store / f"untracked-{time.time_ns()}"
-        for name in map(os.fsdecode, added.split(b"\0")[:-1]):
+        for name in self.git.paths(*added):
             if (file := self.git.folder / name).is_file() or file.is_symlink():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, folder / name)

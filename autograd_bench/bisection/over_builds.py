@@ -25,20 +25,20 @@ from autograd_bench.privacy import scrub
 from autograd_bench.units import counted
 
 
-def suspects(count: int, mark_of: Callable[[int, int], Mark]) -> list[int]:
+def suspects(builds: list[Candidate], mark_of: Callable[[Candidate, int], Mark]) -> list[Candidate]:
     """Return the first bad build of a list, then any skipped builds just before it.
 
-    `mark_of` gets a position, and how many are still in question.
+    `mark_of` gets a build, and how many are still in question.
     """
-    good, bad, skipped = 0, count - 1, set()
+    good, bad, skipped = 0, len(builds) - 1, set()
     while untried := [position for position in range(good + 1, bad) if position not in skipped]:
         position = untried[len(untried) // 2]
-        mark = mark_of(position, bad - good)
+        mark = mark_of(builds[position], bad - good)
         if mark == "skip":
             skipped.add(position)
         else:
             good, bad = (position, bad) if mark == "good" else (good, position)
-    return list(range(bad, good, -1))
+    return builds[bad:good:-1]
 
 
 class _OverBuilds(Searcher):
@@ -52,14 +52,21 @@ class _OverBuilds(Searcher):
         super().__init__(self.builds[0], judge, folder)
 
     def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
-        def mark_of(position: int, left: int) -> Mark:
-            role = f"{left} builds are still in question"
-            return self._judge_or_recall(self.builds[position], role).mark
+        found = suspects(self.builds, self._mark_of)
+        return self._bisect(bad) if self._drop_unconfirmed_marks(found[0]) else found
 
-        return [self.builds[position] for position in suspects(len(self.builds), mark_of)]
+    def _drop_unconfirmed_marks(self, culprit: Candidate) -> bool:
+        """Drop the marks by count beside the culprit, and tell whether there were any.
 
-    def _latest_good(self, keys: Sequence[str]) -> Sequence[str]:
-        return [build.key for build in self.builds if build.key in keys][-1:]
+        A count may have changed at another commit than the time, so now time gives the marks.
+        """
+        judgements, self.marks_by_count = self.search.judgements, False
+        judged = [build.key for build in self.builds if build.key in judgements]
+        goods = [key for key in judged if judgements[key].mark == "good"]
+        unconfirmed = [key for key in (culprit.key, *goods[-1:]) if judgements[key].is_provisional]
+        for key in unconfirmed:
+            del judgements[key]
+        return bool(unconfirmed)
 
     def _before_a_step(self) -> None:
         if finding.is_installed_by_us(text := self._texts[self.good]) or releases.name_in(text):
@@ -83,14 +90,9 @@ def _as_candidate(text: str) -> Candidate:
 
 def search(request: BisectRequest) -> Outcome:
     """Find the first bad build among releases, revisions of a project, or a given list."""
-    ends = [request.good, request.bad]
-    installer = request.installer(request.builds or ends)
+    installer = request.installer(request.builds or [request.good, request.bad])
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))
-    texts = request.builds or [
-        ends[0],
-        *_builds_between(request.good, request.bad, installer),
-        ends[1],
-    ]
+    texts = request.builds or _builds_from(request.good, request.bad, installer)
     for text in texts:  # a misspelt one is refused now, and not after some steps
         if not (finding.is_installed_by_us(text) or releases.name_in(text)) and request.builds:
             finding.find_builds([(text, {})], installer)
@@ -112,12 +114,12 @@ def search(request: BisectRequest) -> Outcome:
         return searcher.outcome(searcher.builds[-1])
 
 
-def _builds_between(good: str, bad: str, installer: Installer) -> list[str]:
-    """List the releases or revisions between two ends, and refuse ends of any other kind."""
+def _builds_from(good: str, bad: str, installer: Installer) -> list[str]:
+    """List the releases or revisions from end to end, and refuse ends of any other kind."""
     if "==" in good and good.partition("==")[0] == bad.partition("==")[0]:
-        return installer.between(good, bad)
+        return [good, *installer.between(good, bad), bad]
     if good.startswith(REVISION) and bad.startswith(REVISION):
-        return Repository(good).between(good, bad)
+        return [good, *Repository(good).between(good, bad), bad]
     raise InputError(
         f"commits of torch need --repo and --build-command; without those, --good and --bad are "
         f"both {RELEASE}VERSION, both NAME==VERSION or both {REVISION}REV"

@@ -12,7 +12,7 @@ from autograd_bench.bisection.checkout import Checkout
 from autograd_bench.bisection.measure import BisectRequest, Judge
 from autograd_bench.bisection.outcome import Outcome
 from autograd_bench.bisection.search import Searcher, folder_name
-from autograd_bench.bisection.state import Candidate, Mark
+from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds import snapshots
 from autograd_bench.builds.finding import MANIFEST, find_build
 from autograd_bench.engine.launch import Interpreter, Unloadable
@@ -31,14 +31,11 @@ class _OverCommits(Searcher):
         self._checkout, self._interpreter, self._snapshot = checkout, build, folder / "good"
 
     def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
-        def mark_of(commit: Candidate, left: int) -> Mark:
-            return self._judge_or_recall(commit, f"{left} commits are still in question").mark
-
-        return commits.suspects(self._checkout, self.good, bad, mark_of)
+        return commits.suspects(self._checkout, self.good, bad, self._mark_of)
 
     def _make_builds(self, candidate: Candidate, role: str) -> Sequence[Interpreter] | str:
         failure = self._build(candidate, role)
-        return failure or (find_build(str(self._snapshot), {}), self._interpreter)
+        return failure or (find_build(str(self._snapshot)), self._interpreter)
 
     def _build(self, commit: Candidate, role: str) -> str | None:
         """Build a commit, and return the reason if that fails."""
@@ -67,7 +64,7 @@ class _OverCommits(Searcher):
 def search(request: BisectRequest) -> Outcome:
     """Find the first bad commit of a checkout of torch, and put the checkout back as it was."""
     assert request.repo
-    interpreter = find_build(request.build, {})
+    interpreter = find_build(request.build)
     if interpreter.snapshot:
         raise InputError("--build names a snapshot or a kept run, which no command builds into")
     judge = Judge(request, console.chosen_workloads(request), claim_machine(request))

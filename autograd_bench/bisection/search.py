@@ -74,8 +74,6 @@ class Searcher(abc.ABC):
         if end.mark == "skip":
             raise InputError(f"the bad end cannot be judged, as {end.reason}")
         suspects = self._bisect(bad)
-        while self._drop_unconfirmed_marks(suspects[0]):
-            suspects = self._bisect(bad)
         # A build can fail by chance, so the next attempt tries the range's skipped ones again.
         retried = {candidate.key for candidate in suspects[1:]}
         kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
@@ -87,25 +85,12 @@ class Searcher(abc.ABC):
             raise InputError(f"{self._file_of(suspects[0], '.json')} holds no paired run")
         return outcome.Outcome(self.good, suspects, self.search, run)
 
-    def _drop_unconfirmed_marks(self, culprit: Candidate) -> bool:
-        """Drop the marks by count beside the culprit, and tell whether there were any.
-
-        A count may have changed at another commit than the time, so now time gives the marks.
-        """
-        judgements, self.marks_by_count = self.search.judgements, False
-        goods = [key for key, step in judgements.items() if step.mark == "good"]
-        nearest = [culprit.key, *self._latest_good(goods)]
-        unconfirmed = [key for key in nearest if judgements[key].is_provisional]
-        for key in unconfirmed:
-            del judgements[key]
-        return bool(unconfirmed)
-
-    def _latest_good(self, keys: Sequence[str]) -> Sequence[str]:
-        """Return the latest of these good candidates, where they have an order."""
-        return keys
-
     def _file_of(self, candidate: Candidate, ending: str) -> Path:
         return self.folder / (candidate.stem + ending)
+
+    def _mark_of(self, candidate: Candidate, left: int) -> Mark:
+        role = f"{left} {candidate.kind}s are still in question"
+        return self._judge_or_recall(candidate, role).mark
 
     def _judge_or_recall(self, candidate: Candidate, role: str) -> Judgement:
         """Return a candidate's stored judgement, or else build, time and store it."""

@@ -70,14 +70,12 @@ def locked() -> Iterator[None]:
         folder().mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder() / "builds.lock")
         try:
-            lock.acquire(timeout=0)
+            held = lock.acquire(timeout=0)
         except filelock.Timeout:
             console.tell("waiting for another command that writes to the cache")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield
-        finally:
-            lock.release()
     except OSError as error:
         raise InputError(f"cannot write to {folder()}: {error.strerror}; {ROOM_HINT}") from None
 

@@ -71,7 +71,7 @@ def find_builds(
     named = [name for name in names if name and releases.name_in(name)]
     others = [name for name in names if name not in (*projects, *named)] or [None]
     in_order = sorted(others, key=lambda name: is_installed_by_us(name or ""))
-    by_name = {name: find_build(name, {}, installer) for name in in_order}
+    by_name = {name: find_build(name, installer) for name in in_order}
     if len({(releases.name_in(name) or "").lower() for name in named}) > 1:
         raise InputError("the sides name releases of different packages; name those of one")
     packages = {
@@ -92,31 +92,29 @@ def find_builds(
     return restoring.with_their_differences(interpreters)
 
 
-def find_build(
-    text: str | None, settings: dict[str, str], installer: Installer | None = None
-) -> Interpreter:
+def find_build(text: str | None, installer: Installer | None = None) -> Interpreter:
     """Find an interpreter, an environment, a snapshot or a kept run; by default, our interpreter.
 
     With an installer, it may also be a version of torch or a wheel.
     """
     if text is None:
-        return Interpreter(settings=settings)
+        return Interpreter()
     # Links stay unresolved: a virtualenv's interpreter is a link to one that lacks its packages.
     path = Path(os.path.abspath(os.path.expanduser(text)))
     if text.endswith(".whl") or (_A_REQUIREMENT.match(text) and not os.path.lexists(path)):
         path = _install(text, path, installer)
     if os.path.isfile(path / MANIFEST):
         require_intact(path)
-        return Interpreter(_interpreter_of(path), settings, packages_of(path))
+        return Interpreter(_interpreter_of(path), snapshot=packages_of(path))
     if os.path.isfile(path) and samples_file.is_ours(samples_file.path_beside(path)):
-        return replace(restoring.build_of(read_one_side(path), text), settings=settings)
+        return restoring.build_of(read_one_side(path), text)
     for candidate in (path, *(path / name for name in _INTERPRETERS_IN_A_FOLDER)):
         if os.path.isfile(candidate):
-            return Interpreter(str(candidate), settings)
+            return Interpreter(str(candidate))
     if os.path.isdir(path):
         raise InputError(f"{text} is no build: the folder has neither bin/python nor {MANIFEST}")
     if on_path := shutil.which(text):
-        return Interpreter(os.path.abspath(on_path), settings)
+        return Interpreter(os.path.abspath(on_path))
     raise InputError(
         f"no build at {text!r}; {_hint_at_kinds_of_build(text, can_install=bool(installer))}"
     )

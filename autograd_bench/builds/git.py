@@ -50,6 +50,9 @@ class Git:
         except InputError:
             return None
 
+    def paths(self, command: str, *arguments: str) -> list[str]:
+        return list(map(os.fsdecode, self.raw(command, "-z", *arguments).split(b"\0")[:-1]))
+
     def raw(self, *arguments: str) -> bytes:
         """Run git and return its output as bytes, or raise an InputError with git's own message."""
         try:

@@ -8,7 +8,7 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -60,7 +60,7 @@ class Installer:
         stem, plain = f"torch-{version}", Source(f"{RELEASE}{version}")
         with failures_naming(name):
             if self.is_for_the_cpu and not version.local:
-                sources = partial(self._sources, version, f"{RELEASE}{version}+cpu")
+                sources = self._sources(version, f"{RELEASE}{version}+cpu")
                 try:
                     return self._cached_environment(name, stem, [str(version), True], sources)
                 except _NoSource as lack:
@@ -68,11 +68,8 @@ class Installer:
                         raise lack.cause from None
                     remark = f", built for a GPU as no CPU wheel was found ({lack.cause})"
             is_on_pypi = not (version.local or version.is_devrelease)
-            sources = partial(self._sources, version, plain.requirement)
-            identity = [str(version), False]
-            return self._cached_environment(
-                name, stem, identity, (lambda: [plain]) if is_on_pypi else sources, remark
-            )
+            sources = [plain] if is_on_pypi else self._sources(version, plain.requirement)
+            return self._cached_environment(name, stem, [str(version), False], sources, remark)
 
     def wheel(self, file: Path) -> Path:
         """Return the environment of a wheel of torch, installing it if it is not in the cache."""
@@ -82,7 +79,7 @@ class Installer:
         identity = [str(file), stat.st_size, stat.st_mtime_ns]
         source = Source(f"torch @ {file.as_uri()}", ("--refresh-package=torch",))
         with failures_naming(file.name):
-            return self._cached_environment(file.name, file.stem, identity, lambda: [source])
+            return self._cached_environment(file.name, file.stem, identity, [source])
 
     def between(self, first: str, last: str) -> list[str]:
         """List the releases between two versions that have a wheel for this Python, in order."""
@@ -106,9 +103,9 @@ class Installer:
 
     @cached_property
     def uv(self) -> Uv:
-        return uv.with_the_users_settings()
+        return Uv()
 
-    def _sources(self, version: Version, requirement: str) -> Iterator[Source]:
+    def _sources(self, version: Version, requirement: str) -> Iterable[Source]:
         """Yield the user's own indexes, and then PyTorch's, for what PyPI does not have."""
         yield Source(requirement)
         if version.is_devrelease and requirement.endswith("+cpu"):
@@ -132,7 +129,7 @@ class Installer:
         name: str,
         stem: str,
         identity: Sequence[object],
-        sources: Callable[[], Iterable[Source]],
+        sources: Iterable[Source],
         remark: str = "",
     ) -> Path:
         """Return the environment for these sources, installing it at its first use."""
@@ -143,15 +140,10 @@ class Installer:
         return store.get_or_make(key, partial(self._install, name, sources, further, remark))
 
     def _install(
-        self,
-        name: str,
-        sources: Callable[[], Iterable[Source]],
-        further: list[str],
-        remark: str,
-        folder: Path,
+        self, name: str, sources: Iterable[Source], further: list[str], remark: str, folder: Path
     ) -> store.Entry:
         """Make an environment in the folder, from the first source that has this torch."""
-        requirement, flags = self._first_that_has_torch(sources())
+        requirement, flags = self._first_that_has_torch(sources)
         pins = self.uv.resolve([requirement, *further], *flags)
         is_for_a_gpu = any(map(_GPU_PACKAGE.match, pins))
         needed = _BYTES_FOR_A_GPU if is_for_a_gpu else _BYTES_FOR_THE_CPU

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Case
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.workloads import models_folder
+from autograd_bench.plan.workloads import Workload, models_folder
 from autograd_bench.results import migration, samples_file
 from autograd_bench.results.records import Side
 from autograd_bench.results.versioned import Format
@@ -118,16 +118,19 @@ class KeptRun:
         stored = *self.torch_files().values(), *self.python_files().values()
         return set(filter(None, [*listings, self.torch_paths, *stored]))
 
+    def with_workloads(self, change: Callable[[Workload], Workload]) -> KeptRun:
+        jobs = {n: replace(job, workload=change(job.workload)) for n, job in self.jobs.items()}
+        return replace(self, jobs=jobs)
+
     def moved(self, old: str, new: str) -> KeptRun:
         """Return the record with each path inside a folder leading to that folder's new place."""
         now = (record := replace(self, move=(old, new)))._now
         return replace(
-            record,
+            record.with_workloads(lambda each: replace(each, path=Path(now(str(each.path))))),
             python=now(self.python),
             folder=now(self.folder),
             own_files={now(file): key for file, key in self.own_files.items()},
             own_modules={name: now(file) for name, file in self.own_modules.items()},
-            jobs={name: _at(job, now(str(job.workload.path))) for name, job in self.jobs.items()},
             variables={
                 n: replace(v, value=v.value and now(v.value)) for n, v in self.variables.items()
             },
@@ -141,10 +144,6 @@ class KeptRun:
         return re.sub(rf"(?<![^{os.pathsep}]){re.escape(old)}(?![^{ends}])", lambda _: new, paths)
 
 
-def _at(job: Job, path: str | Path) -> Job:
-    return replace(job, workload=replace(job.workload, path=Path(path)))
-
-
 def storable(job: Job) -> Job:
     """Return a job without its secrets, and without what only its own run needs."""
     benchmarks = job.workload.benchmarks and job.workload.benchmarks.without_secrets()
@@ -152,12 +151,11 @@ def storable(job: Job) -> Job:
     return replace(job, workload=workload, cases=(), recording=None)
 
 
-def _in_this_install(job: Job) -> Job:
-    """Return a job with its file, if that is one of ours, where this install has it."""
-    workload = job.workload
+def _in_this_install(workload: Workload) -> Workload:
+    """Return a workload with its file, if that is one of ours, where this install has it."""
     is_ours = workload.is_built_in or workload.path.name == "_outside.py"
     is_moved = is_ours and not workload.statement
-    return _at(job, models_folder() / workload.path.name) if is_moved else job
+    return replace(workload, path=models_folder() / workload.path.name) if is_moved else workload
 
 
 def laid_out(record: KeptRun) -> tuple[Path, Path]:
@@ -190,10 +188,7 @@ def comparison_file(before: Side, after: Side) -> Path:
 def find(run: Side) -> KeptRun | None:
     """Return the cache's record of a run, or None if its build was not kept."""
     file = _file_of(samples_file.digest(run))
-    if not file.exists():
-        return None
-    record = FORMAT.read(KeptRun, file)
-    return replace(record, jobs={name: _in_this_install(job) for name, job in record.jobs.items()})
+    return FORMAT.read(KeptRun, file).with_workloads(_in_this_install) if file.exists() else None
 
 
 def save(record: KeptRun) -> None:

@@ -52,11 +52,8 @@ def _install(
         flags = [f"--python={python}", f"--output-file={pins}", f"--overrides={overrides}"]
         installer.uv("pip", "compile", "-", "--no-header", "--no-annotate", *flags, text=text)
         needed = [pin for pin in pins.read_text().splitlines() if not pin.startswith("torch==")]
-    has = {
-        _normalized_pin(pin)
-        for pin in present
-        if _normalized_pin(pin).split("==")[0] != _normalized_pin(name_in(text) or "")
-    }
+    own = _normalized_pin(name_in(text) or "")
+    has = {pin for pin in map(_normalized_pin, present) if pin.split("==")[0] != own}
     lacking = "\n".join(pin for pin in needed if _normalized_pin(pin) not in has)
     console.tell(f"installing {text}")
     flags = [f"--python={python}", f"--target={draft / 'packages'}", "--no-deps"]

@@ -62,9 +62,7 @@ def builds_of(
     typed: Benchmarks | None = None,
 ) -> KeptBuilds:
     """Make the runs' builds ready to take turns. One run is followed by the build as it is now."""
-    records = [
-        _where_it_lies_now(_record_of(runs, names, i), Path(names[i])) for i in range(len(runs))
-    ]
+    records = _records_of(runs, names)
     first, last = runs[0].settings, runs[-1].settings
     _require_like_runs(runs, records)
     interpreters = [
@@ -108,22 +106,18 @@ def _with_its_secrets(record: KeptRun, typed: Benchmarks | None) -> KeptRun:
             "command the same --pytest and --pytest-args"
         )
     whole = replace(stored, arguments=typed.arguments)
-    jobs = {
-        n: replace(j, workload=replace(j.workload, benchmarks=whole))
-        for n, j in record.jobs.items()
-    }
-    return replace(record, jobs=jobs)
+    return record.with_workloads(lambda workload: replace(workload, benchmarks=whole))
 
 
 def build_of(run: Side, name: str) -> Interpreter:
     """Return the interpreter of one kept run. `name` is that of its result file."""
-    return _restore(_where_it_lies_now(_record_of([run], [name], 0), Path(name)), name)
+    return _restore(_records_of([run], [name])[0], name)
 
 
-def _record_of(runs: Sequence[Side], names: Sequence[str], index: int) -> KeptRun:
-    if record := kept.find(runs[index]):
-        return record
-    missing = [name for name, run in zip(names, runs, strict=True) if not kept.find(run)]
+def _records_of(runs: Sequence[Side], names: Sequence[str]) -> list[KeptRun]:
+    found = list(zip(names, map(kept.find, runs), strict=True))
+    if not (missing := [name for name, record in found if not record]):
+        return [_where_it_lies_now(record, Path(name)) for name, record in found if record]
     subject = (
         f"builds of {' and '.join(missing)} are" if missing[1:] else f"build of {missing[0]} is"
     )

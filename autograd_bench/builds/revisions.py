@@ -24,6 +24,7 @@ from autograd_bench.units import listed
 REVISION = "git:"
 _COMPILED = (".so", ".pyd", ".dylib", ".dll")
 _TO_COMPILE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
+_LIST_UNTRACKED = ("ls-files", "--others", "--exclude-standard")
 
 
 class Repository:
@@ -67,7 +68,7 @@ class Repository:
         """Copy the working tree as it is now."""
 
         def fill(copy: Path) -> list[str]:
-            files = [*self._git_paths("ls-files"), *self._untracked_sources()]
+            files = [*self._git.paths("ls-files"), *self._untracked_sources()]
             for file in files:
                 is_a_submodule = (self._tree / file).is_dir()
                 self._copy_or_link(file, copy, as_a_link=is_a_submodule)
@@ -79,7 +80,7 @@ class Repository:
         """Copy the project as it was at `git:REV`, but with the working tree's benchmarks."""
         commit = self.commit(name)
         # `git diff` would refresh the index.
-        differences = self._git_paths("diff-index", "--numstat", commit)
+        differences = self._git.paths("diff-index", "--numstat", commit)
         changed = [line.split("\t", 2)[-1] for line in differences]
         edited = [
             file
@@ -94,7 +95,7 @@ class Repository:
             git = Git(self._tree, {"GIT_INDEX_FILE": str(copy.with_name(".index-of-the-copy"))})
             git("read-tree", "--no-sparse-checkout", commit)
             git("checkout-index", "--all", f"--prefix={copy}/")
-            files = self._git_paths("ls-tree", "-r", "--name-only", commit)
+            files = self._git.paths("ls-tree", "-r", "--name-only", commit)
             for file in files:
                 if file not in changed and _is_an_empty_folder(copy / file):  # a submodule
                     (copy / file).rmdir()
@@ -163,7 +164,7 @@ class Repository:
         return project
 
     def _untracked_sources(self) -> list[str]:
-        untracked = self._git_paths("ls-files", "--others", "--exclude-standard")
+        untracked = self._git.paths(*_LIST_UNTRACKED)
         return [file for file in untracked if file.endswith(".py") and "-packages/" not in file]
 
     def _copy_or_link(self, file: str, copy: Path, as_a_link: bool) -> bool:
@@ -184,10 +185,8 @@ class Repository:
 
     def _add_what_git_does_not_track(self, copy: Path) -> None:
         """Add data, what an install has generated, and the project's neighbours, for both sides."""
-        untracked = self._git_paths("ls-files", "--others", "--exclude-standard")
-        ignored = self._git_paths(
-            "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
-        )
+        untracked = self._git.paths(*_LIST_UNTRACKED)
+        ignored = self._git.paths(*_LIST_UNTRACKED, "--ignored", "--directory")
         files = [*ignored, *(file for file in untracked if not file.endswith(".py"))]
         for file in (file.rstrip("/") for file in files if "__pycache__" not in file):
             if self._copy_or_link(file, copy, as_a_link=not file.endswith((".py", *_COMPILED))):
@@ -205,9 +204,6 @@ class Repository:
                 if not target.is_relative_to(self._tree):
                     link.unlink()
                     link.symlink_to(target)
-
-    def _git_paths(self, command: str, *arguments: str) -> list[str]:
-        return list(map(os.fsdecode, self._git.raw(command, "-z", *arguments).split(b"\0")[:-1]))
 
 
 def _is_an_empty_folder(path: Path) -> bool:

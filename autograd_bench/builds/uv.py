@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from autograd_bench.builds import cache, uv_settings
@@ -29,9 +28,10 @@ class Unavailable(InputError):
     """The indexes lack it for this Python, so trying again would not help."""
 
 
-@dataclass(frozen=True)
 class Uv:
-    settings: uv_settings.UvSettings
+    def __init__(self) -> None:
+        require_package("uv")
+        self.settings = uv_settings.read_user_settings()
 
     def __call__(self, *arguments: str, text: str = "") -> str:
         """Return its output, for `text` as its input. The lines about its progress are shown."""
@@ -79,11 +79,6 @@ class Uv:
 
 def _die_with_the_tool() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def with_the_users_settings() -> Uv:
-    require_package("uv")
-    return Uv(uv_settings.read_user_settings())
 
 
 def as_one_line_error(said: str) -> InputError:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Sequence
 
 from autograd_bench.cli import comparing, flags, resuming
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.comparison import from_turns
 from autograd_bench.comparison.ab import compare_builds
 from autograd_bench.comparison.request import AB_BUDGET, AbRequest
@@ -26,13 +25,10 @@ FLAGS |= comparing.FLAGS | flags.CASES | flags.COMPILE | flags.METRIC | flags.SH
 READERS = comparing.READERS
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    if "--resume" in arguments:
-        parser.hints[""] = "the file to resume is named with --output"
-    options, stored = parser.parse(arguments), None
-    if options.resume:
-        stored = resuming.read_run_to_resume(options, "ab")
-        options = _options_for_resuming(parser, options, stored)
+def execute(options: argparse.Namespace) -> int:
+    stored = resuming.read_run_to_resume(options, "ab") if options.resume else None
+    if stored:
+        options = _options_for_resuming(options, stored)
     statuses = []
 
     def deliver(run: Run, warned_of: list[str]) -> None:
@@ -48,14 +44,12 @@ def execute(parser: Parser, arguments: Sequence[str]) -> int:
     return statuses[0] if options.fail_on else exit_status(later)
 
 
-def _options_for_resuming(
-    parser: Parser, typed: argparse.Namespace, stored: Run
-) -> argparse.Namespace:
+def _options_for_resuming(typed: argparse.Namespace, stored: Run) -> argparse.Namespace:
     """Return the options to resume a comparison with.
 
     An interrupted comparison gets the rest of its budget, and one that ended gets it again.
     """
-    options = resuming.with_stored_flags(parser, typed.typed, stored)
+    options = resuming.with_stored_flags(typed.parser, typed.typed, stored)
     if typed.after:  # or they would be further builds
         options.after = typed.after
     if stored.finished and options.num_iters is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import argparse
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from autograd_bench.bisection import outcome, over_builds, over_commits
 from autograd_bench.bisection.measure import DEFAULT_BUDGET, BisectRequest
 from autograd_bench.bisection.search import Inconclusive
 from autograd_bench.cli import comparing, flags
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.output import console
 from autograd_bench.results import writing
 
@@ -34,8 +34,7 @@ READERS = comparing.READERS | {
 }
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     writing.require_spare({"--output": options.output})
     request = request_from(options, BisectRequest)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from autograd_bench import markdown
 from autograd_bench.builds import cache, files, keeping, kept, store
 from autograd_bench.cli import flags
-from autograd_bench.cli.parser import Parser
 from autograd_bench.output import console, json_text
 from autograd_bench.units import counted, format_bytes
 
@@ -18,8 +18,7 @@ FLAGS = flags.FORMAT | {
 }
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     size = cache.size_of(cache.folder())
     if options.clear:
         cache.clear()

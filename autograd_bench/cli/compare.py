@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.cli import comparing, flags
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.comparison import compare
 from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
@@ -29,8 +28,7 @@ READERS = comparing.READERS | dict.fromkeys(("files", "--before", "--after"), Pa
 CLASSIC_FLAGS = ("--before", "--after", "--output")
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     paths, request = _files_to_compare(options), request_from(options, CompareRequest)
     with without_the_collector():
         named = [(str(path), read(path)) for path in paths]

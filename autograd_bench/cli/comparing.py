@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import flags
@@ -33,14 +34,10 @@ def print_comparison(
     for warning in comparison.warnings:
         if warning not in warned_of and not (is_in_view and without_folders(warning) == warning):
             console.warning(warning)
-    console.deliver(
-        lambda aligned: (
-            render.as_markdown(comparison, aligned)
-            if is_markdown
-            else FORMATS[format_name](comparison)
-        ),
-        output,
-    )
+    if is_markdown:
+        console.deliver(partial(render.as_markdown, comparison), output)
+    else:
+        console.deliver(lambda _: FORMATS[format_name](comparison), output)
 
 
 def gate_status(comparison: Comparison, options: argparse.Namespace) -> int:

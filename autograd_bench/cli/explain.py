@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -37,8 +36,7 @@ FLAGS |= flags.THRESHOLD | flags.FORMAT | flags.CASES | flags.MACHINE
 READERS = {"--trace": Path}
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     writing.require_spare({"--trace": options.trace, "--output": options.output})
 
     def deliver(explained: Explained) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
-from collections.abc import Sequence
 
 from autograd_bench.cli import flags
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.output import catalogue
 from autograd_bench.plan.request import Request
 from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads
@@ -14,8 +14,7 @@ from autograd_bench.plan.workloads import SUITES, Workload, built_in_workloads
 FLAGS = {flags.choice("--suite", SUITES): "(default: classic)"} | flags.PYTEST | flags.FORMAT
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     request, suite = request_from(options, Request), options.suite or "classic"
     names_tests = request.pytest or request.pytest_args
     workloads = (not names_tests and built_in_workloads(suite)) or _listed_by_a_worker(request)

@@ -91,6 +91,6 @@ def _find_command(arguments: list[str]) -> str:
 
 def _execute(command: str, arguments: list[str], program: str | None) -> int:
     module = importlib.import_module(f"autograd_bench.cli.{command}")
-    status: int = module.execute(Parser(module, program), arguments)
+    status: int = module.execute(Parser(module, program).parse(arguments))
     sys.stdout.flush()
     return status

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import argparse
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.results import merging, samples_file, writing
@@ -17,8 +16,7 @@ FLAGS = {"files FILE +": "each shard, once", "--output FILE": "the result file, 
 READERS = {"files": Path}
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     if not options.output:
         raise InputError("--output has to name the result file, such as all.json")
     output = writing.Output(options.output, console.note)

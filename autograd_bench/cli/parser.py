@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(program, description=command.__doc__)
         self.classic_flags: Sequence[str] = getattr(command, "CLASSIC_FLAGS", flags.CLASSIC)
         """The classic flags, whose abbreviations win over newer flags that begin the same way."""
-        self.hints = _hints_for(command.FLAGS)
+        self._usages = set(command.FLAGS)
         readers = _READERS | getattr(command, "READERS", {})
         groups = [(self.add_argument_group(title), own) for title, own in flags.HEADINGS.items()]
         for usage, text in command.FLAGS.items():
@@ -55,14 +55,14 @@ class Parser(argparse.ArgumentParser):
             at = words.index("--pytest-args")
             words[at : at + 2] = ["=".join(words[at : at + 2])]
         options, unknown = self.parse_known_args(words)
+        hints = _hints_for(self._usages, arguments)
         if unknown and unknown[0].startswith("--"):
             flag = unknown[0].partition("=")[0]
-            hint = self.hints.get(flag) or self._suggest_flag(flag)
-            self.error(f"no option {flag}; {hint}")
+            self.error(f"no option {flag}; {hints.get(flag) or self._suggest_flag(flag)}")
         if unknown:
-            hint = self.hints.get("", "see --help")
-            self.error(f"unexpected argument {unknown[0]!r}; {hint}")
+            self.error(f"unexpected argument {unknown[0]!r}; {hints.get('', 'see --help')}")
         options.typed = list(arguments)
+        options.parser = self  # for `--resume`, which parses the stored flags too
         return options
 
     def error(self, message: str) -> NoReturn:
@@ -99,12 +99,14 @@ def _options_in(usage: str) -> tuple[str, dict[str, Any]]:
     return name, {"metavar": value, "action": "append" if rest else "store", **own}
 
 
-def _hints_for(usages: Collection[str]) -> dict[str, str]:
+def _hints_for(usages: set[str], arguments: Sequence[str]) -> dict[str, str]:
     """Return the advice to give for a flag of another command, and under "" for a bare word."""
-    if not flags.MODELS.keys() <= {*usages}:
+    if not flags.MODELS.keys() <= usages:
         return {}
     hints = dict.fromkeys(("--want", "--strategy"), "here, choose with --task-filter and --api")
-    if flags.BUILDS.keys() <= {*usages}:
+    if flags.BUILDS.keys() <= usages:
+        if "--resume" in usages and "--resume" in arguments:
+            return hints | {"": "the file to resume is named with --output"}
         return hints | {"": "builds are named with --before and --after, and a model with --model"}
     return hints | {"": "a model is named with --model"}
 

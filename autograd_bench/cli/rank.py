@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from autograd_bench.cli import flags
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.output import console
 from autograd_bench.plan import arguments as getter_arguments
@@ -54,8 +53,7 @@ def _parse_sweep(text: str) -> tuple[str, list[object]]:
 READERS = {"--want": one_of(WANTS), "--sweep": _parse_sweep, "--plot": Path}
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     if not options.want:
         raise InputError(f"say what to compute with --want: {', '.join(WANTS)}")
     if not (options.model or options.model_filter or options.suite):

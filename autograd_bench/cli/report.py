@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.cli import flags
-from autograd_bench.cli.parser import Parser
 from autograd_bench.errors import InputError, require_package
 from autograd_bench.plan.validation import one_of
 from autograd_bench.report import formats
@@ -25,8 +24,7 @@ FLAGS = flags.THRESHOLD | {
 READERS = {"files": Path, "--format": one_of(formats.FORMATS)}
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     writing.require_spare({"--output": options.output}, options.files)
     ending = options.output.suffix.lower() if options.output else ""
     format_name = options.format or _BY_ENDING.get(ending)

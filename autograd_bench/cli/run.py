@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
-from collections.abc import Sequence
 
 from autograd_bench.cli import flags, resuming
-from autograd_bench.cli.parser import Parser, request_from
+from autograd_bench.cli.parser import request_from
 from autograd_bench.results.records import exit_status
 from autograd_bench.runs import table
 from autograd_bench.runs.measure import DEFAULT_ROUNDS, RunRequest, time_build
@@ -21,11 +21,10 @@ FLAGS = {
 FLAGS |= flags.FORMAT | flags.CASES | flags.COMPILE | flags.METRIC | flags.SHARD | flags.MACHINE
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options, stored = parser.parse(arguments), None
-    if options.resume:
-        stored = resuming.read_run_to_resume(options, "run")
-        options = resuming.with_stored_flags(parser, options.typed, stored)
+def execute(options: argparse.Namespace) -> int:
+    stored = resuming.read_run_to_resume(options, "run") if options.resume else None
+    if stored:
+        options = resuming.with_stored_flags(options.parser, options.typed, stored)
     is_markdown = options.format == "markdown"
     side = time_build(request_from(options, RunRequest), stored, prints_results=is_markdown).before
     if is_markdown:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_bench.builds import finding, snapshots
-from autograd_bench.cli.parser import Parser
 from autograd_bench.engine.setup import Setup
 from autograd_bench.machine import host
 from autograd_bench.markdown import printable
@@ -20,10 +19,9 @@ FLAGS = {
 READERS = {"folder": Path}
 
 
-def execute(parser: Parser, arguments: Sequence[str]) -> int:
-    options = parser.parse(arguments)
+def execute(options: argparse.Namespace) -> int:
     setup = Setup(memory_limit=host.default_memory_limit())
-    snapshot = snapshots.take(finding.find_build(options.build, {}), setup, options.folder)
+    snapshot = snapshots.take(finding.find_build(options.build), setup, options.folder)
     build, folder = snapshot.build, printable(shlex.quote(str(options.folder)))
     how = f", of which {format_bytes(snapshot.new_bytes)} are new and the rest is shared"
     how *= snapshot.new_bytes < 0.99 * snapshot.bytes

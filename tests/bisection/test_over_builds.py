@@ -21,7 +21,7 @@ def test_the_suspects_hold_the_culprit_and_only_skipped_builds_beside_a_bad_one(
         tried.append(position)
         return "skip" if position in skipped else "bad" if position >= culprit else "good"
 
-    bad, *others = found = suspects(count, mark_of)
+    bad, *others = found = suspects(list(range(count)), mark_of)
     assert culprit in found and bad >= culprit and set(others) <= skipped
     assert len(set(tried) - skipped) <= count.bit_length() + len(skipped)
     assert len(tried) == len(set(tried)) and not {0, count - 1} & set(tried)

@@ -151,7 +151,7 @@ def test_a_bad_manifest_is_refused(cli, tmp_path, change, cause):
 
 def test_the_stored_manifest_still_opens(tmp_path):
     shutil.copy(DATA / "snapshot-1.json", tmp_path / "snapshot.json")
-    found = finding.find_build(str(tmp_path), {})
+    found = finding.find_build(str(tmp_path))
     assert (found.python, found.snapshot) == ("/usr/bin/env", tmp_path.resolve() / "site-packages")
 
 
