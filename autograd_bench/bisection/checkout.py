@@ -16,7 +16,7 @@ import psutil
 from autograd_bench.bisection import build_command
 from autograd_bench.bisection.state import Candidate
 from autograd_bench.builds.git import Git, uninterrupted
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.output import console
 from autograd_bench.results.writing import replace_atomically
 
@@ -56,10 +56,8 @@ class Checkout:
             raise InputError(f"{self.git.folder} is in a git bisect; end it with git bisect reset")
         branch = self.git("branch", "--show-current") or None
         self._saved = _SavedState(branch, self.commit("HEAD").key, [], {})
-        try:
+        with trying_to(f"write {self.store}"):
             self.store.mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write {self.store}: {error.strerror}") from None
         self._save_state(os.getpid())
         return self
 

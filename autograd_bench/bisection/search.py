@@ -14,7 +14,7 @@ from autograd_bench.bisection.measure import Judge
 from autograd_bench.bisection.state import Candidate, Judgement, Mark, Symptom
 from autograd_bench.digests import short_hash
 from autograd_bench.engine.launch import Interpreter, Unloadable
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.output import console
 from autograd_bench.plan.selection import Selection
 from autograd_bench.privacy import scrub
@@ -42,10 +42,8 @@ class Searcher(abc.ABC):
         self._file = folder / "search.json"
         if self._file.exists():
             console.note(f"going on from {folder}; delete it to search afresh")
-        try:
+        with trying_to(f"write to {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write to {folder}: {error.strerror}") from None
         self.search = state.load(self._file)
 
     @abc.abstractmethod

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autograd_bench.engine.launch import cache_folder
 from autograd_bench.engine.scratch import in_use, own_folder_in
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 from autograd_bench.output import console
 from autograd_bench.results import migration
 
@@ -66,7 +66,7 @@ def locked() -> Iterator[None]:
     """Hold the cache's lock. Say so if another command has to be waited for."""
     import filelock
 
-    try:
+    with trying_to(f"write to {folder()}", ROOM_HINT):
         folder().mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder() / "builds.lock")
         try:
@@ -76,8 +76,6 @@ def locked() -> Iterator[None]:
             held = lock.acquire()
         with held:
             yield
-    except OSError as error:
-        raise InputError(f"cannot write to {folder()}: {error.strerror}; {ROOM_HINT}") from None
 
 
 def size_of(top: Path) -> int:

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from autograd_bench.errors import InputError
+from autograd_bench.errors import InputError, trying_to
 
 
 @contextlib.contextmanager
@@ -55,18 +55,15 @@ class Git:
 
     def raw(self, *arguments: str) -> bytes:
         """Run git and return its output as bytes, or raise an InputError with git's own message."""
-        try:
-            # A git that is killed leaves its lock files, which would block the way back.
-            with uninterrupted():
-                done = subprocess.run(
-                    ["git", "-C", os.fspath(self.folder), *arguments],
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    env=_environment() | self._variables,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise InputError(f"cannot run git: {error.strerror}") from None
+        # A git that is killed leaves its lock files, which would block the way back.
+        with trying_to("run git"), uninterrupted():
+            done = subprocess.run(
+                ["git", "-C", os.fspath(self.folder), *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=_environment() | self._variables,
+                start_new_session=True,
+            )
         if done.returncode:
             words = " ".join((done.stderr or done.stdout).decode(errors="replace").split())
             raise InputError(f"git {arguments[0]} failed in {self.folder}: {words}")
