@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from autograd_bench.builds import compiled_edits
 from autograd_bench.comparison import changes, coverage
@@ -28,6 +27,7 @@ from autograd_bench.units import counted
 
 _SECONDS_TO_SEARCH, _SECONDS_OF_A_LIGHT_MODEL, _MOST_ROWS = 40, 0.005, 40
 _FORMULAS = "tools/autograd/derivatives.yaml"
+_NATIVE_FUNCTIONS = "aten/src/ATen/native/native_functions.yaml"
 
 
 @dataclass
@@ -78,23 +78,17 @@ def _add_edit_of(pool: Pool, interpreter: Interpreter, edit: _Edit) -> None:
     edit.operators.update(formulas := coverage.changed_formulas(pool, interpreter))
     sources = changes.differing_sources(pool, interpreter)
     edit.is_vague |= any(map(coverage.is_a_library, places)) and not (sources or formulas)
-    users = Path(own.sources[_FORMULAS][0]).read_text() if _FORMULAS in own.sources else ""
+    users = changes.source_text(own.sources, _FORMULAS)
     near = compiled_edits.definitions("\n\n".join([users, *(new for _, new in sources.values())]))
-    known = {*own.formulas, *_native_functions(own.sources)}
+    native = compiled_edits.definitions(changes.source_text(own.sources, _NATIVE_FUNCTIONS))
+    known = {*own.formulas, *(name for name, _ in native)}
     for old, new in sources.values():
-        edits = compiled_edits.edited(old, new).items()
-        found = [compiled_edits.operators_of(name, lines, near, known) for name, lines in edits]
-        edit.operators.update(*found)
-        edit.is_vague |= not found or not all(
-            own for (name, _), own in zip(edits, found, strict=True) if name
-        )
-
-
-def _native_functions(sources: dict[str, list[str]]) -> set[str]:
-    file = sources.get("aten/src/ATen/native/native_functions.yaml")
-    return {
-        name for name, _ in compiled_edits.definitions(Path(file[0]).read_text() if file else "")
-    }
+        found = {
+            name: compiled_edits.operators_of(name, lines, near, known)
+            for name, lines in compiled_edits.edited(old, new).items()
+        }
+        edit.operators.update(*found.values())
+        edit.is_vague |= not found or not all(found[name] for name in found if name)
 
 
 class _Search:

@@ -74,12 +74,12 @@ def differing_sources(pool: Pool, interpreter: Interpreter) -> dict[str, tuple[s
     old, new = (pool.descriptions[each].sources for each in (pool.interpreters[0], interpreter))
     if not (old and new and any(map(coverage.is_a_library, differing_places(pool, interpreter)))):
         return {}
-
-    def text(file: list[str] | None) -> str:
-        return Path(file[0]).read_text(errors="replace") if file else ""
-
     places = [p for p in sorted(old | new) if old.get(p, [])[1:] != new.get(p, [])[1:]]
-    return {place: (text(old.get(place)), text(new.get(place))) for place in places}
+    return {place: (source_text(old, place), source_text(new, place)) for place in places}
+
+
+def source_text(sources: dict[str, list[str]], place: str) -> str:
+    return Path(sources[place][0]).read_text(errors="replace") if place in sources else ""
 
 
 def _short_name(place: str) -> str:
@@ -151,7 +151,7 @@ def _is_the_benchmark(file: _File, sides: Sequence[Interpreter], jobs: Sequence[
 
 def note_what_ran(pool: Pool, trials: Sequence[Trial], run: Run) -> None:
     """Add what only the checks can show: the functions, operators and package that cases use."""
-    for index, (interpreter, side) in enumerate(zip(pool.interpreters, run.sides, strict=True)):
+    for interpreter, side in zip(pool.interpreters, run.sides, strict=True):
         if side.coverage:
             side.coverage = coverage.after_the_checks(pool, interpreter, side.coverage)
         if interpreter.package and (loaded := pool.packages.get(interpreter)):
@@ -164,13 +164,10 @@ def note_what_ran(pool: Pool, trials: Sequence[Trial], run: Run) -> None:
             results = [*run.before.results, *side.results]
             is_seen = all(m.is_checked for m in trials) and any(r.fingerprint for r in side.results)
             # A compiled function runs no frame that the checks could see.
-            if (
-                is_seen
-                and not any(r.runs_an_edit or r.compilations for r in results)
-                and not _others_run_an_edit(pool, trials)
-            ):
+            may_have_run = any(r.runs_an_edit or r.compilations for r in results)
+            if is_seen and not may_have_run and not _others_run_an_edit(pool, trials):
                 warning = _describe_unreached(side.changes, coverage.command(side))
-                run.sides[index].changes = replace(side.changes, warning=warning)
+                side.changes = replace(side.changes, warning=warning)
 
 
 def _others_run_an_edit(pool: Pool, trials: Sequence[Trial]) -> bool:

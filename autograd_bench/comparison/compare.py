@@ -36,10 +36,9 @@ from autograd_bench.units import format_duration
 Named = Sequence[tuple[str, Content]]
 """The contents of one or two result files, each with its name."""
 _TAKEN = "another compare is timing these two runs; when it has ended, this one answers at once"
-_NO_FILTERS = CompareRequest()
 
 
-def of_saved(named: Named, request: CompareRequest = _NO_FILTERS) -> Comparison:
+def of_saved(named: Named, request: CompareRequest) -> Comparison:
     """Return the comparison that files hold, with any turns that an earlier `compare` saved."""
     if len(named) == 1 and len(sides_in(named[0][1])) == 1:
         raise InputError(f"{named[0][0]} holds one run; give the other file too")
@@ -73,7 +72,11 @@ def of_builds(
     if request.pytest or request.pytest_args:
         request = _with_the_collected_tests(request, runs)
     if len(named) == len(runs) == 1:
-        return _against_the_present(_Timing(runs, names, request, interrupted))
+        if request.budget == 0 or runs[0].metric.is_exact:
+            raise InputError(
+                f"{names[0]} holds one run, and no turns are taken; give the other too"
+            )
+        return _Timing(runs, names, request, interrupted).take_turns(None)
     saved = of_saved(named, request)
     if len(runs) < 2:
         return saved
@@ -162,14 +165,6 @@ def _warn_of_a_later_build(after: Side, names: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _against_the_present(timing: _Timing) -> Comparison:
-    if timing.request.budget == 0 or timing.runs[0].metric.is_exact:
-        raise InputError(
-            f"{timing.names[0]} holds one run, and no turns are taken; give the other too"
-        )
-    return timing.take_turns(None)
-
-
 @dataclass
 class _Timing:
     """The turns of two kept builds, or of one and the present build."""
@@ -193,9 +188,8 @@ class _Timing:
         if self._gate.needs_no_times:
             return wants_more_time
         if saved.paired_seconds is None:
-            return bool({row.row for row in saved.rows} & self._rows_for_turns()) and any(
-                row.reason is not Reason.NO_CALLS for row in saved.rows
-            )
+            has_calls = any(row.reason is not Reason.NO_CALLS for row in saved.rows)
+            return has_calls and bool(self._cases_to_time())
         return self._lacks_samples(saved) or wants_more_time
 
     def _lacks_samples(self, saved: Comparison | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -81,12 +81,10 @@ class TurnsEvidence:
         elsewhere = run.before.rows_elsewhere * (len(run.sides) - 1)
         self.criteria = Criteria(margin, TABLE_ERROR_RATE / max(1, len(in_play) + elsewhere))
         timed = [(before, after) for before, after in in_play if after.rounds]
-        self._noise = {
-            id(after): fitted
-            for group in _groups_of_alike_rows(timed)
-            for fitted in [noise.fit([ratios.samples(*pair) for pair in group])]
-            for _, after in group
-        }
+        self._noise: dict[int, noise.Noise] = {}
+        for group in _groups_of_alike_rows(timed):
+            fitted = noise.fit([ratios.samples(*pair) for pair in group])
+            self._noise |= {id(after): fitted for _, after in group}
         stalling = (p for p in timed if hidden_costs.shows_stalls(ratios.shared_rounds(*p), margin))
         self._stalling_shards = {after.shard for _, after in stalling}
         """Where a row stalls, no row with few calls is `same`."""
@@ -123,7 +121,7 @@ class TurnsEvidence:
         return decide(self.about(before, after), self.criteria)
 
 
-def _groups_of_alike_rows(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+def _groups_of_alike_rows(pairs: Sequence[Pair]) -> list[list[Pair]]:
     """Group the rows by their shard, clock, threads, allocator and cost in the first round."""
 
     def kind_and_cost(pair: Pair) -> tuple[tuple[object, ...], float]:
@@ -131,11 +129,11 @@ def _groups_of_alike_rows(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
         kind = pair[1].shard or 0, first.clock, pair[0].case.threads or 0, first.allocator or ""
         return kind, statistics.median(first.slices[0])
 
-    group: list[Pair] = []
+    groups: list[list[Pair]] = []
     group_kind, least_cost = None, 0.0
     for (kind, cost), pair in sorted(((kind_and_cost(p), p) for p in pairs), key=lambda x: x[0]):
         if kind != group_kind or cost > _ALIKE_IN_COST * least_cost:
-            yield from filter(None, [group])
-            group, group_kind, least_cost = [], kind, cost
-        group.append(pair)
-    yield from filter(None, [group])
+            groups.append([])
+            group_kind, least_cost = kind, cost
+        groups[-1].append(pair)
+    return groups

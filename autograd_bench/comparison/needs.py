@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import math
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from autograd_bench.comparison import hidden_costs
@@ -88,15 +88,8 @@ def _beyond_an_interval(
     """Return what a row lacks for a verdict, or for the size of its change."""
     size, edge = abs(location.centre), math.log1p(criteria.margin)
 
-    def parents_until(is_enough: Callable[[Location], bool]) -> int:
-        for look in (look for look in LOOKS if look > had):
-            if is_enough(
-                replace(location, variance=location.variance * location.count / look, count=look)
-            ):
-                return look - had
-        return max(LOOKS[-1], next_look(had)) - had
-
-    def has_a_verdict(then: Location) -> bool:
+    def has_a_verdict_at(look: int) -> bool:
+        then = replace(location, variance=location.variance * location.count / look, count=look)
         # An estimate within a standard error or two of no change is most likely noise, and fades.
         real = max(0.0, size - 2 * math.sqrt(location.variance))
         expected = real + (size - real) * location.count / then.count
@@ -104,7 +97,8 @@ def _beyond_an_interval(
         return is_same or size > max(edge, at_look(then, criteria.error_rate).radius)
 
     if decision.reason in (Reason.FEW_ROUNDS, Reason.WIDE_INTERVAL):
-        parents = parents_until(has_a_verdict)
+        enough = (look for look in LOOKS if look > had and has_a_verdict_at(look))
+        parents = next(enough, max(LOOKS[-1], next_look(had))) - had
         return Shortfall(
             Goal.VERDICT if parents <= 2 * had else Goal.DISTANT_VERDICT, parents, size > edge
         )
@@ -118,34 +112,25 @@ def _beyond_an_interval(
     return None
 
 
-@dataclass(frozen=True)
 class Costs:
     """What a row's rounds cost for all sides together, and how noisy they are."""
 
-    call: float
-    preparing: float
-    """The seconds that a round spends on forking, loading and warming up."""
-    scatter: float
-    """The variance that the calls give to one second of timing."""
-    noise: noise.Noise
-    starts_warm: bool
-    """Whether a long first call is like the others. On a GPU it loads and tunes its kernels."""
-
-    @classmethod
-    def of(cls, turns: TurnsEvidence, before: Result, after: Result) -> Costs:
-        """Return the costs that a row's rounds have had, or else guess them from its checks."""
-        if not after.rounds:
-            call = max((before.call_seconds or 0) + (after.call_seconds or 0), 1e-9)
-            warm_up = _CALLS_TO_WARM_UP * call * (call < 2 * _SECONDS_WITHOUT_A_WARM_UP)
-            preparing = _SECONDS_TO_FORK + warm_up
-            return cls(call, preparing, _USUAL_SCATTER, noise.Noise(), not after.uses_a_gpu)
+    def __init__(self, turns: TurnsEvidence, before: Result, after: Result) -> None:
+        """Take the costs that a row's rounds have had, or else guess them from its checks."""
         rounds = ratios.shared_rounds(before, after)
-        call = sum(statistics.median(round_.slices[-1]) for round_ in rounds[-1])
-        preparing = max(statistics.median_low(new.preparing for _, new in rounds), 1e-3)
-        scatter = noise.scatter_of_calls(ratios.samples(before, after))
-        return cls(
-            call, preparing, scatter or _USUAL_SCATTER, turns.noise_of(after), not after.uses_a_gpu
-        )
+        if rounds:
+            self.call = sum(statistics.median(round_.slices[-1]) for round_ in rounds[-1])
+            self.preparing = max(statistics.median_low(new.preparing for _, new in rounds), 1e-3)
+            """The seconds that a round spends on forking, loading and warming up."""
+        else:
+            self.call = max((before.call_seconds or 0) + (after.call_seconds or 0), 1e-9)
+            warm_up = _CALLS_TO_WARM_UP * self.call * (self.call < 2 * _SECONDS_WITHOUT_A_WARM_UP)
+            self.preparing = _SECONDS_TO_FORK + warm_up
+        self.scatter = noise.scatter_of_calls(ratios.samples(before, after)) or _USUAL_SCATTER
+        """The variance that the calls give to one second of timing."""
+        self.noise = turns.noise_of(after)
+        self.starts_warm = not after.uses_a_gpu
+        """Whether a long first call is like the others. On a GPU it loads and tunes its kernels."""
 
     def order(
         self,
@@ -191,7 +176,7 @@ def seconds_for(
     def seconds_a_parent(pair: Pair) -> float:
         if spent := sum(round_.elapsed or 0 for round_ in pair[1].rounds):
             return spent / ratios.count_parents(pair[1].rounds)
-        shortest = Costs.of(turns, *pair).order(Shortfall(Goal.INTERVAL, 1), 0, 0, 0, False)
+        shortest = Costs(turns, *pair).order(Shortfall(Goal.INTERVAL, 1), 0, 0, 0, False)
         return shortest.seconds_a_round
 
     work = sum(parents * seconds_a_parent(pair) for pair, parents in rows)

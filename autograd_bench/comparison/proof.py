@@ -32,9 +32,8 @@ class Proof:
             assert kept
             # With a recording, a case has other data than its run drew.
             for result in (trial.results[side] for trial in trials if not trial.job.recording):
-                if (
-                    recorded := self._recorded[side][result.case]
-                ).status == "ok" and result.status != "ok":
+                recorded = self._recorded[side][result.case]
+                if recorded.status == "ok" and result.status != "ok":
                     result.failed_checks = 0  # an edit to the benchmark must not exempt its row
                 if change := _change_since(recorded, result):
                     raise NotRestorable(

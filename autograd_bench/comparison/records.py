@@ -35,6 +35,8 @@ class ComparedRow:
     counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
     gpu_seconds: tuple[float | None, float | None] = (None, None)
     """The time for which a call keeps the GPU busy, before and after."""
+    interval: Interval | None = None
+    """The interval on the log speedup of its typical calls, where it has bounds."""
     location: Location | None = None
     """Its log speedup with each parent's part in the error, where the builds took turns."""
     suspected: Verdict | None = None
@@ -58,16 +60,6 @@ class ComparedRow:
     """What `explain` says of the change."""
     build: str | None = None
     """The label of the build that this row compares with the baseline."""
-
-    @property
-    def interval(self) -> Interval | None:
-        """The interval on the log speedup that reaches as far as the nearer bound."""
-        if not (self.speedup and self.bounds):
-            return None
-        radius = min(
-            math.log(self.speedup / self.bounds[0]), math.log(self.bounds[1] / self.speedup)
-        )
-        return Interval(math.log(self.speedup), radius)
 
     @property
     def size(self) -> float:

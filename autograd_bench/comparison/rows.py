@@ -53,10 +53,11 @@ def decided(cases: Sequence[Case], criteria: Criteria) -> list[ComparedRow]:
         if case.evidence.values_differ and case.evidence.before == "ok"
     }
     rows = []
-    for row, before, after, evidence in cases:
-        is_disputed = bool(after and after.fingerprint) and row._replace(api="func") in differing
-        decision = decide(replace(evidence, other_api_differs=is_disputed), criteria)
-        rows.append(_in_words(Case(row, before, after, evidence), decision))
+    for case in cases:
+        has_values = bool(case.after and case.after.fingerprint)
+        is_disputed = has_values and case.row._replace(api="func") in differing
+        decision = decide(replace(case.evidence, other_api_differs=is_disputed), criteria)
+        rows.append(_in_words(case, decision))
     return rows
 
 
@@ -101,6 +102,7 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
         after=after.instructions or level / math.sqrt(speedup),
         speedup=speedup,
         bounds=decision.bounds,
+        interval=decision.speedup if decision.bounds else None,
         location=location,
         suspected=decision.suspected,
         has_few_calls=bool(may_hide_stalls and hidden_costs.calls_lacking(after)),
@@ -152,10 +154,8 @@ def _remark(before: Result, after: Result) -> str | None:
     compiling = describe_compiling(after) if before.compilations != after.compilations else None
     if compiling and before.compile_seconds:
         compiling += f", was {format_seconds(before.compile_seconds)}"
-    return (
-        "; ".join(filter(None, [after.remark or before.remark, describe_device(after), compiling]))
-        or None
-    )
+    remarks = after.remark or before.remark, describe_device(after), compiling
+    return "; ".join(filter(None, remarks)) or None
 
 
 def _format_setting(value: object) -> str:

@@ -95,8 +95,8 @@ class UntilDecided(EveryRow):
         self.evidence = TurnsEvidence(run, run.margin, rows, saved_times)
         self._most_seconds_a_round = _SHARE_OF_THE_TIMEOUT * timeout
         self._lacking: dict[Trial, dict[Variant, Shortfall]] = {}
-        self._decided: set[int] = set()
-        """The ids of the results that have had a verdict."""
+        self._decided: set[Variant] = set()
+        """The candidates that have had a verdict."""
         self._newly_decided: list[tuple[Pair, Decision]] = []
 
     def begin(self, trials: Sequence[Trial]) -> None:
@@ -117,8 +117,8 @@ class UntilDecided(EveryRow):
         if self.calls is not None or pair[0].status != "ok":
             return True
         decision = self.evidence.decision(*pair)
-        if decision.verdict != "unsure" and id(candidate.result) not in self._decided:
-            self._decided.add(id(candidate.result))
+        if decision.verdict != "unsure" and candidate not in self._decided:
+            self._decided.add(candidate)
             self._newly_decided.append((pair, decision))
         if lacking := self.shortfall(pair, decision):
             self._lacking[trial][candidate] = lacking
@@ -143,8 +143,7 @@ class UntilDecided(EveryRow):
 
     @property
     def undecided(self) -> int:
-        waiting = (each for trial in self.open for each in self._lacking[trial])
-        return sum(id(each.result) not in self._decided for each in waiting)
+        return sum(len(self._lacking[trial].keys() - self._decided) for trial in self.open)
 
     def plan(
         self, trials: Sequence[Trial], capacity: Capacity, seconds_left: float
@@ -191,7 +190,7 @@ class UntilDecided(EveryRow):
 
         Later rounds keep their length. Short ones would use up a look, and decide nothing.
         """
-        costs = {trial: Costs.of(self.evidence, *_pair(trial)) for trial in wanted}
+        costs = {trial: Costs(self.evidence, *_pair(trial)) for trial in wanted}
         # Under --rounds, forks would leave too few parents.
         may_fork = capacity.can_fork and self.rounds == MOST_ROUNDS
         start_up = capacity.start_up_seconds * capacity.lanes / max(len(wanted), capacity.lanes)

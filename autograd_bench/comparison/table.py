@@ -30,6 +30,7 @@ _IN_HEADLINE = (
     *("same", "unsure", NOT_TIMED, "fixed", "unpaired"),
 )
 _COUNTED_EVEN_AT_ZERO = ("faster", "slower", "same", "unsure")
+_QUIET = ("unsure", NOT_TIMED, "unpaired", "same")
 _IN_BOLD = ("broken", "differs", "slower", "faster", "fixed")
 _MOST_ROWS_UNFOLDED, _MOST_ROWS_FOLDED, _MOST_MODELS_NAMED = 12, 200, 3
 _CUSTOM_FUNCTION = re.compile(r"the custom Function (\w+)")
@@ -204,11 +205,8 @@ def _for_a_terminal(rows: list[ComparedRow], layout: _Layout) -> Iterator[str]:
 
 def _quiet_rows_by_verdict(rows: list[ComparedRow]) -> dict[str, list[ComparedRow]]:
     """Return the rows that show no change. A count that changed is one, whatever the times say."""
-    groups: dict[str, list[ComparedRow]] = {"unsure": [], NOT_TIMED: [], "unpaired": [], "same": []}
-    for row in rows:
-        if not row.has_changed:
-            groups[row.label].append(row)
-    return {verdict: own for verdict, own in groups.items() if own}
+    groups = grouped((row for row in rows if not row.has_changed), lambda row: row.label)
+    return {label: groups[label] for label in _QUIET if label in groups}
 
 
 def _summary_line(rows: list[ComparedRow]) -> str:

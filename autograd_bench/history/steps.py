@@ -120,21 +120,15 @@ def _series_with_steps(samples: list[_Sample], error_rate: float, margin: float)
     stretches, unconfirmed = [], list[Interval]()
     for timed in alike.values():
         if timed[0].result.instructions:
-            counted = ((sample.position, sample.result.instructions or 0) for sample in timed)
-            stretches.append([Point(position, count, count) for position, count in counted])
+            figures = adjusted = [sample.result.instructions or 0 for sample in timed]
             steps += _steps_in_counts(timed, margin)
-            continue
-        rounds = [_as_one_round(sample) for sample in timed]
-        adjusted = drift.adjusted(rounds)
-        stretches.append(
-            [
-                Point(round_.index, round_.seconds[0], math.exp(log))
-                for round_, log in zip(rounds, adjusted, strict=True)
-            ]
-        )
-        confirmed, elsewhere = _confirmed_steps(timed, rounds, adjusted, error_rate, margin)
-        steps, unconfirmed = [*steps, *confirmed], [*unconfirmed, *elsewhere]
-    for timed in alike.values():
+        else:
+            rounds = [_as_one_round(sample) for sample in timed]
+            logs = drift.adjusted(rounds)
+            figures, adjusted = [r.seconds[0] for r in rounds], list(map(math.exp, logs))
+            confirmed, elsewhere = _confirmed_steps(timed, rounds, logs, error_rate, margin)
+            steps, unconfirmed = [*steps, *confirmed], [*unconfirmed, *elsewhere]
+        stretches.append(list(map(Point, (s.position for s in timed), figures, adjusted)))
         steps = _with_changes_of_counts(steps, timed)
     newest = samples[-1].result
     steps.sort(key=lambda step: step.run)

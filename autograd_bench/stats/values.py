@@ -111,23 +111,20 @@ def _is_any(tensor: TensorSketch) -> bool:
     return bool(tensor.norm or tensor.non_finite)
 
 
+def _other_values(both: Sequence[Sketches]) -> str | None:
+    if not both or are_equal(*both):
+        return None
+    # Whatever its dtype, a model may compute some part in float32.
+    return mismatch(*both, least_epsilon=FLOAT32_EPSILON)
+
+
 def apparent_difference(before: Result, after: Result) -> str | None:
     """Describe how two results' values differ, even if the model may not repeat its own."""
-    for old, new, remark in (
-        (before.fingerprint, after.fingerprint, ""),
-        (before.fine_fingerprint, after.fine_fingerprint, ", in float64"),
-    ):
-        both = _on_the_same_data(old, new)
-        if both and not remark and (form := _other_form(*both)):
-            return form
-        # Whatever its dtype, a model may compute some part in float32.
-        if (
-            both
-            and not are_equal(*both)
-            and (mismatched := mismatch(*both, least_epsilon=FLOAT32_EPSILON))
-        ):
-            return mismatched + remark
-    return None
+    both = _on_the_same_data(before.fingerprint, after.fingerprint)
+    if both and (found := _other_form(*both) or _other_values(both)):
+        return found
+    found = _other_values(_on_the_same_data(before.fine_fingerprint, after.fine_fingerprint))
+    return found and f"{found}, in float64"
 
 
 def difference(before: Result, after: Result) -> str | None:
@@ -142,11 +139,7 @@ def difference(before: Result, after: Result) -> str | None:
 
 def is_repeated(result: Result, again: Fingerprint) -> bool:
     """Tell whether a case has its recorded data and values again, but for rounding."""
-    if not result.fingerprint:
-        return True
-    repeated = replace(result, fingerprint=again, fine_fingerprint=None)
-    is_alike = bool(_on_the_same_data(result.fingerprint, again))
-    return is_alike and not apparent_difference(result, repeated)
+    return not may_differ(result, replace(result, fingerprint=again, fine_fingerprint=None))
 
 
 def why_unchecked(before: Result, after: Result) -> Unchecked | None:
@@ -162,8 +155,7 @@ def why_unchecked(before: Result, after: Result) -> Unchecked | None:
             return Unchecked.NO_TENSORS
         both = [[t for t in side if t.call == 1 and not _is_none(t)] for side in both]
         both = [[t for t in side if not t.is_a_change] or side for side in both]
-        is_other = both and not are_equal(*both) and mismatch(*both, least_epsilon=FLOAT32_EPSILON)
-        return Unchecked.MEANT if is_other else None
+        return Unchecked.MEANT if _other_values(both) else None
     if not both or apparent_difference(before, after):
         return Unchecked.OTHER_DATA if before.repeats else Unchecked.NOT_REPEATED
     if not both[0]:

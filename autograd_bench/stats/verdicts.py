@@ -105,6 +105,11 @@ class Timing:
     """Why no interval on these samples could be believed."""
     is_exact: bool = False
 
+    def interval(self, error_rate: float = OWN_ERROR_RATE) -> Interval:
+        """Return the interval on typical calls, by default for this row alone."""
+        typical = self.typical
+        return typical if isinstance(typical, Interval) else at_look(typical, error_rate)
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -153,7 +158,7 @@ def decide(evidence: Evidence, criteria: Criteria) -> Decision:
     """Return a row's verdict, with the interval that it rests on and the reason for it."""
     if settled := _without_times(evidence):
         has_failed = evidence.after not in ("ok", "unsupported", "absent", "untried")
-        exemption = None if has_failed else _exemption(evidence)
+        exemption = None if has_failed else settled.exemption
         return replace(settled, exemption=exemption, has_failed=has_failed)
     if not (timing := evidence.timing):
         if evidence.awaits_rounds:
@@ -167,22 +172,12 @@ def decide(evidence: Evidence, criteria: Criteria) -> Decision:
     return replace(worst, slowdown=_possible_slowdown(timing, typical.verdict, criteria.margin))
 
 
-def _exemption(evidence: Evidence) -> Exemption | None:
-    before, after = evidence.before, evidence.after
-    if "absent" in (before, after):
-        return Exemption.REMOVED if after == "absent" else Exemption.NEW
-    if evidence.are_unlike or before in ("ok", "untried") or after == "untried":
-        return None
-    if before == after == "unsupported" and evidence.failed_checks:
-        return Exemption.SKIPPED
-    return Exemption.FIXED if evidence.failed_checks > 1 else None
-
-
 def _without_times(evidence: Evidence) -> Decision | None:
     """Return the decision on a row that failed, differs or lacks a side, if it does."""
     before, after = evidence.before, evidence.after
     if "absent" in (before, after):
-        return Decision("unpaired", Reason.ONE_SIDE)
+        why = Exemption.REMOVED if after == "absent" else Exemption.NEW
+        return Decision("unpaired", Reason.ONE_SIDE, exemption=why)
     if evidence.are_unlike:
         return Decision("unpaired", Reason.UNLIKE_CASES)
     if "untried" in (before, after):
@@ -190,10 +185,12 @@ def _without_times(evidence: Evidence) -> Decision | None:
     if before != "ok":
         if not evidence.failed_checks:  # it had passed its check, so it is not simply mended
             return Decision("unpaired", Reason.BASELINE_FAILED)
+        if before == after == "unsupported":
+            return Decision("unpaired", Reason.UNSUPPORTED, exemption=Exemption.SKIPPED)
+        exemption = Exemption.FIXED if evidence.failed_checks > 1 else None
         if after == "ok":
-            return Decision("fixed", Reason.FAILURE)
-        is_unsupported = before == after == "unsupported"
-        return Decision("unpaired", Reason.UNSUPPORTED if is_unsupported else Reason.BOTH_FAILED)
+            return Decision("fixed", Reason.FAILURE, exemption=exemption)
+        return Decision("unpaired", Reason.BOTH_FAILED, exemption=exemption)
     if evidence.values_differ:
         return Decision("differs", Reason.VALUES)
     # When two APIs disagree both are `wrong`. If just one of them differs, only it is to blame.
@@ -202,21 +199,12 @@ def _without_times(evidence: Evidence) -> Decision | None:
     return None if after == "ok" else Decision("broken", Reason.FAILURE)
 
 
-def _interval(typical: Location | Interval, error_rate: float) -> Interval:
-    return typical if isinstance(typical, Interval) else at_look(typical, error_rate)
-
-
-def _own_interval(timing: Timing) -> Interval:
-    """Return the interval for this row alone. A gate has to clear every row, however many."""
-    return _interval(timing.typical, OWN_ERROR_RATE)
-
-
 def _by_typical_calls(timing: Timing, criteria: Criteria) -> Decision:
     """Judge the speedup of typical calls. Only a change has to share the table's error rate."""
     typical, margin = timing.typical, criteria.margin
     if isinstance(typical, Location) and typical.count < FEWEST_PARENTS:
         return Decision("unsure", Reason.FEW_ROUNDS, Interval(typical.centre, math.inf))
-    for_a_change, own = _interval(typical, criteria.error_rate), _own_interval(timing)
+    for_a_change, own = timing.interval(criteria.error_rate), timing.interval()
     if timing.obstacle:
         return Decision("unsure", timing.obstacle, replace(own, radius=math.inf))
     if (verdict := judge(for_a_change, margin)) in ("faster", "slower"):
@@ -273,18 +261,16 @@ def _possible_slowdown(timing: Timing, verdict: Verdict, margin: float) -> float
     An estimate beyond the threshold would be `slower` if its interval were narrower. So it rules
     nothing out, or else more noise could turn a gate that stops into one that passes.
     """
-    own, edge = _own_interval(timing), math.log1p(margin)
+    # A gate has to clear every row, however many, so each has its own interval.
+    own, edge = timing.interval(), math.log1p(margin)
     estimates = [own.estimate, own.estimate + timing.page_faults]
     estimates += [
         cost.speedup.estimate + math.log1p(max(margin, cost.least_margin)) - edge
         for cost in _costs_that_count(timing, verdict)
     ]
     is_contradicted = timing.saved_times and judge(timing.saved_times, margin) == "slower"
-    if (
-        min(estimates) < -edge
-        or is_contradicted
-        or (timing.may_hide_stalls and verdict != "faster")
-    ):
+    may_stall = timing.may_hide_stalls and verdict != "faster"
+    if min(estimates) < -edge or is_contradicted or may_stall:
         return math.inf
     return math.expm1(own.radius - min(estimates))
 
