@@ -86,29 +86,27 @@ def _check_model(
         trial.job = job = alike or job
 
     untried = [trial for trial in trials if any(r.status is None for r in trial.results)]
-    groups = grouped(untried, lambda trial: trial.results[0].case.task).values()
-    task_checks = [
-        [_TaskCheck(job, interpreter, [trial.results[side] for trial in group]) for group in groups]
+    every_check = [
+        _TaskCheck(job, task, interpreter, [trial.results[side] for trial in own])
         for side, interpreter in enumerate(interpreters)
+        for task, own in grouped(untried, lambda trial: trial.results[0].case.task).items()
     ]
-    every_check = [task for build_checks in task_checks for task in build_checks]
-    for task in every_check:
-        # With a recording, a case has other data than its run drew.
-        if job.recording or not task.recall():
-            task.run_once(lane)
-    every_check = [task for task in every_check if not task.is_recalled]
-    is_settled = [_agree_plainly(task_trials) for task_trials in zip(*task_checks, strict=True)]
-    for build_checks in task_checks:
-        for task, settled in zip(build_checks, is_settled, strict=True):
-            if compares_values and not settled and not task.is_recalled:
-                task.allow_for_rounding(lane)
+    # With a recording, a case has other data than its run drew.
+    due = [each for each in every_check if job.recording or not each.recall()]
+    for each in due:
+        each.run_once(lane)
+    by_task = grouped(every_check, lambda each: each.task)
+    is_settled = {task: _agree_plainly(own) for task, own in by_task.items()}
+    for each in due:
+        if compares_values and not is_settled[each.task]:
+            each.allow_for_rounding(lane)
 
     # All at once and last, so that an interrupted check is made again on every API and build.
-    results = [result for task in every_check for result in task.results]
-    lane.pool.files.require_unchanged(may_skip=not any(task.failures for task in every_check))
+    results = [result for each in due for result in each.results]
+    lane.pool.files.require_unchanged(may_skip=not any(each.failures for each in due))
     with lane.pool.lock:
-        for task in every_check:
-            task.conclude()
+        for each in due:
+            each.conclude()
         listener(Activity("checking", job.name, results))
     return alike is not None
 
@@ -148,6 +146,7 @@ class _TaskCheck:
     """The check of one task on one build, under each API."""
 
     job: Job
+    task: str
     interpreter: Interpreter
     results: list[Result]
     sketches: dict[Row, Sketches] = field(default_factory=dict)
@@ -155,15 +154,14 @@ class _TaskCheck:
     settled: dict[Row, protocol.Settled] = field(default_factory=dict)
     loaded: protocol.Loaded | None = None
     where_modes_part: str | None = None
-    is_recalled: bool = False
 
     def recall(self) -> bool:
         """Take the fingerprints from the results, if a run has already checked them all."""
-        self.is_recalled = all(r.status == "ok" and r.fingerprint for r in self.results)
-        for result in self.results if self.is_recalled else ():
+        is_checked = all(r.status == "ok" and r.fingerprint for r in self.results)
+        for result in self.results if is_checked else ():
             assert result.fingerprint
             self.sketches[result.case.row] = result.fingerprint.of_every_call()
-        return self.is_recalled
+        return is_checked
 
     def run_once(self, lane: Lane) -> None:
         """Run the task under each API, and take its fingerprints and its counts."""
@@ -230,7 +228,7 @@ class _TaskCheck:
         by_api = map(fingerprints.without_changes, (self.sketches | measured).values())
         if len(self.sketches) == 2 and (difference := mismatch(*by_api)):
             cause = f"torch.autograd.functional and torch.func disagree: {difference}"
-            if TASKS[self.results[0].case.task].uses_forward_mode:
+            if TASKS[self.task].uses_forward_mode:
                 with contextlib.suppress(CaseFailure):
                     worker.load(self.job)
                     self.where_modes_part = worker.remote.where_modes_part()
@@ -238,14 +236,11 @@ class _TaskCheck:
                 self.failures |= dict.fromkeys(self.sketches, CaseFailure("wrong", cause))
         for result in self._results_that_ran():
             row = result.case.row
-            self.sketches[row] = measured.get(row) or fingerprints.with_unknown_noise(
-                self.sketches[row]
-            )
+            with_noise = measured.get(row)
+            self.sketches[row] = with_noise or fingerprints.with_unknown_noise(self.sketches[row])
             may_be_finer = result.case.dtype != "float64" and not result.case.baseline
-            if may_be_finer and row in measured and is_noisy(measured[row]):
-                result.fine_fingerprint = fingerprints.in_float64(
-                    worker, self.job, row, measured[row]
-                )
+            if may_be_finer and with_noise is not None and is_noisy(with_noise):
+                result.fine_fingerprint = fingerprints.in_float64(worker, self.job, row, with_noise)
         worker.pause()
 
     def conclude(self) -> None:
@@ -273,7 +268,7 @@ class _TaskCheck:
 
     def _rows_to_run(self) -> list[Row]:
         rows = [result.case.row for result in self.results]
-        stand_in = TASKS[rows[0].task].checked_against
+        stand_in = TASKS[self.task].checked_against
         if stand_in and any(case.api == "func" for case in self.job.cases):
             rows.append(rows[0]._replace(task=stand_in, api="func"))
         return rows

@@ -24,9 +24,8 @@ def as_round(
         usages = _undisturbed(usages)
     calls = iterations * sum(usage.calls for usage in usages)
     cpu = sum(usage.cpu_seconds + usage.other_threads_seconds for usage in usages)
-    spent = sum(
-        _running_and_blocked_seconds(usage) if uses_cpu_time else usage.seconds for usage in usages
-    )
+    running_or_blocked = sum(usage.cpu_seconds + (usage.blocked_seconds or 0) for usage in usages)
+    spent = running_or_blocked if uses_cpu_time else sum(usage.seconds for usage in usages)
     return Round(
         index,
         [[x / iterations for x in (t.cpu if uses_cpu_time else t.wall)] for t in slices],
@@ -53,7 +52,3 @@ def _undisturbed(usages: list[Usage]) -> list[Usage]:
     """
     clean = [each for each in usages if each.queued_seconds < _NOTABLE_SHARE_LOST * each.seconds]
     return clean if len(clean) >= _LEAST_SHARE_UNDISTURBED * len(usages) else usages
-
-
-def _running_and_blocked_seconds(usage: Usage) -> float:
-    return usage.cpu_seconds + (usage.blocked_seconds or 0)

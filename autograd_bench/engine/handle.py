@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -210,11 +209,16 @@ class Worker:
 
     def receive(self) -> Any:
         """Wait for the next reply. A failure in the worker is raised here."""
-        with self._replacing_a_spoilt_worker():
+        try:
             reply = self._next_message()
             self._is_waiting = False
             if isinstance(reply, Exception):
                 raise reply
+        except CaseFailure as failure:
+            failure.message = _safe_to_show(failure.message, self.interpreter, self._job)
+            if failure.tried and failure.status != "unsupported":
+                self._retire_after(failure)
+            raise
         return reply
 
     def resident_bytes(self) -> int:
@@ -228,27 +232,18 @@ class Worker:
         """Let a model that did not load be tried again."""
         self._unloadable = None
 
-    def retire(self) -> None:
+    def retire(self, with_its_parent: bool = False) -> None:
         """End the worker, so that the next request gets a fresh one."""
         self._tear_down()
         if self._process and self._is_forked:
-            self._process.end_fork()
+            self._process.end_fork()  # which its parent then clears away
         is_spent = self.is_started and not self._is_forked
-        if self._process and (is_spent or not self._process.is_alive):
-            self.close()
-        self.is_started = self._is_forked = False
-        self._job = self._loaded = self.call = None
-
-    def close(self) -> None:
-        """End the worker and its parent."""
-        self._tear_down()
-        if self._process:
-            if self._is_forked:
-                self._process.end_fork()  # which its parent then clears away
+        if self._process and (with_its_parent or is_spent or not self._process.is_alive):
             self._process.close()
             self._supervisor.processes.discard(self._process)
-        self._process = self._can_fork = self._job = self._loaded = self.call = None
+            self._process = self._can_fork = None
         self.is_started = self._is_forked = False
+        self._job = self._loaded = self.call = None
 
     def _tear_down(self) -> None:
         """Give a subject that stays open the chance to clear up, unless its worker is stuck."""
@@ -280,30 +275,19 @@ class Worker:
                 cause = f"still running after the limit of {self.setup.timeout:g} s (--timeout)"
                 raise CaseFailure("timeout", cause if self.is_started else "did not start")
 
-    @contextlib.contextmanager
-    def _replacing_a_spoilt_worker(self) -> Iterator[None]:
+    def _retire_after(self, failure: CaseFailure) -> None:
         """End the worker after a failure, and raise TryAgain if the case may be blameless."""
-        try:
-            yield
-        except CaseFailure as failure:
-            failure.message = _safe_to_show(failure.message, self.interpreter, self._job)
-            if not failure.tried or failure.status == "unsupported":
-                raise
-            is_killed, once_killed = isinstance(failure, Killed), self._supervisor.once_killed
-            model = self._job.name if self._job else None
-            has_company = len(self._supervisor.processes) > 1
-            self._is_open &= failure.status != "out-of-memory"  # it has no room to go on in
-            # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
-            if self.is_started:
-                self.retire()
-            else:
-                self.close()
-            if is_killed and model not in once_killed:
-                once_killed.add(model)
-                raise TryAgain(model, needs_room=False) from None
-            if (is_killed or failure.status == "out-of-memory") and has_company:
-                raise TryAgain(model, needs_room=True) from None
-            raise
+        is_killed, once_killed = isinstance(failure, Killed), self._supervisor.once_killed
+        model = self._job.name if self._job else None
+        has_company = len(self._supervisor.processes) > 1
+        self._is_open &= failure.status != "out-of-memory"  # it has no room to go on in
+        # Even a mere exception can leave a mode switched on, or a CUDA context unusable.
+        self.retire(with_its_parent=not self.is_started)
+        if is_killed and model not in once_killed:
+            once_killed.add(model)
+            raise TryAgain(model, needs_room=False) from None
+        if (is_killed or failure.status == "out-of-memory") and has_company:
+            raise TryAgain(model, needs_room=True) from None
 
 
 def _safe_to_show(message: str, interpreter: Interpreter, job: Job | None) -> str:

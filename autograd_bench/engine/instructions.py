@@ -5,8 +5,8 @@ Torch takes half a minute to import there, so each build has one process for all
 
 from __future__ import annotations
 
-import contextlib
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,6 @@ from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
-from autograd_bench.engine.scratch import temporary_folder
 from autograd_bench.engine.trials import Trial, imports_of, interpreters_of
 from autograd_bench.errors import CaseFailure
 
@@ -68,18 +67,15 @@ def count(pool: Pool, trials: Sequence[Trial], listener: Listener, receive: Rece
     if not trials:
         return
     pool.close()
-    with contextlib.ExitStack() as stack:
-        counters = {}
-        for interpreter in interpreters_of(trials):
-            folder = Path(stack.enter_context(temporary_folder()))
-            counters[interpreter] = _under_callgrind(interpreter, folder), folder
-        wrapped = [counter for counter, _ in counters.values()]
-        pool = stack.enter_context(Pool(pool.setup, wrapped, imports_of(trials)))
+    folders = {each: Path(tempfile.mkdtemp(dir=pool.scratch)) for each in interpreters_of(trials)}
+    counters = {each: _under_callgrind(each, folder) for each, folder in folders.items()}
+    with Pool(pool.setup, list(counters.values()), imports_of(trials)) as counting:
         for done, trial in enumerate(trials):
             row = str(trial.results[0].case.row)
             listener(Activity(_STAGE, row, (), done / len(trials)))
-            count_all = partial(_count_each, trial, [counters[each] for each in trial.interpreters])
-            for index, costs in enumerate(pool.untimed(count_all, trial.model)):
+            own = [(counters[each], folders[each]) for each in trial.interpreters]
+            outcomes = counting.untimed(partial(_count_each, trial, own), trial.model)
+            for index, costs in enumerate(outcomes):
                 receive(trial, index, costs)
 
 

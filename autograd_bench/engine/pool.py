@@ -50,7 +50,7 @@ class Parents:
     def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
         """End the processes of all other builds."""
         for interpreter in [other for other in self.workers if other not in interpreters]:
-            self.workers.pop(interpreter).close()
+            self.workers.pop(interpreter).retire(with_its_parent=True)
 
 
 class Lane:
@@ -64,7 +64,7 @@ class Lane:
     def worker(self, interpreter: Interpreter) -> Worker:
         """Return this lane's worker for a build. If memory is short, the others end first."""
         if self.one_at_a_time:
-            self.keep_only([interpreter])
+            self.parents.keep_only([interpreter])
         worker = self.parents.worker(self.pool, interpreter)
         worker.cpus = self.cpus
         return worker
@@ -87,12 +87,9 @@ class Lane:
             worker.retire()
             worker.forget_failures()
 
-    def keep_only(self, interpreters: Sequence[Interpreter]) -> None:
-        self.parents.keep_only(interpreters)
-
     def close(self) -> None:
         """End the parent processes, so that later workers have new memory layouts."""
-        self.keep_only([])
+        self.parents.keep_only([])
         self.parents = Parents(self.pool.setup.allocator)
 
 
@@ -146,10 +143,8 @@ class Pool(Supervisor):
     def has_too_many_idle_parents(self) -> bool:
         """Tell whether they take more than their share of the memory, or any while it is short."""
         workers = (worker for parents in self.idle_parents for worker in parents.workers.values())
-        most = (
-            0 if self._most_lanes else _SHARE_OF_MEMORY_FOR_IDLE_PARENTS * self.setup.memory_limit
-        )
-        return sum(worker.resident_bytes() for worker in workers) > most
+        share = 0 if self._most_lanes else _SHARE_OF_MEMORY_FOR_IDLE_PARENTS
+        return sum(worker.resident_bytes() for worker in workers) > share * self.setup.memory_limit
 
     def launch_needed_lanes(self, models: int, rounds: int) -> None:
         """On the CPU, launch the lanes early, so that they start while the first one is busy."""
@@ -293,7 +288,7 @@ class Pool(Supervisor):
         def attempt(lane: Lane) -> None:
             lane.one_at_a_time = self.is_too_large_for_two(model)
             if alone:
-                lane.keep_only([alone])
+                lane.parents.keep_only([alone])
             outcomes.append(work(lane))
 
         while not self.in_parallel(self.lanes[:1], attempt):

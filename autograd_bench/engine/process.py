@@ -54,12 +54,9 @@ class Process:
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=_OUTPUT_CHUNKS_KEPT)
         self._output_ended = threading.Event()
-        threading.Thread(
-            target=self._collect_stderr, args=[self._popen.stderr], daemon=True
-        ).start()
-        threading.Thread(
-            target=self._queue_messages, args=[self._popen.stdout], daemon=True
-        ).start()
+        pipes = {self._collect_stderr: self._popen.stderr, self._queue_messages: self._popen.stdout}
+        for reader, pipe in pipes.items():
+            threading.Thread(target=reader, args=[pipe], daemon=True).start()
 
     @property
     def is_alive(self) -> bool:

@@ -360,17 +360,16 @@ class _Schedule:
         """Time one round of a trial, and store its samples or its failure."""
         interpreters = running.interpreters
         # A worker's past shows in its times, so all are fresh or none.
-        if (
-            len(interpreters) > 1
-            and self._last_timed.setdefault(lane, interpreters) != interpreters
-        ):
+        has_several = len(interpreters) > 1
+        if has_several and self._last_timed.setdefault(lane, interpreters) != interpreters:
             lane.end_workers()
             self._last_timed[lane] = interpreters
-        lane.keep_only([*interpreters, *self._builds] if len(self._builds) > 2 else interpreters)
+        kept = [*interpreters, *self._builds] if len(self._builds) > 2 else interpreters
+        lane.parents.keep_only(kept)
         try:
             new_rounds = rounds.time_round(lane, running, order.pace, index)
         except Failed as failed:
-            if len(interpreters) > 1:
+            if has_several:
                 lane.end_workers()
             self.pool.files.require_unchanged()  # a half-built torch is no case's fault
             with self.pool.lock:

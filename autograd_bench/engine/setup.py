@@ -18,6 +18,7 @@ from autograd_bench.results.records import Settings
 
 # Importing torch from a cold network disk can take minutes, and is no case's fault.
 START_UP_SECONDS = 600
+_MOST_DEFAULT_THREADS = 10
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def claim_machine(
         raise InputError("instructions are counted on the CPU alone; leave out --gpu")
     if request.cpus:
         host.pin_to(request.cpus)
-    asked = request.num_threads or host.threads_from_the_environment()
-    usual = host.threads_for_all_cores() if on_all_cores else 1
+    asked = request.num_threads or host.parse_thread_count(os.environ.get("OMP_NUM_THREADS"))
+    usual = min(host.usable_cores(), _MOST_DEFAULT_THREADS) if on_all_cores else 1
     threads = max(request.grid_threads, default=asked or usual)
     # A test chooses its own device, which the checks then observe.
     needs_no_gpu = is_counted or (request.pytest and request.gpu < 0 and request.metric == "time")

@@ -19,7 +19,6 @@ from autograd_bench.machine.cgroup import Cgroup, text_or_nothing
 from autograd_bench.plan.validation import cpu_list
 from autograd_bench.results.records import Machine
 
-_MOST_DEFAULT_THREADS = 10
 # The rest is room for the controller, and for what a worker takes between two looks at it.
 _SHARE_OF_FREE_MEMORY = 0.85
 
@@ -81,14 +80,6 @@ def parse_thread_count(variable: str | None) -> int | None:
     # OpenMP takes a list, with a count for each level of nesting.
     asked = (variable or "").partition(",")[0].strip()
     return int(asked) or None if asked.isdecimal() and len(asked) < 5 else None
-
-
-def threads_from_the_environment() -> int | None:
-    return parse_thread_count(os.environ.get("OMP_NUM_THREADS"))
-
-
-def threads_for_all_cores() -> int:
-    return min(usable_cores(), _MOST_DEFAULT_THREADS)
 
 
 def default_memory_limit() -> int:

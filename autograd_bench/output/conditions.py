@@ -93,14 +93,12 @@ def _gpu_warnings(side: Side) -> Iterator[str]:
 
 def paired_warnings(run: Run) -> Iterator[str]:
     """Return the warnings about a comparison's builds, naming those that each applies to."""
-    per_side = [list(_pair_warnings(run, side)) for side in run.sides[1:]]
-    for warning in dict.fromkeys(
-        warning for side_warnings in per_side for warning in side_warnings
-    ):
-        labels = [
-            label for label, own in zip(run.labels[1:], per_side, strict=True) if warning in own
-        ]
-        yield warning if len(labels) == len(per_side) else f"for {', '.join(labels)}: {warning}"
+    labels: dict[str, list[str]] = {}
+    for label, side in zip(run.labels[1:], run.sides[1:], strict=True):
+        for warning in dict.fromkeys(_pair_warnings(run, side)):
+            labels.setdefault(warning, []).append(label)
+    for warning, own in labels.items():
+        yield warning if len(own) == len(run.sides) - 1 else f"for {', '.join(own)}: {warning}"
 
 
 def are_identical(sides: Sequence[Side]) -> bool:
@@ -124,15 +122,13 @@ def _pair_warnings(run: Run, after: Side) -> Iterator[str]:
     old, new = run.before.build, after.build
     if _run_the_same_code([run.before, after]):
         copies = "the same files" if old.folder == new.folder else "identical copies"
-        outcome = "only their settings differ"
-        if are_identical([run.before, after]):
-            outcome = "this is one build against itself" + (
-                "" if new.project or new.package else "; was it rebuilt?"
-            )
+        finding, hint = f"both sides loaded {copies} of torch", "; was it rebuilt?"
         if new.project or new.package:
-            yield f"the project's files are the same on both sides: {outcome}"
+            finding, hint = "the project's files are the same on both sides", ""
+        if are_identical([run.before, after]):
+            yield f"{finding}: this is one build against itself{hint}"
         else:
-            yield f"both sides loaded {copies} of torch: {outcome}"
+            yield f"{finding}: only their settings differ"
     if run.by_process:
         place, remedy = "in memory", "; a larger --max-memory avoids that"
         if run.before.device.kind != "cpu":

@@ -45,10 +45,6 @@ def bytes_before(old: int, new: int | None) -> str:
     return more_or_less(new - old, format_bytes)
 
 
-def describe_bytes_change(old: int, new: int) -> str:
-    return f"{format_bytes(new)}, {bytes_before(old, new)}"
-
-
 def unchanged(before: Counts, after: Counts) -> str:
     """List the counts that are the same on both sides, with their values."""
     same = (a for a in AMOUNTS if a.of(before) == a.of(after) is not None)
@@ -62,7 +58,7 @@ def describe_changes(before: Counts, after: Counts) -> str:
         old, new = amount.of(before), amount.of(after)
         if old is not None and new is not None and old != new:
             if amount.in_bytes:
-                parts.append(f"{amount.label} {describe_bytes_change(old, new)}")
+                parts.append(f"{amount.label} {format_bytes(new)}, {bytes_before(old, new)}")
             else:
                 parts.append(f"{new:,} {amount.label}, was {old:,}")
     if before.devices and after.devices and before.devices != after.devices:

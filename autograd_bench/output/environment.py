@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -13,6 +14,7 @@ from autograd_bench.results.records import Side
 from autograd_bench.units import counted, counted_range, listed
 
 _ALLOCATORS = {"retain": "an allocator that keeps freed memory", "system": "the system's allocator"}
+_WRT = {"parameters": "the parameters", "inputs": "the inputs, not the parameters"}
 
 
 def build_name(side: Side) -> str:
@@ -55,12 +57,10 @@ def changed_files(side: Side) -> str | None:
 def origin(side: Side) -> str:
     """Say where the worker really found torch, which an import hook or a link can decide."""
     build = side.build
-    elsewhere = [
+    elsewhere = ", ".join(
         path for path in build.library_folders if not PurePath(path).is_relative_to(build.folder)
-    ]
-    return f"from {build.folder}" + (
-        f", libraries from {', '.join(elsewhere)}" if elsewhere else ""
     )
+    return f"from {build.folder}" + (f", libraries from {elsewhere}" if elsewhere else "")
 
 
 def setting_line(side: Side) -> str:
@@ -106,15 +106,10 @@ def _settings_of_single_models(side: Side) -> Iterator[str]:
 
 
 def _what_was_differentiated(side: Side) -> Iterator[str]:
-    subjects = {r.case.model: set[str]() for r in side.results}
-    for result in side.results:
-        subjects[result.case.model].update(filter(None, [result.wrt]))
-    for wrt, words in (
-        ("parameters", "the parameters"),
-        ("inputs", "the inputs, not the parameters"),
-    ):
+    kinds = Counter(model for model, wrt in {(r.case.model, r.wrt) for r in side.results} if wrt)
+    for wrt, words in _WRT.items():
         names = dict.fromkeys(
-            case.model if len(subjects[case.model]) == 1 else f"{case.model} {case.task}"
+            case.model if kinds[case.model] == 1 else f"{case.model} {case.task}"
             for case in (result.case for result in side.results if result.wrt == wrt)
         )
         if names:

@@ -24,7 +24,7 @@ from autograd_bench.plan import validation
 from autograd_bench.plan.request import Request, checked
 from autograd_bench.plan.selection import Job
 from autograd_bench.results import classic, likeness, writing
-from autograd_bench.results.records import Result, Round, Run
+from autograd_bench.results.records import Result, Run
 
 DEFAULT_ROUNDS = 4
 # More calls would only sharpen one process's number, while the doubt lies between processes.
@@ -51,7 +51,8 @@ class _FixedRounds(Policy):
     """Whether the build is kept, so that its turns will decide and these times only stand in."""
 
     def is_finished(self, result: Result) -> bool:
-        is_long = self.spares_long_calls and any(map(_is_of_long_calls, result.rounds[:1]))
+        first_call = result.rounds[0].slices[0][0] if result.rounds else 0
+        is_long = self.spares_long_calls and first_call > _SECONDS_A_LONG_CALL
         return len(result.rounds) >= (_ROUNDS_OF_LONG_CALLS if is_long else self.rounds)
 
     def is_open(self, trial: Trial) -> bool:
@@ -61,10 +62,6 @@ class _FixedRounds(Policy):
     def pace(self, trial: Trial) -> Pace:
         is_tiny = trial.results[0].case.size == "tiny"
         return Pace(_SECONDS_A_TINY_ROUND if is_tiny else _SECONDS_A_ROUND, least_calls=1)
-
-
-def _is_of_long_calls(round_: Round) -> bool:
-    return round_.slices[0][0] > _SECONDS_A_LONG_CALL
 
 
 def time_build(request: RunRequest, stored: Run | None = None, prints_results: bool = False) -> Run:
