@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from autograd_bench import markdown
@@ -22,20 +23,17 @@ from autograd_bench.units import format_bytes, format_seconds
 MOST_LINES = 10
 
 
-def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int | None, str]]:
-    """Return each exact figure by its name, as a number and as text."""
+def figures(counts: Counts, case_profile: CaseProfile) -> dict[str, tuple[int, str]]:
+    """Return the exact figures that are known, by name, each as a number and as text."""
+    counts = replace(counts, saved_bytes=case_profile.saved_bytes)
     amounts = {
         "FLOPs": case_profile.flops,
         "allocations": case_profile.counted.allocations,
         "Python calls": sum(case_profile.python_calls.values()) or None,
         "instructions": round(total(case_profile.instructions or {})) or None,
     }
-    sizes = {"saved for backward": case_profile.saved_bytes}
-    return {
-        **{a.label: (a.of(counts), a.text(counts) or "unknown") for a in AMOUNTS},
-        **{name: (n, "unknown" if n is None else f"{n:,}") for name, n in amounts.items()},
-        **{name: (n, "unknown" if n is None else format_bytes(n)) for name, n in sizes.items()},
-    }
+    known = {a.label: (n, a.text(counts)) for a in AMOUNTS if (n := a.of(counts)) is not None}
+    return known | {name: (n, f"{n:,}") for name, n in amounts.items() if n is not None}
 
 
 def as_markdown(
@@ -66,15 +64,11 @@ def _paragraphs_for_case(
     if not case_profile:
         return [title, "It runs, but could not be profiled."]
     timing = breakdown(case_profile)
-    exact = {
-        name: text
-        for name, (n, text) in figures(result.counts, case_profile).items()
-        if n is not None
-    }
+    exact = figures(result.counts, case_profile)
     parts = [
         title,
         _opening_sentences(result, case_profile, timing),
-        markdown.table(list(exact), [list(exact.values())], aligned),
+        markdown.table(list(exact), [[text for _, text in exact.values()]], aligned),
     ]
     if timing:
         parts += [

@@ -83,8 +83,8 @@ def as_markdown(comparison: Comparison, explanations: Sequence[Explanation], ali
     paragraphs = []
     for text, own in render.by_cause(replace(comparison, rows=rows)).items():
         largest = by_row[own[0].row]
-        lines = [*map(_line_on, largest.causes[:MOST_LINES]), *_changed_counts(largest)]
-        lines = [line for line in lines if line]
+        lines = [_line_on(cause) for cause in largest.causes[:MOST_LINES] if cause.kind != "values"]
+        lines += _changed_counts(largest)
         if (left := len(largest.causes) - MOST_LINES) > 0:
             lines.append([f"{counted(left, 'other')}, in --format json", "", "", ""])
         subject = f"what changed in {markdown.literal(str(own[0].row))}"
@@ -107,8 +107,6 @@ def _line_on_a_row(compared: ComparedRow) -> str:
 
 
 def _line_on(cause: Cause) -> list[str]:
-    if cause.kind == "values":
-        return []
     details = [
         cause.edit,
         cause.inside and f"inside {cause.inside}",
@@ -126,9 +124,9 @@ def _line_on(cause: Cause) -> list[str]:
 
 def _changed_counts(explanation: Explanation) -> Iterator[list[str]]:
     old, new = [*map(figures, explanation.compared.counts, explanation.profiles or ())] or ({}, {})
-    for name in old:
+    for name in (name for name in old if name in new):
         (was, old_text), (now, new_text) = old[name], new[name]
-        if None not in (was, now) and was != now:
+        if was != now:
             is_rounded = old_text == new_text
             texts = (f"{was:,} B", f"{now:,} B") if is_rounded else (old_text, new_text)
             yield [f"{name}, in all", *texts, ""]

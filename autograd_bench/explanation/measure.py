@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -75,17 +75,17 @@ class Explained:
 
     def text(self, format_name: str, aligned: bool) -> str:
         """Return the explanation as Markdown or as JSON."""
+        gaps = {row: gap for findings in self.findings for row, gap in findings.gaps.items()}
+        about_gaps = [f"{row} could not be profiled in full: {gap}" for row, gap in gaps.items()]
         if not self.run.is_paired:
-            warnings = [*conditions.setup_warnings(self.run.before), *self._warnings_about_gaps()]
+            warnings = [*conditions.setup_warnings(self.run.before), *about_gaps]
             parts = self.run.before, self.findings[0].profiles, warnings
             if format_name == "json":
                 return breakdown_text.as_json(*parts)
             return breakdown_text.as_markdown(*parts, aligned)
         comparison = self.comparison()
         explanations = self.explanations(comparison)
-        comparison = replace(
-            comparison, warnings=[*comparison.warnings, *self._warnings_about_gaps()]
-        )
+        comparison = replace(comparison, warnings=[*comparison.warnings, *about_gaps])
         if format_name == "json":
             return causes_text.as_json(comparison, explanations)
         return causes_text.as_markdown(comparison, explanations, aligned)
@@ -108,13 +108,6 @@ class Explained:
             for label, findings in zip(labels, self.findings, strict=True)
             for row, file in findings.traces.items()
         }
-
-    def _warnings_about_gaps(self) -> Iterator[str]:
-        gaps = {
-            row: gap for side_findings in self.findings for row, gap in side_findings.gaps.items()
-        }
-        for row, gap in gaps.items():
-            yield f"{row} could not be profiled in full: {gap}"
 
 
 class _ShortRounds(EveryRow):

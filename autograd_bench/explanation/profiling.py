@@ -41,14 +41,8 @@ class Findings:
     gaps: dict[Row, str] = field(default_factory=dict)
     """The reason for each case that runs but could not be profiled in full."""
 
-    @contextlib.contextmanager
-    def noting_failure(self, row: Row) -> Iterator[None]:
-        """Record a failure in the case's profile, and raise it again."""
-        try:
-            yield
-        except CaseFailure as failure:
-            self.gaps.setdefault(row, f"{failure.status}: {failure.message}")
-            raise
+    def note_gap(self, row: Row, failure: CaseFailure) -> None:
+        self.gaps.setdefault(row, f"{failure.status}: {failure.message}")
 
 
 def probe(findings: Sequence[Findings], lane: Lane, trials: Sequence[Trial]) -> None:
@@ -70,7 +64,7 @@ def store_instructions(
     """Store a case's instruction counts beside its profile."""
     row, own = trial.results[side].case.row, findings[side]
     if isinstance(costs, CaseFailure):
-        own.gaps.setdefault(row, f"{costs.status}: {costs.message}")
+        own.note_gap(row, costs)
     elif row in own.profiles:
         own.profiles[row].instructions = costs
 
@@ -128,11 +122,14 @@ class _Profiling:
     def _warm_worker(self, index: int) -> Iterator[Worker]:
         variant = self._trial.variants[index]
         worker = self._lane.worker(variant.interpreter)
-        with self._findings[index].noting_failure(self._row):
+        try:
             if worker.call is not variant.call:
                 worker.choose(self._trial.job, variant.call)
                 worker.remote.warm_up(_SECONDS_A_TURN, retains_memory=False)
             yield worker
+        except CaseFailure as failure:
+            self._findings[index].note_gap(self._row, failure)
+            raise
         worker.pause()
 
     def _take_costs_once(self, index: int) -> CaseProfile:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import shutil
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -14,12 +16,11 @@ from autograd_bench.engine.handle import Worker
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Lane, Pool
 from autograd_bench.engine.progress import Activity, Listener
-from autograd_bench.errors import CaseFailure
+from autograd_bench.errors import CaseFailure, InputError
 from autograd_bench.plan.remedies import REMEDIES
-from autograd_bench.plan.selection import Job
 from autograd_bench.protocol import Reference
 from autograd_bench.ranking import accuracy, fitting
-from autograd_bench.ranking.records import Contest, Entry, Measurement
+from autograd_bench.ranking.records import PLAIN, Contest, Entry, Measurement
 from autograd_bench.results.records import SHORTEST_SECONDS
 from autograd_bench.units import format_bytes, format_duration
 
@@ -39,16 +40,31 @@ def pose(worker: Worker, contest: Contest) -> None:
     contest.form, contest.warnings, contest.where_modes_part = posed
 
 
+def warm_the_compiler(backend: str, lane: Lane) -> None:
+    """Let torch do its once-only work, such as probing the CPU, which is no strategy's cost."""
+    worker = lane.worker(_interpreter_with_cache(str(lane.pool.scratch / "warm")))
+    try:
+        worker.start()
+        worker.remote.try_compiling(backend)
+    except CaseFailure as failure:
+        raise InputError(f"torch.compile does not work here: {failure.message}") from None
+
+
+def _interpreter_for_compiling(pool: Pool) -> Interpreter:
+    """Return an interpreter with a cache of its own, so that its first compilation is whole."""
+    cache, warm = tempfile.mkdtemp(dir=pool.scratch), pool.scratch / "warm"
+    if warm.exists():
+        shutil.copytree(warm, cache, dirs_exist_ok=True)
+    return _interpreter_with_cache(cache)
+
+
+def _interpreter_with_cache(folder: str) -> Interpreter:
+    return Interpreter(settings={"TORCHINDUCTOR_CACHE_DIR": folder})
+
+
 class Checks:
-    def __init__(
-        self,
-        pool: Pool,
-        contest: Contest,
-        interpreter_of: Callable[[Entry], Interpreter],
-        listener: Listener,
-    ) -> None:
-        self._pool, self._contest, self._interpreter_of = pool, contest, interpreter_of
-        self._listener = listener
+    def __init__(self, pool: Pool, contest: Contest, listener: Listener) -> None:
+        self._pool, self._contest, self._listener = pool, contest, listener
         self._references: dict[tuple[tuple[float, ...], bool], Reference] = {}
         self._may_check_gradients = True
         self._room = pool.setup.memory_limit - pool.resident_bytes()
@@ -74,6 +90,7 @@ class Checks:
             entries.append(entry := Entry(twin.strategy.compiled(str(backend))))
             if twin in contest.sound:
                 self._listener(Activity("compiling", entry.strategy.name))
+                entry.interpreter = _interpreter_for_compiling(self._pool)
                 self._check_in_its_worker(entry)
             else:
                 entry.status, entry.was_hopeless = twin.status, twin.was_hopeless
@@ -97,13 +114,13 @@ class Checks:
                 return
 
     def _find_causes_of_errors(self, lane: Lane) -> None:
-        worker = lane.worker(self._pool.interpreters[0])
+        worker = lane.worker(PLAIN)
         with contextlib.suppress(CaseFailure):
             pose(worker, self._contest)
             self._contest.causes = worker.remote.rank.diagnose()
 
     def _check_in_its_worker(self, entry: Entry) -> None:
-        model, interpreter = self._contest.job.workload.name, self._interpreter_of(entry)
+        model, interpreter = self._contest.job.workload.name, entry.interpreter
         self._pool.untimed(
             lambda lane: self._check(entry, lane.worker(interpreter)), model, alone=interpreter
         )
@@ -111,7 +128,8 @@ class Checks:
     def _check(self, entry: Entry, worker: Worker) -> None:
         """Run one strategy, and record its error, its counts, a rough time and its status."""
         try:
-            self._refuse_if_too_large(entry)
+            limit = self._pool.setup.memory_limit
+            self._require_room(entry.strategy.least_bytes, limit, "not tried: it needs at least")
             reference = self._reference(worker)
             first_seconds = self._time_first_call(worker, entry)
             entry.answer = worker.remote.rank.project_first_call()
@@ -120,9 +138,8 @@ class Checks:
             self._estimate_time(worker, entry, first_seconds, is_hopeless)
             entry.evidence, entry.noise = self._measure_error(worker, entry, reference, False)
             if not is_hopeless:
-                with contextlib.suppress(CaseFailure):  # which costs the counts, and not the row
-                    worker.choose(self._contest.job, self._contest.call_of(entry))
-                    entry.counts = worker.remote.count()
+                counts = self._ask_if_it_can(worker, entry, worker.remote.count)
+                entry.counts = counts or entry.counts
             self._require_room(entry.counts.peak_bytes or 0, self._room, "a call holds")
             if fault := entry.evidence and accuracy.fault(entry.evidence):
                 raise self._failure_for_fault(entry, fault)
@@ -175,10 +192,6 @@ class Checks:
             raise self._failure_for_fault(
                 entry, f"the gradients from its backward pass are {fault}"
             )
-
-    def _refuse_if_too_large(self, entry: Entry) -> None:
-        limit = self._pool.setup.memory_limit
-        self._require_room(entry.strategy.least_bytes, limit, "not tried: it needs at least")
 
     def _require_room(self, needed: int, room: int, start: str) -> None:
         """Fail a strategy whose peak memory is over the limit.
@@ -251,8 +264,7 @@ class Checks:
         gathered = reference and Measurement(reference, self._contest.form.epsilon, actual)
         if gathered and accuracy.agrees_with_reference(gathered):
             return gathered, 0.0
-        attempt, call = worker.remote.rank.attempt, self._contest.call_of(entry)
-        ask = partial(_ask_if_it_can, worker, self._contest.job, call)
+        attempt, ask = worker.remote.rank.attempt, partial(self._ask_if_it_can, worker, entry)
         nudges = (partial(attempt.projections, sign, for_gradients) for sign in (1, -1))
         nudged = list(filter(None, map(ask, nudges)))
         if not gathered:
@@ -260,6 +272,15 @@ class Checks:
         gathered.nudged = nudged
         gathered.in_float64 = ask(partial(attempt.projections_in_float64, for_gradients))
         return gathered, 0.0
+
+    def _ask_if_it_can(
+        self, worker: Worker, entry: Entry, ask: Callable[[], Reply]
+    ) -> Reply | None:
+        """Ask for a figure about a strategy, where a failure costs the figure and not the row."""
+        with contextlib.suppress(CaseFailure):
+            worker.choose(self._contest.job, self._contest.call_of(entry))
+            return ask()
+        return None
 
     def _judge_again(self) -> None:
         """Judge the results again, now that the accuracy possible in this dtype is known."""
@@ -305,13 +326,3 @@ class Checks:
                 )
             if parting and entry.strategy.uses_forward_mode:
                 entry.remark(f"it may differ on other data, as {parting}")
-
-
-def _ask_if_it_can(
-    worker: Worker, job: Job, call: protocol.Call, ask: Callable[[], Reply]
-) -> Reply | None:
-    """Ask for a figure about a strategy, where a failure costs the figure and not the row."""
-    with contextlib.suppress(CaseFailure):
-        worker.choose(job, call)
-        return ask()
-    return None

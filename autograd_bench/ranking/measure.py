@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from autograd_bench.engine import discovery, preflight
-from autograd_bench.engine.launch import Interpreter
-from autograd_bench.engine.pool import Lane, Pool
+from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Activity, Listener
 from autograd_bench.engine.schedule import Policy
 from autograd_bench.engine.setup import claim_machine
@@ -24,7 +23,7 @@ from autograd_bench.plan.wants import WANTS
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.ranking import checks, timing
 from autograd_bench.ranking.order import Ranked, rank
-from autograd_bench.ranking.records import Contest, Entry
+from autograd_bench.ranking.records import PLAIN, Contest, Entry
 from autograd_bench.ranking.strategies import strategies
 from autograd_bench.results.records import Side
 
@@ -76,8 +75,8 @@ def rank_strategies(
     if request.sweep and len(workloads) > 1:
         raise InputError(f"--sweep takes one model, and {len(workloads)} are selected")
     setup = claim_machine(request, on_all_cores=True)  # as in the process that takes the winner
-    with Pool(setup, [Interpreter()], request.apis) as pool:
-        ranker = _Ranker(pool, request)
+    with Pool(setup, [PLAIN], request.apis) as pool:
+        started = pool.launcher.now()
         (description,) = preflight.describe_builds(pool, with_digest=False)
         workloads = discovery.complete(pool, request, workloads)
         planned = [
@@ -89,7 +88,7 @@ def rank_strategies(
         (side,) = preflight.new_run(pool, [], settings, [description]).sides
         try:
             with progress.shown() as show:
-                ranker.check_and_time_all(planned, show)
+                _check_and_time_all(pool, request, planned, started, show)
         finally:
             rankings = [rank(contest, request.margin) for contest in planned]
             if deliver and any(entry.status for c in planned for entry in c.entries):
@@ -100,68 +99,38 @@ def rank_strategies(
     return rankings, side
 
 
-class _Ranker:
-    def __init__(self, pool: Pool, request: RankRequest) -> None:
-        self._pool, self._request = pool, request
-        self._started = pool.launcher.now()
-        self._compiling: dict[Entry, Interpreter] = {}
+def _check_and_time_all(
+    pool: Pool, request: RankRequest, planned: Sequence[Contest], started: float, show: Listener
+) -> None:
+    if request.compile:
+        show(Activity("warming up", "the compiler"))
+        pool.untimed(partial(checks.warm_the_compiler, request.compile))
+    for index, contest in enumerate(planned):
 
-    def check_and_time_all(self, planned: Sequence[Contest], show: Listener) -> None:
-        if self._request.compile:
-            show(Activity("warming up", "the compiler"))
-            self._pool.untimed(self._warm_the_compiler)
-        for index, contest in enumerate(planned):
+        def tell(step: Activity, done: int = index) -> None:
+            show(replace(step, share_done=(done + step.share_done) / len(planned)))
 
-            def tell(step: Activity, done: int = index) -> None:
-                show(replace(step, share_done=(done + step.share_done) / len(planned)))
+        _check_and_time(pool, request, contest, request.limits(started), tell)
+        started = pool.launcher.now()
 
-            self._check_and_time(contest, tell)
-            self._started = self._pool.launcher.now()
 
-    def _check_and_time(self, contest: Contest, tell: Listener) -> None:
-        pool, request, name = self._pool, self._request, contest.job.workload.name
-        plain = pool.interpreters[0]
-        tell(Activity("loading", name))
-        pool.imports = list(request.apis)
-        try:
-            pool.untimed(lambda lane: checks.pose(lane.worker(plain), contest), name, alone=plain)
-            contest.entries = _selected_strategies(contest, request)
-        except CaseFailure as failure:
-            contest.failure = failure
-        else:
-            if request.no_check:
-                contest.unchecked = "--no-check was given"
-            checks.Checks(pool, contest, self._interpreter_of, tell).run(request.compile)
-            limits = request.limits(self._started)
-            timing.time_strategies(pool, contest, self._interpreter_of, limits, tell)
-        contest.finished = True
-
-    def _warm_the_compiler(self, lane: Lane) -> None:
-        """Let torch do its once-only work, such as probing the CPU, which is no strategy's cost."""
-        assert self._request.compile
-        worker = lane.worker(self._interpreter_with_cache("warm"))
-        try:
-            worker.start()
-            worker.remote.try_compiling(self._request.compile)
-        except CaseFailure as failure:
-            raise InputError(f"torch.compile does not work here: {failure.message}") from None
-
-    def _interpreter_of(self, entry: Entry) -> Interpreter:
-        """Return the interpreter to run a strategy in.
-
-        A compiled strategy has a cache of its own, so that its first compilation is whole.
-        """
-        if not entry.strategy.backend:
-            return self._pool.interpreters[0]
-        if entry not in self._compiling:
-            name, warm = str(len(self._compiling)), self._pool.scratch / "warm"
-            if warm.exists():
-                shutil.copytree(warm, self._pool.scratch / name)
-            self._compiling[entry] = self._interpreter_with_cache(name)
-        return self._compiling[entry]
-
-    def _interpreter_with_cache(self, name: str) -> Interpreter:
-        return Interpreter(settings={"TORCHINDUCTOR_CACHE_DIR": str(self._pool.scratch / name)})
+def _check_and_time(
+    pool: Pool, request: RankRequest, contest: Contest, limits: Policy, tell: Listener
+) -> None:
+    name = contest.job.workload.name
+    tell(Activity("loading", name))
+    pool.imports = list(request.apis)
+    try:
+        pool.untimed(lambda lane: checks.pose(lane.worker(PLAIN), contest), name, alone=PLAIN)
+        contest.entries = _selected_strategies(contest, request)
+    except CaseFailure as failure:
+        contest.failure = failure
+    else:
+        if request.no_check:
+            contest.unchecked = "--no-check was given"
+        checks.Checks(pool, contest, tell).run(request.compile)
+        timing.time_strategies(pool, contest, limits, tell)
+    contest.finished = True
 
 
 def _selected_strategies(contest: Contest, request: RankRequest) -> list[Entry]:

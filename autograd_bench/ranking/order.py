@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -147,19 +147,17 @@ def rank(contest: Contest, margin: float) -> Ranked:
     return Ranked(contest, [*standings, *map(standing, apart), *rest])
 
 
-def _ties(ordered: Sequence[Entry], times: _Times) -> Iterator[list[Entry]]:
+def _ties(ordered: Sequence[Entry], times: _Times) -> list[list[Entry]]:
     """Group the strategies that are tied.
 
     A group lasts until a strategy is shown to be slower than the group's first.
     """
-    group: list[Entry] = []
+    groups: list[list[Entry]] = []
     for entry in ordered:
-        if group and times.is_slower(entry, group[0]):
-            yield group
-            group = []
-        group.append(entry)
-    if group:
-        yield group
+        if not groups or times.is_slower(entry, groups[-1][0]):
+            groups.append([])
+        groups[-1].append(entry)
+    return groups
 
 
 class Crossing(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import CaseFailure, Status
 from autograd_bench.plan.selection import Job
 from autograd_bench.plan.wants import Form
@@ -11,6 +12,9 @@ from autograd_bench.protocol import Answer, Reference, StrategyCall
 from autograd_bench.ranking.strategies import Strategy
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Round
+
+PLAIN = Interpreter()
+"""The interpreter that the uncompiled strategies share."""
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Entry:
     strategy: Strategy
     status: Status | None = None
     message: str | None = None
+    interpreter: Interpreter = PLAIN
     was_hopeless: bool = False
     """Whether it was stopped, as far slower than the best, before one call had ended."""
     evidence: Measurement | None = None

@@ -240,10 +240,6 @@ def _recommendations(rankings: Sequence[Ranked]) -> Iterator[str]:
         yield f"{text}:\n\n```python\n{snippet.code(ranked.contest, best.entry.strategy)}```"
 
 
-def _parameters(contest: Contest) -> dict[str, object]:
-    return {name: as_value(literal) for name, literal in _getter_settings(contest).items()}
-
-
 def _is_checked(entry: Entry, contest: Contest) -> bool:
     needed = [entry.evidence, *([entry.evidence_of_gradients] if contest.then_backward else [])]
     return all(evidence and accuracy.is_checked(evidence) for evidence in needed)
@@ -251,12 +247,12 @@ def _is_checked(entry: Entry, contest: Contest) -> bool:
 
 def json_rows(ranked: Ranked) -> list[dict[str, object]]:
     contest = ranked.contest
-    shared = {"model": contest.job.workload.name, "task": contest.want}
     return [
         {
-            **shared,
+            "model": contest.job.workload.name,
+            "task": contest.want,
             "api": standing.entry.strategy.api,
-            "parameters": _parameters(contest),
+            "parameters": {name: as_value(v) for name, v in _getter_settings(contest).items()},
             "strategy": standing.entry.strategy.name,
             "status": standing.entry.status,
             "rank": standing.rank,

@@ -6,11 +6,10 @@ best uncompiled one, the anchor, through which all can be compared.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autograd_bench.engine import schedule
-from autograd_bench.engine.launch import Interpreter
 from autograd_bench.engine.pool import Pool
 from autograd_bench.engine.progress import Listener
 from autograd_bench.engine.schedule import Policy
@@ -44,13 +43,7 @@ class _UntilOneFails(Policy):
         return Pace(seconds, spares_first_call=self.spares_first_call)
 
 
-def time_strategies(
-    pool: Pool,
-    contest: Contest,
-    interpreter_of: Callable[[Entry], Interpreter],
-    limits: Policy,
-    listener: Listener,
-) -> None:
+def time_strategies(pool: Pool, contest: Contest, limits: Policy, listener: Listener) -> None:
     """Time the strategies in rounds.
 
     When a strategy fails, the others go on without it, perhaps with another anchor.
@@ -58,7 +51,7 @@ def time_strategies(
     while (field := contenders(contest)) and (done := len(contest.rounds)) < limits.rounds:
         plain = [entry for entry in field if not entry.strategy.backend]
         groups = [plain, *([field[0], entry] for entry in field[len(plain) :])]
-        trials = [_trial_between(contest, group, interpreter_of) for group in groups]
+        trials = [Trial(contest.job, [_variant(contest, e) for e in group]) for group in groups]
         fewest = max(0, limits.fewest_rounds - done)
         policy = _UntilOneFails(limits.rounds - done, limits.deadline, fewest)
         policy.renews_parents = compiles = len(groups) > 1
@@ -95,21 +88,9 @@ def contenders(contest: Contest) -> list[Entry]:
     ]
 
 
-def _trial_between(
-    contest: Contest, entries: Sequence[Entry], interpreter_of: Callable[[Entry], Interpreter]
-) -> Trial:
-    case = contest.job.cases[0]
-    return Trial(
-        contest.job,
-        [
-            Variant(
-                interpreter_of(entry),
-                contest.call_of(entry),
-                Result(replace(case, api=entry.strategy.api), "ok"),
-            )
-            for entry in entries
-        ],
-    )
+def _variant(contest: Contest, entry: Entry) -> Variant:
+    case = replace(contest.job.cases[0], api=entry.strategy.api)
+    return Variant(entry.interpreter, contest.call_of(entry), Result(case, "ok"))
 
 
 def _collect(contest: Contest, groups: list[list[Entry]], trials: Sequence[Trial]) -> None:

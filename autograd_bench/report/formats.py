@@ -61,7 +61,7 @@ def _as_export(subject: Subject, format_name: str) -> str:
     for warning in [] if isinstance(subject, Side) else subject.warnings:
         console.warning(warning)
     if isinstance(subject, Comparison) and format_name == "csv":
-        return spreadsheet.comparison_csv(subject)
+        return spreadsheet.as_csv(comparison_text.json_rows(subject))
     runs = _runs_by_label(subject, format_name)
     if format_name == "csv":
         return spreadsheet.runs_csv(list(runs.values()))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from autograd_bench.comparison.records import ComparedRow, mean_of
+from autograd_bench.comparison.records import ComparedRow, Mean, mean_of
 from autograd_bench.grouping import grouped
 from autograd_bench.plan.case import Row
 
@@ -14,9 +14,7 @@ from autograd_bench.plan.case import Row
 @dataclass(frozen=True)
 class Group:
     name: str
-    rows: int
-    speedup: float
-    bounds: tuple[float, float] | None
+    mean: Mean
     factor: float
     """The factor that the group contributes to the table's geometric mean.
 
@@ -28,11 +26,6 @@ def means_by(rows: Sequence[ComparedRow], name_of: Callable[[Row], str]) -> list
     """Group the rows that have an interval, with the group that moves the total most first."""
     members = grouped((row for row in rows if row.bounds), lambda row: name_of(row.row))
     total = sum(map(len, members.values()))
-    groups = [_group(name, group_rows, total) for name, group_rows in members.items()]
+    means = {name: mean for name, own in members.items() if (mean := mean_of(own))}
+    groups = [Group(name, m, m.speedup ** (m.rows / total)) for name, m in means.items()]
     return sorted(groups, key=lambda group: -abs(math.log(group.factor)))
-
-
-def _group(name: str, rows: list[ComparedRow], total: int) -> Group:
-    mean = mean_of(rows)
-    assert mean
-    return Group(name, mean.rows, mean.speedup, mean.bounds, mean.speedup ** (mean.rows / total))

@@ -6,8 +6,6 @@ import csv
 import io
 from collections.abc import Mapping, Sequence
 
-from autograd_bench.comparison import table as comparison_text
-from autograd_bench.comparison.records import Comparison
 from autograd_bench.markdown import printable
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
@@ -16,13 +14,9 @@ from autograd_bench.runs import table as run_text
 _FORMULA_MARKS = ("=", "+", "-", "@")
 
 
-def comparison_csv(comparison: Comparison) -> str:
-    return _as_csv(comparison_text.json_rows(comparison))
-
-
 def runs_csv(sides: Sequence[Side]) -> str:
     """Return a CSV table with a line for each case of each run."""
-    return _as_csv(
+    return as_csv(
         [
             row
             | {key: value for key, value in vars(result.case).items() if key not in row}
@@ -36,7 +30,7 @@ def runs_csv(sides: Sequence[Side]) -> str:
     )
 
 
-def _as_csv(rows: Sequence[Mapping[str, object]]) -> str:
+def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0] if rows else ("model", "task", "api"))

@@ -158,8 +158,8 @@ def test_the_groups_factors_multiply_to_the_total():
     before, after = (run(*(steady(n, t**power) for n, t in times.items())) for power in (0, 1))
     comparison = saved_times.comparison(before, after, 0.02)
     groups = means_by(comparison.rows, lambda row: row.model[0])
-    assert [(group.name, group.rows) for group in groups] == [("a", 2), ("b", 1)]
-    assert groups[0].bounds[0] < groups[0].speedup == pytest.approx(2.5**0.5)
+    assert [(group.name, group.mean.rows) for group in groups] == [("a", 2), ("b", 1)]
+    assert groups[0].mean.bounds[0] < groups[0].mean.speedup == pytest.approx(2.5**0.5)
     assert math.prod(group.factor for group in groups) == pytest.approx(comparison.mean.speedup)
 
 

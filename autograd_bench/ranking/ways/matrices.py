@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from autograd_bench.ranking.ways.words import (
-    FUNCTIONAL,
-    MOST_INPUTS_FOR_FORWARD_MODE,
-    Way,
-    Words,
-    function_code,
-)
+from autograd_bench.ranking.ways.words import FUNCTIONAL, Way, Words, function_code
 
 
 def _by_rows(w: Words, y: str, rows: int) -> Iterator[Way]:
@@ -44,7 +38,7 @@ def _by_columns(w: Words, name: str, function: str) -> Iterator[Way]:
         f"{sizes}basis = torch.eye({'sum(sizes)' if w.form.is_tuple else 'x.numel()'}, "
         f"dtype={like}.dtype, device={like}.device)\n"
         f"def column(v):\n    v = {w.each('{part}.view_as({t})', 'v.split(sizes)', 'v')}\n"
-        f"    return torch.func.jvp({function}, {w.xs}, {w.vs})[1]\n"
+        f"    return {w.jvp(function)}[1]\n"
     )
     shaped = "{part}.reshape(columns.shape[:-1] + {t}.shape)"
     end = f"\nreturn {w.each(shaped, 'columns.split(sizes, -1)', 'columns')}"
@@ -121,10 +115,9 @@ def per_sample_gradients(w: Words) -> Iterator[Way]:
     """Yield every way to compute each sample's gradient."""
     if count := w.form.samples:
         one = f"def gradient(sample):\n    {w.applied('grad', 'loss_of(sample)')}\n"
-        yield Way("vmap(grad)", f"{one}return torch.func.vmap(gradient)(samples)", by_sample=True)
-        for size in w.chunks(count):
-            code = f"{one}return torch.func.vmap(gradient, chunk_size={size})(samples)"
-            yield Way(f"vmap(grad) in chunks of {size}", code, by_sample=True)
+        for name, option in w.chunked("vmap(grad)", count):
+            code = f"{one}return torch.func.vmap(gradient{option})(samples)"
+            yield Way(name, code, by_sample=True)
         stacked = "tuple(map(torch.stack, zip(*rows)))" if w.form.is_tuple else "torch.stack(rows)"
         yield Way(
             "autograd.grad by sample",
@@ -135,7 +128,7 @@ def per_sample_gradients(w: Words) -> Iterator[Way]:
         )
     if w.form.output_elements > 1:
         yield from _reverse_jacobians(w)
-        if w.form.input_elements <= MOST_INPUTS_FOR_FORWARD_MODE:
+        if w.has_few_inputs:
             yield from _forward_jacobians(w)
 
 
@@ -144,36 +137,28 @@ def kernels(w: Words) -> Iterator[Way]:
     yield from (_contracted(w, way) for way in _jacobians_to_contract(w))
     rows = w.form.output_elements
     start = (
-        f"y, pullback = torch.func.vjp(f, {w.args})\n"
+        f"y, pullback = {w.vjp()}\n"
         "basis = torch.eye(y.numel(), dtype=y.dtype, device=y.device).view(-1, *y.shape)\n"
     )
     by_jvp = start + function_code("row(u)", f"return torch.func.jvp(f, {w.xs}, pullback(u))[1]")
     by_vjp = f"{start}pushforward = torch.func.vjp(pullback, y)[1]\n" + function_code(
         "row(u)", "return pushforward(pullback(u))[0]"
     )
-    for name, code in (("jvp(vjp)", by_jvp), ("vjp(vjp)", by_vjp)):
-        sizes = {f" in chunks of {size}": f", chunk_size={size}" for size in w.chunks(rows)}
-        for suffix, option in {"": "", **(sizes if code is by_jvp else {})}.items():
+    for name, code, to_chunk in (("jvp(vjp)", by_jvp, rows), ("vjp(vjp)", by_vjp, 0)):
+        for whole, option in w.chunked(f"products by {name}", to_chunk):
             end = f"return torch.func.vmap(row{option})(basis).view(y.shape + y.shape)"
-            yield Way(
-                f"products by {name}{suffix}",
-                code + end,
-                2 * rows,
-                rows**2,
-                needs_grad_mode=code is by_vjp,
-            )
+            yield Way(whole, code + end, 2 * rows, rows**2, needs_grad_mode=code is by_vjp)
 
 
 def _jacobians_to_contract(w: Words) -> Iterator[Way]:
     if count := w.form.samples:
         one = function_code("of_one(sample)", w.applied("jacrev", "output_of(sample)"))
-        sizes = {f" in chunks of {size}": f", chunk_size={size}" for size in w.chunks(count)}
-        for suffix, option in {"": "", **sizes}.items():
+        for name, option in w.chunked("vmap(jacrev)", count):
             code = f"{one}return torch.func.vmap(of_one{option})(samples)"
-            yield Way(f"vmap(jacrev){suffix}", code, by_sample=True)
+            yield Way(name, code, by_sample=True)
     yield from (way for way in _reverse_jacobians(w) if "functional" not in way.name)
-    if (inputs := w.form.input_elements) <= MOST_INPUTS_FOR_FORWARD_MODE:
-        yield Way("jacfwd", w.applied("jacfwd"), inputs, inputs**2)
+    if w.has_few_inputs:
+        yield from (way for way in _forward_jacobians(w) if way.name == "jacfwd")
 
 
 def _contracted(w: Words, way: Way) -> Way:

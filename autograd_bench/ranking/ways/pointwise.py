@@ -44,11 +44,14 @@ class _Points:
         row = "f(point[None]).sum()" if self.is_one else "f(point[None])[0]"
         self.one = function_code("of_one(point)", f"return {row}")
 
-    def chunked(self, name: str, count: int) -> Iterator[tuple[str, str]]:
-        """List the names and options for doing everything at once, and for each size of chunk."""
-        yield name, ""
-        for size in self.words.chunks(count):
-            yield f"{name} in chunks of {size}", f", chunk_size={size}"
+    def at_each(self, name: str, transform: str, in_chunks: bool) -> Iterator[tuple[str, str]]:
+        """List the names and code that apply a transform of the function `{}` at each point."""
+        if not self.batch:
+            yield name, f"return {transform.format('f')}(x)"
+            return
+        of_one = transform.format("of_one")
+        for whole, option in self.words.chunked(f"vmap({name})", self.batch if in_chunks else 0):
+            yield whole, f"{self.one}return torch.func.vmap({of_one}{option})(x)"
 
     def finished(self, way: Way, is_summed: bool = False) -> Way:
         """Write code that gives a result the form in which the inputs were given."""
@@ -78,12 +81,10 @@ def _jacobians(p: _Points) -> Iterator[Way]:
     in_order = "" if p.is_one else ".movedim(-2, 0)"
     if p.words.form.takes_one_row:
         for inner, passes in ((p.reverse, back), ("jacfwd", forth)):
-            for name, option in p.chunked(
-                f"vmap({inner})", p.batch if passes <= min(back, forth) else 0
-            ):
-                code = f"{p.one}return torch.func.vmap(torch.func.{inner}(of_one){option})(x)"
+            in_chunks = passes <= min(back, forth)
+            for name, code in p.at_each(inner, f"torch.func.{inner}({{}})", in_chunks):
                 yield Way(name, code, passes)
-    for name, option in p.chunked(f"{p.reverse} of the sum", back):
+    for name, option in p.words.chunked(f"{p.reverse} of the sum", back):
         yield Way(name, f"{p.total}return torch.func.{p.reverse}(total{option})(x){in_order}", back)
     shifted = "torch.func.jacfwd(lambda shift: f(x + shift))(torch.zeros_like(x[0]))"
     yield Way("jacfwd of a shift", f"return {shifted}", forth, forth**2)
@@ -130,20 +131,10 @@ def _curvatures(p: _Points, end: str) -> Iterator[Way]:
     for outer, inner in (("jacfwd", p.reverse), ("jacrev", p.reverse), ("jacfwd", "jacfwd")):
         passes = count * (count if inner == "jacfwd" else p.channels)
         held = max(1, p.batch) * p.channels * count**2
-        name, hessian = f"{outer}({inner})", f"torch.func.{outer}(torch.func.{inner}({{}}))"
-        if not p.batch:
-            yield Way(
-                name,
-                f"return {hessian.format('f')}(x){diagonal}",
-                passes,
-                held,
-                needs_grad_mode=inner == "jacrev",
-            )
-            continue
+        hessian = f"torch.func.{outer}(torch.func.{inner}({{}}))"
         is_first = (outer, inner) == ("jacfwd", p.reverse)
-        for whole, option in p.chunked(f"vmap({name})", p.batch if is_first else 0):
-            code = f"{p.one}return torch.func.vmap({hessian.format('of_one')}{option})(x){diagonal}"
-            yield Way(whole, code, passes, held, needs_grad_mode=inner == "jacrev")
+        for name, code in p.at_each(f"{outer}({inner})", hessian, in_chunks=is_first):
+            yield Way(name, code + diagonal, passes, held, needs_grad_mode=inner == "jacrev")
 
 
 def _by_backward_passes(p: _Points, end: str) -> Iterator[Way]:
@@ -187,7 +178,7 @@ def _by_coordinates(p: _Points, end: str) -> Iterator[Way]:
             "along(i)", f"v = (axes == i).to(x.dtype).expand_as(x)\nreturn {second}"
         )
         start = f"{set_up}axes = torch.arange(x.shape[-1], device=x.device)\n{along}"
-        for whole, option in p.chunked(f"vmap({name})", p.coordinates):
+        for whole, option in p.words.chunked(f"vmap({name})", p.coordinates):
             code = f"{start}return torch.func.vmap(along, out_dims=-1{option})(axes){end}"
             held = 0 if option else p.coordinates * p.words.form.input_elements
             yield Way(whole, code, p.coordinates, held, needs_grad_mode=False)

@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_bench.ranking.ways.words import (
-    FUNCTIONAL,
-    MOST_INPUTS_FOR_FORWARD_MODE,
-    Way,
-    Words,
-    function_code,
-    tangents_code,
-)
+from autograd_bench.ranking.ways.words import FUNCTIONAL, Way, Words, function_code, tangents_code
 
 
 def _way_with_set_up(name: str, set_up: str, product: str) -> Way:
@@ -28,9 +21,7 @@ def _both_directions(w: Words) -> str:
 
     A pullback is linear, so its own pullback is the Jacobian.
     """
-    return (
-        f"y, pullback = torch.func.vjp(f, {w.args})\npushforward = torch.func.vjp(pullback, y)[1]\n"
-    )
+    return f"y, pullback = {w.vjp()}\npushforward = torch.func.vjp(pullback, y)[1]\n"
 
 
 def _dummy_pullback_code(w: Words) -> str:
@@ -52,19 +43,16 @@ def gradients(w: Words) -> Iterator[Way]:
     yield Way("functional.vjp", f"return {FUNCTIONAL}.vjp(f, x{w.keep})[1]")
     yield Way("functional.jacobian", f"return {FUNCTIONAL}.jacobian(f, x{w.keep})")
     yield Way("grad", w.applied("grad"))
-    yield Way(
-        "vjp",
-        f"y, pullback = torch.func.vjp(f, {w.args})\nreturn pullback(torch.ones_like(y)){w.only}",
-    )
+    yield Way("vjp", f"y, pullback = {w.vjp()}\nreturn pullback(torch.ones_like(y)){w.only}")
     yield Way("jacrev", w.applied("jacrev"))
-    if inputs <= MOST_INPUTS_FOR_FORWARD_MODE:
+    if w.has_few_inputs:
         yield Way("jacfwd", w.applied("jacfwd"), inputs, inputs**2)
 
 
 def jvps(w: Words) -> Iterator[Way]:
     """Yield every way to compute a Jacobian-vector product."""
     several = w.form.output_tensors > 1
-    yield Way("jvp", f"return torch.func.jvp(f, {w.xs}, {w.vs})[1]")
+    yield Way("jvp", f"return {w.jvp()}[1]")
     yield Way(
         "forward_ad",
         f"with forward_ad.dual_level():\n    y = f({w.duals})\n"
@@ -98,15 +86,15 @@ def hvps(w: Words) -> Iterator[Way]:
         f"    gradient = torch.autograd.grad(f({w.duals}), x, create_graph=True){w.only}\n"
         f"    return {tangents_code('gradient', w.form.is_tuple)}",
     )
-    yield Way("jvp(grad)", f"return torch.func.jvp({gradient}, {w.xs}, {w.vs})[1]")
-    yield Way("vjp(grad)", f"return torch.func.vjp({gradient}, {w.args})[1](v){w.only}")
-    slope = f"def slope({w.args}):\n    return torch.func.jvp(f, {w.xs}, {w.vs})[1]\n"
+    yield Way("jvp(grad)", f"return {w.jvp(gradient)}[1]")
+    yield Way("vjp(grad)", f"return {w.vjp(gradient)}[1](v){w.only}")
+    slope = f"def slope({w.args}):\n    return {w.jvp()}[1]\n"
     yield Way("grad(jvp)", slope + w.applied("grad", "slope"))
-    if inputs <= MOST_INPUTS_FOR_FORWARD_MODE:
+    if w.has_few_inputs:
         yield Way("jacfwd(jvp)", slope + w.applied("jacfwd", "slope"), inputs, inputs**2)
     again = f"torch.autograd.grad(gradient, x, v, retain_graph=True{w.zeros}){w.only}"
     yield _way_with_set_up("kept autograd.grad", recorded, again)
-    pullback = f"pullback = torch.func.vjp({gradient}, {w.args})[1]\n"
+    pullback = f"pullback = {w.vjp(gradient)}[1]\n"
     yield _way_with_set_up("kept vjp(grad)", pullback, f"pullback(v){w.only}")
     yield _way_with_set_up(
         "linearize(grad)", _linearize_code(w, gradient), f"pushforward({w.spread_v})"
@@ -132,19 +120,17 @@ def gauss_newton_products(w: Words) -> Iterator[Way]:
         f"pushed = {FUNCTIONAL}.jvp(f, x, v{w.keep})[1]\n"
         f"return {FUNCTIONAL}.vjp(f, x, pushed{w.keep})[1]",
     )
-    jvp = f"torch.func.jvp(f, {w.xs}, {w.vs})"
-    yield Way(
-        "jvp, then vjp", f"pushed = {jvp}[1]\nreturn torch.func.vjp(f, {w.args})[1](pushed){w.only}"
-    )
+    yield Way("jvp, then vjp", f"pushed = {w.jvp()}[1]\nreturn {w.vjp()}[1](pushed){w.only}")
+    pushing = f"lambda {w.args}: {w.jvp()}"
     yield Way(
         "vjp(jvp)",
-        f"_, pullback, pushed = torch.func.vjp(lambda {w.args}: {jvp}, {w.args}, has_aux=True)\n"
+        f"_, pullback, pushed = torch.func.vjp({pushing}, {w.args}, has_aux=True)\n"
         f"return pullback(pushed){w.only}",
     )
     product = f"pullback(pushforward({w.vs})[0]){w.only}"
     yield Way("vjp twice", f"{_both_directions(w)}return {product}", needs_grad_mode=True)
     yield _way_with_set_up("kept vjp", _both_directions(w), product)
-    set_up = f"{_linearize_code(w, 'f')}pullback = torch.func.vjp(f, {w.args})[1]\n"
+    set_up = f"{_linearize_code(w, 'f')}pullback = {w.vjp()}[1]\n"
     yield _way_with_set_up(
         "linearize and a kept vjp", set_up, f"pullback(pushforward({w.spread_v})){w.only}"
     )

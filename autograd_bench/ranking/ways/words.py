@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from autograd_bench.plan.wants import Form
 
 # For one output, forward mode makes a pass for each input. With more it only fills the memory.
-MOST_INPUTS_FOR_FORWARD_MODE = 1000
+_MOST_INPUTS_FOR_FORWARD_MODE = 1000
 FUNCTIONAL = "torch.autograd.functional"
 
 
@@ -42,6 +42,7 @@ class Words:
         """The argument that lets a backward pass go through the result."""
         self.functional_modes = ["reverse-mode", *([] if form.trains else ["forward-mode"])]
         """The modes of torch.autograd.functional, whose forward mode refuses create_graph."""
+        self.has_few_inputs = form.input_elements <= _MOST_INPUTS_FOR_FORWARD_MODE
         self.args, self.xs, self.vs = ("*x", "x", "v") if form.is_tuple else ("x", "(x,)", "(v,)")
         self.spread_v = "*v" if form.is_tuple else "v"
         self.argnums = ", argnums=tuple(range(len(x)))" if form.is_tuple else ""
@@ -59,12 +60,24 @@ class Words:
         """Return the chunk sizes that are smaller than this count."""
         return [size for size in self._chunk_sizes if size < count]
 
+    def chunked(self, name: str, count: int) -> Iterator[tuple[str, str]]:
+        """List the names and options for doing everything at once, and for each size of chunk."""
+        yield name, ""
+        for size in self.chunks(count):
+            yield f"{name} in chunks of {size}", f", chunk_size={size}"
+
     def each(self, expression: str, parts: str = "", whole: str = "") -> str:
         """Write an expression over each `{t}` of x and `{part}` of `parts`; `whole` if x is one."""
         if not self._is_tuple:
             return expression.format(t="x", part=whole or parts)
         loop = f"part, t in zip({parts}, x)" if parts else "t in x"
         return f"tuple({expression.format(t='t', part='part')} for {loop})"
+
+    def jvp(self, function: str = "f") -> str:
+        return f"torch.func.jvp({function}, {self.xs}, {self.vs})"
+
+    def vjp(self, function: str = "f") -> str:
+        return f"torch.func.vjp({function}, {self.args})"
 
     def transform(self, name: str, function: str = "f", options: str = "") -> str:
         """Write a torch.func transform of a function, with respect to all of `x`."""
