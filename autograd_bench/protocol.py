@@ -8,16 +8,13 @@ name on its session, in `worker/server.py` and `worker/session.py`.
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Callable, Dict, List, Optional, Union
 
-from autograd_bench.errors import CaseFailure, InputError
-from autograd_bench.plan.case import Source
 from autograd_bench.plan.tasks import Api
-from autograd_bench.plan.wants import Form
-from autograd_bench.results.counts import Counts
 from autograd_bench.results.profiles import Profile, Tally
-from autograd_bench.results.records import Build, DeviceDescription, TensorForm
+from autograd_bench.results.records import Build, DeviceDescription
 
 LINE_START = '{"message"'
 """A start-up script can print before the pipe is the worker's own. Such lines lack this."""
@@ -275,16 +272,11 @@ class Answer:
     """The projections of the gradients that a backward pass through the result gave."""
 
 
-_TYPES = {
-    kind.__name__: kind
-    for kind in (*globals().values(), CaseFailure, Counts, Form, InputError, Source, TensorForm)
-    if isinstance(kind, type) and is_dataclass(kind)
-}
-
-
 def encode(message: object) -> bytes:
-    line = json.dumps({"message": message}, default=lambda m: {_TYPE: type(m).__name__, **vars(m)})
-    return f"\n{line}\n".encode()
+    def fields_of(record: object) -> dict[str, object]:
+        return {_TYPE: [record.__module__, type(record).__name__], **vars(record)}
+
+    return f"\n{json.dumps({'message': message}, default=fields_of)}\n".encode()
 
 
 def is_whole_message(line: bytes) -> bool:
@@ -293,6 +285,9 @@ def is_whole_message(line: bytes) -> bool:
 
 def decode(line: bytes) -> Any:
     def rebuilt(fields: dict[str, Any]) -> object:
-        return _TYPES[fields.pop(_TYPE)](**fields) if _TYPE in fields else fields
+        if _TYPE not in fields:
+            return fields
+        module, name = fields.pop(_TYPE)
+        return getattr(import_module(module), name)(**fields)
 
     return json.loads(line, object_hook=rebuilt)["message"]

@@ -125,7 +125,7 @@ class _Search:
         with self._pool.watching_files():
             self._look_at([*self._named, *self._light], float("inf"))
             is_open = bool(self.unreached) or (self._edit.is_vague and not self._found)
-            others = [w for w in self._others if self.unreached or w.kind == "operator"]
+            others = [w for w in self._others if self.unreached or w.is_an_operator]
             left = self._look_at(others, deadline) if is_open else 0
         self._pool.end_workers()
         self._pool.used_files.clear()

@@ -97,7 +97,7 @@ def record(pool: Pool, jobs: Sequence[Job], run: Run) -> None:
     can_trace = run.before.device.kind == "cpu" and not any(job.backend for job in jobs)
     for interpreter, side in zip(pool.interpreters[1:], run.sides[1:], strict=True):
         places = differing_places(pool, interpreter)
-        if not all(job.workload.covers_its_operators for job in jobs):
+        if not all(job.workload.is_an_operator for job in jobs):  # which miss no kernel
             side.coverage = side.coverage or coverage.before_the_checks(
                 pool, interpreter, side, places
             )

@@ -18,7 +18,7 @@ def ensure(lane: Lane, job: Job, interpreters: Sequence[Interpreter]) -> Job | N
     recorded = replace(job, recording=job.recording or str(lane.pool.scratch / uuid.uuid4().hex))
     if job.first_point:  # whose data is meant to be other data
         return job
-    if job.workload.is_always_recorded:
+    if job.workload.is_an_operator:  # one build makes its sample for all, which saves time too
         return recorded
     if len(interpreters) == 1 or job.recording or _draw_alike(lane, job, interpreters):
         return job

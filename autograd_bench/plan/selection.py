@@ -138,7 +138,7 @@ class Job:
         return replace(self, workload=replace(self.workload, runs_as_committed=True))
 
     def imports(self, case: Case) -> tuple[str, ...]:
-        if self.workload.kind == "operator":
+        if self.workload.is_an_operator:
             return case.api, operators.SUITE
         if self.workload.benchmarks:
             return ()

@@ -79,8 +79,7 @@ class Workload:
         return self.is_built_in and self.kind != "operator"
 
     @property
-    def is_always_recorded(self) -> bool:
-        """Whether one build makes its data for all, which also saves making it again."""
+    def is_an_operator(self) -> bool:
         return self.kind == "operator"
 
     @property
@@ -107,11 +106,6 @@ class Workload:
     def has_to_be_listed(self) -> bool:
         """Whether only a worker can tell its names, or which parameters it takes."""
         return self.stands_for_several or (self.parameters is None and self.kind == "model")
-
-    @property
-    def covers_its_operators(self) -> bool:
-        """Whether its suite times each of torch's operators, and so can miss no kernel."""
-        return self.kind == "operator"
 
     @property
     def stands_for_several(self) -> bool:

@@ -169,3 +169,16 @@ def test_a_dict_of_inputs_goes_in_as_keywords_where_forward_wants_that(monkeypat
     session.remote.load(one(), None)
     session.remote.choose(protocol.TaskCall(task, "autograd", None))
     assert any(tensor.norm for tensor in session.remote.fingerprint())
+
+
+@pytest.mark.parametrize("last", [torch.ones(2), torch.arange(2)])
+def test_a_step_differentiates_by_every_tensor_of_a_container(last, monkeypatch):
+    def getter(_device):
+        return lambda batch: batch[0].square().sum() + batch[1].sum(), ([torch.ones(2), last],)
+
+    monkeypatch.setattr(models, "find_getter", lambda *_: getter)
+    session = session_on(CPU)
+    session.remote.load(Source("model", "model.py", "model", "model", is_only_stepped=True))
+    assert session.remote.choose(protocol.TaskCall("step", "autograd", None)) is None
+    names = {tensor.name for tensor in session.remote.fingerprint()} - {None}
+    assert names == {f"item {i} of its input" for i in range(1 + last.is_floating_point())}

@@ -151,7 +151,7 @@ class Binding:
             return f"the parameter {self._names[place.leaf]!r}"
         whole = f"input {place.position}" if len(self.inputs) > 1 else "its input"
         is_whole = isinstance(self.inputs[place.position], Tensor)
-        return whole if is_whole else f"a tensor in {whole}"
+        return whole if is_whole else f"item {place.leaf} of {whole}"
 
     def run(self) -> dict[str, Any]:
         """Run the binding's code, which defines `f` and `x`.
