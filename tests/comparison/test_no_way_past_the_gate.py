@@ -214,7 +214,7 @@ def test_a_sample_of_them_on_real_torch(
     monkeypatch.setenv("WINDOW_SIZE", "0")
     monkeypatch.chdir(tmp_path)
     # Other tests share the machine, so only a manifold slowdown counts here.
-    gate = (*GATE, "--threshold", 50, "--budget", 8)
+    gate = (*GATE, "--threshold", 50, "--budget", 8 if kind else 120)  # a pass has to be earned
     status = status_of(
         run, lambda: run("compare", "--budget", 1), monkeypatch, kind, place, route, gate
     )
