@@ -165,6 +165,8 @@ class Settled:
     compilations: int = 0
     compile_seconds: float | None = None
     remark: str | None = None
+    imports: list[str] = field(default_factory=list)
+    """The modules that they have imported."""
 
 
 @dataclass(frozen=True)

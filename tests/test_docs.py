@@ -3,6 +3,7 @@
 import glob
 import importlib
 import json
+import math
 import os
 import re
 import shutil
@@ -21,6 +22,8 @@ from autograd_bench.comparison.table import as_markdown
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.shards import Shard
 from autograd_bench.results import classic, pasted
+from autograd_bench.stats.intervals import Interval
+from autograd_bench.stats.verdicts import Reason
 
 COMMANDS = commands_in_docs()
 EDIT_LOOP = ["compare", "before.txt", "--model-filter", "ppl_*", "--budget", "60"]
@@ -176,12 +179,12 @@ def test_every_link_leads_somewhere(page):
 def test_the_table_that_the_readme_quotes_is_what_its_rows_print():
     rows = [
         ComparedRow(
-            Row(row["model"], row["task"], row["api"]),
             row["verdict"],
+            Reason.INTERVAL,
+            Interval(math.log(row["speedup"]), math.log(row["high"] / row["speedup"])),
+            row=Row(row["model"], row["task"], row["api"]),
             before=row["before_seconds"],
             after=row["after_seconds"],
-            speedup=row["speedup"],
-            bounds=(row["low"], row["high"]),
         )
         for row in json.loads((DATA / "readme-rows.json").read_text())
     ]

@@ -242,8 +242,7 @@ class Turns:
         self.saver.report(self._with_progress(step), bool(changed) or not run.before.readings)
         for (_, after), decision in changed:
             name = f"{after.case.row} on {self._side_of(after)}" if run.further else after.case.row
-            speedup = math.exp(decision.speedup.estimate) if decision.speedup else None
-            outcome = f"{decision.verdict}, {table.ratio_text(speedup, decision.bounds)}"
+            outcome = f"{decision.verdict}, {table.ratio_text(decision.speedup, decision.bounds)}"
             console.tell(f"verdict on {name}: {outcome}")
         for result in filter(lambda result: result.has_failed, step.results):
             console.tell(f"{self._side_of(result)}: {result.case.row}: {result.failure}")

@@ -102,12 +102,12 @@ def _beyond_an_interval(
         return Shortfall(
             Goal.VERDICT if parents <= 2 * had else Goal.DISTANT_VERDICT, parents, size > edge
         )
-    if decision.verdict in ("faster", "slower") and decision.speedup:
+    if decision.verdict in ("faster", "slower") and decision.interval:
         precise = math.log1p(
             max(_PRECISION, _SHARE_OF_THE_CHANGE * abs(math.expm1(location.centre)))
         )
         for goal, radius in ((Goal.ROUGH_SIZE, 2 * precise), (Goal.PRECISE_SIZE, precise)):
-            if decision.speedup.radius > radius and had < _MOST_PARENTS_FOR_A_SIZE:
+            if decision.interval.radius > radius and had < _MOST_PARENTS_FOR_A_SIZE:
                 return Shortfall(goal, next_look(had) - had, True)
     return None
 

@@ -14,38 +14,25 @@ from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.counts import Counts
 from autograd_bench.results.records import Run, Side, Table
 from autograd_bench.stats import noise, verdicts
-from autograd_bench.stats.intervals import Interval, Location
+from autograd_bench.stats.intervals import Location
 from autograd_bench.stats.values import Unchecked
-from autograd_bench.stats.verdicts import Exemption, Reason, Verdict
+from autograd_bench.stats.verdicts import Decision, Reason
 
 NOT_TIMED = "not timed"
 
 
-@dataclass(frozen=True)
-class ComparedRow:
+@dataclass(frozen=True, kw_only=True)
+class ComparedRow(Decision):
     row: Row
-    verdict: Verdict
-    reason: Reason = Reason.INTERVAL
     before: float | None = None
     after: float | None = None
     """The candidate's figure for a call, in the comparison's metric."""
-    speedup: float | None = None
-    bounds: tuple[float, float] | None = None
     note: str | None = None
     counts: tuple[Counts, Counts] = field(default_factory=lambda: (Counts(), Counts()))
     gpu_seconds: tuple[float | None, float | None] = (None, None)
     """The time for which a call keeps the GPU busy, before and after."""
-    interval: Interval | None = None
-    """The interval on the log speedup of its typical calls, where it has bounds."""
     location: Location | None = None
     """Its log speedup with each parent's part in the error, where the builds took turns."""
-    suspected: Verdict | None = None
-    """The change that some of the evidence shows, for an unsure row."""
-    slowdown: float = math.inf
-    """The greatest slowdown, as a fraction, that its evidence does not rule out."""
-    exemption: Exemption | None = None
-    has_failed: bool = False
-    """Whether the case failed on the later build."""
     has_run: bool = False
     """Whether it passed its checks on both sides, and has not failed since."""
     has_few_calls: bool = False

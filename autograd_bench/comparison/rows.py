@@ -65,20 +65,15 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
     row, before, after, evidence = case
     summaries = [side and summarize(side) for side in (before, after)]
     old, new = (summary.typical if summary else None for summary in summaries)
-    compared = replace(
-        ComparedRow(row, decision.verdict, decision.reason, old, new),
-        slowdown=decision.slowdown,
-        exemption=decision.exemption,
-        has_failed=decision.has_failed,
-        has_run=evidence.before == evidence.after == "ok",
-    )
+    has_run = evidence.before == evidence.after == "ok"
+    compared = ComparedRow(**vars(decision), row=row, before=old, after=new, has_run=has_run)
     if not (before and after) or decision.reason is Reason.ONE_SIDE:
         side = "before" if evidence.after == "absent" else "after"
         failure = f"; {after.failure}" if after and after.has_failed else ""
         return replace(compared, note=f"only {side}{failure}")
     compared = replace(compared, note=_note(before, after, decision), summary=after.summary)
     if decision.reason in (Reason.UNLIKE_CASES, Reason.EDITED_BENCHMARK):
-        return compared
+        return replace(compared, interval=None)
     compared = replace(
         compared,
         counts=(before.counts, after.counts),
@@ -90,21 +85,17 @@ def _in_words(case: Case, decision: Decision) -> ComparedRow:
         )
     if compared.has_run and not evidence.values_differ:
         compared = replace(compared, unchecked=values.why_unchecked(before, after))
-    if not (decision.speedup and evidence.timing and old and new):
+    if not ((speedup := decision.speedup) and evidence.timing and old and new):
         return compared
     # Each side's own typical time would carry the machine's drift, and contradict the ratio.
-    level, speedup = statistics.geometric_mean([old, new]), math.exp(decision.speedup.estimate)
+    level = statistics.geometric_mean([old, new])
     location = evidence.timing.typical if isinstance(evidence.timing.typical, Location) else None
     may_hide_stalls = location and decision.verdict in ("same", "faster")
     return replace(
         compared,
         before=before.instructions or level * math.sqrt(speedup),
         after=after.instructions or level / math.sqrt(speedup),
-        speedup=speedup,
-        bounds=decision.bounds,
-        interval=decision.speedup if decision.bounds else None,
         location=location,
-        suspected=decision.suspected,
         has_few_calls=bool(may_hide_stalls and hidden_costs.calls_lacking(after)),
     )
 

@@ -112,10 +112,9 @@ def _of_means(before: Side | Table, after: Side | Table, margin: float) -> Compa
 
 def _row_of_means(row: Row, before: Table, after: Table, failure: str | None) -> ComparedRow:
     old, new = (_mean(table, row) for table in (before, after))
-    known, speedup, note = Evidence(), None, None
+    known, note = Evidence(), None
     if old and new:
-        speedup = old / new
-        ratio = Interval(math.log(speedup), math.inf)
+        ratio = Interval(math.log(old / new), math.inf)
         known = Evidence(timing=Timing(ratio, obstacle=Reason.NO_SAMPLES))
     elif old and failure:
         known, note = Evidence(after="failed"), failure
@@ -125,8 +124,7 @@ def _row_of_means(row: Row, before: Table, after: Table, failure: str | None) ->
         known = Evidence(after="absent") if row in before.rows else Evidence("absent")
         note = f"only {'before' if row in before.rows else 'after'}"
     decision = decide(known, Criteria(0, TABLE_ERROR_RATE))
-    compared = ComparedRow(row, decision.verdict, decision.reason, old, new, speedup, note=note)
-    return replace(compared, exemption=decision.exemption, has_failed=decision.has_failed)
+    return ComparedRow(**vars(decision), row=row, before=old, after=new, note=note)
 
 
 def _mean(table: Table, row: Row) -> float | None:

@@ -189,6 +189,7 @@ class _TaskCheck:
         row, settled = result.case.row, self.settled[result.case.row]
         result.call_seconds, result.compile_seconds = settled.seconds, settled.compile_seconds
         result.remark = settled.remark
+        lane.pool.late_imports[self.interpreter, result.case] = settled.imports
         try:
             worker.choose(self.job, call_of(self.job, row))
             result.counts = worker.remote.count()

@@ -16,7 +16,7 @@ from autograd_bench.plan.metrics import GPU_TIME
 from autograd_bench.protocol import Timed
 from autograd_bench.results.records import Round
 
-_MOST_SECONDS_TO_WARM_UP = 0.02
+_MOST_SECONDS_TO_WARM_UP, _SECONDS_TOO_LONG_TO_REPEAT = 0.02, 0.5
 # Calls that run together are paired in slices of many turns.
 _SECONDS_A_SLICE, _FEWEST_SLICES = 0.016, 8
 
@@ -29,7 +29,7 @@ def time_round(lane: Lane, trial: Trial, pace: Pace, index: int) -> list[Round]:
     began = now()
     lane.launch(trial.interpreters)
     lane.wait_for_start_ups()
-    warm_ups = _warm_up(runners, pace)
+    warm_ups = _warm_up(lane, runners, pace)
     preparing = round(now() - began, 4)
     if len(warm_ups) == 1:
         slices, control = turns.alone(runners, pace, warm_ups[0])
@@ -66,11 +66,14 @@ def _one_process_at_a_time(lane: Lane, trial: Trial, pace: Pace, index: int) -> 
     ]
 
 
-def _warm_up(runners: Runners, pace: Pace) -> list[Timed]:
+def _warm_up(lane: Lane, runners: Runners, pace: Pace) -> list[Timed]:
     count, slices = len(runners.workers), {}
     seconds = min(pace.seconds / 4, _MOST_SECONDS_TO_WARM_UP)
     for index in random.sample(range(count), count):
         with runners.turn(index) as worker:
+            if runners.trial.seconds_a_call > _SECONDS_TOO_LONG_TO_REPEAT:
+                key = worker.interpreter, runners.trial.results[index].case
+                worker.remote.import_modules(lane.pool.late_imports.get(key, []))
             if pace.spares_first_call:
                 worker.remote.time(protocol.Slice(1))
             slices[index] = worker.remote.warm_up(

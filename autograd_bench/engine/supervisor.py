@@ -57,6 +57,8 @@ class Supervisor:
         """The functions in which each build differs, whose calls a watching worker notes."""
         self.watched: set[Case] = set()
         """The cases whose calls a worker has watched for those."""
+        self.late_imports: dict[tuple[Interpreter, Case], list[str]] = {}
+        """The modules that each case's first calls imported."""
         self.once_killed: set[str | None] = set()
         """The models whose worker was killed from outside, and has had its second try."""
         self._shares_addresses = have_like_pythons(interpreters)

@@ -133,7 +133,7 @@ class Evidence:
 class Decision:
     verdict: Verdict
     reason: Reason
-    speedup: Interval | None = None
+    interval: Interval | None = None
     """The interval on the log speedup of typical calls."""
     contrary: float | None = None
     """The log speedup by another measure, which kept the row from its verdict."""
@@ -146,11 +146,15 @@ class Decision:
     """Whether the case failed on the later build, whatever it did on the baseline."""
 
     @property
+    def speedup(self) -> float | None:
+        return math.exp(self.interval.estimate) if self.interval else None
+
+    @property
     def bounds(self) -> tuple[float, float] | None:
         """The least and the greatest speedup that any of the evidence allows."""
-        if not self.speedup or not (own := bounds(self.speedup)):
+        if not self.interval or not (own := bounds(self.interval)):
             return None
-        other = own if self.contrary is None else bounds(self.speedup.around(self.contrary)) or own
+        other = (self.contrary is not None and bounds(self.interval.around(self.contrary))) or own
         return min(own[0], other[0]), max(own[1], other[1])
 
 
@@ -165,9 +169,9 @@ def decide(evidence: Evidence, criteria: Criteria) -> Decision:
             return Decision("unsure", Reason.NOT_TIMED)
         return Decision("unpaired", Reason.NO_CALLS)
     typical = _by_typical_calls(timing, criteria)
-    if not typical.speedup or not typical.bounds:
+    if not typical.interval or not typical.bounds:
         return typical
-    doubts = _doubts(typical.verdict, typical.speedup, timing, criteria.margin)
+    doubts = _doubts(typical.verdict, typical.interval, timing, criteria.margin)
     worst = min(doubts, key=lambda d: (d.suspected != "slower", d.contrary or 0), default=typical)
     return replace(worst, slowdown=_possible_slowdown(timing, typical.verdict, criteria.margin))
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import importlib
 import os
 import sys
 from operator import attrgetter
@@ -112,6 +114,12 @@ class Session(abc.ABC):
 
     def tear_down(self) -> None:  # noqa: B027
         """Let the subjects end what they share, as `carry_on` has done by now."""
+
+    def import_modules(self, names: list[str]) -> None:
+        """Import what a first call would, since a call that imports anything is made again."""
+        for name in reversed(names):  # a module is listed after those that it imports
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
 
     def warm_up(
         self, seconds: float, retains_memory: bool = False, known_seconds: float | None = None

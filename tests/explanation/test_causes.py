@@ -1,5 +1,6 @@
 """From two builds' profiles to causes, on made-up times with seeded noise."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -20,11 +21,13 @@ from autograd_bench.plan.case import Row
 from autograd_bench.protocol import Profiled
 from autograd_bench.results.profiles import Profile, Tally
 from autograd_bench.results.records import Counts
+from autograd_bench.stats.intervals import Interval
 from autograd_bench.stats.verdicts import Reason
 
 # Each path's calls, and its self time in µs.
 BASE = {"aten::mm": (4, 400), "aten::to": (2, 10), "aten::to > aten::copy_": (2, 40)}
 CHECK = "The Python function check in functional.py takes longer"
+ROW = Row("a", "vjp", "autograd")
 UNKNOWN = Counts(), Counts()
 CLONES = {"aten::clone": (12, 10), "aten::clone > aten::copy_": (12, 60)}
 
@@ -52,10 +55,10 @@ def case_profile(operators=(), python=0, noise=0.005, seed=0, instructions=None)
 
 
 def explained(after, verdict="slower", before=None, counts=UNKNOWN):
-    times = (1e-3, 0.95e-3 if verdict == "faster" else 1.05e-3)
     compared = ComparedRow(
-        Row("a", "vjp", "autograd"), verdict, Reason.INTERVAL, *times, 0.95, counts=counts
+        verdict, Reason.INTERVAL, Interval(-0.05, math.inf), row=ROW, before=1e-3
     )
+    compared = replace(compared, after=0.95e-3 if verdict == "faster" else 1.05e-3, counts=counts)
     return explain(compared, before or case_profile(seed=1), after)
 
 
@@ -95,7 +98,9 @@ def test_a_slower_kernel_is_named_though_the_wall_clock_hides_it():
             turn.profile.kernels["copy"] = Tally(2, (microseconds + index / 100) * 1e-6)
         return own
 
-    row = ComparedRow(Row("a", "vjp", "func"), "unsure", Reason.GPU_TIME, 1e-3, 1e-3, 1.0)
+    row = ComparedRow(
+        "unsure", Reason.GPU_TIME, Interval(0, 0.01), row=ROW, before=1e-3, after=1e-3
+    )
     row = replace(row, gpu_seconds=(10e-6, 20e-6))
     found = explain(row, with_kernel(10, 1), with_kernel(20, 2))
     assert render.sentence(found) == "The kernel copy takes longer"

@@ -37,7 +37,7 @@ def steady(speedup, **details):
 @given(locations)
 def test_a_verdict_follows_from_the_interval_that_is_shown(location):
     decision = decide(Evidence(timing=Timing(location)), CRITERIA)
-    assert decision.verdict in (judge(decision.speedup, CRITERIA.margin), "unsure")
+    assert decision.verdict in (judge(decision.interval, CRITERIA.margin), "unsure")
     assert (decision.reason is Reason.INTERVAL) == (decision.verdict != "unsure")
     assert location.count >= noise.FEWEST_PARENTS or decision.reason is Reason.FEW_ROUNDS
 
@@ -49,7 +49,7 @@ def test_other_evidence_can_withhold_a_verdict_and_never_gives_one(
     plain = decide(Evidence(timing=Timing(location)), CRITERIA)
     timing = Timing(location, (OtherCost(Reason.STALLS, other),), faults, may_hide_stalls, saved)
     decision = decide(Evidence(timing=timing), CRITERIA)
-    assert decision.verdict in (plain.verdict, "unsure") and decision.speedup == plain.speedup
+    assert decision.verdict in (plain.verdict, "unsure") and decision.interval == plain.interval
     if plain.bounds:
         assert decision.bounds[0] <= plain.bounds[0] and plain.bounds[1] <= decision.bounds[1]
 

@@ -181,3 +181,17 @@ def test_a_setup_imports_from_the_current_folder(session, tmp_path, monkeypatch)
     monkeypatch.setattr("sys.path", list(sys.path))
     loaded = state(session, "x", "from beside_the_user import SIZE; x = torch.ones(SIZE)")
     assert loaded.signature == "float32[3]"
+
+
+def test_what_a_first_call_imported_can_be_imported_ahead_of_it(tmp_path, monkeypatch):
+    (tmp_path / "imported_late.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    session = session_on(CPU)
+    texts = {"setup": "", "code": "import imported_late"}
+    session.remote.load(Source("statement", "", "", "", texts=texts))
+    session.remote.choose(protocol.TaskCall("statement", "autograd", None))
+    session.remote.fingerprint()
+    assert "imported_late" in (names := session.remote.settle().imports)
+    del sys.modules["imported_late"]
+    session.remote.import_modules([*names, "no_such_module"])
+    assert sys.modules.pop("imported_late")

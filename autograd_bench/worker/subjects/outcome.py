@@ -54,10 +54,9 @@ def settle(subject: Subject, call: Call) -> Settled:
     seen, quiet = subject.first_calls, 0
     for _ in range(MOST_COMPILING_CALLS + CALLS_OF_A_RESULT):
         if (compiled := compilations()) == seen.compiled_before or quiet == CALLS_OF_A_RESULT:
-            seconds = seen.compile_seconds or None
-            return Settled(
-                call.seconds, max(0, compiled - seen.compiled_before), seconds, seen.remark
-            )
+            count, seconds = max(0, compiled - seen.compiled_before), seen.compile_seconds or None
+            imports = [name for name in list(sys.modules) if name not in seen.imported_before]
+            return Settled(call.seconds, count, seconds, seen.remark, imports)
         _prepare(subject, call)
         _plainly(subject, call, call.run)
         quiet = quiet + 1 if compilations() == compiled else 0
