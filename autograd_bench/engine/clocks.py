@@ -8,6 +8,9 @@ from autograd_bench.protocol import Timed, Usage
 from autograd_bench.results.records import SHORTEST_SECONDS, Round
 
 _NEGLIGIBLE_SHARE = 0.002
+# After one sleep, all that a hypervisor took counts as blocked, and a long call is sure to sleep.
+# Its wait still counts in the round's mean, while whole calls in turns would be far noisier.
+_SECONDS_OF_A_LONG_CALL, _NEGLIGIBLE_IN_A_LONG_CALL = 1.0, 0.05
 _NOTABLE_SHARE_LOST = 0.1
 _LEAST_SHARE_UNDISTURBED = 0.25
 
@@ -40,7 +43,9 @@ def is_computing_alone(usages: Sequence[Usage]) -> bool:
     if any(usage.blocked_seconds is None for usage in usages):
         return False
     missed = sum((usage.blocked_seconds or 0) + usage.other_threads_seconds for usage in usages)
-    return missed <= _NEGLIGIBLE_SHARE * sum(usage.cpu_seconds for usage in usages)
+    is_long = all(usage.cpu_seconds > _SECONDS_OF_A_LONG_CALL * usage.calls for usage in usages)
+    share = _NEGLIGIBLE_IN_A_LONG_CALL if is_long else _NEGLIGIBLE_SHARE
+    return missed <= share * sum(usage.cpu_seconds for usage in usages)
 
 
 def _undisturbed(usages: list[Usage]) -> list[Usage]:

@@ -28,8 +28,8 @@ named, given = (inputs, ()) if isinstance(inputs, dict) else ({}, inputs)
 given = given if isinstance(given, tuple) else (given,)
 def step():
     output = net(*given, **named)
-    loss = getattr(output, "loss", output)
-    (loss if loss.numel() == 1 else loss.square().mean()).backward()
+    parts = output if isinstance(output, tuple) else [getattr(output, "loss", output)]
+    sum(x if x.numel() == 1 else x.square().mean() for x in parts if x.requires_grad).backward()
     getattr(net, "zero_grad", int)()
 """
 

@@ -130,6 +130,7 @@ def _stalls_by_count(seconds, process):
 
 HIDDEN = {
     "sleeps": lambda seconds, _: Cost(seconds, blocked=0.1 * seconds),
+    "sleeps briefly": lambda seconds, _: Cost(seconds, blocked=0.04 * seconds),
     "works in a thread that it does not wait for": lambda s, _: Cost(s, other_threads=0.1 * s),
     "saves time by handing work to a thread": lambda s, _: Cost(0.9 * s, other_threads=0.2 * s),
     "stalls on every twentieth call": _stalls_by_count,
@@ -138,7 +139,7 @@ HIDDEN = {
 }
 
 
-@pytest.mark.parametrize("seconds", [0.0003, 0.0015, 0.1, 1.0])
+@pytest.mark.parametrize("seconds", [0.0003, 0.0015, 0.1, 1.1])
 @pytest.mark.parametrize("kind", HIDDEN)
 def test_a_cost_that_hides_from_the_typical_cpu_time_is_never_same_or_faster(kind, seconds):
     after = FakeBuild(cost=lambda process: HIDDEN[kind](seconds, process), parent_luck=0.002)

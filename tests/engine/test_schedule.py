@@ -212,10 +212,12 @@ def test_fixed_calls_are_dealt_out_over_the_rounds():
         (Cost(20), 1, True, "cpu"),
         (Cost(0.1, blocked=0.001), 1, False, "wall"),
         (Cost(0.1, other_threads=0.001), 1, False, "wall"),
+        (Cost(20, blocked=0.2), 1, True, "cpu"),
+        (Cost(20, blocked=2), 1, False, "wall"),
     ],
 )
 def test_calls_share_a_cpu_only_while_they_compute_alone(after, threads, shares_a_cpu, clock):
-    builds = [taking(0.1), FakeBuild(cost=lambda _: after)]
+    builds = [taking(after.cpu if after.blocked else 0.1), FakeBuild(cost=lambda _: after)]
     runs, launcher = measure(builds, Policy(1), threads=threads)
     assert {request.stay for _, request in launcher.requests("time")} == {shares_a_cpu}
     assert [run.results[0].rounds[0].clock for run in runs] == [clock, clock]

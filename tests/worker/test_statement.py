@@ -191,7 +191,8 @@ def test_what_a_first_call_imported_can_be_imported_ahead_of_it(tmp_path, monkey
     session.remote.load(Source("statement", "", "", "", texts=texts))
     session.remote.choose(protocol.TaskCall("statement", "autograd", None))
     session.remote.fingerprint()
-    assert "imported_late" in (names := session.remote.settle().imports)
+    names = session.remote.settle().imports
+    assert "imported_late" in names
     del sys.modules["imported_late"]
     session.remote.import_modules([*names, "no_such_module"])
     assert sys.modules.pop("imported_late")
