@@ -166,7 +166,7 @@ class Settled:
     compile_seconds: float | None = None
     remark: str | None = None
     imports: list[str] = field(default_factory=list)
-    """The modules that they have imported."""
+    """The modules that they, or earlier work in the same worker, have imported."""
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class FakeProcess:
         request = by_name(request)
         self.is_paused = False
         self._requests.append(request)
-        self._asked_at = self.launcher.clock
+        self.asked_at = self.launcher.clock
         self.launcher.log.append((self, request))
 
     def receive(self, seconds):
@@ -180,7 +180,7 @@ class FakeProcess:
         blocks, spent = [], 0.0
         while len(blocks) < asked.calls:
             # Sides that share a CPU meet the same moments, though the fakes answer one by one.
-            self.now = self._asked_at + spent * (1 + asked.stay)
+            self.now = self.asked_at + spent * (1 + asked.stay)
             costs = [self._next_cost() for _ in range(asked.block)]
             blocks.append(Cost(*map(sum, zip(*costs, strict=True))))
             spent += blocks[-1].cpu + blocks[-1].blocked * (not asked.stay)

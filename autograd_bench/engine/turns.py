@@ -146,10 +146,11 @@ def together(runners: Runners, pace: Pace, warm_ups: Sequence[Timed]) -> list[Ti
     """Run all variants at once on one CPU, until each has used the same CPU time."""
     longest = max(timed.seconds_a_call for timed in warm_ups)
     least = max(1, int(min(pace.least_calls, pace.most_seconds / longest)))
-    for worker, timed in zip(runners.workers, warm_ups, strict=True):
+    # First, since asking a worker what it has loaded sets its time limit back.
+    blocks = [runners.calls_a_block(timed.seconds_a_call, pace) for timed in warm_ups]
+    for worker, timed, block in zip(runners.workers, warm_ups, blocks, strict=True):
         # Each ends at the call that is nearest to the common end.
         seconds = max(pace.seconds, least * longest) - timed.seconds_a_call / 2
-        block = runners.calls_a_block(timed.seconds_a_call, pace)
         most = max(least, math.ceil(BADLY_PLANNED * seconds / block / timed.seconds_a_call))
         # The limit is for a call, and this is for several that wait for the others' turns.
         worker.allow(worker.setup.timeout + BADLY_PLANNED * len(warm_ups) * (seconds + longest))

@@ -57,6 +57,8 @@ class Session(abc.ABC):
         self._channel, self._in_hand = channel, channel.receive()
         self.project: project.ProjectFinder | None = None
         self.reach = Reach({})
+        self.inherited = set(sys.modules)
+        """The modules that its parent had imported."""
 
     @staticmethod
     @abc.abstractmethod

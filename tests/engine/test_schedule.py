@@ -276,6 +276,18 @@ def test_a_hang_ends_at_the_time_limit():
     assert 30 < launcher.clock < 40
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_calls_that_share_a_cpu_may_take_longer_together_than_the_limit_for_one(side):
+    def wait_for_both(process, request):
+        if request.name == "time" and process.launcher.clock < process.asked_at + 2 * 40:
+            raise TimeoutError
+
+    builds = [taking(40), taking(40)]
+    builds[side] = taking(40, mishap=wait_for_both)
+    runs, _ = measure(builds, Policy(1), timeout=60)
+    assert [run.results[0].status for run in runs] == ["ok", "ok"]
+
+
 @pytest.mark.parametrize("when", ["prepare", "load", "time"])
 def test_one_kill_from_outside_costs_nothing_but_time(when):
     mishap = failing(lambda: Killed("crashed", "killed by SIGKILL"), when, times=1)

@@ -191,6 +191,8 @@ def test_what_a_first_call_imported_can_be_imported_ahead_of_it(tmp_path, monkey
     session.remote.load(Source("statement", "", "", "", texts=texts))
     session.remote.choose(protocol.TaskCall("statement", "autograd", None))
     session.remote.fingerprint()
+    session.remote.load(Source("statement", "", "", "", texts=texts))  # which now imports nothing
+    session.remote.choose(protocol.TaskCall("statement", "autograd", None))
     names = session.remote.settle().imports
     assert "imported_late" in names
     del sys.modules["imported_late"]

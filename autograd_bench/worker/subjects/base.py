@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import sys
 import time
 import zlib
 from dataclasses import dataclass, field
@@ -31,7 +30,6 @@ class FirstCalls:
     """What has been seen of a call since its subject was set up, or gave it."""
 
     compiled_before: int = field(default_factory=compilations)
-    imported_before: set[str] = field(default_factory=lambda: set(sys.modules))
     compile_seconds: float = 0.0
     calls: int = 0
     remark: str | None = None

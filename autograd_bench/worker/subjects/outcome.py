@@ -55,7 +55,7 @@ def settle(subject: Subject, call: Call) -> Settled:
     for _ in range(MOST_COMPILING_CALLS + CALLS_OF_A_RESULT):
         if (compiled := compilations()) == seen.compiled_before or quiet == CALLS_OF_A_RESULT:
             count, seconds = max(0, compiled - seen.compiled_before), seen.compile_seconds or None
-            imports = [name for name in list(sys.modules) if name not in seen.imported_before]
+            imports = [name for name in list(sys.modules) if name not in subject.session.inherited]
             return Settled(call.seconds, count, seconds, seen.remark, imports)
         _prepare(subject, call)
         _plainly(subject, call, call.run)
