@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.method.conditions import WRAPPER
@@ -93,13 +94,17 @@ class Project:
         done = self._run(Path(__file__).with_name("loop.py"), *code)
         return {"": float(done.stdout.split()[-1])} if not done.returncode else {}
 
-    def time(self, only):
+    def time(self, only, repeats):
         """Say how many of the plain run's benchmarks we time, and how the times compare."""
-        plain = self.plain_seconds(only)
-        done = self.tool("run", "--rounds", 2, "--format", "json", *self._choosing(only))
-        rows = json.loads(done.stdout or '{"rows": []}')["rows"]
-        ours = {row["model"] if self.case.suite else "": row["seconds"] for row in rows}
-        ratios = sorted(ours[name] / plain[name] for name in plain if ours.get(name))
+        plain, ours = defaultdict(list), defaultdict(list)
+        for _ in range(repeats):
+            for name, seconds in self.plain_seconds(only).items():
+                plain[name].append(seconds)
+            done = self.tool("run", "--rounds", 2, "--format", "json", *self._choosing(only))
+            for row in json.loads(done.stdout or '{"rows": []}')["rows"]:
+                ours[row["model"] if self.case.suite else ""] += filter(None, [row["seconds"]])
+        # A shared machine can be twice as slow for seconds, so each side's best time counts.
+        ratios = sorted(min(ours[name]) / min(plain[name]) for name in plain if ours[name])
         if not ratios:
             return f"0 of {len(plain)} run: {done.stderr.strip()[-300:]}"
         near = sum(abs(ratio - 1) <= 0.2 for ratio in ratios)
@@ -120,9 +125,9 @@ class Project:
     def _choosing(self, only):
         return ["--pytest-args", f"-k '{only}'"] if self.case.suite and only else []
 
-    def trial(self, name, only, budget):
+    def trial(self, name, only, budget, repeats):
         if name == "time":
-            return self.time(only)
+            return self.time(only, repeats)
         edit = "" if name == "unedited" else getattr(self.case, name)
         return self.gate(edit, self.case.edited_tests if edit else only, budget)
 
@@ -135,6 +140,7 @@ def main():
     add("--suites", type=Path, help="has pyro's tests in pyro-suite, tensordict's in pytest-suite")
     add("-k", default="", help="pytest's choice among a suite's tests")
     add("--budget", help="for each gate")
+    add("--repeats", type=int, default=3, help="of the plain run and ours, in turns")
     add("--folder", type=Path, help="keep the environment and the repositories there")
     options = parser.parse_args()
     names = options.cases or [name for name in CASES if options.suites or not CASES[name].suite]
@@ -144,7 +150,7 @@ def main():
         for name in names:
             project = Project(CASES[name], python, folder / name, options.suites)
             for trial in options.trials:
-                outcome = project.trial(trial, options.k, options.budget)
+                outcome = project.trial(trial, options.k, options.budget, options.repeats)
                 print(f"{name}, {trial}: {outcome}", flush=True)
 
 
