@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Sequence
+from typing import Mapping, Sequence
 
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 _BYTE_PREFIXES = "KMGT"
@@ -60,3 +60,7 @@ def counted_range(counts: Sequence[int], noun: str) -> str:
 def listed(names: Sequence[str], most: int = 12) -> str:
     """Join the first names with commas, and say how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())

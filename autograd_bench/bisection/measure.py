@@ -11,9 +11,9 @@ from autograd_bench.bisection import marks
 from autograd_bench.bisection.state import Symptom
 from autograd_bench.comparison import ab
 from autograd_bench.comparison.evidence import Pair
-from autograd_bench.comparison.gate import Finding, Gate
+from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.needs import Goal, Shortfall
-from autograd_bench.comparison.request import InstallingRequest
+from autograd_bench.comparison.request import GatedRequest, InstallingRequest
 from autograd_bench.comparison.sampling import EveryRow, UntilDecided
 from autograd_bench.engine import preflight
 from autograd_bench.engine.launch import Interpreter
@@ -29,7 +29,7 @@ from autograd_bench.output import progress
 from autograd_bench.plan.metrics import METRICS
 from autograd_bench.plan.request import checked
 from autograd_bench.plan.selection import Job
-from autograd_bench.plan.validation import MOST_ROUNDS, percentage, positive_number
+from autograd_bench.plan.validation import MOST_ROUNDS, positive_number
 from autograd_bench.plan.workloads import Workload
 from autograd_bench.results.records import Run
 from autograd_bench.stats.ratios import looks_slower
@@ -39,7 +39,7 @@ DEFAULT_BUDGET = 600
 
 
 @dataclass(frozen=True, kw_only=True)
-class BisectRequest(InstallingRequest):
+class BisectRequest(GatedRequest, InstallingRequest):
     good: str = ""
     bad: str = ""
     builds: list[str] = field(default_factory=list)
@@ -47,13 +47,11 @@ class BisectRequest(InstallingRequest):
     build_command: str = ""
     build: str | None = None
     budget: float = checked(positive_number, DEFAULT_BUDGET)
-    fail_on: list[Finding] = field(default_factory=list)
-    tolerance: float | None = checked(percentage)
 
     @property
     def sought(self) -> Gate:
         """What makes a commit bad."""
-        return Gate.of(self.fail_on or marks.USUALLY_SOUGHT.fail_on, self.tolerance, self.margin)
+        return self.gate if self.fail_on else marks.USUALLY_SOUGHT
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,7 +28,7 @@ class _OverCommits(Searcher):
         self, checkout: Checkout, good: Candidate, build: Interpreter, judge: Judge, folder: Path
     ) -> None:
         super().__init__(good, judge, folder)
-        self._checkout, self._interpreter, self._snapshot = checkout, build, folder / "good"
+        self._checkout, self._interpreter = checkout, build
 
     def _bisect(self, bad: Candidate) -> Sequence[Candidate]:
         return commits.suspects(self._checkout, self.good, bad, self._mark_of)
@@ -50,15 +50,12 @@ class _OverCommits(Searcher):
             return
         if failure := self._build(self.good, "the good end"):
             raise InputError(f"the good end cannot be kept, as {failure}")
-        self._remove_the_snapshot()
+        shutil.rmtree(self._snapshot, ignore_errors=True)
         console.note("keeping a snapshot of it")
         snapshots.take(self._interpreter, self.judge.setup, self._snapshot)
 
     def _require_unchanged(self, candidate: Candidate) -> None:
         self._checkout.require_at(candidate)
-
-    def _remove_the_snapshot(self) -> None:
-        shutil.rmtree(self._snapshot, ignore_errors=True)
 
 
 def search(request: BisectRequest) -> Outcome:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import json
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -39,7 +40,7 @@ class Searcher(abc.ABC):
 
     def __init__(self, good: Candidate, judge: Judge, folder: Path) -> None:
         self.good, self.judge, self.folder = good, judge, folder
-        self._file = folder / "search.json"
+        self._file, self._snapshot = folder / "search.json", folder / "good"
         if self._file.exists():
             console.note(f"going on from {folder}; delete it to search afresh")
         with trying_to(f"write to {folder}"):
@@ -62,10 +63,6 @@ class Searcher(abc.ABC):
         """Refuse to go on with a build that has changed since it was made."""
         return
 
-    def _remove_the_snapshot(self) -> None:
-        """Remove what only further steps would have needed."""
-        return
-
     def outcome(self, bad: Candidate) -> outcome.Outcome:
         """Run the whole search from its bad end, reusing the steps that were stored."""
         end = self._judge_or_recall(bad, "the bad end")
@@ -77,7 +74,7 @@ class Searcher(abc.ABC):
         kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
         state.save(replace(self.search, judgements=kept), self._file)
         if not retried:
-            self._remove_the_snapshot()
+            shutil.rmtree(self._snapshot, ignore_errors=True)
         run = read_samples(self._file_of(suspects[0], ".json"))
         if not run.is_paired:
             raise InputError(f"{self._file_of(suspects[0], '.json')} holds no paired run")
@@ -162,7 +159,7 @@ class Searcher(abc.ABC):
             raise Inconclusive(f"{doubt}; {_REMEDY}", run)
         if cost := marks.describe_hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
-        self._remove_the_snapshot()
+        shutil.rmtree(self._snapshot, ignore_errors=True)
         asked = self.judge.request.fail_on
         worse = f"fails on {','.join(asked)}" if asked else "is slower, broken or different"
         raise Inconclusive(f"no case {worse} at the bad end", run)

@@ -191,14 +191,7 @@ def failures_naming(name: str) -> Iterator[None]:
 
 def _absolute_requirement(text: str) -> str:
     """Return what --with names, from any folder. A folder is linked, so that later edits count."""
-    if _is_a_folder(text):
+    # A bare name is a package's, even beside a folder of that name.
+    if os.path.isdir(text) and not re.fullmatch(r"\w[\w.-]*", text):
         return f"-e {Path(text).resolve().as_uri()}"
     return str(Path(text).resolve()) if os.path.isfile(text) else text
-
-
-def _is_a_folder(text: str) -> bool:
-    """Tell whether a requirement is a folder.
-
-    A bare name is a package's, even beside a folder of that name.
-    """
-    return os.path.isdir(text) and not re.fullmatch(r"\w[\w.-]*", text)

@@ -13,7 +13,7 @@ from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
 from autograd_bench.errors import InputError
 from autograd_bench.output import console
 from autograd_bench.results import writing
-from autograd_bench.results.reading import read, without_the_collector
+from autograd_bench.results.reading import read
 
 FLAGS = {
     "files FILE *": "BEFORE and AFTER; BEFORE alone, for the build as it is now; or a saved ab",
@@ -30,8 +30,7 @@ CLASSIC_FLAGS = ("--before", "--after", "--output")
 
 def execute(options: argparse.Namespace) -> int:
     paths, request = _files_to_compare(options), request_from(options, CompareRequest)
-    with without_the_collector():
-        named = [(str(path), read(path)) for path in paths]
+    named = [(str(path), read(path)) for path in paths]
     writing.require_spare({"--output": options.output}, paths)
     # With --format json, such a file is for the table.
     is_for_samples = (

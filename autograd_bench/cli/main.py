@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -41,6 +42,7 @@ def main(arguments: Sequence[str] | None = None, script_for: str | None = None) 
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     _end_tidily_on_signals()
+    gc.set_threshold(200_000)  # a large file is millions of objects, and none of them is garbage
     try:
         if script_for:
             return _execute(script_for, arguments, program=None)

@@ -11,7 +11,6 @@ from autograd_bench.errors import InputError, require_package
 from autograd_bench.plan.validation import one_of
 from autograd_bench.report import formats
 from autograd_bench.results import writing
-from autograd_bench.results.reading import without_the_collector
 
 _BY_ENDING = {".html": "html", ".csv": "csv", ".json": "json", ".md": "markdown", "": "markdown"}
 
@@ -32,9 +31,8 @@ def execute(options: argparse.Namespace) -> int:
         raise InputError(f"the ending {ending} does not name a format; give --format")
     if format_name == "html":
         require_package("jinja2")
-    with without_the_collector():
-        subject = formats.subject_of(options.files, options.threshold)
-        text = formats.text(subject, format_name, not options.output and sys.stdout.isatty())
+    subject = formats.subject_of(options.files, options.threshold)
+    text = formats.text(subject, format_name, not options.output and sys.stdout.isatty())
     if options.output:
         writing.write_in_place(options.output, text)
     else:

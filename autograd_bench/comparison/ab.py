@@ -73,10 +73,9 @@ def compare_builds(
         warned_of = announce(planned) if console.is_telling else []
         if from_turns.would_gain_from_one_thread(run):
             console.tell(from_turns.ONE_THREAD_ADVICE)
-        gate = Gate.of(request.fail_on, request.tolerance, request.margin)
         try:
             with saving.as_it_grows(run, output, "ab") as saver:
-                Turns(pool, jobs, run, saver, gate, explain=explain).take(request.seconds)
+                Turns(pool, jobs, run, saver, request.gate, explain=explain).take(request.seconds)
         finally:
             if deliver and (run.finished or any(r.is_measured for r in run.before.results)):
                 deliver(run, warned_of)

@@ -11,7 +11,6 @@ from pathlib import Path
 from autograd_bench.builds import kept, restoring
 from autograd_bench.builds.restoring import KeptBuilds, NotRestorable
 from autograd_bench.comparison import ab, changes, evidence, from_turns, saved_times, stored_checks
-from autograd_bench.comparison.gate import Gate
 from autograd_bench.comparison.proof import Proof
 from autograd_bench.comparison.records import Comparison
 from autograd_bench.comparison.request import COMPARE_BUDGET, CompareRequest
@@ -176,16 +175,12 @@ class _Timing:
     apart: Comparison | None = None
     """The comparison of the two runs' saved times."""
 
-    @property
-    def _gate(self) -> Gate:
-        return Gate.of(self.request.fail_on, self.request.tolerance, self.request.margin)
-
     def is_called_for(self, saved: Comparison) -> bool:
         """Tell whether the builds should take turns, given the table of what is saved."""
         if self.request.budget == 0 or saved.metric.is_exact:
             return False
-        wants_more_time = self._gate.account(saved).wants_more_time
-        if self._gate.needs_no_times:
+        wants_more_time = self.request.gate.account(saved).wants_more_time
+        if self.request.gate.needs_no_times:
             return wants_more_time
         if saved.paired_seconds is None:
             has_calls = any(row.reason is not Reason.NO_CALLS for row in saved.rows)
@@ -220,7 +215,7 @@ class _Timing:
             try:
                 with saving.as_it_grows(samples, output, "compare") as saver:
                     proof, apart = Proof(pool, self.runs), _intervals_of(self.apart)
-                    turns = ab.Turns(pool, jobs, samples, saver, self._gate, proof, apart)
+                    turns = ab.Turns(pool, jobs, samples, saver, self.request.gate, proof, apart)
                     turns.take(seconds, is_only_for_the_gate=not self._lacks_samples(saved))
             except KeyboardInterrupt:
                 if so_far := self._table(samples) if saver.has_results else saved:

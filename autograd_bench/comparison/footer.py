@@ -99,7 +99,7 @@ def _describe_rows(rows: Sequence[Row]) -> Iterator[str]:
     if named := "; ".join(f"{task} is {TASKS[task].summary}" for task in tasks if task in TASKS):
         yield f"A row times one derivative of a model or an operator: {named}."
     if any(row.task == STATEMENT for row in rows):
-        yield "A row of the task stmt times one statement."
+        yield f"A row of the task {STATEMENT} times one statement."
     if any(row.api == "func" for row in rows):
         yield f"Rows with (func) use {API_NAMES['func']}, and the others torch.autograd."
 

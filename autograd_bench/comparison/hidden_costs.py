@@ -77,7 +77,7 @@ def speedup_in_turns(
     # A stall that goes by a counter spares the short rounds, and one by chance may be in any.
     long = [pair for pair in rounds if pair[1].samples >= CALLS_IN_A_ROW] or rounds
     added = max(added_in(long), added_in(rounds), key=abs)
-    return at_one_look(gaps, error_rate).around(typical - added)
+    return Interval(typical - added, at_one_look(gaps, error_rate).radius)
 
 
 def speedup_apart(

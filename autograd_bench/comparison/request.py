@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autograd_bench.builds import finding
 from autograd_bench.builds.installing import Installer
-from autograd_bench.comparison.gate import Finding
+from autograd_bench.comparison.gate import Finding, Gate
 from autograd_bench.engine.launch import Interpreter
 from autograd_bench.errors import InputError
 from autograd_bench.machine import gpu
@@ -21,6 +21,16 @@ from autograd_bench.plan.workloads import CHANGED
 
 AB_BUDGET, COMPARE_BUDGET, _QUICK_BUDGET = 600, 360, 120
 _ROUNDS_FOR_FIXED_CALLS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatedRequest(JudgingRequest):
+    fail_on: list[Finding] = field(default_factory=list)
+    tolerance: float | None = checked(validation.percentage)
+
+    @property
+    def gate(self) -> Gate:
+        return Gate.of(self.fail_on, self.tolerance, self.margin)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +71,9 @@ class BuildsRequest(InstallingRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AbRequest(BuildsRequest):
+class AbRequest(GatedRequest, BuildsRequest):
     num_iters: int | None = checked(validation.whole_number(0))
     output: Path | None = None
-    fail_on: list[Finding] = field(default_factory=list)
-    tolerance: float | None = checked(validation.percentage)
     explain: bool = False
 
     @property
@@ -93,10 +101,8 @@ class AbRequest(BuildsRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareRequest(JudgingRequest):
+class CompareRequest(GatedRequest):
     """A request of `compare`, which has the filters, the memory limit and the gate's flags."""
 
     budget: float | None = checked(validation.number_or_zero)
     """The seconds for the turns. With 0, the saved times alone are judged."""
-    fail_on: list[Finding] = field(default_factory=list)
-    tolerance: float | None = checked(validation.percentage)

@@ -18,7 +18,7 @@ from autograd_bench.stats import values
 from autograd_bench.stats.intervals import Location
 from autograd_bench.stats.summary import summarize
 from autograd_bench.stats.verdicts import Criteria, Decision, Evidence, Reason, decide
-from autograd_bench.units import format_seconds, listed
+from autograd_bench.units import assignments, format_seconds, listed
 
 _NOTES = {
     Reason.FEW_ROUNDS: "too few rounds for an interval",
@@ -150,9 +150,7 @@ def _remark(before: Result, after: Result) -> str | None:
 
 
 def _format_setting(value: object) -> str:
-    if isinstance(value, dict):
-        return " ".join(f"{name}={setting}" for name, setting in value.items()) or "default"
-    return str(value or "none")
+    return assignments(value) or "default" if isinstance(value, dict) else str(value or "none")
 
 
 def describe_unchecked(rows: Sequence[ComparedRow], are_warnings: bool) -> Iterator[str]:

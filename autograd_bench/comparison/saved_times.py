@@ -89,7 +89,7 @@ def _advice_on_unsure_rows(rows: list[ComparedRow]) -> str | None:
 
 def _of_means(before: Side | Table, after: Side | Table, margin: float) -> Comparison:
     """Give each row the ratio of its means, which is `unsure`, as one side has no samples."""
-    old, new = (classic.as_table(s) if isinstance(s, Side) else s for s in (before, after))
+    old, new = classic.as_table(before), classic.as_table(after)
     results = after.results if isinstance(after, Side) else []
     failures = {
         classic.flat(r.case.row): r.failure for r in results if r.status not in (None, "ok")

@@ -365,10 +365,7 @@ def _format_ratio(value: float, decimals: int) -> str:
 def as_classic(comparison: Comparison) -> str:
     if comparison.builds:
         return "\n".join(map(as_classic, comparison.by_build().values()))
-    before, after = (
-        (classic.as_table(side) if isinstance(side, Side) else side).rows
-        for side in (comparison.before, comparison.after)
-    )
+    before, after = (classic.as_table(side).rows for side in comparison.sides.values())
     lines = []
     for compared in comparison.rows:
         row = classic.flat(compared.row)

@@ -15,6 +15,7 @@ import psutil
 
 from autograd_bench.digests import short_hash
 from autograd_bench.errors import InputError
+from autograd_bench.grouping import grouped
 from autograd_bench.machine.cgroup import Cgroup, text_or_nothing
 from autograd_bench.plan.validation import cpu_list
 from autograd_bench.results.records import Machine
@@ -105,8 +106,6 @@ def describe() -> Machine:
 
 def physical_cores() -> list[list[int]]:
     """Return the allowed CPUs, grouped by physical core."""
-    cores: dict[str, list[int]] = {}
-    for cpu in allowed_cpus():
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(text_or_nothing(siblings) or str(cpu), []).append(cpu)
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = grouped(allowed_cpus(), lambda cpu: text_or_nothing(Path(siblings.format(cpu))) or cpu)
     return list(cores.values())

@@ -11,7 +11,7 @@ from autograd_bench.plan.case import AGAINST, AGAINST_POINT
 from autograd_bench.plan.tasks import BENCHMARK
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
-from autograd_bench.units import counted, counted_range, listed
+from autograd_bench.units import assignments, counted, counted_range, listed
 
 _ALLOCATORS = {"retain": "an allocator that keeps freed memory", "system": "the system's allocator"}
 _WRT = {"parameters": "the parameters", "inputs": "the inputs, not the parameters"}
@@ -26,7 +26,7 @@ def short_name(side: Side) -> str:
     build = side.build
     own = build.project or (build.package and build.package.partition(" from ")[0])
     name = f"{own} on torch {build.version}" if own else f"torch {build.version}"
-    return f"{name} with {_format_variables(side)}" if build.environment else name
+    return f"{name} with {assignments(build.environment)}" if build.environment else name
 
 
 def build_line(side: Side) -> str:
@@ -43,7 +43,7 @@ def build_line(side: Side) -> str:
         line = f"{build.project} (checksum {build.project_digest}) on {line}"
     if build.package:
         line = f"{build.package} on {line}"
-    return f"{line} with {_format_variables(side)}" if build.environment else line
+    return f"{line} with {assignments(build.environment)}" if build.environment else line
 
 
 def changed_files(side: Side) -> str | None:
@@ -130,7 +130,7 @@ def facts(side: Side) -> dict[str, str]:
         "files that differ": changed_files(side),
         "build type": build.build_type,
         "loaded": origin(side),
-        "variables": _format_variables(side),
+        "variables": assignments(build.environment),
         "Python": build.python,
         "setting": _describe_settings(side),
         "seed": str(side.settings.seed),
@@ -141,7 +141,3 @@ def facts(side: Side) -> dict[str, str]:
         "started": side.started,
     }
     return {name: fact for name, fact in entries.items() if fact}
-
-
-def _format_variables(side: Side) -> str:
-    return " ".join(f"{name}={value}" for name, value in side.build.environment.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from autograd_bench.history import table as history_text
 from autograd_bench.history.steps import History
 from autograd_bench.markdown import printable
 from autograd_bench.output import conditions, counts, environment
+from autograd_bench.output.names import NameColumns
 from autograd_bench.plan.arguments import label
 from autograd_bench.plan.case import Row
 from autograd_bench.plan.metrics import TIME, Metric
@@ -76,7 +77,7 @@ def comparison_page(comparison: Comparison) -> str:
         curves=plot(comparison.rows),
         axis=axes.speedup_axis(comparison.rows, comparison.margin),
         rounds_of=rounds_of,
-        grid=_axes_of_the_grid(compared.row for compared in comparison.rows),
+        grid=NameColumns(compared.row for compared in comparison.rows).axes,
         domain_of=domain_of,
         groups={
             "domain": means_by(comparison.rows, domain_of),
@@ -100,7 +101,7 @@ def run_page(side: Side) -> str:
             (result, summary, _rounds({"rounds": result}, is_paired=False))
             for result, summary in zip(side.results, summaries, strict=True)
         ],
-        grid=_axes_of_the_grid(result.case.row for result in side.results),
+        grid=NameColumns(result.case.row for result in side.results).axes,
         has_two_clocks=side.has_two_clocks,
         amounts=[amount for amount in AMOUNTS if any(map(amount.of, side.results))],
         axis=axes.around(ends, least_span=math.log(10)),
@@ -121,7 +122,7 @@ def history_page(history: History) -> str:
         by_last_step=sorted(
             history.series, key=lambda s: -s.steps[-1].run if s.steps else not s.is_unsure
         ),
-        grid=_axes_of_the_grid(series.row for series in history.series),
+        grid=NameColumns(series.row for series in history.series).axes,
         sensitivity=history_text.describe_sensitivity,
         rebuilt=[at for at, (old, new) in enumerate(pairwise(digests), 1) if old != new],
         run_names=[
@@ -133,10 +134,6 @@ def history_page(history: History) -> str:
         legend=history_text.legend(history)
         + (" The times are adjusted for the machine's drift." if history.metric is TIME else ""),
     )
-
-
-def _axes_of_the_grid(rows: Iterable[Row]) -> list[str]:
-    return list(dict.fromkeys(axis for row in rows for axis, _ in row.point))
 
 
 def _rounds(results: dict[str, Result], is_paired: bool) -> Rounds:

@@ -10,6 +10,7 @@ from autograd_bench.markdown import printable
 from autograd_bench.results import likeness
 from autograd_bench.results.records import Side
 from autograd_bench.runs import table as run_text
+from autograd_bench.units import assignments
 
 _FORMULA_MARKS = ("=", "+", "-", "@")
 
@@ -41,7 +42,7 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
 def _safe_cell(value: object) -> object:
     """Return a value as a cell that no spreadsheet takes for a formula."""
     if isinstance(value, dict):
-        value = [f"{name}={setting}" for name, setting in value.items()]
+        value = assignments(value)
     if isinstance(value, list):
         value = " ".join(value)
     if not isinstance(value, str):

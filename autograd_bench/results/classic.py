@@ -36,8 +36,10 @@ def moments(result: Result) -> Moments:
     return Moments(mean, squares / (len(calls) - 1) if len(calls) > 1 else math.nan)
 
 
-def as_table(side: Side) -> Table:
+def as_table(side: Side | Table) -> Table:
     """Reduce a run to the classic mean and variance of each case."""
+    if isinstance(side, Table):
+        return side
     return Table(
         {flat(result.case.row): moments(result) for result in side.results if result.status}
     )

@@ -12,7 +12,7 @@ from autograd_bench.errors import InputError
 from autograd_bench.grouping import grouped
 from autograd_bench.plan.metrics import TIME, Metric
 from autograd_bench.results.records import Machine, Result, Side, Table
-from autograd_bench.units import counted, format_bytes
+from autograd_bench.units import assignments, counted, format_bytes
 
 
 class Effect(enum.Flag):
@@ -46,9 +46,7 @@ class Condition(NamedTuple):
 
 
 def _format_variables(variables: dict[str, str] | None) -> str | None:
-    if variables is None:
-        return None
-    return " ".join(f"{name}={value}" for name, value in variables.items()) or "none"
+    return None if variables is None else assignments(variables) or "none"
 
 
 def describe_machines(side: Side) -> str:

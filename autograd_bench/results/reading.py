@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,19 +21,6 @@ _SAME_MEAN = 1e-9
 
 Content = Run | list[Table]
 """A file's samples, or else the one or two classic tables that it holds."""
-
-
-@contextlib.contextmanager
-def without_the_collector() -> Iterator[None]:
-    """Pause the garbage collector.
-
-    Large files are millions of objects, and no garbage: the collector would only walk them.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def read(path: Path) -> Content:

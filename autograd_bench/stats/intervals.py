@@ -34,10 +34,6 @@ class Interval:
     def high(self) -> float:
         return self.estimate + self.radius
 
-    def around(self, estimate: float) -> Interval:
-        """Return an interval as wide as this one, around another estimate."""
-        return Interval(estimate, self.radius)
-
 
 @dataclass(frozen=True)
 class Location:

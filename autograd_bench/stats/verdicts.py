@@ -154,7 +154,8 @@ class Decision:
         """The least and the greatest speedup that any of the evidence allows."""
         if not self.interval or not (own := bounds(self.interval)):
             return None
-        other = (self.contrary is not None and bounds(self.interval.around(self.contrary))) or own
+        contrary = self.interval.estimate if self.contrary is None else self.contrary
+        other = bounds(Interval(contrary, self.interval.radius)) or own
         return min(own[0], other[0]), max(own[1], other[1])
 
 

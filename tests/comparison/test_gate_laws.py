@@ -98,7 +98,7 @@ def each_worse(timing, step):
     yield replace(timing, page_faults=timing.page_faults - step)
     yield replace(timing, may_hide_stalls=True)
     if saved := timing.saved_times:
-        yield replace(timing, saved_times=saved.around(saved.estimate - step))
+        yield replace(timing, saved_times=replace(saved, estimate=saved.estimate - step))
     for index, cost in enumerate(timing.other_costs):
         estimate, radius = cost.speedup.estimate, cost.speedup.radius
         for speedup in (Interval(estimate - step, radius), Interval(estimate, radius + step)):
