@@ -95,4 +95,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # From 3.11, Python keeps frames in blocks of 16 KiB, and maps a new one for each call that
+    # crosses a block's end. So our own depth could slow the user's calls. This gets one of 1 MiB.
+    main.__code__ = main.__code__.replace(co_stacksize=2**16)
     main()

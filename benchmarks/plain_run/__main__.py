@@ -87,7 +87,9 @@ class Project:
         if case.suite:
             saved = self.tree.with_suffix(".json")
             brief = "--benchmark-max-time=0.2", "--benchmark-min-rounds=1"
-            self._run("-m", "pytest", case.suite[1], *brief, "--benchmark-json", saved, "-k", only)
+            # As a word of its own, an existing path would move pytest's root, and so its names.
+            flags = *brief, f"--benchmark-json={saved}", "-k", only
+            self._run("-m", "pytest", case.suite[1], *flags)
             timed = json.loads(saved.read_text())["benchmarks"]
             return {each["fullname"]: each["stats"]["median"] for each in timed}
         code = (case.setup, case.statement) if case.statement else (_STEP, "step()")
@@ -104,13 +106,12 @@ class Project:
             for row in json.loads(done.stdout or '{"rows": []}')["rows"]:
                 ours[row["model"] if self.case.suite else ""] += filter(None, [row["seconds"]])
         # A shared machine can be twice as slow for seconds, so each side's best time counts.
-        ratios = sorted(min(ours[name]) / min(plain[name]) for name in plain if ours[name])
+        ratios = {name: min(ours[name]) / min(plain[name]) for name in plain if ours[name]}
         if not ratios:
             return f"0 of {len(plain)} run: {done.stderr.strip()[-300:]}"
-        near = sum(abs(ratio - 1) <= 0.2 for ratio in ratios)
-        span = f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" if ratios[1:] else ""
-        middle = statistics.median(ratios)
-        return f"{len(ratios)} of {len(plain)} run, {near} within 20%: {middle:.2f}{span}"
+        far = [f"\n  {ratio:.2f} {name}" for name, ratio in ratios.items() if abs(ratio - 1) > 0.2]
+        near, middle = len(ratios) - len(far), statistics.median(ratios.values())
+        return f"{len(ratios)} of {len(plain)} run, {near} within 20%: {middle:.2f}{''.join(far)}"
 
     def gate(self, edit, only, budget):
         """Say how the gate ends with some code appended to the library."""

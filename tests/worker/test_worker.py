@@ -125,7 +125,7 @@ def test_a_tensor_is_judged_at_its_own_scale(scale):
     assert "in returned tensor 1" in mismatch(prints(large, small), prints(large.flip(0), small))
 
 
-def test_a_tape_replays_draws_and_counts_those_that_it_lacks(tmp_path):
+def test_a_recording_replays_draws_and_counts_those_that_it_lacks(tmp_path):
     made = []
 
     def make(*extra_shapes):
@@ -134,7 +134,7 @@ def test_a_tape_replays_draws_and_counts_those_that_it_lacks(tmp_path):
         made.append((hidden, inputs[-1]))
         return inputs[-1:]
 
-    path = str(tmp_path / "tape")
+    path = str(tmp_path / "recording")
     assert replay.through(path, make) == 0
     assert replay.through(path, make) == 0
     assert replay.through(path, lambda: make(7)) == 1
