@@ -1,6 +1,7 @@
 """Counts from the trials, as Markdown."""
 
 import math
+import re
 import statistics
 from collections import defaultdict
 
@@ -76,7 +77,7 @@ def _table(trials, figures):
     for trial in sorted(trials, key=lambda t: (order(t["contest"]), t["tool"] != THIS_TOOL)):
         contest, tool = trial["contest"], trial["tool"]
         name = contest if tool == THIS_TOOL else f"{contest}, at {tool}"
-        lines[name, trial["machine"].partition(",")[0]].append(trial)
+        lines[name, re.sub(r"\(R\)| Processor.*|,.*", "", trial["machine"])].append(trial)
     columns = {"seconds of each table": _seconds, **figures}
     cells = [[*line, *(each(own) for each in columns.values())] for line, own in lines.items()]
     return table(["line", "machine", *columns], cells)
