@@ -77,7 +77,9 @@ def speedup_in_turns(
     # A stall that goes by a counter spares the short rounds, and one by chance may be in any.
     long = [pair for pair in rounds if pair[1].samples >= CALLS_IN_A_ROW] or rounds
     added = max(added_in(long), added_in(rounds), key=abs)
-    return Interval(typical - added, at_one_look(gaps, error_rate).radius)
+    # One freak call can move that mean anywhere, so only the parents' agreement shows a change.
+    radius = at_one_look(gaps, error_rate).radius + abs(typical - added - gaps.centre)
+    return Interval(typical - added, radius)
 
 
 def speedup_apart(

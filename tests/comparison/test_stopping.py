@@ -4,7 +4,7 @@ import math
 import random
 import re
 import statistics
-from itertools import takewhile
+from itertools import count, takewhile
 
 import pytest
 from budgets import assert_within_budget, covers
@@ -276,6 +276,17 @@ def test_a_row_that_stays_unsure_of_a_slowdown_fails_the_gate():
     assert Gate(["slower"]).verdict_on(comparison)[0] == 1
 
 
+@pytest.mark.parametrize("seconds", [0.3, 3, 30])
+@pytest.mark.parametrize("when", [20, 30, 300])
+def test_one_stall_of_the_machine_does_not_trip_the_gate(seconds, when):
+    calls = count()
+    after = FakeBuild(
+        cost=lambda _: Cost(0.002 + seconds * (next(calls) == when)), parent_luck=0.02
+    )
+    comparison = from_turns.comparison(ab(taking(0.002), after), 0.02)
+    assert next(calls) > when and Gate(["slower"]).verdict_on(comparison)[0] != 1
+
+
 @pytest.mark.parametrize(("budget", "status"), [(8, 3), (22, 0)])
 def test_a_gate_takes_up_to_the_budget_again_to_clear_a_row(budget, status):
     gate, builds = Gate(["slower"]), (taking(1, parent_luck=0.02), taking(1))
@@ -401,7 +412,7 @@ def test_stalls_that_a_noisy_machine_gives_both_builds_are_not_the_later_ones(ol
     def with_stalls(counts):
         return [Round(i, [[3.0] * n + [1.0] * (40 - n)], {}) for i, n in enumerate(counts)]
 
-    new_stalls = [count + 2 for count in old_stalls]
+    new_stalls = [n + 2 for n in old_stalls]
     assert (
         shows_stalls([*zip(with_stalls(old_stalls), with_stalls(new_stalls), strict=True)], 0.02)
         == is_shown
