@@ -106,13 +106,15 @@ def _in_turns(runners: Runners, pace: Pace, latest: Sequence[Timed], index: int)
 def _can_share_a_cpu(runners: Runners, pace: Pace, latest: Sequence[Timed]) -> bool:
     """Tell whether each variant has a process of its own, which only ever computes."""
     trial = runners.trial
+    # Rounds say more than a warm-up, and may come from another lane or an earlier command.
+    has_only_computed = {round_.clock for round_ in trial.results[0].rounds} == {"cpu"}
     return (
         pace.calls is None
         and runners.have_own_workers
         and all(worker.threads == 1 for worker in runners.workers)
         and not trial.needs_wall_clock
         and all(timed.usage.blocked_seconds is not None for timed in latest)
-        and bool(trial.rounds or all(clocks.is_computing_alone([timed.usage]) for timed in latest))
+        and (has_only_computed or all(clocks.is_computing_alone([t.usage]) for t in latest))
     )
 
 

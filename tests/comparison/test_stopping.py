@@ -4,6 +4,7 @@ import math
 import random
 import re
 import statistics
+from dataclasses import replace
 from itertools import count, takewhile
 
 import pytest
@@ -285,6 +286,15 @@ def test_one_stall_of_the_machine_does_not_trip_the_gate(seconds, when):
     )
     comparison = from_turns.comparison(ab(taking(0.002), after), 0.02)
     assert next(calls) > when and Gate(["slower"]).verdict_on(comparison)[0] != 1
+
+
+def test_a_call_that_sleeps_stays_on_the_wall_clock_when_it_is_resumed():
+    builds = [FakeBuild(cost=lambda _, s=s: Cost(2e-5, blocked=s)) for s in (0.001, 0.008)]
+    run = ab(*builds, rounds=2)
+    for side in run.sides:
+        side.settings = replace(side.settings, rounds=4)
+    rounds = ab(*builds, run=run).after.results[0].rounds
+    assert len(rounds) > 2 and {round_.clock for round_ in rounds} == {"wall"}
 
 
 @pytest.mark.parametrize(("budget", "status"), [(8, 3), (22, 0)])
