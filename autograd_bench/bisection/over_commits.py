@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,7 +49,7 @@ class _OverCommits(Searcher):
             return
         if failure := self._build(self.good, "the good end"):
             raise InputError(f"the good end cannot be kept, as {failure}")
-        shutil.rmtree(self._snapshot, ignore_errors=True)
+        self._remove_the_snapshot()
         console.note("keeping a snapshot of it")
         snapshots.take(self._interpreter, self.judge.setup, self._snapshot)
 

@@ -63,6 +63,10 @@ class Searcher(abc.ABC):
         """Refuse to go on with a build that has changed since it was made."""
         return
 
+    def _remove_the_snapshot(self) -> None:
+        """Remove the copy of the good end, which only further steps would have needed."""
+        shutil.rmtree(self._snapshot, ignore_errors=True)
+
     def outcome(self, bad: Candidate) -> outcome.Outcome:
         """Run the whole search from its bad end, reusing the steps that were stored."""
         end = self._judge_or_recall(bad, "the bad end")
@@ -74,7 +78,7 @@ class Searcher(abc.ABC):
         kept = {key: step for key, step in self.search.judgements.items() if key not in retried}
         state.save(replace(self.search, judgements=kept), self._file)
         if not retried:
-            shutil.rmtree(self._snapshot, ignore_errors=True)
+            self._remove_the_snapshot()
         run = read_samples(self._file_of(suspects[0], ".json"))
         if not run.is_paired:
             raise InputError(f"{self._file_of(suspects[0], '.json')} holds no paired run")
@@ -159,7 +163,7 @@ class Searcher(abc.ABC):
             raise Inconclusive(f"{doubt}; {_REMEDY}", run)
         if cost := marks.describe_hidden_cost(run):
             raise Inconclusive(f"no typical call is slower at the bad end, but {cost}", run)
-        shutil.rmtree(self._snapshot, ignore_errors=True)
+        self._remove_the_snapshot()
         asked = self.judge.request.fail_on
         worse = f"fails on {','.join(asked)}" if asked else "is slower, broken or different"
         raise Inconclusive(f"no case {worse} at the bad end", run)

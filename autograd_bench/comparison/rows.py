@@ -150,7 +150,9 @@ def _remark(before: Result, after: Result) -> str | None:
 
 
 def _format_setting(value: object) -> str:
-    return assignments(value) or "default" if isinstance(value, dict) else str(value or "none")
+    if isinstance(value, dict):
+        return assignments(value) or "default"
+    return str(value or "none")
 
 
 def describe_unchecked(rows: Sequence[ComparedRow], are_warnings: bool) -> Iterator[str]:

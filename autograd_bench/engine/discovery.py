@@ -92,14 +92,15 @@ def listed(pool: Pool, workloads: Sequence[Workload], dtype: str = "float32") ->
                 return list(workloads)  # each will fail again when it is loaded, and become a row
             cause = failure.message
         else:
-            new = replace(first, is_new=True, committed_files={})
+            named = [first.named(*entry) for entry in reduce(or_, [*lists, known or {}]).items()]
             return told_apart(
-                [
-                    (first if known is None or name in known else new).named(name, parameters)
-                    for name, parameters in reduce(or_, [*lists, known or {}]).items()
-                ]
+                [_as_new(w) if known is not None and w.getter not in known else w for w in named]
             )
     raise InputError(f"cannot {first.listing}: {cause}")
+
+
+def _as_new(workload: Workload) -> Workload:
+    return replace(workload, is_new=True, committed_files={})
 
 
 def ask(

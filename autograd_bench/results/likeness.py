@@ -46,7 +46,9 @@ class Condition(NamedTuple):
 
 
 def _format_variables(variables: dict[str, str] | None) -> str | None:
-    return None if variables is None else assignments(variables) or "none"
+    if variables is None:
+        return None
+    return assignments(variables) or "none"
 
 
 def describe_machines(side: Side) -> str:

@@ -154,8 +154,9 @@ class Decision:
         """The least and the greatest speedup that any of the evidence allows."""
         if not self.interval or not (own := bounds(self.interval)):
             return None
-        contrary = self.interval.estimate if self.contrary is None else self.contrary
-        other = bounds(Interval(contrary, self.interval.radius)) or own
+        if self.contrary is None:
+            return own
+        other = bounds(Interval(self.contrary, self.interval.radius)) or own
         return min(own[0], other[0]), max(own[1], other[1])
 
 
